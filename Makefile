@@ -1,0 +1,45 @@
+PYTHON ?= python3
+# The version that the tests and the figures in the docs use. Users get the range in setup.py.
+TORCH := torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: demo test lint test-compiled benchmark scores
+
+demo: .venv/.core
+	$(BIN)/python examples/demo.py
+
+test: lint
+	$(BIN)/pytest -n 2 -m "not exhaustive"
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-compiled: .venv/.dev
+	$(BIN)/pytest -n 2 tests/engine/test_compiled.py
+
+benchmark: .venv/.core .venv-d3rlpy/.ready
+	$(BIN)/python benchmarks/speed.py --d3rlpy-python .venv-d3rlpy/bin/python $(ARGS)
+
+scores: .venv/.core
+	$(BIN)/pip install --quiet $(TORCH) --editable ".[mujoco]"
+	$(BIN)/python reproductions/short_runs.py $(ARGS)
+
+.venv/.core: setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(TORCH)
+	$(BIN)/pip install --quiet $(TORCH) --editable .
+	touch $@
+
+.venv/.dev: .venv/.core
+	$(BIN)/pip install --quiet $(TORCH) --editable ".[dev]"
+	touch $@
+
+# d3rlpy pins an old gymnasium, so it cannot share an environment with d3rl.
+.venv-d3rlpy/.ready:
+	$(PYTHON) -m venv .venv-d3rlpy
+	.venv-d3rlpy/bin/pip install --quiet $(TORCH)
+	.venv-d3rlpy/bin/pip install --quiet $(TORCH) d3rlpy==2.8.1
+	touch $@

@@ -1,0 +1,84 @@
+"""Deciding, from all the actions and from what was stated, which space they belong to."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from d3rl._config import COUNT, check, optional
+from d3rl._notices import warn
+from d3rl.constants import ActionSpace
+from d3rl.dataset.validation import chunks
+from d3rl.types import NDArray
+
+_STATE_IT = "Pass action_space=ActionSpace.CONTINUOUS or DISCRETE to settle it."
+
+
+class Actions(NamedTuple):
+    space: ActionSpace
+    size: int
+    ambiguous: bool = False
+
+
+def describe_actions(actions: NDArray, space: ActionSpace | None, size: int | None) -> Actions:
+    """Check ``actions`` (N, A) against what was stated, and guess what was not."""
+    check(optional(COUNT), action_size=size)
+    if space not in (None, ActionSpace.CONTINUOUS, ActionSpace.DISCRETE):
+        raise ValueError(f"action_space must be ActionSpace.CONTINUOUS or DISCRETE, not {space!r}.")
+    width = actions.shape[1]
+    if (space or _guess(actions, size)) == ActionSpace.CONTINUOUS:
+        if size not in (None, width):
+            raise ValueError(f"action_size is {size}, but the actions have {width} dimensions.")
+        return Actions(ActionSpace.CONTINUOUS, width)
+
+    check_indices(actions, size)
+    seen = np.unique(actions).astype(np.int64)
+    count = int(size or seen[-1] + 1)
+    if len(seen) < count and space is None and size is None and actions.dtype.kind == "f":
+        warn(
+            f"The actions are whole numbers stored as floats, with {len(seen)} values up to "
+            f"{seen[-1]}. Discrete and continuous algorithms will both accept them. {_STATE_IT}"
+        )
+        return Actions(ActionSpace.DISCRETE, count, ambiguous=True)
+    if len(seen) < count:
+        missing = np.setdiff1d(np.arange(min(count, len(seen) + 10)), seen)[:10]
+        warn(
+            f"{count - len(seen)} of the {count} actions have no data, such as "
+            f"{', '.join(map(str, missing))}. Nothing can be learned about them offline."
+        )
+    return Actions(ActionSpace.DISCRETE, count)
+
+
+def check_indices(actions: NDArray, size: int | None, where: str = "") -> None:
+    """Refuse discrete actions that are not one column of indices below ``size``."""
+    if actions.shape[1] != 1:
+        raise ValueError(
+            f"{where}discrete actions must be one column of indices, but there are "
+            f"{actions.shape[1]}. Use argmax on one-hot rows, or np.ravel_multi_index on several."
+        )
+    values = actions[:, 0]
+    wrong = (values < 0) | (values >= (size or np.inf))
+    if values.dtype.kind == "f":
+        wrong |= values != np.floor(values)
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise ValueError(
+            f"{where}discrete actions must be whole numbers from 0"
+            f"{f' to {size - 1}' if size else ''}, but actions has {values[row]} in row {row}. "
+            "Renumber them, or state the right action_size or action_space."
+        )
+
+
+def _guess(actions: NDArray, size: int | None) -> ActionSpace:
+    is_float = actions.dtype.kind == "f"
+    if actions.shape[1] > 1:
+        if not is_float:
+            warn(f"Several columns of integer actions are taken as continuous. {_STATE_IT}")
+        return ActionSpace.CONTINUOUS
+    if not is_float:
+        return ActionSpace.DISCRETE
+    if size == 1 or any((part != np.floor(part)).any() for _, part in chunks(actions)):
+        return ActionSpace.CONTINUOUS
+    if size is None and actions.min() < 0:
+        warn(f"Whole-numbered actions below 0 are taken as continuous. {_STATE_IT}")
+        return ActionSpace.CONTINUOUS
+    return ActionSpace.DISCRETE

@@ -1,0 +1,183 @@
+"""Batches of transitions and of trajectory windows, as float32 arrays."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, TypeVar, overload
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl.dataset.components import PartialTrajectory, Transition
+from d3rl.types import NDArray, Observation, Shape
+
+T = TypeVar("T")
+
+
+def as_float32(tree: Any) -> Any:
+    return _tree.apply(lambda array: np.asarray(array, dtype=np.float32), tree)
+
+
+class LazySequence(Sequence[T]):
+    """A sequence whose items are made when they are read."""
+
+    def __init__(self, length: int, item: Callable[[int], T]) -> None:
+        self._length, self._item = length, item
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[T]: ...
+    def __getitem__(self, index: int | slice) -> T | list[T]:
+        chosen = range(self._length)[index]
+        return self._item(chosen) if isinstance(chosen, int) else [self._item(i) for i in chosen]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Otherwise a pickled batch would carry the whole dataset.
+        return list, (list(self),)
+
+
+class RewardTerms(NamedTuple):
+    """Multi-step rewards before their sum, both (B, n), so that each can be scaled first."""
+
+    rewards: NDArray
+    weights: NDArray
+
+
+@dataclass(frozen=True)
+class _Batch:
+    observations: Observation
+    actions: NDArray
+    rewards: NDArray
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    @property
+    def observation_shape(self) -> Shape:
+        """The shape without the batch axis."""
+        return _tree.row_shape(self.observations)
+
+    @property
+    def action_shape(self) -> Sequence[int]:
+        """The shape without the batch axis."""
+        return self.actions.shape[1:]
+
+    @property
+    def reward_shape(self) -> Sequence[int]:
+        """The shape without the batch axis."""
+        return self.rewards.shape[1:]
+
+
+@dataclass(frozen=True)
+class TransitionMiniBatch(_Batch):
+    """B transitions. Actions are (B, A); rewards, terminals and intervals are (B, 1).
+
+    ``extras`` holds the dataset's extra columns at the same rows, in their own dtypes.
+    """
+
+    next_observations: Observation
+    next_actions: NDArray
+    terminals: NDArray
+    intervals: NDArray
+    transitions: Sequence[Transition]
+    extras: Mapping[str, NDArray] = field(default_factory=dict, kw_only=True)
+    reward_terms: RewardTerms | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def from_transitions(cls, transitions: Sequence[Transition]) -> "TransitionMiniBatch":
+        """Stack single transitions."""
+
+        def matrix(name: str) -> Any:
+            return _stack(transitions, name).reshape(len(transitions), -1)
+
+        return cls(
+            observations=_stack(transitions, "observation"),
+            actions=matrix("action"),
+            rewards=matrix("reward"),
+            next_observations=_stack(transitions, "next_observation"),
+            next_actions=matrix("next_action"),
+            terminals=matrix("terminal"),
+            intervals=matrix("interval"),
+            transitions=transitions,
+            extras=_shared_extras(transitions, np.stack),
+            reward_terms=_reward_terms(transitions),
+        )
+
+
+@dataclass(frozen=True)
+class TrajectoryMiniBatch(_Batch):
+    """B windows of L = ``length`` steps; each array is a ``PartialTrajectory``'s, stacked."""
+
+    returns_to_go: NDArray
+    terminals: NDArray
+    timesteps: NDArray
+    masks: NDArray
+    length: int
+
+    @classmethod
+    def from_partial_trajectories(
+        cls, trajectories: Sequence[PartialTrajectory]
+    ) -> "TrajectoryMiniBatch":
+        """Stack single windows of equal length."""
+        arrays = {name: _stack(trajectories, name) for name in _array_fields(cls)}
+        return cls(**arrays, length=trajectories[0].length)
+
+
+def join_transitions(a: TransitionMiniBatch, b: TransitionMiniBatch) -> TransitionMiniBatch:
+    def transition(i: int) -> Transition:
+        return a.transitions[i] if i < len(a) else b.transitions[i - len(a)]
+
+    terms = None
+    if a.reward_terms or b.reward_terms:
+        pair = [x.reward_terms or RewardTerms(x.rewards, np.ones_like(x.rewards)) for x in (a, b)]
+        terms = RewardTerms(*(_padded([*x, *y]) for x, y in zip(*pair, strict=True)))
+    return TransitionMiniBatch(
+        **_joined_arrays(a, b),
+        transitions=LazySequence(len(a) + len(b), transition),
+        extras=_shared_extras([a, b], np.concatenate),
+        reward_terms=terms,
+    )
+
+
+def join_trajectories(a: TrajectoryMiniBatch, b: TrajectoryMiniBatch) -> TrajectoryMiniBatch:
+    return TrajectoryMiniBatch(**_joined_arrays(a, b), length=a.length)
+
+
+def _array_fields(batch: Any) -> list[str]:
+    return [f.name for f in fields(batch) if f.type is NDArray or f.type is Observation]
+
+
+def _joined_arrays(a: _Batch, b: _Batch) -> dict[str, Any]:
+    first, second = ({name: getattr(x, name) for name in _array_fields(x)} for x in (a, b))
+    return dict(_tree.apply(lambda *parts: np.concatenate(parts), first, second))
+
+
+def _stack(items: Sequence[Any], name: str) -> Any:
+    if len(items) == 0:
+        raise ValueError("A batch needs at least one item.")
+    return as_float32(_tree.stack([getattr(item, name) for item in items]))
+
+
+def _shared_extras(items: Sequence[Any], join: Callable[..., NDArray]) -> dict[str, NDArray]:
+    names = [name for name in items[0].extras if all(name in item.extras for item in items)]
+    return {name: join([item.extras[name] for item in items]) for name in names}
+
+
+def _reward_terms(transitions: Sequence[Transition]) -> RewardTerms | None:
+    if all(t.gamma is None for t in transitions):
+        return None
+    rewards = [t.reward if t.gamma is None else t.rewards_to_go[: t.interval] for t in transitions]
+    weights = [
+        np.ones(1) if t.gamma is None else t.gamma ** np.arange(t.interval) for t in transitions
+    ]
+    return RewardTerms(_padded(rewards), _padded(weights))
+
+
+def _padded(rows: Sequence[NDArray]) -> NDArray:
+    matrix = np.zeros((len(rows), max(np.size(row) for row in rows)), dtype=np.float32)
+    for target, row in zip(matrix, rows, strict=True):
+        target[: np.size(row)] = np.ravel(row)
+    return matrix

@@ -1,0 +1,164 @@
+"""The HDF5 file of ``dump``: d3rlpy's layout 2.1, plus a group that d3rlpy ignores.
+
+docs/formats.md describes both.
+"""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
+
+import numpy as np
+import optree
+
+from d3rl import _tree
+from d3rl._files import atomic_path
+from d3rl.constants import ActionSpace
+from d3rl.dataset.components import DatasetInfo, EpisodeBase, extras_of, final_observation_of
+from d3rl.types import PathLike
+
+if TYPE_CHECKING:
+    import h5py
+
+E = TypeVar("E", bound=EpisodeBase)
+
+D3RLPY_VERSION = "2.1"
+FORMAT_VERSION = 1
+_OWN_FIELDS = ("final_observation", "extras")
+
+
+class Contents(NamedTuple):
+    """What a reader found, named like the arguments of ``ReplayBuffer``."""
+
+    episodes: Sequence[Any]
+    action_space: ActionSpace | None = None
+    action_size: int | None = None
+
+
+def dump(episodes: Sequence[EpisodeBase], f: BinaryIO | PathLike) -> None:
+    """Write ``episodes`` to a path or a binary file."""
+    write(episodes, f, None)
+
+
+def load(episode_cls: type[E], f: BinaryIO | PathLike) -> Sequence[E]:
+    """Read the episodes that ``dump`` wrote, in d3rl or in d3rlpy."""
+    with open_hdf5(f) as file:
+        return read(file, episode_cls).episodes
+
+
+@contextmanager
+def open_hdf5(f: BinaryIO | PathLike) -> Iterator["h5py.File"]:
+    """Open a file for reading. Whatever is wrong with it becomes an error that names it."""
+    import h5py
+
+    name = os.fspath(f) if isinstance(f, (str, os.PathLike)) else getattr(f, "name", "the file")
+    try:
+        with h5py.File(f, "r") as file:
+            yield file
+    except FileNotFoundError:
+        raise FileNotFoundError(f"There is no file {name}.") from None
+    except (OSError, KeyError) as error:
+        raise ValueError(f"{name} is damaged, cut short or not an HDF5 dataset: {error}") from error
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from error
+
+
+def write(
+    episodes: Sequence[EpisodeBase], f: BinaryIO | PathLike, info: DatasetInfo | None
+) -> None:
+    if len(episodes) == 0:
+        raise ValueError("There are no episodes to dump.")
+    if isinstance(f, (str, os.PathLike)):
+        with atomic_path(f) as temporary:
+            _write(episodes, temporary, info)
+        return
+    # HDF5 reads back what it writes, which a file opened with "wb" does not allow.
+    with tempfile.TemporaryDirectory() as folder:
+        temporary = Path(folder) / "dump.h5"
+        _write(episodes, temporary, info)
+        with temporary.open("rb") as source:
+            shutil.copyfileobj(source, f)
+    f.flush()
+
+
+def _write(episodes: Sequence[EpisodeBase], path: Path, info: DatasetInfo | None) -> None:
+    import h5py
+
+    columns = [name for name in episodes[0].serialize() if name not in _OWN_FIELDS]
+    structure = _tree.structure(episodes[0].observations)
+    header: dict[str, Any] = {
+        "version": FORMAT_VERSION,
+        "observations": optree.tree_unflatten(structure, range(structure.num_leaves)),
+        "extras": [sorted(extras_of(episode)) for episode in episodes],
+    }
+    if info is not None and not info.ambiguous_actions:
+        header |= {"action_space": info.action_space.name, "action_size": info.action_size}
+
+    with h5py.File(path, "w") as file:
+        file["version"], file["num_episodes"] = D3RLPY_VERSION, len(episodes)
+        file["columns"], file["d3rl/header"] = columns, json.dumps(header)
+        for i, episode in enumerate(episodes):
+            data = episode.serialize()
+            for name in columns:
+                _put(file, f"{name}_{i}", data[name])
+            if (final := final_observation_of(episode)) is not None:
+                _put(file, f"d3rl/final_observation_{i}", final)
+            _put(file, f"d3rl/extras_{i}", extras_of(episode))
+
+
+def read(file: "h5py.File", episode_cls: type[EpisodeBase]) -> Contents:
+    if "num_episodes" not in file:
+        raise ValueError("this is not a file of dump(). d3rl.datasets.load reads other layouts.")
+    if (version := _text(file["version"][()])) != D3RLPY_VERSION:
+        raise ValueError(f"its layout has version {version}; only {D3RLPY_VERSION} can be read.")
+    header = json.loads(_text(file["d3rl/header"][()])) if "d3rl" in file else {}
+    if header.get("version", 0) > FORMAT_VERSION:
+        raise ValueError("a newer d3rl wrote it. Upgrade d3rl.")
+
+    def observations(parts: Any) -> Any:
+        if "observations" not in header:
+            return parts
+        arrays = _tree.leaves(parts)
+        return _tree.as_arrays(_tree.apply(arrays.__getitem__, header["observations"]))
+
+    episodes, columns = [], [_text(name) for name in file["columns"][()]]
+    for i in range(int(file["num_episodes"][()])):
+        data = {name: _get(file, f"{name}_{i}") for name in columns}
+        if missing := [name for name in columns if data[name] is None]:
+            raise ValueError(f"episode {i} has no {missing[0]}.")
+        if "observations" in data:
+            data["observations"] = observations(data["observations"])
+        if (final := _get(file, f"d3rl/final_observation_{i}")) is not None:
+            data["final_observation"] = observations(final)
+        if header and header["extras"][i]:
+            extras = _get(file, f"d3rl/extras_{i}") or ()
+            data["extras"] = dict(zip(header["extras"][i], extras, strict=True))
+        episodes.append(episode_cls.deserialize(data))
+    space = ActionSpace[header["action_space"]] if "action_space" in header else None
+    return Contents(episodes, space, header.get("action_size"))
+
+
+def _put(file: "h5py.File", name: str, tree: Any) -> None:
+    if _tree.structure(tree) == _tree.LEAF:
+        file[name] = tree
+        return
+    for j, leaf in enumerate(_tree.leaves(tree)):
+        file[f"{name}_{j}"] = leaf
+
+
+def _get(file: "h5py.File", name: str) -> Any:
+    if name in file:
+        value = file[name][()]
+        return value.item() if isinstance(value, np.bool_) else value
+    parts: list[Any] = []
+    while f"{name}_{len(parts)}" in file:
+        parts.append(file[f"{name}_{len(parts)}"][()])
+    return tuple(parts) or None
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)

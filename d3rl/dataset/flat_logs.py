@@ -1,0 +1,91 @@
+"""Cutting flat arrays, with all episodes end to end, into episodes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl._notices import warn
+from d3rl.dataset import validation
+from d3rl.dataset.components import EpisodeBase
+from d3rl.dataset.store import ColumnStore
+from d3rl.dataset.table import concatenate
+from d3rl.types import NDArray
+
+
+def cut_episodes(
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    terminals: Any,
+    timeouts: Any = None,
+    extras: Mapping[str, Any] | None = None,
+    next_observations: NDArray | None = None,
+    copy: bool = True,
+) -> ColumnStore:
+    """Validate N rows and cut them after each flag; a terminal wins over a timeout.
+
+    Of ``next_observations``, the last of each episode is kept. A reader that owns its arrays
+    passes ``copy=False``.
+    """
+    columns = validation.as_columns(observations, actions, rewards, extras)
+    flags = {"terminals": validation.as_flags(terminals, "terminals")}
+    if timeouts is not None:
+        flags["timeouts"] = validation.as_flags(timeouts, "timeouts")
+    validation.check_lengths({"actions": columns["actions"], **flags})
+    validation.check_finite(columns)
+
+    stop = _episode_stops(flags["terminals"] | flags.get("timeouts", False))
+    length = np.diff(stop, prepend=0)
+    spans = {
+        "start": stop - length,
+        "length": length,
+        "terminated": flags["terminals"][stop - 1],
+        "has_final": np.full(len(stop), next_observations is not None),
+    }
+    if next_observations is not None:
+        columns = _with_final_rows(columns, stop, next_observations)
+        spans["start"] += np.arange(len(stop))
+    elif copy:
+        columns = _tree.apply(concatenate, columns)
+    return ColumnStore(columns, spans)
+
+
+def _episode_stops(ends: NDArray) -> NDArray:
+    stops = np.flatnonzero(ends) + 1
+    if ends[-1]:
+        return stops
+    tail = len(ends) - (stops[-1] if len(stops) else 0)
+    warn(
+        f"The last {tail} rows have no end flag and are kept as one truncated episode. "
+        "Set terminals or timeouts on the last row of every episode."
+    )
+    return np.append(stops, len(ends))
+
+
+def _with_final_rows(
+    columns: dict[str, Any], stop: NDArray, next_observations: NDArray
+) -> dict[str, Any]:
+    observations = columns["observations"]
+    if next_observations.size != observations.size:
+        raise ValueError(
+            f"next_observations have shape {next_observations.shape}, "
+            f"but observations have {observations.shape}."
+        )
+    finals = _tree.take(columns, stop - 1)
+    finals["observations"] = next_observations.reshape(observations.shape)[stop - 1]
+    validation.check_finite({"the episodes' last next_observations": finals["observations"]})
+    return dict(_tree.apply(lambda old, new: np.insert(old, stop, new, axis=0), columns, finals))
+
+
+class EpisodeGenerator:
+    """Makes episodes of N flat rows; the arguments are those of ``MDPDataset``."""
+
+    def __init__(
+        self, observations: Any, actions: Any, rewards: Any, terminals: Any, timeouts: Any = None
+    ) -> None:
+        self._store = cut_episodes(observations, actions, rewards, terminals, timeouts)
+
+    def __call__(self) -> Sequence[EpisodeBase]:
+        return list(self._store)

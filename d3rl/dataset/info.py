@@ -1,0 +1,76 @@
+"""Working out a ``DatasetInfo`` from statements, episodes and an env."""
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl.constants import ActionSpace
+from d3rl.dataset.action_space import Actions, check_indices, describe_actions
+from d3rl.dataset.components import DatasetInfo, Signature, shape_of, signature_of
+from d3rl.dataset.spaces import env_actions, observation_bounds
+from d3rl.dataset.store import ColumnStore
+from d3rl.dataset.writers import WriterPreprocessProtocol
+from d3rl.types import GymEnv
+
+_NAMES = ("observations", "actions", "rewards")
+
+
+def describe(
+    store: ColumnStore | None,
+    env: GymEnv | None,
+    preprocess: WriterPreprocessProtocol,
+    stated: tuple[Signature | None, ...],
+    space: ActionSpace | None,
+    size: int | None,
+) -> DatasetInfo:
+    """Signatures come from ``stated``, the episodes or the env; the action space from
+    ``space`` and ``size``, the env or the episodes; each in that order."""
+    if env is not None:
+        of_env = env_actions(env)
+        space = space or of_env.space
+        size = size or (of_env.size if space == of_env.space else None)
+
+    found = stated
+    if store is not None:
+        found = tuple(signature_of(store.rows.columns[name], batched=True) for name in _NAMES)
+    elif env is not None:
+        found = _env_signatures(env, preprocess)
+    observation, action, reward = (a or b for a, b in zip(stated, found, strict=True))
+    if observation is None or action is None or reward is None:
+        raise ValueError("A buffer needs to know its shapes: give it episodes, env or signatures.")
+
+    if store is not None:
+        actions = describe_actions(np.asarray(store.rows.live("actions")), space, size)
+    elif space is not None and size is not None:
+        actions = Actions(space, int(size))
+    else:
+        raise ValueError("Without episodes or env, a buffer needs action_space and action_size.")
+    info = DatasetInfo(observation, action, reward, *actions[:2], ambiguous_actions=actions[2])
+    if store is not None:
+        _check_shapes(store, info)
+    return info
+
+
+def check_episodes(store: ColumnStore, info: DatasetInfo) -> None:
+    """Refuse episodes that do not belong in the dataset that ``info`` describes."""
+    _check_shapes(store, info)
+    if info.action_space == ActionSpace.DISCRETE:
+        check_indices(np.asarray(store.rows.live("actions")), info.action_size)
+
+
+def _check_shapes(store: ColumnStore, info: DatasetInfo) -> None:
+    signatures = (info.observation_signature, info.action_signature, info.reward_signature)
+    for name, signature in zip(_NAMES, signatures, strict=True):
+        found, expected = _tree.row_shape(store.rows.columns[name]), shape_of(signature) or (1,)
+        if found != expected:
+            raise ValueError(f"The {name} have shape {found}, but the dataset takes {expected}.")
+
+
+def _env_signatures(env: GymEnv, preprocess: WriterPreprocessProtocol) -> tuple[Signature, ...]:
+    actions = env_actions(env)
+    width = actions.size if actions.space == ActionSpace.CONTINUOUS else 1
+    step = (
+        preprocess.process_observation(_tree.apply(np.zeros_like, observation_bounds(env).low)),
+        preprocess.process_action(np.zeros(width, env.action_space.dtype)),
+        preprocess.process_reward(np.zeros(1, np.float32)),
+    )
+    return tuple(signature_of(_tree.as_arrays(value)) for value in step)

@@ -1,0 +1,132 @@
+"""Sampling from two datasets in a fixed proportion."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, BinaryIO, TypeVar
+
+import numpy as np
+
+from d3rl._config import FRACTION, check
+from d3rl.dataset import dump_file
+from d3rl.dataset.batches import (
+    TrajectoryMiniBatch,
+    TransitionMiniBatch,
+    join_trajectories,
+    join_transitions,
+)
+from d3rl.dataset.buffers import BufferProtocol
+from d3rl.dataset.components import (
+    DatasetInfo,
+    EpisodeBase,
+    PartialTrajectory,
+    Transition,
+    shape_of,
+)
+from d3rl.dataset.pickers import TransitionPickerProtocol
+from d3rl.dataset.replay_buffer_base import ReplayBufferBase, end_episode
+from d3rl.dataset.slicers import TrajectorySlicerProtocol
+from d3rl.types import Observation, PathLike
+
+Batch = TypeVar("Batch")
+
+
+class MixedReplayBuffer(ReplayBufferBase):
+    """Takes ``secondary_mix_ratio`` of each batch, rounded up, from the secondary buffer.
+
+    New steps go to the primary buffer. While one buffer is empty, the other gives all.
+    """
+
+    def __init__(
+        self,
+        primary_replay_buffer: ReplayBufferBase,
+        secondary_replay_buffer: ReplayBufferBase,
+        secondary_mix_ratio: float,
+    ) -> None:
+        check(FRACTION, secondary_mix_ratio=secondary_mix_ratio)
+        self._primary, self._secondary = primary_replay_buffer, secondary_replay_buffer
+        self._ratio = secondary_mix_ratio
+        first, second = (
+            (info.action_space.name, shape_of(info.action_signature))
+            for info in (self._primary.dataset_info, self._secondary.dataset_info)
+        )
+        if first != second:
+            raise ValueError(f"Cannot mix buffers whose actions differ: {first} and {second}.")
+
+    def append(self, observation: Observation, action: Any, reward: Any, **kwargs: Any) -> None:
+        self._primary.append(observation, action, reward, **kwargs)
+
+    def append_episode(self, episode: EpisodeBase) -> None:
+        self._primary.append_episode(episode)
+
+    def clip_episode(self, terminated: bool, final_observation: Observation | None = None) -> None:
+        end_episode(self._primary, terminated, final_observation)
+
+    def sample_transition(self) -> Transition:
+        return self._either().sample_transition()
+
+    def sample_trajectory(self, length: int) -> PartialTrajectory:
+        return self._either().sample_trajectory(length)
+
+    def sample_transition_batch(self, batch_size: int) -> TransitionMiniBatch:
+        return self._mix(batch_size, lambda b, n: b.sample_transition_batch(n), join_transitions)
+
+    def sample_trajectory_batch(self, batch_size: int, length: int) -> TrajectoryMiniBatch:
+        return self._mix(
+            batch_size, lambda b, n: b.sample_trajectory_batch(n, length), join_trajectories
+        )
+
+    def dump(self, f: BinaryIO | PathLike) -> None:
+        dump_file.write(self.episodes, f, self.dataset_info)
+
+    @property
+    def primary_replay_buffer(self) -> ReplayBufferBase:
+        return self._primary
+
+    @property
+    def secondary_replay_buffer(self) -> ReplayBufferBase:
+        return self._secondary
+
+    @property
+    def episodes(self) -> Sequence[EpisodeBase]:
+        return [*self._primary.episodes, *self._secondary.episodes]
+
+    @property
+    def buffer(self) -> BufferProtocol:
+        return self._primary.buffer
+
+    @property
+    def transition_count(self) -> int:
+        return self._primary.transition_count + self._secondary.transition_count
+
+    @property
+    def transition_picker(self) -> TransitionPickerProtocol:
+        return self._primary.transition_picker
+
+    @property
+    def trajectory_slicer(self) -> TrajectorySlicerProtocol:
+        return self._primary.trajectory_slicer
+
+    @property
+    def dataset_info(self) -> DatasetInfo:
+        infos = (self._primary.dataset_info, self._secondary.dataset_info)
+        return replace(infos[0], action_size=max(info.action_size for info in infos))
+
+    def _secondary_share(self) -> float:
+        if self._primary.transition_count == 0:
+            return 1.0
+        return self._ratio if self._secondary.transition_count else 0.0
+
+    def _either(self) -> ReplayBufferBase:
+        return self._secondary if np.random.random() < self._secondary_share() else self._primary
+
+    def _mix(
+        self,
+        size: int,
+        sample: Callable[[ReplayBufferBase, int], Batch],
+        join: Callable[[Batch, Batch], Batch],
+    ) -> Batch:
+        secondary = math.ceil(round(self._secondary_share() * size, 6))
+        if secondary in (0, size):
+            return sample(self._secondary if secondary else self._primary, size)
+        return join(sample(self._primary, size - secondary), sample(self._secondary, secondary))

@@ -1,0 +1,278 @@
+"""The dataset class: a buffer, the ways to read it, and a writer."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl._config import COUNT, check
+from d3rl.constants import ActionSpace
+from d3rl.dataset import dump_file
+from d3rl.dataset._overrides import is_stock
+from d3rl.dataset.batches import TrajectoryMiniBatch, TransitionMiniBatch
+from d3rl.dataset.buffers import BufferProtocol, ColumnBuffer, FIFOBuffer, InfiniteBuffer
+from d3rl.dataset.components import (
+    DatasetInfo,
+    Episode,
+    EpisodeBase,
+    PartialTrajectory,
+    Signature,
+    Transition,
+)
+from d3rl.dataset.flat_logs import cut_episodes
+from d3rl.dataset.info import check_episodes, describe
+from d3rl.dataset.pickers import BasicTransitionPicker, TransitionPickerProtocol, is_built_in
+from d3rl.dataset.replay_buffer_base import ReplayBufferBase
+from d3rl.dataset.slicers import BasicTrajectorySlicer, TrajectorySlicerProtocol, WindowSlicer
+from d3rl.dataset.store import ColumnStore
+from d3rl.dataset.writers import BasicWriterPreprocess, EpisodeWriter, WriterPreprocessProtocol
+from d3rl.types import GymEnv, NDArray, Observation, PathLike
+
+
+class ReplayBuffer(ReplayBufferBase):
+    """A dataset that can grow. It needs ``episodes``, an ``env``, or the three signatures.
+
+    Episodes are validated and copied into flat columns; memory-mapped arrays are not copied.
+    The action space is the one stated, else the env's, else a guess from all the actions.
+    With ``write_at_termination``, an episode cannot be sampled before it has ended.
+    ``cache_size`` has no effect, since episodes may have any length.
+    """
+
+    def __init__(
+        self,
+        buffer: BufferProtocol,
+        transition_picker: TransitionPickerProtocol | None = None,
+        trajectory_slicer: TrajectorySlicerProtocol | None = None,
+        writer_preprocessor: WriterPreprocessProtocol | None = None,
+        episodes: Sequence[EpisodeBase] | None = None,
+        env: GymEnv | None = None,
+        observation_signature: Signature | None = None,
+        action_signature: Signature | None = None,
+        reward_signature: Signature | None = None,
+        action_space: ActionSpace | None = None,
+        action_size: int | None = None,
+        cache_size: int = 10000,
+        write_at_termination: bool = False,
+    ) -> None:
+        self._picker = transition_picker or BasicTransitionPicker()
+        self._slicer = trajectory_slicer or BasicTrajectorySlicer()
+        self._preprocess = writer_preprocessor or BasicWriterPreprocess()
+        self._write_at_termination = write_at_termination
+        store = ColumnStore.of(episodes) if episodes is not None and len(episodes) else None
+        signatures = (observation_signature, action_signature, reward_signature)
+        self._info = describe(store, env, self._preprocess, signatures, action_space, action_size)
+        self._fill(buffer, store)
+
+    @classmethod
+    def from_episode_generator(
+        cls,
+        episode_generator: Callable[[], Sequence[EpisodeBase]],
+        buffer: BufferProtocol,
+        transition_picker: TransitionPickerProtocol | None = None,
+        trajectory_slicer: TrajectorySlicerProtocol | None = None,
+        writer_preprocessor: WriterPreprocessProtocol | None = None,
+    ) -> "ReplayBuffer":
+        readers = (transition_picker, trajectory_slicer)
+        return cls(buffer, *readers, writer_preprocessor, episodes=episode_generator())
+
+    @classmethod
+    def load(
+        cls,
+        f: BinaryIO | PathLike,
+        buffer: BufferProtocol,
+        episode_cls: type[EpisodeBase] = Episode,
+        transition_picker: TransitionPickerProtocol | None = None,
+        trajectory_slicer: TrajectorySlicerProtocol | None = None,
+        writer_preprocessor: WriterPreprocessProtocol | None = None,
+    ) -> "ReplayBuffer":
+        with dump_file.open_hdf5(f) as file:
+            contents = dump_file.read(file, episode_cls)
+        readers = (transition_picker, trajectory_slicer)
+        return cls(buffer, *readers, writer_preprocessor, **contents._asdict())
+
+    def dump(self, f: BinaryIO | PathLike) -> None:
+        dump_file.write(self.episodes, f, self._info)
+
+    def append(
+        self,
+        observation: Observation,
+        action: Any,
+        reward: Any,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Record one step. It can be sampled once the next one, or the end, is known."""
+        episode = self._writer.write(observation, action, reward, extras or {})
+        if episode.size() > 1 and not self._write_at_termination:
+            self._buffer.append(episode, episode.size() - 2)
+
+    def clip_episode(self, terminated: bool, final_observation: Observation | None = None) -> None:
+        """End the running episode. If it is cut off, its last step needs ``final_observation``."""
+        if self._writer.episode.size() == 0:
+            return
+        episode = self._writer.finish(terminated, final_observation)
+        if self._write_at_termination or episode.size() == 1:
+            self._add(ColumnStore.of([episode]))
+        elif terminated or (final_observation is not None and is_built_in(self._picker)):
+            self._buffer.append(episode, episode.size() - 1)
+
+    def append_episode(self, episode: EpisodeBase) -> None:
+        store = ColumnStore.of([episode])
+        check_episodes(store, self._info)
+        self._add(store)
+
+    def split(self, fraction: float, seed: int = 0) -> tuple["ReplayBuffer", "ReplayBuffer"]:
+        """Divide the episodes at random; the second dataset gets ``fraction`` of them.
+
+        Both get at least one. They keep the spaces, picker and slicer, and share the columns.
+        """
+        count = self.size()
+        if not 0 < fraction < 1 or count < 2:
+            raise ValueError(
+                f"split needs a fraction between 0 and 1 and at least 2 episodes, "
+                f"but got {fraction} and {count}."
+            )
+        store = getattr(self._buffer, "store", None) or ColumnStore.of(self.episodes)
+        held_out = min(max(round(fraction * count), 1), count - 1)
+        order = np.random.default_rng(seed).permutation(count)
+        first, second = copy.copy(self), copy.copy(self)
+        first._fill(InfiniteBuffer(), store.subset(np.sort(order[held_out:])))
+        second._fill(InfiniteBuffer(), store.subset(np.sort(order[:held_out])))
+        return first, second
+
+    def sample_transition(self) -> Transition:
+        return self._picker(*self._buffer[int(self._draw(1)[0])])
+
+    def sample_trajectory(self, length: int) -> PartialTrajectory:
+        return self._slicer(*self._buffer[int(self._draw(1)[0])], length)
+
+    def sample_transition_batch(self, batch_size: int) -> TransitionMiniBatch:
+        columns = self._columns_for("sample_transition")
+        if columns is None or not is_built_in(self._picker):
+            return super().sample_transition_batch(batch_size)
+        return self._picker.gather(columns.select(self._draw(batch_size)))
+
+    def sample_trajectory_batch(self, batch_size: int, length: int) -> TrajectoryMiniBatch:
+        columns = self._columns_for("sample_trajectory")
+        if columns is None or not is_stock(self._slicer, WindowSlicer, "__call__"):
+            return super().sample_trajectory_batch(batch_size, length)
+        return self._slicer.gather(columns.select(self._draw(batch_size)), length)
+
+    @property
+    def episodes(self) -> Sequence[EpisodeBase]:
+        return self._buffer.episodes
+
+    @property
+    def buffer(self) -> BufferProtocol:
+        return self._buffer
+
+    @property
+    def transition_count(self) -> int:
+        return self._buffer.transition_count
+
+    @property
+    def transition_picker(self) -> TransitionPickerProtocol:
+        return self._picker
+
+    @property
+    def trajectory_slicer(self) -> TrajectorySlicerProtocol:
+        return self._slicer
+
+    @property
+    def dataset_info(self) -> DatasetInfo:
+        return self._info
+
+    def _fill(self, buffer: BufferProtocol, store: ColumnStore | None) -> None:
+        self._buffer = buffer
+        extras = {} if store is None else _tree.take(store.rows.columns["extras"], slice(1))
+        self._writer = EpisodeWriter(self._info, self._preprocess, extras)
+        if store is not None:
+            self._add(store)
+
+    def _add(self, store: ColumnStore) -> None:
+        counts = store.transition_counts(use_final=is_built_in(self._picker))
+        if is_stock(self._buffer, ColumnBuffer, "append"):
+            self._buffer.extend(store, counts)
+            return
+        for episode, count in zip(store, counts, strict=True):
+            for index in range(count):
+                self._buffer.append(episode, index)
+
+    def _columns_for(self, sample_one: str) -> ColumnBuffer | None:
+        """The buffer, if gathering from it at once is the same as sampling one by one."""
+        buffer = self._buffer
+        if is_stock(buffer, ColumnBuffer, "__getitem__"):
+            return buffer if is_stock(self, ReplayBuffer, sample_one) else None
+        return None
+
+    def _draw(self, batch_size: int) -> NDArray:
+        check(COUNT, batch_size=batch_size)
+        if self.transition_count == 0:
+            raise ValueError(
+                "The dataset has no transitions. One takes two steps of an episode, "
+                "or a step that terminates it."
+            )
+        return np.random.randint(self.transition_count, size=batch_size)
+
+
+class MDPDataset(ReplayBuffer):
+    """A dataset of N logged steps, with the episodes end to end.
+
+    Args:
+        observations: (N, ...), or a tuple or dict of such arrays. Images are (N, C, H, W).
+        actions: (N, A), or (N,) indices.
+        rewards: (N,).
+        terminals: (N,), 1 where an episode ends by itself.
+        timeouts: (N,), 1 where an episode is cut off.
+        extras: More columns, each (N, ...), which travel with their rows.
+    """
+
+    def __init__(
+        self,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        terminals: Any,
+        timeouts: Any = None,
+        transition_picker: TransitionPickerProtocol | None = None,
+        trajectory_slicer: TrajectorySlicerProtocol | None = None,
+        action_space: ActionSpace | None = None,
+        action_size: int | None = None,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(
+            InfiniteBuffer(),
+            transition_picker,
+            trajectory_slicer,
+            episodes=cut_episodes(observations, actions, rewards, terminals, timeouts, extras),
+            action_space=action_space,
+            action_size=action_size,
+        )
+
+
+def create_fifo_replay_buffer(
+    limit: int,
+    episodes: Sequence[EpisodeBase] | None = None,
+    transition_picker: TransitionPickerProtocol | None = None,
+    trajectory_slicer: TrajectorySlicerProtocol | None = None,
+    writer_preprocessor: WriterPreprocessProtocol | None = None,
+    env: GymEnv | None = None,
+    write_at_termination: bool = False,
+) -> ReplayBuffer:
+    """A ``ReplayBuffer`` that holds the newest ``limit`` transitions."""
+    parts = (transition_picker, trajectory_slicer, writer_preprocessor, episodes, env)
+    return ReplayBuffer(FIFOBuffer(limit), *parts, write_at_termination=write_at_termination)
+
+
+def create_infinite_replay_buffer(
+    episodes: Sequence[EpisodeBase] | None = None,
+    transition_picker: TransitionPickerProtocol | None = None,
+    trajectory_slicer: TrajectorySlicerProtocol | None = None,
+    writer_preprocessor: WriterPreprocessProtocol | None = None,
+    env: GymEnv | None = None,
+    write_at_termination: bool = False,
+) -> ReplayBuffer:
+    """A ``ReplayBuffer`` that holds every transition."""
+    parts = (transition_picker, trajectory_slicer, writer_preprocessor, episodes, env)
+    return ReplayBuffer(InfiniteBuffer(), *parts, write_at_termination=write_at_termination)

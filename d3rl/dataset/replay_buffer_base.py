@@ -1,0 +1,114 @@
+"""The interface of everything that an algorithm can be fitted on."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, BinaryIO
+
+from d3rl.dataset.batches import TrajectoryMiniBatch, TransitionMiniBatch
+from d3rl.dataset.buffers import BufferProtocol
+from d3rl.dataset.components import DatasetInfo, Episode, EpisodeBase, PartialTrajectory, Transition
+from d3rl.dataset.pickers import TransitionPickerProtocol
+from d3rl.dataset.slicers import TrajectorySlicerProtocol
+from d3rl.dataset.writers import WriterPreprocessProtocol
+from d3rl.types import Observation, PathLike
+
+
+class ReplayBufferBase(ABC):
+    """Episodes that can be added to and sampled from. Sampling draws from ``np.random``."""
+
+    @abstractmethod
+    def append(self, observation: Observation, action: Any, reward: Any) -> None:
+        """Record one step of the running episode."""
+
+    @abstractmethod
+    def append_episode(self, episode: EpisodeBase) -> None:
+        """Add a whole episode."""
+
+    @abstractmethod
+    def clip_episode(self, terminated: bool) -> None:
+        """End the running episode."""
+
+    @abstractmethod
+    def sample_transition(self) -> Transition:
+        """One transition, each being equally likely."""
+
+    @abstractmethod
+    def sample_trajectory(self, length: int) -> PartialTrajectory:
+        """The window of ``length`` steps that ends at a random transition."""
+
+    def sample_transition_batch(self, batch_size: int) -> TransitionMiniBatch:
+        """``batch_size`` transitions, drawn with replacement."""
+        transitions = [self.sample_transition() for _ in range(batch_size)]
+        return TransitionMiniBatch.from_transitions(transitions)
+
+    def sample_trajectory_batch(self, batch_size: int, length: int) -> TrajectoryMiniBatch:
+        """``batch_size`` windows, drawn with replacement."""
+        windows = [self.sample_trajectory(length) for _ in range(batch_size)]
+        return TrajectoryMiniBatch.from_partial_trajectories(windows)
+
+    @abstractmethod
+    def dump(self, f: BinaryIO | PathLike) -> None:
+        """Write the episodes, whole, to an HDF5 file that d3rlpy can read too."""
+
+    @classmethod
+    def from_episode_generator(
+        cls,
+        episode_generator: Callable[[], Sequence[EpisodeBase]],
+        buffer: BufferProtocol,
+        transition_picker: TransitionPickerProtocol | None = None,
+        trajectory_slicer: TrajectorySlicerProtocol | None = None,
+        writer_preprocessor: WriterPreprocessProtocol | None = None,
+    ) -> "ReplayBufferBase":
+        """Fill ``buffer`` with what ``episode_generator()`` returns."""
+        raise NotImplementedError(f"{cls.__name__} cannot be made this way; ReplayBuffer can.")
+
+    @classmethod
+    def load(
+        cls,
+        f: BinaryIO | PathLike,
+        buffer: BufferProtocol,
+        episode_cls: type[EpisodeBase] = Episode,
+        transition_picker: TransitionPickerProtocol | None = None,
+        trajectory_slicer: TrajectorySlicerProtocol | None = None,
+        writer_preprocessor: WriterPreprocessProtocol | None = None,
+    ) -> "ReplayBufferBase":
+        """Fill ``buffer`` from a file that ``dump`` wrote."""
+        raise NotImplementedError(f"{cls.__name__} cannot be loaded; use ReplayBuffer.load.")
+
+    def size(self) -> int:
+        """The number of episodes."""
+        return len(self.episodes)
+
+    @property
+    @abstractmethod
+    def episodes(self) -> Sequence[EpisodeBase]: ...
+
+    @property
+    @abstractmethod
+    def buffer(self) -> BufferProtocol: ...
+
+    @property
+    @abstractmethod
+    def transition_count(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def transition_picker(self) -> TransitionPickerProtocol: ...
+
+    @property
+    @abstractmethod
+    def trajectory_slicer(self) -> TrajectorySlicerProtocol: ...
+
+    @property
+    @abstractmethod
+    def dataset_info(self) -> DatasetInfo: ...
+
+
+def end_episode(buffer: ReplayBufferBase, terminated: bool, final: Observation | None) -> None:
+    """Clip the episode, with its final observation unless a user's own buffer takes none."""
+    clip: Callable[..., None] = buffer.clip_episode
+    if "final_observation" in inspect.signature(clip).parameters:
+        clip(terminated, final_observation=final)
+    else:
+        clip(terminated)

@@ -1,0 +1,77 @@
+"""Slicers cut a window of steps out of an episode."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl._config import COUNT, check
+from d3rl.dataset.batches import TrajectoryMiniBatch, as_float32
+from d3rl.dataset.components import EpisodeBase, PartialTrajectory
+from d3rl.dataset.store import Selection, select
+from d3rl.types import NDArray, Observation
+
+
+class TrajectorySlicerProtocol(Protocol):
+    """Makes the window of ``size`` steps that ends with step ``end_index``."""
+
+    def __call__(self, episode: EpisodeBase, end_index: int, size: int) -> PartialTrajectory: ...
+
+
+class WindowSlicer:
+    """The built-in slicers: each observation looks ``n_frames`` back."""
+
+    _n_frames = 1
+
+    def __call__(self, episode: EpisodeBase, end_index: int, size: int) -> PartialTrajectory:
+        if not 0 <= end_index < episode.size():
+            raise IndexError(f"The episode has {episode.size()} steps, so none is {end_index}.")
+        windows = self._windows(select(episode, np.array([end_index])), size)
+        return PartialTrajectory(**_tree.take(windows, 0), length=size)
+
+    def gather(self, ends: Selection, size: int) -> TrajectoryMiniBatch:
+        """What calling the slicer on each step would give, as one batch."""
+        return TrajectoryMiniBatch(**as_float32(self._windows(ends, size)), length=size)
+
+    def _windows(self, ends: Selection, size: int) -> dict[str, Any]:
+        check(COUNT, size=size)
+        steps = ends.index[:, None] + np.arange(1 - size, 1)
+        real = steps >= 0
+        rewards = ends.take("rewards", steps, real).reshape(-1, size, 1)
+        later = zip(ends.start + ends.index + 1, ends.start + ends.length, strict=True)
+        after = np.array([ends.columns["rewards"][a:b].sum(dtype=np.float64) for a, b in later])
+        within = rewards[:, ::-1].cumsum(axis=1, dtype=np.float64)[:, ::-1]
+        returns_to_go = (within + after[:, None, None]) * real[..., None]
+        terminals = ends.terminated[:, None] & (steps == ends.length[:, None] - 1)
+        return {
+            "observations": ends.frames(steps, self._n_frames, real),
+            "actions": ends.take("actions", steps, real),
+            "rewards": rewards,
+            "returns_to_go": returns_to_go.astype(np.result_type(rewards.dtype, np.float32)),
+            "terminals": terminals[..., None].astype(np.float32),
+            "timesteps": (steps + 1) * real,
+            "masks": real.astype(np.float32),
+        }
+
+
+class BasicTrajectorySlicer(WindowSlicer):
+    """Consecutive steps, with undiscounted returns to the end of the episode."""
+
+
+class FrameStackTrajectorySlicer(WindowSlicer):
+    """Stacks the last ``n_frames`` observations at each step, as the picker of that name does."""
+
+    def __init__(self, n_frames: int) -> None:
+        check(COUNT, n_frames=n_frames)
+        self._n_frames = n_frames
+
+
+def batch_pad_array(array: NDArray, pad_size: int) -> NDArray:
+    """Put rows of zeros in front: (T, ...) becomes (pad_size + T, ...)."""
+    return np.pad(array, [(pad_size, 0)] + [(0, 0)] * (array.ndim - 1))
+
+
+def batch_pad_observations(observations: Observation, pad_size: int) -> Observation:
+    """``batch_pad_array`` for each array of the observations."""
+    padded: Observation = _tree.apply(lambda leaf: batch_pad_array(leaf, pad_size), observations)
+    return padded

@@ -1,0 +1,70 @@
+"""Reading the spaces of gymnasium and gym, without importing either."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl.constants import ActionSpace
+from d3rl.dataset.action_space import Actions
+from d3rl.types import GymEnv
+
+
+class Bounds(NamedTuple):
+    """Two trees of arrays, shaped and typed like one value of a space."""
+
+    low: Any
+    high: Any
+
+
+def observation_bounds(env: GymEnv) -> Bounds:
+    _check_single(env)
+    return Bounds(_bound(env.observation_space, "low"), _bound(env.observation_space, "high"))
+
+
+def action_bounds(env: GymEnv) -> Bounds:
+    if env_actions(env).space != ActionSpace.CONTINUOUS:
+        raise ValueError(f"The actions of {env.action_space} are discrete and cannot be scaled.")
+    return Bounds(np.ravel(env.action_space.low), np.ravel(env.action_space.high))
+
+
+def env_actions(env: GymEnv) -> Actions:
+    _check_single(env)
+    space = env.action_space
+    if _is(space, "Discrete"):
+        return Actions(ActionSpace.DISCRETE, int(space.n))
+    if _is(space, "Box"):
+        return Actions(ActionSpace.CONTINUOUS, int(np.prod(space.shape)))
+    raise ValueError(
+        f"The action space {space} is not supported. Give the env a Box or Discrete one with an "
+        "ActionWrapper; np.unravel_index turns one index into a MultiDiscrete action."
+    )
+
+
+def _check_single(env: GymEnv) -> None:
+    if _is(env, "VectorEnv"):
+        raise ValueError("Vector envs are not supported. Pass a single env from gymnasium.make.")
+    if not hasattr(env, "action_space"):
+        raise ValueError(f"Expected an env, such as gymnasium.make gives, but got {env!r}.")
+
+
+def _bound(space: Any, side: str) -> Any:
+    if _is(space, "Box"):
+        return np.atleast_1d(getattr(space, side))
+    if _is(space, "MultiBinary"):
+        return np.full(space.shape, side == "high", dtype=space.dtype)
+    if _is(space, "Dict"):
+        return _tree.as_arrays({key: _bound(part, side) for key, part in space.spaces.items()})
+    if _is(space, "Tuple"):
+        return tuple(_bound(part, side) for part in space.spaces)
+    raise ValueError(
+        f"The observation space {space} is not supported. "
+        "Wrap the env in gymnasium.wrappers.FlattenObservation, which one-hot encodes it."
+    )
+
+
+def _is(value: Any, name: str) -> bool:
+    return any(
+        cls.__name__ == name and cls.__module__.split(".")[0] in ("gym", "gymnasium")
+        for cls in type(value).__mro__
+    )

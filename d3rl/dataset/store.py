@@ -1,0 +1,214 @@
+"""The column store: episodes as offsets into flat columns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl.dataset import validation
+from d3rl.dataset.components import Episode, EpisodeBase, extras_of, final_observation_of
+from d3rl.dataset.table import Table, concatenate
+from d3rl.types import NDArray
+
+
+@dataclass(frozen=True)
+class Selection:
+    """B steps: for each, where its episode lies in ``columns``, and its ``index`` within it."""
+
+    columns: dict[str, Any]
+    start: NDArray
+    length: NDArray
+    terminated: NDArray
+    has_final: NDArray
+    index: NDArray
+
+    def episode(self, i: int) -> Episode:
+        return _view(
+            self.columns, self.start[i], self.length[i], self.terminated[i], self.has_final[i]
+        )
+
+    def take(self, name: str, steps: NDArray, valid: NDArray | None = None) -> Any:
+        """A column at steps (B, ...) of each episode, with zeros where not ``valid``."""
+        start = self.start.reshape((-1,) + (1,) * (steps.ndim - 1))
+        rows = start + (steps if valid is None else steps * valid)
+
+        def take(column: NDArray) -> NDArray:
+            values = column.take(rows, axis=0)
+            if valid is not None:
+                values[~valid] = 0
+            return values
+
+        return _tree.apply(take, self.columns[name])
+
+    def frames(self, steps: NDArray, n_frames: int, valid: NDArray | None = None) -> Any:
+        """The observations at ``steps``, each after its predecessors along its first axis."""
+        if n_frames == 1:
+            return self.take("observations", steps, valid)
+        history = steps[..., None] + np.arange(1 - n_frames, 1)
+        known = history >= 0 if valid is None else (history >= 0) & valid[..., None]
+        return _tree.apply(
+            lambda leaf: leaf.reshape(*steps.shape, -1, *leaf.shape[steps.ndim + 2 :]),
+            self.take("observations", history, known),
+        )
+
+
+def select(episode: EpisodeBase, indices: NDArray) -> Selection:
+    """Steps of an episode that need not be in a store. Its final observation is out of reach."""
+    columns = {
+        "observations": _tree.as_arrays(episode.observations),
+        "actions": episode.actions,
+        "rewards": episode.rewards,
+    }
+    start, length, terminated, has_final = (
+        np.full(len(indices), value) for value in (0, episode.size(), episode.terminated, False)
+    )
+    return Selection(columns, start, length, terminated, has_final, indices)
+
+
+class ColumnStore(Sequence[EpisodeBase]):
+    """Validated episodes, read as views of flat columns.
+
+    A final observation takes one more row after its episode, so that a next observation is always
+    the next row; the other columns repeat their last value there. Episodes keep their numbers
+    when earlier ones are released.
+    """
+
+    def __init__(
+        self,
+        columns: dict[str, Any],
+        spans: dict[str, NDArray],
+        originals: dict[int, EpisodeBase] | None = None,
+    ) -> None:
+        """``spans`` has ``start``, ``length``, ``terminated`` and ``has_final`` per episode."""
+        self.rows = Table(columns)
+        self.spans = Table(spans)
+        # A user's own episode class carries more than the columns, and their picker may need it.
+        self._originals = originals or {}
+        self._layout = validation.layout(columns)
+
+    @classmethod
+    def of(cls, episodes: Sequence[EpisodeBase]) -> "ColumnStore":
+        """Validate and copy ``episodes``. The columns of another store are shared."""
+        if isinstance(episodes, ColumnStore):
+            return episodes.subset(np.arange(len(episodes)))
+        parts: list[dict[str, Any]] = []
+        for i, episode in enumerate(episodes):
+            parts += _checked_rows(episode, f"Episode {i}: ", like=parts[0] if parts else None)
+        length = np.array([episode.size() for episode in episodes])
+        has_final = np.array([final_observation_of(episode) is not None for episode in episodes])
+        spans = {
+            "start": np.cumsum(length + has_final) - length - has_final,
+            "length": length,
+            "terminated": np.array([bool(episode.terminated) for episode in episodes]),
+            "has_final": has_final,
+        }
+        originals = {i: e for i, e in enumerate(episodes) if type(e) is not Episode}
+        return cls(_tree.apply(concatenate, *parts), spans, originals)
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    @overload
+    def __getitem__(self, index: int) -> EpisodeBase: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[EpisodeBase]: ...
+    def __getitem__(self, index: int | slice) -> EpisodeBase | list[EpisodeBase]:
+        chosen = range(self.spans.first, self.spans.stop)[index]
+        return self.episode(chosen) if isinstance(chosen, int) else list(map(self.episode, chosen))
+
+    def __iter__(self) -> Iterator[EpisodeBase]:
+        return map(self.episode, range(self.spans.first, self.spans.stop))
+
+    def episode(self, number: int) -> EpisodeBase:
+        if number in self._originals:
+            return self._originals[number]
+        span = self.spans.at(number)
+        span["start"] -= self.rows.base
+        return _view(self.rows.columns, **span)
+
+    def select(self, numbers: NDArray, indices: NDArray) -> Selection:
+        spans = self.spans.at(numbers)
+        spans["start"] -= self.rows.base
+        return Selection(self.rows.columns, index=indices, **spans)
+
+    def transition_counts(self, use_final: bool) -> NDArray:
+        complete = self.spans.live("terminated") | (self.spans.live("has_final") & use_final)
+        counts: NDArray = self.spans.live("length") - ~complete
+        for number, episode in self._originals.items():
+            i = number - self.spans.first
+            counts[i] = min(counts[i], episode.transition_count)
+        return counts
+
+    def subset(self, positions: NDArray) -> "ColumnStore":
+        """The episodes at ascending ``positions``, over the same columns."""
+        numbers = positions + self.spans.first
+        spans = self.spans.at(numbers)
+        spans["start"] -= self.rows.base
+        # Cutting off the spare capacity makes the subset move before it appends.
+        stop = self.rows.stop - self.rows.base
+        columns = _tree.apply(lambda c: c if len(c) == stop else c[:stop], self.rows.columns)
+        originals = {i: self._originals[n] for i, n in enumerate(numbers) if n in self._originals}
+        return ColumnStore(columns, spans, originals)
+
+    def extend(self, other: "ColumnStore") -> None:
+        """Copy in the episodes of a store that was just made."""
+        validation.check_layout(other.rows.columns, self._layout, "The new episodes do not fit: ")
+        spans = dict(other.spans.columns, start=other.spans.columns["start"] + self.rows.stop)
+        self.rows.extend(other.rows.columns)
+        self._originals |= {self.spans.stop + i: e for i, e in other._originals.items()}
+        self.spans.extend(spans)
+
+    def catch_up(self, episode: EpisodeBase) -> None:
+        """Copy what the last episode has gained since it was added. Its writer has checked it."""
+        spans, last = self.spans.columns, self.spans.stop - 1 - self.spans.base
+        if spans["has_final"][last]:
+            return
+        if episode.size() > spans["length"][last]:
+            self.rows.extend(_tree.take(_columns(episode), slice(spans["length"][last], None)))
+        if final_observation_of(episode) is not None:
+            self.rows.extend(_final_row(episode, _columns(episode), ""))
+            spans["has_final"][last] = True
+        spans["length"][last], spans["terminated"][last] = episode.size(), episode.terminated
+
+    def release(self, before: int) -> None:
+        """Forget the episodes whose number is below ``before``."""
+        for number in range(self.spans.first, before):
+            self._originals.pop(number, None)
+        self.spans.first = before
+        self.rows.first = int(self.spans.at(before)["start"])
+
+
+def _view(
+    columns: dict[str, Any], start: int, length: int, terminated: bool, has_final: bool
+) -> Episode:
+    final = _tree.take(columns["observations"], start + length) if has_final else None
+    steps = _tree.take(columns, slice(start, start + length))
+    return Episode(**steps, terminated=bool(terminated), final_observation=final)
+
+
+def _columns(episode: EpisodeBase) -> dict[str, Any]:
+    names = ("observations", "actions", "rewards")
+    return {name: getattr(episode, name) for name in names} | {"extras": extras_of(episode)}
+
+
+def _checked_rows(episode: EpisodeBase, where: str, like: Any) -> list[dict[str, Any]]:
+    columns = validation.as_columns(**_columns(episode), where=where)
+    validation.check_finite(columns, where)
+    if like is not None:
+        validation.check_layout(columns, validation.layout(like), where)
+    if final_observation_of(episode) is None:
+        return [columns]
+    return [columns, _final_row(episode, columns, where)]
+
+
+def _final_row(episode: EpisodeBase, columns: dict[str, Any], where: str) -> dict[str, Any]:
+    where += "at final_observation, "
+    row = dict(_tree.take(columns, slice(-1, None)))
+    row["observations"] = _tree.apply(
+        lambda leaf: np.atleast_1d(leaf)[None], final_observation_of(episode)
+    )
+    validation.check_layout(row, validation.layout(columns), where)
+    validation.check_finite(row, where)
+    return row

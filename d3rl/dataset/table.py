@@ -1,0 +1,108 @@
+"""Typed columns that grow at the end and are released from the front."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl.types import NDArray
+
+_GROWTH = 1.5
+
+
+class Table:
+    """A dict of equally long arrays, or of trees of them.
+
+    Rows keep their numbers for ever; those from ``first`` up to ``stop`` are live. Appending never
+    writes over a row, and growing moves to new arrays, so a view of the table does not change.
+    """
+
+    def __init__(self, columns: dict[str, Any]) -> None:
+        self.columns = columns
+        self.base = 0  # the number of the row at position 0 of the arrays
+        self.first = 0
+        self.stop = len(_tree.leaves(columns)[0])
+
+    def __len__(self) -> int:
+        return self.stop - self.first
+
+    def live(self, name: str) -> Any:
+        """A view of one column's live rows."""
+        return _tree.take(self.columns[name], slice(self.first - self.base, self.stop - self.base))
+
+    def at(self, rows: Any) -> dict[str, Any]:
+        """Every column at one row number, or at an array of them."""
+        return dict(_tree.take(self.columns, rows - self.base))
+
+    def extend(self, rows: dict[str, Any]) -> None:
+        """Append rows. A column is widened if its dtype cannot hold them."""
+        count = len(_tree.leaves(rows)[0])
+        dtypes = _tree.apply(lambda old, new: dtype_for(new, old.dtype), self.columns, rows)
+        pairs = zip(_tree.leaves(self.columns), _tree.leaves(dtypes), strict=True)
+        if any(old.dtype != new or self.stop + count > self.base + len(old) for old, new in pairs):
+            self._move(int((len(self) + count) * _GROWTH) + 16, dtypes)
+        where = slice(self.stop - self.base, self.stop - self.base + count)
+        _tree.apply(lambda column, new: column.__setitem__(where, new), self.columns, rows)
+        self.stop += count
+
+    def _move(self, capacity: int, dtypes: Any) -> None:
+        def move(column: NDArray, dtype: np.dtype[Any]) -> NDArray:
+            moved = np.empty((capacity, *column.shape[1:]), dtype)
+            moved[: len(self)] = column[self.first - self.base : self.stop - self.base]
+            return moved
+
+        self.columns = _tree.apply(move, self.columns, dtypes)
+        self.base = self.first
+
+
+def dtype_for(values: NDArray, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """``dtype`` if it holds ``values``, floats being allowed to round; else a wider one."""
+    if values.dtype == dtype or values.dtype.kind == dtype.kind == "f":
+        return dtype
+    with np.errstate(invalid="ignore"):
+        fits = np.array_equal(np.asarray(values).astype(dtype), values)
+    return dtype if fits else np.result_type(values.dtype, dtype)
+
+
+class Chain:
+    """Several arrays that read as one, so that memory-mapped ones need no copy."""
+
+    def __init__(self, parts: Sequence[NDArray]) -> None:
+        self.parts = parts
+        self._starts = np.cumsum([0, *map(len, parts)])
+        self.dtype = np.result_type(*{part.dtype for part in parts})
+        self.shape = (int(self._starts[-1]), *parts[0].shape[1:])
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray:
+        return np.concatenate(self.parts, dtype=dtype)
+
+    def __getitem__(self, index: Any) -> NDArray:
+        if isinstance(index, slice):
+            start, stop, _ = index.indices(len(self))
+            part = int(self._starts.searchsorted(start, side="right")) - 1
+            if start < stop <= self._starts[part + 1]:
+                return self.parts[part][start - self._starts[part] : stop - self._starts[part]]
+            index = np.arange(start, stop)
+        return self.take(index)
+
+    def take(self, index: Any, axis: int = 0) -> NDArray:
+        rows = np.ravel(index)
+        parts = self._starts.searchsorted(rows, side="right") - 1
+        taken = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        for i, (part, row) in enumerate(zip(parts, rows - self._starts[parts], strict=True)):
+            taken[i] = self.parts[part][row]
+        return taken.reshape(np.shape(index) + self.shape[1:])
+
+
+def concatenate(*parts: NDArray) -> NDArray | Chain:
+    """A column that no caller can change, except that mapped files stay where they are."""
+    if any(isinstance(part, np.memmap) and part.filename for part in parts):
+        return parts[0] if len(parts) == 1 else Chain(parts)
+    # Without ``out``, a transposed input would give a column whose rows are scattered.
+    shape = (sum(map(len, parts)), *parts[0].shape[1:])
+    dtype = np.result_type(*{part.dtype for part in parts})
+    return np.concatenate(parts, out=np.empty(shape, dtype))

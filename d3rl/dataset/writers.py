@@ -1,0 +1,109 @@
+"""Recording an episode step by step."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl.constants import ActionSpace
+from d3rl.dataset import validation
+from d3rl.dataset.action_space import check_indices
+from d3rl.dataset.components import DatasetInfo, Episode, nested
+from d3rl.dataset.table import Table
+from d3rl.types import NDArray, Observation
+
+
+class WriterPreprocessProtocol(Protocol):
+    """Changes each step before a buffer stores it."""
+
+    def process_observation(self, observation: Observation) -> Observation: ...
+
+    def process_action(self, action: NDArray) -> NDArray: ...
+
+    def process_reward(self, reward: NDArray) -> NDArray: ...
+
+
+class BasicWriterPreprocess:
+    """Stores each step as it is."""
+
+    def process_observation(self, observation: Observation) -> Observation:
+        return observation
+
+    def process_action(self, action: NDArray) -> NDArray:
+        return action
+
+    def process_reward(self, reward: NDArray) -> NDArray:
+        return reward
+
+
+class LastFrameWriterPreprocess(BasicWriterPreprocess):
+    """Stores only the newest of stacked frames: (n, H, W) becomes (1, H, W)."""
+
+    def process_observation(self, observation: Observation) -> Observation:
+        last: Observation = _tree.take(observation, slice(-1, None))
+        return last
+
+
+class EpisodeWriter:
+    """Checks and copies steps into ``episode``, one object that grows until it is finished."""
+
+    def __init__(
+        self, info: DatasetInfo, preprocess: WriterPreprocessProtocol, extras: Mapping[str, NDArray]
+    ) -> None:
+        """``extras`` shows the extra columns that each step must have."""
+        self._info, self._preprocess = info, preprocess
+        signatures = {
+            "observations": info.observation_signature,
+            "actions": info.action_signature,
+            "rewards": info.reward_signature,
+        }
+        self._empty: dict[str, Any] = {"extras": {k: v[:0] for k, v in extras.items()}}
+        for name, signature in signatures.items():
+            pairs = zip(signature.shape, signature.dtype, strict=True)
+            parts = [np.empty((0, *(shape or (1,))), dtype) for shape, dtype in pairs]
+            self._empty[name] = nested(signature, parts)
+        self._layout = validation.layout(self._empty)
+        self._begin()
+
+    def write(
+        self, observation: Observation, action: Any, reward: Any, extras: Mapping[str, Any]
+    ) -> Episode:
+        step = {
+            "observations": self._observation(observation),
+            "actions": np.ravel(self._preprocess.process_action(np.atleast_1d(action))),
+            "rewards": np.ravel(self._preprocess.process_reward(np.atleast_1d(reward))),
+            "extras": {name: np.asarray(value) for name, value in extras.items()},
+        }
+        self._rows.extend(self._checked(step, self._layout))
+        vars(self.episode).update({name: self._rows.live(name) for name in step})
+        return self.episode
+
+    def finish(self, terminated: bool, final_observation: Observation | None) -> Episode:
+        episode = self.episode
+        if final_observation is not None:
+            expected = validation.layout({"observations": episode.observations})
+            row = self._checked({"observations": self._observation(final_observation)}, expected)
+            vars(episode)["final_observation"] = _tree.apply(
+                lambda leaf: leaf[0].copy(), row["observations"]
+            )
+        vars(episode)["terminated"] = bool(terminated)
+        self._begin()
+        return episode
+
+    def _begin(self) -> None:
+        self._rows = Table(self._empty)
+        self.episode = Episode(**self._empty, terminated=False)
+
+    def _observation(self, observation: Observation) -> Any:
+        processed = self._preprocess.process_observation(_tree.as_arrays(observation))
+        return _tree.apply(np.atleast_1d, _tree.as_arrays(processed))
+
+    def _checked(self, step: dict[str, Any], layout: Mapping[str, Any]) -> dict[str, Any]:
+        where = f"Cannot append step {len(self._rows)} of the episode: "
+        row = _tree.apply(lambda leaf: validation.as_numbers(leaf, where + "values")[None], step)
+        validation.check_layout(row, layout, where)
+        validation.check_finite(row, where)
+        if "actions" in row and self._info.action_space == ActionSpace.DISCRETE:
+            check_indices(row["actions"], self._info.action_size, where)
+        return dict(row)

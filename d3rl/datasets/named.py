@@ -1,0 +1,113 @@
+"""Small datasets that are made on the spot, always the same, by scripted policies."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from d3rl._config import one_of
+from d3rl.dataset import (
+    Episode,
+    InfiniteBuffer,
+    ReplayBuffer,
+    TrajectorySlicerProtocol,
+    TransitionPickerProtocol,
+)
+from d3rl.types import GymEnv, NDArray
+
+_N_STEPS = 50_000
+
+
+class _Task(NamedTuple):
+    env_id: str
+    controller: Callable[[NDArray], Any]
+    random_action: Callable[[np.random.Generator], Any]
+    least_randomness: float  # "replay" episodes act at random with a chance from this to 1
+
+
+def _balance(observation: NDArray) -> int:
+    position, speed, angle, spin = observation.tolist()
+    return int(0.05 * position + 0.2 * speed + 3 * angle + spin > 0)
+
+
+def _swing_up(observation: NDArray) -> NDArray:
+    cos, sin, spin = observation.tolist()
+    if cos > 0.85:
+        torque = -10 * math.atan2(sin, cos) - 2 * spin
+    else:  # pump in the energy that the upright position has
+        torque = spin * (15 * (1 - cos) - spin**2 / 2)
+    return np.array([min(max(torque, -2.0), 2.0)], dtype=np.float32)
+
+
+_CARTPOLE = _Task("CartPole-v1", _balance, lambda rng: int(rng.integers(2)), 0.6)
+_PENDULUM = _Task("Pendulum-v1", _swing_up, lambda rng: rng.uniform(-2, 2, 1).astype("f"), 0.0)
+NAMES = {
+    f"{name}{suffix}": (task, suffix == "-random")
+    for name, task in (("cartpole", _CARTPOLE), ("pendulum", _PENDULUM))
+    for suffix in ("", "-replay", "-random")
+}
+
+
+def get_dataset(
+    env_name: str,
+    transition_picker: TransitionPickerProtocol | None = None,
+    trajectory_slicer: TrajectorySlicerProtocol | None = None,
+    render_mode: str | None = None,
+) -> tuple[ReplayBuffer, GymEnv]:
+    """A built-in dataset, such as ``"cartpole-replay"`` or ``"pendulum-random"``, and its env."""
+    import gymnasium
+
+    one_of(*NAMES).check("env_name", env_name)
+    task, only_random = NAMES[env_name]
+    with gymnasium.make(task.env_id) as recorder:
+        episodes = _record(recorder, task, only_random)
+    env = gymnasium.make(task.env_id, render_mode=render_mode)
+    readers = (transition_picker, trajectory_slicer)
+    return ReplayBuffer(InfiniteBuffer(), *readers, episodes=episodes, env=env), env
+
+
+def get_cartpole(
+    dataset_type: str = "replay",
+    transition_picker: TransitionPickerProtocol | None = None,
+    trajectory_slicer: TrajectorySlicerProtocol | None = None,
+    render_mode: str | None = None,
+) -> tuple[ReplayBuffer, GymEnv]:
+    """50,000 steps of CartPole-v1, of mixed quality (``"replay"``) or ``"random"``, and the env."""
+    one_of("replay", "random").check("dataset_type", dataset_type)
+    name = f"cartpole-{dataset_type}"
+    return get_dataset(name, transition_picker, trajectory_slicer, render_mode)
+
+
+def get_pendulum(
+    dataset_type: str = "replay",
+    transition_picker: TransitionPickerProtocol | None = None,
+    trajectory_slicer: TrajectorySlicerProtocol | None = None,
+    render_mode: str | None = None,
+) -> tuple[ReplayBuffer, GymEnv]:
+    """50,000 steps of Pendulum-v1, of mixed quality (``"replay"``) or ``"random"``, and the env."""
+    one_of("replay", "random").check("dataset_type", dataset_type)
+    name = f"pendulum-{dataset_type}"
+    return get_dataset(name, transition_picker, trajectory_slicer, render_mode)
+
+
+def _record(env: GymEnv, task: _Task, only_random: bool) -> list[Episode]:
+    rng = np.random.default_rng(0)
+    episodes: list[Episode] = []
+    total = 0
+    while total < _N_STEPS:
+        randomness = 1.0 if only_random else rng.uniform(task.least_randomness, 1.0)
+        observation, _ = env.reset(seed=None if episodes else 0)
+        steps, terminated, truncated = [], False, False
+        while not (terminated or truncated):
+            explore = rng.random() < randomness
+            action = task.random_action(rng) if explore else task.controller(observation)
+            following, reward, terminated, truncated, _ = env.step(action)
+            steps.append((observation, action, np.float32(reward)))
+            observation = following
+        observations, actions, rewards = map(np.array, zip(*steps, strict=True))
+        episodes.append(
+            Episode(observations, actions, rewards, terminated, final_observation=observation)
+        )
+        total += len(steps)
+    return episodes

@@ -1,0 +1,56 @@
+"""The maths that algorithms share, as pure functions of tensors.
+
+N is the number of critics, B the batch size, A the number of actions or of their dimensions.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import huber_loss
+
+
+def td_target(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
+    """r + discount * v without gradient. (B, 1), (B, 1), (B, K) -> (B, K)."""
+    return rewards + discounts * next_values.detach()
+
+
+def huber(errors: Tensor) -> Tensor:
+    """Half the square within [-1, 1], and linear outside. Keeps the shape."""
+    return huber_loss(errors, torch.zeros_like(errors), reduction="none")
+
+
+def ensemble_sum(losses: Tensor) -> Tensor:
+    """The mean over the batch, summed over the critics. (N, B, ...) -> ()."""
+    return losses.flatten(1).mean(1).sum()
+
+
+def quantile_huber(quantiles: Tensor, levels: Tensor, targets: Tensor) -> Tensor:
+    """The quantile regression loss. (N, B, K), (N, B, K), (B, M) -> (N, B)."""
+    errors = targets[None, :, :, None] - quantiles[:, :, None, :]
+    weights = (levels[:, :, None, :] - (errors < 0).to(errors.dtype)).abs()
+    return (weights * huber(errors)).sum(3).mean(2)
+
+
+def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
+    """Squared error, weighted by ``expectile`` above 0 and by the rest below. Any shape -> ()."""
+    return (torch.where(errors < 0, 1 - expectile, expectile) * errors.square()).mean()
+
+
+def conservative_gap(candidate_values: Tensor, data_values: Tensor) -> Tensor:
+    """How far the soft maximum of Q lies above Q on the data. (..., B, M), (..., B, 1) -> (...)."""
+    return (candidate_values.logsumexp(-1, keepdim=True) - data_values).mean((-2, -1))
+
+
+def smooth_actions(actions: Tensor, sigma: float, clip: float) -> Tensor:
+    """Add clipped Gaussian noise and stay within [-1, 1]. Keeps the shape."""
+    noise = (sigma * torch.randn_like(actions)).clamp(-clip, clip)
+    return (actions + noise).clamp(-1.0, 1.0)
+
+
+def soft_value(q_values: Tensor, log_probs: Tensor, temperature: Tensor) -> Tensor:
+    """Q plus the entropy bonus; the temperature gets no gradient. (B, K), (B, 1) -> (B, K)."""
+    return q_values - temperature.detach() * log_probs
+
+
+def temperature_loss(temperature: Tensor, log_probs: Tensor, target_entropy: float) -> Tensor:
+    """Raises the temperature while the entropy is below its target. (1, 1), (B, 1) -> ()."""
+    return -(temperature * (log_probs.detach() + target_entropy)).mean()

@@ -1,0 +1,141 @@
+"""Scalers that shift and stretch each feature by its own statistics."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from d3rl import _tree
+from d3rl._notices import warn
+from d3rl.dataset.spaces import Bounds
+from d3rl.preprocessing import statistics
+from d3rl.preprocessing.base import BuiltInScaler, Values, all_chunks
+from d3rl.types import NDArray
+
+S = TypeVar("S", bound="AffineScaler")
+
+_FLOAT32_EPS = float(np.finfo(np.float32).eps)
+_FLOAT32_TINY = float(np.finfo(np.float32).tiny)
+_UNBOUNDED = 1e30  # some envs write "no bound" as the largest float32
+
+
+@dataclass
+class AffineScaler(BuiltInScaler):
+    """(x - centre) / width, part by part for tuples and dicts."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self._fitted if self.built else ():
+            value = _tree.as_arrays(getattr(self, name))
+            setattr(self, name, _tree.apply(lambda x: np.array(x, dtype=np.float64), value))
+
+    @abstractmethod
+    def _centre_and_width(self, first: NDArray, second: NDArray) -> tuple[NDArray, NDArray]:
+        """From one array's two statistics, in the order of ``_fitted``."""
+
+    def _forward(self, x: Any) -> Any:
+        return self._map(lambda part, centre, width: (part - centre) / width, x)
+
+    def _backward(self, x: Any) -> Any:
+        return self._map(lambda part, centre, width: part * width + centre, x)
+
+    def _map(self, function: Callable[[Any, Any, Any], Any], x: Any) -> Any:
+        def one(part: Any, first: NDArray, second: NDArray) -> Any:
+            centre, width = self._centre_and_width(first, second)
+            sizes = zip(reversed(centre.shape), reversed(part.shape), strict=False)
+            if any(ours not in (1, theirs) for ours, theirs in sizes):
+                raise ValueError(
+                    f"{type(self).__name__} has statistics of shape {centre.shape}, "
+                    f"which do not fit a batch of shape {tuple(part.shape)}."
+                )
+            # A constant feature is only shifted.
+            width = np.where(width < _FLOAT32_TINY, 1.0, width)
+            return function(part, _like(centre, part), _like(width, part))
+
+        return _tree.apply(one, x, *(getattr(self, name) for name in self._fitted))
+
+    def _warn_of_rounding(self, centre: Any, spread: Any) -> None:
+        lost = _tree.apply(lambda c, s: (s > 0) & (s < 100 * _FLOAT32_EPS * abs(c)), centre, spread)
+        warn_of_features(
+            lost,
+            self._scales,
+            "vary too little beside their size for float32, which training uses. "
+            "Subtract an offset from them before you build the dataset.",
+        )
+
+    def serialize_to_dict(self) -> dict[str, Any]:
+        # In JSON, a tuple of arrays would look like one array.
+        marked = {name: _mark_tuples(getattr(self, name)) for name in self._fitted}
+        return super().serialize_to_dict() | marked
+
+    @classmethod
+    def deserialize_from_dict(cls: type[S], dict_config: Mapping[str, Any]) -> S:
+        return super().deserialize_from_dict({k: _unmark(v) for k, v in dict_config.items()})
+
+
+@dataclass
+class MinMaxScaler(AffineScaler):
+    """Maps [minimum, maximum] to [-1, 1]. A constant feature becomes 0."""
+
+    _fitted = ("minimum", "maximum")
+
+    minimum: Any = None
+    maximum: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.built:
+            valid = _tree.apply(
+                lambda a, b: np.all(np.isfinite(a) & np.isfinite(b) & (a <= b)),
+                self.minimum,
+                self.maximum,
+            )
+            if not all(_tree.leaves(valid)):
+                raise ValueError("minimum and maximum must be finite, and in that order.")
+
+    def _centre_and_width(self, first: NDArray, second: NDArray) -> tuple[NDArray, NDArray]:
+        return (first + second) / 2, (second - first) / 2
+
+    def _fit(self, values: Values) -> None:
+        self.minimum, self.maximum = statistics.extremes(all_chunks(values))
+        self._warn_of_rounding(self.minimum, _tree.apply(np.subtract, self.maximum, self.minimum))
+
+    def _fit_bounds(self, bounds: Bounds) -> None:
+        low, high = _tree.apply(lambda x: x.astype(np.float64), tuple(bounds))
+        free = _tree.apply(lambda a, b: (a < -_UNBOUNDED) | (b > _UNBOUNDED), low, high)
+        warn_of_features(free, self._scales, "have no bounds in the env and are left unscaled.")
+        self.minimum = _tree.apply(lambda f, x: np.where(f, -1.0, x), free, low)
+        self.maximum = _tree.apply(lambda f, x: np.where(f, 1.0, x), free, high)
+
+
+def warn_of_features(flags: Any, root: str, problem: str) -> None:
+    """Warn once for each array of ``flags`` that has any set."""
+    for name, flagged in _tree.named_leaves(flags, root):
+        if len(features := np.flatnonzero(flagged)):
+            more = f" and {len(features) - 8} more" if len(features) > 8 else ""
+            warn(f"The features {features[:8].tolist()}{more} of the {name} {problem}")
+
+
+def _like(constant: NDArray, x: Any) -> Any:
+    if isinstance(x, torch.Tensor):
+        return torch.as_tensor(constant, dtype=x.dtype, device=x.device)
+    return constant.astype(x.dtype)
+
+
+def _mark_tuples(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return {"tuple": [_mark_tuples(part) for part in value]}
+    if isinstance(value, dict):
+        return {"dict": {key: _mark_tuples(part) for key, part in value.items()}}
+    return None if value is None else np.asarray(value).tolist()
+
+
+def _unmark(value: Any) -> Any:
+    if isinstance(value, Mapping) and "tuple" in value:
+        return tuple(map(_unmark, value["tuple"]))
+    if isinstance(value, Mapping) and "dict" in value:
+        return {key: _unmark(part) for key, part in value["dict"].items()}
+    return np.array(value) if isinstance(value, list) else value

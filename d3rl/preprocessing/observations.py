@@ -1,0 +1,180 @@
+"""Observation scalers. Each works on an array, and part by part on tuples and dicts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from d3rl import _tree
+from d3rl._config import NonNegative, register
+from d3rl.dataset import (
+    Episode,
+    EpisodeBase,
+    PartialTrajectory,
+    TrajectorySlicerProtocol,
+    Transition,
+    TransitionPickerProtocol,
+)
+from d3rl.dataset.components import final_observation_of
+from d3rl.dataset.pickers import is_built_in
+from d3rl.dataset.spaces import observation_bounds
+from d3rl.preprocessing import statistics
+from d3rl.preprocessing.affine import AffineScaler, MinMaxScaler, warn_of_features
+from d3rl.preprocessing.base import BuiltInScaler, Scaler, Values, all_chunks
+from d3rl.types import GymEnv, NDArray
+
+
+@dataclass
+class ObservationScaler(Scaler, kind="observation scaler"):
+    """Scales observations, (B, ...)."""
+
+    _scales = "observation"
+
+
+def register_observation_scaler(cls: type[ObservationScaler]) -> None:
+    """Let models that use ``cls`` be loaded."""
+    register(cls)
+
+
+@dataclass
+class PixelObservationScaler(BuiltInScaler, ObservationScaler, name="pixel"):
+    """x / 255. In a tuple or dict, only the images (B, C, H, W) are scaled."""
+
+    def _forward(self, x: Any) -> Any:
+        return self._map_images(lambda image: image / 255.0, x)
+
+    def _backward(self, x: Any) -> Any:
+        def to_levels(image: Any) -> Any:
+            levels = image * 255.0
+            return levels.round().long() if isinstance(levels, torch.Tensor) else levels
+
+        return self._map_images(to_levels, x)
+
+    def _map_images(self, function: Any, x: Any) -> Any:
+        if _tree.structure(x) == _tree.LEAF:
+            return function(x)
+        return _tree.apply(lambda part: function(part) if part.ndim >= 4 else part, x)
+
+
+@dataclass
+class MinMaxObservationScaler(MinMaxScaler, ObservationScaler, name="min_max"):
+    """Maps [``minimum``, ``maximum``], each shaped like one observation, to [-1, 1]."""
+
+    def fit_with_env(self, env: GymEnv) -> None:
+        self._fit_bounds(observation_bounds(env))
+
+
+@dataclass
+class StandardObservationScaler(AffineScaler, ObservationScaler, name="standard"):
+    """(x - ``mean``) / (``std`` + ``eps``), with statistics shaped like one observation."""
+
+    _fitted = ("mean", "std")
+
+    mean: Any = None
+    std: Any = None
+    eps: NonNegative = 1e-3
+
+    def _centre_and_width(self, first: NDArray, second: NDArray) -> tuple[NDArray, NDArray]:
+        return first, second + self.eps
+
+    def _fit(self, values: Values) -> None:
+        self.mean, self.std = statistics.moments(all_chunks(values))
+        # The mean's own rounding leaves a trace of spread in a constant feature.
+        spread = _tree.apply(lambda m, s: s * (s > 1e-12 * np.abs(m)), self.mean, self.std)
+        self._warn_of_rounding(self.mean, spread)
+        warn_of_features(
+            _tree.apply(lambda s: (s > 0) & (s < self.eps), spread),
+            "observation",
+            f"vary by less than eps={self.eps}, so they stay small. Lower eps to bring them out.",
+        )
+
+
+@dataclass
+class TupleObservationScaler(ObservationScaler, name="tuple"):
+    """One scaler for each part of a tuple, or of a dict by sorted key.
+
+    Fitting leaves the scalers that are already built as they are.
+    """
+
+    observation_scalers: Sequence[ObservationScaler] = field(default_factory=list)
+
+    @property
+    def built(self) -> bool:
+        return all(scaler.built for scaler in self.observation_scalers)
+
+    def fit_with_transition_picker(
+        self, episodes: Sequence[EpisodeBase], transition_picker: TransitionPickerProtocol
+    ) -> None:
+        for i, scaler in self._unbuilt():
+            if is_built_in(transition_picker):
+                parts = [self._episode_part(episode, i) for episode in episodes]
+                scaler.fit_with_transition_picker(parts, transition_picker)
+                continue
+
+            def pick(episode: EpisodeBase, index: int, i: int = i) -> Transition:
+                whole = transition_picker(episode, index)
+                now, then = self._parts(whole.observation), self._parts(whole.next_observation)
+                return replace(whole, observation=now[i], next_observation=then[i])
+
+            scaler.fit_with_transition_picker(episodes, pick)
+
+    def fit_with_trajectory_slicer(
+        self, episodes: Sequence[EpisodeBase], trajectory_slicer: TrajectorySlicerProtocol
+    ) -> None:
+        for i, scaler in self._unbuilt():
+
+            def cut(
+                episode: EpisodeBase, end_index: int, size: int, i: int = i
+            ) -> PartialTrajectory:
+                whole = trajectory_slicer(episode, end_index, size)
+                return replace(whole, observations=self._parts(whole.observations)[i])
+
+            scaler.fit_with_trajectory_slicer(episodes, cut)
+
+    def fit_with_env(self, env: GymEnv) -> None:
+        for i, scaler in self._unbuilt():
+            space = self._parts(getattr(env.observation_space, "spaces", None))[i]
+            part = SimpleNamespace(observation_space=space, action_space=env.action_space)
+            scaler.fit_with_env(cast(GymEnv, part))
+
+    def transform(self, x: Any) -> Any:
+        return self._each("transform", x)
+
+    def reverse_transform(self, x: Any) -> Any:
+        return self._each("reverse_transform", x)
+
+    def transform_numpy(self, x: Any) -> Any:
+        return self._each("transform_numpy", x)
+
+    def reverse_transform_numpy(self, x: Any) -> Any:
+        return self._each("reverse_transform_numpy", x)
+
+    def _each(self, method: str, x: Any) -> Any:
+        pairs = zip(self.observation_scalers, self._parts(x), strict=True)
+        parts = tuple(getattr(scaler, method)(part) for scaler, part in pairs)
+        return dict(zip(sorted(x), parts, strict=True)) if isinstance(x, dict) else parts
+
+    def _parts(self, x: Any) -> Sequence[Any]:
+        parts = [x[key] for key in sorted(x)] if isinstance(x, dict) else x
+        if not isinstance(parts, (tuple, list)) or len(parts) != len(self.observation_scalers):
+            raise ValueError(
+                f"TupleObservationScaler has {len(self.observation_scalers)} scalers, "
+                "so the observations must be a tuple or dict with as many parts."
+            )
+        return parts
+
+    def _unbuilt(self) -> Iterator[tuple[int, ObservationScaler]]:
+        return ((i, s) for i, s in enumerate(self.observation_scalers) if not s.built)
+
+    def _episode_part(self, episode: EpisodeBase, i: int) -> Episode:
+        final = final_observation_of(episode)
+        return Episode(
+            self._parts(episode.observations)[i],
+            episode.actions,
+            episode.rewards,
+            episode.terminated,
+            final_observation=None if final is None else self._parts(final)[i],
+        )

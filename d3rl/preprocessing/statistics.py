@@ -1,0 +1,77 @@
+"""Statistics of chunks of rows, in one pass and in float64. Each is a tree like the rows."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl.dataset.validation import rows_per_chunk
+from d3rl.types import NDArray
+
+
+def extremes(chunks: Iterable[Any]) -> tuple[Any, Any]:
+    """The minimum and the maximum."""
+    low = high = None
+    for block in _blocks(chunks):
+        least = _tree.apply(lambda x: x.min(axis=0), block)
+        most = _tree.apply(lambda x: x.max(axis=0), block)
+        low = least if low is None else _tree.apply(np.minimum, low, least)
+        high = most if high is None else _tree.apply(np.maximum, high, most)
+    return low, high
+
+
+def moments(chunks: Iterable[Any]) -> tuple[Any, Any]:
+    """The mean and the standard deviation (of the population)."""
+    totals = None
+    for block in _blocks(chunks):
+        totals = totals or _tree.apply(lambda x: _Moments(x.shape[1:]), block)
+        _tree.apply(_Moments.add, totals, block)
+    return _tree.apply(lambda m: m.mean, totals), _tree.apply(_Moments.std, totals)
+
+
+class _Moments:
+    """Merges centred sums of squares, which keeps a small spread beside a large mean."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.count, self.mean, self.squares = 0, np.zeros(shape), np.zeros(shape)
+
+    def add(self, block: NDArray) -> None:
+        rows, ones = block.reshape(len(block), -1), np.ones(len(block))
+        mean = ones @ rows / len(rows)  # several times faster than a sum over a long first axis
+        rows -= mean
+        rows *= rows
+        shift = mean.reshape(self.mean.shape) - self.mean
+        share = len(rows) / (self.count + len(rows))
+        self.squares += (ones @ rows).reshape(shift.shape) + shift**2 * self.count * share
+        self.mean += shift * share
+        self.count += len(rows)
+
+    def std(self) -> NDArray:
+        return np.sqrt(self.squares / self.count)
+
+
+def _blocks(chunks: Iterable[Any]) -> Iterator[Any]:
+    """The same rows, regrouped into float64 copies that fit in a cache."""
+    pending: list[Any] = []
+    size = filled = 0
+    for chunk in chunks:
+        arrays = _tree.leaves(chunk)
+        size = size or min(rows_per_chunk(array[:1]) for array in arrays)
+        for start in range(0, len(arrays[0]), size):
+            if filled >= size:
+                yield _join(pending)
+                pending, filled = [], 0
+            pending.append(_tree.take(chunk, slice(start, start + size)))
+            filled += min(size, len(arrays[0]) - start)
+    if not pending:
+        raise ValueError("A scaler cannot be fitted on a dataset without transitions.")
+    yield _join(pending)
+
+
+def _join(chunks: list[Any]) -> Any:
+    def join(*parts: NDArray) -> NDArray:
+        joined = np.concatenate(parts, dtype=np.float64)
+        return joined[:, None] if joined.ndim == 1 else joined
+
+    return _tree.apply(join, *chunks)
