@@ -1,0 +1,46 @@
+"""d3rl: offline reinforcement learning in PyTorch, with d3rlpy's API."""
+
+from d3rl import (
+    algos,
+    base,
+    constants,
+    dataset,
+    datasets,
+    envs,
+    logging,
+    metrics,
+    models,
+    optimizers,
+    preprocessing,
+    torch_utility,
+    types,
+)
+from d3rl._random import seed
+from d3rl._version import __version__
+from d3rl.base import load_learnable
+from d3rl.constants import ActionSpace, LoggingStrategy, PositionEncodingType
+from d3rl.torch_utility import Modules, TorchMiniBatch
+
+__all__ = [
+    "ActionSpace",
+    "LoggingStrategy",
+    "Modules",
+    "PositionEncodingType",
+    "TorchMiniBatch",
+    "__version__",
+    "algos",
+    "base",
+    "constants",
+    "dataset",
+    "datasets",
+    "envs",
+    "load_learnable",
+    "logging",
+    "metrics",
+    "models",
+    "optimizers",
+    "preprocessing",
+    "seed",
+    "torch_utility",
+    "types",
+]

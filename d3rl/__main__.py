@@ -1,0 +1,3 @@
+from d3rl.cli import main
+
+main()

@@ -1,0 +1,290 @@
+"""``fit``, ``fit_online`` and ``collect``: thin fronts on the engine's loop."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Generic
+
+from tqdm import trange
+
+from d3rl._config import COUNT, INDEX, check
+from d3rl._notices import warn
+from d3rl._random import RandomStreams
+from d3rl.algos import preparation
+from d3rl.algos.explorers import Explorer
+from d3rl.algos.learner import Learner
+from d3rl.algos.policy_base import Impl, PolicyBase
+from d3rl.base import Config
+from d3rl.constants import LoggingStrategy
+from d3rl.dataset import ReplayBufferBase, create_fifo_replay_buffer
+from d3rl.engine.control import EarlyStopping
+from d3rl.engine.loop import Callback, Loop, Metrics, Progress, Schedule
+from d3rl.engine.recorder import Recorder, run_name
+from d3rl.engine.steps import Actor, OnlineStep, Policy, learn
+from d3rl.logging import FileAdapterFactory, LoggerAdapterFactory
+from d3rl.metrics import EnvironmentEvaluator, EvaluatorProtocol
+from d3rl.types import GymEnv, PathLike
+
+# From about here, the time saved on the steps pays for compiling them.
+_UPDATES_WORTH_COMPILING = 50_000
+_DEFAULT_BUFFER_SIZE = 1_000_000
+
+
+class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
+    """An algorithm that learns from transitions."""
+
+    def fit(
+        self,
+        dataset: ReplayBufferBase,
+        n_steps: int,
+        n_steps_per_epoch: int = 10000,
+        experiment_name: str | None = None,
+        with_timestamp: bool = True,
+        logging_steps: int = 500,
+        logging_strategy: LoggingStrategy = LoggingStrategy.EPOCH,
+        logger_adapter: LoggerAdapterFactory = FileAdapterFactory(),
+        show_progress: bool = True,
+        save_interval: int = 1,
+        evaluators: Mapping[str, EvaluatorProtocol] | None = None,
+        callback: Callback | None = None,
+        epoch_callback: Callback | None = None,
+        *,
+        seed: int | None = None,
+        resume: PathLike | None = None,
+        keep_best: str | None = None,
+        keep_last: int | None = None,
+        early_stopping: EarlyStopping | None = None,
+    ) -> list[tuple[int, Metrics]]:
+        """Train on logged data. Returns each epoch's number and mean metrics.
+
+        Args:
+            dataset: The data. Scalers that are not built are fitted to it.
+            n_steps: The number of updates in the whole run, those before a resume included.
+            n_steps_per_epoch: Updates between evaluations. The last epoch may be shorter.
+            experiment_name: The name of the run's folder; by default the algorithm's.
+            with_timestamp: Whether to add the time to that name.
+            logging_steps: Updates between log entries, with ``LoggingStrategy.STEPS``.
+            logging_strategy: Whether to log by epoch or by ``logging_steps``.
+            logger_adapter: Where metrics and checkpoints go.
+            show_progress: Whether to draw a progress bar.
+            save_interval: Epochs between checkpoints.
+            evaluators: Scores to take after each epoch, by name.
+            callback: Called as ``callback(algo, epoch, step)`` after each update.
+            epoch_callback: The same after each epoch, before the evaluators.
+            seed: Decides the first weights, the batches and the noise. By default it is drawn
+                from torch's generator, which ``d3rl.seed`` sets.
+            resume: The folder of a run to go on with, from its latest checkpoint.
+            keep_best: A metric whose best epoch is kept as ``best.d3``. Higher is better, unless
+                it is written ``"min:NAME"``.
+            keep_last: How many periodic checkpoints to keep; by default all.
+            early_stopping: When to give up before ``n_steps``.
+        """
+        epochs = self.fitter(
+            dataset,
+            n_steps,
+            n_steps_per_epoch,
+            logging_steps,
+            logging_strategy,
+            experiment_name,
+            with_timestamp,
+            logger_adapter,
+            show_progress,
+            save_interval,
+            evaluators,
+            callback,
+            epoch_callback,
+            seed=seed,
+            resume=resume,
+            keep_best=keep_best,
+            keep_last=keep_last,
+            early_stopping=early_stopping,
+        )
+        return list(epochs)
+
+    def fitter(
+        self,
+        dataset: ReplayBufferBase,
+        n_steps: int,
+        n_steps_per_epoch: int = 10000,
+        logging_steps: int = 500,
+        logging_strategy: LoggingStrategy = LoggingStrategy.EPOCH,
+        experiment_name: str | None = None,
+        with_timestamp: bool = True,
+        logger_adapter: LoggerAdapterFactory = FileAdapterFactory(),
+        show_progress: bool = True,
+        save_interval: int = 1,
+        evaluators: Mapping[str, EvaluatorProtocol] | None = None,
+        callback: Callback | None = None,
+        epoch_callback: Callback | None = None,
+        *,
+        seed: int | None = None,
+        resume: PathLike | None = None,
+        keep_best: str | None = None,
+        keep_last: int | None = None,
+        early_stopping: EarlyStopping | None = None,
+    ) -> Iterator[tuple[int, Metrics]]:
+        """``fit`` as a generator, which yields after each epoch."""
+        pacing = (n_steps, n_steps_per_epoch, logging_steps, logging_strategy, show_progress)
+        keeping = (keep_best, keep_last, early_stopping)
+        schedule = Schedule(*pacing, save_interval, callback, epoch_callback, *keeping)
+        scores = {name: partial(score, self, dataset) for name, score in (evaluators or {}).items()}
+        folder = None if resume is None else Path(resume)
+        preparation.check_dataset(self, dataset)
+
+        progress = Progress()
+        if folder is not None:
+            progress = preparation.resume(self, folder, n_steps, seed, dataset.transition_count)
+        if progress.step == 0:
+            self._streams.reseed(seed)
+        progress.transition_count = dataset.transition_count
+        preparation.for_dataset(self, dataset)
+
+        name = run_name(experiment_name or type(self).__name__, with_timestamp)
+        recorder = Recorder(self, logger_adapter, name, n_steps_per_epoch, folder)
+        self._begin(schedule, recorder, progress, n_updates=n_steps)
+        yield from Loop(
+            self,
+            lambda _: learn(self, dataset, self._streams),
+            scores,
+            schedule,
+            recorder,
+            progress,
+            self._streams,
+        ).epochs()
+
+    def fit_online(
+        self,
+        env: GymEnv,
+        buffer: ReplayBufferBase | None = None,
+        explorer: Explorer | None = None,
+        n_steps: int = 1000000,
+        n_steps_per_epoch: int = 10000,
+        update_interval: int = 1,
+        n_updates: int = 1,
+        update_start_step: int = 0,
+        random_steps: int = 0,
+        eval_env: GymEnv | None = None,
+        eval_epsilon: float = 0.0,
+        eval_n_trials: int = 10,
+        save_interval: int = 1,
+        experiment_name: str | None = None,
+        with_timestamp: bool = True,
+        logging_steps: int = 500,
+        logging_strategy: LoggingStrategy = LoggingStrategy.EPOCH,
+        logger_adapter: LoggerAdapterFactory = FileAdapterFactory(),
+        show_progress: bool = True,
+        callback: Callback | None = None,
+        *,
+        seed: int | None = None,
+        keep_best: str | None = None,
+        keep_last: int | None = None,
+        early_stopping: EarlyStopping | None = None,
+    ) -> list[tuple[int, Metrics]]:
+        """Train while acting in ``env``. Steps are env steps; other arguments are as in ``fit``.
+
+        Args:
+            buffer: Receives the steps; by default it holds the last million.
+            explorer: Chooses the actions; by default ``sample_action`` does.
+            update_interval: Env steps between rounds of updates.
+            n_updates: Updates in each round.
+            update_start_step: Env steps before the first round.
+            random_steps: Env steps with uniformly random actions, at the start.
+            eval_env: A second env, which gives the metric ``"evaluation"`` after each epoch.
+            eval_epsilon: The rate of random actions there.
+            eval_n_trials: The number of episodes there.
+            callback: As in ``fit``, but ``epoch`` is the number of finished epochs.
+            seed: As in ``fit``. If it is given, it seeds both envs too.
+        """
+        check(COUNT, update_interval=update_interval, n_updates=n_updates)
+        check(INDEX, update_start_step=update_start_step, random_steps=random_steps)
+        if eval_env is not None and _innermost(eval_env) is _innermost(env):
+            raise ValueError(
+                "Evaluating in env would disturb its episodes. Make a second eval_env."
+            )
+        report: Callback | None = callback and (
+            lambda algo, _, step: callback(algo, step // n_steps_per_epoch, step)
+        )
+        pacing = (n_steps, n_steps_per_epoch, logging_steps, logging_strategy, show_progress)
+        schedule = Schedule(
+            *pacing, save_interval, report, None, keep_best, keep_last, early_stopping
+        )
+        self._streams.reseed(seed)
+        scores: dict[str, Callable[[], float]] = {}
+        if eval_env is not None:
+            eval_seed = None if seed is None else self._streams.next_seed("eval_env")
+            evaluator = EnvironmentEvaluator(eval_env, eval_n_trials, eval_epsilon, eval_seed)
+            scores["evaluation"] = partial(evaluator, self)
+        if buffer is None:
+            buffer = create_fifo_replay_buffer(_DEFAULT_BUFFER_SIZE, env=env)
+        preparation.for_env(self, env, buffer, learns=True)
+
+        name = run_name(experiment_name or f"{type(self).__name__}_online", with_timestamp)
+        recorder, progress = (
+            Recorder(self, logger_adapter, name, n_steps_per_epoch, None),
+            Progress(),
+        )
+        self._begin(
+            schedule,
+            recorder,
+            progress,
+            (n_steps - update_start_step) // update_interval * n_updates,
+        )
+        policy = self._behaviour(explorer, deterministic=False)
+        with Actor(env, buffer, policy, self._streams, seed is not None, random_steps) as actor:
+            step = OnlineStep(
+                self, actor, buffer, self._streams, update_interval, n_updates, update_start_step
+            )
+            return list(
+                Loop(self, step, scores, schedule, recorder, progress, self._streams).epochs()
+            )
+
+    def collect(
+        self,
+        env: GymEnv,
+        buffer: ReplayBufferBase | None = None,
+        explorer: Explorer | None = None,
+        deterministic: bool = False,
+        n_steps: int = 1000000,
+        show_progress: bool = True,
+        *,
+        seed: int | None = None,
+    ) -> ReplayBufferBase:
+        """Act for ``n_steps`` without learning, and return the buffer that holds the steps.
+
+        Actions come from ``predict`` if ``deterministic``, else from ``explorer`` if there is
+        one, else from ``sample_action``. ``seed`` decides the env and the exploration.
+        """
+        check(INDEX, n_steps=n_steps)
+        streams = RandomStreams(self._device, seed)
+        if self._impl is None:
+            self._streams.reseed(seed)
+        if buffer is None:
+            buffer = create_fifo_replay_buffer(max(_DEFAULT_BUFFER_SIZE, n_steps), env=env)
+        preparation.for_env(self, env, buffer, learns=False)
+        policy = self._behaviour(explorer, deterministic)
+        with Actor(env, buffer, policy, streams, seed is not None) as actor:
+            for step in trange(1, n_steps + 1, desc="Collecting", disable=not show_progress):
+                actor.act(step)
+        return buffer
+
+    def _behaviour(self, explorer: Explorer | None, deterministic: bool) -> Policy:
+        if explorer is not None and not deterministic:
+            return partial(explorer.sample, self)
+        return lambda x, _: self.predict(x) if deterministic else self.sample_action(x)
+
+    def _begin(
+        self, schedule: Schedule, recorder: Recorder, progress: Progress, n_updates: int
+    ) -> None:
+        if recorder.folder is None and (schedule.keep_best or schedule.keep_last):
+            raise ValueError("keep_best and keep_last need a FileAdapterFactory as logger_adapter.")
+        if isinstance(self._impl, Learner) and self._config.compile_graph is None:
+            worth_it = progress.compiled or n_updates >= _UPDATES_WORTH_COMPILING
+            self._impl.runner.request_compilation(worth_it and self._impl.runner.is_all_built_in())
+        if progress.step and progress.compiled != self.compiled:
+            warn("Only one part of this run is compiled, so it will differ by rounding.")
+        self._progress, self._log_dir = progress, recorder.folder
+        recorder.adapter.write_params(self._params())
+
+
+def _innermost(env: GymEnv) -> object:
+    return getattr(env, "unwrapped", env)

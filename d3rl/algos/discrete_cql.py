@@ -1,0 +1,47 @@
+"""Conservative Q-Learning (Kumar et al., 2020) for discrete actions."""
+
+from dataclasses import dataclass
+
+from d3rl._config import NonNegative
+from d3rl.algos.base import QLearningAlgoBase
+from d3rl.algos.dqn import DQNImpl, DQNSettings
+from d3rl.algos.learner import Batch
+from d3rl.base import DeviceArg
+from d3rl.constants import ActionSpace
+from d3rl.engine.plan import Loss
+from d3rl.functional import (
+    conservative_gap,
+    huber,
+)
+
+
+@dataclass
+class DiscreteCQLConfig(DQNSettings, name="discrete_cql"):
+    """Double DQN plus alpha * E[logsumexp Q(s, .) - Q(s, a)]; see also ``DQNConfig``.
+
+    Args:
+        alpha: How hard the values of actions that were not logged are pushed down.
+    """
+
+    alpha: NonNegative = 1.0
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DiscreteCQL":
+        return DiscreteCQL(self, device, enable_ddp)
+
+
+class DiscreteCQLImpl(DQNImpl[DiscreteCQLConfig]):
+    double = True
+
+    def loss(self, b: Batch) -> Loss:
+        target = self.target(b)
+        q = self.q_funcs.estimate(b.observations)
+        logged = q.at(b.actions)
+        td_loss = logged.loss(target, huber)
+        gap = conservative_gap(q.values.mean(0), logged.values.mean(0))
+        return Loss(td_loss + self.config.alpha * gap, td_loss=td_loss, conservative_loss=gap)
+
+
+class DiscreteCQL(QLearningAlgoBase[DiscreteCQLImpl, DiscreteCQLConfig]):
+    """Conservative Q-Learning for discrete actions; see ``DiscreteCQLConfig``."""
+
+    _learner, _actions = DiscreteCQLImpl, ActionSpace.DISCRETE

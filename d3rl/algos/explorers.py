@@ -1,0 +1,78 @@
+"""Explorers choose the actions of online training."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from d3rl._config import FINITE, FRACTION, NON_NEGATIVE, check
+from d3rl.constants import ActionSpace
+from d3rl.types import NDArray, Observation
+
+
+class Explorer(ABC):
+    """Draws from ``np.random``, which a run points at its own exploration stream."""
+
+    @abstractmethod
+    def sample(self, algo: Any, x: Observation, step: int) -> NDArray:
+        """Actions, (B,) or (B, A), for raw observations (B, ...) at env step ``step``."""
+
+
+class ConstantEpsilonGreedy(Explorer):
+    """A uniformly random discrete action at rate ``epsilon``, else the greedy one."""
+
+    def __init__(self, epsilon: float) -> None:
+        check(FRACTION, epsilon=epsilon)
+        self._epsilon = epsilon
+
+    def sample(self, algo: Any, x: Observation, step: int) -> NDArray:
+        return _epsilon_greedy(algo, x, self._epsilon)
+
+
+class LinearDecayEpsilonGreedy(Explorer):
+    """Epsilon-greedy, going from ``start_epsilon`` to ``end_epsilon`` in ``duration`` steps."""
+
+    def __init__(
+        self, start_epsilon: float = 1.0, end_epsilon: float = 0.1, duration: int = 1000000
+    ) -> None:
+        check(FRACTION, start_epsilon=start_epsilon, end_epsilon=end_epsilon)
+        check(NON_NEGATIVE, duration=duration)
+        self._start, self._end, self._duration = start_epsilon, end_epsilon, duration
+
+    def sample(self, algo: Any, x: Observation, step: int) -> NDArray:
+        return _epsilon_greedy(algo, x, self.compute_epsilon(step))
+
+    def compute_epsilon(self, step: int) -> float:
+        if step >= self._duration:
+            return self._end
+        return self._start + (self._end - self._start) * step / self._duration
+
+
+class NormalNoise(Explorer):
+    """The greedy action plus Gaussian noise in the env's units, kept within the policy's range."""
+
+    def __init__(self, mean: float = 0.0, std: float = 0.1) -> None:
+        check(FINITE, mean=mean)
+        check(NON_NEGATIVE, std=std)
+        self._mean, self._std = mean, std
+
+    def sample(self, algo: Any, x: Observation, step: int) -> NDArray:
+        _refuse(algo, ActionSpace.DISCRETE, "NormalNoise", "ConstantEpsilonGreedy")
+        greedy = algo.predict(x)
+        limits = np.stack([-np.ones(greedy.shape[1:]), np.ones(greedy.shape[1:])])
+        if algo.action_scaler is not None:
+            limits = algo.action_scaler.reverse_transform_numpy(limits)
+        noisy = greedy + np.random.normal(self._mean, self._std, greedy.shape)
+        return np.asarray(noisy.clip(limits.min(0), limits.max(0)), dtype=greedy.dtype)
+
+
+def _epsilon_greedy(algo: Any, x: Observation, epsilon: float) -> NDArray:
+    _refuse(algo, ActionSpace.CONTINUOUS, "Epsilon-greedy exploration", "NormalNoise")
+    greedy = algo.predict(x)
+    explore = np.random.random(len(greedy)) < epsilon
+    return np.where(explore, np.random.randint(algo.action_size, size=len(greedy)), greedy)
+
+
+def _refuse(algo: Any, space: ActionSpace, explorer: str, instead: str) -> None:
+    if hasattr(algo, "get_action_type") and algo.get_action_type() == space:
+        raise ValueError(f"{explorer} does not suit {space.name.lower()} actions. Use {instead}.")

@@ -1,0 +1,105 @@
+"""The tensor-level interface of an algorithm. Inputs and outputs here are scaled."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from d3rl.base import ImplBase
+from d3rl.optimizers import OptimizerWrapper
+from d3rl.optimizers.wrapper import copy_optimizer_state
+from d3rl.torch_utility import TorchMiniBatch, check_same_weights
+from d3rl.types import TorchObservation
+
+
+class QLearningAlgoImplBase(ImplBase, ABC):
+    """Subclasses define the ``inner_`` methods; their callers set the networks' mode."""
+
+    def update(self, batch: TorchMiniBatch, grad_step: int) -> dict[str, float]:
+        """One update, after ``grad_step`` earlier ones. Returns its metrics."""
+        self._set_training(True)
+        return self.inner_update(batch, grad_step)
+
+    def predict_best_action(self, x: TorchObservation) -> Tensor:
+        """Greedy actions, (B,) or (B, A)."""
+        self._set_training(False)
+        return self.inner_predict_best_action(x)
+
+    def sample_action(self, x: TorchObservation) -> Tensor:
+        """Actions drawn from the policy, (B,) or (B, A)."""
+        self._set_training(False)
+        return self.inner_sample_action(x)
+
+    def predict_value(self, x: TorchObservation, action: Tensor) -> Tensor:
+        """Q values, (B,)."""
+        self._set_training(False)
+        return self.inner_predict_value(x, action)
+
+    @abstractmethod
+    def inner_update(self, batch: TorchMiniBatch, grad_step: int) -> dict[str, float]: ...
+
+    @abstractmethod
+    def inner_predict_best_action(self, x: TorchObservation) -> Tensor: ...
+
+    @abstractmethod
+    def inner_sample_action(self, x: TorchObservation) -> Tensor: ...
+
+    @abstractmethod
+    def inner_predict_value(self, x: TorchObservation, action: Tensor) -> Tensor: ...
+
+    @cached_property
+    def policy(self) -> Any:
+        """The policy network."""
+        return self._part("policy network", "policy", "imitator")
+
+    @property
+    def policy_optim(self) -> Optimizer:
+        self.policy  # noqa: B018 (a lone optimiser may be the critics')
+        return _bare(self._part("policy optimiser", "actor_optim", "optim"))
+
+    @property
+    def q_function(self) -> nn.ModuleList:
+        """The critics."""
+        critics: nn.ModuleList = self._part("Q function", "q_funcs")
+        return critics
+
+    @property
+    def q_function_optim(self) -> Optimizer:
+        self.q_function  # noqa: B018 (a lone optimiser may be the policy's)
+        return _bare(self._part("Q function optimiser", "critic_optim", "optim"))
+
+    def copy_policy_from(self, impl: "QLearningAlgoImplBase") -> None:
+        self._copy(impl.policy, self.policy, "policy")
+
+    def copy_policy_optim_from(self, impl: "QLearningAlgoImplBase") -> None:
+        copy_optimizer_state(impl.policy_optim, self.policy_optim)
+
+    def copy_q_function_from(self, impl: "QLearningAlgoImplBase") -> None:
+        self._copy(impl.q_function, self.q_function, "q_funcs")
+
+    def copy_q_function_optim_from(self, impl: "QLearningAlgoImplBase") -> None:
+        copy_optimizer_state(impl.q_function_optim, self.q_function_optim)
+
+    def reset_optimizer_states(self) -> None:
+        self.modules.reset_optimizer_states()
+
+    def _part(self, description: str, *names: str) -> Any:
+        for name in names:
+            if (part := getattr(self.modules, name, None)) is not None:
+                return part
+        algorithm = type(self).__name__.removesuffix("Impl")
+        raise NotImplementedError(f"{algorithm} has no {description}.")
+
+    def _copy(self, source: nn.Module, ours: nn.Module, name: str) -> None:
+        """Weights and buffers, into the network and into its target if it has one."""
+        state = source.state_dict()
+        check_same_weights(ours.state_dict(), state, name)
+        for network in (ours, getattr(self.modules, f"targ_{name}", None)):
+            if network is not None:
+                network.load_state_dict(state)
+
+
+def _bare(optimizer: OptimizerWrapper | Optimizer) -> Optimizer:
+    return optimizer.optim if isinstance(optimizer, OptimizerWrapper) else optimizer

@@ -1,0 +1,90 @@
+"""Implicit Q-Learning (Kostrikov et al., 2021)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from d3rl._config import Count, Fraction, NonNegative, Positive
+from d3rl.algos.base import QLearningAlgoBase
+from d3rl.algos.learner import Batch, Builder, Learner, adam, default_encoder
+from d3rl.base import DeviceArg, LearnableConfig
+from d3rl.constants import ActionSpace
+from d3rl.engine.plan import Loss, Minimize, Plan, Track, once_per_update
+from d3rl.functional import (
+    expectile_loss,
+)
+from d3rl.models import EncoderFactory, MeanQFunctionFactory
+from d3rl.optimizers import OptimizerFactory
+
+
+@dataclass
+class IQLConfig(LearnableConfig, name="iql"):
+    """Learn values from logged actions alone, then imitate the actions that beat the value.
+
+    Args:
+        tau: How far the target critics move towards the critics in each update.
+        expectile: The expectile of Q that V learns; 0.5 is the mean, and near 1 the maximum.
+        weight_temp: An action's weight is exp(weight_temp * advantage).
+        max_weight: The cap on that weight.
+    """
+
+    actor_learning_rate: NonNegative = 3e-4
+    critic_learning_rate: NonNegative = 3e-4
+    actor_optim_factory: OptimizerFactory = adam()
+    critic_optim_factory: OptimizerFactory = adam()
+    actor_encoder_factory: EncoderFactory = default_encoder()
+    critic_encoder_factory: EncoderFactory = default_encoder()
+    value_encoder_factory: EncoderFactory = default_encoder()
+    tau: Fraction = 0.005
+    n_critics: Count = 2
+    expectile: Fraction = 0.7
+    weight_temp: NonNegative = 3.0
+    max_weight: Positive = 100.0
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "IQL":
+        return IQL(self, device, enable_ddp)
+
+
+class IQLImpl(Learner[IQLConfig]):
+    def build(self, make: Builder) -> Plan:
+        c = self.config
+        self.policy = make.gaussian_policy(c.actor_encoder_factory, (-5, 2), shared_std=True)
+        self.q_funcs = make.critics(c.critic_encoder_factory, MeanQFunctionFactory(), c.n_critics)
+        self.targ_q_funcs = make.target(self.q_funcs)
+        self.value_func = make.value(c.value_encoder_factory)
+        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
+        self.critic_optim = make.optimizer(
+            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs, self.value_func
+        )
+        return [
+            Minimize(self.critic_loss, self.critic_optim),
+            Minimize(self.actor_loss, self.actor_optim),
+            Track(self.targ_q_funcs, self.q_funcs, c.tau),
+        ]
+
+    @once_per_update  # the target moves last
+    @torch.no_grad()
+    def data_q(self, b: Batch) -> Tensor:
+        return self.targ_q_funcs(b.observations, b.actions).amin(0)
+
+    def critic_loss(self, b: Batch) -> Loss:
+        with torch.no_grad():
+            target = self.backup(b, self.value_func(b.next_observations))
+        q_loss = self.q_funcs.estimate(b.observations, b.actions).loss(target)
+        advantage = self.data_q(b) - self.value_func(b.observations)
+        v_loss = expectile_loss(advantage, self.config.expectile)
+        return Loss(q_loss + v_loss, q_loss=q_loss, v_loss=v_loss)
+
+    def actor_loss(self, b: Batch) -> Loss:
+        c = self.config
+        with torch.no_grad():
+            advantage = self.data_q(b) - self.value_func(b.observations)
+            weight = (c.weight_temp * advantage).exp().clamp(max=c.max_weight)
+        return Loss(-(weight * self.policy(b.observations).log_prob(b.actions)).mean())
+
+
+class IQL(QLearningAlgoBase[IQLImpl, IQLConfig]):
+    """Implicit Q-Learning; see ``IQLConfig``."""
+
+    _learner, _actions = IQLImpl, ActionSpace.CONTINUOUS

@@ -1,0 +1,140 @@
+"""Making a model ready for a dataset, an env or a resumed run. All refusals come from here."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from d3rl import _config, _tree
+from d3rl._notices import warn
+from d3rl.algos import utility
+from d3rl.algos.utility import Algo
+from d3rl.base import SCALERS
+from d3rl.constants import ActionSpace
+from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.spaces import action_bounds, env_actions
+from d3rl.engine import model_file
+from d3rl.engine.loop import Progress
+from d3rl.logging import LOG
+from d3rl.logging.files import checkpoints, rewind
+from d3rl.types import GymEnv, NDArray, Shape
+
+_BOUND_TOLERANCE = 1e-3
+
+
+def check_dataset(algo: Algo, dataset: ReplayBufferBase) -> None:
+    if not hasattr(dataset, "dataset_info"):
+        raise ValueError(
+            f"fit takes a dataset, not a {type(dataset).__name__}. "
+            "Use d3rl.datasets.load for a file, or create_infinite_replay_buffer for episodes."
+        )
+    utility.assert_action_space_with_dataset(algo, dataset.dataset_info)
+    if dataset.transition_count == 0:
+        raise ValueError(
+            "The dataset has no transitions. One takes two steps of an episode, "
+            "or a step that terminates it: check the terminals and timeouts."
+        )
+    _check_shapes(algo, *algo._shapes_of_dataset(dataset), "dataset")
+
+
+def for_dataset(algo: Algo, dataset: ReplayBufferBase) -> None:
+    utility.build_scalers_with_transition_picker(algo, dataset)
+    if algo.get_action_type() == ActionSpace.CONTINUOUS and algo.action_scaler is None:
+        _warn_of_range(episode.actions for episode in dataset.episodes)
+    algo.build_with_dataset(dataset)
+
+
+def for_env(algo: Algo, env: GymEnv, buffer: ReplayBufferBase, learns: bool) -> None:
+    """Fit what the env can fit, and the rest from what ``buffer`` already holds."""
+    utility.assert_action_space_with_env(algo, env)
+    _check_shapes(algo, *algo._shapes_of_env(env), "env")
+    info, actions = buffer.dataset_info, env_actions(env)
+    if not info.ambiguous_actions and (info.action_space, info.action_size) != actions[:2]:
+        raise ValueError(
+            f"The buffer holds {info.action_space.name.lower()} actions of size {info.action_size},"
+            f" but the env has {env.action_space}. Pass env= when you create the buffer."
+        )
+
+    for scaler in utility.unbuilt_scalers(algo, ["observation_scaler", "action_scaler"]):
+        with suppress(NotImplementedError):
+            scaler.fit_with_env(env)
+    needed = [name for name in SCALERS if learns or name != "reward_scaler"]
+    for scaler in utility.unbuilt_scalers(algo, needed):
+        if buffer.transition_count == 0:
+            raise ValueError(
+                f"{type(scaler).__name__} needs data to be fitted, and the buffer is empty. "
+                "Give it its statistics, or pass a buffer that holds some episodes."
+            )
+        scaler.fit_with_transition_picker(buffer.episodes, buffer.transition_picker)
+    if algo.get_action_type() == ActionSpace.CONTINUOUS and algo.action_scaler is None:
+        _warn_of_range(action_bounds(env))
+    algo.build_with_env(env)
+
+
+def resume(
+    algo: Algo, folder: Path, n_steps: int, seed: int | None, n_transitions: int
+) -> Progress:
+    """Load the latest checkpoint in ``folder``. If there is none, the run starts afresh."""
+    if not folder.is_dir():
+        raise FileNotFoundError(f"Cannot resume: {folder} is not a folder. Pass a run's log_dir.")
+    found = checkpoints(folder)
+    if not found:
+        if any(path.is_dir() and checkpoints(path) for path in folder.iterdir()):
+            raise ValueError(f"{folder} holds several runs. Pass the folder of one of them.")
+        LOG.info("No checkpoint to resume from, so the run starts at step 0", folder=str(folder))
+        rewind(folder, 0)
+        return Progress()
+
+    saved = model_file.read(found[-1])
+    progress = Progress(**saved["run"])
+    problems = _setting_differences(_config.to_choice(algo.config), saved["config"])
+    if seed not in (None, saved["random"]["seed"]):
+        problems.append(f"seed is {seed} here and {saved['random']['seed']} there")
+    if n_steps < progress.step:
+        problems.append(f"n_steps is the total, and the run is already at step {progress.step}")
+    if problems:
+        raise ValueError(
+            f"Cannot resume from {found[-1]}: {'; '.join(problems)}. "
+            "To start a new run from these weights, use load_model."
+        )
+    if progress.transition_count != n_transitions:
+        warn(f"The run had {progress.transition_count} transitions, and now has {n_transitions}.")
+    algo._adopt(saved)
+    rewind(folder, progress.step)
+    return progress
+
+
+def _setting_differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
+    if ours["type"] != theirs["type"]:
+        return [f"the algorithm is {ours['type']} here and {theirs['type']} there"]
+    return [
+        difference
+        for name, value in ours["params"].items()
+        if name != "compile_graph" and name in theirs["params"]
+        for difference in _config.differences(value, theirs["params"][name], name in SCALERS, name)
+    ]
+
+
+def _check_shapes(algo: Algo, observation_shape: Shape, action_size: int, source: str) -> None:
+    if algo.observation_shape is None or algo.action_size is None:
+        return
+    # A log may lack the last of the discrete actions.
+    lacks_some = source == "dataset" and algo.get_action_type() == ActionSpace.DISCRETE
+    size_fits = action_size <= algo.action_size if lacks_some else action_size == algo.action_size
+    if _tree.as_shape(algo.observation_shape) != observation_shape or not size_fits:
+        raise ValueError(
+            f"The model was built for observations of shape {algo.observation_shape} and action "
+            f"size {algo.action_size}, but the {source} has {observation_shape} and {action_size}. "
+            "Create a new model for it."
+        )
+
+
+def _warn_of_range(actions: Iterable[NDArray]) -> None:
+    largest = max(float(np.abs(part).max()) for part in actions)
+    if largest > 1 + _BOUND_TOLERANCE:
+        warn(
+            f"The actions reach {largest:g} in size, but the policy acts only within [-1, 1]. "
+            "Set action_scaler=d3rl.preprocessing.MinMaxActionScaler() in the config."
+        )

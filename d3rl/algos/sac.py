@@ -1,0 +1,93 @@
+"""Soft Actor-Critic (Haarnoja et al., 2018)."""
+
+from dataclasses import dataclass
+
+import torch
+
+from d3rl._config import Count, Fraction, NonNegative, Positive
+from d3rl.algos.base import QLearningAlgoBase
+from d3rl.algos.learner import Batch, Builder, Learner, adam, default_encoder, mean_q
+from d3rl.base import DeviceArg, LearnableConfig
+from d3rl.constants import ActionSpace
+from d3rl.engine.plan import Loss, Minimize, Plan, Track, once_per_update
+from d3rl.functional import (
+    soft_value,
+    temperature_loss,
+)
+from d3rl.models import EncoderFactory, QFunctionFactory
+from d3rl.models.torch.distributions import Sample
+from d3rl.optimizers import OptimizerFactory
+
+
+@dataclass
+class SACConfig(LearnableConfig, name="sac"):
+    """Maximise the return plus the policy's entropy, weighted by a learned temperature.
+
+    Args:
+        temp_learning_rate: The temperature aims at an entropy of minus the action size. 0 fixes it.
+        tau: How far the target critics move towards the critics in each update.
+    """
+
+    actor_learning_rate: NonNegative = 3e-4
+    critic_learning_rate: NonNegative = 3e-4
+    temp_learning_rate: NonNegative = 3e-4
+    actor_optim_factory: OptimizerFactory = adam()
+    critic_optim_factory: OptimizerFactory = adam()
+    temp_optim_factory: OptimizerFactory = adam()
+    actor_encoder_factory: EncoderFactory = default_encoder()
+    critic_encoder_factory: EncoderFactory = default_encoder()
+    q_func_factory: QFunctionFactory = mean_q()
+    tau: Fraction = 0.005
+    n_critics: Count = 2
+    initial_temperature: Positive = 1.0
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "SAC":
+        return SAC(self, device, enable_ddp)
+
+
+class SACImpl(Learner[SACConfig]):
+    def build(self, make: Builder) -> Plan:
+        c = self.config
+        self.policy = make.squashed_gaussian_policy(c.actor_encoder_factory)
+        self.q_funcs = make.critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics)
+        self.targ_q_funcs = make.target(self.q_funcs)
+        self.log_temp = make.multiplier(c.initial_temperature)
+        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
+        self.critic_optim = make.optimizer(
+            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
+        )
+        self.temp_optim = make.optimizer(c.temp_optim_factory, c.temp_learning_rate, self.log_temp)
+        return [
+            Minimize(self.critic_loss, self.critic_optim),
+            Minimize(self.temp_loss, self.temp_optim),
+            Minimize(self.actor_loss, self.actor_optim, judge=self.q_funcs),
+            Track(self.targ_q_funcs, self.q_funcs, c.tau),
+        ]
+
+    def critic_loss(self, b: Batch) -> Loss:
+        with torch.no_grad():
+            actions, log_probs = self.policy(b.next_observations).sample_with_log_prob()
+            next_q = self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
+            target = self.backup(b, soft_value(next_q, log_probs, self.log_temp.value))
+        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(target))
+
+    @once_per_update
+    def sample(self, b: Batch) -> Sample:
+        sample: Sample = self.policy(b.observations).sample_with_log_prob()
+        return sample
+
+    def temp_loss(self, b: Batch) -> Loss:
+        return Loss(
+            temperature_loss(self.log_temp.value, self.sample(b).log_probs, -self.action_size)
+        )
+
+    def actor_loss(self, b: Batch) -> Loss:
+        actions, log_probs = self.sample(b)
+        q, temperature = self.q_funcs(b.observations, actions).amin(0), self.log_temp.value
+        return Loss(-soft_value(q, log_probs, temperature).mean(), temp=temperature)
+
+
+class SAC(QLearningAlgoBase[SACImpl, SACConfig]):
+    """Soft Actor-Critic; see ``SACConfig``."""
+
+    _learner, _actions = SACImpl, ActionSpace.CONTINUOUS

@@ -1,0 +1,43 @@
+"""TD3+BC (Fujimoto and Gu, 2021)."""
+
+from dataclasses import dataclass
+
+from d3rl._config import Count, NonNegative
+from d3rl.algos.base import QLearningAlgoBase
+from d3rl.algos.learner import Batch
+from d3rl.algos.td3 import TD3Impl, TD3Settings
+from d3rl.base import DeviceArg
+from d3rl.constants import ActionSpace
+from d3rl.engine.plan import Loss
+
+
+@dataclass
+class TD3PlusBCConfig(TD3Settings, name="td3_plus_bc"):
+    """TD3 whose actor also imitates the data; see also ``TD3Config``.
+
+    The paper standardises the observations: give it a ``StandardObservationScaler``.
+
+    Args:
+        alpha: The weight of Q, once divided by its mean size, against imitation.
+    """
+
+    alpha: NonNegative = 2.5
+    update_actor_interval: Count = 2
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "TD3PlusBC":
+        return TD3PlusBC(self, device, enable_ddp)
+
+
+class TD3PlusBCImpl(TD3Impl[TD3PlusBCConfig]):
+    def actor_loss(self, b: Batch) -> Loss:
+        actions = self.policy(b.observations).mode
+        q = self.q_funcs.first(b.observations, actions)
+        weight = self.config.alpha / q.abs().mean().detach()
+        bc_loss = (actions - b.actions).square().mean()
+        return Loss(bc_loss - weight * q.mean(), bc_loss=bc_loss)
+
+
+class TD3PlusBC(QLearningAlgoBase[TD3PlusBCImpl, TD3PlusBCConfig]):
+    """TD3+BC; see ``TD3PlusBCConfig``."""
+
+    _learner, _actions = TD3PlusBCImpl, ActionSpace.CONTINUOUS

@@ -1,0 +1,351 @@
+"""What every model has: a config, networks that are built on demand, and files."""
+
+import copy
+import io
+import json
+import pickle
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO, Generic, TypeAlias, TypeVar
+
+import torch
+
+from d3rl import _config, _tree
+from d3rl._config import Count, Fraction, Serializable
+from d3rl._files import write_bytes
+from d3rl._notices import warn
+from d3rl._random import RandomStreams
+from d3rl.constants import ActionSpace
+from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.components import shape_of, signature_of
+from d3rl.dataset.spaces import env_actions, observation_bounds
+from d3rl.engine import model_file
+from d3rl.engine.loop import Progress
+from d3rl.preprocessing import ActionScaler, ObservationScaler, RewardScaler
+from d3rl.torch_utility import Checkpointer, Modules
+from d3rl.types import GymEnv, PathLike, Shape
+
+__all__ = [
+    "DeviceArg",
+    "ImplBase",
+    "LearnableBase",
+    "LearnableConfig",
+    "load_learnable",
+    "register_learnable",
+]
+
+DeviceArg: TypeAlias = bool | int | str | torch.device | None
+SCALERS: dict[str, type[Any]] = {
+    "observation_scaler": ObservationScaler,
+    "action_scaler": ActionScaler,
+    "reward_scaler": RewardScaler,
+}
+_HEADER_KEY = "d3rl"
+
+
+class ImplBase:
+    """A model's networks and optimisers, on one device."""
+
+    def __init__(
+        self, observation_shape: Shape, action_size: int, modules: Modules, device: str
+    ) -> None:
+        self._observation_shape, self._action_size = observation_shape, action_size
+        self._modules, self._device = modules, device
+
+    def save_model(self, f: BinaryIO) -> None:
+        """Write the state of the modules with ``torch.save``."""
+        self.modules.create_checkpointer(self.device).save(f)
+
+    def load_model(self, f: BinaryIO) -> None:
+        """The inverse of ``save_model``."""
+        self.modules.create_checkpointer(self.device).load(f)
+
+    @property
+    def observation_shape(self) -> Shape:
+        return self._observation_shape
+
+    @property
+    def action_size(self) -> int:
+        return self._action_size
+
+    @property
+    def device(self) -> str:
+        return self._device
+
+    @property
+    def modules(self) -> Modules:
+        return self._modules
+
+    def _set_training(self, training: bool) -> None:
+        # Looking is much cheaper than setting, and this runs on every step.
+        if any(layer.training != training for layer in self._all_layers):
+            self.modules.set_train() if training else self.modules.set_eval()
+
+    @cached_property
+    def _all_layers(self) -> list[torch.nn.Module]:
+        return [m for net in self.modules.get_torch_modules().values() for m in net.modules()]
+
+
+@dataclass
+class LearnableConfig(Serializable, kind="learnable"):
+    """The settings that every algorithm has.
+
+    Args:
+        batch_size: Rows in each update.
+        gamma: The discount factor.
+        observation_scaler: Applied to observations, in training and prediction.
+        action_scaler: Maps continuous actions to [-1, 1] and back.
+        reward_scaler: Applied to each step's reward.
+        compile_graph: Whether to compile the update. ``None`` compiles for long runs.
+    """
+
+    batch_size: Count = 256
+    gamma: Fraction = 0.99
+    observation_scaler: ObservationScaler | None = None
+    action_scaler: ActionScaler | None = None
+    reward_scaler: RewardScaler | None = None
+    compile_graph: bool | None = None
+
+    def create(
+        self, device: DeviceArg = False, enable_ddp: bool = False
+    ) -> "LearnableBase[Any, Any]":
+        """Make the algorithm. ``device`` is a torch device, a GPU's number, or True for GPU 0."""
+        raise NotImplementedError(f"{type(self).__name__} must define create().")
+
+
+def register_learnable(cls: type[LearnableConfig]) -> None:
+    """Let ``load_learnable`` open models whose config is a ``cls``."""
+    _config.register(cls)
+
+
+Impl = TypeVar("Impl", bound=ImplBase)
+Config = TypeVar("Config", bound=LearnableConfig)
+
+
+class LearnableBase(ABC, Generic[Impl, Config]):
+    """A model. It keeps its own copy of ``config``, and of each scaler that is not yet fitted."""
+
+    def __init__(
+        self, config: Config, device: DeviceArg, enable_ddp: bool, impl: Impl | None = None
+    ) -> None:
+        if enable_ddp:
+            raise NotImplementedError("d3rl trains on one device only. Leave enable_ddp False.")
+        self._config = copy.copy(config)
+        for name in SCALERS:
+            if (scaler := getattr(config, name)) is not None and not scaler.built:
+                setattr(self._config, name, copy.deepcopy(scaler))
+        self._device, self._enable_ddp, self._impl = _device_name(device), enable_ddp, impl
+        self._grad_step = 0
+        self._streams = RandomStreams(self._device)
+        self._progress = Progress()
+        self._log_dir: Path | None = None
+
+    @abstractmethod
+    def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
+        """Make the networks, and set ``self._impl``."""
+
+    @abstractmethod
+    def get_action_type(self) -> ActionSpace:
+        """The kind of action that the algorithm handles."""
+
+    def create_impl(self, observation_shape: Shape, action_size: int) -> None:
+        """Build the networks for one observation's shape, unless they exist."""
+        if self._impl is not None:
+            return
+        _check_available(self._device)
+        with self._streams.use("weights"):
+            self.inner_create_impl(_tree.as_shape(observation_shape), int(action_size))
+
+    def build_with_dataset(self, dataset: ReplayBufferBase) -> None:
+        """Build the networks for what the dataset's picker gives. Scalers are fitted by ``fit``."""
+        self.create_impl(*self._shapes_of_dataset(dataset))
+
+    def build_with_env(self, env: GymEnv) -> None:
+        """Build the networks for the env's spaces."""
+        self.create_impl(*self._shapes_of_env(env))
+
+    def save(self, fname: PathLike) -> None:
+        """Write a ``.d3`` file with all that ``load_learnable`` needs to go on exactly."""
+        for advice in _config.unregistered(self._config):
+            warn(f"To be able to load this model, {advice}.")
+        model_file.write(fname, self._header() | {"modules": self._checkpointer().state_dict()})
+
+    def save_model(self, fname: PathLike) -> None:
+        """Write the same state with ``torch.save``, as a dict by module name."""
+        content = io.BytesIO()
+        header = {_HEADER_KEY: json.dumps(self._header())}
+        torch.save(self._checkpointer().state_dict() | header, content)
+        write_bytes(fname, content.getvalue())
+
+    def load_model(self, fname: PathLike) -> None:
+        """Take over the state in a file of ``save_model`` or ``save``, and keep this config.
+
+        The observation and action scalers come with the weights, which mean nothing without
+        them. A reward scaler comes only if this model's is the same one, unfitted.
+        """
+        self._adopt(_read_any(Path(fname)))
+
+    @property
+    def config(self) -> Config:
+        return self._config
+
+    @property
+    def compiled(self) -> bool:
+        """Whether updates are compiled."""
+        return False
+
+    @property
+    def batch_size(self) -> int:
+        return self._config.batch_size
+
+    @property
+    def gamma(self) -> float:
+        return self._config.gamma
+
+    @property
+    def observation_scaler(self) -> ObservationScaler | None:
+        return self._config.observation_scaler
+
+    @property
+    def action_scaler(self) -> ActionScaler | None:
+        return self._config.action_scaler
+
+    @property
+    def reward_scaler(self) -> RewardScaler | None:
+        return self._config.reward_scaler
+
+    @property
+    def impl(self) -> Impl | None:
+        """The networks; ``None`` until they are built."""
+        return self._impl
+
+    @property
+    def observation_shape(self) -> Shape | None:
+        return None if self._impl is None else self._impl.observation_shape
+
+    @property
+    def action_size(self) -> int | None:
+        return None if self._impl is None else self._impl.action_size
+
+    @property
+    def grad_step(self) -> int:
+        """The number of updates so far."""
+        return self._grad_step
+
+    def set_grad_step(self, grad_step: int) -> None:
+        self._grad_step = int(grad_step)
+
+    @property
+    def log_dir(self) -> Path | None:
+        """The folder of the latest run, if it logged to files."""
+        return self._log_dir
+
+    @property
+    def _built(self) -> Impl:
+        if self._impl is None:
+            raise RuntimeError(
+                f"This {type(self).__name__} has no networks yet. "
+                "Call fit, build_with_dataset or build_with_env first."
+            )
+        return self._impl
+
+    def _shapes_of_dataset(self, dataset: ReplayBufferBase) -> tuple[Shape, int]:
+        info, signature = dataset.dataset_info, dataset.dataset_info.observation_signature
+        if dataset.transition_count:
+            with RandomStreams("cpu", seed=0).numpy("example"):
+                signature = signature_of(_tree.as_arrays(dataset.sample_transition().observation))
+        continuous = info.ambiguous_actions and self.get_action_type() == ActionSpace.CONTINUOUS
+        return shape_of(signature), 1 if continuous else info.action_size
+
+    def _shapes_of_env(self, env: GymEnv) -> tuple[Shape, int]:
+        return shape_of(signature_of(observation_bounds(env).low)), env_actions(env).size
+
+    def _checkpointer(self) -> Checkpointer:
+        return self._built.modules.create_checkpointer(self._device)
+
+    def _params(self) -> dict[str, Any]:
+        """The contents of params.json."""
+        return {
+            "observation_shape": _tree.as_shape(self._built.observation_shape),
+            "action_size": int(self._built.action_size),
+            "config": _config.to_choice(self._config),
+        }
+
+    def _header(self) -> dict[str, Any]:
+        return self._params() | {
+            "grad_step": self._grad_step,
+            "random": {"seed": self._streams.seed, "counts": self._streams.counts},
+            "run": asdict(self._progress),
+        }
+
+    def _adopt(self, saved: dict[str, Any]) -> None:
+        if "config" not in saved:  # bare weights, as ImplBase.save_model writes them
+            self._checkpointer().load_state_dict(saved["modules"])
+            return
+        scalers = self._saved_scalers(saved)
+        if self._impl is None:
+            self._streams.seed = 0  # loading draws nothing from the caller's generator
+            self.create_impl(saved["observation_shape"], saved["action_size"])
+        self._checkpointer().load_state_dict(saved["modules"])
+        vars(self._config).update(scalers)
+        self._grad_step, self._progress = saved["grad_step"], Progress(**saved["run"])
+        self._streams.seed = saved["random"]["seed"]
+        self._streams.counts = saved["random"]["counts"]
+
+    def _saved_scalers(self, saved: dict[str, Any]) -> dict[str, Any]:
+        scalers = {}
+        for name, family in SCALERS.items():
+            ours, choice = getattr(self._config, name), saved["config"]["params"][name]
+            mine = _config.to_choice(ours)
+            is_ours = not _config.differences(mine, choice, unset_matches=True)
+            if choice == mine or (name == "reward_scaler" and not is_ours):
+                continue
+            if choice["type"] == "none":
+                raise ValueError(f"The saved weights were trained with no {name}. Remove it here.")
+            if is_ours:  # its class need not be registered
+                scalers[name] = type(ours).deserialize_from_dict(choice["params"])
+                continue
+            if ours is not None:
+                warn(f"The {name} is replaced by the one that the saved weights were trained with.")
+            scalers[name] = _config.from_choice(choice, family)
+        return scalers
+
+
+def load_learnable(fname: PathLike, device: DeviceArg = None) -> Any:
+    """Open a file that ``save`` or ``fit`` wrote. No code in it can run."""
+    saved = model_file.read(fname)
+    algo = _config.from_choice(saved["config"], LearnableConfig).create(device)
+    algo._adopt(saved)
+    return algo
+
+
+def _read_any(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        if file.read(4) != b"PK\x03\x04":
+            return model_file.read(path)
+    try:
+        modules = dict(torch.load(path, map_location="cpu", weights_only=True))
+    except (RuntimeError, OSError, TypeError, pickle.UnpicklingError) as error:
+        raise ValueError(f"{path} is damaged, or save_model did not write it.") from error
+    return {**json.loads(modules.pop(_HEADER_KEY, "{}")), "modules": modules}
+
+
+def _device_name(device: DeviceArg) -> str:
+    if device is None or device is False:
+        return "cpu:0"
+    if isinstance(device, int):
+        return f"cuda:{0 if device is True else device}"
+    try:
+        return str(torch.device(device))
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"{device!r} is not a device. Try 'cpu', 'cuda:0' or 'mps'.") from error
+
+
+def _check_available(device: str) -> None:
+    try:
+        torch.empty(1, device=device)
+    except (AssertionError, RuntimeError, ImportError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"The device {device} is not available ({reason}). Try 'cpu'.") from error

@@ -1,0 +1,46 @@
+"""The ``d3rl`` command. Results go to standard output, and all else to standard error."""
+
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from d3rl._version import __version__
+from d3rl.algos import NonFiniteLossError
+from d3rl.cli.train import train
+
+__all__ = ["main"]
+
+
+@click.group(commands=[train])
+@click.version_option(__version__, prog_name="d3rl")
+def cli() -> None:
+    """Offline reinforcement learning."""
+
+
+def main() -> None:
+    """Run the command line. A user's mistake gets one line and exit status 2."""
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            cli.main(prog_name="d3rl", standalone_mode=False)
+        except click.exceptions.NoArgsIsHelpError as error:
+            click.echo(error.format_message())
+        except click.ClickException as error:
+            _fail(error.format_message(), 2)
+        except (ValueError, OSError) as error:
+            _fail(str(error), 2)
+        except NonFiniteLossError as error:
+            _fail(str(error), 1)
+        except click.Abort:
+            _fail("interrupted. Run the command again with --out RUN_FOLDER --resume.", 130)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+def _fail(message: str, status: int) -> None:
+    click.echo(f"Error: {' '.join(message.splitlines())}", err=True)
+    sys.exit(status)

@@ -1,0 +1,146 @@
+"""``d3rl train``."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from d3rl import datasets
+from d3rl.algos import assert_action_space_with_dataset, assert_action_space_with_env
+from d3rl.cli import settings
+from d3rl.constants import ActionSpace
+from d3rl.dataset import DatasetInfo, ReplayBuffer
+from d3rl.dataset.components import nested
+from d3rl.logging import FileAdapterFactory
+from d3rl.logging.files import PARAMS_FILE
+from d3rl.metrics import EnvironmentEvaluator
+from d3rl.types import GymEnv
+
+_STEPS_PER_EPOCH = 10_000
+_FILE_OPTIONS = ("env", "steps", "seed", "out", "device", "episodes")
+
+
+def _read_config(context: click.Context, _: click.Parameter, path: Path | None) -> dict[str, Any]:
+    """Make the file's options the command's defaults, and return the algorithm's settings."""
+    content = settings.read_file(path) if path else {}
+    context.default_map = {
+        name: str(content.pop(name)) for name in _FILE_OPTIONS if name in content
+    }
+    return content
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("algo")
+@click.argument("dataset")
+@click.option("--env", help="A gymnasium id. The policy is run there after each epoch.")
+@click.option("--steps", type=click.IntRange(1), default=100_000, help="Updates in the whole run.")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Decides the run.")
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="The run's folder.")
+@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A config setting.")
+@click.option(
+    "--config",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    is_eager=True,
+    callback=_read_config,
+    help="A TOML or JSON file of settings and options.",
+)
+@click.option("--resume", is_flag=True, help="Go on from the latest checkpoint in --out.")
+@click.option("--device", default="cpu", help="A torch device.")
+@click.option("--episodes", type=click.IntRange(1), default=10, help="Episodes in each evaluation.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def train(
+    algo: str,
+    dataset: str,
+    env: str | None,
+    steps: int,
+    seed: int,
+    out: Path | None,
+    assignments: tuple[str, ...],
+    config: dict[str, Any],
+    resume: bool,
+    device: str,
+    episodes: int,
+    as_json: bool,
+) -> None:
+    """Train ALGO, such as iql or discrete_cql, on DATASET: a file, cartpole or pendulum."""
+    chosen = [*settings.flatten(config), *(s for text in assignments for s in settings.parse(text))]
+    actions = settings.make_config(algo, []).create().get_action_type()
+    if resume and out is None:
+        raise ValueError("--resume needs --out, the folder of the run.")
+    started = out is not None and any((out / name).exists() for name in (PARAMS_FILE, "model.d3"))
+    if started and not resume:
+        raise ValueError(f"{out} already holds a run. Add --resume, or choose another --out.")
+
+    data = datasets.load(dataset)
+    scalers = _default_scalers(data.dataset_info, actions)
+    model: Any = settings.make_config(algo, [*scalers, *chosen]).create(device)
+    evaluator = env and EnvironmentEvaluator(_make_env(env, model, data), episodes, seed=0)
+
+    folder = out and out.resolve()
+    history = model.fit(
+        data,
+        steps,
+        _STEPS_PER_EPOCH,
+        experiment_name=folder and folder.name,
+        with_timestamp=folder is None,
+        logger_adapter=FileAdapterFactory(folder.parent) if folder else FileAdapterFactory(),
+        evaluators={"environment": evaluator} if evaluator else None,
+        seed=seed,
+        resume=out if started else None,
+    )
+    model.save(model.log_dir / "model.d3")
+
+    result = {
+        "model": str(model.log_dir / "model.d3"),
+        "steps": model.grad_step,
+        "logged_return": float(np.mean([episode.compute_return() for episode in data.episodes])),
+    }
+    if evaluator:
+        result["return"] = history[-1][1]["environment"] if history else evaluator(model)
+    click.echo(json.dumps(result) if as_json else "\n".join(map(_line, result.items())))
+
+
+def _default_scalers(info: DatasetInfo, actions: ActionSpace) -> Iterator[settings.Setting]:
+    """Standardise vectors, scale uint8 images, and map continuous actions to [-1, 1]."""
+    signature = info.observation_signature
+    parts = zip(signature.dtype, signature.shape, strict=True)
+    kinds = [
+        "pixel" if len(shape) == 3 and dtype == np.uint8 else "standard" for dtype, shape in parts
+    ]
+    yield from settings.flatten({"observation_scaler": _scaler_for(nested(signature, kinds))})
+    if actions == ActionSpace.CONTINUOUS:
+        yield "action_scaler", "min_max"
+
+
+def _scaler_for(kinds: Any) -> dict[str, Any]:
+    if isinstance(kinds, str):
+        return {"type": kinds}
+    parts = [kinds[key] for key in sorted(kinds)] if isinstance(kinds, dict) else kinds
+    return {"type": "tuple", "params": {"observation_scalers": list(map(_scaler_for, parts))}}
+
+
+def _make_env(name: str, model: Any, data: ReplayBuffer) -> GymEnv:
+    import gymnasium
+
+    try:
+        env: GymEnv = gymnasium.make(name)
+    except (gymnasium.error.Error, ImportError) as error:
+        raise ValueError(f"Cannot make the env {name}: {error}") from error
+    assert_action_space_with_dataset(model, data.dataset_info)
+    assert_action_space_with_env(model, env)
+    of_env, of_data = model._shapes_of_env(env), model._shapes_of_dataset(data)
+    lacks_some = model.get_action_type() == ActionSpace.DISCRETE and of_data[1] < of_env[1]
+    if of_env[0] != of_data[0] or (of_env[1] != of_data[1] and not lacks_some):
+        raise ValueError(
+            f"{name} has observations of shape {of_env[0]} and action size {of_env[1]}, "
+            f"but the dataset has {of_data[0]} and {of_data[1]}."
+        )
+    return env
+
+
+def _line(item: tuple[str, Any]) -> str:
+    name, value = item
+    return f"{name.replace('_', ' ')}: {f'{value:.1f}' if isinstance(value, float) else value}"

@@ -1,0 +1,95 @@
+"""Ways to end a run early, and to choose among its epochs."""
+
+import math
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from d3rl._config import COUNT, NON_NEGATIVE, check
+
+
+class StopTraining(Exception):
+    """Raise it in a callback to end the run there. The model is evaluated and saved first."""
+
+
+class NonFiniteLossError(FloatingPointError):
+    """Training has diverged. The checkpoints on disk are from before that."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A metric and the direction in which it gets better."""
+
+    name: str
+    sign: float
+
+    @classmethod
+    def parse(cls, text: str) -> "Goal":
+        if not isinstance(text, str):
+            raise ValueError(f"Expected the name of a metric, such as 'min:loss', not {text!r}.")
+        direction, _, name = text.partition(":")
+        if direction in ("min", "max") and name:
+            return cls(name, 1.0 if direction == "max" else -1.0)
+        if "loss" in text or "error" in text:
+            raise ValueError(
+                f"Is a low or a high {text} better? Write 'min:{text}' or 'max:{text}'."
+            )
+        return cls(text, 1.0)
+
+    def score(self, metrics: Mapping[str, float]) -> float | None:
+        """Higher is better. ``None`` if the epoch has no such metric."""
+        if self.name not in metrics:
+            return None
+        return -math.inf if math.isnan(metrics[self.name]) else self.sign * metrics[self.name]
+
+
+@dataclass(frozen=True)
+class EarlyStopping:
+    """End the run after ``patience`` epochs in a row that do not beat the best by ``min_delta``.
+
+    ``metric`` names an evaluator or a loss. Higher is better, unless it is written ``"min:NAME"``.
+    """
+
+    metric: str
+    patience: int = 5
+    min_delta: float = 0.0
+
+    def __post_init__(self) -> None:
+        Goal.parse(self.metric)
+        check(COUNT, patience=self.patience)
+        check(NON_NEGATIVE, min_delta=self.min_delta)
+
+
+class Interrupts:
+    """Holds Ctrl-C back during a step, when the weights are half updated. A second gets through."""
+
+    def __init__(self) -> None:
+        self.in_step = False
+        self._pending = False
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        ours = (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
+        if ours:
+            signal.signal(signal.SIGINT, self._handle)
+        try:
+            yield
+        finally:
+            if ours:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def end_step(self) -> None:
+        self.in_step = False
+        if self._pending:
+            raise KeyboardInterrupt
+
+    def _handle(self, *_: Any) -> None:
+        if self._pending or not self.in_step:
+            raise KeyboardInterrupt
+        self._pending = True

@@ -1,0 +1,219 @@
+"""The one training loop. What a step does is up to the caller."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from tqdm import tqdm
+
+from d3rl._config import COUNT, INDEX, Rule, check, optional
+from d3rl._random import RandomStreams
+from d3rl.constants import LoggingStrategy
+from d3rl.engine.control import EarlyStopping, Goal, Interrupts, NonFiniteLossError, StopTraining
+from d3rl.engine.recorder import Averages, Recorder
+from d3rl.logging import LOG
+
+Metrics = dict[str, float]
+Callback = Callable[[Any, int, int], None]
+
+_STEPS_BETWEEN_BAR_LABELS = 100
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """When a run logs, saves and stops. The fields are arguments of ``fit``."""
+
+    n_steps: int
+    n_steps_per_epoch: int
+    logging_steps: int
+    logging_strategy: LoggingStrategy
+    show_progress: bool
+    save_interval: int
+    callback: Callback | None
+    epoch_callback: Callback | None
+    keep_best: str | None
+    keep_last: int | None
+    early_stopping: EarlyStopping | None
+
+    def __post_init__(self) -> None:
+        check(INDEX, n_steps=self.n_steps)
+        check(COUNT, n_steps_per_epoch=self.n_steps_per_epoch, logging_steps=self.logging_steps)
+        check(COUNT, save_interval=self.save_interval)
+        check(optional(COUNT), keep_last=self.keep_last)
+        stopper = Rule("an EarlyStopping", lambda value: isinstance(value, EarlyStopping))
+        check(optional(stopper), early_stopping=self.early_stopping)
+        object.__setattr__(self, "logging_strategy", LoggingStrategy(self.logging_strategy))
+        self.goals()
+
+    def goals(self) -> list[Goal]:
+        texts = (self.keep_best, self.early_stopping.metric if self.early_stopping else None)
+        return [Goal.parse(text) for text in texts if text is not None]
+
+
+@dataclass
+class Progress:
+    """How far a run has come. Every checkpoint holds a copy."""
+
+    step: int = 0
+    closed_step: int = 0  # the last step at which an epoch was evaluated and logged
+    best_score: float | None = None
+    stopping_score: float | None = None
+    epochs_without_gain: int = 0
+    compiled: bool = False
+    transition_count: int = 0
+
+
+@dataclass
+class Loop:
+    """Calls ``step`` with 1, 2, ... and, after each epoch, evaluates, logs and saves."""
+
+    algo: Any
+    step: Callable[[int], Metrics]
+    evaluators: Mapping[str, Callable[[], float]]
+    schedule: Schedule
+    recorder: Recorder
+    progress: Progress
+    streams: RandomStreams
+
+    def __post_init__(self) -> None:
+        self._interrupts = Interrupts()
+        self._in_epoch, self._unlogged = Averages(), Averages()
+        self._unchecked_goals = [g for g in self.schedule.goals() if g.name not in self.evaluators]
+        self._stopped = False
+
+    def epochs(self) -> Iterator[tuple[int, Metrics]]:
+        try:
+            while self.progress.closed_step < self.schedule.n_steps and not self._should_stop():
+                epoch = self.progress.closed_step // self.schedule.n_steps_per_epoch + 1
+                # Not across the yield: there the caller's code runs.
+                with self._interrupts.installed():
+                    try:
+                        self._train(epoch)
+                        metrics = self._close(epoch)
+                    except KeyboardInterrupt:
+                        self._save_interrupted()
+                        raise
+                yield epoch, metrics
+        finally:
+            self.recorder.adapter.close()
+
+    def _train(self, epoch: int) -> None:
+        schedule, progress = self.schedule, self.progress
+        last = min(epoch * schedule.n_steps_per_epoch, schedule.n_steps)
+        n_epochs = math.ceil(schedule.n_steps / schedule.n_steps_per_epoch)
+        stepwise = schedule.logging_strategy == LoggingStrategy.STEPS
+        steps = range(progress.step + 1, last + 1)
+        with tqdm(steps, f"Epoch {epoch}/{n_epochs}", disable=not schedule.show_progress) as bar:
+            for step in bar:
+                metrics = self._take_step(step)
+                if step % _STEPS_BETWEEN_BAR_LABELS == 1:
+                    bar.set_postfix(_losses(metrics), refresh=False)
+                self._call(schedule.callback, epoch)
+                if self._stopped:
+                    return
+                if stepwise and step % schedule.logging_steps == 0 and step < last:
+                    self.recorder.write(epoch, step, self._unlogged.pop())
+
+    def _take_step(self, step: int) -> Metrics:
+        self._interrupts.in_step = True
+        started = time.perf_counter()
+        metrics = self.step(step)
+        metrics["time_step"] = time.perf_counter() - started
+        losses = _losses(metrics)
+        for name, value in losses.items():
+            if not math.isfinite(value):
+                raise self._diverged(f"{name} is {value} at step {step}")
+        if losses and self._unchecked_goals:
+            self._check_goals([*metrics, *self.evaluators])
+        self._in_epoch.add(metrics)
+        self._unlogged.add(metrics)
+        self.progress.step, self.progress.compiled = step, self.algo.compiled
+        self._interrupts.end_step()
+        return metrics
+
+    def _close(self, epoch: int) -> Metrics:
+        step = self.progress.step
+        self._check_weights()
+        self._call(self.schedule.epoch_callback, epoch)
+        scores = {}
+        for name, evaluate in self.evaluators.items():
+            with self.streams.use(f"evaluator {name}"):
+                scores[name] = float(evaluate())
+
+        self._interrupts.in_step = True  # the logs, the progress and the files change together
+        metrics = self._in_epoch.pop() | scores
+        self.recorder.write(epoch, step, self._unlogged.pop() | scores)
+        LOG.info(f"{self.recorder.name}: epoch={epoch} step={step}", metrics=metrics)
+        self.progress.closed_step = step
+        self._judge(metrics)
+        if epoch % self.schedule.save_interval == 0 or self._should_stop():
+            self.recorder.save(step, self.schedule.keep_last)
+        self._interrupts.end_step()
+        return metrics
+
+    def _judge(self, metrics: Metrics) -> None:
+        progress, stopping, best = (
+            self.progress,
+            self.schedule.early_stopping,
+            self.schedule.keep_best,
+        )
+        if stopping and (score := Goal.parse(stopping.metric).score(metrics)) is not None:
+            if (
+                progress.stopping_score is None
+                or score > progress.stopping_score + stopping.min_delta
+            ):
+                progress.stopping_score, progress.epochs_without_gain = score, 0
+            else:
+                progress.epochs_without_gain += 1
+        score = Goal.parse(best).score(metrics) if best else None
+        if score is not None and (progress.best_score is None or score > progress.best_score):
+            progress.best_score = score
+            self.recorder.save_best()
+
+    def _should_stop(self) -> bool:
+        stopping = self.schedule.early_stopping
+        out_of_patience = stopping and self.progress.epochs_without_gain >= stopping.patience
+        return self._stopped or bool(out_of_patience)
+
+    def _call(self, callback: Callback | None, epoch: int) -> None:
+        if callback is not None:
+            try:
+                callback(self.algo, epoch, self.progress.step)
+            except StopTraining:
+                self._stopped = True
+
+    def _check_goals(self, known: Collection[str]) -> None:
+        for goal in self._unchecked_goals:
+            if goal.name not in known:
+                raise ValueError(
+                    f"There is no metric {goal.name!r}. There are: {', '.join(known)}."
+                )
+        self._unchecked_goals = []
+
+    def _check_weights(self) -> None:
+        for name, network in self.algo.impl.modules.get_torch_modules().items():
+            if not all(parameter.isfinite().all() for parameter in network.parameters()):
+                raise self._diverged(f"{name} has non-finite weights at step {self.progress.step}")
+
+    def _diverged(self, what: str) -> NonFiniteLossError:
+        latest = self.recorder.latest()
+        kept = f"The last good checkpoint is {latest}." if latest else "There is no checkpoint."
+        return NonFiniteLossError(
+            f"Training stopped: {what}. {kept} "
+            "Scale the observations and rewards, or lower the learning rate."
+        )
+
+    def _save_interrupted(self) -> None:
+        if self._interrupts.in_step:
+            return
+        with suppress(NonFiniteLossError):
+            self._check_weights()
+            self.recorder.save(self.progress.step, self.schedule.keep_last)
+            LOG.info("Interrupted", checkpoint=str(self.recorder.latest()))
+
+
+def _losses(metrics: Metrics) -> Metrics:
+    return {name: value for name, value in metrics.items() if "loss" in name}

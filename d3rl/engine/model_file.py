@@ -1,0 +1,94 @@
+"""The ``.d3`` file: tensors in safetensors, and everything else as JSON in its metadata."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+
+from d3rl._files import write_bytes
+from d3rl._version import __version__
+from d3rl.types import PathLike
+
+FORMAT_VERSION = 1
+
+
+def write(path: PathLike, contents: Mapping[str, Any]) -> None:
+    """Store a tree of tensors, dicts, lists, tuples and JSON scalars."""
+    tensors: dict[str, torch.Tensor] = {}
+    metadata = {
+        "format": "d3rl",
+        "format_version": str(FORMAT_VERSION),
+        "d3rl_version": __version__,
+        "contents": json.dumps(_encode(contents, "", tensors)),
+    }
+    write_bytes(path, safetensors.torch.save(tensors, metadata))
+
+
+def read(path: PathLike) -> dict[str, Any]:
+    """The inverse of ``write``, with the tensors on the CPU. It runs no code from the file."""
+    with Path(path).open("rb") as file:
+        start = file.read(9)
+    if start[8:] != b"{":
+        raise ValueError(f"{path} is not a d3rl model. {_advice(start)}")
+    try:
+        with safetensors.safe_open(path, "pt") as opened:
+            metadata = opened.metadata() or {}
+            tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
+        if metadata.get("format") != "d3rl":
+            raise ValueError(f"{path} is a safetensors file, but not a d3rl model.")
+        if int(metadata["format_version"]) > FORMAT_VERSION:
+            raise ValueError(f"{path} was written by d3rl {metadata['d3rl_version']}. Upgrade.")
+        return dict(_decode(json.loads(metadata["contents"]), tensors))
+    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
+        raise ValueError(f"{path} is damaged or cut short: {error}") from error
+
+
+def _advice(start: bytes) -> str:
+    if start.startswith(b"PK"):
+        return "If save_model wrote it, build the algorithm and call its load_model."
+    if start.startswith(b"\x80"):
+        return "It is a pickle, as d3rlpy's .d3 files are, and d3rl does not read those."
+    return "It is of another kind, or damaged."
+
+
+def _encode(value: Any, path: str, tensors: dict[str, torch.Tensor]) -> Any:
+    if isinstance(value, torch.Tensor):
+        name = path if path not in tensors else f"{path}#{len(tensors)}"
+        # A copy, since safetensors refuses tensors that share memory, as shared encoders do.
+        tensors[name] = value.detach().to("cpu", copy=True).contiguous()
+        return {"$tensor": name}
+    if isinstance(value, Mapping):
+        items = {k: _encode(v, f"{path}/{k}".lstrip("/"), tensors) for k, v in value.items()}
+        plain = all(isinstance(key, str) and not key.startswith("$") for key in items)
+        return items if plain else {"$dict": list(items.items())}
+    if isinstance(value, (list, tuple)):
+        parts = [_encode(part, f"{path}/{i}", tensors) for i, part in enumerate(value)]
+        return parts if isinstance(value, list) else {"$tuple": parts}
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, (int, float, str)):
+        return value
+    raise ValueError(
+        f"Cannot save {path}, a {type(value).__name__}. "
+        "Use tensors, numbers, strings, and lists or dicts of them."
+    )
+
+
+def _decode(value: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
+    match value:
+        case {"$tensor": name}:
+            return tensors[name]
+        case {"$tuple": parts}:
+            return tuple(_decode(parts, tensors))
+        case {"$dict": items}:
+            return {key: _decode(part, tensors) for key, part in items}
+        case dict():
+            return {key: _decode(part, tensors) for key, part in value.items()}
+        case list():
+            return [_decode(part, tensors) for part in value]
+    return value

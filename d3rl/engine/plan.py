@@ -1,0 +1,113 @@
+"""An update as an ordered list of phases."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, TypeVar
+
+from torch import Tensor, nn
+
+from d3rl.optimizers import OptimizerWrapper
+from d3rl.torch_utility import TorchMiniBatch, soft_sync
+
+Owner = TypeVar("Owner")
+Result = TypeVar("Result")
+StepOptimizer = Callable[[OptimizerWrapper], None]
+
+_shared: ContextVar[dict[Any, Any]] = ContextVar("shared")
+
+
+class Loss:
+    """A scalar to minimise, and other one-element tensors to report beside it."""
+
+    def __init__(self, value: Tensor, **metrics: Tensor) -> None:
+        self.value, self.metrics = value, metrics
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Phase(ABC):
+    """Runs on the updates from ``start`` to before ``stop`` that ``every`` divides; 0 is first."""
+
+    every: int = 1
+    start: int = 0
+    stop: int | None = None
+
+    def is_due(self, step: int) -> bool:
+        ended = self.stop is not None and step >= self.stop
+        return step >= self.start and not ended and step % self.every == 0
+
+    @abstractmethod
+    def run(self, batch: TorchMiniBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Minimize(Phase):
+    """One step of ``optimizer`` on ``loss``, which is reported under the function's name.
+
+    Only that optimiser's parameters get gradients. A ``judge``, such as the critics that score
+    an actor, is in evaluation mode meanwhile.
+    """
+
+    loss: Callable[[TorchMiniBatch], Loss]
+    optimizer: OptimizerWrapper
+    judge: nn.Module | None = None
+
+    def run(self, batch: TorchMiniBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
+        if self.judge is not None:
+            self.judge.eval()
+        try:
+            loss = self.loss(batch)
+        finally:
+            if self.judge is not None:
+                self.judge.train()
+        self.optimizer.zero_grad()
+        if trained := [p for p in self.optimizer._params if p.requires_grad]:
+            loss.value.backward(inputs=trained)
+            step_optimizer(self.optimizer)
+        return {self.loss.__name__: loss.value, **loss.metrics}
+
+
+@dataclass(frozen=True, eq=False)
+class Track(Phase):
+    """Moves ``target`` the fraction ``tau`` of the way to ``source``."""
+
+    target: nn.Module
+    source: nn.Module
+    tau: float = 1.0
+
+    def run(self, batch: TorchMiniBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
+        soft_sync(self.target, self.source, self.tau)
+        return {}
+
+
+Plan = Sequence[Phase]
+
+
+def once_per_update(
+    method: Callable[[Owner, TorchMiniBatch], Result],
+) -> Callable[[Owner, TorchMiniBatch], Result]:
+    """Share a result between phases. No phase between its uses may change its inputs."""
+
+    @wraps(method)
+    def shared(owner: Owner, batch: TorchMiniBatch) -> Result:
+        results = _shared.get({})
+        if method not in results:
+            results[method] = method(owner, batch)
+        result: Result = results[method]
+        return result
+
+    return shared
+
+
+def run_phases(
+    phases: Plan, batch: TorchMiniBatch, step_optimizer: StepOptimizer
+) -> dict[str, Tensor]:
+    """The one definition of an update: eager mode calls it, and compiled mode traces it."""
+    token = _shared.set({})
+    try:
+        metrics = [phase.run(batch, step_optimizer) for phase in phases]
+    finally:
+        _shared.reset(token)
+    return {name: value.detach() for part in metrics for name, value in part.items()}

@@ -1,0 +1,84 @@
+"""A run's output: its metrics, its checkpoints and the folder that holds them."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from d3rl.logging import (
+    CombineAdapter,
+    FileAdapter,
+    FileAdapterFactory,
+    LoggerAdapter,
+    LoggerAdapterFactory,
+)
+from d3rl.logging.adapters import single_factories
+from d3rl.logging.files import checkpoints
+
+BEST_FILE = "best.d3"
+
+
+class Averages:
+    """The mean of each metric, over the steps that reported it."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, float] = defaultdict(float)
+        self._counts: dict[str, int] = defaultdict(int)
+
+    def add(self, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
+            self._sums[name] += value
+            self._counts[name] += 1
+
+    def pop(self) -> dict[str, float]:
+        means = {name: float(total) / self._counts[name] for name, total in self._sums.items()}
+        self._sums.clear()
+        self._counts.clear()
+        return means
+
+
+class Recorder:
+    """Opens the loggers of a new run, or of the run in the folder ``resume``."""
+
+    def __init__(
+        self,
+        algo: Any,
+        factory: LoggerAdapterFactory,
+        name: str,
+        n_steps_per_epoch: int,
+        resume: Path | None,
+    ) -> None:
+        self._algo, self.name = algo, name if resume is None else resume.resolve().name
+        adapters: list[LoggerAdapter] = [] if resume is None else [FileAdapter(algo, resume)]
+        adapters += [
+            part.create(algo, self.name, n_steps_per_epoch)
+            for part in single_factories(factory)
+            if resume is None or not isinstance(part, FileAdapterFactory)
+        ]
+        self.adapter = CombineAdapter(adapters)
+        self.folder = next((Path(a.logdir) for a in adapters if isinstance(a, FileAdapter)), None)
+
+    def write(self, epoch: int, step: int, metrics: Mapping[str, float]) -> None:
+        self.adapter.before_write_metric(epoch, step)
+        for name, value in metrics.items():
+            self.adapter.write_metric(epoch, step, name, value)
+        self.adapter.after_write_metric(epoch, step)
+        self.adapter.watch_model(epoch, step)
+
+    def save(self, step: int, keep_last: int | None) -> None:
+        self.adapter.save_model(step, self._algo)
+        if self.folder is not None and keep_last is not None:
+            for path in checkpoints(self.folder)[:-keep_last]:
+                path.unlink()
+
+    def save_best(self) -> None:
+        if self.folder is not None:
+            self._algo.save(self.folder / BEST_FILE)
+
+    def latest(self) -> Path | None:
+        return None if self.folder is None else next(reversed(checkpoints(self.folder)), None)
+
+
+def run_name(experiment_name: str, with_timestamp: bool) -> str:
+    return f"{experiment_name}_{datetime.now():%Y%m%d%H%M%S}" if with_timestamp else experiment_name

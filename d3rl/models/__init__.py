@@ -1,0 +1,29 @@
+"""Factories for the networks inside the algorithms."""
+
+from d3rl.models.encoders import (
+    DefaultEncoderFactory,
+    EncoderFactory,
+    PixelEncoderFactory,
+    SimBaEncoderFactory,
+    VectorEncoderFactory,
+    register_encoder_factory,
+)
+from d3rl.models.q_functions import (
+    IQNQFunctionFactory,
+    MeanQFunctionFactory,
+    QFunctionFactory,
+    QRQFunctionFactory,
+)
+
+__all__ = [
+    "DefaultEncoderFactory",
+    "EncoderFactory",
+    "IQNQFunctionFactory",
+    "MeanQFunctionFactory",
+    "PixelEncoderFactory",
+    "QFunctionFactory",
+    "QRQFunctionFactory",
+    "SimBaEncoderFactory",
+    "VectorEncoderFactory",
+    "register_encoder_factory",
+]

@@ -1,0 +1,78 @@
+"""Making an algorithm's networks from its factories."""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import TypeVar
+
+from torch import nn
+
+from d3rl.models.encoders import EncoderFactory
+from d3rl.models.q_functions import QFunctionFactory
+from d3rl.models.torch.critics import Critics, Multiplier, ValueFunction
+from d3rl.models.torch.distributions import Gaussian, SquashedGaussian
+from d3rl.models.torch.encoders import feature_size
+from d3rl.models.torch.policies import CategoricalPolicy, DeterministicPolicy, GaussianPolicy
+from d3rl.types import Shape
+
+M = TypeVar("M", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class NetworkBuilder:
+    """Weights are drawn on the CPU and then moved, so that a seed gives the same ones anywhere."""
+
+    observation_shape: Shape
+    action_size: int
+    device: str
+
+    def deterministic_policy(self, encoder: EncoderFactory) -> DeterministicPolicy:
+        return DeterministicPolicy(*self._encoder(encoder), self.action_size).to(self.device)
+
+    def categorical_policy(self, encoder: EncoderFactory) -> CategoricalPolicy:
+        return CategoricalPolicy(*self._encoder(encoder), self.action_size).to(self.device)
+
+    def gaussian_policy(
+        self, encoder: EncoderFactory, log_std: tuple[float, float], shared_std: bool = False
+    ) -> GaussianPolicy[Gaussian]:
+        policy = GaussianPolicy(
+            *self._encoder(encoder), self.action_size, Gaussian, log_std, shared_std
+        )
+        return policy.to(self.device)
+
+    def squashed_gaussian_policy(self, encoder: EncoderFactory) -> GaussianPolicy[SquashedGaussian]:
+        policy = GaussianPolicy(
+            *self._encoder(encoder), self.action_size, SquashedGaussian, (-20, 2), False
+        )
+        return policy.to(self.device)
+
+    def critics(
+        self, encoder: EncoderFactory, head: QFunctionFactory, count: int, discrete: bool = False
+    ) -> Critics:
+        action_size = 0 if discrete else self.action_size
+        shared = self._encoder(encoder, action_size) if head.share_encoder else None
+        encoders = (shared or self._encoder(encoder, action_size) for _ in range(count))
+        members = [
+            head.create_discrete(*one, self.action_size)
+            if discrete
+            else head.create_continuous(*one)
+            for one in encoders
+        ]
+        return Critics([m.to(self.device) for m in members], shared[0] if shared else None)
+
+    def value(self, encoder: EncoderFactory) -> ValueFunction:
+        return ValueFunction(*self._encoder(encoder)).to(self.device)
+
+    def multiplier(self, initial: float) -> Multiplier:
+        return Multiplier(math.log(initial)).to(self.device)
+
+    def target(self, network: M) -> M:
+        """A frozen copy."""
+        return copy.deepcopy(network).requires_grad_(False)
+
+    def _encoder(self, factory: EncoderFactory, action_size: int = 0) -> tuple[nn.Module, int]:
+        shape = self.observation_shape
+        encoder: nn.Module = (
+            factory.create_with_action(shape, action_size) if action_size else factory.create(shape)
+        )
+        return encoder, feature_size(encoder, shape, action_size)

@@ -1,0 +1,210 @@
+"""Encoder factories."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Annotated
+
+from torch import nn
+
+from d3rl import _tree
+from d3rl._config import COUNT, FRACTION, Count, Rule, Serializable, one_of, optional, register
+from d3rl.models.torch.encoders import (
+    ActionInput,
+    Encoder,
+    EncoderWithAction,
+    PixelEncoder,
+    StagedEncoder,
+    VectorEncoder,
+    feature_size,
+)
+from d3rl.models.torch.layers import ACTIVATIONS, LayerStyle, ResidualBlock
+from d3rl.types import Shape
+
+__all__ = [
+    "DefaultEncoderFactory",
+    "EncoderFactory",
+    "PixelEncoderFactory",
+    "SimBaEncoderFactory",
+    "VectorEncoderFactory",
+    "register_encoder_factory",
+]
+
+_WIDTHS = Rule(
+    "a list of whole numbers from 1",
+    lambda units: hasattr(units, "__len__") and all(map(COUNT.holds, units)),
+)
+_FILTERS = Rule(
+    "a list of [channels, kernel, stride]",
+    lambda rows: hasattr(rows, "__len__") and all(_WIDTHS.holds(f) and len(f) == 3 for f in rows),
+)
+_Activation = Annotated[str, one_of(*ACTIVATIONS)]
+_LastActivation = Annotated[str | None, optional(one_of(*ACTIVATIONS))]
+_DropoutRate = Annotated[float | None, optional(FRACTION)]
+
+_HIDDEN_UNITS = (256, 256)
+_FEATURE_SIZE = 512
+_ATARI_FILTERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALL_FILTERS = ((32, 3, 2), (64, 3, 1))
+
+
+@dataclass
+class EncoderFactory(Serializable, ABC, kind="encoder factory"):
+    """Makes the network between an observation and a head."""
+
+    @abstractmethod
+    def create(self, observation_shape: Shape) -> Encoder:
+        """A module from observations (B, ...) to features (B, F)."""
+
+    def create_with_action(
+        self, observation_shape: Shape, action_size: int, discrete_action: bool = False
+    ) -> EncoderWithAction:
+        """A module from observations (B, ...) and actions (B, A) or (B, 1) to features (B, F)."""
+        raise NotImplementedError(
+            f"A critic of continuous actions needs {type(self).__name__}.create_with_action."
+        )
+
+
+def register_encoder_factory(cls: type[EncoderFactory]) -> None:
+    """Let models that use ``cls`` be loaded."""
+    register(cls)
+
+
+@dataclass
+class _BuiltInFactory(EncoderFactory):
+    def create(self, observation_shape: Shape) -> Encoder:
+        return self._create(_tree.as_shape(observation_shape), ActionInput())
+
+    def create_with_action(
+        self, observation_shape: Shape, action_size: int, discrete_action: bool = False
+    ) -> EncoderWithAction:
+        action = ActionInput(action_size, discrete_action)
+        return self._create(_tree.as_shape(observation_shape), action)
+
+    @abstractmethod
+    def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder: ...
+
+    @property
+    def _style(self) -> LayerStyle:
+        names = {entry.name for entry in fields(LayerStyle)}
+        return LayerStyle(**{name: value for name, value in vars(self).items() if name in names})
+
+
+@dataclass
+class VectorEncoderFactory(_BuiltInFactory, name="vector"):
+    """An MLP. Observations with several axes or parts are flattened and joined."""
+
+    hidden_units: Annotated[Sequence[int], _WIDTHS] = field(default_factory=lambda: [256, 256])
+    activation: _Activation = "relu"
+    use_batch_norm: bool = False
+    use_layer_norm: bool = False
+    dropout_rate: _DropoutRate = None
+    exclude_last_activation: bool = False
+    last_activation: _LastActivation = None
+
+    def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder:
+        layers = self._style.dense(_flat_size(shape) + action.size, self.hidden_units)
+        return VectorEncoder(layers, action)
+
+
+@dataclass
+class _ImageFactory(_BuiltInFactory):
+    """A CNN for one image. In a tuple or dict each image gets its own, and an MLP joins all."""
+
+    @abstractmethod
+    def _architecture(self, side: int) -> tuple[Sequence[Sequence[int]], int]:
+        """The filters and the feature size for an image whose shorter side is ``side``."""
+
+    def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder:
+        shapes, structure = _tree.flatten_shape(shape)
+        if structure == _tree.LEAF and len(shapes[0]) == 3:
+            return self._pixel_encoder(shapes[0], action)
+        parts = [
+            self._pixel_encoder(part, ActionInput()) if len(part) == 3 else nn.Identity()
+            for part in shapes
+        ]
+        width = sum(map(feature_size, parts, shapes)) + action.size
+        has_images = any(len(part) == 3 for part in shapes)
+        layers = self._style.dense(width, _HIDDEN_UNITS)
+        return VectorEncoder(layers, action, parts if has_images else ())
+
+    def _pixel_encoder(self, shape: tuple[int, ...], action: ActionInput) -> PixelEncoder:
+        channels, height, width = shape
+        if width <= 4 < min(channels, height):
+            raise ValueError(
+                f"Images of shape {shape} look channel-last. Make them (C, H, W) with "
+                "np.moveaxis(images, -1, -3), or use VectorEncoderFactory if they are not images."
+            )
+        filters, features = self._architecture(min(height, width))
+        if not _fits(filters, min(height, width)):
+            raise ValueError(f"Images of shape {shape} are too small for the filters {filters}.")
+        cnn = self._style.convolutions(channels, filters)
+        last = self._style.dense(feature_size(cnn, shape) + action.size, [features])
+        return PixelEncoder(cnn, last, action)
+
+
+@dataclass
+class PixelEncoderFactory(_ImageFactory, name="pixel"):
+    """A CNN for images (C, H, W). Each filter is [channels, kernel, stride], without padding."""
+
+    filters: Annotated[Sequence[Sequence[int]], _FILTERS] = field(
+        default_factory=lambda: [list(row) for row in _ATARI_FILTERS]
+    )
+    feature_size: Count = _FEATURE_SIZE
+    activation: _Activation = "relu"
+    use_batch_norm: bool = False
+    dropout_rate: _DropoutRate = None
+    exclude_last_activation: bool = False
+    last_activation: _LastActivation = None
+
+    def _architecture(self, side: int) -> tuple[Sequence[Sequence[int]], int]:
+        return self.filters, self.feature_size
+
+    def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder:
+        if not any(len(part) == 3 for part in _tree.flatten_shape(shape)[0]):
+            raise ValueError(f"PixelEncoderFactory needs images (C, H, W), but got shape {shape}.")
+        return super()._create(shape, action)
+
+
+@dataclass
+class DefaultEncoderFactory(_ImageFactory, name="default"):
+    """The default pixel encoder for images, the default vector encoder for the rest.
+
+    Images under 36 pixels a side get smaller filters.
+    """
+
+    activation: _Activation = "relu"
+    use_batch_norm: bool = False
+    dropout_rate: _DropoutRate = None
+
+    def _architecture(self, side: int) -> tuple[Sequence[Sequence[int]], int]:
+        choices: list[Sequence[Sequence[int]]] = [_ATARI_FILTERS, _SMALL_FILTERS, []]
+        return next(filters for filters in choices if _fits(filters, side)), _FEATURE_SIZE
+
+
+@dataclass
+class SimBaEncoderFactory(_BuiltInFactory, name="simba"):
+    """Residual MLP blocks with layer norm (Lee et al., 2024, "SimBa")."""
+
+    feature_size: Count = 256
+    hidden_size: Count = 1024
+    n_blocks: Count = 1
+
+    def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder:
+        layers = nn.Sequential(
+            nn.Linear(_flat_size(shape) + action.size, self.feature_size),
+            *(ResidualBlock(self.feature_size, self.hidden_size) for _ in range(self.n_blocks)),
+            nn.LayerNorm(self.feature_size),
+        )
+        return VectorEncoder(layers, action)
+
+
+def _flat_size(shape: Shape) -> int:
+    return sum(map(math.prod, _tree.flatten_shape(shape)[0]))
+
+
+def _fits(filters: Sequence[Sequence[int]], side: int) -> bool:
+    for _, kernel, stride in filters:
+        side = (side - kernel) // stride + 1
+    return side >= 1

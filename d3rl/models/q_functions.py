@@ -1,0 +1,57 @@
+"""Q-function factories: what a critic learns about the return."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from torch import nn
+
+from d3rl._config import Count, Serializable
+from d3rl.models.torch.q_heads import ImplicitQuantileHead, QHead, QuantileHead
+
+__all__ = ["IQNQFunctionFactory", "MeanQFunctionFactory", "QFunctionFactory", "QRQFunctionFactory"]
+
+
+@dataclass
+class QFunctionFactory(Serializable, ABC, kind="q func factory"):
+    """Puts a head on an encoder. With ``share_encoder``, an ensemble has one encoder."""
+
+    share_encoder: bool = False
+
+    @abstractmethod
+    def create_discrete(self, encoder: nn.Module, hidden_size: int, action_size: int) -> nn.Module:
+        """A critic whose ``q_value`` is (B, action_size), from features (B, hidden_size)."""
+
+    def create_continuous(self, encoder: nn.Module, hidden_size: int) -> nn.Module:
+        """A critic that also takes actions (B, A), and whose ``q_value`` is (B, 1)."""
+        return self.create_discrete(encoder, hidden_size, 1)
+
+
+@dataclass
+class MeanQFunctionFactory(QFunctionFactory, name="mean"):
+    """The expected return."""
+
+    def create_discrete(self, encoder: nn.Module, hidden_size: int, action_size: int) -> nn.Module:
+        return QHead(encoder, hidden_size, action_size)
+
+
+@dataclass
+class QRQFunctionFactory(QFunctionFactory, name="qr"):
+    """Quantile regression (Dabney et al., 2017)."""
+
+    n_quantiles: Count = 32
+
+    def create_discrete(self, encoder: nn.Module, hidden_size: int, action_size: int) -> nn.Module:
+        return QuantileHead(encoder, hidden_size, action_size, self.n_quantiles)
+
+
+@dataclass
+class IQNQFunctionFactory(QFunctionFactory, name="iqn"):
+    """Implicit quantile networks (Dabney et al., 2018)."""
+
+    n_quantiles: Count = 64
+    n_greedy_quantiles: Count = 32
+    embed_size: Count = 64
+
+    def create_discrete(self, encoder: nn.Module, hidden_size: int, action_size: int) -> nn.Module:
+        counts = (self.n_quantiles, self.n_greedy_quantiles)
+        return ImplicitQuantileHead(encoder, hidden_size, action_size, counts, self.embed_size)

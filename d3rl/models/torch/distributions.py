@@ -1,0 +1,74 @@
+"""Distributions over continuous actions (B, A) within [-1, 1]."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Sample(NamedTuple):
+    """Actions (..., A) that carry gradients, and their log-densities (..., 1)."""
+
+    actions: Tensor
+    log_probs: Tensor
+
+
+@dataclass(frozen=True)
+class Deterministic:
+    """Always tanh(mu)."""
+
+    mu: Tensor
+
+    @property
+    def mode(self) -> Tensor:
+        """The greedy action."""
+        return self.mu.tanh()
+
+    def sample(self) -> Tensor:
+        return self.mode
+
+
+@dataclass(frozen=True)
+class Gaussian(Deterministic):
+    """N(tanh(mu), std). Samples are clamped, which the density ignores."""
+
+    log_std: Tensor
+
+    def sample(self) -> Tensor:
+        return (self.mode + self.log_std.exp() * torch.randn_like(self.mu)).clamp(-1.0, 1.0)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        """(B, A) -> (B, 1)."""
+        return _log_normal((actions - self.mode) / self.log_std.exp(), self.log_std)
+
+
+@dataclass(frozen=True)
+class SquashedGaussian(Deterministic):
+    """tanh(u), with u from N(mu, std)."""
+
+    log_std: Tensor
+
+    def sample(self) -> Tensor:
+        return self.sample_with_log_prob().actions
+
+    def sample_with_log_prob(self) -> Sample:
+        """(B, A) and (B, 1)."""
+        return self._squash(torch.randn_like(self.mu))
+
+    def sample_many(self, count: int) -> Sample:
+        """(B, count, A) and (B, count, 1)."""
+        noise = torch.randn(count, *self.mu.shape, device=self.mu.device)
+        return Sample(*(part.transpose(0, 1) for part in self._squash(noise)))
+
+    def _squash(self, noise: Tensor) -> Sample:
+        raw = self.mu + self.log_std.exp() * noise
+        # log(1 - tanh(raw)^2), in a form that does not overflow
+        log_slope = 2 * (math.log(2) - raw - torch.nn.functional.softplus(-2 * raw))
+        return Sample(raw.tanh(), _log_normal(noise, self.log_std + log_slope))
+
+
+def _log_normal(standardised: Tensor, log_scale: Tensor) -> Tensor:
+    each = -0.5 * standardised.square() - log_scale - 0.5 * math.log(2 * math.pi)
+    return each.sum(-1, keepdim=True)

@@ -1,0 +1,115 @@
+"""Encoders turn observations, and perhaps actions, into features."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from d3rl import _tree
+from d3rl.types import Shape, TorchObservation
+
+
+class Encoder(nn.Module, ABC):
+    """Observations (B, ...) -> features (B, F)."""
+
+    @abstractmethod
+    def forward(self, x: TorchObservation) -> Tensor: ...
+
+
+class EncoderWithAction(nn.Module, ABC):
+    """Observations (B, ...) and actions (B, A) -> features (B, F)."""
+
+    @abstractmethod
+    def forward(self, x: TorchObservation, action: Tensor) -> Tensor: ...
+
+
+class ActionInput(NamedTuple):
+    """The action that an encoder takes; a size of 0 means none."""
+
+    size: int = 0
+    discrete: bool = False
+
+
+class StagedEncoder(Encoder, EncoderWithAction):
+    """The built-in encoders: perceive the observation, append the action, then mix.
+
+    Given M actions in a row for each observation, (B * M, A), it perceives each only once.
+    """
+
+    def __init__(self, action: ActionInput) -> None:
+        super().__init__()
+        self._action = action
+
+    @abstractmethod
+    def perceive(self, x: TorchObservation) -> Tensor: ...
+
+    @property
+    @abstractmethod
+    def mix(self) -> nn.Module: ...
+
+    def forward(self, x: TorchObservation, action: Tensor | None = None) -> Tensor:
+        features = self.perceive(x)
+        if action is not None:
+            if self._action.discrete:
+                action = nn.functional.one_hot(action.flatten().long(), self._action.size)
+            if len(action) != len(features):
+                features = repeat_rows(features, len(action) // len(features))
+            features = torch.cat([features, action], dim=1)
+        mixed: Tensor = self.mix(features)
+        return mixed
+
+
+class VectorEncoder(StagedEncoder):
+    """``layers`` over all arrays, flattened and joined, each after its own encoder if given."""
+
+    def __init__(
+        self, layers: nn.Sequential, action: ActionInput, parts: Sequence[nn.Module] = ()
+    ) -> None:
+        super().__init__(action)
+        self._parts = nn.ModuleList(parts) if parts else None
+        self._layers = layers
+
+    def perceive(self, x: TorchObservation) -> Tensor:
+        arrays: list[Tensor] = _tree.leaves(x)
+        if self._parts is not None:
+            arrays = [encode(array) for encode, array in zip(self._parts, arrays, strict=True)]
+        flat = [array.flatten(1) for array in arrays]
+        return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
+
+    @property
+    def mix(self) -> nn.Module:
+        return self._layers
+
+
+class PixelEncoder(StagedEncoder):
+    """Convolutions over one image, then dense layers."""
+
+    def __init__(self, cnn: nn.Sequential, last: nn.Sequential, action: ActionInput) -> None:
+        super().__init__(action)
+        self._cnn_layers, self._last_layers = cnn, last
+
+    def perceive(self, x: TorchObservation) -> Tensor:
+        maps: Tensor = self._cnn_layers(x)
+        return maps.flatten(1)
+
+    @property
+    def mix(self) -> nn.Module:
+        return self._last_layers
+
+
+def repeat_rows(x: Tensor, times: int) -> Tensor:
+    """(B, ...) -> (B * times, ...), with the copies of each row together."""
+    return x.unsqueeze(1).expand(-1, times, *x.shape[1:]).flatten(0, 1)
+
+
+def feature_size(encoder: nn.Module, observation_shape: Shape, action_size: int = 0) -> int:
+    """The number of values that ``encoder`` gives for one row, found by running it."""
+    inputs: list[Any] = [_tree.map_shape(lambda shape: torch.zeros(2, *shape), observation_shape)]
+    if action_size:
+        inputs.append(torch.zeros(2, action_size))
+    with torch.no_grad():
+        features: Tensor = encoder.eval()(*inputs)
+    encoder.train()
+    return features[0].numel()

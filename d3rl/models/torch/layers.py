@@ -1,0 +1,90 @@
+"""The layers that encoders are made of."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+
+class GEGLU(nn.Module):
+    """Gates one half of the features with the other: (B, 2F) -> (B, F)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        values, gates = x.chunk(2, dim=1)
+        return values * nn.functional.gelu(gates)
+
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "gelu": nn.GELU,
+    "tanh": nn.Tanh,
+    "swish": nn.SiLU,
+    "geglu": GEGLU,
+    "none": nn.Identity,
+}
+
+
+@dataclass(frozen=True)
+class LayerStyle:
+    """What follows each weight layer: activation, batch norm, layer norm, dropout."""
+
+    activation: str = "relu"
+    use_batch_norm: bool = False
+    use_layer_norm: bool = False
+    dropout_rate: float | None = None
+    exclude_last_activation: bool = False
+    last_activation: str | None = None
+
+    def dense(self, width: int, hidden_units: Sequence[int]) -> nn.Sequential:
+        layers = nn.Sequential()
+        for i, units in enumerate(hidden_units):
+            activation: str | None = self.activation
+            if i == len(hidden_units) - 1:
+                last = self.last_activation or activation
+                activation = None if self.exclude_last_activation else last
+            layers.append(nn.Linear(width, units))
+            width = self._finish(layers, units, activation, nn.BatchNorm1d, nn.Dropout)
+        return layers
+
+    def convolutions(self, channels: int, filters: Sequence[Sequence[int]]) -> nn.Sequential:
+        layers = nn.Sequential()
+        for out, kernel, stride in filters:
+            layers.append(nn.Conv2d(channels, out, kernel, stride))
+            channels = self._finish(layers, out, self.activation, nn.BatchNorm2d, nn.Dropout2d)
+        return layers
+
+    def _finish(
+        self,
+        layers: nn.Sequential,
+        width: int,
+        activation: str | None,
+        batch_norm: Callable[[int], nn.Module],
+        dropout: Callable[[float], nn.Module],
+    ) -> int:
+        if activation is not None:
+            layers.append(ACTIVATIONS[activation]())
+        width = width // 2 if activation == "geglu" else width
+        if self.use_batch_norm:
+            layers.append(batch_norm(width))
+        if self.use_layer_norm:
+            layers.append(nn.LayerNorm(width))
+        if self.dropout_rate is not None:
+            layers.append(dropout(self.dropout_rate))
+        return width
+
+
+class ResidualBlock(nn.Module):
+    """SimBa's block: x + MLP(LayerNorm(x))."""
+
+    def __init__(self, width: int, hidden_size: int) -> None:
+        super().__init__()
+        self._layers = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, hidden_size),
+            nn.ReLU(),
+            nn.Linear(hidden_size, width),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        residual: Tensor = self._layers(x)
+        return x + residual

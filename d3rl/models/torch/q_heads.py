@@ -1,0 +1,79 @@
+"""Single critics: an encoder and a head that gives a mean or quantiles of the return."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from d3rl.types import TorchObservation
+
+
+class QOutput(NamedTuple):
+    """A is the number of discrete actions, or 1 for a continuous action that was given.
+
+    ``q_value`` is (B, A). ``quantiles`` (B, A, K) are at the levels ``taus`` (B, K).
+    """
+
+    q_value: Tensor
+    quantiles: Tensor | None = None
+    taus: Tensor | None = None
+
+
+class QHead(nn.Module):
+    """The expected return. Subclasses change ``head``."""
+
+    def __init__(self, encoder: nn.Module, hidden_size: int, n_outputs: int) -> None:
+        super().__init__()
+        self._encoder = encoder
+        self._fc = nn.Linear(hidden_size, n_outputs)
+
+    @property
+    def encoder(self) -> nn.Module:
+        return self._encoder
+
+    def forward(self, x: TorchObservation, action: Tensor | None = None) -> QOutput:
+        return self.head(self._encoder(x) if action is None else self._encoder(x, action))
+
+    def head(self, features: Tensor) -> QOutput:
+        return QOutput(self._fc(features))
+
+
+class QuantileHead(QHead):
+    """Quantiles at fixed, evenly spaced levels."""
+
+    def __init__(self, encoder: nn.Module, hidden_size: int, n_outputs: int, count: int) -> None:
+        super().__init__(encoder, hidden_size, n_outputs * count)
+        self._count = count
+
+    def head(self, features: Tensor) -> QOutput:
+        quantiles = self._fc(features).unflatten(1, (-1, self._count))
+        taus = (torch.arange(self._count, device=features.device) + 0.5) / self._count
+        return QOutput(quantiles.mean(2), quantiles, taus.expand(len(features), -1))
+
+
+class ImplicitQuantileHead(QHead):
+    """Quantiles at random levels while training, and at evenly spaced ones otherwise."""
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        hidden_size: int,
+        n_outputs: int,
+        counts: tuple[int, int],
+        embed_size: int,
+    ) -> None:
+        super().__init__(encoder, hidden_size, n_outputs)
+        self._training_count, self._greedy_count = counts
+        self._embed = nn.Linear(embed_size, hidden_size)
+
+    def head(self, features: Tensor) -> QOutput:
+        rows, device = len(features), features.device
+        if self.training:
+            taus = torch.rand(rows, self._training_count, device=device)
+        else:
+            taus = torch.linspace(0, 1, self._greedy_count, device=device).expand(rows, -1)
+        frequencies = math.pi * torch.arange(1, self._embed.in_features + 1, device=device)
+        gates = self._embed(torch.cos(taus[..., None] * frequencies)).relu()
+        quantiles = self._fc(features[:, None] * gates).transpose(1, 2)
+        return QOutput(quantiles.mean(2), quantiles, taus)

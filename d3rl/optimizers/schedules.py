@@ -1,0 +1,46 @@
+"""Learning-rate schedules. Each ticks once per step of its optimiser."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import partial
+
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, LRScheduler
+
+from d3rl._config import Count, NonNegative, Serializable
+
+
+@dataclass
+class LRSchedulerFactory(Serializable, ABC, kind="lr scheduler factory"):
+    """Makes a ``torch.optim`` scheduler."""
+
+    @abstractmethod
+    def create(self, optim: Optimizer) -> LRScheduler: ...
+
+
+@dataclass
+class WarmupSchedulerFactory(LRSchedulerFactory, name="warmup"):
+    """Rises linearly, and reaches the full rate on step ``warmup_steps``."""
+
+    warmup_steps: Count
+
+    def create(self, optim: Optimizer) -> LRScheduler:
+        return LambdaLR(optim, partial(_warmup, self.warmup_steps))
+
+
+@dataclass
+class CosineAnnealingLRFactory(LRSchedulerFactory, name="cosine_annealing"):
+    """Falls along half a cosine, and reaches ``eta_min`` after ``T_max`` steps."""
+
+    T_max: Count
+    eta_min: NonNegative = 0.0
+    last_epoch: int = -1
+
+    def create(self, optim: Optimizer) -> LRScheduler:
+        for group in optim.param_groups:
+            group.setdefault("initial_lr", group["lr"])  # needed to start at a later step
+        return CosineAnnealingLR(optim, self.T_max, self.eta_min, self.last_epoch)
+
+
+def _warmup(length: int, step: int) -> float:
+    return min((step + 1) / length, 1.0)

@@ -1,0 +1,80 @@
+"""An optimiser together with its gradient clipping and its schedule."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+# How an optimiser computes is a matter of this machine, not of the saved state.
+_KERNEL_CHOICES = ("fused", "foreach", "capturable")
+
+
+class OptimizerWrapper:
+    """``step`` clips the joint norm of the gradients of ``params``, steps, and ticks.
+
+    ``compiled`` has no effect: eager and compiled steps share the state in ``optim``.
+    """
+
+    def __init__(
+        self,
+        params: Sequence[nn.Parameter],
+        optim: Optimizer,
+        compiled: bool,
+        clip_grad_norm: float | None = None,
+        lr_scheduler: LRScheduler | None = None,
+    ) -> None:
+        self._params, self._optim = list(params), optim
+        self._clip_grad_norm, self._lr_scheduler = clip_grad_norm, lr_scheduler
+
+    @property
+    def optim(self) -> Optimizer:
+        return self._optim
+
+    def zero_grad(self) -> None:
+        for parameter in self._params:
+            parameter.grad = None
+
+    def step(self) -> None:
+        self._clip()
+        self._optim.step()
+        self._tick()
+
+    def state_dict(self) -> dict[str, Any]:
+        schedule = self._lr_scheduler.state_dict() if self._lr_scheduler else None
+        return {"optim": self._optim.state_dict(), "lr_scheduler": schedule}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        _load(self._optim, state_dict["optim"])
+        if self._lr_scheduler and state_dict["lr_scheduler"]:
+            self._lr_scheduler.load_state_dict(copy.deepcopy(state_dict["lr_scheduler"]))
+
+    def _clip(self) -> None:
+        if self._clip_grad_norm:
+            nn.utils.clip_grad_norm_(self._params, self._clip_grad_norm)
+
+    def _tick(self) -> None:
+        if self._lr_scheduler:
+            self._lr_scheduler.step()
+
+
+def copy_optimizer_state(source: Optimizer, target: Optimizer) -> None:
+    """Copy the moments and settings between optimisers of one kind over like parameters."""
+    theirs, ours = (
+        (type(optim), [p.shape for group in optim.param_groups for p in group["params"]])
+        for optim in (source, target)
+    )
+    if theirs != ours:
+        raise ValueError("The optimisers differ in kind, or in the networks that they train.")
+    _load(target, source.state_dict())
+
+
+def _load(optim: Optimizer, state_dict: dict[str, Any]) -> None:
+    state = copy.deepcopy(state_dict)  # torch would share the tensors with their owner
+    for saved, ours in zip(state["param_groups"], optim.param_groups, strict=False):
+        if not ours.keys() & {"betas", "momentum"} <= saved.keys():
+            raise ValueError(f"The saved optimiser is not a {type(optim).__name__}.")
+        saved.update({name: ours[name] for name in _KERNEL_CHOICES if name in ours})
+    optim.load_state_dict(state)
