@@ -37,7 +37,7 @@ def optional(rule: Rule) -> Rule:
     return Rule(f"{rule.description} or None", lambda value: value is None or rule.holds(value))
 
 
-COUNT = Rule("a whole number from 1", lambda n: isinstance(n, Integral) and int(n) >= 1)
+COUNT = Rule("a whole number from 1", lambda n: isinstance(n, (int, Integral)) and int(n) >= 1)
 INDEX = Rule("a whole number from 0", lambda n: isinstance(n, Integral) and int(n) >= 0)
 FINITE = Rule("a finite number", lambda x: isinstance(x, Real) and math.isfinite(x))
 FRACTION = Rule("a number from 0 to 1", lambda x: FINITE.holds(x) and 0 <= x <= 1)

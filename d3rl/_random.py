@@ -80,13 +80,18 @@ class RandomStreams:
             self._idle.append(bits)
 
     @contextmanager
-    def use(self, purpose: str) -> Iterator[None]:
+    def torch(self, purpose: str) -> Iterator[None]:
         seed = self.next_seed(purpose)
-        with self.numpy(purpose), preserved_torch_generators(self._device):
+        with preserved_torch_generators(self._device):
             torch.default_generator.manual_seed(seed)
             if self._device.type != "cpu":
                 fresh = torch.Generator(self._device).manual_seed(seed).get_state()
                 torch.get_device_module(self._device).set_rng_state(fresh, self._device)
+            yield
+
+    @contextmanager
+    def use(self, purpose: str) -> Iterator[None]:
+        with self.numpy(purpose), self.torch(purpose):
             yield
 
 

@@ -6,15 +6,19 @@ from typing import Any
 
 import numpy as np
 import optree
+import torch
 
 from d3rl.types import Shape
 
 Structure = optree.PyTreeSpec
 LEAF: Structure = optree.treespec_leaf()
+_ARRAYS = (np.ndarray, torch.Tensor)
 
 
 def apply(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Call ``function`` on each leaf of ``tree``, with the matching parts of ``others``."""
+    if isinstance(tree, _ARRAYS):  # the usual case, and it is on the path of every step
+        return function(tree, *others)
     return optree.tree_map(function, tree, *others)
 
 

@@ -20,7 +20,7 @@ def huber(errors: Tensor) -> Tensor:
 
 def ensemble_sum(losses: Tensor) -> Tensor:
     """The mean over the batch, summed over the critics. (N, B, ...) -> ()."""
-    return losses.flatten(1).mean(1).sum()
+    return losses.mean() * len(losses)
 
 
 def quantile_huber(quantiles: Tensor, levels: Tensor, targets: Tensor) -> Tensor:

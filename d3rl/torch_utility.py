@@ -32,9 +32,13 @@ def hard_sync(targ_model: nn.Module, model: nn.Module) -> None:
 
 def to_tensors(tree: Any, device: str, scaler: Scaler | None = None) -> Any:
     """Arrays as float32 tensors on ``device``, then scaled."""
-    tensors = _tree.apply(
-        lambda array: torch.from_numpy(np.require(array, np.float32, ["C", "W"])).to(device), tree
-    )
+
+    def convert(array: NDArray) -> Tensor:
+        floats = np.ascontiguousarray(array, np.float32)
+        tensor = torch.from_numpy(floats if floats.flags.writeable else floats.copy())
+        return tensor if device.startswith("cpu") else tensor.to(device)
+
+    tensors = _tree.apply(convert, tree)
     return tensors if scaler is None else scaler.transform(tensors)
 
 

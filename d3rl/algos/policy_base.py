@@ -82,7 +82,7 @@ class PolicyBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         tensors = TorchMiniBatch.from_batch(
             batch, self.gamma, self.need_returns_to_go, self._device, *scalers
         )
-        with self._streams.use("updates"):
+        with self._streams.torch("updates"):
             metrics = impl.update(tensors, self._grad_step)
         self._grad_step += 1
         return {name: float(value) for name, value in metrics.items()}

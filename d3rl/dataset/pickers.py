@@ -74,21 +74,18 @@ class WindowPicker:
             rewards = (each * weights).sum(axis=1, keepdims=True)
             terms = RewardTerms(as_float32(each), as_float32(weights))
 
-        arrays = {
-            "observations": steps.frames(steps.index, self._n_frames),
-            "actions": steps.take("actions", steps.index),
-            "rewards": rewards,
-            "next_observations": steps.frames(following, self._n_frames, ~terminal),
-            "next_actions": steps.take("actions", following, inside),
-            "terminals": terminal[:, None],
-            "intervals": interval,
-        }
         return TransitionMiniBatch(
-            **as_float32(arrays),
+            observations=as_float32(steps.frames(steps.index, self._n_frames)),
+            actions=as_float32(steps.take("actions", steps.index)),
+            rewards=as_float32(rewards),
+            next_observations=as_float32(steps.frames(following, self._n_frames, ~terminal)),
+            next_actions=as_float32(steps.take("actions", following, inside)),
+            terminals=as_float32(terminal[:, None]),
+            intervals=as_float32(interval),
             transitions=LazySequence(
                 len(terminal), lambda i: self(steps.episode(i), int(steps.index[i]))
             ),
-            extras=steps.take("extras", steps.index),
+            extras=steps.take("extras", steps.index) if steps.columns["extras"] else {},
             reward_terms=terms,
         )
 

@@ -31,13 +31,15 @@ class Selection:
 
     def take(self, name: str, steps: NDArray, valid: NDArray | None = None) -> Any:
         """A column at steps (B, ...) of each episode, with zeros where not ``valid``."""
-        start = self.start.reshape((-1,) + (1,) * (steps.ndim - 1))
-        rows = start + (steps if valid is None else steps * valid)
+        rows = (steps.T + self.start).T
+        blank = None if valid is None or valid.all() else np.nonzero(~valid)
+        if blank:
+            rows[blank] = 0
 
         def take(column: NDArray) -> NDArray:
             values = column.take(rows, axis=0)
-            if valid is not None:
-                values[~valid] = 0
+            if blank:
+                values[blank] = 0
             return values
 
         return _tree.apply(take, self.columns[name])

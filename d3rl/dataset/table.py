@@ -32,8 +32,9 @@ class Table:
         return _tree.take(self.columns[name], slice(self.first - self.base, self.stop - self.base))
 
     def at(self, rows: Any) -> dict[str, Any]:
-        """Every column at one row number, or at an array of them."""
-        return dict(_tree.take(self.columns, rows - self.base))
+        """Every column, none of them a tree, at one row number, or at an array of them."""
+        positions = rows - self.base
+        return {name: column[positions] for name, column in self.columns.items()}
 
     def extend(self, rows: dict[str, Any]) -> None:
         """Append rows. A column is widened if its dtype cannot hold them."""

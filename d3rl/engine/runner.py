@@ -18,6 +18,7 @@ from d3rl.engine import tracing, update_rules
 from d3rl.engine.plan import Minimize, Plan, run_phases
 from d3rl.logging import LOG
 from d3rl.optimizers import OptimizerWrapper
+from d3rl.optimizers.fused_adam import is_unaltered
 from d3rl.torch_utility import TorchMiniBatch
 
 _MAX_GRAPHS = 16
@@ -167,11 +168,10 @@ def _check_optimizers(optimizers: Sequence[OptimizerWrapper]) -> None:
         raise tracing.NotTraceable("one optimiser steps twice in it")
     for optimizer in optimizers:
         optim = optimizer.optim
-        hooked = optim._optimizer_step_pre_hooks or optim._optimizer_step_post_hooks
         if (
             type(optimizer) is not OptimizerWrapper
             or type(optim) not in update_rules.RULES
-            or hooked
+            or not is_unaltered(optim)
         ):
             raise tracing.NotTraceable("only plain Adam, AdamW, SGD and RMSprop can be compiled")
 

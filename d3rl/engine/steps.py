@@ -21,8 +21,8 @@ def learn(algo: Any, dataset: ReplayBufferBase, streams: RandomStreams) -> Metri
     started = time.perf_counter()
     with streams.numpy("batches"):
         batch = dataset.sample_transition_batch(algo.batch_size)
-    sampled = time.perf_counter()
-    losses = algo.update(batch)
+        sampled = time.perf_counter()
+        losses = algo.update(batch)
     updated = time.perf_counter()
     return {
         "time_sample_batch": sampled - started,

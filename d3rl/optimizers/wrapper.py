@@ -8,6 +8,8 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from d3rl.optimizers.fused_adam import step_directly
+
 # How an optimiser computes is a matter of this machine, not of the saved state.
 _KERNEL_CHOICES = ("fused", "foreach", "capturable")
 
@@ -39,7 +41,8 @@ class OptimizerWrapper:
 
     def step(self) -> None:
         self._clip()
-        self._optim.step()
+        if not step_directly(self._optim):
+            self._optim.step()
         self._tick()
 
     def state_dict(self) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class Estimate:
     @property
     def values(self) -> Tensor:
         """Expected returns, (N, B, A)."""
-        return self.atoms[..., 0] if self.taus is None else self.atoms.mean(3)
+        return self.atoms.squeeze(3) if self.taus is None else self.atoms.mean(3)
 
     def at(self, actions: Tensor) -> "Estimate":
         """Keep one discrete action, (B,) or (B, 1), in each row. A becomes 1."""
@@ -36,7 +36,7 @@ class Estimate:
 
     def lowest(self) -> Tensor:
         """The atoms (B, K) of the critic with the lowest value. A must be 1."""
-        atoms = self.atoms[:, :, 0]
+        atoms = self.atoms.squeeze(2)
         if self.taus is None:
             return atoms.amin(0)
         return atoms.take_along_dim(self.values.argmin(0, keepdim=True), dim=0)[0]
@@ -46,7 +46,7 @@ class Estimate:
 
         ``penalty`` applies to a mean head's errors; quantiles have a loss of their own.
         """
-        atoms = self.atoms[:, :, 0]
+        atoms = self.atoms.squeeze(2)
         if self.taus is None:
             return ensemble_sum(penalty(atoms - targets))
         return ensemble_sum(quantile_huber(atoms, self.taus, targets))
@@ -86,7 +86,7 @@ class Critics(nn.ModuleList):
     def estimate(self, x: TorchObservation, actions: Tensor | None = None) -> Estimate:
         outputs = [critic(x) if actions is None else critic(x, actions) for critic in self]
         if outputs[0].quantiles is None:
-            return Estimate(torch.stack([out.q_value for out in outputs])[..., None], None)
+            return Estimate(torch.stack([out.q_value for out in outputs]).unsqueeze(3), None)
         quantiles = torch.stack([out.quantiles for out in outputs])
         return Estimate(quantiles, torch.stack([out.taus for out in outputs]))
 

@@ -1,0 +1,48 @@
+"""Short runs on real data whose scores under d3rlpy are known. `make scores` runs it.
+
+Each run has default settings and a standard observation scaler, and is compiled. Its score is
+the mean return of 10 episodes, from reset(seed=0) to reset(seed=9).
+"""
+
+import argparse
+from pathlib import Path
+
+import gymnasium
+
+import d3rl
+
+ENVS = {"halfcheetah": "HalfCheetah-v5", "hopper": "Hopper-v5"}
+
+
+def score(name, dataset, env, seed, n_steps):
+    scaler = d3rl.preprocessing.StandardObservationScaler()
+    algo = getattr(d3rl.algos, f"{name}Config")(
+        observation_scaler=scaler, compile_graph=True
+    ).create()
+    quiet = {"logger_adapter": d3rl.logging.NoopAdapterFactory(), "show_progress": False}
+    algo.fit(dataset, n_steps, seed=seed, **quiet)
+    if not algo.compiled:
+        raise RuntimeError(f"{name} did not compile.")
+    return d3rl.metrics.evaluate_qlearning_with_environment(algo, env, n_trials=10, seed=0)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("datasets", nargs="+", type=Path, help="files such as hopper-medium.hdf5")
+    parser.add_argument("--algorithms", nargs="+", default=["BC", "TD3PlusBC", "IQL"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--n-steps", type=int, default=10_000)
+    options = parser.parse_args()
+    tasks = [path.name.partition("-")[0] for path in options.datasets]
+    if not set(tasks) <= set(ENVS):
+        parser.error(f"each file's name must start with one of {', '.join(ENVS)}, then a hyphen")
+
+    for path, task in zip(options.datasets, tasks, strict=True):
+        dataset, env = d3rl.datasets.load(path), gymnasium.make(ENVS[task])
+        for name in options.algorithms:
+            scores = [score(name, dataset, env, seed, options.n_steps) for seed in options.seeds]
+            print(path.stem, name, ", ".join(f"{value:.0f}" for value in scores), flush=True)
+
+
+if __name__ == "__main__":
+    main()
