@@ -3,11 +3,11 @@
 import dataclasses
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import cattrs
 import numpy as np
@@ -51,6 +51,11 @@ Positive = Annotated[float, POSITIVE]
 NonNegative = Annotated[float, NON_NEGATIVE]
 
 
+def whole(value: Any) -> Any:
+    """An ``int`` for a whole number that was written otherwise, such as 1e6."""
+    return int(value) if FINITE.holds(value) and value % 1 == 0 else value
+
+
 def check(rule: Rule, **values: Any) -> None:
     """Apply one rule to a function's arguments."""
     for name, value in values.items():
@@ -79,8 +84,12 @@ class Serializable:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            for rule in _rules(field.type):
+            rules = _rules(field.type)
+            value: Any = getattr(self, field.name, None)
+            if COUNT in rules or isinstance(value, np.generic):
+                value = whole(value) if COUNT in rules else value.item()
+                setattr(self, field.name, value)
+            for rule in rules:
                 rule.check(f"{type(self).__name__}.{field.name}", value)
 
     @staticmethod
@@ -110,10 +119,12 @@ class Serializable:
             raise ValueError(
                 f"{cls.__name__} has no setting {unknown[0]!r}. It has: {', '.join(known)}."
             )
+        hints = _type_hints(cls)
+        values = {name: _structure(v, hints[name], name) for name, v in dict_config.items()}
         try:
-            return _converter.structure_attrs_fromdict(dict_config, cls)
-        except (TypeError, AttributeError) as error:
-            raise ValueError(f"Cannot make a {cls.__name__}: {error}") from error
+            return cls(**values)
+        except TypeError as error:  # a setting without a default is missing
+            raise ValueError(str(error)) from error
 
     @classmethod
     def deserialize(cls: type[T], serialized_config: str) -> T:
@@ -186,6 +197,10 @@ def differences(ours: Any, theirs: Any, unset_matches: bool, path: str = "") -> 
                 value, theirs[key], unset_matches, path if key == "params" else f"{path}.{key}"
             )
         ]
+    if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        pairs = zip(ours, theirs, strict=True)
+        if not any(differences(a, b, unset_matches) for a, b in pairs):
+            return []
     if ours == theirs or (unset_matches and ours is None):
         return []
     ours, theirs = (x["type"] if isinstance(x, dict) and "type" in x else x for x in (ours, theirs))
@@ -232,6 +247,31 @@ def _rules(annotation: Any) -> list[Rule]:
     return [rule for rule in getattr(annotation, "__metadata__", ()) if isinstance(rule, Rule)]
 
 
+def _type_hints(cls: type[Serializable]) -> dict[str, Any]:
+    try:
+        return get_type_hints(cls)
+    except NameError:  # a postponed annotation that names something local
+        return {f.name: Any if isinstance(f.type, str) else f.type for f in dataclasses.fields(cls)}
+
+
+def _structure(value: Any, annotation: Any, name: str) -> Any:
+    """A JSON value as its field's type. Where the type leaves a choice, it stays as it is."""
+    if value is None or len([x for x in _options(annotation) if x is not NoneType]) > 1:
+        return value
+    try:
+        return _converter.structure(value, annotation)
+    except cattrs.StructureHandlerNotFoundError:
+        return value
+    except TypeError as error:
+        raise ValueError(f"{name} cannot be {value!r}: {error}") from error
+
+
+def _structure_list(value: Any, annotation: Any) -> list[Any]:
+    if not isinstance(value, (list, tuple)):
+        raise TypeError("it takes a list, such as [64, 64].")
+    return [_converter.structure(part, (*get_args(annotation), Any)[0]) for part in value]
+
+
 def _structure_choice(choice: Any, annotation: Any) -> Any:
     name = choice.get("type") if isinstance(choice, Mapping) else choice
     return None if name in (None, "none") else from_choice(choice, _options(annotation)[0])
@@ -241,7 +281,7 @@ def _structure_scalar(value: Any, kind: type) -> Any:
     """Refuse what cattrs would coerce, such as ``bool("false")`` and ``int(2.5)``."""
     if isinstance(value, (int, float)) and (kind is float or kind(value) == value):
         return kind(value)
-    raise TypeError(f"expected {kind.__name__}, but got {value!r}.")
+    raise TypeError(f"it takes a value of type {kind.__name__}.")
 
 
 _converter = cattrs.Converter(detailed_validation=False)
@@ -249,5 +289,6 @@ _converter.register_structure_hook_func(lambda t: _family(t) is not None, _struc
 _converter.register_structure_hook_func(
     lambda t: np.ndarray in (t, get_origin(t)), lambda value, _: np.asarray(value)
 )
+_converter.register_structure_hook_func(lambda t: Sequence in (t, get_origin(t)), _structure_list)
 for _scalar in (bool, int, float):
     _converter.register_structure_hook(_scalar, _structure_scalar)

@@ -44,7 +44,7 @@ class RandomStreams:
         self.seed = None if seed is None else check_seed(seed)
         self.counts: dict[str, int] = {}
         self._device = torch.device(device)
-        self._idle: list[np.random.PCG64] = []  # reused, because making one is slow
+        self._idle: list[np.random.MT19937] = []  # reused, because making one is slow
 
     def reseed(self, seed: int | None) -> None:
         """``None`` draws a seed from torch's generator, so that ``d3rl.seed`` decides it."""
@@ -60,20 +60,12 @@ class RandomStreams:
 
     @contextmanager
     def numpy(self, purpose: str) -> Iterator[None]:
-        bits = self._idle.pop() if self._idle else np.random.PCG64(0)
-        digest = hashlib.sha256(f"{self.next_seed(purpose)}/{self.seed}".encode()).digest()
-        bits.state = {
-            "bit_generator": "PCG64",
-            "state": {
-                "state": int.from_bytes(digest[:16], "little"),
-                "inc": int.from_bytes(digest[16:], "little") | 1,
-            },
-            "has_uint32": 0,
-            "uinteger": 0,
-        }
+        bits = self._idle.pop() if self._idle else np.random.MT19937(0)
+        seed = self.next_seed(purpose)
         outer = get_bit_generator()
         set_bit_generator(bits)
         try:
+            np.random.seed(seed)
             yield
         finally:
             set_bit_generator(outer)

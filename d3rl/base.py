@@ -134,7 +134,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
             raise NotImplementedError("d3rl trains on one device only. Leave enable_ddp False.")
         self._config = copy.copy(config)
         for name in SCALERS:
-            if (scaler := getattr(config, name)) is not None and not scaler.built:
+            if is_unfitted(scaler := getattr(config, name)):
                 setattr(self._config, name, copy.deepcopy(scaler))
         self._device, self._enable_ddp, self._impl = _device_name(device), enable_ddp, impl
         self._grad_step = 0
@@ -180,8 +180,9 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         write_bytes(fname, content.getvalue())
 
     def load_model(self, fname: PathLike) -> None:
-        """Take over the state in a file of ``save_model`` or ``save``, and keep this config.
+        """Take over the state in a file of ``save_model`` or ``save``.
 
+        The optimisers' state includes their learning rates; other settings stay this model's.
         The observation and action scalers come with the weights, which mean nothing without
         them. A reward scaler comes only if this model's is the same one, unfitted.
         """
@@ -299,7 +300,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         for name, family in SCALERS.items():
             ours, choice = getattr(self._config, name), saved["config"]["params"][name]
             mine = _config.to_choice(ours)
-            is_ours = not _config.differences(mine, choice, unset_matches=True)
+            is_ours = not _config.differences(mine, choice, unset_matches=is_unfitted(ours))
             if choice == mine or (name == "reward_scaler" and not is_ours):
                 continue
             if choice["type"] == "none":
@@ -311,6 +312,10 @@ class LearnableBase(ABC, Generic[Impl, Config]):
                 warn(f"The {name} is replaced by the one that the saved weights were trained with.")
             scalers[name] = _config.from_choice(choice, family)
         return scalers
+
+
+def is_unfitted(scaler: Any) -> bool:
+    return scaler is not None and not scaler.built
 
 
 def load_learnable(fname: PathLike, device: DeviceArg = None) -> Any:
@@ -345,7 +350,7 @@ def _device_name(device: DeviceArg) -> str:
 
 def _check_available(device: str) -> None:
     try:
-        torch.empty(1, device=device)
+        torch.zeros(1, device=device).item()
     except (AssertionError, RuntimeError, ImportError) as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(f"The device {device} is not available ({reason}). Try 'cpu'.") from error

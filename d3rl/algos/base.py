@@ -7,7 +7,7 @@ from typing import Generic
 
 from tqdm import trange
 
-from d3rl._config import COUNT, INDEX, check
+from d3rl._config import COUNT, INDEX, check, whole
 from d3rl._notices import warn
 from d3rl._random import RandomStreams
 from d3rl.algos import preparation
@@ -71,8 +71,8 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
             evaluators: Scores to take after each epoch, by name.
             callback: Called as ``callback(algo, epoch, step)`` after each update.
             epoch_callback: The same after each epoch, before the evaluators.
-            seed: Decides the first weights, the batches and the noise. By default it is drawn
-                from torch's generator, which ``d3rl.seed`` sets.
+            seed: Decides the batches, the noise, and the weights if they are not built yet. By
+                default it is drawn from torch's generator, which ``d3rl.seed`` sets.
             resume: The folder of a run to go on with, from its latest checkpoint.
             keep_best: A metric whose best epoch is kept as ``best.d3``. Higher is better, unless
                 it is written ``"min:NAME"``.
@@ -127,13 +127,15 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
         pacing = (n_steps, n_steps_per_epoch, logging_steps, logging_strategy, show_progress)
         keeping = (keep_best, keep_last, early_stopping)
         schedule = Schedule(*pacing, save_interval, callback, epoch_callback, *keeping)
+        if odd := [name for name, score in (evaluators or {}).items() if not callable(score)]:
+            raise ValueError(f"The evaluator {odd[0]!r} must be a function of (algo, dataset).")
         scores = {name: partial(score, self, dataset) for name, score in (evaluators or {}).items()}
         folder = None if resume is None else Path(resume)
         preparation.check_dataset(self, dataset)
 
         progress = Progress()
         if folder is not None:
-            progress = preparation.resume(self, folder, n_steps, seed, dataset.transition_count)
+            progress = preparation.resume(self, folder, n_steps, seed, dataset)
         if progress.step == 0:
             self._streams.reseed(seed)
         progress.transition_count = dataset.transition_count
@@ -195,6 +197,9 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
             callback: As in ``fit``, but ``epoch`` is the number of finished epochs.
             seed: As in ``fit``. If it is given, it seeds both envs too.
         """
+        update_interval, n_updates, update_start_step, random_steps = map(
+            whole, (update_interval, n_updates, update_start_step, random_steps)
+        )
         check(COUNT, update_interval=update_interval, n_updates=n_updates)
         check(INDEX, update_start_step=update_start_step, random_steps=random_steps)
         if eval_env is not None and _innermost(eval_env) is _innermost(env):
@@ -235,7 +240,16 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
                 self, actor, buffer, self._streams, update_interval, n_updates, update_start_step
             )
             return list(
-                Loop(self, step, scores, schedule, recorder, progress, self._streams).epochs()
+                Loop(
+                    self,
+                    step,
+                    scores,
+                    schedule,
+                    recorder,
+                    progress,
+                    self._streams,
+                    ["rollout_return"],
+                ).epochs()
             )
 
     def collect(
@@ -254,7 +268,7 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
         Actions come from ``predict`` if ``deterministic``, else from ``explorer`` if there is
         one, else from ``sample_action``. ``seed`` decides the env and the exploration.
         """
-        check(INDEX, n_steps=n_steps)
+        check(INDEX, n_steps=(n_steps := whole(n_steps)))
         streams = RandomStreams(self._device, seed)
         if self._impl is None:
             self._streams.reseed(seed)

@@ -78,6 +78,11 @@ class PolicyBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     def update(self, batch: TransitionMiniBatch) -> dict[str, float]:
         """One update on ``batch``. Returns its losses."""
         impl = self._built
+        continuous = self.get_action_type() == ActionSpace.CONTINUOUS
+        if continuous and batch.actions.shape[1] != impl.action_size:
+            raise ValueError(
+                f"The model takes actions (B, {impl.action_size}), not {batch.actions.shape}."
+            )
         scalers = (self.observation_scaler, self.action_scaler, self.reward_scaler)
         tensors = TorchMiniBatch.from_batch(
             batch, self.gamma, self.need_returns_to_go, self._device, *scalers

@@ -11,7 +11,7 @@ from d3rl import _config, _tree
 from d3rl._notices import warn
 from d3rl.algos import utility
 from d3rl.algos.utility import Algo
-from d3rl.base import SCALERS
+from d3rl.base import SCALERS, is_unfitted
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.spaces import action_bounds, env_actions
@@ -74,7 +74,7 @@ def for_env(algo: Algo, env: GymEnv, buffer: ReplayBufferBase, learns: bool) -> 
 
 
 def resume(
-    algo: Algo, folder: Path, n_steps: int, seed: int | None, n_transitions: int
+    algo: Algo, folder: Path, n_steps: int, seed: int | None, dataset: ReplayBufferBase
 ) -> Progress:
     """Load the latest checkpoint in ``folder``. If there is none, the run starts afresh."""
     if not folder.is_dir():
@@ -83,13 +83,13 @@ def resume(
     if not found:
         if any(path.is_dir() and checkpoints(path) for path in folder.iterdir()):
             raise ValueError(f"{folder} holds several runs. Pass the folder of one of them.")
-        LOG.info("No checkpoint to resume from, so the run starts at step 0", folder=str(folder))
+        LOG.info("No checkpoint yet, so the run starts with the model as it is", folder=str(folder))
         rewind(folder, 0)
         return Progress()
 
     saved = model_file.read(found[-1])
     progress = Progress(**saved["run"])
-    problems = _setting_differences(_config.to_choice(algo.config), saved["config"])
+    problems = _setting_differences(algo, saved["config"])
     if seed not in (None, saved["random"]["seed"]):
         problems.append(f"seed is {seed} here and {saved['random']['seed']} there")
     if n_steps < progress.step:
@@ -99,21 +99,24 @@ def resume(
             f"Cannot resume from {found[-1]}: {'; '.join(problems)}. "
             "To start a new run from these weights, use load_model."
         )
-    if progress.transition_count != n_transitions:
+    if progress.transition_count != (n_transitions := dataset.transition_count):
         warn(f"The run had {progress.transition_count} transitions, and now has {n_transitions}.")
     algo._adopt(saved)
+    check_dataset(algo, dataset)
     rewind(folder, progress.step)
     return progress
 
 
-def _setting_differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
+def _setting_differences(algo: Algo, theirs: dict[str, Any]) -> list[str]:
+    ours = _config.to_choice(algo.config)
     if ours["type"] != theirs["type"]:
         return [f"the algorithm is {ours['type']} here and {theirs['type']} there"]
+    unfitted = [name for name in SCALERS if is_unfitted(getattr(algo, name))]
     return [
         difference
         for name, value in ours["params"].items()
         if name != "compile_graph" and name in theirs["params"]
-        for difference in _config.differences(value, theirs["params"][name], name in SCALERS, name)
+        for difference in _config.differences(value, theirs["params"][name], name in unfitted, name)
     ]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from d3rl import _config
-from d3rl.base import SCALERS, LearnableBase, LearnableConfig
+from d3rl.base import SCALERS, LearnableBase, LearnableConfig, is_unfitted
 from d3rl.constants import (
     CONTINUOUS_ACTION_SPACE_MISMATCH_ERROR,
     DISCRETE_ACTION_SPACE_MISMATCH_ERROR,
@@ -64,8 +64,7 @@ def build_scalers_with_env(algo: Algo, env: GymEnv) -> None:
 
 def unbuilt_scalers(algo: Algo, names: Iterable[str]) -> Iterator[Scaler]:
     for name in names:
-        scaler = getattr(algo, name)
-        if scaler is not None and not scaler.built:
+        if is_unfitted(scaler := getattr(algo, name)):
             LOG.debug(f"Fitting the {name.replace('_', ' ')}", **{name: scaler.get_type()})
             yield scaler
 
@@ -81,5 +80,8 @@ def _require(algo: Algo, space: ActionSpace, advice: str) -> None:
         c for c in _config.members(LearnableConfig).values() if c.__module__.startswith("d3rl.")
     ]
     algos = [config().create() for config in built_in]
-    fitting = sorted(type(a).__name__ for a in algos if a.get_action_type() == space)
+    names = (
+        f"{type(a).__name__} ({a.config.get_type()})" for a in algos if a.get_action_type() == space
+    )
+    fitting = sorted(names)
     raise ActionSpaceMismatchError(f"{cause}{advice} These would fit: {', '.join(fitting)}.")

@@ -9,6 +9,8 @@ import click
 import numpy as np
 
 from d3rl import datasets
+from d3rl._config import whole
+from d3rl._notices import warn
 from d3rl.algos import assert_action_space_with_dataset, assert_action_space_with_env
 from d3rl.cli import settings
 from d3rl.constants import ActionSpace
@@ -26,8 +28,9 @@ _FILE_OPTIONS = ("env", "steps", "seed", "out", "device", "episodes")
 def _read_config(context: click.Context, _: click.Parameter, path: Path | None) -> dict[str, Any]:
     """Make the file's options the command's defaults, and return the algorithm's settings."""
     content = settings.read_file(path) if path else {}
+    options = {name: content.pop(name, None) for name in _FILE_OPTIONS}
     context.default_map = {
-        name: str(content.pop(name)) for name in _FILE_OPTIONS if name in content
+        name: str(whole(value)) for name, value in options.items() if value is not None
     }
     return content
 
@@ -70,9 +73,12 @@ def train(
     actions = settings.make_config(algo, []).create().get_action_type()
     if resume and out is None:
         raise ValueError("--resume needs --out, the folder of the run.")
-    started = out is not None and any((out / name).exists() for name in (PARAMS_FILE, "model.d3"))
-    if started and not resume:
+    started = out is not None and (out / PARAMS_FILE).exists()
+    if out is not None and not resume and any(out.glob("model*.d3")):
         raise ValueError(f"{out} already holds a run. Add --resume, or choose another --out.")
+
+    if resume and not started:
+        warn(f"{out} holds no run yet, so one starts there.")
 
     data = datasets.load(dataset)
     scalers = _default_scalers(data.dataset_info, actions)
@@ -89,7 +95,7 @@ def train(
         logger_adapter=FileAdapterFactory(folder.parent) if folder else FileAdapterFactory(),
         evaluators={"environment": evaluator} if evaluator else None,
         seed=seed,
-        resume=out if started else None,
+        resume=out if started and resume else None,
     )
     model.save(model.log_dir / "model.d3")
 

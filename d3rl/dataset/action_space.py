@@ -7,6 +7,7 @@ import numpy as np
 from d3rl._config import COUNT, check, optional
 from d3rl._notices import warn
 from d3rl.constants import ActionSpace
+from d3rl.dataset.components import DatasetInfo
 from d3rl.dataset.validation import chunks
 from d3rl.types import NDArray
 
@@ -46,6 +47,10 @@ def describe_actions(actions: NDArray, space: ActionSpace | None, size: int | No
             f"{', '.join(map(str, missing))}. Nothing can be learned about them offline."
         )
     return Actions(ActionSpace.DISCRETE, count)
+
+
+def takes_indices(info: DatasetInfo) -> bool:
+    return info.action_space == ActionSpace.DISCRETE and not info.ambiguous_actions
 
 
 def check_indices(actions: NDArray, size: int | None, where: str = "") -> None:

@@ -86,6 +86,16 @@ class TransitionMiniBatch(_Batch):
     extras: Mapping[str, NDArray] = field(default_factory=dict, kw_only=True)
     reward_terms: RewardTerms | None = field(default=None, kw_only=True)
 
+    def __post_init__(self) -> None:
+        # (B,) against (B, 1) would broadcast to (B, B) in a loss, without an error.
+        column = (len(self.actions), 1)
+        shapes = (self.rewards.shape, self.terminals.shape, self.intervals.shape)
+        if self.actions.ndim != 2 or shapes != (column,) * 3:
+            raise ValueError(
+                "A batch needs actions (B, A), and rewards, terminals and intervals (B, 1), "
+                f"but they are {self.actions.shape} and {shapes}."
+            )
+
     @classmethod
     def from_transitions(cls, transitions: Sequence[Transition]) -> "TransitionMiniBatch":
         """Stack single transitions."""
@@ -151,6 +161,11 @@ def _array_fields(batch: Any) -> list[str]:
 
 
 def _joined_arrays(a: _Batch, b: _Batch) -> dict[str, Any]:
+    if a.observation_shape != b.observation_shape:
+        raise ValueError(
+            f"Cannot mix observations of the shapes {a.observation_shape} and "
+            f"{b.observation_shape}. Give both buffers the same observations and picker."
+        )
     first, second = ({name: getattr(x, name) for name in _array_fields(x)} for x in (a, b))
     return dict(_tree.apply(lambda *parts: np.concatenate(parts), first, second))
 

@@ -1,11 +1,11 @@
 """Buffers decide which transitions can be sampled."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from d3rl._config import COUNT, check
+from d3rl._config import COUNT, check, whole
 from d3rl.dataset.components import EpisodeBase
 from d3rl.dataset.store import ColumnStore, Selection
 from d3rl.dataset.table import Table
@@ -41,6 +41,9 @@ class ColumnBuffer:
         self._total = 0
         self._growing: EpisodeBase | None = None
         self._episodes: list[EpisodeBase] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_episodes": None}
 
     def __len__(self) -> int:
         return self.transition_count
@@ -128,6 +131,6 @@ class FIFOBuffer(ColumnBuffer):
     """Holds the newest ``limit`` transitions."""
 
     def __init__(self, limit: int) -> None:
-        limit = int(limit) if isinstance(limit, float) and limit % 1 == 0 else limit  # such as 1e6
+        limit = whole(limit)
         check(COUNT, limit=limit)
         super().__init__(limit)

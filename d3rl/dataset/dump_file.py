@@ -61,7 +61,7 @@ def open_hdf5(f: BinaryIO | PathLike) -> Iterator["h5py.File"]:
             yield file
     except FileNotFoundError:
         raise FileNotFoundError(f"There is no file {name}.") from None
-    except (OSError, KeyError) as error:
+    except (OSError, KeyError, TypeError) as error:
         raise ValueError(f"{name} is damaged, cut short or not an HDF5 dataset: {error}") from error
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from error
@@ -153,6 +153,8 @@ def _put(file: "h5py.File", name: str, tree: Any) -> None:
 def _get(file: "h5py.File", name: str) -> Any:
     if name in file:
         value = file[name][()]
+        if isinstance(value, bytes):
+            return value.decode()
         return value.item() if isinstance(value, np.bool_) else value
     parts: list[Any] = []
     while f"{name}_{len(parts)}" in file:

@@ -4,7 +4,7 @@ import numpy as np
 
 from d3rl import _tree
 from d3rl.constants import ActionSpace
-from d3rl.dataset.action_space import Actions, check_indices, describe_actions
+from d3rl.dataset.action_space import Actions, check_indices, describe_actions, takes_indices
 from d3rl.dataset.components import DatasetInfo, Signature, shape_of, signature_of
 from d3rl.dataset.spaces import env_actions, observation_bounds
 from d3rl.dataset.store import ColumnStore
@@ -53,7 +53,7 @@ def describe(
 def check_episodes(store: ColumnStore, info: DatasetInfo) -> None:
     """Refuse episodes that do not belong in the dataset that ``info`` describes."""
     _check_shapes(store, info)
-    if info.action_space == ActionSpace.DISCRETE:
+    if takes_indices(info):
         check_indices(np.asarray(store.rows.live("actions")), info.action_size)
 
 

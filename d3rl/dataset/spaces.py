@@ -18,7 +18,7 @@ class Bounds(NamedTuple):
 
 
 def observation_bounds(env: GymEnv) -> Bounds:
-    _check_single(env)
+    check_single(env)
     return Bounds(_bound(env.observation_space, "low"), _bound(env.observation_space, "high"))
 
 
@@ -29,7 +29,7 @@ def action_bounds(env: GymEnv) -> Bounds:
 
 
 def env_actions(env: GymEnv) -> Actions:
-    _check_single(env)
+    check_single(env)
     space = env.action_space
     if _is(space, "Discrete"):
         return Actions(ActionSpace.DISCRETE, int(space.n))
@@ -41,10 +41,10 @@ def env_actions(env: GymEnv) -> Actions:
     )
 
 
-def _check_single(env: GymEnv) -> None:
+def check_single(env: GymEnv) -> None:
     if _is(env, "VectorEnv"):
         raise ValueError("Vector envs are not supported. Pass a single env from gymnasium.make.")
-    if not hasattr(env, "action_space"):
+    if not hasattr(env, "step"):
         raise ValueError(f"Expected an env, such as gymnasium.make gives, but got {env!r}.")
 
 
@@ -53,6 +53,8 @@ def _bound(space: Any, side: str) -> Any:
         return np.atleast_1d(getattr(space, side))
     if _is(space, "MultiBinary"):
         return np.full(space.shape, side == "high", dtype=space.dtype)
+    if _is(space, "MultiDiscrete"):
+        return getattr(space, "start", 0) + (space.nvec - 1) * (side == "high")
     if _is(space, "Dict"):
         return _tree.as_arrays({key: _bound(part, side) for key, part in space.spaces.items()})
     if _is(space, "Tuple"):

@@ -1,5 +1,6 @@
 """The column store: episodes as offsets into flat columns."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
@@ -37,7 +38,9 @@ class Selection:
             rows[blank] = 0
 
         def take(column: NDArray) -> NDArray:
-            values = column.take(rows, axis=0)
+            # take() is faster, but first copies a column that is not contiguous.
+            contiguous = isinstance(column, np.ndarray) and column.flags.c_contiguous
+            values = column.take(rows, axis=0) if contiguous else column[rows]
             if blank:
                 values[blank] = 0
             return values
@@ -88,6 +91,7 @@ class ColumnStore(Sequence[EpisodeBase]):
         self.spans = Table(spans)
         # A user's own episode class carries more than the columns, and their picker may need it.
         self._originals = originals or {}
+        self._views: dict[int, EpisodeBase] = {}
         self._layout = validation.layout(columns)
 
     @classmethod
@@ -109,6 +113,9 @@ class ColumnStore(Sequence[EpisodeBase]):
         originals = {i: e for i, e in enumerate(episodes) if type(e) is not Episode}
         return cls(_tree.apply(concatenate, *parts), spans, originals)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_views": {}}  # a copy of a view would be one no longer
+
     def __len__(self) -> int:
         return len(self.spans)
 
@@ -124,11 +131,14 @@ class ColumnStore(Sequence[EpisodeBase]):
         return map(self.episode, range(self.spans.first, self.spans.stop))
 
     def episode(self, number: int) -> EpisodeBase:
-        if number in self._originals:
-            return self._originals[number]
-        span = self.spans.at(number)
-        span["start"] -= self.rows.base
-        return _view(self.rows.columns, **span)
+        """The same object each time, until the episode grows or the columns move."""
+        if number not in self._views:
+            span = self.spans.at(number)
+            span["start"] -= self.rows.base
+            view = _view(self.rows.columns, **span)
+            original = self._originals.get(number)
+            self._views[number] = view if original is None else _in_place_of(original, view)
+        return self._views[number]
 
     def select(self, numbers: NDArray, indices: NDArray) -> Selection:
         spans = self.spans.at(numbers)
@@ -158,7 +168,7 @@ class ColumnStore(Sequence[EpisodeBase]):
         """Copy in the episodes of a store that was just made."""
         validation.check_layout(other.rows.columns, self._layout, "The new episodes do not fit: ")
         spans = dict(other.spans.columns, start=other.spans.columns["start"] + self.rows.stop)
-        self.rows.extend(other.rows.columns)
+        self._extend_rows(other.rows.columns)
         self._originals |= {self.spans.stop + i: e for i, e in other._originals.items()}
         self.spans.extend(spans)
 
@@ -168,18 +178,35 @@ class ColumnStore(Sequence[EpisodeBase]):
         if spans["has_final"][last]:
             return
         if episode.size() > spans["length"][last]:
-            self.rows.extend(_tree.take(_columns(episode), slice(spans["length"][last], None)))
+            self._extend_rows(_tree.take(_columns(episode), slice(spans["length"][last], None)))
         if final_observation_of(episode) is not None:
-            self.rows.extend(_final_row(episode, _columns(episode), ""))
+            self._extend_rows(_final_row(episode, _columns(episode), ""))
             spans["has_final"][last] = True
         spans["length"][last], spans["terminated"][last] = episode.size(), episode.terminated
+        self._views.pop(self.spans.stop - 1, None)
 
     def release(self, before: int) -> None:
         """Forget the episodes whose number is below ``before``."""
         for number in range(self.spans.first, before):
             self._originals.pop(number, None)
+            self._views.pop(number, None)
         self.spans.first = before
         self.rows.first = int(self.spans.at(before)["start"])
+
+    def _extend_rows(self, rows: dict[str, Any]) -> None:
+        columns = self.rows.columns
+        self.rows.extend(rows)
+        if self.rows.columns is not columns:
+            self._views.clear()
+
+
+def _in_place_of(original: EpisodeBase, view: Episode) -> EpisodeBase:
+    """An episode of the user's subclass whose arrays are the store's."""
+    if not isinstance(original, Episode):
+        return original
+    episode = copy.copy(original)
+    vars(episode).update(vars(view))
+    return episode
 
 
 def _view(

@@ -88,9 +88,6 @@ class Chain:
             if start < stop <= self._starts[part + 1]:
                 return self.parts[part][start - self._starts[part] : stop - self._starts[part]]
             index = np.arange(start, stop)
-        return self.take(index)
-
-    def take(self, index: Any, axis: int = 0) -> NDArray:
         rows = np.ravel(index)
         parts = self._starts.searchsorted(rows, side="right") - 1
         taken = np.empty((len(rows), *self.shape[1:]), self.dtype)

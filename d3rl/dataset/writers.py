@@ -6,9 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from d3rl import _tree
-from d3rl.constants import ActionSpace
 from d3rl.dataset import validation
-from d3rl.dataset.action_space import check_indices
+from d3rl.dataset.action_space import check_indices, takes_indices
 from d3rl.dataset.components import DatasetInfo, Episode, nested
 from d3rl.dataset.table import Table
 from d3rl.types import NDArray, Observation
@@ -104,6 +103,6 @@ class EpisodeWriter:
         row = _tree.apply(lambda leaf: validation.as_numbers(leaf, where + "values")[None], step)
         validation.check_layout(row, layout, where)
         validation.check_finite(row, where)
-        if "actions" in row and self._info.action_space == ActionSpace.DISCRETE:
+        if "actions" in row and takes_indices(self._info):
             check_indices(row["actions"], self._info.action_size, where)
         return dict(row)

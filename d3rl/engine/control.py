@@ -39,11 +39,16 @@ class Goal:
             )
         return cls(text, 1.0)
 
-    def score(self, metrics: Mapping[str, float]) -> float | None:
-        """Higher is better. ``None`` if the epoch has no such metric."""
-        if self.name not in metrics:
-            return None
-        return -math.inf if math.isnan(metrics[self.name]) else self.sign * metrics[self.name]
+    def beats(
+        self, records: dict[str, float], metrics: Mapping[str, float], margin: float = 0
+    ) -> bool:
+        """Whether ``metrics`` set a new record, which is then noted in ``records``."""
+        key = f"{'max' if self.sign > 0 else 'min'}:{self.name}"
+        score = self.sign * metrics.get(self.name, math.nan)
+        if not score > records.get(key, -math.inf) + margin:
+            return False
+        records[key] = score
+        return True
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,27 @@
 """The one training loop. What a step does is up to the caller."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tqdm import tqdm
 
-from d3rl._config import COUNT, INDEX, Rule, check, optional
+from d3rl._config import COUNT, INDEX, Rule, check, optional, whole
 from d3rl._random import RandomStreams
 from d3rl.constants import LoggingStrategy
 from d3rl.engine.control import EarlyStopping, Goal, Interrupts, NonFiniteLossError, StopTraining
-from d3rl.engine.recorder import Averages, Recorder
+from d3rl.engine.recorder import Averages, Recorder, Totals
 from d3rl.logging import LOG
 
 Metrics = dict[str, float]
 Callback = Callable[[Any, int, int], None]
 
 _STEPS_BETWEEN_BAR_LABELS = 100
+_UPDATES_TO_SEE_EVERY_METRIC = 32
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class Schedule:
     early_stopping: EarlyStopping | None
 
     def __post_init__(self) -> None:
+        for name in ("n_steps", "n_steps_per_epoch", "logging_steps", "save_interval"):
+            value = getattr(self, name)
+            object.__setattr__(self, name, sys.maxsize if value == math.inf else whole(value))
         check(INDEX, n_steps=self.n_steps)
         check(COUNT, n_steps_per_epoch=self.n_steps_per_epoch, logging_steps=self.logging_steps)
         check(COUNT, save_interval=self.save_interval)
@@ -59,8 +64,10 @@ class Progress:
 
     step: int = 0
     closed_step: int = 0  # the last step at which an epoch was evaluated and logged
-    best_score: float | None = None
-    stopping_score: float | None = None
+    in_epoch: Totals = field(default_factory=dict)
+    unlogged: Totals = field(default_factory=dict)
+    kept_scores: dict[str, float] = field(default_factory=dict)  # the best, by goal
+    stopping_scores: dict[str, float] = field(default_factory=dict)
     epochs_without_gain: int = 0
     compiled: bool = False
     transition_count: int = 0
@@ -77,11 +84,19 @@ class Loop:
     recorder: Recorder
     progress: Progress
     streams: RandomStreams
+    rare_metrics: Collection[str] = ()
 
     def __post_init__(self) -> None:
         self._interrupts = Interrupts()
-        self._in_epoch, self._unlogged = Averages(), Averages()
-        self._unchecked_goals = [g for g in self.schedule.goals() if g.name not in self.evaluators]
+        self._in_epoch, self._unlogged = (
+            Averages(self.progress.in_epoch),
+            Averages(self.progress.unlogged),
+        )
+        self._unseen_goals = {goal.name for goal in self.schedule.goals()} - {
+            *self.evaluators,
+            *self.rare_metrics,
+        }
+        self._updates_left_to_see_them = _UPDATES_TO_SEE_EVERY_METRIC
         self._stopped = False
 
     def epochs(self) -> Iterator[tuple[int, Metrics]]:
@@ -126,8 +141,8 @@ class Loop:
         for name, value in losses.items():
             if not math.isfinite(value):
                 raise self._diverged(f"{name} is {value} at step {step}")
-        if losses and self._unchecked_goals:
-            self._check_goals([*metrics, *self.evaluators])
+        if losses and self._unseen_goals:
+            self._check_goals(metrics)
         self._in_epoch.add(metrics)
         self._unlogged.add(metrics)
         self.progress.step, self.progress.compiled = step, self.algo.compiled
@@ -155,22 +170,12 @@ class Loop:
         return metrics
 
     def _judge(self, metrics: Metrics) -> None:
-        progress, stopping, best = (
-            self.progress,
-            self.schedule.early_stopping,
-            self.schedule.keep_best,
-        )
-        if stopping and (score := Goal.parse(stopping.metric).score(metrics)) is not None:
-            if (
-                progress.stopping_score is None
-                or score > progress.stopping_score + stopping.min_delta
-            ):
-                progress.stopping_score, progress.epochs_without_gain = score, 0
-            else:
-                progress.epochs_without_gain += 1
-        score = Goal.parse(best).score(metrics) if best else None
-        if score is not None and (progress.best_score is None or score > progress.best_score):
-            progress.best_score = score
+        progress, stopping = self.progress, self.schedule.early_stopping
+        if stopping and (goal := Goal.parse(stopping.metric)).name in metrics:
+            gained = goal.beats(progress.stopping_scores, metrics, stopping.min_delta)
+            progress.epochs_without_gain = 0 if gained else progress.epochs_without_gain + 1
+        best = self.schedule.keep_best
+        if best and Goal.parse(best).beats(progress.kept_scores, metrics):
             self.recorder.save_best()
 
     def _should_stop(self) -> bool:
@@ -185,13 +190,13 @@ class Loop:
             except StopTraining:
                 self._stopped = True
 
-    def _check_goals(self, known: Collection[str]) -> None:
-        for goal in self._unchecked_goals:
-            if goal.name not in known:
-                raise ValueError(
-                    f"There is no metric {goal.name!r}. There are: {', '.join(known)}."
-                )
-        self._unchecked_goals = []
+    def _check_goals(self, metrics: Metrics) -> None:
+        """Which losses there are shows only in the first few updates."""
+        self._unseen_goals -= metrics.keys()
+        self._updates_left_to_see_them -= 1
+        if self._unseen_goals and not self._updates_left_to_see_them:
+            known = ", ".join([*self.evaluators, *self.rare_metrics, *metrics])
+            raise ValueError(f"There is no metric {min(self._unseen_goals)!r}. There are: {known}.")
 
     def _check_weights(self) -> None:
         for name, network in self.algo.impl.modules.get_torch_modules().items():

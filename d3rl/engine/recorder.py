@@ -1,6 +1,5 @@
 """A run's output: its metrics, its checkpoints and the folder that holds them."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
@@ -18,23 +17,24 @@ from d3rl.logging.files import checkpoints
 
 BEST_FILE = "best.d3"
 
+Totals = dict[str, list[float]]  # a sum and a count for each name
+
 
 class Averages:
-    """The mean of each metric, over the steps that reported it."""
+    """The mean of each metric, over the steps that reported it. The state is in ``totals``."""
 
-    def __init__(self) -> None:
-        self._sums: dict[str, float] = defaultdict(float)
-        self._counts: dict[str, int] = defaultdict(int)
+    def __init__(self, totals: Totals) -> None:
+        self._totals = totals
 
     def add(self, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
-            self._sums[name] += value
-            self._counts[name] += 1
+            total = self._totals.setdefault(name, [0.0, 0])
+            total[0] += float(value)
+            total[1] += 1
 
     def pop(self) -> dict[str, float]:
-        means = {name: float(total) / self._counts[name] for name, total in self._sums.items()}
-        self._sums.clear()
-        self._counts.clear()
+        means = {name: total / count for name, (total, count) in self._totals.items()}
+        self._totals.clear()
         return means
 
 

@@ -38,9 +38,12 @@ class Runner:
 
     def __init__(self, plan: Plan, networks: Sequence[nn.Module], config: object) -> None:
         self.plan = plan
-        self._config = config
         self._layers = list(nn.ModuleList(networks).modules())
         self._parameters = list(nn.ModuleList(networks).parameters())
+        # Where a callback may anneal a number between steps.
+        self._adjustable = [config] + [
+            layer for layer in self._layers if not _is_built_in(layer) or hasattr(layer, "p")
+        ]
         self._wanted = False
         self._failed = False
         self._graphs: dict[Hashable, _Graph] = {}
@@ -60,7 +63,7 @@ class Runner:
         minimizers = [phase for phase in self.plan if isinstance(phase, Minimize)]
         owners = [getattr(phase.loss, "__self__", phase.loss) for phase in minimizers]
         parts = (*self._layers, *owners, *(phase.optimizer.optim for phase in minimizers))
-        return all(type(x).__module__.startswith(("torch.", "d3rl.")) for x in parts) and not any(
+        return all(map(_is_built_in, parts)) and not any(
             layer._forward_hooks or layer._forward_pre_hooks for layer in self._layers
         )
 
@@ -85,7 +88,7 @@ class Runner:
             tuple(tensor.shape for tensor in inputs),
             tuple(parameter.requires_grad for parameter in self._parameters),
             tuple(_settings(group) for group in groups),
-            _settings(vars(self._config)),
+            tuple(_settings(vars(part)) for part in self._adjustable),
         )
         graph = self._graphs.get(key) or self._compile(key, phases, batch, state, inputs)
         if graph is None:
@@ -174,6 +177,10 @@ def _check_optimizers(optimizers: Sequence[OptimizerWrapper]) -> None:
             or not is_unaltered(optim)
         ):
             raise tracing.NotTraceable("only plain Adam, AdamW, SGD and RMSprop can be compiled")
+
+
+def _is_built_in(part: object) -> bool:
+    return type(part).__module__.startswith(("torch.", "d3rl."))
 
 
 def _stack(metrics: dict[str, Tensor]) -> Tensor:

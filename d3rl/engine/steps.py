@@ -95,7 +95,7 @@ class OnlineStep:
     update_start_step: int
 
     def __call__(self, step: int) -> Metrics:
-        averages = Averages()
+        averages = Averages({})
         averages.add(self.actor.act(step))
         due = step > self.update_start_step and step % self.update_interval == 0
         if due and self.buffer.transition_count > self.algo.batch_size:

@@ -1,12 +1,13 @@
 """An env as a policy sees it."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from d3rl import _tree
 from d3rl.constants import ActionSpace
-from d3rl.dataset.spaces import env_actions, observation_bounds
+from d3rl.dataset.spaces import check_single, env_actions, observation_bounds
 from d3rl.types import GymEnv, NDArray
 
 
@@ -27,20 +28,38 @@ class EnvAdapter:
     """Observations are copies, as plain trees. Actions are flat vectors, or indices from 0."""
 
     def __init__(self, env: GymEnv) -> None:
+        check_single(env)
         self._env = env
-        self._template = observation_bounds(env).low
-        self._discrete = env_actions(env).space == ActionSpace.DISCRETE
-        self._first_action = int(getattr(env.action_space, "start", 0))
+        # To be evaluated in, a simulator needs only reset and step.
+        self._template = self._actions = None
+        with suppress(AttributeError, ValueError):
+            self._template = observation_bounds(env).low
+        with suppress(AttributeError, ValueError):
+            self._actions = env_actions(env)
+        self._discrete = self._actions is not None and self._actions.space == ActionSpace.DISCRETE
+        self._first_action = int(getattr(env.action_space, "start", 0)) if self._discrete else 0
+
+    def check_policy(self, space: ActionSpace, size: int) -> None:
+        """Refuse a policy whose actions would mean nothing to the env."""
+        if self._actions is None or space == ActionSpace.BOTH:
+            return
+        size_fits = size <= self._actions.size if self._discrete else size == self._actions.size
+        if space != self._actions.space or not size_fits:
+            hint = " Number the logged actions from 0." if self._first_action else ""
+            raise ValueError(
+                f"The model has {space.name.lower()} actions of size {size}, "
+                f"but the env has {self._env.action_space}.{hint}"
+            )
 
     def reset(self, seed: int | None = None) -> Any:
         observation, _ = self._env.reset() if seed is None else self._env.reset(seed=seed)
         return self._copy(observation)
 
     def step(self, action: Any) -> Outcome:
-        space = self._env.action_space
         if self._discrete:
-            action = int(np.asarray(action).item()) + self._first_action
-        else:
+            action = np.int64(np.asarray(action).item() + self._first_action)
+        elif self._actions is not None:
+            space = self._env.action_space
             action = np.array(action, dtype=space.dtype).reshape(space.shape)
         observation, reward, terminated, truncated, _ = self._env.step(action)
         reward = float(np.asarray(reward).item())
@@ -51,7 +70,11 @@ class EnvAdapter:
         return np.asarray(action - self._first_action) if self._discrete else np.ravel(action)
 
     def _copy(self, observation: Any) -> Any:
-        arranged = _tree.arrange_like(self._template, observation)
+        arranged = (
+            _tree.as_arrays(observation)
+            if self._template is None
+            else _tree.arrange_like(self._template, observation)
+        )
         return _tree.apply(lambda leaf: np.array(leaf, ndmin=1), arranged)
 
 

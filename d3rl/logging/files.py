@@ -92,13 +92,14 @@ def _is_log(lines: list[bytes]) -> bool:
 
 
 def _claim(folder: Path, first: int) -> Path:
-    """Make and return the first of ``folder``, ``folder.1``, ... that does not exist."""
+    """The first of ``folder``, ``folder.1``, ... that holds no run, marked as taken."""
     numbers = itertools.count(first)
     while True:
         number = next(numbers)
         candidate = folder.with_name(f"{folder.name}.{number}") if number else folder
         try:
-            candidate.mkdir(parents=True)
+            candidate.mkdir(parents=True, exist_ok=True)
+            (candidate / PARAMS_FILE).touch(exist_ok=False)
         except FileExistsError:
             continue
         return candidate
@@ -109,5 +110,5 @@ def _move_run_aside(folder: Path) -> None:
     aside = _claim(folder.resolve(), first=1)
     logs = [path for path in folder.glob("*.csv") if _is_log(path.read_bytes().splitlines())]
     for path in (*logs, *checkpoints(folder), *folder.glob("best.d3"), folder / PARAMS_FILE):
-        path.rename(aside / path.name)
+        path.replace(aside / path.name)
     warn(f"{folder} held an earlier run, now in {aside}. To continue a run, pass resume= to fit.")

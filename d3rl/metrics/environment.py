@@ -26,7 +26,9 @@ class EnvironmentEvaluator:
         self._n_trials, self._epsilon, self._seed = n_trials, epsilon, seed
 
     def __call__(self, algo: Any, dataset: ReplayBufferBase | None = None) -> float:
-        if self._seed is not None:
+        if hasattr(algo, "get_action_type") and algo.action_size is not None:
+            self._adapter.check_policy(algo.get_action_type(), algo.action_size)
+        if self._seed is not None and self._epsilon:
             self._env.action_space.seed(self._seed)
         trials = range(self._n_trials)
         seeds = [None if self._seed is None else self._seed + trial for trial in trials]

@@ -13,6 +13,7 @@ from d3rl.models.q_functions import (
     MeanQFunctionFactory,
     QFunctionFactory,
     QRQFunctionFactory,
+    register_q_func_factory,
 )
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "SimBaEncoderFactory",
     "VectorEncoderFactory",
     "register_encoder_factory",
+    "register_q_func_factory",
 ]

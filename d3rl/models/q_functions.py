@@ -5,10 +5,16 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from d3rl._config import Count, Serializable
+from d3rl._config import Count, Serializable, register
 from d3rl.models.torch.q_heads import ImplicitQuantileHead, QHead, QuantileHead
 
-__all__ = ["IQNQFunctionFactory", "MeanQFunctionFactory", "QFunctionFactory", "QRQFunctionFactory"]
+__all__ = [
+    "IQNQFunctionFactory",
+    "MeanQFunctionFactory",
+    "QFunctionFactory",
+    "QRQFunctionFactory",
+    "register_q_func_factory",
+]
 
 
 @dataclass
@@ -24,6 +30,11 @@ class QFunctionFactory(Serializable, ABC, kind="q func factory"):
     def create_continuous(self, encoder: nn.Module, hidden_size: int) -> nn.Module:
         """A critic that also takes actions (B, A), and whose ``q_value`` is (B, 1)."""
         return self.create_discrete(encoder, hidden_size, 1)
+
+
+def register_q_func_factory(cls: type[QFunctionFactory]) -> None:
+    """Let models that use ``cls`` be loaded."""
+    register(cls)
 
 
 @dataclass

@@ -13,6 +13,7 @@ from d3rl.optimizers.schedules import (
     CosineAnnealingLRFactory,
     LRSchedulerFactory,
     WarmupSchedulerFactory,
+    register_lr_scheduler_factory,
 )
 from d3rl.optimizers.wrapper import OptimizerWrapper
 
@@ -27,5 +28,6 @@ __all__ = [
     "RMSpropFactory",
     "SGDFactory",
     "WarmupSchedulerFactory",
+    "register_lr_scheduler_factory",
     "register_optimizer_factory",
 ]

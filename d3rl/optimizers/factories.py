@@ -59,7 +59,7 @@ class SGDFactory(OptimizerFactory, name="sgd"):
 class _AdamSettings(OptimizerFactory):
     betas: tuple[float, float] = (0.9, 0.999)
     eps: NonNegative = 1e-8
-    weight_decay: NonNegative = 0
+    weight_decay: NonNegative = 0.0
     amsgrad: bool = False
 
     def _make(self, kind: type[Adam], groups: list[dict[str, Any]], lr: float) -> Optimizer:

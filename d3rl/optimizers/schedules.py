@@ -7,7 +7,7 @@ from functools import partial
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, LRScheduler
 
-from d3rl._config import Count, NonNegative, Serializable
+from d3rl._config import Count, NonNegative, Serializable, register
 
 
 @dataclass
@@ -16,6 +16,11 @@ class LRSchedulerFactory(Serializable, ABC, kind="lr scheduler factory"):
 
     @abstractmethod
     def create(self, optim: Optimizer) -> LRScheduler: ...
+
+
+def register_lr_scheduler_factory(cls: type[LRSchedulerFactory]) -> None:
+    """Let models that use ``cls`` be loaded."""
+    register(cls)
 
 
 @dataclass

@@ -37,10 +37,18 @@ class AffineScaler(BuiltInScaler):
         """From one array's two statistics, in the order of ``_fitted``."""
 
     def _forward(self, x: Any) -> Any:
-        return self._map(lambda part, centre, width: (part - centre) / width, x)
+        def scale(part: Any, centre: NDArray, width: NDArray) -> Any:
+            # A constant feature is only shifted.
+            return (part - _like(centre, part)) / _like(
+                np.where(width < _FLOAT32_TINY, 1, width), part
+            )
+
+        return self._map(scale, x)
 
     def _backward(self, x: Any) -> Any:
-        return self._map(lambda part, centre, width: part * width + centre, x)
+        return self._map(
+            lambda part, centre, width: part * _like(width, part) + _like(centre, part), x
+        )
 
     def _map(self, function: Callable[[Any, Any, Any], Any], x: Any) -> Any:
         def one(part: Any, first: NDArray, second: NDArray) -> Any:
@@ -51,9 +59,7 @@ class AffineScaler(BuiltInScaler):
                     f"{type(self).__name__} has statistics of shape {centre.shape}, "
                     f"which do not fit a batch of shape {tuple(part.shape)}."
                 )
-            # A constant feature is only shifted.
-            width = np.where(width < _FLOAT32_TINY, 1.0, width)
-            return function(part, _like(centre, part), _like(width, part))
+            return function(part, centre, width)
 
         return _tree.apply(one, x, *(getattr(self, name) for name in self._fitted))
 
@@ -78,7 +84,7 @@ class AffineScaler(BuiltInScaler):
 
 @dataclass
 class MinMaxScaler(AffineScaler):
-    """Maps [minimum, maximum] to [-1, 1]. A constant feature becomes 0."""
+    """Maps [minimum, maximum] to [-1, 1]. A constant feature becomes 0, and comes back exact."""
 
     _fitted = ("minimum", "maximum")
 

@@ -137,7 +137,9 @@ class TupleObservationScaler(ObservationScaler, name="tuple"):
     def fit_with_env(self, env: GymEnv) -> None:
         for i, scaler in self._unbuilt():
             space = self._parts(getattr(env.observation_space, "spaces", None))[i]
-            part = SimpleNamespace(observation_space=space, action_space=env.action_space)
+            part = SimpleNamespace(
+                observation_space=space, action_space=env.action_space, step=env.step
+            )
             scaler.fit_with_env(cast(GymEnv, part))
 
     def transform(self, x: Any) -> Any:

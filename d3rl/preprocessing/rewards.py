@@ -41,7 +41,7 @@ class _LinearRewardScaler(BuiltInScaler, RewardScaler):
         return x / multiplier * width + centre
 
     def _constants(self) -> tuple[float, float, float]:
-        centre, width = map(float, self._centre_and_width())
+        centre, width = (np.asarray(x).item() for x in self._centre_and_width())
         return centre, 1.0 if abs(width) < _SMALLEST_WIDTH else width, vars(self)["multiplier"]
 
     def _warn_if_equal(self, low: float, high: float, what: str) -> None:

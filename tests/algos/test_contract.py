@@ -1,0 +1,223 @@
+"""What every registered algorithm must do. A new one is picked up by its name."""
+
+import copy
+import pickle
+
+import gymnasium
+import numpy as np
+import optree
+import pytest
+import torch
+
+import d3rl
+from d3rl.dataset import MDPDataset, MultiStepTransitionPicker
+from d3rl.models import (
+    DefaultEncoderFactory,
+    IQNQFunctionFactory,
+    QRQFunctionFactory,
+    VectorEncoderFactory,
+)
+from d3rl.optimizers import AdamFactory, CosineAnnealingLRFactory
+from d3rl.preprocessing import MinMaxActionScaler, StandardObservationScaler, StandardRewardScaler
+from tests.algos import reference
+from tests.helpers import (
+    ALGORITHMS,
+    KINDS,
+    QUIET,
+    SamplingEnv,
+    assert_same_state,
+    dataset_for,
+    is_discrete,
+    losses,
+    small,
+)
+
+every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
+VARIANTS = [
+    ("bc", {"policy_type": "stochastic"}),
+    ("cql", {"soft_q_backup": True}),
+    ("cql", {"max_q_backup": True}),
+    ("td3", {"target_smoothing_sigma": 2.0}),
+    ("iql", {"max_weight": 1.1}),
+]
+
+
+def weights(algo):
+    networks = algo.impl.modules.get_torch_modules().items()
+    return {n: {k: v.double().numpy() for k, v in m.state_dict().items()} for n, m in networks}
+
+
+def stateful(name):
+    """With all that can hold state: scalers, batch norm, dropout and a schedule."""
+    return small(
+        name,
+        encoder=VectorEncoderFactory([8], use_batch_norm=True, dropout_rate=0.2),
+        optim_factory=AdamFactory(1.0, CosineAnnealingLRFactory(20)),
+        observation_scaler=StandardObservationScaler(),
+        action_scaler=None if is_discrete(name) else MinMaxActionScaler(),
+        reward_scaler=StandardRewardScaler(),
+    )
+
+
+@pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in ALGORITHMS] + VARIANTS)
+def test_losses_and_target_syncs_follow_the_formulas(name, settings, monkeypatch):
+    dataset = dataset_for(name, transition_picker=MultiStepTransitionPicker(2, 0.9))
+    unusual = {
+        "gamma": 0.9,
+        "tau": 0.25,
+        "alpha": 1.5,
+        "initial_temperature": 0.5,
+        "initial_alpha": 2.0,
+    }
+    algo = small(name, learning_rate=0.05, n_critics=2, **unusual, **settings)
+    algo.build_with_dataset(dataset)
+    for network in algo.impl.modules.get_torch_modules().values():
+        for parameter in network.parameters():  # so that targets differ from their sources
+            parameter.data += 0.2 * torch.randn_like(parameter)
+    monkeypatch.setattr(torch, "randn", lambda *size, **_: torch.full(size, reference.EPSILON))
+    monkeypatch.setattr(torch, "randn_like", lambda x: torch.full_like(x, reference.EPSILON))
+    monkeypatch.setattr(torch, "rand", lambda size, **_: torch.full(size, reference.UNIFORM))
+
+    batch, old = dataset.sample_transition_batch(32), weights(algo)
+    assert batch.terminals.any() and (batch.intervals == 2).any()
+    metrics, new = algo.update(batch), weights(algo)
+    assert metrics == pytest.approx(
+        getattr(reference, name)(algo.config, batch, old, new), rel=1e-4
+    )
+    assert all(type(value) is float for value in metrics.values())
+
+    tau = getattr(algo.config, "tau", 1.0)
+    for network, tensors in new.items():
+        for key, value in tensors.items():
+            assert not np.array_equal(value, old[network][key]), (network, key)
+            if network.startswith("targ_"):
+                expected = (1 - tau) * old[network][key] + tau * new[network[5:]][key]
+                np.testing.assert_allclose(value, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "steps"), [("td3", [0, 2, 4, 6]), ("dqn", [0, 3, 6])])
+def test_delayed_phases_run_on_the_right_updates(name, steps):
+    algo, dataset, moved = small(name, tau=0.5), dataset_for(name), []
+    algo.build_with_dataset(dataset)
+    for step in range(7):
+        before = weights(algo)["targ_q_funcs"]["0._fc.bias"]
+        algo.update(dataset.sample_transition_batch(8))
+        if (weights(algo)["targ_q_funcs"]["0._fc.bias"] != before).any():
+            moved.append(step)
+    assert moved == steps
+
+
+@every_algorithm
+def test_a_resumed_run_equals_one_that_never_stopped(name):
+    dataset, whole, first, second = dataset_for(name), *(stateful(name) for _ in range(3))
+    expected = whole.fit(dataset, 10, 5, seed=1, **QUIET)
+    first.fit(dataset, 5, 5, seed=1, show_progress=False)
+    d3rl.seed(99)
+    ((epoch, metrics),) = second.fit(dataset, 10, 5, resume=first.log_dir, show_progress=False)
+    assert_same_state(whole, second)
+    assert (epoch, losses(metrics), second.grad_step) == (2, losses(expected[1][1]), 10)
+
+
+@every_algorithm
+@pytest.mark.parametrize("way", ["save", "save_model", "save and load_model", "pickle", "deepcopy"])
+def test_a_reloaded_model_predicts_and_learns_as_the_original(name, way):
+    dataset, algo = dataset_for(name), stateful(name)
+    algo.fit(dataset, 5, **QUIET)
+    if way == "save":
+        algo.save("m.d3")
+        loaded = d3rl.load_learnable("m.d3")
+    elif way in ("pickle", "deepcopy"):
+        loaded = pickle.loads(pickle.dumps(algo)) if way == "pickle" else copy.deepcopy(algo)
+    else:
+        (algo.save_model if way == "save_model" else algo.save)("m")
+        loaded = stateful(name)
+        loaded.build_with_dataset(dataset)
+        loaded.load_model("m")
+    assert (type(loaded), loaded.grad_step) == (type(algo), 5)
+    assert loaded.config.serialize_to_dict() == algo.config.serialize_to_dict()
+    for batch in [dataset.sample_transition_batch(8) for _ in range(5)]:
+        np.testing.assert_array_equal(
+            loaded.predict(batch.observations), algo.predict(batch.observations)
+        )
+        assert loaded.update(batch) == algo.update(batch)
+    assert_same_state(algo, loaded)
+
+
+@every_algorithm
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_observation(name, kind):
+    dataset = dataset_for(name, kind=kind)
+    algo = small(
+        name, encoder=DefaultEncoderFactory(), observation_scaler=StandardObservationScaler()
+    )
+    algo.fit(dataset, 2, show_progress=False)
+    steps = dataset.episodes[0]
+    actions = algo.predict(steps.observations)
+    assert (
+        actions.shape
+        == algo.sample_action(steps.observations).shape
+        == ((10,) if is_discrete(name) else (10, 2))
+    )
+    one = algo.predict(optree.tree_map(lambda x: x[3:4], steps.observations))
+    np.testing.assert_allclose(one[0], actions[3], atol=1e-5)
+    loaded = d3rl.load_learnable(algo.log_dir / "model_2.d3")
+    np.testing.assert_array_equal(loaded.predict(steps.observations), actions)
+    if "bc" not in name.split("_")[:2]:
+        assert loaded.predict_value(steps.observations, steps.actions).shape == (10,)
+
+
+@every_algorithm
+def test_online_with_nested_observations(name):
+    spaces = gymnasium.spaces
+    seen = spaces.Dict(
+        b=spaces.Tuple([spaces.Box(-5, 5, ()), spaces.MultiBinary(2)]), a=spaces.Box(0, 9, (3,))
+    )
+    actions = spaces.Discrete(3, start=5) if is_discrete(name) else spaces.Box(3, 7, (2,))
+    scalers = {"observation_scaler": d3rl.preprocessing.MinMaxObservationScaler()}
+    algo = small(name, **scalers, action_scaler=None if is_discrete(name) else MinMaxActionScaler())
+    envs = [SamplingEnv(seen, actions) for _ in range(2)]
+    ((_, metrics),) = algo.fit_online(
+        envs[0], n_steps=14, random_steps=3, eval_env=envs[1], eval_n_trials=1, **QUIET
+    )
+    assert (algo.grad_step, metrics["evaluation"]) == (5, 5)
+
+
+@every_algorithm
+def test_it_learns_a_toy_task(name):
+    """One step pays for matching the sign of the observation. Imitators get an expert's logs."""
+    rng = np.random.default_rng(0)
+    signs = rng.choice([-1.0, 1.0], (400, 1))
+    best = (signs > 0).astype(int) if is_discrete(name) else 0.5 * signs
+    explored = rng.integers(2, size=(400, 1)) if is_discrete(name) else rng.uniform(-1, 1, (400, 1))
+    actions = best if name in ("bc", "discrete_bc") else explored
+    dataset = MDPDataset(signs, actions, -4.0 * (actions - best) ** 2, np.ones(400))
+    settings = {
+        "initial_temperature": 0.05,
+        "conservative_weight": 0.1,
+        "alpha": 1 if is_discrete(name) else 10,
+    }
+    algo = small(name, hidden=(32,), learning_rate=0.01, batch_size=64, tau=0.1, **settings)
+    algo.fit(dataset, 400, seed=0, **QUIET)
+    assert abs(algo.predict(signs).ravel() - best.ravel()).max() < 0.2
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in ALGORITHMS if hasattr(ALGORITHMS[n](), "q_func_factory")]
+)
+@pytest.mark.parametrize("head", [QRQFunctionFactory(True, 4), IQNQFunctionFactory(False, 8, 5, 4)])
+def test_quantile_heads_learn_a_return(name, head):
+    rng = np.random.default_rng(0)
+    actions = rng.integers(2, size=64) if is_discrete(name) else rng.uniform(-1, 1, 64)
+    dataset = MDPDataset(np.ones(64), actions, np.full(64, 2.0), np.ones(64))
+    algo = small(
+        name, q_func_factory=head, learning_rate=0.02, conservative_weight=0, max_q_backup=True
+    )
+    algo.fit(dataset, 120, seed=0, **QUIET)
+    assert algo.predict_value(np.ones(64), actions).mean() == pytest.approx(2, abs=0.3)
+
+
+def test_values_are_carried_back_through_time():
+    chain = MDPDataset(np.eye(3), [0, 0, 0], [0, 0, 1], [0, 0, 1])
+    algo = small("dqn", hidden=(16,), gamma=0.5, learning_rate=0.01)
+    algo.fit(chain, 300, **QUIET)
+    assert algo.predict_value(np.eye(3), [0, 0, 0]) == pytest.approx([0.25, 0.5, 1], abs=0.02)

@@ -1,0 +1,210 @@
+"""Compiled against eager. `make test-compiled` runs the exhaustive cases too."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+
+import d3rl
+from d3rl.algos import base
+from d3rl.engine import tracing
+from d3rl.models import DefaultEncoderFactory, IQNQFunctionFactory, VectorEncoderFactory
+from d3rl.optimizers import AdamFactory, OptimizerFactory, RMSpropFactory, WarmupSchedulerFactory
+from tests.helpers import (
+    ALGORITHMS,
+    QUIET,
+    CountingEnv,
+    assert_same_state,
+    dataset_for,
+    losses,
+    small,
+)
+
+exhaustive = pytest.mark.exhaustive
+# A large eps keeps Adam from blowing rounding noise in near-zero gradients up to whole steps.
+STEADY = {"learning_rate": 0.01, "optim_factory": AdamFactory(eps=1e-3)}
+HARD = {
+    "encoder": VectorEncoderFactory([8], use_batch_norm=True),
+    "optim_factory": RMSpropFactory(0.5, WarmupSchedulerFactory(5)),
+    "q_func_factory": IQNQFunctionFactory(True, 4, 4, 4),
+    "n_critics": 2,
+}
+CASES = [
+    *(
+        pytest.param(n, "vector", {}, marks=[] if n in ("sac", "td3_plus_bc") else [exhaustive])
+        for n in ALGORITHMS
+    ),
+    pytest.param("discrete_cql", "tuple", HARD),
+    pytest.param("cql", "vector", HARD | {"max_q_backup": True}, marks=[exhaustive]),
+    pytest.param(
+        "dqn",
+        "dict",
+        {
+            "encoder": DefaultEncoderFactory(),
+            "observation_scaler": d3rl.preprocessing.PixelObservationScaler(),
+        },
+        marks=[exhaustive],
+    ),
+]
+DEVICES = [
+    "cpu",
+    pytest.param(
+        "cuda",
+        marks=[
+            pytest.mark.cuda,
+            pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"),
+        ],
+    ),
+]
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    done, compile_function = [], tracing.compile_function
+
+    def counted(*args):
+        done.append(compile_function(*args))
+        return done[-1]
+
+    monkeypatch.setattr(tracing, "compile_function", counted)
+    return done
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("name", "kind", "settings"), CASES)
+def test_compiled_equals_eager(name, kind, settings, device, compilations, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    dataset = dataset_for(name, kind=kind)
+    eager, compiled = (
+        small(name, device=device, compile_graph=c, **STEADY | settings) for c in (False, True)
+    )
+    expected, found = (algo.fit(dataset, 8, 1, seed=0, **QUIET) for algo in (eager, compiled))
+    assert compilations and compiled.compiled and not eager.compiled
+    for (_, a), (_, b) in zip(expected, found, strict=True):
+        assert losses(b) == pytest.approx(losses(a), rel=1e-3, abs=1e-5)
+    assert_same_state(eager, compiled, tolerance=1e-4)
+    gradients = [dict(algo.impl.modules.get_gradients()) for algo in (eager, compiled)]
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_compiled_run_with_dropout_resumes_exactly(device):
+    dataset, encoder = dataset_for("bc"), VectorEncoderFactory([8], dropout_rate=0.5)
+    whole, first, second = (
+        small("bc", device=device, encoder=encoder, compile_graph=c) for c in (True, True, None)
+    )
+    whole.fit(dataset, 8, seed=0, **QUIET)
+    first.fit(dataset, 4, seed=0, show_progress=False)
+    second.fit(dataset, 8, resume=first.log_dir, show_progress=False)
+    assert second.compiled
+    assert_same_state(whole, second)
+
+
+def test_one_graph_survives_fits_loads_resets_and_a_growing_buffer(compilations):
+    eager, compiled = (small("discrete_bc", compile_graph=c, **STEADY) for c in (False, True))
+    for algo in (eager, compiled):
+        algo.fit_online(CountingEnv(), n_steps=30, random_steps=30, seed=0, **QUIET)
+        data = algo.collect(CountingEnv(), n_steps=20, show_progress=False)
+        algo.save("m.d3")
+        algo.fit(data, 3, seed=1, **QUIET)
+        algo.load_model("m.d3")
+        algo.fit(data, 3, seed=2, **QUIET)
+        algo.reset_optimizer_states()
+        algo.impl.policy_optim.param_groups[0]["lr"] = 0.1
+        algo.fit(data, 3, seed=3, **QUIET)
+    assert len(compilations) == 1
+    for algo in (eager, compiled):
+        algo.config.beta = 5.0
+        algo.fit(data, 3, seed=4, **QUIET)
+    assert_same_state(eager, compiled, tolerance=1e-4)
+
+
+def own_encoder(effect):
+    class Layer(torch.nn.Linear):
+        def forward(self, x):
+            return effect(super().forward(x)) * getattr(self, "gain", 1.0)
+
+    @dataclass
+    class Factory(d3rl.models.EncoderFactory):
+        def create(self, observation_shape):
+            return Layer(3, 4)
+
+    return {"encoder": Factory()}
+
+
+@dataclass
+class AdagradFactory(OptimizerFactory):
+    def create_optimizer(self, named_modules, lr):
+        return torch.optim.Adagrad(named_modules[0][1].parameters(), lr)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        own_encoder(lambda h: h if h.sum() > 0 else -h),
+        own_encoder(lambda h: h * np.random.rand()),
+        own_encoder(lambda h: h - torch.from_numpy(h.detach().numpy().mean(0))),
+        {"optim_factory": AdagradFactory()},
+    ],
+)
+def test_what_cannot_be_traced_runs_eagerly_and_says_so_once(settings):
+    algo, dataset = small("bc", compile_graph=True, **settings), dataset_for("bc")
+    with pytest.warns(UserWarning, match="runs eagerly") as notices:
+        algo.fit(dataset, 6, seed=0, **QUIET)
+    assert len(notices) == 1 and not algo.compiled
+    eager = small("bc", compile_graph=False, **settings)
+    eager.fit(dataset, 6, seed=0, **QUIET)
+    assert_same_state(eager, algo)
+
+
+def test_the_default_compiles_long_runs_of_built_in_parts():
+    def decision(n_steps, **settings):
+        algo = small("bc", **settings)
+        algo.update = lambda batch: {}
+        next(algo.fitter(dataset_for("bc"), n_steps, 1, **QUIET))
+        return algo.compiled
+
+    long = base._UPDATES_WORTH_COMPILING
+    assert [decision(long - 1), decision(long), decision(long, compile_graph=False)] == [
+        False,
+        True,
+        False,
+    ]
+    assert not decision(long, **own_encoder(lambda h: h))
+
+
+def test_without_a_compiler_it_says_so_once():
+    code = """
+import warnings, d3rl
+warnings.simplefilter("always")
+data = d3rl.dataset.MDPDataset([0, 1], [0, 1], [0, 0], [0, 1])
+for _ in range(2):
+    algo = d3rl.algos.DQNConfig(compile_graph=True).create()
+    algo.fit(data, 3)
+    print(algo.grad_step, algo.compiled)
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | {"CXX": "absent"},
+        capture_output=True,
+        text=True,
+    )
+    assert run.stdout == "3 False\n3 False\n"
+    assert run.stderr.count("No C++ compiler") == 1
+
+
+def test_a_number_that_a_callback_changes_in_a_layer_is_not_frozen():
+    def anneal(algo, epoch, step):
+        algo.impl.policy._encoder.gain = 1.0 if step < 4 else 0.0
+
+    algos = [
+        small("bc", compile_graph=c, **STEADY, **own_encoder(lambda h: h)) for c in (False, True)
+    ]
+    for algo in algos:
+        algo.fit(dataset_for("bc"), 8, seed=0, callback=anneal, **QUIET)
+    assert algos[1].compiled
+    assert_same_state(*algos, tolerance=1e-4)

@@ -1,0 +1,130 @@
+"""Small datasets, envs and models for the tests."""
+
+import dataclasses
+
+import gymnasium
+import numpy as np
+import optree
+import torch
+
+import d3rl
+from d3rl import _config
+from d3rl.dataset import Episode, MDPDataset
+from d3rl.models import VectorEncoderFactory
+
+ALGORITHMS = {
+    name: config
+    for name, config in _config.members(d3rl.base.LearnableConfig).items()
+    if config.__module__.startswith("d3rl.")
+}
+QUIET = {"logger_adapter": d3rl.logging.NoopAdapterFactory(), "show_progress": False}
+KINDS = ["vector", "image", "tuple", "dict"]
+
+
+def is_discrete(name):
+    return ALGORITHMS[name]().create().get_action_type() == d3rl.ActionSpace.DISCRETE
+
+
+def small(name, hidden=(8,), device=False, encoder=None, **settings):
+    """The algorithm with tiny networks; settings that it lacks are dropped."""
+    names = [field.name for field in dataclasses.fields(ALGORITHMS[name])]
+    encoder = encoder or VectorEncoderFactory(list(hidden))
+    chosen = {"batch_size": 8, "target_update_interval": 3, "n_action_samples": 2}
+    chosen |= {key: encoder for key in names if key.endswith("encoder_factory")}
+    for common in ("learning_rate", "optim_factory"):
+        if common in settings:
+            chosen |= {key: settings[common] for key in names if key.endswith(common)}
+    chosen |= settings
+    return ALGORITHMS[name](**{k: v for k, v in chosen.items() if k in names}).create(device)
+
+
+def observations(kind, n, rng):
+    vector = rng.normal(size=(n, 3)).astype(np.float32)
+    image = rng.integers(256, size=(n, 1, 8, 8), dtype=np.uint8)
+    return {
+        "vector": vector,
+        "image": image,
+        "tuple": (vector, vector[:, :2] * 5),
+        "dict": {"state": vector, "eyes": (image, vector[:, :1] + 1)},
+    }[kind]
+
+
+def random_dataset(discrete=False, kind="vector", n=60, **options):
+    """Episodes of 10 steps, terminated and truncated in turn."""
+    rng, step = np.random.default_rng(0), np.arange(n)
+    actions = rng.permutation(step % 3) if discrete else rng.uniform(-1, 1, (n, 2))
+    rows = (observations(kind, n, rng), actions, rng.normal(size=n))
+    return MDPDataset(*rows, step % 20 == 9, step % 20 == 19, **options)
+
+
+def dataset_for(name, **options):
+    return random_dataset(is_discrete(name), **options)
+
+
+def episode(rewards, terminated=True, observations=None, **options):
+    """Unless they are given, the observation of step t is t + 1."""
+    steps = np.arange(1.0, len(rewards) + 1)[:, None]
+    seen = steps if observations is None else observations
+    return Episode(seen, steps / 100, np.reshape(rewards, (-1, 1)), terminated, **options)
+
+
+def all_transitions(dataset):
+    return [dataset.transition_picker(*dataset.buffer[i]) for i in range(dataset.transition_count)]
+
+
+def state_of(algo):
+    """Every tensor of the networks and optimisers, by path."""
+    state = algo.impl.modules.create_checkpointer("cpu").state_dict()
+    paths, leaves, _ = optree.tree_flatten_with_path(state)
+    return {p: x.cpu().clone() for p, x in zip(paths, leaves, strict=True) if torch.is_tensor(x)}
+
+
+def assert_same_state(a, b, tolerance=0):
+    torch.testing.assert_close(state_of(a), state_of(b), rtol=tolerance, atol=tolerance)
+
+
+def assert_trees_equal(a, b):
+    assert optree.tree_structure(a) == optree.tree_structure(b)
+    optree.tree_map(np.testing.assert_array_equal, a, b)
+
+
+def losses(metrics):
+    return {name: value for name, value in metrics.items() if not name.startswith("time_")}
+
+
+class CountingEnv(gymnasium.Env):
+    """Step t pays t and shows t, in an array that the env keeps overwriting."""
+
+    def __init__(self, length=3, terminates=False, action_space=None):
+        self.observation_space = gymnasium.spaces.Box(0, 100, (1,))
+        self.action_space = action_space or gymnasium.spaces.Discrete(2)
+        self.length, self.terminates, self.actions = length, terminates, []
+        self.state = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state[:] = 0
+        return self.state, {}
+
+    def step(self, action):
+        self.actions.append(action)
+        self.state += 1
+        over = self.state[0] == self.length
+        ends = (over and self.terminates, over and not self.terminates)
+        return self.state, float(self.state[0]), *ends, {}
+
+
+class SamplingEnv(gymnasium.Env):
+    """Shows random values of any space, for five steps."""
+
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space, self.t = observation_space, action_space, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.t += 1
+        return self.observation_space.sample(), 1.0, False, self.t == 5, {}
