@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from d3rl._random import preserved_torch_generators
 
@@ -22,10 +24,23 @@ _DRAWS: dict[Any, Callable[..., Tensor]] = {
     _aten.rand.default: torch.rand,
     _aten.rand_like.default: torch.rand,
 }
+_INDUCTOR_OPTIONS = {
+    "fallback_random": True,  # dropout draws from the seeded generator
+    "loop_ordering_after_fusion": False,  # in torch 2.11 on CUDA it crashes on gradient clipping
+}
 
 
 class NotTraceable(Exception):
     """A graph would not do what the function does."""
+
+
+class _NoHostReads(TorchFunctionMode):
+    """The tracer stops at ``item()``, but would keep what these calls return as constants."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__):
+            raise NotTraceable(f"it reads a tensor's values with {func.__name__}()")
+        return func(*args, **(kwargs or {}))
 
 
 def compile_function(
@@ -37,13 +52,17 @@ def compile_function(
     """
     import torch._inductor
 
-    graph = _trace(function, state, inputs)
-    if check_twice and not _same(graph, _trace(function, state, inputs)):
-        raise NotTraceable("it does something else on each call, through Python or NumPy")
+    numpy_state = np.random.get_state(legacy=False)
+    try:
+        graph = _trace(function, state, inputs)
+        if check_twice and not _same(graph, _trace(function, state, inputs)):
+            raise NotTraceable("it does something else on each call, through Python or NumPy")
+    finally:
+        np.random.set_state(numpy_state)
     draws = _move_draws_out(graph)
     with torch.no_grad(), preserved_torch_generators(state[0].device):
         examples: list[Any] = [x.detach() for x in (*state, *inputs, *(draw() for draw in draws))]
-        compiled = torch._inductor.compile(graph, examples, options={"fallback_random": True})
+        compiled = torch._inductor.compile(graph, examples, options=dict(_INDUCTOR_OPTIONS))
 
     def run(*tensors: Tensor) -> list[Tensor]:
         with torch.no_grad():
@@ -58,12 +77,14 @@ def _trace(
     from torch.fx.experimental.proxy_tensor import make_fx
 
     # The tracer knows tensors by identity, so the modules' own parameters become graph inputs.
+    def with_state(*tensors: Tensor) -> list[Tensor]:
+        with _NoHostReads():
+            return function(*tensors[len(state) :])
+
     before = [tensor.detach().clone() for tensor in state]
     try:
         with preserved_torch_generators(state[0].device):
-            graph: torch.fx.GraphModule = make_fx(lambda *xs: function(*xs[len(state) :]))(
-                *state, *inputs
-            )
+            graph: torch.fx.GraphModule = make_fx(with_state)(*state, *inputs)
     finally:
         with torch.no_grad():
             for tensor, value in zip(state, before, strict=True):

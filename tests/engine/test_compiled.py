@@ -148,6 +148,7 @@ class AdagradFactory(OptimizerFactory):
         own_encoder(lambda h: h if h.sum() > 0 else -h),
         own_encoder(lambda h: h * np.random.rand()),
         own_encoder(lambda h: h - torch.from_numpy(h.detach().numpy().mean(0))),
+        own_encoder(lambda h: h * h[0].tolist()[0]),
         {"optim_factory": AdagradFactory()},
     ],
 )

@@ -1,4 +1,3 @@
-import os
 import signal
 import subprocess
 import sys
@@ -274,13 +273,13 @@ def test_a_resume_with_other_settings_is_refused():
 
 def test_a_killed_run_resumes_to_the_same_weights():
     code = """
+import sys
+sys.path.insert(0, sys.argv[1])
 from tests.helpers import *
 small("sac").fit(random_dataset(), 10**4, 7, "run", False, show_progress=False, seed=3, keep_last=2)
 """
     root, folder = Path(__file__).parents[2], Path("d3rlpy_logs/run")
-    with subprocess.Popen(
-        [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(root)}
-    ) as run:
+    with subprocess.Popen([sys.executable, "-c", code, root]) as run:
         while run.poll() is None and len(list(folder.glob("model_*.d3"))) < 2:
             time.sleep(0.05)
         run.kill()

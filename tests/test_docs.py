@@ -1,0 +1,45 @@
+"""Every example in the docs runs."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+)
+def test_the_examples_of_a_page_run_in_order(page, tmp_path):
+    scope, targets = {"__name__": "example"}, (ROOT / "Makefile").read_text()
+    for language, text in BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(compile(text, str(page), "exec"), scope)
+        elif language == "toml":  # its first line is a comment with the file's name
+            (tmp_path / text.split()[1]).write_text(text)
+        else:
+            for program, *arguments in (
+                shlex.split(line, comments=True) for line in text.splitlines()
+            ):
+                if program == "make":
+                    assert f"\n{arguments[0]}:" in targets
+                else:
+                    subprocess.run([sys.executable, "-m", program, *arguments], check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_demo_beats_its_logs_several_times_over():
+    output = subprocess.check_output([sys.executable, ROOT / "examples/demo.py"], text=True)
+    logged, learned = map(int, re.findall(r"return: +(\d+)", output))
+    assert learned > 4 * logged

@@ -1,0 +1,64 @@
+"""Files of every format version must open for ever. Never write them again; add new ones."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import d3rl
+from tests.conftest import ROOT
+from tests.helpers import random_dataset
+
+FILES = Path(__file__).parent / "files"
+EXPECTED = json.loads((FILES / "v1/expected.json").read_text())
+
+
+def config():
+    return d3rl.algos.BCConfig(
+        batch_size=2,
+        observation_scaler=d3rl.preprocessing.StandardObservationScaler(),
+        action_scaler=d3rl.preprocessing.MinMaxActionScaler(),
+        encoder_factory=d3rl.models.VectorEncoderFactory([4]),
+    )
+
+
+def test_a_version_1_dataset():
+    first, second = d3rl.datasets.load(FILES / "v1/dataset.h5").episodes
+    assert first.observations["arm"].tolist() == [[1, 2], [3, 5]]
+    assert first.final_observation["grip"].tolist() == [9]
+    assert (first.terminated, second.terminated) == (False, True)
+    assert second.extras["propensity"].tolist() == [0.75]
+
+
+def test_version_1_models():
+    x = d3rl.datasets.load(FILES / "v1/dataset.h5").episodes[0].observations
+    from_weights = config().create()
+    from_weights.load_model(FILES / "v1/model.pt")
+    for algo in (d3rl.load_learnable(FILES / "v1/run/model_2.d3"), from_weights):
+        np.testing.assert_allclose(algo.predict(x), EXPECTED["predict"], rtol=1e-5)
+
+
+def test_a_version_1_run_resumes():
+    shutil.copytree(FILES / "v1/run", "run")
+    dataset = d3rl.datasets.load(FILES / "v1/dataset.h5")
+    ((epoch, metrics),) = config().create().fit(dataset, 4, 2, resume="run", show_progress=False)
+    assert (epoch, metrics["loss"]) == (2, pytest.approx(EXPECTED["next_loss"], rel=1e-4))
+
+
+@pytest.mark.parametrize("kind", ["vector", "image", "tuple", "dict"])
+def test_d3rlpy_reads_a_dump(kind):
+    python = ROOT / ".venv-d3rlpy/bin/python"
+    if not python.exists():
+        pytest.skip("needs d3rlpy's environment: make .venv-d3rlpy/.ready")
+    dataset = random_dataset(kind=kind)
+    dataset.dump("a.h5")
+    code = """
+from d3rlpy.dataset import InfiniteBuffer, ReplayBuffer
+data = ReplayBuffer.load(open("a.h5", "rb"), InfiniteBuffer())
+print(data.size(), data.transition_count, data.episodes[3].compute_return())
+"""
+    found = subprocess.check_output([python, "-c", code], text=True).splitlines()[-1].split()
+    assert list(map(float, found)) == pytest.approx([6, 57, dataset.episodes[3].compute_return()])
