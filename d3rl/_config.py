@@ -2,64 +2,18 @@
 
 import dataclasses
 import json
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from numbers import Integral, Real
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import cattrs
 import numpy as np
 
+from d3rl._rules import COUNT, Rule, optional, whole
 from d3rl.types import PathLike
 
 T = TypeVar("T", bound="Serializable")
-
-
-@dataclasses.dataclass(frozen=True)
-class Rule:
-    """What a value must be. Attach it to a field with ``Annotated``."""
-
-    description: str
-    holds: Callable[[Any], bool]
-
-    def check(self, name: str, value: Any) -> None:
-        if not self.holds(value):
-            raise ValueError(f"{name} must be {self.description}, but it is {value!r}.")
-
-
-def one_of(*choices: str) -> Rule:
-    return Rule(f"one of {', '.join(choices)}", lambda value: value in choices)
-
-
-def optional(rule: Rule) -> Rule:
-    return Rule(f"{rule.description} or None", lambda value: value is None or rule.holds(value))
-
-
-COUNT = Rule("a whole number from 1", lambda n: isinstance(n, (int, Integral)) and int(n) >= 1)
-INDEX = Rule("a whole number from 0", lambda n: isinstance(n, Integral) and int(n) >= 0)
-FINITE = Rule("a finite number", lambda x: isinstance(x, Real) and math.isfinite(x))
-FRACTION = Rule("a number from 0 to 1", lambda x: FINITE.holds(x) and 0 <= x <= 1)
-POSITIVE = Rule("a number above 0", lambda x: FINITE.holds(x) and x > 0)
-NON_NEGATIVE = Rule("a number from 0", lambda x: FINITE.holds(x) and x >= 0)
-
-Count = Annotated[int, COUNT]
-Finite = Annotated[float, FINITE]
-Fraction = Annotated[float, FRACTION]
-Positive = Annotated[float, POSITIVE]
-NonNegative = Annotated[float, NON_NEGATIVE]
-
-
-def whole(value: Any) -> Any:
-    """An ``int`` for a whole number that was written otherwise, such as 1e6."""
-    return int(value) if FINITE.holds(value) and value % 1 == 0 else value
-
-
-def check(rule: Rule, **values: Any) -> None:
-    """Apply one rule to a function's arguments."""
-    for name, value in values.items():
-        rule.check(name, value)
 
 
 @dataclasses.dataclass

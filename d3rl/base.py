@@ -8,15 +8,17 @@ from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, Generic, TypeAlias, TypeVar
+from typing import Any, BinaryIO, Generic, TypeVar
 
 import torch
 
 from d3rl import _config, _tree
-from d3rl._config import Count, Fraction, Serializable
+from d3rl._config import Serializable
+from d3rl._devices import DeviceArg, check_available, device_name
 from d3rl._files import write_bytes
 from d3rl._notices import warn
 from d3rl._random import RandomStreams
+from d3rl._rules import Count, Fraction
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.components import shape_of, signature_of
@@ -36,7 +38,6 @@ __all__ = [
     "register_learnable",
 ]
 
-DeviceArg: TypeAlias = bool | int | str | torch.device | None
 SCALERS: dict[str, type[Any]] = {
     "observation_scaler": ObservationScaler,
     "action_scaler": ActionScaler,
@@ -136,7 +137,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         for name in SCALERS:
             if is_unfitted(scaler := getattr(config, name)):
                 setattr(self._config, name, copy.deepcopy(scaler))
-        self._device, self._enable_ddp, self._impl = _device_name(device), enable_ddp, impl
+        self._device, self._enable_ddp, self._impl = device_name(device), enable_ddp, impl
         self._grad_step = 0
         self._streams = RandomStreams(self._device)
         self._progress = Progress()
@@ -154,7 +155,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         """Build the networks for one observation's shape, unless they exist."""
         if self._impl is not None:
             return
-        _check_available(self._device)
+        check_available(self._device)
         with self._streams.use("weights"):
             self.inner_create_impl(_tree.as_shape(observation_shape), int(action_size))
 
@@ -335,22 +336,3 @@ def _read_any(path: Path) -> dict[str, Any]:
     except (RuntimeError, OSError, TypeError, pickle.UnpicklingError) as error:
         raise ValueError(f"{path} is damaged, or save_model did not write it.") from error
     return {**json.loads(modules.pop(_HEADER_KEY, "{}")), "modules": modules}
-
-
-def _device_name(device: DeviceArg) -> str:
-    if device is None or device is False:
-        return "cpu:0"
-    if isinstance(device, int):
-        return f"cuda:{0 if device is True else device}"
-    try:
-        return str(torch.device(device))
-    except (RuntimeError, TypeError) as error:
-        raise ValueError(f"{device!r} is not a device. Try 'cpu', 'cuda:0' or 'mps'.") from error
-
-
-def _check_available(device: str) -> None:
-    try:
-        torch.zeros(1, device=device).item()
-    except (AssertionError, RuntimeError, ImportError) as error:
-        reason = str(error).partition("\n")[0]
-        raise ValueError(f"The device {device} is not available ({reason}). Try 'cpu'.") from error

@@ -7,9 +7,9 @@ from typing import Generic
 
 from tqdm import trange
 
-from d3rl._config import COUNT, INDEX, check, whole
 from d3rl._notices import warn
 from d3rl._random import RandomStreams
+from d3rl._rules import COUNT, INDEX, check, whole
 from d3rl.algos import preparation
 from d3rl.algos.explorers import Explorer
 from d3rl.algos.learner import Learner
@@ -124,9 +124,19 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
         early_stopping: EarlyStopping | None = None,
     ) -> Iterator[tuple[int, Metrics]]:
         """``fit`` as a generator, which yields after each epoch."""
-        pacing = (n_steps, n_steps_per_epoch, logging_steps, logging_strategy, show_progress)
-        keeping = (keep_best, keep_last, early_stopping)
-        schedule = Schedule(*pacing, save_interval, callback, epoch_callback, *keeping)
+        schedule = Schedule(
+            n_steps=n_steps,
+            n_steps_per_epoch=n_steps_per_epoch,
+            logging_steps=logging_steps,
+            logging_strategy=logging_strategy,
+            show_progress=show_progress,
+            save_interval=save_interval,
+            callback=callback,
+            epoch_callback=epoch_callback,
+            keep_best=keep_best,
+            keep_last=keep_last,
+            early_stopping=early_stopping,
+        )
         if odd := [name for name, score in (evaluators or {}).items() if not callable(score)]:
             raise ValueError(f"The evaluator {odd[0]!r} must be a function of (algo, dataset).")
         scores = {name: partial(score, self, dataset) for name, score in (evaluators or {}).items()}
@@ -143,16 +153,8 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
 
         name = run_name(experiment_name or type(self).__name__, with_timestamp)
         recorder = Recorder(self, logger_adapter, name, n_steps_per_epoch, folder)
-        self._begin(schedule, recorder, progress, n_updates=n_steps)
-        yield from Loop(
-            self,
-            lambda _: learn(self, dataset, self._streams),
-            scores,
-            schedule,
-            recorder,
-            progress,
-            self._streams,
-        ).epochs()
+        loop = self._begin(schedule, recorder, progress, n_updates=n_steps)
+        yield from loop(lambda _: learn(self, dataset, self._streams), scores).epochs()
 
     def fit_online(
         self,
@@ -206,12 +208,18 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
             raise ValueError(
                 "Evaluating in env would disturb its episodes. Make a second eval_env."
             )
-        report: Callback | None = callback and (
-            lambda algo, _, step: callback(algo, step // n_steps_per_epoch, step)
-        )
-        pacing = (n_steps, n_steps_per_epoch, logging_steps, logging_strategy, show_progress)
         schedule = Schedule(
-            *pacing, save_interval, report, None, keep_best, keep_last, early_stopping
+            n_steps=n_steps,
+            n_steps_per_epoch=n_steps_per_epoch,
+            logging_steps=logging_steps,
+            logging_strategy=logging_strategy,
+            show_progress=show_progress,
+            save_interval=save_interval,
+            callback=callback and (lambda algo, _, t: callback(algo, t // n_steps_per_epoch, t)),
+            epoch_callback=None,
+            keep_best=keep_best,
+            keep_last=keep_last,
+            early_stopping=early_stopping,
         )
         self._streams.reseed(seed)
         scores: dict[str, Callable[[], float]] = {}
@@ -224,33 +232,15 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
         preparation.for_env(self, env, buffer, learns=True)
 
         name = run_name(experiment_name or f"{type(self).__name__}_online", with_timestamp)
-        recorder, progress = (
-            Recorder(self, logger_adapter, name, n_steps_per_epoch, None),
-            Progress(),
-        )
-        self._begin(
-            schedule,
-            recorder,
-            progress,
-            (n_steps - update_start_step) // update_interval * n_updates,
-        )
+        recorder = Recorder(self, logger_adapter, name, n_steps_per_epoch, None)
+        n_rounds = (n_steps - update_start_step) // update_interval
+        loop = self._begin(schedule, recorder, Progress(), n_rounds * n_updates)
         policy = self._behaviour(explorer, deterministic=False)
         with Actor(env, buffer, policy, self._streams, seed is not None, random_steps) as actor:
             step = OnlineStep(
                 self, actor, buffer, self._streams, update_interval, n_updates, update_start_step
             )
-            return list(
-                Loop(
-                    self,
-                    step,
-                    scores,
-                    schedule,
-                    recorder,
-                    progress,
-                    self._streams,
-                    ["rollout_return"],
-                ).epochs()
-            )
+            return list(loop(step, scores, ["rollout_return"]).epochs())
 
     def collect(
         self,
@@ -288,7 +278,8 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
 
     def _begin(
         self, schedule: Schedule, recorder: Recorder, progress: Progress, n_updates: int
-    ) -> None:
+    ) -> Callable[..., Loop]:
+        """Open the run. The result needs only its step and its evaluators."""
         if recorder.folder is None and (schedule.keep_best or schedule.keep_last):
             raise ValueError("keep_best and keep_last need a FileAdapterFactory as logger_adapter.")
         if isinstance(self._impl, Learner) and self._config.compile_graph is None:
@@ -298,6 +289,7 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
             warn("Only one part of this run is compiled, so it will differ by rounding.")
         self._progress, self._log_dir = progress, recorder.folder
         recorder.adapter.write_params(self._params())
+        return partial(Loop, self, schedule, recorder, progress, self._streams)
 
 
 def _innermost(env: GymEnv) -> object:

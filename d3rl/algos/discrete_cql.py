@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from d3rl._config import NonNegative
+from d3rl._rules import NonNegative
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.dqn import DQNImpl, DQNSettings
 from d3rl.algos.learner import Batch

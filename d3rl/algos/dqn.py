@@ -6,7 +6,7 @@ from typing import ClassVar, TypeVar
 import torch
 from torch import Tensor
 
-from d3rl._config import Count, NonNegative
+from d3rl._rules import Count, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner, adam, default_encoder, mean_q
 from d3rl.base import DeviceArg, LearnableConfig

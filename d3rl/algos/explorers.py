@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from d3rl._config import FINITE, FRACTION, NON_NEGATIVE, check
+from d3rl._rules import FINITE, FRACTION, NON_NEGATIVE, check
 from d3rl.constants import ActionSpace
 from d3rl.types import NDArray, Observation
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from d3rl._config import Count, Fraction, NonNegative, Positive
+from d3rl._rules import Count, Fraction, NonNegative, Positive
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner, adam, default_encoder
 from d3rl.base import DeviceArg, LearnableConfig

@@ -1,10 +1,12 @@
 """Soft Actor-Critic (Haarnoja et al., 2018)."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
+from torch import Tensor
 
-from d3rl._config import Count, Fraction, NonNegative, Positive
+from d3rl._rules import Count, Fraction, NonNegative, Positive
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner, adam, default_encoder, mean_q
 from d3rl.base import DeviceArg, LearnableConfig
@@ -15,8 +17,11 @@ from d3rl.functional import (
     temperature_loss,
 )
 from d3rl.models import EncoderFactory, QFunctionFactory
-from d3rl.models.torch.distributions import Sample
+from d3rl.models.torch.distributions import Sample, SquashedGaussian
 from d3rl.optimizers import OptimizerFactory
+
+if TYPE_CHECKING:
+    from d3rl.algos.cql import CQLConfig
 
 
 @dataclass
@@ -45,7 +50,10 @@ class SACConfig(LearnableConfig, name="sac"):
         return SAC(self, device, enable_ddp)
 
 
-class SACImpl(Learner[SACConfig]):
+Settings = TypeVar("Settings", bound="SACConfig | CQLConfig")
+
+
+class SACImpl(Learner[Settings]):
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.policy = make.squashed_gaussian_policy(c.actor_encoder_factory)
@@ -64,22 +72,34 @@ class SACImpl(Learner[SACConfig]):
             Track(self.targ_q_funcs, self.q_funcs, c.tau),
         ]
 
-    def critic_loss(self, b: Batch) -> Loss:
-        with torch.no_grad():
-            actions, log_probs = self.policy(b.next_observations).sample_with_log_prob()
-            next_q = self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
-            target = self.backup(b, soft_value(next_q, log_probs, self.log_temp.value))
-        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(target))
+    @once_per_update  # the policy steps last
+    def policy_now(self, b: Batch) -> SquashedGaussian:
+        policy: SquashedGaussian = self.policy(b.observations)
+        return policy
+
+    @once_per_update
+    @torch.no_grad()
+    def policy_next(self, b: Batch) -> SquashedGaussian:
+        policy: SquashedGaussian = self.policy(b.next_observations)
+        return policy
 
     @once_per_update
     def sample(self, b: Batch) -> Sample:
-        sample: Sample = self.policy(b.observations).sample_with_log_prob()
-        return sample
+        return self.policy_now(b).sample_with_log_prob()
+
+    @torch.no_grad()
+    def next_value(self, b: Batch) -> Tensor:
+        actions, log_probs = self.policy_next(b).sample_with_log_prob()
+        next_q = self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
+        return soft_value(next_q, log_probs, self.log_temp.value)
+
+    def critic_loss(self, b: Batch) -> Loss:
+        target = self.backup(b, self.next_value(b))
+        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(target))
 
     def temp_loss(self, b: Batch) -> Loss:
-        return Loss(
-            temperature_loss(self.log_temp.value, self.sample(b).log_probs, -self.action_size)
-        )
+        log_probs, target_entropy = self.sample(b).log_probs, -self.action_size
+        return Loss(temperature_loss(self.log_temp.value, log_probs, target_entropy))
 
     def actor_loss(self, b: Batch) -> Loss:
         actions, log_probs = self.sample(b)
@@ -87,7 +107,7 @@ class SACImpl(Learner[SACConfig]):
         return Loss(-soft_value(q, log_probs, temperature).mean(), temp=temperature)
 
 
-class SAC(QLearningAlgoBase[SACImpl, SACConfig]):
+class SAC(QLearningAlgoBase[SACImpl[SACConfig], SACConfig]):
     """Soft Actor-Critic; see ``SACConfig``."""
 
     _learner, _actions = SACImpl, ActionSpace.CONTINUOUS

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import torch
 
-from d3rl._config import Count, Fraction, NonNegative
+from d3rl._rules import Count, Fraction, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner, adam, default_encoder, mean_q
 from d3rl.base import DeviceArg, LearnableConfig

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from d3rl._config import Count, NonNegative
+from d3rl._rules import Count, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch
 from d3rl.algos.td3 import TD3Impl, TD3Settings

@@ -9,8 +9,8 @@ import click
 import numpy as np
 
 from d3rl import datasets
-from d3rl._config import whole
 from d3rl._notices import warn
+from d3rl._rules import whole
 from d3rl.algos import assert_action_space_with_dataset, assert_action_space_with_env
 from d3rl.cli import settings
 from d3rl.constants import ActionSpace

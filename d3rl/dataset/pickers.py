@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeGuard
 import numpy as np
 
 from d3rl import _tree
-from d3rl._config import COUNT, FRACTION, check
+from d3rl._rules import COUNT, FRACTION, check
 from d3rl.dataset._overrides import is_stock
 from d3rl.dataset.batches import LazySequence, RewardTerms, TransitionMiniBatch, as_float32
 from d3rl.dataset.components import EpisodeBase, Transition, extras_of, final_observation_of

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from d3rl import _tree
-from d3rl._config import COUNT, check
+from d3rl._rules import COUNT, check
 from d3rl.constants import ActionSpace
 from d3rl.dataset import dump_file
 from d3rl.dataset._overrides import is_stock

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from d3rl import _tree
-from d3rl._config import COUNT, check
+from d3rl._rules import COUNT, check
 from d3rl.dataset.batches import TrajectoryMiniBatch, as_float32
 from d3rl.dataset.components import EpisodeBase, PartialTrajectory
 from d3rl.dataset.store import Selection, select

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from d3rl._config import one_of
+from d3rl._rules import one_of
 from d3rl.dataset import (
     Episode,
     InfiniteBuffer,

@@ -10,8 +10,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from d3rl._config import COUNT, INDEX, Rule, check, optional, whole
 from d3rl._random import RandomStreams
+from d3rl._rules import COUNT, INDEX, Rule, check, optional, whole
 from d3rl.constants import LoggingStrategy
 from d3rl.engine.control import EarlyStopping, Goal, Interrupts, NonFiniteLossError, StopTraining
 from d3rl.engine.recorder import Averages, Recorder, Totals
@@ -78,13 +78,13 @@ class Loop:
     """Calls ``step`` with 1, 2, ... and, after each epoch, evaluates, logs and saves."""
 
     algo: Any
-    step: Callable[[int], Metrics]
-    evaluators: Mapping[str, Callable[[], float]]
     schedule: Schedule
     recorder: Recorder
     progress: Progress
     streams: RandomStreams
-    rare_metrics: Collection[str] = ()
+    step: Callable[[int], Metrics]
+    evaluators: Mapping[str, Callable[[], float]]
+    rare_metrics: Collection[str] = ()  # those that ``step`` reports only now and then
 
     def __post_init__(self) -> None:
         self._interrupts = Interrupts()

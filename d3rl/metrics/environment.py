@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from d3rl._config import COUNT, FRACTION, check
+from d3rl._rules import COUNT, FRACTION, check
 from d3rl.dataset import ReplayBufferBase
 from d3rl.envs.adapter import EnvAdapter, as_batch
 from d3rl.types import GymEnv

@@ -9,7 +9,8 @@ from typing import Annotated
 from torch import nn
 
 from d3rl import _tree
-from d3rl._config import COUNT, FRACTION, Count, Rule, Serializable, one_of, optional, register
+from d3rl._config import Serializable, register
+from d3rl._rules import COUNT, FRACTION, Count, Rule, one_of, optional
 from d3rl.models.torch.encoders import (
     ActionInput,
     Encoder,

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from d3rl import _tree
-from d3rl._config import NonNegative, register
+from d3rl._config import register
+from d3rl._rules import NonNegative
 from d3rl.dataset import (
     Episode,
     EpisodeBase,
