@@ -26,7 +26,7 @@ _DRAWS: dict[Any, Callable[..., Tensor]] = {
 }
 _INDUCTOR_OPTIONS = {
     "fallback_random": True,  # dropout draws from the seeded generator
-    "loop_ordering_after_fusion": False,  # in torch 2.11 on CUDA it crashes on gradient clipping
+    "loop_ordering_after_fusion": False,  # this pass can crash in torch 2.11 on CUDA
 }
 
 
