@@ -14,6 +14,7 @@ from d3rl.algos.utility import Algo
 from d3rl.base import SCALERS, is_unfitted
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.spaces import action_bounds, env_actions
 from d3rl.engine import model_file
 from d3rl.engine.loop import Progress
@@ -123,10 +124,9 @@ def _setting_differences(algo: Algo, theirs: dict[str, Any]) -> list[str]:
 def _check_shapes(algo: Algo, observation_shape: Shape, action_size: int, source: str) -> None:
     if algo.observation_shape is None or algo.action_size is None:
         return
-    # A log may lack the last of the discrete actions.
-    lacks_some = source == "dataset" and algo.get_action_type() == ActionSpace.DISCRETE
-    size_fits = action_size <= algo.action_size if lacks_some else action_size == algo.action_size
-    if _tree.as_shape(algo.observation_shape) != observation_shape or not size_fits:
+    may_lack_some = source == "dataset" and algo.get_action_type() == ActionSpace.DISCRETE
+    fits = size_fits(action_size, algo.action_size, discrete=may_lack_some)
+    if _tree.as_shape(algo.observation_shape) != observation_shape or not fits:
         raise ValueError(
             f"The model was built for observations of shape {algo.observation_shape} and action "
             f"size {algo.action_size}, but the {source} has {observation_shape} and {action_size}. "

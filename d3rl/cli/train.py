@@ -15,6 +15,7 @@ from d3rl.algos import assert_action_space_with_dataset, assert_action_space_wit
 from d3rl.cli import settings
 from d3rl.constants import ActionSpace
 from d3rl.dataset import DatasetInfo, ReplayBuffer
+from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.components import nested
 from d3rl.logging import FileAdapterFactory
 from d3rl.logging.files import PARAMS_FILE
@@ -138,8 +139,8 @@ def _make_env(name: str, model: Any, data: ReplayBuffer) -> GymEnv:
     assert_action_space_with_dataset(model, data.dataset_info)
     assert_action_space_with_env(model, env)
     of_env, of_data = model._shapes_of_env(env), model._shapes_of_dataset(data)
-    lacks_some = model.get_action_type() == ActionSpace.DISCRETE and of_data[1] < of_env[1]
-    if of_env[0] != of_data[0] or (of_env[1] != of_data[1] and not lacks_some):
+    discrete = model.get_action_type() == ActionSpace.DISCRETE
+    if of_env[0] != of_data[0] or not size_fits(of_data[1], of_env[1], discrete):
         raise ValueError(
             f"{name} has observations of shape {of_env[0]} and action size {of_env[1]}, "
             f"but the dataset has {of_data[0]} and {of_data[1]}."

@@ -49,6 +49,11 @@ def describe_actions(actions: NDArray, space: ActionSpace | None, size: int | No
     return Actions(ActionSpace.DISCRETE, count)
 
 
+def size_fits(size: int, available: int, discrete: bool) -> bool:
+    """Logs may lack the last of the discrete actions, but never a continuous dimension."""
+    return size <= available if discrete else size == available
+
+
 def takes_indices(info: DatasetInfo) -> bool:
     return info.action_space == ActionSpace.DISCRETE and not info.ambiguous_actions
 

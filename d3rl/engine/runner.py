@@ -75,7 +75,7 @@ class Runner:
         return dict(zip(tensors, _stack(tensors).tolist(), strict=True))
 
     def _run_compiled(self, phases: Plan, batch: TorchMiniBatch) -> dict[str, float] | None:
-        optimizers = [phase.optimizer for phase in phases if isinstance(phase, Minimize)]
+        optimizers = _optimizers(phases)
         groups = [group for optimizer in optimizers for group in optimizer.optim.param_groups]
         # Gathered anew on each step, because loading and resetting replace these tensors.
         state = self._state(optimizers)
@@ -136,7 +136,7 @@ class Runner:
     def _build(
         self, phases: Plan, batch: TorchMiniBatch, state: list[Tensor], inputs: list[Tensor]
     ) -> _Graph:
-        optimizers = [phase.optimizer for phase in phases if isinstance(phase, Minimize)]
+        optimizers = _optimizers(phases)
         if len(self._graphs) >= _MAX_GRAPHS:
             raise tracing.NotTraceable("its settings or the size of its batches keep changing")
         _check_optimizers(optimizers)
@@ -164,6 +164,10 @@ class Runner:
         examples = [tensor.clone() for tensor in inputs]
         function = tracing.compile_function(update, state, examples, not self.is_all_built_in())
         return _Graph(function, names, trained)
+
+
+def _optimizers(phases: Plan) -> list[OptimizerWrapper]:
+    return [phase.optimizer for phase in phases if isinstance(phase, Minimize)]
 
 
 def _check_optimizers(optimizers: Sequence[OptimizerWrapper]) -> None:

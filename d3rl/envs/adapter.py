@@ -7,6 +7,7 @@ import numpy as np
 
 from d3rl import _tree
 from d3rl.constants import ActionSpace
+from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.spaces import check_single, env_actions, observation_bounds
 from d3rl.types import GymEnv, NDArray
 
@@ -43,8 +44,7 @@ class EnvAdapter:
         """Refuse a policy whose actions would mean nothing to the env."""
         if self._actions is None or space == ActionSpace.BOTH:
             return
-        size_fits = size <= self._actions.size if self._discrete else size == self._actions.size
-        if space != self._actions.space or not size_fits:
+        if space != self._actions.space or not size_fits(size, self._actions.size, self._discrete):
             hint = " Number the logged actions from 0." if self._first_action else ""
             raise ValueError(
                 f"The model has {space.name.lower()} actions of size {size}, "
