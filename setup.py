@@ -5,6 +5,30 @@ from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
 
+EXTRAS = {
+    "atari": ["ale-py>=0.10", "opencv-python-headless>=4.8"],
+    "export": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.5"],
+    "gym": ["gym>=0.26"],
+    "mujoco": ["gymnasium[mujoco]"],
+    "notebook": ["ipython>=8"],
+    "plot": ["matplotlib>=3.8"],
+    "tensorboard": ["tensorboard>=2.16"],
+    "video": ["av>=12", "pillow>=10"],
+    "wandb": ["wandb>=0.19"],
+}
+DEV = [
+    *(package for packages in EXTRAS.values() for package in packages),
+    "hypothesis>=6.100",
+    "import-linter>=2.1",
+    "mypy>=2.5,<2.6",
+    "pandas>=2.1",
+    "pygame-ce>=2.5",
+    "pytest>=8",
+    "pytest-xdist>=3.6",
+    "ruff>=0.17,<0.18",
+    "types-tqdm",
+]
+
 setup(
     name="d3rl",
     version=run_path(str(ROOT / "d3rl" / "_version.py"))["__version__"],
@@ -28,20 +52,6 @@ setup(
         "torch>=2.11",
         "tqdm>=4.66",
     ],
-    extras_require={
-        "gym": ["gym>=0.26"],
-        "mujoco": ["gymnasium[mujoco]"],
-        "dev": [
-            "gym>=0.26",
-            "hypothesis>=6.100",
-            "import-linter>=2.1",
-            "mypy>=2.5,<2.6",
-            "pandas>=2.1",
-            "pytest>=8",
-            "pytest-xdist>=3.6",
-            "ruff>=0.17,<0.18",
-            "types-tqdm",
-        ],
-    },
+    extras_require=EXTRAS | {"dev": DEV},
     entry_points={"console_scripts": ["d3rl = d3rl.cli:main"]},
 )
