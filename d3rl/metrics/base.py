@@ -1,0 +1,79 @@
+"""What the evaluators on logged data share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from d3rl.dataset import EpisodeBase, ReplayBufferBase
+from d3rl.metrics.chunks import Chunk, chunks
+from d3rl.metrics.groups import copied_groups
+from d3rl.types import NDArray
+
+
+class DatasetEvaluator(ABC):
+    """The mean of ``_scores`` over the transitions of ``episodes``, by default the dataset's."""
+
+    _starts_only: ClassVar[bool] = False
+
+    def __init__(self, episodes: Sequence[EpisodeBase] | None = None) -> None:
+        self._episodes = None if episodes is None else self._checked(episodes)
+
+    def __call__(self, algo: Any, dataset: ReplayBufferBase) -> float:
+        self._check_algo(algo)
+        total, count = 0.0, 0
+        for chunk in self._chunks(dataset):
+            total += self._scores(algo, chunk).sum(dtype=np.float64)
+            count += len(chunk.batch)
+        return float(total / count)
+
+    @abstractmethod
+    def _scores(self, algo: Any, chunk: Chunk) -> NDArray:
+        """One number for each transition, (B,)."""
+
+    def _check_algo(self, algo: Any) -> None:
+        """Refuse a model that this evaluator cannot score."""
+        if hasattr(algo, "as_stateful_wrapper"):
+            raise ValueError(
+                f"{self._name} scores single steps, but a transformer acts on whole histories. "
+                "Use EnvironmentEvaluator(env, target_return=...)."
+            )
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _chunks(self, dataset: ReplayBufferBase) -> Iterator[Chunk]:
+        if not hasattr(dataset, "transition_picker"):
+            raise ValueError(
+                f"{self._name} needs a dataset, for its picker, but got a {type(dataset).__name__}."
+                f" Give a list of episodes as {self._name}(episodes=...)."
+            )
+        chunk = None
+        for chunk in chunks(dataset, self._episodes, self._starts_only):
+            yield chunk
+        if chunk is None:
+            raise self._nothing_to_score()
+
+    def _checked(self, episodes: Any) -> list[EpisodeBase]:
+        listed: list[Any] = list(episodes) if isinstance(episodes, Iterable) else [None]
+        if not all(hasattr(episode, "compute_return") for episode in listed):
+            raise ValueError(f"{self._name} takes a list of episodes, such as dataset.episodes.")
+        if not listed:
+            raise ValueError(f"{self._name} got no episodes. To score the dataset, pass None.")
+        # This pass also refuses bad arrays now, and not after the first epoch.
+        if not sum(store.transition_counts(True).sum() for _, store in copied_groups(listed)):
+            raise self._nothing_to_score()
+        return listed
+
+    def _nothing_to_score(self) -> ValueError:
+        return ValueError(
+            f"{self._name} has no transitions to score. One takes two steps of an episode, "
+            "or a step that terminates it."
+        )
+
+
+def action_kind(algo: Any) -> Any:
+    """The model's ``ActionSpace``, or None for a user's object that does not tell."""
+    return algo.get_action_type() if hasattr(algo, "get_action_type") else None

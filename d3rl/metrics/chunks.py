@@ -1,0 +1,80 @@
+"""Every transition of some episodes, in order, in batches of bounded size."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from d3rl.dataset import (
+    EpisodeBase,
+    MixedReplayBuffer,
+    ReplayBuffer,
+    ReplayBufferBase,
+    TransitionMiniBatch,
+    TransitionPickerProtocol,
+)
+from d3rl.dataset.buffers import ColumnBuffer
+from d3rl.dataset.pickers import is_built_in
+from d3rl.dataset.store import ColumnStore
+from d3rl.metrics.groups import Group, copied_groups
+from d3rl.types import NDArray
+
+# More would gain little, and BCQ and BEAR score 100 actions for each row.
+_CHUNK_SIZE = 1024
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """B transitions: row i starts at step ``indices[i]`` of ``episodes[positions[i]]``."""
+
+    batch: TransitionMiniBatch
+    episodes: Sequence[EpisodeBase]
+    positions: NDArray
+    indices: NDArray
+
+    def episode_returns(self) -> NDArray:
+        """The return of each row's whole episode, (B,)."""
+        distinct, rows = np.unique(self.positions, return_inverse=True)
+        return np.array([self.episodes[i].compute_return() for i in distinct])[rows]
+
+
+def chunks(
+    dataset: ReplayBufferBase, episodes: Sequence[EpisodeBase] | None, starts_only: bool = False
+) -> Iterator[Chunk]:
+    """What the dataset's picker makes of ``episodes``, which are by default the dataset's."""
+    if episodes is None and isinstance(dataset, MixedReplayBuffer):  # each half has its picker
+        yield from chunks(dataset.primary_replay_buffer, None, starts_only)
+        yield from chunks(dataset.secondary_replay_buffer, None, starts_only)
+        return
+    for group in _own_groups(dataset) if episodes is None else copied_groups(episodes):
+        yield from _chunks_of(*group, dataset.transition_picker, starts_only)
+
+
+def _own_groups(dataset: ReplayBufferBase) -> Iterator[Group]:
+    buffer = dataset.buffer if isinstance(dataset, ReplayBuffer) else None
+    if isinstance(buffer, ColumnBuffer) and buffer.store and dataset.episodes is buffer.episodes:
+        yield buffer.store, buffer.store
+    else:
+        yield from copied_groups(dataset.episodes)
+
+
+def _chunks_of(
+    episodes: Sequence[EpisodeBase],
+    store: ColumnStore,
+    picker: TransitionPickerProtocol,
+    starts_only: bool,
+) -> Iterator[Chunk]:
+    counts = store.transition_counts(use_final=is_built_in(picker))
+    if starts_only:
+        counts = np.minimum(counts, 1)
+    ends = np.cumsum(counts)
+    for first in range(0, ends[-1], _CHUNK_SIZE):
+        rows = np.arange(first, min(first + _CHUNK_SIZE, ends[-1]))
+        positions = ends.searchsorted(rows, side="right")
+        indices = rows - ends[positions] + counts[positions]
+        if is_built_in(picker):
+            batch = picker.gather(store.select(positions + store.spans.first, indices))
+        else:
+            steps = zip(positions.tolist(), indices.tolist(), strict=True)
+            batch = TransitionMiniBatch.from_transitions([picker(episodes[i], t) for i, t in steps])
+        yield Chunk(batch, episodes, positions, indices)
