@@ -10,6 +10,8 @@ from d3rl.logging.adapters import (
 )
 from d3rl.logging.console import LOG
 from d3rl.logging.files import FileAdapter, FileAdapterFactory
+from d3rl.logging.tensorboard import TensorboardAdapter, TensorboardAdapterFactory
+from d3rl.logging.wandb import WanDBAdapter, WanDBAdapterFactory
 
 __all__ = [
     "LOG",
@@ -21,4 +23,8 @@ __all__ = [
     "LoggerAdapterFactory",
     "NoopAdapter",
     "NoopAdapterFactory",
+    "TensorboardAdapter",
+    "TensorboardAdapterFactory",
+    "WanDBAdapter",
+    "WanDBAdapterFactory",
 ]

@@ -3,6 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
+from d3rl.types import NDArray
+
 
 class LoggerAdapter(Protocol):
     """Receives the settings once, then the metrics and models as the run goes."""
@@ -98,3 +102,10 @@ def single_factories(factory: LoggerAdapterFactory) -> Iterator[LoggerAdapterFac
             yield from single_factories(part)
     else:
         yield factory
+
+
+def finite_gradients(algo: Any) -> Iterator[tuple[str, NDArray]]:
+    """The latest gradients by name, flat, without the values that a histogram has no bin for."""
+    for name, gradient in algo.impl.modules.get_gradients():
+        if (finite := gradient[np.isfinite(gradient)]).size:
+            yield name, finite.astype(np.float64)
