@@ -1,0 +1,93 @@
+"""The usual preprocessing of Atari games (Mnih et al., 2015; Machado et al., 2018)."""
+
+from typing import Any
+
+import gymnasium
+
+from d3rl._extras import require
+from d3rl._rules import COUNT, INDEX, check, optional
+from d3rl.envs.legacy_gym import Env, ForwardingWrapper, as_gymnasium
+from d3rl.envs.wrappers import ChannelFirst, FrameStack
+from d3rl.types import GymEnv
+
+_NOOP = 0
+
+
+class AtariPreprocessing(ForwardingWrapper, gymnasium.wrappers.AtariPreprocessing):
+    """gymnasium's wrapper of this name, except that a lost life does not restart the game.
+
+    Args:
+        env: A game that skips no frames itself. It needs the extra ``atari``.
+        noop_max: An episode starts after 1 to this many idle frames; 0 for none.
+        frame_skip: Frames for each action. The observation is the maximum of the last two.
+        screen_size: S, the side of the square image.
+        terminal_on_life_loss: Whether each life is an episode. ``reset`` then goes on with the
+            same game, unless that has ended or a seed is given.
+        grayscale_obs: Whether images are (S, S), not (S, S, 3).
+        grayscale_newaxis: Whether those are (S, S, 1).
+        scale_obs: Whether images are float32 from 0 to 1, not uint8.
+    """
+
+    def __init__(
+        self,
+        env: GymEnv,
+        noop_max: int = 30,
+        frame_skip: int = 4,
+        screen_size: int = 84,
+        terminal_on_life_loss: bool = False,
+        grayscale_obs: bool = True,
+        grayscale_newaxis: bool = False,
+        scale_obs: bool = False,
+    ) -> None:
+        check(INDEX, noop_max=noop_max)
+        check(COUNT, frame_skip=frame_skip, screen_size=screen_size)
+        require("cv2", "atari")
+        game = as_gymnasium(env)
+        if not hasattr(game.unwrapped, "ale"):
+            raise ValueError(f'{env} is no Atari game. Make one such as "ale_py:ALE/Pong-v5".')
+        if frame_skip > 1 and getattr(game.unwrapped, "_frameskip", 1) != 1:
+            raise ValueError(f"{env} skips frames itself. Make it with frameskip=1.")
+        super().__init__(
+            _KeepPlaying(game) if terminal_on_life_loss else game,
+            noop_max,
+            frame_skip,
+            int(screen_size),
+            terminal_on_life_loss,
+            grayscale_obs,
+            grayscale_newaxis,
+            scale_obs,
+        )
+
+
+class Atari(ForwardingWrapper):
+    """Shows a game as uint8 (1, 84, 84), or as (num_stack, 84, 84), at every fourth frame.
+
+    For training, each life is an episode and rewards are clipped to [-1, 1]. With ``is_eval``,
+    an episode is a whole game and its return is the score.
+    """
+
+    def __init__(self, env: GymEnv, num_stack: int | None = None, is_eval: bool = False) -> None:
+        check(optional(INDEX), num_stack=num_stack)
+        game: Env = AtariPreprocessing(env, terminal_on_life_loss=not is_eval)
+        if not is_eval:
+            game = gymnasium.wrappers.ClipReward(game, -1.0, 1.0)
+        super().__init__(FrameStack(game, num_stack) if num_stack else ChannelFirst(game))
+
+
+class _KeepPlaying(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Turns a reset in the middle of a game into an idle frame, so that later lives are seen."""
+
+    _playing = False
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._playing = not (terminated or truncated)
+        return observation, reward, terminated, truncated, info
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if self._playing and seed is None:
+            observation, *_, info = self.step(_NOOP)
+            if self._playing:
+                return observation, info
+        self._playing = False
+        return self.env.reset(seed=seed, options=options)

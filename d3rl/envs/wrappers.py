@@ -1,0 +1,126 @@
+"""Wrappers that reshape observations. Each takes a gymnasium or gym env, and is a gymnasium env."""
+
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers import FrameStackObservation, TransformObservation
+
+from d3rl._rules import COUNT, check
+from d3rl.envs.legacy_gym import ForwardingWrapper, as_gymnasium
+from d3rl.types import GymEnv, NDArray
+
+
+class ChannelFirst(ForwardingWrapper, TransformObservation[Any, Any, Any]):
+    """Images (H, W, C) become (C, H, W), and (H, W) becomes (1, H, W)."""
+
+    def __init__(self, env: GymEnv) -> None:
+        inner = as_gymnasium(env)
+        space: Any = inner.observation_space
+        if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3):
+            raise ValueError(
+                f"ChannelFirst needs images, (H, W, C) or (H, W), but the env shows {space}. "
+                "For images inside a dict or tuple, use gymnasium.wrappers.TransformObservation."
+            )
+        low, high = _channel_first(space.low), _channel_first(space.high)
+        super().__init__(inner, _channel_first, spaces.Box(low, high, dtype=low.dtype.type))
+
+
+class FrameStack(ForwardingWrapper, FrameStackObservation[Any, Any, Any]):
+    """Shows the last ``num_stack`` observations, oldest first: (...) becomes (num_stack, ...).
+
+    Frames before the start of the episode are zeros, as in ``FrameStackTransitionPicker``. Each
+    part of a tuple or dict is stacked by itself.
+    """
+
+    def __init__(self, env: GymEnv, num_stack: int) -> None:
+        check(COUNT, num_stack=num_stack)
+        inner = as_gymnasium(env)
+        # gymnasium keeps the env's own arrays, and pads with the bound if 0 is out of bounds.
+        copied = TransformObservation(inner, deepcopy, _with_zero(inner.observation_space))
+        super().__init__(copied, int(num_stack), padding_type="zero")
+
+    def observation(self, observation: Any) -> Any:
+        """The current stack, whatever the argument. A subclass may show something else."""
+        return deepcopy(self.stacked_obs)
+
+    def step(self, action: Any) -> Any:
+        """Act, and add the new frame."""
+        stack, *outcome = super().step(action)
+        return self.observation(stack), *outcome
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        """Start an episode, with an empty stack. It takes ``seed`` and ``options``."""
+        stack, info = super().reset(**kwargs)
+        return self.observation(stack), info
+
+
+class GoalConcatWrapper(ForwardingWrapper, TransformObservation[Any, Any, Any]):
+    """Of a goal-conditioned env's dict, shows the state (S,) and the goal (G,) as (S + G,).
+
+    With ``tuple_observation`` it shows the pair ``(state, goal)``, whose parts may be images. A
+    goal that is itself a dict becomes one vector, by sorted key.
+    """
+
+    def __init__(
+        self,
+        env: GymEnv,
+        observation_key: str = "observation",
+        goal_key: str = "desired_goal",
+        tuple_observation: bool = False,
+    ) -> None:
+        inner, keys = as_gymnasium(env), (observation_key, goal_key)
+        space = inner.observation_space
+        if not isinstance(space, spaces.Dict) or not set(keys) <= space.spaces.keys():
+            raise ValueError(
+                f"GoalConcatWrapper needs a Dict with the keys {keys}, but the env shows {space}. "
+                "Set observation_key and goal_key to two of its keys."
+            )
+        state, goal = (_by_sorted_key(space[key]) for key in keys)
+        pair = spaces.Tuple((state, goal))
+        if tuple_observation:
+            flat_goal = spaces.flatten_space(goal) if isinstance(goal, spaces.Dict) else goal
+            super().__init__(inner, partial(_pair, keys, goal), spaces.Tuple((state, flat_goal)))
+        elif any(len(part.shape or ()) > 1 for part in pair):
+            raise ValueError(f"Only vectors can be joined, not {pair}. Set tuple_observation=True.")
+        else:
+            super().__init__(inner, partial(_joined, keys, pair), spaces.flatten_space(pair))
+
+    def reset(  # type: ignore[override]
+        self, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Start an episode."""
+        return super().reset(seed=seed, options=options)
+
+
+def _channel_first(image: NDArray) -> NDArray:
+    return np.atleast_3d(image).transpose(2, 0, 1)
+
+
+def _with_zero(space: Any) -> Any:
+    if isinstance(space, spaces.Box):
+        zero = np.zeros_like(space.low)
+        low, high = np.minimum(space.low, zero), np.maximum(space.high, zero)
+        return spaces.Box(low, high, dtype=zero.dtype.type)
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(_with_zero, space))
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict({key: _with_zero(part) for key, part in space.items()})
+    return space
+
+
+def _by_sorted_key(space: Any) -> Any:
+    if not isinstance(space, spaces.Dict):
+        return space
+    return spaces.Dict([(key, _by_sorted_key(space[key])) for key in sorted(space)])
+
+
+def _pair(keys: tuple[str, str], goal_space: Any, observation: Any) -> tuple[Any, Any]:
+    state, goal = (observation[key] for key in keys)
+    return state, spaces.flatten(goal_space, goal) if isinstance(goal_space, spaces.Dict) else goal
+
+
+def _joined(keys: tuple[str, str], pair_space: Any, observation: Any) -> Any:
+    return spaces.flatten(pair_space, tuple(observation[key] for key in keys))
