@@ -6,14 +6,19 @@ from typing import Any
 
 import click
 
+from d3rl._extras import MissingExtraError
 from d3rl._version import __version__
 from d3rl.algos import NonFiniteLossError
+from d3rl.cli.export import export
+from d3rl.cli.plot import plot, plot_all
+from d3rl.cli.rollouts import play, record
+from d3rl.cli.stats import stats
 from d3rl.cli.train import train
 
 __all__ = ["main"]
 
 
-@click.group(commands=[train])
+@click.group(commands=[train, stats, plot, plot_all, export, record, play])
 @click.version_option(__version__, prog_name="d3rl")
 def cli() -> None:
     """Offline reinforcement learning."""
@@ -29,12 +34,13 @@ def main() -> None:
             click.echo(error.format_message())
         except click.ClickException as error:
             _fail(error.format_message(), 2)
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, MissingExtraError) as error:
             _fail(str(error), 2)
         except NonFiniteLossError as error:
             _fail(str(error), 1)
         except click.Abort:
-            _fail("interrupted. Run the command again with --out RUN_FOLDER --resume.", 130)
+            advice = " Run the command again with --out RUN_FOLDER --resume."
+            _fail(f"interrupted.{advice if sys.argv[1:2] == ['train'] else ''}", 130)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
