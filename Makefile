@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH := torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo test lint test-compiled benchmark scores
+.PHONY: demo test lint test-compiled compare benchmark scores
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -19,6 +19,10 @@ lint: .venv/.dev
 
 test-compiled: .venv/.dev
 	$(BIN)/pytest -n 2 tests/engine/test_compiled.py
+
+compare: .venv/.dev .venv-d3rlpy/.ready
+	.venv-d3rlpy/bin/python -m tests.comparison.record build/comparison
+	D3RLPY_RECORDS=build/comparison $(BIN)/pytest -v tests/comparison
 
 benchmark: .venv/.core .venv-d3rlpy/.ready
 	$(BIN)/python benchmarks/speed.py --d3rlpy-python .venv-d3rlpy/bin/python $(ARGS)

@@ -10,7 +10,7 @@ EXTRAS = {
     "export": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.5"],
     "gym": ["gym>=0.26"],
     "mujoco": ["gymnasium[mujoco]"],
-    "notebook": ["ipython>=8"],
+    "notebook": ["ipython>=8", "pyvirtualdisplay>=3"],
     "plot": ["matplotlib>=3.8"],
     "tensorboard": ["tensorboard>=2.16"],
     "video": ["av>=12", "pillow>=10"],
@@ -26,6 +26,7 @@ DEV = [
     "pytest>=8",
     "pytest-xdist>=3.6",
     "ruff>=0.17,<0.18",
+    "scipy-stubs",
     "types-tqdm",
 ]
 
@@ -47,6 +48,7 @@ setup(
         "numpy>=1.26",
         "optree>=0.14.1",
         "safetensors>=0.4.3",
+        "scipy>=1.11",
         "structlog>=24.1",
         "tomli>=2; python_version < '3.11'",
         "torch>=2.11",

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar, Union, get_args, get_origin, get_type
 import cattrs
 import numpy as np
 
-from d3rl._rules import COUNT, Rule, optional, whole
+from d3rl._rules import COUNT, INDEX, Rule, optional, whole
 from d3rl.types import PathLike
 
 T = TypeVar("T", bound="Serializable")
@@ -40,8 +40,9 @@ class Serializable:
         for field in dataclasses.fields(self):
             rules = _rules(field.type)
             value: Any = getattr(self, field.name, None)
-            if COUNT in rules or isinstance(value, np.generic):
-                value = whole(value) if COUNT in rules else value.item()
+            is_whole = COUNT in rules or INDEX in rules
+            if is_whole or isinstance(value, np.generic):
+                value = whole(value) if is_whole else value.item()
                 setattr(self, field.name, value)
             for rule in rules:
                 rule.check(f"{type(self).__name__}.{field.name}", value)

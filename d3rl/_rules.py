@@ -35,6 +35,7 @@ POSITIVE = Rule("a number above 0", lambda x: FINITE.holds(x) and x > 0)
 NON_NEGATIVE = Rule("a number from 0", lambda x: FINITE.holds(x) and x >= 0)
 
 Count = Annotated[int, COUNT]
+Index = Annotated[int, INDEX]
 Finite = Annotated[float, FINITE]
 Fraction = Annotated[float, FRACTION]
 Positive = Annotated[float, POSITIVE]

@@ -3,12 +3,12 @@
 import copy
 import io
 import json
-import pickle
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, Generic, TypeVar
+from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
 
 import torch
 
@@ -23,7 +23,7 @@ from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.components import shape_of, signature_of
 from d3rl.dataset.spaces import env_actions, observation_bounds
-from d3rl.engine import model_file
+from d3rl.engine import d3rlpy_model, model_file, torch_file
 from d3rl.engine.loop import Progress
 from d3rl.preprocessing import ActionScaler, ObservationScaler, RewardScaler
 from d3rl.torch_utility import Checkpointer, Modules
@@ -43,7 +43,6 @@ SCALERS: dict[str, type[Any]] = {
     "action_scaler": ActionScaler,
     "reward_scaler": RewardScaler,
 }
-_HEADER_KEY = "d3rl"
 
 
 class ImplBase:
@@ -86,7 +85,7 @@ class ImplBase:
 
     @cached_property
     def _all_layers(self) -> list[torch.nn.Module]:
-        return [m for net in self.modules.get_torch_modules().values() for m in net.modules()]
+        return list(torch.nn.ModuleList(self.modules.get_torch_modules().values()).modules())[1:]
 
 
 @dataclass
@@ -102,6 +101,9 @@ class LearnableConfig(Serializable, kind="learnable"):
         compile_graph: Whether to compile the update. ``None`` compiles for long runs.
     """
 
+    # Flags that keep a fault of d3rlpy's. They are loaded with the weights, which depend on them.
+    _d3rlpy_flags: ClassVar[tuple[str, ...]] = ()
+
     batch_size: Count = 256
     gamma: Fraction = 0.99
     observation_scaler: ObservationScaler | None = None
@@ -114,6 +116,10 @@ class LearnableConfig(Serializable, kind="learnable"):
     ) -> "LearnableBase[Any, Any]":
         """Make the algorithm. ``device`` is a torch device, a GPU's number, or True for GPU 0."""
         raise NotImplementedError(f"{type(self).__name__} must define create().")
+
+    def _create_for(self, saved: dict[str, Any], device: DeviceArg) -> "LearnableBase[Any, Any]":
+        """The model into which ``saved`` is about to be loaded."""
+        return self.create(device)
 
 
 def register_learnable(cls: type[LearnableConfig]) -> None:
@@ -169,25 +175,22 @@ class LearnableBase(ABC, Generic[Impl, Config]):
 
     def save(self, fname: PathLike) -> None:
         """Write a ``.d3`` file with all that ``load_learnable`` needs to go on exactly."""
-        for advice in _config.unregistered(self._config):
-            warn(f"To be able to load this model, {advice}.")
-        model_file.write(fname, self._header() | {"modules": self._checkpointer().state_dict()})
+        model_file.write(fname, self._contents())
 
     def save_model(self, fname: PathLike) -> None:
         """Write the same state with ``torch.save``, as a dict by module name."""
         content = io.BytesIO()
-        header = {_HEADER_KEY: json.dumps(self._header())}
-        torch.save(self._checkpointer().state_dict() | header, content)
+        self._checkpointer().save(content, json.dumps(self._header()))
         write_bytes(fname, content.getvalue())
 
     def load_model(self, fname: PathLike) -> None:
-        """Take over the state in a file of ``save_model`` or ``save``.
+        """Take over the state in a file of ``save_model`` or ``save``, d3rl's or d3rlpy's.
 
         The optimisers' state includes their learning rates; other settings stay this model's.
         The observation and action scalers come with the weights, which mean nothing without
         them. A reward scaler comes only if this model's is the same one, unfitted.
         """
-        self._adopt(_read_any(Path(fname)))
+        self._adopt(_read(fname))
 
     @property
     def config(self) -> Config:
@@ -257,9 +260,12 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         info, signature = dataset.dataset_info, dataset.dataset_info.observation_signature
         if dataset.transition_count:
             with RandomStreams("cpu", seed=0).numpy("example"):
-                signature = signature_of(_tree.as_arrays(dataset.sample_transition().observation))
+                signature = signature_of(self._example_observation(dataset))
         continuous = info.ambiguous_actions and self.get_action_type() == ActionSpace.CONTINUOUS
         return shape_of(signature), 1 if continuous else info.action_size
+
+    def _example_observation(self, dataset: ReplayBufferBase) -> Any:
+        return _tree.as_arrays(dataset.sample_transition().observation)
 
     def _shapes_of_env(self, env: GymEnv) -> tuple[Shape, int]:
         return shape_of(signature_of(observation_bounds(env).low)), env_actions(env).size
@@ -282,19 +288,39 @@ class LearnableBase(ABC, Generic[Impl, Config]):
             "run": asdict(self._progress),
         }
 
+    def _contents(self) -> dict[str, Any]:
+        """All that a ``.d3`` file holds."""
+        for advice in _config.unregistered(self._config):
+            warn(f"To be able to load this model, {advice}.")
+        return self._header() | {"modules": self._checkpointer().state_dict()}
+
+    def _other_differences(self, saved: dict[str, Any]) -> Iterable[str]:
+        """Why ``saved`` is not of this run, although its config is the same."""
+        return ()
+
     def _adopt(self, saved: dict[str, Any]) -> None:
-        if "config" not in saved:  # bare weights, as ImplBase.save_model writes them
-            self._checkpointer().load_state_dict(saved["modules"])
-            return
-        scalers = self._saved_scalers(saved)
-        if self._impl is None:
+        """``saved`` has ``modules``, and may have a ``config`` and the state of a run."""
+        described = "config" in saved
+        settings = self._saved_scalers(saved) if described else {}
+        if self._impl is None and described:
             self._streams.seed = 0  # loading draws nothing from the caller's generator
             self.create_impl(saved["observation_shape"], saved["action_size"])
-        self._checkpointer().load_state_dict(saved["modules"])
-        vars(self._config).update(scalers)
-        self._grad_step, self._progress = saved["grad_step"], Progress(**saved["run"])
-        self._streams.seed = saved["random"]["seed"]
-        self._streams.counts = saved["random"]["counts"]
+        checkpointer, state, flags = (
+            self._checkpointer(),
+            saved["modules"],
+            self._config._d3rlpy_flags,
+        )
+        if saved.get("d3rlpy"):
+            state = d3rlpy_model.adapt(state, checkpointer.modules, self._config)
+            settings |= dict.fromkeys(flags, True)
+        elif described:
+            settings |= {k: v for k, v in saved["config"]["params"].items() if k in flags}
+        checkpointer.load_state_dict(state)
+        vars(self._config).update(settings)
+        if "run" in saved:
+            self._grad_step, self._progress = saved["grad_step"], Progress(**saved["run"])
+            self._streams.seed = saved["random"]["seed"]
+            self._streams.counts = saved["random"]["counts"]
 
     def _saved_scalers(self, saved: dict[str, Any]) -> dict[str, Any]:
         scalers = {}
@@ -320,19 +346,27 @@ def is_unfitted(scaler: Any) -> bool:
 
 
 def load_learnable(fname: PathLike, device: DeviceArg = None) -> Any:
-    """Open a file that ``save`` or ``fit`` wrote. No code in it can run."""
-    saved = model_file.read(fname)
-    algo = _config.from_choice(saved["config"], LearnableConfig).create(device)
+    """Open a file that ``save`` or ``fit`` wrote, in d3rl or in d3rlpy. No code in it can run."""
+    saved = _read(fname)
+    if "config" not in saved:
+        raise ValueError(
+            f"{fname} holds only weights, as save_model writes them. "
+            "Create and build the algorithm, then call its load_model."
+        )
+    return restore(saved, device)
+
+
+def restore(saved: dict[str, Any], device: DeviceArg) -> Any:
+    algo = _config.from_choice(saved["config"], LearnableConfig)._create_for(saved, device)
     algo._adopt(saved)
     return algo
 
 
-def _read_any(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        if file.read(4) != b"PK\x03\x04":
-            return model_file.read(path)
-    try:
-        modules = dict(torch.load(path, map_location="cpu", weights_only=True))
-    except (RuntimeError, OSError, TypeError, pickle.UnpicklingError) as error:
-        raise ValueError(f"{path} is damaged, or save_model did not write it.") from error
-    return {**json.loads(modules.pop(_HEADER_KEY, "{}")), "modules": modules}
+def _read(path: PathLike) -> dict[str, Any]:
+    with Path(path).open("rb") as file:
+        start = file.read(9)
+    if not model_file.recognises(start):
+        for kind in (torch_file, d3rlpy_model):
+            if start.startswith(kind.MAGIC):
+                return dict(kind.read(Path(path).read_bytes(), path))
+    return model_file.read(path)

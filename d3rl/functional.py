@@ -54,3 +54,46 @@ def soft_value(q_values: Tensor, log_probs: Tensor, temperature: Tensor) -> Tens
 def temperature_loss(temperature: Tensor, log_probs: Tensor, target_entropy: float) -> Tensor:
     """Raises the temperature while the entropy is below its target. (1, 1), (B, 1) -> ()."""
     return -(temperature * (log_probs.detach() + target_entropy)).mean()
+
+
+def relative_value(q_values: Tensor, weights: Tensor | None = None) -> Tensor:
+    """E[Q] over E[|Q|], with no gradient through the divisor. (B, 1), (B, 1) -> ()."""
+    counted = q_values if weights is None else weights * q_values
+    return counted.mean() / counted.abs().mean().detach().clamp(min=1e-12)
+
+
+def classification_losses(log_probs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    """The cross-entropy, and the mean squared log-probability. (B, A), (B, 1) -> (), ()."""
+    return -log_probs.gather(1, actions.long()).mean(), log_probs.square().mean()
+
+
+def choose(options: Tensor, index: Tensor) -> Tensor:
+    """One of the M options in each row. (B, M, K), (B, 1) -> (B, K)."""
+    return options.gather(1, index[..., None].expand(-1, -1, options.shape[2]))[:, 0]
+
+
+def best_of(options: Tensor, values: Tensor) -> Tensor:
+    """The option with the highest mean value. (B, M, K), (B, M, L) -> (B, K)."""
+    return choose(options, values.mean(2).argmax(1, keepdim=True))
+
+
+def kl_from_standard_normal(mean: Tensor, log_std: Tensor) -> Tensor:
+    """KL(N(mean, std) || N(0, 1)) for each element. Keeps the shape."""
+    return 0.5 * (mean.square() + (2 * log_std).exp() - 1) - log_std
+
+
+def mmd(x: Tensor, y: Tensor, kernel: str, sigma: float) -> Tensor:
+    """The maximum mean discrepancy of two sets in each row. (B, M, A), (B, M, A) -> (B, 1)."""
+
+    def similarity(a: Tensor, b: Tensor) -> Tensor:
+        gaps = a[:, :, None] - b[:, None]
+        distances = (gaps.square() if kernel == "gaussian" else gaps.abs()).sum(3)
+        return torch.exp(-distances / (2 * sigma)).mean((1, 2))
+
+    squared = similarity(x, x) + similarity(y, y) - 2 * similarity(x, y)
+    return (squared + 1e-6).sqrt()[:, None]
+
+
+def masked_mean(values: Tensor, masks: Tensor) -> Tensor:
+    """The mean where the mask is 1. Two of any one shape -> ()."""
+    return (masks * values).sum() / masks.sum()

@@ -1,21 +1,22 @@
-"""Batches as tensors, and the collection of a model's networks and optimisers."""
+"""The collection of a model's networks and optimisers, and the batches that they learn from."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from d3rl import _tree
-from d3rl.dataset import TransitionMiniBatch
+from d3rl._batches import TorchMiniBatch, TorchTrajectoryMiniBatch
 from d3rl.optimizers import OptimizerWrapper
-from d3rl.preprocessing import ActionScaler, ObservationScaler, RewardScaler, Scaler
-from d3rl.types import NDArray, TorchObservation
+from d3rl.optimizers.wrapper import check_optimizer_state
+from d3rl.types import NDArray
 
-__all__ = ["Modules", "TorchMiniBatch", "hard_sync", "soft_sync"]
+__all__ = ["Modules", "TorchMiniBatch", "TorchTrajectoryMiniBatch", "hard_sync", "soft_sync"]
+
+# Beside the modules in a torch.save file, with JSON. d3rlpy's files do not have it.
+HEADER_KEY = "d3rl"
 
 
 def soft_sync(targ_model: nn.Module, model: nn.Module, tau: float) -> None:
@@ -30,99 +31,6 @@ def hard_sync(targ_model: nn.Module, model: nn.Module) -> None:
     soft_sync(targ_model, model, 1.0)
 
 
-def to_tensors(tree: Any, device: str, scaler: Scaler | None = None) -> Any:
-    """Arrays as float32 tensors on ``device``, then scaled."""
-
-    def convert(array: NDArray) -> Tensor:
-        floats = np.ascontiguousarray(array, np.float32)
-        tensor = torch.from_numpy(floats if floats.flags.writeable else floats.copy())
-        return tensor if device.startswith("cpu") else tensor.to(device)
-
-    tensors = _tree.apply(convert, tree)
-    return tensors if scaler is None else scaler.transform(tensors)
-
-
-@dataclass(frozen=True)
-class TorchMiniBatch:
-    """A ``TransitionMiniBatch`` on a device, scaled. ``returns_to_go`` is (B, 1)."""
-
-    observations: TorchObservation
-    actions: Tensor
-    rewards: Tensor
-    next_observations: TorchObservation
-    next_actions: Tensor
-    returns_to_go: Tensor
-    terminals: Tensor
-    intervals: Tensor
-    device: str
-    numpy_batch: TransitionMiniBatch | None = None
-
-    @classmethod
-    def from_batch(
-        cls,
-        batch: TransitionMiniBatch,
-        gamma: float,
-        compute_returns_to_go: bool,
-        device: str,
-        observation_scaler: ObservationScaler | None = None,
-        action_scaler: ActionScaler | None = None,
-        reward_scaler: RewardScaler | None = None,
-    ) -> "TorchMiniBatch":
-        """``returns_to_go`` are discounted sums of scaled rewards if asked for, else zeros."""
-        rewards = _scaled_rewards(batch, device, reward_scaler)
-        return cls(
-            observations=to_tensors(batch.observations, device, observation_scaler),
-            actions=to_tensors(batch.actions, device, action_scaler),
-            rewards=rewards,
-            next_observations=to_tensors(batch.next_observations, device, observation_scaler),
-            next_actions=to_tensors(batch.next_actions, device, action_scaler),
-            returns_to_go=(
-                to_tensors(_returns_to_go(batch, gamma, reward_scaler), device)
-                if compute_returns_to_go
-                else torch.zeros_like(rewards)
-            ),
-            terminals=to_tensors(batch.terminals, device),
-            intervals=to_tensors(batch.intervals, device),
-            device=device,
-            numpy_batch=batch,
-        )
-
-    def discounts(self, gamma: float) -> Tensor:
-        """The weight of the next state's value, (B, 1): 0 after a terminal step."""
-        discounts: Tensor = gamma**self.intervals * (1 - self.terminals)
-        return discounts
-
-    def copy_(self, src: "TorchMiniBatch") -> None:
-        """Overwrite the tensors in place."""
-        _tree.apply(Tensor.copy_, self._tensors(), src._tensors())
-
-    def _tensors(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("device", "numpy_batch")}
-
-
-def _scaled_rewards(batch: TransitionMiniBatch, device: str, scaler: RewardScaler | None) -> Tensor:
-    rewards: Tensor = to_tensors(batch.rewards, device)
-    if scaler is None:
-        return rewards
-    scaled: Tensor = scaler.transform(rewards)
-    if batch.reward_terms is None:
-        return scaled
-    each, weights = to_tensors(tuple(batch.reward_terms), device)
-    stepwise = (scaler.transform(each.reshape(-1, 1)).view_as(each) * weights).sum(1, keepdim=True)
-    # A reward that the user has replaced is no longer the sum of its terms.
-    terms = each * weights
-    intact = (terms.sum(1, keepdim=True) - rewards).abs() <= 1e-5 * terms.abs().sum(1, keepdim=True)
-    return torch.where(intact, stepwise, scaled)
-
-
-def _returns_to_go(batch: TransitionMiniBatch, gamma: float, scaler: Scaler | None) -> NDArray:
-    def discounted(rewards: NDArray) -> Any:
-        scaled = rewards if scaler is None else scaler.transform_numpy(rewards)
-        return gamma ** np.arange(len(rewards)) @ scaled
-
-    return np.reshape([discounted(t.rewards_to_go) for t in batch.transitions], (-1, 1))
-
-
 Stateful = nn.Module | OptimizerWrapper | Optimizer
 
 
@@ -132,8 +40,8 @@ class Checkpointer:
     def __init__(self, modules: Mapping[str, Stateful], device: str) -> None:
         self.modules, self._device = modules, device
 
-    def save(self, f: BinaryIO) -> None:
-        torch.save(self.state_dict(), f)
+    def save(self, f: BinaryIO, header: str = "{}") -> None:
+        torch.save(self.state_dict() | {HEADER_KEY: header}, f)
 
     def load(self, f: BinaryIO) -> None:
         self.load_state_dict(torch.load(f, map_location="cpu", weights_only=True))
@@ -142,12 +50,15 @@ class Checkpointer:
         return {name: module.state_dict() for name, module in self.modules.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Nothing changes unless all the networks fit."""
+        """Nothing changes unless all the modules fit."""
         for name, module in self.modules.items():
             if name not in state:
                 raise ValueError(f"The saved model has no {name}; it is of another algorithm.")
             if isinstance(module, nn.Module):
                 check_same_weights(module.state_dict(), state[name], name)
+        for name, module in self.modules.items():
+            if isinstance(module, OptimizerWrapper):
+                check_optimizer_state(module.optim, state[name]["optim"])
         for name, module in self.modules.items():
             module.load_state_dict(state[name])
 

@@ -8,7 +8,7 @@ import optree
 import torch
 
 import d3rl
-from d3rl import _config
+from d3rl import _config, _tree
 from d3rl.dataset import Episode, MDPDataset
 from d3rl.models import VectorEncoderFactory
 
@@ -16,26 +16,65 @@ ALGORITHMS = {
     name: config
     for name, config in _config.members(d3rl.base.LearnableConfig).items()
     if config.__module__.startswith("d3rl.")
-}
+} | {"discrete_fqe": d3rl.ope.FQEConfig}
+TRANSFORMERS = [n for n, c in ALGORITHMS.items() if issubclass(c, d3rl.algos.TransformerConfig)]
 QUIET = {"logger_adapter": d3rl.logging.NoopAdapterFactory(), "show_progress": False}
 KINDS = ["vector", "image", "tuple", "dict"]
+_SMALL = {
+    "batch_size": 8,
+    "target_update_interval": 3,
+    "n_action_samples": 2,
+    "warmup_steps": 1,
+    "warmup_tokens": 50,
+    "context_size": 3,
+    "max_timestep": 10,
+    "num_layers": 1,
+    "num_heads": 2,
+}
 
 
 def is_discrete(name):
+    if name.endswith("fqe"):
+        return name == "discrete_fqe"
     return ALGORITHMS[name]().create().get_action_type() == d3rl.ActionSpace.DISCRETE
 
 
-def small(name, hidden=(8,), device=False, encoder=None, **settings):
-    """The algorithm with tiny networks; settings that it lacks are dropped."""
+def small(name, hidden=(8,), device=False, encoder=None, kind="vector", algo=None, **settings):
+    """The algorithm with tiny networks; settings that it lacks are dropped.
+
+    FQE evaluates ``algo``, or else always the same untrained policy for that ``kind`` of data.
+    """
     names = [field.name for field in dataclasses.fields(ALGORITHMS[name])]
     encoder = encoder or VectorEncoderFactory(list(hidden))
-    chosen = {"batch_size": 8, "target_update_interval": 3, "n_action_samples": 2}
-    chosen |= {key: encoder for key in names if key.endswith("encoder_factory")}
+    chosen = _SMALL | {key: encoder for key in names if key.endswith("encoder_factory")}
     for common in ("learning_rate", "optim_factory"):
         if common in settings:
             chosen |= {key: settings[common] for key in names if key.endswith(common)}
-    chosen |= settings
-    return ALGORITHMS[name](**{k: v for k, v in chosen.items() if k in names}).create(device)
+    config = ALGORITHMS[name](**{k: v for k, v in (chosen | settings).items() if k in names})
+    if not name.endswith("fqe"):
+        return config.create(device)
+    if algo is None:
+        algo = small("dqn" if is_discrete(name) else "td3")
+        algo.fit(dataset_for(name, kind=kind), 0, seed=0, **QUIET)
+    return (d3rl.ope.DiscreteFQE if is_discrete(name) else d3rl.ope.FQE)(algo, config, device)
+
+
+def sample_batch(algo, dataset, size=8):
+    if isinstance(algo, d3rl.algos.TransformerAlgoBase):
+        return dataset.sample_trajectory_batch(size, algo.config.context_size)
+    return dataset.sample_transition_batch(size)
+
+
+def greedy_actions(algo, observations, target_return=1.0):
+    """One action for each row, with the same noise each time. A transformer sees an episode."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        if not isinstance(algo, d3rl.algos.TransformerAlgoBase):
+            return algo.predict(observations)
+    discrete = algo.get_action_type() == d3rl.ActionSpace.DISCRETE
+    actor = algo.as_stateful_wrapper(target_return, np.argmax if discrete else None)
+    steps = range(len(optree.tree_leaves(observations)[0]))
+    return np.array([actor.predict(_tree.take(observations, t), 0.0) for t in steps])
 
 
 def observations(kind, n, rng):

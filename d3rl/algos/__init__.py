@@ -1,10 +1,18 @@
 """The algorithms. ``XConfig(...).create()`` makes an ``X``."""
 
+from d3rl.algos.awac import AWAC, AWACConfig
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.bc import BC, BCConfig
+from d3rl.algos.bcq import BCQ, BCQConfig
+from d3rl.algos.bear import BEAR, BEARConfig
+from d3rl.algos.cal_ql import CalQL, CalQLConfig
 from d3rl.algos.cql import CQL, CQLConfig
+from d3rl.algos.crr import CRR, CRRConfig
+from d3rl.algos.ddpg import DDPG, DDPGConfig
 from d3rl.algos.discrete_bc import DiscreteBC, DiscreteBCConfig
+from d3rl.algos.discrete_bcq import DiscreteBCQ, DiscreteBCQConfig
 from d3rl.algos.discrete_cql import DiscreteCQL, DiscreteCQLConfig
+from d3rl.algos.discrete_sac import DiscreteSAC, DiscreteSACConfig
 from d3rl.algos.dqn import DQN, DoubleDQN, DoubleDQNConfig, DQNConfig
 from d3rl.algos.explorers import (
     ConstantEpsilonGreedy,
@@ -14,42 +22,118 @@ from d3rl.algos.explorers import (
 )
 from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.algos.iql import IQL, IQLConfig
+from d3rl.algos.nfq import NFQ, NFQConfig
+from d3rl.algos.plas import PLAS, PLASConfig, PLASWithPerturbation, PLASWithPerturbationConfig
+from d3rl.algos.prdc import PRDC, PRDCConfig
+from d3rl.algos.random_policy import (
+    DiscreteRandomPolicy,
+    DiscreteRandomPolicyConfig,
+    RandomPolicy,
+    RandomPolicyConfig,
+)
+from d3rl.algos.rebrac import ReBRAC, ReBRACConfig
 from d3rl.algos.sac import SAC, SACConfig
 from d3rl.algos.td3 import TD3, TD3Config
 from d3rl.algos.td3_plus_bc import TD3PlusBC, TD3PlusBCConfig
+from d3rl.algos.transformer.base import TransformerAlgoBase
+from d3rl.algos.transformer.decision_transformer import (
+    DecisionTransformer,
+    DecisionTransformerConfig,
+)
+from d3rl.algos.transformer.discrete_decision_transformer import (
+    DiscreteDecisionTransformer,
+    DiscreteDecisionTransformerConfig,
+)
+from d3rl.algos.transformer.impl import TransformerAlgoImplBase, TransformerConfig
+from d3rl.algos.transformer.inputs import TransformerInput
+from d3rl.algos.transformer.qdt import relabel_returns
+from d3rl.algos.transformer.stateful import (
+    GreedyTransformerActionSampler,
+    IdentityTransformerActionSampler,
+    SoftmaxTransformerActionSampler,
+    StatefulTransformerWrapper,
+    TransformerActionSampler,
+)
+from d3rl.algos.transformer.tacr import TACR, TACRConfig
 from d3rl.algos.utility import assert_action_space_with_dataset, assert_action_space_with_env
 from d3rl.engine.control import EarlyStopping, NonFiniteLossError, StopTraining
 
 __all__ = [
+    "AWAC",
     "BC",
+    "BCQ",
+    "BEAR",
     "CQL",
+    "CRR",
+    "DDPG",
     "DQN",
     "IQL",
+    "NFQ",
+    "PLAS",
+    "PRDC",
     "SAC",
+    "TACR",
     "TD3",
+    "AWACConfig",
     "BCConfig",
+    "BCQConfig",
+    "BEARConfig",
     "CQLConfig",
+    "CRRConfig",
+    "CalQL",
+    "CalQLConfig",
     "ConstantEpsilonGreedy",
+    "DDPGConfig",
     "DQNConfig",
+    "DecisionTransformer",
+    "DecisionTransformerConfig",
     "DiscreteBC",
     "DiscreteBCConfig",
+    "DiscreteBCQ",
+    "DiscreteBCQConfig",
     "DiscreteCQL",
     "DiscreteCQLConfig",
+    "DiscreteDecisionTransformer",
+    "DiscreteDecisionTransformerConfig",
+    "DiscreteRandomPolicy",
+    "DiscreteRandomPolicyConfig",
+    "DiscreteSAC",
+    "DiscreteSACConfig",
     "DoubleDQN",
     "DoubleDQNConfig",
     "EarlyStopping",
     "Explorer",
+    "GreedyTransformerActionSampler",
     "IQLConfig",
+    "IdentityTransformerActionSampler",
     "LinearDecayEpsilonGreedy",
+    "NFQConfig",
     "NonFiniteLossError",
     "NormalNoise",
+    "PLASConfig",
+    "PLASWithPerturbation",
+    "PLASWithPerturbationConfig",
+    "PRDCConfig",
     "QLearningAlgoBase",
     "QLearningAlgoImplBase",
+    "RandomPolicy",
+    "RandomPolicyConfig",
+    "ReBRAC",
+    "ReBRACConfig",
     "SACConfig",
+    "SoftmaxTransformerActionSampler",
+    "StatefulTransformerWrapper",
     "StopTraining",
+    "TACRConfig",
     "TD3Config",
     "TD3PlusBC",
     "TD3PlusBCConfig",
+    "TransformerActionSampler",
+    "TransformerAlgoBase",
+    "TransformerAlgoImplBase",
+    "TransformerConfig",
+    "TransformerInput",
     "assert_action_space_with_dataset",
     "assert_action_space_with_env",
+    "relabel_returns",
 ]

@@ -2,31 +2,26 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Generic
 
 from tqdm import trange
 
-from d3rl._notices import warn
 from d3rl._random import RandomStreams
 from d3rl._rules import COUNT, INDEX, check, whole
 from d3rl.algos import preparation
 from d3rl.algos.explorers import Explorer
-from d3rl.algos.learner import Learner
 from d3rl.algos.policy_base import Impl, PolicyBase
 from d3rl.base import Config
 from d3rl.constants import LoggingStrategy
 from d3rl.dataset import ReplayBufferBase, create_fifo_replay_buffer
 from d3rl.engine.control import EarlyStopping
-from d3rl.engine.loop import Callback, Loop, Metrics, Progress, Schedule
+from d3rl.engine.loop import Callback, Metrics, Progress, Schedule
 from d3rl.engine.recorder import Recorder, run_name
-from d3rl.engine.steps import Actor, OnlineStep, Policy, learn
+from d3rl.engine.steps import Actor, OnlineStep, Policy
 from d3rl.logging import FileAdapterFactory, LoggerAdapterFactory
 from d3rl.metrics import EnvironmentEvaluator, EvaluatorProtocol
 from d3rl.types import GymEnv, PathLike
 
-# From about here, the time saved on the steps pays for compiling them.
-_UPDATES_WORTH_COMPILING = 50_000
 _DEFAULT_BUFFER_SIZE = 1_000_000
 
 
@@ -124,37 +119,9 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
         early_stopping: EarlyStopping | None = None,
     ) -> Iterator[tuple[int, Metrics]]:
         """``fit`` as a generator, which yields after each epoch."""
-        schedule = Schedule(
-            n_steps=n_steps,
-            n_steps_per_epoch=n_steps_per_epoch,
-            logging_steps=logging_steps,
-            logging_strategy=logging_strategy,
-            show_progress=show_progress,
-            save_interval=save_interval,
-            callback=callback,
-            epoch_callback=epoch_callback,
-            keep_best=keep_best,
-            keep_last=keep_last,
-            early_stopping=early_stopping,
-        )
-        if odd := [name for name, score in (evaluators or {}).items() if not callable(score)]:
-            raise ValueError(f"The evaluator {odd[0]!r} must be a function of (algo, dataset).")
-        scores = {name: partial(score, self, dataset) for name, score in (evaluators or {}).items()}
-        folder = None if resume is None else Path(resume)
-        preparation.check_dataset(self, dataset)
-
-        progress = Progress()
-        if folder is not None:
-            progress = preparation.resume(self, folder, n_steps, seed, dataset)
-        if progress.step == 0:
-            self._streams.reseed(seed)
-        progress.transition_count = dataset.transition_count
-        preparation.for_dataset(self, dataset)
-
-        name = run_name(experiment_name or type(self).__name__, with_timestamp)
-        recorder = Recorder(self, logger_adapter, name, n_steps_per_epoch, folder)
-        loop = self._begin(schedule, recorder, progress, n_updates=n_steps)
-        yield from loop(lambda _: learn(self, dataset, self._streams), scores).epochs()
+        schedule = Schedule.of(locals())
+        logging = (experiment_name, with_timestamp, logger_adapter)
+        yield from self._fit(dataset, schedule, evaluators or {}, *logging, seed, resume)
 
     def fit_online(
         self,
@@ -208,19 +175,8 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
             raise ValueError(
                 "Evaluating in env would disturb its episodes. Make a second eval_env."
             )
-        schedule = Schedule(
-            n_steps=n_steps,
-            n_steps_per_epoch=n_steps_per_epoch,
-            logging_steps=logging_steps,
-            logging_strategy=logging_strategy,
-            show_progress=show_progress,
-            save_interval=save_interval,
-            callback=callback and (lambda algo, _, t: callback(algo, t // n_steps_per_epoch, t)),
-            epoch_callback=None,
-            keep_best=keep_best,
-            keep_last=keep_last,
-            early_stopping=early_stopping,
-        )
+        each_step = callback and (lambda algo, _, t: callback(algo, t // n_steps_per_epoch, t))
+        schedule = Schedule.of(locals() | {"callback": each_step, "epoch_callback": None})
         self._streams.reseed(seed)
         scores: dict[str, Callable[[], float]] = {}
         if eval_env is not None:
@@ -229,18 +185,18 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
             scores["evaluation"] = partial(evaluator, self)
         if buffer is None:
             buffer = create_fifo_replay_buffer(_DEFAULT_BUFFER_SIZE, env=env)
-        preparation.for_env(self, env, buffer, learns=True)
+        self._prepare_online(env, buffer)
 
         name = run_name(experiment_name or f"{type(self).__name__}_online", with_timestamp)
         recorder = Recorder(self, logger_adapter, name, n_steps_per_epoch, None)
         n_rounds = (n_steps - update_start_step) // update_interval
-        loop = self._begin(schedule, recorder, Progress(), n_rounds * n_updates)
+        loop = self._begin(schedule, recorder, Progress(), n_rounds * n_updates, ["rollout_return"])
         policy = self._behaviour(explorer, deterministic=False)
         with Actor(env, buffer, policy, self._streams, seed is not None, random_steps) as actor:
             step = OnlineStep(
                 self, actor, buffer, self._streams, update_interval, n_updates, update_start_step
             )
-            return list(loop(step, scores, ["rollout_return"]).epochs())
+            return list(loop(step, scores).epochs())
 
     def collect(
         self,
@@ -271,25 +227,13 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
                 actor.act(step)
         return buffer
 
+    def _prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
+        preparation.for_env(self, env, buffer, learns=True)
+
     def _behaviour(self, explorer: Explorer | None, deterministic: bool) -> Policy:
         if explorer is not None and not deterministic:
             return partial(explorer.sample, self)
         return lambda x, _: self.predict(x) if deterministic else self.sample_action(x)
-
-    def _begin(
-        self, schedule: Schedule, recorder: Recorder, progress: Progress, n_updates: int
-    ) -> Callable[..., Loop]:
-        """Open the run. The result needs only its step and its evaluators."""
-        if recorder.folder is None and (schedule.keep_best or schedule.keep_last):
-            raise ValueError("keep_best and keep_last need a FileAdapterFactory as logger_adapter.")
-        if isinstance(self._impl, Learner) and self._config.compile_graph is None:
-            worth_it = progress.compiled or n_updates >= _UPDATES_WORTH_COMPILING
-            self._impl.runner.request_compilation(worth_it and self._impl.runner.is_all_built_in())
-        if progress.step and progress.compiled != self.compiled:
-            warn("Only one part of this run is compiled, so it will differ by rounding.")
-        self._progress, self._log_dir = progress, recorder.folder
-        recorder.adapter.write_params(self._params())
-        return partial(Loop, self, schedule, recorder, progress, self._streams)
 
 
 def _innermost(env: GymEnv) -> object:

@@ -3,17 +3,15 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from torch import Tensor
-
 from d3rl._rules import Count, NonNegative, one_of
 from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, Learner, adam, default_encoder
+from d3rl.algos.learner import Batch, Builder, GreedyLearner
+from d3rl.algos.settings import adam, default_encoder
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss, Minimize, Plan
 from d3rl.models import EncoderFactory
 from d3rl.optimizers import OptimizerFactory
-from d3rl.types import TorchObservation
 
 
 @dataclass
@@ -35,7 +33,7 @@ class BCConfig(LearnableConfig, name="bc"):
         return BC(self, device, enable_ddp)
 
 
-class BCImpl(Learner[BCConfig]):
+class BCImpl(GreedyLearner[BCConfig]):
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.imitator = (
@@ -48,9 +46,6 @@ class BCImpl(Learner[BCConfig]):
 
     def loss(self, b: Batch) -> Loss:
         return Loss((self.imitator(b.observations).sample() - b.actions).square().mean())
-
-    def inner_sample_action(self, x: TorchObservation) -> Tensor:
-        return self.inner_predict_best_action(x)
 
 
 class BC(QLearningAlgoBase[BCImpl, BCConfig]):

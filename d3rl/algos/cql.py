@@ -8,14 +8,13 @@ from torch import Tensor
 
 from d3rl._rules import Count, Finite, Fraction, NonNegative, Positive
 from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, adam, default_encoder, mean_q
+from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.sac import SACImpl
+from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss, Minimize, Plan, once_per_update
-from d3rl.functional import (
-    conservative_gap,
-)
+from d3rl.functional import best_of, conservative_gap
 from d3rl.models import EncoderFactory, QFunctionFactory
 from d3rl.models.torch.critics import Estimate
 from d3rl.models.torch.distributions import Sample
@@ -97,11 +96,15 @@ class CQLImpl(SACImpl[CQLConfig]):
         )
         return Sample(*(torch.cat(parts, dim=1) for parts in zip(now, later, uniform, strict=True)))
 
+    def candidate_values(self, b: Batch, actions: Tensor) -> Tensor:
+        """(N, B, 3n)."""
+        return self.q_funcs(b.observations, actions).view(-1, *actions.shape[:2])
+
     @once_per_update
     def penalty(self, b: Batch) -> Tensor:
         """The weighted excess of each critic's gap over the threshold, (N,)."""
         actions, log_probs = self.candidates(b)
-        q = self.q_funcs.estimate_many(b.observations, actions).values.view(-1, *actions.shape[:2])
+        q = self.candidate_values(b, actions)
         gaps = conservative_gap(q - log_probs[..., 0], self.data_q(b).values)
         return self.config.conservative_weight * (gaps - self.config.alpha_threshold)
 
@@ -112,9 +115,9 @@ class CQLImpl(SACImpl[CQLConfig]):
             return super().next_value(b)
         if c.max_q_backup:
             actions = policy.sample_many(c.n_action_samples).actions
-            each = self.targ_q_funcs.estimate_many(b.next_observations, actions).lowest()
+            each = self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
             each = each.view(*actions.shape[:2], -1)
-            return each.take_along_dim(each.mean(2, keepdim=True).argmax(1, keepdim=True), 1)[:, 0]
+            return best_of(each, each)
         return self.targ_q_funcs.estimate(b.next_observations, policy.mode).lowest()
 
     def alpha_loss(self, b: Batch) -> Loss:

@@ -7,10 +7,12 @@ from torch import Tensor
 
 from d3rl._rules import Count, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, Learner, adam, default_encoder
+from d3rl.algos.learner import Batch, Builder, GreedyLearner
+from d3rl.algos.settings import adam, default_encoder
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss, Minimize, Plan
+from d3rl.functional import classification_losses
 from d3rl.models import EncoderFactory
 from d3rl.optimizers import OptimizerFactory
 from d3rl.types import TorchObservation
@@ -34,7 +36,7 @@ class DiscreteBCConfig(LearnableConfig, name="discrete_bc"):
         return DiscreteBC(self, device, enable_ddp)
 
 
-class DiscreteBCImpl(Learner[DiscreteBCConfig]):
+class DiscreteBCImpl(GreedyLearner[DiscreteBCConfig]):
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.imitator = make.categorical_policy(c.encoder_factory)
@@ -42,16 +44,12 @@ class DiscreteBCImpl(Learner[DiscreteBCConfig]):
         return [Minimize(self.loss, self.optim)]
 
     def loss(self, b: Batch) -> Loss:
-        log_probs = self.imitator(b.observations)
-        imitation = -log_probs.gather(1, b.actions.long()).mean()
-        penalty = self.config.beta * log_probs.square().mean()
+        imitation, spread = classification_losses(self.imitator(b.observations), b.actions)
+        penalty = self.config.beta * spread
         return Loss(imitation + penalty, imitation_loss=imitation, regularization_loss=penalty)
 
     def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
         return torch.argmax(self.imitator(x), dim=1)
-
-    def inner_sample_action(self, x: TorchObservation) -> Tensor:
-        return self.inner_predict_best_action(x)
 
 
 class DiscreteBC(QLearningAlgoBase[DiscreteBCImpl, DiscreteBCConfig]):

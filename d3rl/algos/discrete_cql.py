@@ -2,27 +2,26 @@
 
 from dataclasses import dataclass
 
-from d3rl._rules import NonNegative
+from d3rl._rules import Count, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.dqn import DQNImpl, DQNSettings
+from d3rl.algos.dqn import DQNImpl
 from d3rl.algos.learner import Batch
+from d3rl.algos.settings import CriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss
-from d3rl.functional import (
-    conservative_gap,
-    huber,
-)
+from d3rl.functional import conservative_gap, huber
 
 
 @dataclass
-class DiscreteCQLConfig(DQNSettings, name="discrete_cql"):
+class DiscreteCQLConfig(CriticSettings, name="discrete_cql"):
     """Double DQN plus alpha * E[logsumexp Q(s, .) - Q(s, a)]; see also ``DQNConfig``.
 
     Args:
         alpha: How hard the values of actions that were not logged are pushed down.
     """
 
+    target_update_interval: Count = 8000
     alpha: NonNegative = 1.0
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DiscreteCQL":

@@ -21,13 +21,19 @@ def observations(x: Any, shape: Shape) -> Any:
 
 def actions(values: Any, count: int, size: int, discrete: bool) -> NDArray:
     """``values`` as (count, A) finite actions, or as (count,) indices."""
-    array = _rows_like(np.empty((0, 1 if discrete else size)), values, "action")
-    if len(array) != count:
-        raise ValueError(f"There are {count} observations but {len(array)} actions.")
-    validation.check_finite({"action": array})
+    array = rows(values, "actions", count, 1 if discrete else size)
     if discrete:
         check_indices(array, size)
     return array[:, 0] if discrete else array
+
+
+def rows(values: Any, name: str, count: int, width: int = 1) -> NDArray:
+    """``values`` as (count, width) finite numbers."""
+    array = _rows_like(np.empty((0, width)), values, name.removesuffix("s"))
+    if len(array) != count:
+        raise ValueError(f"There are {count} observations but {len(array)} {name}.")
+    validation.check_finite({name: array})
+    return array
 
 
 def _rows_like(template: NDArray, values: Any, name: str = "observation") -> NDArray:

@@ -7,13 +7,12 @@ from torch import Tensor
 
 from d3rl._rules import Count, Fraction, NonNegative, Positive
 from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, Learner, adam, default_encoder
+from d3rl.algos.learner import Batch, Builder, Learner
+from d3rl.algos.settings import adam, default_encoder
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss, Minimize, Plan, Track, once_per_update
-from d3rl.functional import (
-    expectile_loss,
-)
+from d3rl.functional import expectile_loss
 from d3rl.models import EncoderFactory, MeanQFunctionFactory
 from d3rl.optimizers import OptimizerFactory
 

@@ -1,48 +1,28 @@
 """The part of an algorithm that works on single batches of raw NumPy data."""
 
-from typing import Any, ClassVar, Generic, TypeVar
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 
-from d3rl import _tree
-from d3rl.algos import inputs
+from d3rl import _tree, export
+from d3rl._batches import TorchMiniBatch, returns_to_go, scale, to_tensors, unscale
+from d3rl.algos import inputs, preparation, utility
+from d3rl.algos.front import AlgoBase
 from d3rl.algos.impl import QLearningAlgoImplBase
-from d3rl.algos.learner import Learner
-from d3rl.base import Config, DeviceArg, LearnableBase
+from d3rl.base import Config
 from d3rl.constants import ActionSpace
-from d3rl.dataset import TransitionMiniBatch
-from d3rl.torch_utility import TorchMiniBatch, to_tensors
-from d3rl.types import NDArray, Observation, Shape
+from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
+from d3rl.dataset.memo import EpisodeMemo
+from d3rl.types import NDArray, Observation, PathLike
 
 Impl = TypeVar("Impl", bound=QLearningAlgoImplBase)
 
 
-class PolicyBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
+class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
     """Applies the scalers around ``impl``. ``QLearningAlgoBase`` adds the loops."""
-
-    _learner: ClassVar[type[Learner[Any]]]
-    _actions: ClassVar[ActionSpace]
-
-    def __init__(
-        self, config: Config, device: DeviceArg, enable_ddp: bool, impl: Impl | None = None
-    ) -> None:
-        super().__init__(config, device, enable_ddp, impl)
-        if config.action_scaler is not None and self.get_action_type() == ActionSpace.DISCRETE:
-            raise ValueError("Discrete actions cannot be scaled. Remove the action_scaler.")
-
-    def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
-        learner: Any = self._learner(self._config, observation_shape, action_size, self._device)
-        self._impl = learner
-
-    def get_action_type(self) -> ActionSpace:
-        return self._actions
-
-    @property
-    def compiled(self) -> bool:
-        if isinstance(self._impl, Learner):
-            return self._impl.runner.compiled
-        return self._impl is None and bool(self._config.compile_graph)
 
     @property
     def need_returns_to_go(self) -> bool:
@@ -77,20 +57,23 @@ class PolicyBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
     def update(self, batch: TransitionMiniBatch) -> dict[str, float]:
         """One update on ``batch``. Returns its losses."""
+        return self._update(self._to_tensors(batch), batch.actions.shape)
+
+    def save_policy(self, fname: PathLike) -> None:
+        """Export ``predict``, scalers included: ``.onnx``, ``.pt`` (TorchScript) or ``.pt2``.
+
+        The file takes raw float32 observations (B, ...), one argument for each array, for any B.
+        """
         impl = self._built
-        continuous = self.get_action_type() == ActionSpace.CONTINUOUS
-        if continuous and batch.actions.shape[1] != impl.action_size:
-            raise ValueError(
-                f"The model takes actions (B, {impl.action_size}), not {batch.actions.shape}."
-            )
-        scalers = (self.observation_scaler, self.action_scaler, self.reward_scaler)
-        tensors = TorchMiniBatch.from_batch(
-            batch, self.gamma, self.need_returns_to_go, self._device, *scalers
-        )
-        with self._streams.torch("updates"):
-            metrics = impl.update(tensors, self._grad_step)
-        self._grad_step += 1
-        return {name: float(value) for name, value in metrics.items()}
+        example = export.example(impl.observation_shape, self._device)
+        structure = _tree.structure(example)
+
+        def policy(*arrays: torch.Tensor) -> torch.Tensor:
+            x = scale(self.observation_scaler, structure.unflatten(arrays))
+            return unscale(self.action_scaler, impl.predict_best_action(x))
+
+        arrays = {f"input_{i}": array for i, array in enumerate(_tree.leaves(example))}
+        export.save(fname, policy, arrays, impl.modules.get_torch_modules())
 
     def copy_policy_from(self, algo: "PolicyBase[Any, Any]") -> None:
         """Copy the policy's weights and buffers, into its target too. Scalers are not copied."""
@@ -112,11 +95,29 @@ class PolicyBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         """Forget the optimisers' moments, as is usual before fine-tuning."""
         self._built.reset_optimizer_states()
 
+    def _sample_batch(self, dataset: ReplayBufferBase) -> TransitionMiniBatch:
+        return dataset.sample_transition_batch(self.batch_size)
+
+    def _prepare(self, dataset: ReplayBufferBase) -> None:
+        utility.build_scalers_with_transition_picker(self, dataset)
+        preparation.check_action_range(self, (episode.actions for episode in dataset.episodes))
+        self.build_with_dataset(dataset)
+
+    def _to_tensors(self, batch: TransitionMiniBatch) -> TorchMiniBatch:
+        scalers = (self.observation_scaler, self.action_scaler, self.reward_scaler)
+        tensors = TorchMiniBatch.from_batch(batch, self.gamma, False, self._device, *scalers)
+        if not self.need_returns_to_go:
+            return tensors
+        returns = returns_to_go(batch, self.gamma, self.reward_scaler, self._memo)
+        return replace(tensors, returns_to_go=to_tensors(returns, self._device))
+
+    @cached_property
+    def _memo(self) -> EpisodeMemo:
+        return EpisodeMemo()
+
     def _scaled(self, x: Observation) -> Any:
         checked = inputs.observations(x, self._built.observation_shape)
         return to_tensors(checked, self._device, self.observation_scaler)
 
     def _unscaled(self, actions: torch.Tensor) -> NDArray:
-        if self.action_scaler is not None:
-            actions = self.action_scaler.reverse_transform(actions)
-        return actions.cpu().numpy()
+        return unscale(self.action_scaler, actions).cpu().numpy()

@@ -40,13 +40,6 @@ def check_dataset(algo: Algo, dataset: ReplayBufferBase) -> None:
     _check_shapes(algo, *algo._shapes_of_dataset(dataset), "dataset")
 
 
-def for_dataset(algo: Algo, dataset: ReplayBufferBase) -> None:
-    utility.build_scalers_with_transition_picker(algo, dataset)
-    if algo.get_action_type() == ActionSpace.CONTINUOUS and algo.action_scaler is None:
-        _warn_of_range(episode.actions for episode in dataset.episodes)
-    algo.build_with_dataset(dataset)
-
-
 def for_env(algo: Algo, env: GymEnv, buffer: ReplayBufferBase, learns: bool) -> None:
     """Fit what the env can fit, and the rest from what ``buffer`` already holds."""
     utility.assert_action_space_with_env(algo, env)
@@ -69,8 +62,8 @@ def for_env(algo: Algo, env: GymEnv, buffer: ReplayBufferBase, learns: bool) -> 
                 "Give it its statistics, or pass a buffer that holds some episodes."
             )
         scaler.fit_with_transition_picker(buffer.episodes, buffer.transition_picker)
-    if algo.get_action_type() == ActionSpace.CONTINUOUS and algo.action_scaler is None:
-        _warn_of_range(action_bounds(env))
+    if actions.space == ActionSpace.CONTINUOUS:
+        check_action_range(algo, action_bounds(env))
     algo.build_with_env(env)
 
 
@@ -90,7 +83,7 @@ def resume(
 
     saved = model_file.read(found[-1])
     progress = Progress(**saved["run"])
-    problems = _setting_differences(algo, saved["config"])
+    problems = _setting_differences(algo, saved["config"]) or [*algo._other_differences(saved)]
     if seed not in (None, saved["random"]["seed"]):
         problems.append(f"seed is {seed} here and {saved['random']['seed']} there")
     if n_steps < progress.step:
@@ -134,7 +127,9 @@ def _check_shapes(algo: Algo, observation_shape: Shape, action_size: int, source
         )
 
 
-def _warn_of_range(actions: Iterable[NDArray]) -> None:
+def check_action_range(algo: Algo, actions: Iterable[NDArray]) -> None:
+    if algo.get_action_type() != ActionSpace.CONTINUOUS or algo.action_scaler is not None:
+        return
     largest = max(float(np.abs(part).max()) for part in actions)
     if largest > 1 + _BOUND_TOLERANCE:
         warn(

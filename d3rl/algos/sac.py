@@ -8,19 +8,18 @@ from torch import Tensor
 
 from d3rl._rules import Count, Fraction, NonNegative, Positive
 from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, Learner, adam, default_encoder, mean_q
+from d3rl.algos.learner import Batch, Builder, Learner
+from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss, Minimize, Plan, Track, once_per_update
-from d3rl.functional import (
-    soft_value,
-    temperature_loss,
-)
+from d3rl.functional import soft_value, temperature_loss
 from d3rl.models import EncoderFactory, QFunctionFactory
 from d3rl.models.torch.distributions import Sample, SquashedGaussian
 from d3rl.optimizers import OptimizerFactory
 
 if TYPE_CHECKING:
+    from d3rl.algos.bear import BEARConfig
     from d3rl.algos.cql import CQLConfig
 
 
@@ -50,7 +49,7 @@ class SACConfig(LearnableConfig, name="sac"):
         return SAC(self, device, enable_ddp)
 
 
-Settings = TypeVar("Settings", bound="SACConfig | CQLConfig")
+Settings = TypeVar("Settings", bound="SACConfig | CQLConfig | BEARConfig")
 
 
 class SACImpl(Learner[Settings]):

@@ -3,32 +3,22 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-import torch
+from torch import Tensor
 
 from d3rl._rules import Count, Fraction, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, Learner, adam, default_encoder, mean_q
-from d3rl.base import DeviceArg, LearnableConfig
+from d3rl.algos.ddpg import DDPGImpl
+from d3rl.algos.learner import Batch
+from d3rl.algos.settings import ActorCriticSettings
+from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
-from d3rl.engine.plan import Loss, Minimize, Plan, Track
-from d3rl.functional import (
-    smooth_actions,
-)
-from d3rl.models import EncoderFactory, QFunctionFactory
-from d3rl.optimizers import OptimizerFactory
+from d3rl.functional import smooth_actions
 
 
 @dataclass
-class TD3Settings(LearnableConfig):
+class TD3Settings(ActorCriticSettings):
     """What TD3 shares with its variants."""
 
-    actor_learning_rate: NonNegative = 3e-4
-    critic_learning_rate: NonNegative = 3e-4
-    actor_optim_factory: OptimizerFactory = adam()
-    critic_optim_factory: OptimizerFactory = adam()
-    actor_encoder_factory: EncoderFactory = default_encoder()
-    critic_encoder_factory: EncoderFactory = default_encoder()
-    q_func_factory: QFunctionFactory = mean_q()
     tau: Fraction = 0.005
     n_critics: Count = 2
     target_smoothing_sigma: NonNegative = 0.2
@@ -40,7 +30,7 @@ class TD3Settings(LearnableConfig):
 
 @dataclass
 class TD3Config(TD3Settings, name="td3"):
-    """A deterministic actor that climbs the first critic; the lowest target critic bootstraps.
+    """DDPG with two critics, noise on the next action, and a delayed actor.
 
     Args:
         tau: How far the targets move towards their networks at a time.
@@ -58,35 +48,14 @@ class TD3Config(TD3Settings, name="td3"):
 Settings = TypeVar("Settings", bound=TD3Settings)
 
 
-class TD3Impl(Learner[Settings]):
-    def build(self, make: Builder) -> Plan:
-        c = self.config
-        self.policy = make.deterministic_policy(c.actor_encoder_factory)
-        self.targ_policy = make.target(self.policy)
-        self.q_funcs = make.critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics)
-        self.targ_q_funcs = make.target(self.q_funcs)
-        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
-        self.critic_optim = make.optimizer(
-            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
-        )
-        delay = c.update_actor_interval
-        return [
-            Minimize(self.critic_loss, self.critic_optim),
-            Minimize(self.actor_loss, self.actor_optim, judge=self.q_funcs, every=delay),
-            Track(self.targ_q_funcs, self.q_funcs, c.tau, every=delay),
-            Track(self.targ_policy, self.policy, c.tau, every=delay),
-        ]
+class TD3Impl(DDPGImpl[Settings]):
+    @property
+    def delay(self) -> int:
+        return self.config.update_actor_interval
 
-    def critic_loss(self, b: Batch) -> Loss:
-        c = self.config
-        with torch.no_grad():
-            greedy = self.targ_policy(b.next_observations).mode
-            actions = smooth_actions(greedy, c.target_smoothing_sigma, c.target_smoothing_clip)
-            next_q = self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
-        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(self.backup(b, next_q)))
-
-    def actor_loss(self, b: Batch) -> Loss:
-        return Loss(-self.q_funcs.first(b.observations, self.policy(b.observations).mode).mean())
+    def next_actions(self, b: Batch) -> Tensor:
+        c, greedy = self.config, super().next_actions(b)
+        return smooth_actions(greedy, c.target_smoothing_sigma, c.target_smoothing_clip)
 
 
 class TD3(QLearningAlgoBase[TD3Impl[TD3Config], TD3Config]):

@@ -9,6 +9,7 @@ from d3rl.algos.td3 import TD3Impl, TD3Settings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss
+from d3rl.functional import relative_value
 
 
 @dataclass
@@ -31,10 +32,9 @@ class TD3PlusBCConfig(TD3Settings, name="td3_plus_bc"):
 class TD3PlusBCImpl(TD3Impl[TD3PlusBCConfig]):
     def actor_loss(self, b: Batch) -> Loss:
         actions = self.policy(b.observations).mode
-        q = self.q_funcs.first(b.observations, actions)
-        weight = self.config.alpha / q.abs().mean().detach()
+        value = relative_value(self.q_funcs.first(b.observations, actions))
         bc_loss = (actions - b.actions).square().mean()
-        return Loss(bc_loss - weight * q.mean(), bc_loss=bc_loss)
+        return Loss(bc_loss - self.config.alpha * value, bc_loss=bc_loss)
 
 
 class TD3PlusBC(QLearningAlgoBase[TD3PlusBCImpl, TD3PlusBCConfig]):

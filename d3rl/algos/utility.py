@@ -76,10 +76,8 @@ def _require(algo: Algo, space: ActionSpace, advice: str) -> None:
     cause = (
         DISCRETE_ACTION_SPACE_MISMATCH_ERROR if discrete else CONTINUOUS_ACTION_SPACE_MISMATCH_ERROR
     )
-    built_in = [
-        c for c in _config.members(LearnableConfig).values() if c.__module__.startswith("d3rl.")
-    ]
-    algos = [config().create() for config in built_in]
+    configs = _config.members(LearnableConfig).values()
+    algos = [config().create() for config in configs if config.__module__.startswith("d3rl.algos")]
     names = (
         f"{type(a).__name__} ({a.config.get_type()})" for a in algos if a.get_action_type() == space
     )

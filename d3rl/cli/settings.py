@@ -62,7 +62,8 @@ def parse(assignment: str) -> Iterator[Setting]:
 
 def make_config(algorithm: str, settings: Iterable[Setting]) -> LearnableConfig:
     """The algorithm's defaults, changed by each setting in turn."""
-    known = _config.members(LearnableConfig)
+    members = _config.members(LearnableConfig).items()
+    known = {name: config for name, config in members if name != "fqe"}  # it learns no policy
     if algorithm not in known:
         raise ValueError(f"Unknown algorithm {algorithm!r}. Known: {', '.join(sorted(known))}.")
     values = known[algorithm]().serialize_to_dict()

@@ -11,7 +11,11 @@ import numpy as np
 from d3rl import datasets
 from d3rl._notices import warn
 from d3rl._rules import whole
-from d3rl.algos import assert_action_space_with_dataset, assert_action_space_with_env
+from d3rl.algos import (
+    TransformerAlgoBase,
+    assert_action_space_with_dataset,
+    assert_action_space_with_env,
+)
 from d3rl.cli import settings
 from d3rl.constants import ActionSpace
 from d3rl.dataset import DatasetInfo, ReplayBuffer
@@ -23,7 +27,7 @@ from d3rl.metrics import EnvironmentEvaluator
 from d3rl.types import GymEnv
 
 _STEPS_PER_EPOCH = 10_000
-_FILE_OPTIONS = ("env", "steps", "seed", "out", "device", "episodes")
+_FILE_OPTIONS = ("env", "steps", "seed", "out", "device", "episodes", "target_return")
 
 
 def _read_config(context: click.Context, _: click.Parameter, path: Path | None) -> dict[str, Any]:
@@ -54,6 +58,9 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
 @click.option("--resume", is_flag=True, help="Go on from the latest checkpoint in --out.")
 @click.option("--device", default="cpu", help="A torch device.")
 @click.option("--episodes", type=click.IntRange(1), default=10, help="Episodes in each evaluation.")
+@click.option(
+    "--target-return", type=float, help="What a transformer aims at; by default the best logged."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def train(
     algo: str,
@@ -67,6 +74,7 @@ def train(
     resume: bool,
     device: str,
     episodes: int,
+    target_return: float | None,
     as_json: bool,
 ) -> None:
     """Train ALGO, such as iql or discrete_cql, on DATASET: a file, cartpole or pendulum."""
@@ -84,7 +92,12 @@ def train(
     data = datasets.load(dataset)
     scalers = _default_scalers(data.dataset_info, actions)
     model: Any = settings.make_config(algo, [*scalers, *chosen]).create(device)
-    evaluator = env and EnvironmentEvaluator(_make_env(env, model, data), episodes, seed=0)
+    returns = [episode.compute_return() for episode in data.episodes]
+    if target_return is None and isinstance(model, TransformerAlgoBase):
+        target_return = max(returns)
+    evaluator = env and EnvironmentEvaluator(
+        _make_env(env, model, data), episodes, seed=0, target_return=target_return
+    )
 
     folder = out and out.resolve()
     history = model.fit(
@@ -103,7 +116,7 @@ def train(
     result = {
         "model": str(model.log_dir / "model.d3"),
         "steps": model.grad_step,
-        "logged_return": float(np.mean([episode.compute_return() for episode in data.episodes])),
+        "logged_return": float(np.mean(returns)),
     }
     if evaluator:
         result["return"] = history[-1][1]["environment"] if history else evaluator(model)

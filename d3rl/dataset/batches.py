@@ -18,10 +18,15 @@ def as_float32(tree: Any) -> Any:
 
 
 class LazySequence(Sequence[T]):
-    """A sequence whose items are made when they are read."""
+    """A sequence whose items are made when they are read.
 
-    def __init__(self, length: int, item: Callable[[int], T]) -> None:
-        self._length, self._item = length, item
+    ``sources`` has each picker and selection that gathered some of them, in order, or is empty.
+    """
+
+    def __init__(
+        self, length: int, item: Callable[[int], T], sources: Sequence[tuple[Any, Any]] = ()
+    ) -> None:
+        self._length, self._item, self.sources = length, item, sources
 
     def __len__(self) -> int:
         return self._length
@@ -76,6 +81,7 @@ class TransitionMiniBatch(_Batch):
     """B transitions. Actions are (B, A); rewards, terminals and intervals are (B, 1).
 
     ``extras`` holds the dataset's extra columns at the same rows, in their own dtypes.
+    ``cut_off`` (B, 1) is 1 where the next observation is a final one, which has no next action.
     """
 
     next_observations: Observation
@@ -85,6 +91,7 @@ class TransitionMiniBatch(_Batch):
     transitions: Sequence[Transition]
     extras: Mapping[str, NDArray] = field(default_factory=dict, kw_only=True)
     reward_terms: RewardTerms | None = field(default=None, kw_only=True)
+    cut_off: NDArray | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         # (B,) against (B, 1) would broadcast to (B, B) in a loss, without an error.
@@ -114,6 +121,7 @@ class TransitionMiniBatch(_Batch):
             transitions=transitions,
             extras=_shared_extras(transitions, np.stack),
             reward_terms=_reward_terms(transitions),
+            cut_off=matrix("cut_off"),
         )
 
 
@@ -144,9 +152,13 @@ def join_transitions(a: TransitionMiniBatch, b: TransitionMiniBatch) -> Transiti
     if a.reward_terms or b.reward_terms:
         pair = [x.reward_terms or RewardTerms(x.rewards, np.ones_like(x.rewards)) for x in (a, b)]
         terms = RewardTerms(*(_padded([*x, *y]) for x, y in zip(*pair, strict=True)))
+    first, second = (getattr(x.transitions, "sources", ()) for x in (a, b))
+    sources = [*first, *second] if first and second else []
+    cut_off = [np.zeros_like(x.terminals) if x.cut_off is None else x.cut_off for x in (a, b)]
     return TransitionMiniBatch(
         **_joined_arrays(a, b),
-        transitions=LazySequence(len(a) + len(b), transition),
+        transitions=LazySequence(len(a) + len(b), transition, sources),
+        cut_off=np.concatenate(cut_off),
         extras=_shared_extras([a, b], np.concatenate),
         reward_terms=terms,
     )

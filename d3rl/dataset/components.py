@@ -192,7 +192,8 @@ class Transition:
 
     After a terminal step, ``next_observation`` and ``next_action`` are zeros. ``rewards_to_go``
     is (steps left, 1). If ``gamma`` is set, ``reward`` is the discounted sum of the first
-    ``interval`` of them.
+    ``interval`` of them. ``cut_off`` marks a ``next_observation`` that is the episode's final
+    one, in which no action was taken.
     """
 
     observation: Observation
@@ -204,6 +205,7 @@ class Transition:
     interval: int
     rewards_to_go: NDArray
     gamma: float | None = field(default=None, kw_only=True)
+    cut_off: bool = field(default=False, kw_only=True)
     extras: Mapping[str, NDArray] = field(default_factory=dict, kw_only=True)
 
     @property

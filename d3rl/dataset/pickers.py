@@ -1,6 +1,6 @@
 """Pickers make a transition of a step in an episode."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeGuard
 
 import numpy as np
@@ -54,6 +54,7 @@ class WindowPicker:
             interval=following - index,
             rewards_to_go=self._rewards_to_go(episode.rewards[index:]),
             gamma=self._gamma,
+            cut_off=following == size and not terminal,
             extras={name: column[index] for name, column in extras_of(episode).items()},
         )
 
@@ -83,11 +84,18 @@ class WindowPicker:
             terminals=as_float32(terminal[:, None]),
             intervals=as_float32(interval),
             transitions=LazySequence(
-                len(terminal), lambda i: self(steps.episode(i), int(steps.index[i]))
+                len(terminal),
+                lambda i: self(steps.episode(i), int(steps.index[i])),
+                sources=[(self, steps)],
             ),
             extras=steps.take("extras", steps.index) if steps.columns["extras"] else {},
             reward_terms=terms,
+            cut_off=as_float32(~(inside | terminal)[:, None]),
         )
+
+    def returns_to_go(self, steps: Selection, tail_sums: Callable[[Any], Any]) -> Any:
+        """``tail_sums(rewards_to_go)[0]`` for steps of one episode, in a single pass."""
+        return tail_sums(steps.episode(0).rewards)[steps.index]
 
     def _rewards_to_go(self, rewards: Any) -> Any:
         return rewards
@@ -137,6 +145,12 @@ class SparseRewardTransitionPicker(WindowPicker):
 
     def __init__(self, failure_return: float, step_reward: float = 0.0) -> None:
         self._failure_return, self._step_reward = failure_return, step_reward
+
+    def returns_to_go(self, steps: Selection, tail_sums: Callable[[Any], Any]) -> Any:
+        plain = steps.episode(0).rewards == self._step_reward
+        failed = np.logical_and.accumulate(plain[::-1])[::-1][steps.index]
+        failure = tail_sums(np.array([[self._failure_return]], dtype=np.float32))
+        return np.where(failed, failure, super().returns_to_go(steps, tail_sums))
 
     def _rewards_to_go(self, rewards: Any) -> Any:
         failed = np.all(rewards == self._step_reward)

@@ -11,6 +11,9 @@ from d3rl.dataset.components import EpisodeBase, PartialTrajectory
 from d3rl.dataset.store import Selection, select
 from d3rl.types import NDArray, Observation
 
+# An extra column of this name takes the place of the return from a window's last step.
+RELABELLED_RETURN = "relabelled_return"
+
 
 class TrajectorySlicerProtocol(Protocol):
     """Makes the window of ``size`` steps that ends with step ``end_index``."""
@@ -38,10 +41,8 @@ class WindowSlicer:
         steps = ends.index[:, None] + np.arange(1 - size, 1)
         real = steps >= 0
         rewards = ends.take("rewards", steps, real).reshape(-1, size, 1)
-        later = zip(ends.start + ends.index + 1, ends.start + ends.length, strict=True)
-        after = np.array([ends.columns["rewards"][a:b].sum(dtype=np.float64) for a, b in later])
         within = rewards[:, ::-1].cumsum(axis=1, dtype=np.float64)[:, ::-1]
-        returns_to_go = (within + after[:, None, None]) * real[..., None]
+        returns_to_go = (within + _return_after(ends)[:, None, None]) * real[..., None]
         terminals = ends.terminated[:, None] & (steps == ends.length[:, None] - 1)
         return {
             "observations": ends.frames(steps, self._n_frames, real),
@@ -64,6 +65,14 @@ class FrameStackTrajectorySlicer(WindowSlicer):
     def __init__(self, n_frames: int) -> None:
         check(COUNT, n_frames=n_frames)
         self._n_frames = n_frames
+
+
+def _return_after(ends: Selection) -> NDArray:
+    rows, rewards = ends.start + ends.index, ends.columns["rewards"]
+    if (relabelled := ends.columns["extras"].get(RELABELLED_RETURN)) is not None:
+        return np.ravel(relabelled[rows]) - np.ravel(rewards[rows])
+    later = zip(rows + 1, ends.start + ends.length, strict=True)
+    return np.array([rewards[start:stop].sum(dtype=np.float64) for start, stop in later])
 
 
 def batch_pad_array(array: NDArray, pad_size: int) -> NDArray:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
@@ -29,6 +29,16 @@ class Selection:
         return _view(
             self.columns, self.start[i], self.length[i], self.terminated[i], self.has_final[i]
         )
+
+    def whole_episode(self, i: int) -> "Selection":
+        """Every transition of the episode that step ``i`` is in."""
+        count = self.length[i] - (not (self.terminated[i] or self.has_final[i]))
+        return replace(self.part(np.full(count, i)), index=np.arange(count))
+
+    def part(self, which: NDArray | slice) -> "Selection":
+        """Some of the B steps."""
+        arrays = (self.start, self.length, self.terminated, self.has_final, self.index)
+        return Selection(self.columns, *(array[which] for array in arrays))
 
     def take(self, name: str, steps: NDArray, valid: NDArray | None = None) -> Any:
         """A column at steps (B, ...) of each episode, with zeros where not ``valid``."""
@@ -65,6 +75,7 @@ def select(episode: EpisodeBase, indices: NDArray) -> Selection:
         "observations": _tree.as_arrays(episode.observations),
         "actions": episode.actions,
         "rewards": episode.rewards,
+        "extras": extras_of(episode),
     }
     start, length, terminated, has_final = (
         np.full(len(indices), value) for value in (0, episode.size(), episode.terminated, False)

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from tqdm import tqdm
@@ -52,6 +52,11 @@ class Schedule:
         check(optional(stopper), early_stopping=self.early_stopping)
         object.__setattr__(self, "logging_strategy", LoggingStrategy(self.logging_strategy))
         self.goals()
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "Schedule":
+        """From all the arguments of a ``fit``, by name."""
+        return cls(**{entry.name: arguments[entry.name] for entry in fields(cls)})
 
     def goals(self) -> list[Goal]:
         texts = (self.keep_best, self.early_stopping.metric if self.early_stopping else None)

@@ -1,6 +1,7 @@
 """The ``.d3`` file: tensors in safetensors, and everything else as JSON in its metadata."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,13 @@ FORMAT_VERSION = 1
 def write(path: PathLike, contents: Mapping[str, Any]) -> None:
     """Store a tree of tensors, dicts, lists, tuples and JSON scalars."""
     tensors: dict[str, torch.Tensor] = {}
+    text = json.dumps(_encode(contents, "", tensors))
     metadata = {
         "format": "d3rl",
         "format_version": str(FORMAT_VERSION),
         "d3rl_version": __version__,
-        "contents": json.dumps(_encode(contents, "", tensors)),
+        "contents": text,
+        "checksum": _checksum(text, tensors),
     }
     write_bytes(path, safetensors.torch.save(tensors, metadata))
 
@@ -32,9 +35,8 @@ def write(path: PathLike, contents: Mapping[str, Any]) -> None:
 def read(path: PathLike) -> dict[str, Any]:
     """The inverse of ``write``, with the tensors on the CPU. It runs no code from the file."""
     with Path(path).open("rb") as file:
-        start = file.read(9)
-    if start[8:] != b"{":
-        raise ValueError(f"{path} is not a d3rl model. {_advice(start)}")
+        if not recognises(file.read(9)):
+            raise ValueError(f"{path} is not a model: it is of another kind, or damaged.")
     try:
         with safetensors.safe_open(path, "pt") as opened:
             metadata = opened.metadata() or {}
@@ -43,17 +45,24 @@ def read(path: PathLike) -> dict[str, Any]:
             raise ValueError(f"{path} is a safetensors file, but not a d3rl model.")
         if int(metadata["format_version"]) > FORMAT_VERSION:
             raise ValueError(f"{path} was written by d3rl {metadata['d3rl_version']}. Upgrade.")
+        checksum = _checksum(metadata["contents"], tensors)
+        if metadata.get("checksum", checksum) != checksum:
+            raise ValueError(f"{path} is damaged: its checksum is wrong.")
         return dict(_decode(json.loads(metadata["contents"]), tensors))
     except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
         raise ValueError(f"{path} is damaged or cut short: {error}") from error
 
 
-def _advice(start: bytes) -> str:
-    if start.startswith(b"PK"):
-        return "If save_model wrote it, build the algorithm and call its load_model."
-    if start.startswith(b"\x80"):
-        return "It is a pickle, as d3rlpy's .d3 files are, and d3rl does not read those."
-    return "It is of another kind, or damaged."
+def recognises(start: bytes) -> bool:
+    """From the first nine bytes: the length of the JSON header, then its brace."""
+    return start[5:] == b"\0\0\0{"
+
+
+def _checksum(contents: str, tensors: Mapping[str, torch.Tensor]) -> str:
+    total = zlib.crc32(contents.encode())
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, total)
+    return str(total)
 
 
 def _encode(value: Any, path: str, tensors: dict[str, torch.Tensor]) -> Any:

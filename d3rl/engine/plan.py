@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
+from d3rl._batches import TorchBatch
 from d3rl.optimizers import OptimizerWrapper
-from d3rl.torch_utility import TorchMiniBatch, soft_sync
+from d3rl.torch_utility import soft_sync
 
 Owner = TypeVar("Owner")
 Result = TypeVar("Result")
+B = TypeVar("B", bound=TorchBatch)
 StepOptimizer = Callable[[OptimizerWrapper], None]
 
 _shared: ContextVar[dict[Any, Any]] = ContextVar("shared")
@@ -39,22 +42,27 @@ class Phase(ABC):
         return step >= self.start and not ended and step % self.every == 0
 
     @abstractmethod
-    def run(self, batch: TorchMiniBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]: ...
+    def run(self, batch: TorchBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Minimize(Phase):
-    """One step of ``optimizer`` on ``loss``, which is reported under the function's name.
+    """One step of ``optimizer`` on ``loss``, reported under ``name`` or the function's own.
 
     Only that optimiser's parameters get gradients. A ``judge``, such as the critics that score
     an actor, is in evaluation mode meanwhile.
     """
 
-    loss: Callable[[TorchMiniBatch], Loss]
+    loss: Callable[[Any], Loss]
     optimizer: OptimizerWrapper
     judge: nn.Module | None = None
+    name: str | None = None
 
-    def run(self, batch: TorchMiniBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
+    @property
+    def metric(self) -> str:
+        return self.name or self.loss.__name__
+
+    def run(self, batch: TorchBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
         if self.judge is not None:
             self.judge.eval()
         try:
@@ -66,7 +74,7 @@ class Minimize(Phase):
         if trained := [p for p in self.optimizer._params if p.requires_grad]:
             loss.value.backward(inputs=trained)
             step_optimizer(self.optimizer)
-        return {self.loss.__name__: loss.value, **loss.metrics}
+        return {self.metric: loss.value, **loss.metrics}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +85,23 @@ class Track(Phase):
     source: nn.Module
     tau: float = 1.0
 
-    def run(self, batch: TorchMiniBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
+    def run(self, batch: TorchBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
         soft_sync(self.target, self.source, self.tau)
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class Clamp(Phase):
+    """Keeps the parameters of ``module`` within [``low``, ``high``]."""
+
+    module: nn.Module
+    low: float
+    high: float
+
+    @torch.no_grad()
+    def run(self, batch: TorchBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
+        for parameter in self.module.parameters():
+            parameter.clamp_(self.low, self.high)
         return {}
 
 
@@ -86,12 +109,12 @@ Plan = Sequence[Phase]
 
 
 def once_per_update(
-    method: Callable[[Owner, TorchMiniBatch], Result],
-) -> Callable[[Owner, TorchMiniBatch], Result]:
+    method: Callable[[Owner, B], Result],
+) -> Callable[[Owner, B], Result]:
     """Share a result between phases. No phase between its uses may change its inputs."""
 
     @wraps(method)
-    def shared(owner: Owner, batch: TorchMiniBatch) -> Result:
+    def shared(owner: Owner, batch: B) -> Result:
         results = _shared.get({})
         if method not in results:
             results[method] = method(owner, batch)
@@ -101,9 +124,7 @@ def once_per_update(
     return shared
 
 
-def run_phases(
-    phases: Plan, batch: TorchMiniBatch, step_optimizer: StepOptimizer
-) -> dict[str, Tensor]:
+def run_phases(phases: Plan, batch: TorchBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
     """The one definition of an update: eager mode calls it, and compiled mode traces it."""
     token = _shared.set({})
     try:

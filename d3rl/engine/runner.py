@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from d3rl import _tree
+from d3rl._batches import TorchBatch
 from d3rl._notices import warn
 from d3rl.engine import tracing, update_rules
 from d3rl.engine.plan import Minimize, Plan, run_phases
 from d3rl.logging import LOG
 from d3rl.optimizers import OptimizerWrapper
 from d3rl.optimizers.fused_adam import is_unaltered
-from d3rl.torch_utility import TorchMiniBatch
 
 _MAX_GRAPHS = 16
 
@@ -34,12 +34,11 @@ class _Graph:
 
 
 class Runner:
-    """Updates ``networks`` by ``plan``. ``config`` is what the losses read their settings from."""
+    """Updates ``layers`` by ``plan``. ``config`` is what the losses read their settings from."""
 
-    def __init__(self, plan: Plan, networks: Sequence[nn.Module], config: object) -> None:
-        self.plan = plan
-        self._layers = list(nn.ModuleList(networks).modules())
-        self._parameters = list(nn.ModuleList(networks).parameters())
+    def __init__(self, plan: Plan, layers: Sequence[nn.Module], config: object) -> None:
+        self.plan, self._layers = plan, layers
+        self._parameters = list(nn.ModuleList(layers).parameters())
         # Where a callback may anneal a number between steps.
         self._adjustable = [config] + [
             layer for layer in self._layers if not _is_built_in(layer) or hasattr(layer, "p")
@@ -67,14 +66,19 @@ class Runner:
             layer._forward_hooks or layer._forward_pre_hooks for layer in self._layers
         )
 
-    def run(self, batch: TorchMiniBatch, step: int) -> dict[str, float]:
+    def late_losses(self, step: int) -> dict[str, int]:
+        """The losses that have not begun by update ``step``, and the update at which each does."""
+        minimizers = [phase for phase in self.plan if isinstance(phase, Minimize)]
+        return {phase.metric: phase.start for phase in minimizers if phase.start > step}
+
+    def run(self, batch: TorchBatch, step: int) -> dict[str, float]:
         phases = tuple(phase for phase in self.plan if phase.is_due(step))
-        if self.compiled and (metrics := self._run_compiled(phases, batch)) is not None:
+        if self.compiled and phases and (metrics := self._run_compiled(phases, batch)) is not None:
             return metrics
         tensors = run_phases(phases, batch, lambda optimizer: optimizer.step())
         return dict(zip(tensors, _stack(tensors).tolist(), strict=True))
 
-    def _run_compiled(self, phases: Plan, batch: TorchMiniBatch) -> dict[str, float] | None:
+    def _run_compiled(self, phases: Plan, batch: TorchBatch) -> dict[str, float] | None:
         optimizers = _optimizers(phases)
         groups = [group for optimizer in optimizers for group in optimizer.optim.param_groups]
         # Gathered anew on each step, because loading and resetting replace these tensors.
@@ -113,7 +117,7 @@ class Runner:
         self,
         key: Hashable,
         phases: Plan,
-        batch: TorchMiniBatch,
+        batch: TorchBatch,
         state: list[Tensor],
         inputs: list[Tensor],
     ) -> _Graph | None:
@@ -134,7 +138,7 @@ class Runner:
         return self._graphs[key]
 
     def _build(
-        self, phases: Plan, batch: TorchMiniBatch, state: list[Tensor], inputs: list[Tensor]
+        self, phases: Plan, batch: TorchBatch, state: list[Tensor], inputs: list[Tensor]
     ) -> _Graph:
         optimizers = _optimizers(phases)
         if len(self._graphs) >= _MAX_GRAPHS:
@@ -153,7 +157,8 @@ class Runner:
                 update_rules.step(optimizer.optim, rates[optimizer])
 
             fields: Any = optree.tree_unflatten(structure, tensors[:-1])
-            metrics = run_phases(phases, replace(batch, **fields, numpy_batch=None), step_optimizer)
+            traced = type(batch)(**fields | {"device": batch.device})
+            metrics = run_phases(phases, traced, step_optimizer)
             if any(a is not b for a, b in zip(state, self._state(optimizers), strict=True)):
                 raise tracing.NotTraceable("a module replaces a buffer instead of changing it")
             gradients = {p: p.grad for o in optimizers for p in o._params if p.grad is not None}

@@ -20,7 +20,7 @@ def learn(algo: Any, dataset: ReplayBufferBase, streams: RandomStreams) -> Metri
     """Sample a batch and pass it to ``algo.update``, which programs may have wrapped."""
     started = time.perf_counter()
     with streams.numpy("batches"):
-        batch = dataset.sample_transition_batch(algo.batch_size)
+        batch = algo._sample_batch(dataset)
         sampled = time.perf_counter()
         losses = algo.update(batch)
     updated = time.perf_counter()

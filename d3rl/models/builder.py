@@ -12,7 +12,20 @@ from d3rl.models.q_functions import QFunctionFactory
 from d3rl.models.torch.critics import Critics, Multiplier, ValueFunction
 from d3rl.models.torch.distributions import Gaussian, SquashedGaussian
 from d3rl.models.torch.encoders import feature_size
-from d3rl.models.torch.policies import CategoricalPolicy, DeterministicPolicy, GaussianPolicy
+from d3rl.models.torch.policies import (
+    CategoricalPolicy,
+    Decoder,
+    DeterministicPolicy,
+    GaussianPolicy,
+    Perturbation,
+    Posterior,
+)
+from d3rl.models.torch.transformers import (
+    Architecture,
+    ContinuousTransformer,
+    Counter,
+    DiscreteTransformer,
+)
 from d3rl.types import Shape
 
 M = TypeVar("M", bound=nn.Module)
@@ -26,23 +39,40 @@ class NetworkBuilder:
     action_size: int
     device: str
 
-    def deterministic_policy(self, encoder: EncoderFactory) -> DeterministicPolicy:
-        return DeterministicPolicy(*self._encoder(encoder), self.action_size).to(self.device)
+    def deterministic_policy(
+        self, encoder: EncoderFactory, size: int | None = None
+    ) -> DeterministicPolicy:
+        policy = DeterministicPolicy(*self.encoder(encoder), size or self.action_size)
+        return policy.to(self.device)
 
-    def categorical_policy(self, encoder: EncoderFactory) -> CategoricalPolicy:
-        return CategoricalPolicy(*self._encoder(encoder), self.action_size).to(self.device)
+    def categorical_policy(self, encoder: EncoderFactory | nn.Module) -> CategoricalPolicy:
+        """On an encoder of its own, or on one that another network has."""
+        if isinstance(encoder, EncoderFactory):
+            body = self.encoder(encoder)
+        else:
+            body = encoder, feature_size(encoder, self.observation_shape, device=self.device)
+        return CategoricalPolicy(*body, self.action_size).to(self.device)
+
+    def perturbation(self, encoder: EncoderFactory) -> Perturbation:
+        body = self.encoder(encoder, self.action_size)
+        return Perturbation(*body, self.action_size).to(self.device)
+
+    def vae(self, encoder: EncoderFactory, latent_size: int) -> tuple[Posterior, Decoder]:
+        posterior = Posterior(*self.encoder(encoder, self.action_size), latent_size)
+        decoder = Decoder(*self.encoder(encoder, latent_size), self.action_size)
+        return posterior.to(self.device), decoder.to(self.device)
 
     def gaussian_policy(
         self, encoder: EncoderFactory, log_std: tuple[float, float], shared_std: bool = False
     ) -> GaussianPolicy[Gaussian]:
         policy = GaussianPolicy(
-            *self._encoder(encoder), self.action_size, Gaussian, log_std, shared_std
+            *self.encoder(encoder), self.action_size, Gaussian, log_std, shared_std
         )
         return policy.to(self.device)
 
     def squashed_gaussian_policy(self, encoder: EncoderFactory) -> GaussianPolicy[SquashedGaussian]:
         policy = GaussianPolicy(
-            *self._encoder(encoder), self.action_size, SquashedGaussian, (-20, 2), False
+            *self.encoder(encoder), self.action_size, SquashedGaussian, (-20, 2), False
         )
         return policy.to(self.device)
 
@@ -50,18 +80,34 @@ class NetworkBuilder:
         self, encoder: EncoderFactory, head: QFunctionFactory, count: int, discrete: bool = False
     ) -> Critics:
         action_size = 0 if discrete else self.action_size
-        shared = self._encoder(encoder, action_size) if head.share_encoder else None
-        encoders = (shared or self._encoder(encoder, action_size) for _ in range(count))
+        shared = self.encoder(encoder, action_size) if head.share_encoder else None
+        encoders = (shared or self.encoder(encoder, action_size) for _ in range(count))
         members = [
             head.create_discrete(*one, self.action_size)
             if discrete
             else head.create_continuous(*one)
             for one in encoders
         ]
-        return Critics([m.to(self.device) for m in members], shared[0] if shared else None)
+        members = [member.to(self.device) for member in members]
+        return Critics(members, shared[0] if shared else None, discrete)
+
+    def transformer(
+        self, encoder: EncoderFactory, architecture: Architecture, discrete: bool = False
+    ) -> nn.Module:
+        body, width = self.encoder(encoder)
+        if width % architecture.num_heads:
+            raise ValueError(
+                f"num_heads is {architecture.num_heads}, which does not divide the encoder's "
+                f"{width} features. Change one of them."
+            )
+        kind = DiscreteTransformer if discrete else ContinuousTransformer
+        return kind(body, width, self.action_size, architecture).to(self.device)
+
+    def counter(self) -> Counter:
+        return Counter().to(self.device)
 
     def value(self, encoder: EncoderFactory) -> ValueFunction:
-        return ValueFunction(*self._encoder(encoder)).to(self.device)
+        return ValueFunction(*self.encoder(encoder)).to(self.device)
 
     def multiplier(self, initial: float) -> Multiplier:
         return Multiplier(math.log(initial)).to(self.device)
@@ -70,7 +116,8 @@ class NetworkBuilder:
         """A frozen copy."""
         return copy.deepcopy(network).requires_grad_(False)
 
-    def _encoder(self, factory: EncoderFactory, action_size: int = 0) -> tuple[nn.Module, int]:
+    def encoder(self, factory: EncoderFactory, action_size: int = 0) -> tuple[nn.Module, int]:
+        """An encoder on the CPU, and the size of its features."""
         shape = self.observation_shape
         encoder: nn.Module = (
             factory.create_with_action(shape, action_size) if action_size else factory.create(shape)

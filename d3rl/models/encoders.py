@@ -20,7 +20,7 @@ from d3rl.models.torch.encoders import (
     VectorEncoder,
     feature_size,
 )
-from d3rl.models.torch.layers import ACTIVATIONS, LayerStyle, ResidualBlock
+from d3rl.models.torch.layers import ACTIVATIONS, Activation, LayerStyle, ResidualBlock
 from d3rl.types import Shape
 
 __all__ = [
@@ -40,7 +40,6 @@ _FILTERS = Rule(
     "a list of [channels, kernel, stride]",
     lambda rows: hasattr(rows, "__len__") and all(_WIDTHS.holds(f) and len(f) == 3 for f in rows),
 )
-_Activation = Annotated[str, one_of(*ACTIVATIONS)]
 _LastActivation = Annotated[str | None, optional(one_of(*ACTIVATIONS))]
 _DropoutRate = Annotated[float | None, optional(FRACTION)]
 
@@ -97,7 +96,7 @@ class VectorEncoderFactory(_BuiltInFactory, name="vector"):
     """An MLP. Observations with several axes or parts are flattened and joined."""
 
     hidden_units: Annotated[Sequence[int], _WIDTHS] = field(default_factory=lambda: [256, 256])
-    activation: _Activation = "relu"
+    activation: Activation = "relu"
     use_batch_norm: bool = False
     use_layer_norm: bool = False
     dropout_rate: _DropoutRate = None
@@ -153,7 +152,7 @@ class PixelEncoderFactory(_ImageFactory, name="pixel"):
         default_factory=lambda: [list(row) for row in _ATARI_FILTERS]
     )
     feature_size: Count = _FEATURE_SIZE
-    activation: _Activation = "relu"
+    activation: Activation = "relu"
     use_batch_norm: bool = False
     dropout_rate: _DropoutRate = None
     exclude_last_activation: bool = False
@@ -175,7 +174,7 @@ class DefaultEncoderFactory(_ImageFactory, name="default"):
     Images under 36 pixels a side get smaller filters.
     """
 
-    activation: _Activation = "relu"
+    activation: Activation = "relu"
     use_batch_norm: bool = False
     dropout_rate: _DropoutRate = None
 

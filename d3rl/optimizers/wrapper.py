@@ -12,6 +12,7 @@ from d3rl.optimizers.fused_adam import step_directly
 
 # How an optimiser computes is a matter of this machine, not of the saved state.
 _KERNEL_CHOICES = ("fused", "foreach", "capturable")
+_MOMENTS = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}
 
 
 class OptimizerWrapper:
@@ -74,10 +75,24 @@ def copy_optimizer_state(source: Optimizer, target: Optimizer) -> None:
     _load(target, source.state_dict())
 
 
-def _load(optim: Optimizer, state_dict: dict[str, Any]) -> None:
-    state = copy.deepcopy(state_dict)  # torch would share the tensors with their owner
-    for saved, ours in zip(state["param_groups"], optim.param_groups, strict=False):
+def check_optimizer_state(optim: Optimizer, state: Mapping[str, Any]) -> None:
+    """torch would load moments of the wrong shape, and its fused kernels do not check them."""
+    problem = f"The saved optimiser is not a {type(optim).__name__} of these networks."
+    groups = state["param_groups"]
+    if [len(g["params"]) for g in groups] != [len(g["params"]) for g in optim.param_groups]:
+        raise ValueError(problem)
+    for saved, ours in zip(groups, optim.param_groups, strict=True):
         if not ours.keys() & {"betas", "momentum"} <= saved.keys():
-            raise ValueError(f"The saved optimiser is not a {type(optim).__name__}.")
+            raise ValueError(problem)
+        for number, parameter in zip(saved["params"], ours["params"], strict=True):
+            moments = state["state"].get(number, {})
+            if any(moments[name].shape != parameter.shape for name in _MOMENTS & moments.keys()):
+                raise ValueError(problem)
+
+
+def _load(optim: Optimizer, state_dict: dict[str, Any]) -> None:
+    check_optimizer_state(optim, state_dict)
+    state = copy.deepcopy(state_dict)  # torch would share the tensors with their owner
+    for saved, ours in zip(state["param_groups"], optim.param_groups, strict=True):
         saved.update({name: ours[name] for name in _KERNEL_CHOICES if name in ours})
     optim.load_state_dict(state)

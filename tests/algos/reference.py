@@ -4,6 +4,8 @@
 is checked too. Networks have one hidden layer. Normal draws are all EPSILON, uniform ones UNIFORM.
 """
 
+import math
+
 import numpy as np
 
 EPSILON, UNIFORM = 0.8, 0.7
@@ -17,7 +19,8 @@ def head(weights, x, name="_fc", prefix=""):
 
 
 def critics(weights, *inputs):
-    return np.array([head(weights, np.hstack(inputs), prefix=f"{i}.") for i in range(2)])
+    count = len({key[0] for key in weights})
+    return np.array([head(weights, np.hstack(inputs), prefix=f"{i}.") for i in range(count)])
 
 
 def logsumexp(x):
@@ -71,11 +74,48 @@ def discrete_bc(c, b, old, new):
     }
 
 
-def dqn(c, b, old, new, chooser="targ_q_funcs"):
-    best = critics(old[chooser], b.next_observations).mean(0).argmax(1)
-    value = pick(critics(old["targ_q_funcs"], b.next_observations), best).min(0)
+def discrete_td(c, b, old, value):
     errors = abs(pick(critics(old["q_funcs"], b.observations), b.actions) - target(c, b, value))
-    return {"loss": np.where(errors < 1, errors**2 / 2, errors - 0.5).mean((1, 2)).sum()}
+    return np.where(errors < 1, errors**2 / 2, errors - 0.5).mean((1, 2)).sum()
+
+
+def dqn(c, b, old, new, chooser="targ_q_funcs", allowed=True):
+    best = np.where(allowed, critics(old[chooser], b.next_observations).mean(0), -np.inf).argmax(1)
+    value = pick(critics(old["targ_q_funcs"], b.next_observations), best).min(0)
+    return {"loss": discrete_td(c, b, old, value)}
+
+
+def nfq(c, b, old, new):
+    return dqn(c, b, old | {"targ_q_funcs": old["q_funcs"]}, new)
+
+
+def discrete_fqe(c, b, old, new, policy):
+    return dqn(c, b, old | {"policy": policy["q_funcs"]}, new, chooser="policy")
+
+
+def discrete_bcq(c, b, old, new):
+    odds = np.exp(head(old["imitator"], b.next_observations))
+    allowed = odds / odds.max(1, keepdims=True) > c.action_flexibility
+    td_loss = dqn(c, b, old, new, "q_funcs", allowed)["loss"]
+    imitation = discrete_bc(c, b, old, new)["loss"]
+    return {"loss": td_loss + imitation, "td_loss": td_loss, "imitator_loss": imitation}
+
+
+def discrete_sac(c, b, old, new):
+    def soft_mean(x, q_funcs, temperature):
+        logits = head(old["policy"], x)
+        log_probs = logits - logsumexp(logits)
+        q = 0 if q_funcs is None else critics(q_funcs, x).min(0)
+        return (np.exp(log_probs) * (q - temperature * log_probs)).sum(1, keepdims=True)
+
+    before, after = (multiplier(w["log_temp"]) if "log_temp" in w else 0 for w in (old, new))
+    value = soft_mean(b.next_observations, old["targ_q_funcs"], before)
+    entropy = soft_mean(b.observations, None, 1).mean()
+    return {
+        "critic_loss": discrete_td(c, b, old, value),
+        "actor_loss": -soft_mean(b.observations, new["q_funcs"], after).mean(),
+        "temp": after,
+    } | ({"temp_loss": before * (entropy - 0.98 * np.log(3))} if before else {})
 
 
 def double_dqn(c, b, old, new):
@@ -88,12 +128,54 @@ def discrete_cql(c, b, old, new):
     return {"loss": td_loss + c.alpha * gap, "td_loss": td_loss, "conservative_loss": gap}
 
 
-def td3(c, b, old, new):
-    noise = min(c.target_smoothing_sigma * EPSILON, c.target_smoothing_clip)
-    following = (np.tanh(head(old["targ_policy"], b.next_observations)) + noise).clip(-1, 1)
-    value = critics(old["targ_q_funcs"], b.next_observations, following).min(0)
-    q = critics(new["q_funcs"], b.observations, np.tanh(head(old["policy"], b.observations)))[0]
+def greedy(policy, x):
+    return np.tanh(head(policy, x))
+
+
+def smoothed(c, actions):
+    return (actions + min(c.target_smoothing_sigma * EPSILON, c.target_smoothing_clip)).clip(-1, 1)
+
+
+def ddpg(c, b, old, new, following=None, penalty=0):
+    following = greedy(old["targ_policy"], b.next_observations) if following is None else following
+    value = critics(old["targ_q_funcs"], b.next_observations, following).min(0) - penalty
+    q = critics(new["q_funcs"], b.observations, greedy(old["policy"], b.observations))[0]
     return {"critic_loss": td(c, b, old, value), "actor_loss": -q.mean()}
+
+
+def td3(c, b, old, new):
+    return ddpg(c, b, old, new, smoothed(c, greedy(old["targ_policy"], b.next_observations)))
+
+
+def fqe(c, b, old, new, policy):
+    following = greedy(policy["policy"], b.next_observations)
+    return {
+        "loss": td(c, b, old, critics(old["targ_q_funcs"], b.next_observations, following).min(0))
+    }
+
+
+def rebrac(c, b, old, new):
+    following = smoothed(c, greedy(old["targ_policy"], b.next_observations))
+    penalty = c.critic_beta * ((following - b.next_actions) ** 2).sum(1, keepdims=True)
+    actions = greedy(old["policy"], b.observations)
+    q, distance = (
+        critics(new["q_funcs"], b.observations, actions).min(0),
+        (actions - b.actions) ** 2,
+    )
+    actor = c.actor_beta * distance.sum(1).mean() - q.mean() / abs(q).mean()
+    critic = ddpg(c, b, old, new, following, penalty)
+    return critic | {"actor_loss": actor, "bc_loss": distance.sum(1).mean()}
+
+
+def prdc(c, b, old, new, logged):
+    actions = greedy(old["policy"], b.observations)
+    rows = np.array([[*(c.beta * t.observation), *t.action] for t in logged])
+    points = np.hstack([c.beta * b.observations, actions])
+    nearest = rows[((points[:, None] - rows) ** 2).sum(2).argmin(1), -2:]
+    assert (abs(nearest - b.actions) > 1e-3).any()
+    q, distance = critics(new["q_funcs"], b.observations, actions)[0], (actions - nearest) ** 2
+    actor = distance.mean() - c.alpha * q.mean() / abs(q).mean()
+    return td3(c, b, old, new) | {"actor_loss": actor, "dc_loss": distance.mean()}
 
 
 def td3_plus_bc(c, b, old, new):
@@ -126,10 +208,13 @@ def sac(c, b, old, new):
     }
 
 
-def cql(c, b, old, new):
+def cql(c, b, old, new, floors=(-np.inf,) * 3):
     uniform = (np.full_like(b.actions, 2 * UNIFORM - 1), np.log(0.5 ** b.actions.shape[1]))
     groups = [*(squashed(old["policy"], x) for x in (b.observations, b.next_observations)), uniform]
-    values = [critics(old["q_funcs"], b.observations, a) - density for a, density in groups]
+    values = [
+        np.maximum(critics(old["q_funcs"], b.observations, a), floor) - density
+        for (a, density), floor in zip(groups, floors, strict=True)
+    ]
     soft_max = logsumexp(np.concatenate(values * c.n_action_samples, axis=2))
     gaps = (soft_max - critics(old["q_funcs"], b.observations, b.actions)).mean((1, 2))
     penalty, alpha = (
@@ -137,8 +222,8 @@ def cql(c, b, old, new):
         multiplier(new["log_alpha"]),
     )
 
-    greedy = np.tanh(head(old["policy"], b.next_observations, "_mu"))
-    following = groups[1][0] if c.max_q_backup else greedy
+    mode = np.tanh(head(old["policy"], b.next_observations, "_mu"))
+    following = groups[1][0] if c.max_q_backup else mode
     value = critics(old["targ_q_funcs"], b.next_observations, following).min(0)
     return sac(c, b, old, new) | {
         "alpha_loss": -multiplier(old["log_alpha"]) * penalty.mean(),
@@ -159,3 +244,215 @@ def iql(c, b, old, new):
     log_prob = log_normal(b.actions, np.tanh(head(old["policy"], b.observations, "_mu")), log_std)
     actor = -(np.minimum(weight, c.max_weight) * log_prob.sum(1, keepdims=True)).mean()
     return {"critic_loss": q_loss + v_loss, "q_loss": q_loss, "v_loss": v_loss, "actor_loss": actor}
+
+
+def cal_ql(c, b, old, new):
+    tails = (t.rewards_to_go for t in b.transitions)
+    returns = np.array([sum(c.gamma**k * r for k, r in enumerate(tail)) for tail in tails])
+    return cql(c, b, old, new, (returns, returns, -np.inf))
+
+
+def gaussian(policy, x, actions):
+    """A sample, and the log-density of ``actions``."""
+    mean = np.tanh(head(policy, x, "_mu"))
+    if "_logstd" in policy:
+        log_std = -6 + 6 / (1 + np.exp(-policy["_logstd"]))
+    else:
+        log_std = head(policy, x, "_logstd").clip(-20, 2)
+    sample = (mean + np.exp(log_std) * EPSILON).clip(-1, 1)
+    return sample, log_normal(actions, mean, log_std).sum(1, keepdims=True)
+
+
+def weighted_imitation(c, b, old, new, follower, reduce):
+    following = gaussian(old[follower], b.next_observations, b.actions)[0]
+    value = critics(old["targ_q_funcs"], b.next_observations, following).min(0)
+    sample, log_prob = gaussian(old["policy"], b.observations, b.actions)
+    logged, own = (
+        reduce(critics(new["q_funcs"], b.observations, a), 0) for a in (b.actions, sample)
+    )
+    return td(c, b, old, value), logged - own, log_prob
+
+
+def awac(c, b, old, new):
+    critic, advantage, log_prob = weighted_imitation(c, b, old, new, "policy", np.min)
+    weight = np.exp(advantage / c.lam)
+    return {"critic_loss": critic, "actor_loss": -(weight / weight.mean() * log_prob).sum()}
+
+
+def crr(c, b, old, new):
+    critic, advantage, log_prob = weighted_imitation(c, b, old, new, "targ_policy", np.mean)
+    weight = np.minimum(np.exp(advantage / c.beta), c.max_weight)
+    weight = advantage > 0 if c.weight_type == "binary" else weight
+    return {"critic_loss": critic, "actor_loss": -(weight * log_prob).mean()}
+
+
+def decoded(weights, x, latent=0.5):
+    """Before the tanh. The prior's draws are clipped to 0.5."""
+    return head(weights["vae_decoder"], np.hstack([x, latent + np.zeros((len(x), 4))]))
+
+
+def vae(b, old, kl_weight):
+    x = np.hstack([b.observations, b.actions])
+    mean, std = head(old["vae_encoder"], x, "_mu"), np.exp(head(old["vae_encoder"], x, "_logstd"))
+    error = (np.tanh(decoded(old, b.observations, mean + std * EPSILON)) - b.actions) ** 2
+    return error.mean() + kl_weight * ((mean**2 + std**2 - 1) / 2 - np.log(std)).mean()
+
+
+def nudged(c, weights, x, actions):
+    return (actions + c.action_flexibility * greedy(weights, np.hstack([x, actions]))).clip(-1, 1)
+
+
+def blended(c, b, old, following):
+    q = critics(old["targ_q_funcs"], b.next_observations, following)
+    return c.lam * q.min(0) + (1 - c.lam) * q.max(0)
+
+
+def constrained(c, b, old, new, act):
+    value = blended(c, b, old, act("targ_", b.next_observations))
+    q = critics(new["q_funcs"], b.observations, act("", b.observations))[0]
+    return {"critic_loss": td(c, b, old, value), "actor_loss": -q.mean()}
+
+
+def bcq(c, b, old, new):
+    def act(prefix, x):
+        return nudged(c, old[prefix + "policy"], x, np.tanh(decoded(new, x)))
+
+    return {"vae_loss": vae(b, old, c.beta)} | constrained(c, b, old, new, act)
+
+
+def plas(c, b, old, new):
+    def act(prefix, x):
+        actions = np.tanh(decoded(old, x, 2 * greedy(old[prefix + "policy"], x)))
+        return (
+            nudged(c, old[prefix + "perturbation"], x, actions)
+            if "perturbation" in old
+            else actions
+        )
+
+    return {"vae_loss": vae(b, old, c.beta)} if c.warmup_steps else constrained(c, b, old, new, act)
+
+
+plas_with_perturbation = plas
+
+
+def bear(c, b, old, new):
+    following, log_prob = squashed(old["policy"], b.next_observations)
+    value = blended(c, b, old, following) - multiplier(old["log_temp"]) * log_prob
+    # All of a side's samples are equal here, so each is as similar to the others as can be.
+    gaps = np.arctanh(squashed(old["policy"], b.observations)[0]) - decoded(new, b.observations)
+    distance = (gaps**2 if c.mmd_kernel == "gaussian" else abs(gaps)).sum(1)
+    mmd = np.sqrt(2 - 2 * np.exp(-distance / (2 * c.mmd_sigma)) + 1e-6)
+    penalty = multiplier(old["log_alpha"]) * (mmd.mean() - c.alpha_threshold)
+    always = {"imitator_loss": vae(b, old, c.vae_kl_weight), "critic_loss": td(c, b, old, value)}
+    if c.warmup_steps:
+        return always | {"actor_loss": penalty}
+    soft = sac(c, b, old, new)
+    return (
+        soft
+        | always
+        | {
+            "actor_loss": soft["actor_loss"] + penalty,
+            "mmd_loss": penalty,
+            "alpha_loss": -penalty,
+            "alpha": multiplier(new["log_alpha"]),
+        }
+    )
+
+
+def random_policy(c, b, old, new):
+    return {}
+
+
+discrete_random_policy = random_policy
+
+
+def transformer(c, weights, b):
+    """One window at a time, with its padding cut off, and one layer. Padding gives zeros."""
+
+    def linear(key, x):
+        return x @ weights[f"{key}.weight"].T + weights.get(f"{key}.bias", 0)
+
+    def norm(key, x, eps=0.003):
+        standard = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + eps)
+        return standard * weights[f"{key}.weight"] + weights[f"{key}.bias"]
+
+    def attend(q, k, v):
+        scores = np.where(np.tri(len(q)), q @ k.T / np.sqrt(q.shape[1]), -np.inf)
+        return np.exp(scores - logsumexp(scores)) @ v
+
+    discrete, block = "_embed_ln.weight" not in weights, "_gpt2._transformer.0."
+    outputs = np.zeros((*b.masks.shape, len(weights["_output.weight"])))
+    for i, real in enumerate(b.masks > 0):
+        times, actions = b.timesteps[i, real].astype(int), b.actions[i, real]
+        tokens = np.array(
+            [
+                linear("_rtg_embed", b.returns_to_go[i, real]),
+                np.maximum(linear("_encoder._layers.0", b.observations[i, real]), 0),
+                weights["_action_embed.weight"][actions[:, 0].astype(int)]
+                if discrete
+                else linear("_action_embed", actions),
+            ]
+        )
+        if discrete:
+            place = weights["_position_encoding._block_position_embedding._parameter"][0]
+            time = weights["_position_encoding._global_position_embedding.weight"][times[-1]]
+            tokens = np.tanh(tokens) + time + place[np.flatnonzero(real)]
+        else:
+            tokens += weights["_position_encoding._embed.weight"][times]
+        x = np.hstack(tokens).reshape(3 * len(times), -1)
+        x = x if discrete else norm("_embed_ln", x, 1e-5)
+
+        parts = (linear(f"{block}_attention._{n}", norm(f"{block}_layer_norm1", x)) for n in "qkv")
+        heads = zip(*(np.hsplit(part, c.num_heads) for part in parts), strict=True)
+        x = x + linear(f"{block}_attention._proj", np.hstack([attend(*one) for one in heads]))
+        hidden = linear(f"{block}_mlp._l1", norm(f"{block}_layer_norm2", x))
+        gate = (1 + np.vectorize(math.erf)(hidden / 2**0.5)) / 2 if discrete else hidden > 0
+        x = x + linear(f"{block}_mlp._l2", gate * hidden)
+        outputs[i, real] = linear("_output", norm("_gpt2._layer_norm", x)[1::3])
+    return outputs if discrete else np.tanh(outputs)
+
+
+def decision_transformer(c, b, old, new):
+    errors = (transformer(c, old["transformer"], b) - b.actions)[b.masks > 0]
+    return {"loss": (errors**2).sum() / b.masks.size}
+
+
+def discrete_decision_transformer(c, b, old, new):
+    logits, tokens = transformer(c, old["transformer"], b)[b.masks > 0], b.masks.sum()
+    progress = (tokens - c.warmup_tokens) / (c.final_tokens - c.warmup_tokens)
+    return {
+        "loss": (logsumexp(logits) - pick(logits, b.actions[b.masks > 0])).mean(),
+        "learning_rate": c.learning_rate * (1 + np.cos(np.pi * progress)) / 2,
+    }
+
+
+def tacr(c, b, old, new):
+    real, (size, length) = b.masks > 0, b.masks.shape
+    actions = transformer(c, old["transformer"], b)[real]
+    q = critics(old["q_funcs"], b.observations[real], actions).min(0)
+    imitation = ((actions - b.actions[real]) ** 2).sum(1).mean()
+
+    following, total = smoothed(c, transformer(c, new["transformer"], b)), 0
+    for i, t in np.argwhere(real):
+        if b.terminals[i, t]:
+            value = 0
+        elif t + 1 < length:
+            state, action = b.observations[i, t + 1], following[i, t + 1]
+            value = critics(old["targ_q_funcs"], state, action).min()
+        else:
+            continue
+        logged = critics(old["q_funcs"], b.observations[i, t], b.actions[i, t])
+        total += ((logged - b.rewards[i, t] - c.gamma * value) ** 2).sum()
+    return {
+        "actor_loss": imitation - c.alpha * q.mean() / abs(q).mean(),
+        "critic_loss": total / (size * (length - 1)),
+    }
+
+
+def resting(c):
+    """The networks that the first update leaves alone."""
+    warming, name = getattr(c, "warmup_steps", 0) > 0, c.get_type()
+    if name.startswith("plas"):
+        learners = {"policy", "targ_policy", "q_funcs", "targ_q_funcs"}
+        return learners if warming else {"vae_encoder", "vae_decoder"}
+    return {"log_temp", "log_alpha"} if name == "bear" and warming else set()

@@ -24,13 +24,24 @@ from tests.helpers import (
     ALGORITHMS,
     KINDS,
     QUIET,
+    TRANSFORMERS,
     SamplingEnv,
+    all_transitions,
     assert_same_state,
+    assert_trees_equal,
     dataset_for,
+    greedy_actions,
     is_discrete,
     losses,
+    sample_batch,
     small,
 )
+
+RANDOM = ["random_policy", "discrete_random_policy"]
+FQES = ["fqe", "discrete_fqe"]
+SAMPLE_IN_PREDICT = ["bcq", "bear", "crr", *RANDOM]
+POLICY_LEARNERS = [name for name in ALGORITHMS if name not in RANDOM + FQES]
+ONLINE = [name for name in ALGORITHMS if name not in [*TRANSFORMERS, *FQES, "prdc"]]
 
 every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
 VARIANTS = [
@@ -39,7 +50,22 @@ VARIANTS = [
     ("cql", {"max_q_backup": True}),
     ("td3", {"target_smoothing_sigma": 2.0}),
     ("iql", {"max_weight": 1.1}),
+    ("discrete_sac", {"initial_temperature": 0}),
+    ("discrete_bcq", {"share_encoder": False, "action_flexibility": 0.9}),
+    ("crr", {"advantage_type": "max", "weight_type": "binary", "target_update_type": "soft"}),
+    ("bear", {"mmd_kernel": "gaussian", "mmd_sigma": 0.5}),
+    ("bear", {"warmup_steps": 1}),
+    ("plas", {"warmup_steps": 1}),
 ]
+
+# The logs are uniform, so those that stay near them need room, or sharp weights.
+TOY_SETTINGS = {
+    "plas": {"warmup_steps": 150, "beta": 0.05, "actor_learning_rate": 1e-3},
+    "plas_with_perturbation": {"warmup_steps": 150, "beta": 0.05, "actor_learning_rate": 1e-3},
+    "bcq": {"beta": 0.05, "action_flexibility": 0.5},
+    "awac": {"lam": 0.2},
+    "crr": {"n_action_samples": 4, "advantage_type": "max", "weight_type": "binary"},
+}
 
 
 def weights(algo):
@@ -63,13 +89,11 @@ def stateful(name):
 def test_losses_and_target_syncs_follow_the_formulas(name, settings, monkeypatch):
     dataset = dataset_for(name, transition_picker=MultiStepTransitionPicker(2, 0.9))
     unusual = {
-        "gamma": 0.9,
-        "tau": 0.25,
-        "alpha": 1.5,
-        "initial_temperature": 0.5,
-        "initial_alpha": 2.0,
+        **{"gamma": 0.9, "tau": 0.25, "alpha": 1.5, "initial_temperature": 0.5},
+        **{"initial_alpha": 2.0, "actor_beta": 0.3, "critic_beta": 0.4, "warmup_steps": 0},
+        **{"attn_dropout": 0, "resid_dropout": 0, "embed_dropout": 0},
     }
-    algo = small(name, learning_rate=0.05, n_critics=2, **unusual, **settings)
+    algo = small(name, learning_rate=0.05, n_critics=2, **unusual | settings)
     algo.build_with_dataset(dataset)
     for network in algo.impl.modules.get_torch_modules().values():
         for parameter in network.parameters():  # so that targets differ from their sources
@@ -78,26 +102,48 @@ def test_losses_and_target_syncs_follow_the_formulas(name, settings, monkeypatch
     monkeypatch.setattr(torch, "randn_like", lambda x: torch.full_like(x, reference.EPSILON))
     monkeypatch.setattr(torch, "rand", lambda size, **_: torch.full(size, reference.UNIFORM))
 
-    batch, old = dataset.sample_transition_batch(32), weights(algo)
-    assert batch.terminals.any() and (batch.intervals == 2).any()
+    batch, old = sample_batch(algo, dataset, 64), weights(algo)
+    assert batch.terminals.any()
+    assert not batch.masks.all() if name in TRANSFORMERS else (batch.intervals == 2).any()
+    others = [all_transitions(dataset)] if name == "prdc" else []
+    others = [weights(algo.algo)] if name in FQES else others
     metrics, new = algo.update(batch), weights(algo)
-    assert metrics == pytest.approx(
-        getattr(reference, name)(algo.config, batch, old, new), rel=1e-4
-    )
+    expected = getattr(reference, name)(algo.config, batch, old, new, *others)
+    assert metrics == pytest.approx(expected, rel=1e-4, abs=1e-7)
     assert all(type(value) is float for value in metrics.values())
 
-    tau = getattr(algo.config, "tau", 1.0)
+    hard = getattr(algo.config, "target_update_type", "soft") == "hard"
+    tau, resting = 1 if hard else getattr(algo.config, "tau", 1), reference.resting(algo.config)
     for network, tensors in new.items():
-        for key, value in tensors.items():
-            assert not np.array_equal(value, old[network][key]), (network, key)
-            if network.startswith("targ_"):
+        moved = [not np.array_equal(value, old[network][key]) for key, value in tensors.items()]
+        assert not any(moved) if network in resting else all(moved), network
+        if network.startswith("targ_") and network not in resting:
+            for key, value in tensors.items():
                 expected = (1 - tau) * old[network][key] + tau * new[network[5:]][key]
                 np.testing.assert_allclose(value, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(("name", "steps"), [("td3", [0, 2, 4, 6]), ("dqn", [0, 3, 6])])
-def test_delayed_phases_run_on_the_right_updates(name, steps):
-    algo, dataset, moved = small(name, tau=0.5), dataset_for(name), []
+@every_algorithm
+def test_targets_start_as_copies(name):
+    algo = small(name)
+    algo.build_with_dataset(dataset_for(name))
+    networks = weights(algo)
+    for target in (network for network in networks if network.startswith("targ_")):
+        assert_trees_equal(networks[target], networks[target[5:]])
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "steps"),
+    [
+        ("td3", {}, [0, 2, 4, 6]),
+        ("dqn", {}, [0, 3, 6]),
+        ("crr", {}, [0, 3, 6]),
+        ("plas", {"warmup_steps": 4}, [4, 5, 6]),
+        ("bcq", {"rl_start_step": 3, "update_actor_interval": 2}, [4, 6]),
+    ],
+)
+def test_delayed_phases_run_on_the_right_updates(name, settings, steps):
+    algo, dataset, moved = small(name, tau=0.5, **settings), dataset_for(name), []
     algo.build_with_dataset(dataset)
     for step in range(7):
         before = weights(algo)["targ_q_funcs"]["0._fc.bias"]
@@ -135,10 +181,11 @@ def test_a_reloaded_model_predicts_and_learns_as_the_original(name, way):
         loaded.load_model("m")
     assert (type(loaded), loaded.grad_step) == (type(algo), 5)
     assert loaded.config.serialize_to_dict() == algo.config.serialize_to_dict()
-    for batch in [dataset.sample_transition_batch(8) for _ in range(5)]:
-        np.testing.assert_array_equal(
-            loaded.predict(batch.observations), algo.predict(batch.observations)
-        )
+    if name == "prdc":  # its neighbours are the dataset, which no file holds
+        loaded.build_with_dataset(dataset)
+    x = dataset.episodes[0].observations
+    for batch in [sample_batch(algo, dataset) for _ in range(5)]:
+        np.testing.assert_array_equal(greedy_actions(loaded, x), greedy_actions(algo, x))
         assert loaded.update(batch) == algo.update(batch)
     assert_same_state(algo, loaded)
 
@@ -147,26 +194,25 @@ def test_a_reloaded_model_predicts_and_learns_as_the_original(name, way):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_observation(name, kind):
     dataset = dataset_for(name, kind=kind)
-    algo = small(
-        name, encoder=DefaultEncoderFactory(), observation_scaler=StandardObservationScaler()
-    )
+    scaler = StandardObservationScaler()
+    algo = small(name, kind=kind, encoder=DefaultEncoderFactory(), observation_scaler=scaler)
     algo.fit(dataset, 2, show_progress=False)
     steps = dataset.episodes[0]
-    actions = algo.predict(steps.observations)
-    assert (
-        actions.shape
-        == algo.sample_action(steps.observations).shape
-        == ((10,) if is_discrete(name) else (10, 2))
-    )
-    one = algo.predict(optree.tree_map(lambda x: x[3:4], steps.observations))
-    np.testing.assert_allclose(one[0], actions[3], atol=1e-5)
+    actions = greedy_actions(algo, steps.observations)
+    assert actions.shape == ((10,) if is_discrete(name) else (10, 2))
     loaded = d3rl.load_learnable(algo.log_dir / "model_2.d3")
-    np.testing.assert_array_equal(loaded.predict(steps.observations), actions)
-    if "bc" not in name.split("_")[:2]:
+    np.testing.assert_array_equal(greedy_actions(loaded, steps.observations), actions)
+    if name in TRANSFORMERS:
+        return
+    assert algo.sample_action(steps.observations).shape == actions.shape
+    if name not in SAMPLE_IN_PREDICT:
+        one = algo.predict(optree.tree_map(lambda x: x[3:4], steps.observations))
+        np.testing.assert_allclose(one[0], actions[3], atol=1e-5)
+    if name not in ("bc", "discrete_bc", *RANDOM):
         assert loaded.predict_value(steps.observations, steps.actions).shape == (10,)
 
 
-@every_algorithm
+@pytest.mark.parametrize("name", ONLINE)
 def test_online_with_nested_observations(name):
     spaces = gymnasium.spaces
     seen = spaces.Dict(
@@ -182,23 +228,34 @@ def test_online_with_nested_observations(name):
     assert (algo.grad_step, metrics["evaluation"]) == (5, 5)
 
 
-@every_algorithm
+@pytest.mark.parametrize("name", POLICY_LEARNERS)
 def test_it_learns_a_toy_task(name):
     """One step pays for matching the sign of the observation. Imitators get an expert's logs."""
     rng = np.random.default_rng(0)
     signs = rng.choice([-1.0, 1.0], (400, 1))
     best = (signs > 0).astype(int) if is_discrete(name) else 0.5 * signs
     explored = rng.integers(2, size=(400, 1)) if is_discrete(name) else rng.uniform(-1, 1, (400, 1))
-    actions = best if name in ("bc", "discrete_bc") else explored
+    imitates = name in (
+        "bc",
+        "discrete_bc",
+        "decision_transformer",
+        "discrete_decision_transformer",
+    )
+    actions = best if imitates else explored
     dataset = MDPDataset(signs, actions, -4.0 * (actions - best) ** 2, np.ones(400))
     settings = {
-        "initial_temperature": 0.05,
-        "conservative_weight": 0.1,
-        "alpha": 1 if is_discrete(name) else 10,
+        **{"initial_temperature": 0.05, "conservative_weight": 0.1, "tau": 0.1, "context_size": 2},
+        **{"alpha": 1 if is_discrete(name) else 10, "n_action_samples": 8},
+        **TOY_SETTINGS.get(name, {}),
     }
-    algo = small(name, hidden=(32,), learning_rate=0.01, batch_size=64, tau=0.1, **settings)
+    algo = small(name, hidden=(32,), learning_rate=0.01, batch_size=64, **settings)
     algo.fit(dataset, 400, seed=0, **QUIET)
-    assert abs(algo.predict(signs).ravel() - best.ravel()).max() < 0.2
+    if name in TRANSFORMERS:
+        found = np.array([greedy_actions(algo, x[None], 0.0)[0] for x in signs[:20]])
+    else:
+        found = algo.predict(signs[:20])
+    errors = abs(found.ravel() - best[:20].ravel())
+    assert (errors.mean() if name in SAMPLE_IN_PREDICT else errors.max()) < 0.2
 
 
 @pytest.mark.parametrize(
@@ -209,11 +266,16 @@ def test_quantile_heads_learn_a_return(name, head):
     rng = np.random.default_rng(0)
     actions = rng.integers(2, size=64) if is_discrete(name) else rng.uniform(-1, 1, 64)
     dataset = MDPDataset(np.ones(64), actions, np.full(64, 2.0), np.ones(64))
-    algo = small(
-        name, q_func_factory=head, learning_rate=0.02, conservative_weight=0, max_q_backup=True
-    )
-    algo.fit(dataset, 120, seed=0, **QUIET)
-    assert algo.predict_value(np.ones(64), actions).mean() == pytest.approx(2, abs=0.3)
+    settings = {"learning_rate": 0.02, "conservative_weight": 0, "max_q_backup": True}
+    if name in FQES:
+        settings["algo"] = small("discrete_random_policy" if is_discrete(name) else "random_policy")
+        settings["algo"].build_with_dataset(dataset)
+    algo = small(name, q_func_factory=head, **settings)
+    algo.fit(dataset, 80, seed=0, **QUIET)
+    with torch.no_grad():
+        rows = torch.tensor(actions, dtype=torch.float32)[:, None]
+        values = algo.impl.q_funcs.eval()(torch.ones(64, 1), rows)
+    assert values.mean().item() == pytest.approx(2, abs=0.3)
 
 
 def test_values_are_carried_back_through_time():

@@ -82,7 +82,7 @@ def test_many_actions_at_once_equal_one_at_a_time(head):
     )
     x, actions = inputs(MIXED), torch.randn(5, 3, 2)
     each = torch.cat([critics(x, actions[:, i]) for i in range(3)], dim=2)
-    torch.testing.assert_close(critics.estimate_many(x, actions).values.view(2, 5, 3), each)
+    torch.testing.assert_close(critics.estimate(x, actions).values.view(2, 5, 3), each)
 
 
 def test_quantile_levels():

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from d3rl import _tree
 from d3rl.functional import ensemble_sum, quantile_huber
-from d3rl.models.torch.encoders import StagedEncoder, repeat_rows
+from d3rl.models.torch.encoders import pair_up
+from d3rl.models.torch.q_heads import QHead
 from d3rl.types import TorchObservation
 
 
@@ -28,6 +28,11 @@ class Estimate:
         """Expected returns, (N, B, A)."""
         return self.atoms.squeeze(3) if self.taus is None else self.atoms.mean(3)
 
+    @property
+    def best_actions(self) -> Tensor:
+        """The discrete actions (B,) with the highest mean value."""
+        return self.values.mean(0).argmax(1)
+
     def at(self, actions: Tensor) -> "Estimate":
         """Keep one discrete action, (B,) or (B, 1), in each row. A becomes 1."""
         n, rows, _, k = self.atoms.shape
@@ -36,27 +41,49 @@ class Estimate:
 
     def lowest(self) -> Tensor:
         """The atoms (B, K) of the critic with the lowest value. A must be 1."""
-        atoms = self.atoms.squeeze(2)
-        if self.taus is None:
-            return atoms.amin(0)
-        return atoms.take_along_dim(self.values.argmin(0, keepdim=True), dim=0)[0]
+        return self.lowest_per_action().squeeze(1)
 
-    def loss(self, targets: Tensor, penalty: Callable[[Tensor], Tensor] = torch.square) -> Tensor:
+    def lowest_per_action(self) -> Tensor:
+        """The same for each action by itself, (B, A, K)."""
+        if self.taus is None:
+            return self.atoms.amin(0)
+        return self.atoms.take_along_dim(self.values.argmin(0, keepdim=True)[..., None], dim=0)[0]
+
+    def blend(self, lam: float) -> Tensor:
+        """``lam`` times the lowest critic plus the rest of the highest, (B, K). A must be 1."""
+        highest = -Estimate(-self.atoms, self.taus).lowest()
+        return lam * self.lowest() + (1 - lam) * highest
+
+    def loss(
+        self,
+        targets: Tensor,
+        penalty: Callable[[Tensor], Tensor] = torch.square,
+        weights: Tensor | None = None,
+    ) -> Tensor:
         """The regression loss towards (B, K), summed over critics. A must be 1.
 
         ``penalty`` applies to a mean head's errors; quantiles have a loss of their own.
+        ``weights`` (B, 1) multiply each row's loss.
         """
         atoms = self.atoms.squeeze(2)
         if self.taus is None:
-            return ensemble_sum(penalty(atoms - targets))
-        return ensemble_sum(quantile_huber(atoms, self.taus, targets))
+            losses = penalty(atoms - targets)
+        else:
+            losses = quantile_huber(atoms, self.taus, targets)[..., None]
+        return ensemble_sum(losses if weights is None else weights * losses)
 
 
 class Critics(nn.ModuleList):
-    """N critics. Continuous ones take actions (B, A); discrete ones take none."""
+    """N critics. Discrete ones value every action at once.
 
-    def __init__(self, members: Sequence[nn.Module], shared: nn.Module | None = None) -> None:
+    Continuous ones take actions (B, A), or M in each state as (B, M, A), which gives B * M rows.
+    """
+
+    def __init__(
+        self, members: Sequence[nn.Module], shared: nn.Module | None = None, discrete: bool = False
+    ) -> None:
         super().__init__(members)
+        self._discrete = discrete
         self._shared = [] if shared is None else list(shared.parameters())
         self._average_shared_gradients()
 
@@ -79,22 +106,33 @@ class Critics(nn.ModuleList):
         return self.estimate(x, actions).values
 
     def first(self, x: TorchObservation, actions: Tensor) -> Tensor:
-        """The first critic's values alone, (B, 1)."""
-        values: Tensor = self[0](x, actions).q_value
-        return values
+        """The first critic's values alone: (B, 1), or (B, M, 1)."""
+        values: Tensor = self[0](*self._inputs(x, actions)).q_value
+        return values.unflatten(0, (-1, actions.shape[1])) if actions.dim() == 3 else values
+
+    def contrast(self, x: TorchObservation, one: Tensor, many: Tensor) -> list[Tensor]:
+        """The values (N, B, 1) and (N, B, M) of actions (B, A) and (B, M, A), in one pass."""
+        actions = torch.cat([one[:, None], many], dim=1)
+        return list(self(x, actions).view(-1, *actions.shape[:2]).tensor_split([1], dim=2))
+
+    @property
+    def first_encoder(self) -> nn.Module:
+        return self[0].get_submodule("encoder")
 
     def estimate(self, x: TorchObservation, actions: Tensor | None = None) -> Estimate:
-        outputs = [critic(x) if actions is None else critic(x, actions) for critic in self]
+        if self._discrete and actions is not None:
+            return self.estimate(x).at(actions)
+        inputs = (x,) if actions is None else self._inputs(x, actions)
+        outputs = [critic(*inputs) for critic in self]
         if outputs[0].quantiles is None:
             return Estimate(torch.stack([out.q_value for out in outputs]).unsqueeze(3), None)
         quantiles = torch.stack([out.quantiles for out in outputs])
         return Estimate(quantiles, torch.stack([out.taus for out in outputs]))
 
-    def estimate_many(self, x: TorchObservation, actions: Tensor) -> Estimate:
-        """M continuous actions (B, M, A) in each state, as B * M rows."""
-        if not isinstance(getattr(self[0], "encoder", None), StagedEncoder):
-            x = _tree.apply(lambda part: repeat_rows(part, actions.shape[1]), x)
-        return self.estimate(x, actions.flatten(0, 1))
+    def _inputs(self, x: TorchObservation, actions: Tensor) -> tuple[Any, Tensor]:
+        # A head of the user's own may do more with the actions than pass them on.
+        built_in = type(self[0]).forward is QHead.forward
+        return pair_up(self.first_encoder if built_in else None, x, actions)
 
 
 class ValueFunction(nn.Module):

@@ -31,24 +31,40 @@ class Deterministic:
 
 
 @dataclass(frozen=True)
-class Gaussian(Deterministic):
-    """N(tanh(mu), std). Samples are clamped, which the density ignores."""
-
+class _Noisy(Deterministic):
     log_std: Tensor
 
+    def candidates(self, count: int) -> Tensor:
+        """Samples (B, count, A) to choose an action from."""
+        return type(self)(self.mu[:, None].repeat(1, count, 1), self.log_std[:, None]).sample()
+
+    def _many(self, count: int) -> Tensor:
+        """Noise (count, B, A)."""
+        return torch.randn(count, *self.mu.shape, device=self.mu.device)
+
+
+@dataclass(frozen=True)
+class Gaussian(_Noisy):
+    """N(tanh(mu), std). Samples are clamped, which the density ignores."""
+
     def sample(self) -> Tensor:
-        return (self.mode + self.log_std.exp() * torch.randn_like(self.mu)).clamp(-1.0, 1.0)
+        return self._shift(torch.randn_like(self.mu))
+
+    def sample_many(self, count: int) -> Tensor:
+        """(B, count, A)."""
+        return self._shift(self._many(count)).transpose(0, 1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
         """(B, A) -> (B, 1)."""
         return _log_normal((actions - self.mode) / self.log_std.exp(), self.log_std)
 
+    def _shift(self, noise: Tensor) -> Tensor:
+        return (self.mode + self.log_std.exp() * noise).clamp(-1.0, 1.0)
+
 
 @dataclass(frozen=True)
-class SquashedGaussian(Deterministic):
+class SquashedGaussian(_Noisy):
     """tanh(u), with u from N(mu, std)."""
-
-    log_std: Tensor
 
     def sample(self) -> Tensor:
         return self.sample_with_log_prob().actions
@@ -59,8 +75,11 @@ class SquashedGaussian(Deterministic):
 
     def sample_many(self, count: int) -> Sample:
         """(B, count, A) and (B, count, 1)."""
-        noise = torch.randn(count, *self.mu.shape, device=self.mu.device)
-        return Sample(*(part.transpose(0, 1) for part in self._squash(noise)))
+        return Sample(*(part.transpose(0, 1) for part in self._squash(self._many(count))))
+
+    def unsquashed(self, count: int) -> Tensor:
+        """Samples of u, (B, count, A)."""
+        return (self.mu + self.log_std.exp() * self._many(count)).transpose(0, 1)
 
     def _squash(self, noise: Tensor) -> Sample:
         raw = self.mu + self.log_std.exp() * noise

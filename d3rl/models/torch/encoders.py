@@ -1,7 +1,8 @@
 """Encoders turn observations, and perhaps actions, into features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -35,7 +36,7 @@ class ActionInput(NamedTuple):
 class StagedEncoder(Encoder, EncoderWithAction):
     """The built-in encoders: perceive the observation, append the action, then mix.
 
-    Given M actions in a row for each observation, (B * M, A), it perceives each only once.
+    Given M actions (B, M, A) in each state, it perceives each state once, and gives B * M rows.
     """
 
     def __init__(self, action: ActionInput) -> None:
@@ -54,8 +55,8 @@ class StagedEncoder(Encoder, EncoderWithAction):
         if action is not None:
             if self._action.discrete:
                 action = nn.functional.one_hot(action.flatten().long(), self._action.size)
-            if len(action) != len(features):
-                features = repeat_rows(features, len(action) // len(features))
+            if action.dim() == 3:
+                features, action = repeat_rows(features, action.shape[1]), action.flatten(0, 1)
             features = torch.cat([features, action], dim=1)
         mixed: Tensor = self.mix(features)
         return mixed
@@ -104,11 +105,29 @@ def repeat_rows(x: Tensor, times: int) -> Tensor:
     return x.unsqueeze(1).expand(-1, times, *x.shape[1:]).flatten(0, 1)
 
 
-def feature_size(encoder: nn.Module, observation_shape: Shape, action_size: int = 0) -> int:
+def pair_up(encoder: object, x: TorchObservation, actions: Tensor) -> tuple[Any, Tensor]:
+    """The inputs for which ``encoder`` gives a row for each action, (B, A) or (B, M, A)."""
+    if actions.dim() == 2 or isinstance(encoder, StagedEncoder):
+        return x, actions
+    return _tree.apply(lambda part: repeat_rows(part, actions.shape[1]), x), actions.flatten(0, 1)
+
+
+@contextmanager
+def outputs_of(module: nn.Module) -> Iterator[list[Tensor]]:
+    """Collect what ``module`` returns while a larger network runs."""
+    outputs: list[Tensor] = []
+    with module.register_forward_hook(lambda _, __, output: outputs.append(output)):
+        yield outputs
+
+
+def feature_size(
+    encoder: nn.Module, observation_shape: Shape, action_size: int = 0, device: str = "cpu"
+) -> int:
     """The number of values that ``encoder`` gives for one row, found by running it."""
     inputs: list[Any] = [_tree.map_shape(lambda shape: torch.zeros(2, *shape), observation_shape)]
     if action_size:
         inputs.append(torch.zeros(2, action_size))
+    inputs = _tree.apply(lambda tensor: tensor.to(device), inputs)
     with torch.no_grad():
         features: Tensor = encoder.eval()(*inputs)
     encoder.train()

@@ -3,15 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
 
 from torch import Tensor, nn
 
+from d3rl._rules import one_of
+
 
 class GEGLU(nn.Module):
-    """Gates one half of the features with the other: (B, 2F) -> (B, F)."""
+    """Gates one half of the features with the other: (..., 2F) -> (..., F)."""
 
     def forward(self, x: Tensor) -> Tensor:
-        values, gates = x.chunk(2, dim=1)
+        values, gates = x.chunk(2, dim=-1)
         return values * nn.functional.gelu(gates)
 
 
@@ -23,6 +26,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "geglu": GEGLU,
     "none": nn.Identity,
 }
+Activation = Annotated[str, one_of(*ACTIVATIONS)]
 
 
 @dataclass(frozen=True)

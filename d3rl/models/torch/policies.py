@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from d3rl.models.torch.distributions import Deterministic, Gaussian, SquashedGaussian
+from d3rl.models.torch.encoders import pair_up
 from d3rl.types import TorchObservation
 
 D = TypeVar("D", Gaussian, SquashedGaussian)
@@ -26,7 +27,39 @@ class DeterministicPolicy(_LinearPolicy):
 class CategoricalPolicy(_LinearPolicy):
     def forward(self, x: TorchObservation) -> Tensor:
         """Normalised log-probabilities, (B, number of actions)."""
-        return torch.log_softmax(self._fc(self._encoder(x)), dim=1)
+        return self.head(self._encoder(x))
+
+    def head(self, features: Tensor) -> Tensor:
+        return torch.log_softmax(self._fc(features), dim=1)
+
+
+class Decoder(_LinearPolicy):
+    def forward(self, x: TorchObservation, given: Tensor) -> Tensor:
+        """An unbounded action for each vector: (B, L) -> (B, A), or (B, M, L) -> (B, M, A)."""
+        raw: Tensor = self._fc(self._encoder(*pair_up(self._encoder, x, given)))
+        return raw.unflatten(0, (-1, given.shape[1])) if given.dim() == 3 else raw
+
+
+class Perturbation(Decoder):
+    def apply_to(self, x: TorchObservation, actions: Tensor, reach: float) -> Tensor:
+        """Move actions, (B, A) or (B, M, A), by at most ``reach``, and stay within [-1, 1]."""
+        shift: Tensor = self(x, actions).tanh()
+        return (actions + reach * shift).clamp(-1.0, 1.0)
+
+
+class Posterior(nn.Module):
+    """A VAE's encoder."""
+
+    def __init__(self, encoder: nn.Module, hidden_size: int, latent_size: int) -> None:
+        super().__init__()
+        self._encoder = encoder
+        self._mu = nn.Linear(hidden_size, latent_size)
+        self._logstd = nn.Linear(hidden_size, latent_size)
+
+    def forward(self, x: TorchObservation, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the log of the standard deviation of the latent, each (B, L)."""
+        features = self._encoder(x, actions)
+        return self._mu(features), self._logstd(features).clamp(-4, 15)
 
 
 class GaussianPolicy(nn.Module, Generic[D]):

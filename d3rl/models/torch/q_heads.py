@@ -49,7 +49,7 @@ class QuantileHead(QHead):
     def head(self, features: Tensor) -> QOutput:
         quantiles = self._fc(features).unflatten(1, (-1, self._count))
         taus = (torch.arange(self._count, device=features.device) + 0.5) / self._count
-        return QOutput(quantiles.mean(2), quantiles, taus.expand(len(features), -1))
+        return QOutput(quantiles.mean(2), quantiles, taus.expand(features.shape[0], -1))
 
 
 class ImplicitQuantileHead(QHead):
@@ -68,7 +68,7 @@ class ImplicitQuantileHead(QHead):
         self._embed = nn.Linear(embed_size, hidden_size)
 
     def head(self, features: Tensor) -> QOutput:
-        rows, device = len(features), features.device
+        rows, device = features.shape[0], features.device
         if self.training:
             taus = torch.rand(rows, self._training_count, device=device)
         else:

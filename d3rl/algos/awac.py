@@ -1,0 +1,72 @@
+"""Advantage Weighted Actor-Critic (Nair et al., 2020)."""
+
+from dataclasses import dataclass
+
+import torch
+
+from d3rl._rules import Count, Fraction, Positive
+from d3rl.algos.base import QLearningAlgoBase
+from d3rl.algos.learner import Batch, Builder, Learner
+from d3rl.algos.settings import ActorCriticSettings
+from d3rl.base import DeviceArg
+from d3rl.constants import ActionSpace
+from d3rl.engine.plan import Loss, Minimize, Plan, Track
+
+
+@dataclass
+class AWACConfig(ActorCriticSettings, name="awac"):
+    """Imitate the logged actions, weighted by a softmax of their advantages over the batch.
+
+    Args:
+        tau: How far the target critics move towards the critics in each update.
+        lam: The temperature of that softmax.
+        n_action_samples: A state's value is the mean Q of this many of the policy's actions.
+    """
+
+    batch_size: Count = 1024
+    tau: Fraction = 0.005
+    lam: Positive = 1.0
+    n_action_samples: Count = 1
+    n_critics: Count = 2
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "AWAC":
+        return AWAC(self, device, enable_ddp)
+
+
+class AWACImpl(Learner[AWACConfig]):
+    def build(self, make: Builder) -> Plan:
+        c = self.config
+        self.policy = make.gaussian_policy(c.actor_encoder_factory, (-6, 0), shared_std=True)
+        self.q_funcs = make.critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics)
+        self.targ_q_funcs = make.target(self.q_funcs)
+        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
+        self.critic_optim = make.optimizer(
+            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
+        )
+        return [
+            Minimize(self.critic_loss, self.critic_optim),
+            Minimize(self.actor_loss, self.actor_optim, judge=self.q_funcs),
+            Track(self.targ_q_funcs, self.q_funcs, c.tau),
+        ]
+
+    def critic_loss(self, b: Batch) -> Loss:
+        with torch.no_grad():
+            actions = self.policy(b.next_observations).sample()
+            next_q = self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
+        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(self.backup(b, next_q)))
+
+    def actor_loss(self, b: Batch) -> Loss:
+        c, policy = self.config, self.policy(b.observations)
+        with torch.no_grad():
+            logged, sampled = self.q_funcs.contrast(
+                b.observations, b.actions, policy.sample_many(c.n_action_samples)
+            )
+            advantage = logged.amin(0) - sampled.amin(0).mean(1, keepdim=True)
+            weight = len(advantage) * (advantage / c.lam).softmax(0)
+        return Loss(-(weight * policy.log_prob(b.actions)).sum())
+
+
+class AWAC(QLearningAlgoBase[AWACImpl, AWACConfig]):
+    """Advantage Weighted Actor-Critic; see ``AWACConfig``."""
+
+    _learner, _actions = AWACImpl, ActionSpace.CONTINUOUS

@@ -1,0 +1,98 @@
+"""Batch-Constrained Q-learning (Fujimoto et al., 2019)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from d3rl import _tree
+from d3rl._rules import Count, Fraction, Index, NonNegative
+from d3rl.algos.base import QLearningAlgoBase
+from d3rl.algos.learner import Batch, Builder, GreedyLearner
+from d3rl.algos.vae import VAESettings, WithVAE
+from d3rl.base import DeviceArg
+from d3rl.constants import ActionSpace
+from d3rl.engine.plan import Loss, Minimize, Plan, Track
+from d3rl.functional import best_of
+from d3rl.models.torch.policies import Perturbation
+from d3rl.types import TorchObservation
+
+
+@dataclass
+class BCQConfig(VAESettings, name="bcq"):
+    """Act by the best of many actions from a VAE of the data, each nudged by a learned actor.
+
+    ``predict`` is therefore random.
+
+    Args:
+        update_actor_interval: Critic updates for each update of the actor and the targets.
+        lam: The share of the lowest target critic in the backup; the highest has the rest.
+        n_action_samples: How many actions compete, in ``predict`` and in the backup.
+        action_flexibility: How far the actor may move an action.
+        rl_start_step: Updates that train only the VAE.
+        beta: The weight of the VAE's KL term.
+    """
+
+    update_actor_interval: Count = 1
+    lam: Fraction = 0.75
+    n_action_samples: Count = 100
+    action_flexibility: NonNegative = 0.05
+    rl_start_step: Index = 0
+    beta: NonNegative = 0.5
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "BCQ":
+        return BCQ(self, device, enable_ddp)
+
+
+class BCQImpl(WithVAE[BCQConfig], GreedyLearner[BCQConfig]):
+    def build(self, make: Builder) -> Plan:
+        c = self.config
+        self.build_vae(make)
+        self.policy = make.perturbation(c.actor_encoder_factory)
+        self.targ_policy = make.target(self.policy)
+        self.q_funcs = make.critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics)
+        self.targ_q_funcs = make.target(self.q_funcs)
+        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
+        self.critic_optim = make.optimizer(
+            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
+        )
+        start, delay = c.rl_start_step, c.update_actor_interval
+        return [
+            Minimize(self.vae_loss, self.vae_optim),
+            Minimize(self.critic_loss, self.critic_optim, start=start),
+            Minimize(self.actor_loss, self.actor_optim, self.q_funcs, start=start, every=delay),
+            Track(self.targ_q_funcs, self.q_funcs, c.tau, start=start, every=delay),
+            Track(self.targ_policy, self.policy, c.tau, start=start, every=delay),
+        ]
+
+    def propose(self, x: TorchObservation, actor: Perturbation, count: int) -> Tensor:
+        """(B, count, A)."""
+        with torch.no_grad():
+            plausible = self.decode(x, self.prior(_tree.leaves(x)[0].shape[0], count))
+        return actor.apply_to(x, plausible, self.config.action_flexibility)
+
+    def vae_loss(self, b: Batch) -> Loss:
+        return self.vae_error(b, self.config.beta)
+
+    def critic_loss(self, b: Batch) -> Loss:
+        c = self.config
+        with torch.no_grad():
+            actions = self.propose(b.next_observations, self.targ_policy, c.n_action_samples)
+            each = self.targ_q_funcs.estimate(b.next_observations, actions).blend(c.lam)
+            each = each.unflatten(0, (-1, c.n_action_samples))
+            target = self.backup(b, best_of(each, each))
+        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(target))
+
+    def actor_loss(self, b: Batch) -> Loss:
+        actions = self.propose(b.observations, self.policy, 1)
+        return Loss(-self.q_funcs.first(b.observations, actions).mean())
+
+    def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
+        actions = self.propose(x, self.policy, self.config.n_action_samples)
+        return best_of(actions, self.q_funcs.first(x, actions))
+
+
+class BCQ(QLearningAlgoBase[BCQImpl, BCQConfig]):
+    """Batch-Constrained Q-learning; see ``BCQConfig``."""
+
+    _learner, _actions = BCQImpl, ActionSpace.CONTINUOUS

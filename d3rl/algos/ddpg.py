@@ -1,0 +1,81 @@
+"""Deep Deterministic Policy Gradient (Lillicrap et al., 2015)."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+from torch import Tensor
+
+from d3rl._rules import Count, Fraction
+from d3rl.algos.base import QLearningAlgoBase
+from d3rl.algos.learner import Batch, Builder, Learner
+from d3rl.algos.settings import ActorCriticSettings
+from d3rl.base import DeviceArg
+from d3rl.constants import ActionSpace
+from d3rl.engine.plan import Loss, Minimize, Plan, Track
+
+if TYPE_CHECKING:
+    from d3rl.algos.td3 import TD3Settings
+
+
+@dataclass
+class DDPGConfig(ActorCriticSettings, name="ddpg"):
+    """A deterministic actor that climbs the first critic; the lowest target critic bootstraps.
+
+    Args:
+        tau: How far the targets move towards their networks in each update.
+    """
+
+    tau: Fraction = 0.005
+    n_critics: Count = 1
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DDPG":
+        return DDPG(self, device, enable_ddp)
+
+
+Settings = TypeVar("Settings", bound="DDPGConfig | TD3Settings")
+
+
+class DDPGImpl(Learner[Settings]):
+    def build(self, make: Builder) -> Plan:
+        c = self.config
+        self.policy = make.deterministic_policy(c.actor_encoder_factory)
+        self.targ_policy = make.target(self.policy)
+        self.q_funcs = make.critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics)
+        self.targ_q_funcs = make.target(self.q_funcs)
+        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
+        self.critic_optim = make.optimizer(
+            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
+        )
+        return [
+            Minimize(self.critic_loss, self.critic_optim),
+            Minimize(self.actor_loss, self.actor_optim, judge=self.q_funcs, every=self.delay),
+            Track(self.targ_q_funcs, self.q_funcs, c.tau, every=self.delay),
+            Track(self.targ_policy, self.policy, c.tau, every=self.delay),
+        ]
+
+    @property
+    def delay(self) -> int:
+        """Critic updates for each update of the actor and the targets."""
+        return 1
+
+    def next_actions(self, b: Batch) -> Tensor:
+        actions: Tensor = self.targ_policy(b.next_observations).mode
+        return actions
+
+    def next_value(self, b: Batch, actions: Tensor) -> Tensor:
+        return self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
+
+    def critic_loss(self, b: Batch) -> Loss:
+        with torch.no_grad():
+            target = self.backup(b, self.next_value(b, self.next_actions(b)))
+        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(target))
+
+    def actor_loss(self, b: Batch) -> Loss:
+        return Loss(-self.q_funcs.first(b.observations, self.policy(b.observations).mode).mean())
+
+
+class DDPG(QLearningAlgoBase[DDPGImpl[DDPGConfig], DDPGConfig]):
+    """Deep Deterministic Policy Gradient; see ``DDPGConfig``."""
+
+    _learner, _actions = DDPGImpl, ActionSpace.CONTINUOUS

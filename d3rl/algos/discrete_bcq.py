@@ -1,0 +1,77 @@
+"""Batch-Constrained Q-learning for discrete actions (Fujimoto et al., 2019)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from d3rl._rules import Count, Fraction, NonNegative
+from d3rl.algos.base import QLearningAlgoBase
+from d3rl.algos.dqn import DQNImpl
+from d3rl.algos.learner import Batch, Builder
+from d3rl.algos.settings import CriticSettings
+from d3rl.base import DeviceArg
+from d3rl.constants import ActionSpace
+from d3rl.engine.plan import Loss
+from d3rl.functional import classification_losses, huber
+from d3rl.models.torch.critics import Estimate
+from d3rl.models.torch.encoders import outputs_of
+from d3rl.types import TorchObservation
+
+
+@dataclass
+class DiscreteBCQConfig(CriticSettings, name="discrete_bcq"):
+    """Double DQN over only the actions that an imitator finds likely; see also ``DQNConfig``.
+
+    Args:
+        action_flexibility: An action needs this share of the likeliest one's probability.
+            0 gives Double DQN, and 1 imitation.
+        beta: The weight of the imitator's penalty, as in ``DiscreteBCConfig``.
+        share_encoder: Whether the imitator is a second head on the first critic's encoder.
+    """
+
+    action_flexibility: Fraction = 0.3
+    beta: NonNegative = 0.5
+    target_update_interval: Count = 8000
+    share_encoder: bool = True
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DiscreteBCQ":
+        return DiscreteBCQ(self, device, enable_ddp)
+
+
+class DiscreteBCQImpl(DQNImpl[DiscreteBCQConfig]):
+    double = True
+
+    def build_others(self, make: Builder) -> list[torch.nn.Module]:
+        c = self.config
+        body = self.q_funcs.first_encoder if c.share_encoder else c.encoder_factory
+        self.imitator = make.categorical_policy(body)
+        return [self.imitator]
+
+    def heads(self, x: TorchObservation) -> tuple[Estimate, Tensor]:
+        """Q, and the imitator's log-probabilities (B, A)."""
+        if not self.config.share_encoder:
+            return self.q_funcs.estimate(x), self.imitator(x)
+        with outputs_of(self.q_funcs.first_encoder) as features:
+            return self.q_funcs.estimate(x), self.imitator.head(features[0])
+
+    def loss(self, b: Batch) -> Loss:
+        target = self.target(b)
+        q, log_probs = self.heads(b.observations)
+        td_loss = q.at(b.actions).loss(target, huber)
+        imitation, spread = classification_losses(log_probs, b.actions)
+        imitator_loss = imitation + self.config.beta * spread
+        return Loss(td_loss + imitator_loss, td_loss=td_loss, imitator_loss=imitator_loss)
+
+    def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
+        q, log_probs = self.heads(x)
+        share = (log_probs - log_probs.amax(1, keepdim=True)).exp()
+        unlikely = share < self.config.action_flexibility
+        return q.values.mean(0).masked_fill(unlikely, -math.inf).argmax(1)
+
+
+class DiscreteBCQ(QLearningAlgoBase[DiscreteBCQImpl, DiscreteBCQConfig]):
+    """Batch-Constrained Q-learning for discrete actions; see ``DiscreteBCQConfig``."""
+
+    _learner, _actions = DiscreteBCQImpl, ActionSpace.DISCRETE

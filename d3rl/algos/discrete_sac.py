@@ -1,0 +1,125 @@
+"""Soft Actor-Critic for discrete actions (Christodoulou, 2019)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from d3rl._rules import Count, NonNegative
+from d3rl.algos.base import QLearningAlgoBase
+from d3rl.algos.learner import Batch, Builder, Learner
+from d3rl.algos.settings import adam, default_encoder, mean_q
+from d3rl.base import DeviceArg, LearnableConfig
+from d3rl.constants import ActionSpace
+from d3rl.engine.plan import Loss, Minimize, Plan, Track, once_per_update
+from d3rl.functional import huber, soft_value, temperature_loss
+from d3rl.models import EncoderFactory, QFunctionFactory
+from d3rl.models.torch.critics import Multiplier
+from d3rl.optimizers import OptimizerFactory
+from d3rl.types import TorchObservation
+
+_SHARE_OF_FULL_ENTROPY = 0.98
+
+
+@dataclass
+class DiscreteSACConfig(LearnableConfig, name="discrete_sac"):
+    """SAC with exact sums over the actions in place of samples.
+
+    Args:
+        temp_learning_rate: The temperature aims at 98% of the greatest entropy. 0 fixes it.
+        initial_temperature: 0 removes the entropy terms.
+        target_update_interval: Updates between copies of the critics into their targets.
+    """
+
+    batch_size: Count = 64
+    actor_learning_rate: NonNegative = 3e-4
+    critic_learning_rate: NonNegative = 3e-4
+    temp_learning_rate: NonNegative = 3e-4
+    actor_optim_factory: OptimizerFactory = adam()
+    critic_optim_factory: OptimizerFactory = adam()
+    temp_optim_factory: OptimizerFactory = adam()
+    actor_encoder_factory: EncoderFactory = default_encoder()
+    critic_encoder_factory: EncoderFactory = default_encoder()
+    q_func_factory: QFunctionFactory = mean_q()
+    n_critics: Count = 2
+    initial_temperature: NonNegative = 1.0
+    target_update_interval: Count = 8000
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DiscreteSAC":
+        return DiscreteSAC(self, device, enable_ddp)
+
+
+class DiscreteSACImpl(Learner[DiscreteSACConfig]):
+    log_temp: Multiplier | None = None
+
+    def build(self, make: Builder) -> Plan:
+        c = self.config
+        self.policy = make.categorical_policy(c.actor_encoder_factory)
+        self.q_funcs = make.critics(
+            c.critic_encoder_factory, c.q_func_factory, c.n_critics, discrete=True
+        )
+        self.targ_q_funcs = make.target(self.q_funcs)
+        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
+        self.critic_optim = make.optimizer(
+            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
+        )
+        tuning = []
+        if c.initial_temperature:
+            self.log_temp = make.multiplier(c.initial_temperature)
+            self.temp_optim = make.optimizer(
+                c.temp_optim_factory, c.temp_learning_rate, self.log_temp
+            )
+            tuning = [Minimize(self.temp_loss, self.temp_optim)]
+        return [
+            Minimize(self.critic_loss, self.critic_optim),
+            *tuning,
+            Minimize(self.actor_loss, self.actor_optim, judge=self.q_funcs),
+            Track(self.targ_q_funcs, self.q_funcs, every=c.target_update_interval),
+        ]
+
+    @property
+    def temperature(self) -> Tensor:
+        if self.log_temp is None:
+            return torch.zeros(1, 1, device=self.device)
+        return self.log_temp.value
+
+    @once_per_update  # the policy steps last
+    def log_probs(self, b: Batch) -> Tensor:
+        log_probs: Tensor = self.policy(b.observations)
+        return log_probs
+
+    def state_value(self, q: Tensor, log_probs: Tensor) -> Tensor:
+        """The policy's mean of Q plus the entropy bonus. (B, A, K), (B, A) -> (B, K)."""
+        each = log_probs[..., None]
+        return (each.exp() * soft_value(q, each, self.temperature)).sum(1)
+
+    def critic_loss(self, b: Batch) -> Loss:
+        with torch.no_grad():
+            next_q = self.targ_q_funcs.estimate(b.next_observations).lowest_per_action()
+            target = self.backup(b, self.state_value(next_q, self.policy(b.next_observations)))
+        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(target, huber))
+
+    def temp_loss(self, b: Batch) -> Loss:
+        log_probs = self.log_probs(b)
+        expected = (log_probs.exp() * log_probs).sum(1, keepdim=True)
+        target_entropy = _SHARE_OF_FULL_ENTROPY * math.log(self.action_size)
+        return Loss(temperature_loss(self.temperature, expected, target_entropy))
+
+    def actor_loss(self, b: Batch) -> Loss:
+        with torch.no_grad():
+            q = self.q_funcs(b.observations).amin(0)
+        value = self.state_value(q[..., None], self.log_probs(b))
+        return Loss(-value.mean(), temp=self.temperature)
+
+    def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
+        return torch.argmax(self.policy(x), dim=1)
+
+    def inner_sample_action(self, x: TorchObservation) -> Tensor:
+        return torch.multinomial(self.policy(x).exp(), 1)[:, 0]
+
+
+class DiscreteSAC(QLearningAlgoBase[DiscreteSACImpl, DiscreteSACConfig]):
+    """Soft Actor-Critic for discrete actions; see ``DiscreteSACConfig``."""
+
+    _learner, _actions = DiscreteSACImpl, ActionSpace.DISCRETE

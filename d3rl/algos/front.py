@@ -1,0 +1,135 @@
+"""What Q-learning algorithms and transformers share: a learner, and the run on a dataset."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, Generic
+
+from d3rl._batches import TorchBatch
+from d3rl._notices import warn
+from d3rl.algos import preparation
+from d3rl.algos.learner import Planned
+from d3rl.base import Config, DeviceArg, Impl, LearnableBase
+from d3rl.constants import ActionSpace
+from d3rl.dataset import ReplayBufferBase
+from d3rl.engine.loop import Loop, Metrics, Progress, Schedule
+from d3rl.engine.recorder import Recorder, run_name
+from d3rl.engine.steps import learn
+from d3rl.logging import LoggerAdapterFactory
+from d3rl.metrics import EvaluatorProtocol
+from d3rl.types import PathLike, Shape
+
+# From about here, the time saved on the steps pays for compiling them.
+_UPDATES_WORTH_COMPILING = 50_000
+
+
+class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
+    """A built-in algorithm names its ``_learner`` and the ``_actions`` that it handles."""
+
+    _learner: ClassVar[type[Planned[Any]]]
+    _actions: ClassVar[ActionSpace]
+
+    def __init__(
+        self, config: Config, device: DeviceArg, enable_ddp: bool, impl: Impl | None = None
+    ) -> None:
+        super().__init__(config, device, enable_ddp, impl)
+        if config.action_scaler is not None and self.get_action_type() == ActionSpace.DISCRETE:
+            raise ValueError("Discrete actions cannot be scaled. Remove the action_scaler.")
+
+    def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
+        learner: Any = self._learner(self._config, observation_shape, action_size, self._device)
+        self._impl = learner
+
+    def get_action_type(self) -> ActionSpace:
+        return self._actions
+
+    @property
+    def compiled(self) -> bool:
+        if isinstance(self._impl, Planned):
+            return self._impl.runner.compiled
+        return self._impl is None and bool(self._config.compile_graph)
+
+    @abstractmethod
+    def _sample_batch(self, dataset: ReplayBufferBase) -> Any:
+        """What ``update`` takes."""
+
+    @abstractmethod
+    def _prepare(self, dataset: ReplayBufferBase) -> None:
+        """Fit the scalers and build the networks."""
+
+    def _update(self, batch: TorchBatch, action_shape: tuple[int, ...]) -> dict[str, float]:
+        impl: Any = self._built
+        if (
+            self.get_action_type() == ActionSpace.CONTINUOUS
+            and action_shape[-1] != impl.action_size
+        ):
+            raise ValueError(
+                f"The model takes actions (..., {impl.action_size}), not {tuple(action_shape)}."
+            )
+        with self._streams.torch("updates"):
+            metrics = impl.update(batch, self._grad_step)
+        self._grad_step += 1
+        return {name: float(value) for name, value in metrics.items()}
+
+    def _fit(
+        self,
+        dataset: ReplayBufferBase,
+        schedule: Schedule,
+        evaluators: Mapping[str, EvaluatorProtocol],
+        experiment_name: str | None,
+        with_timestamp: bool,
+        logger: LoggerAdapterFactory,
+        seed: int | None,
+        resume: PathLike | None,
+    ) -> Iterator[tuple[int, Metrics]]:
+        if odd := [name for name, score in evaluators.items() if not callable(score)]:
+            raise ValueError(f"The evaluator {odd[0]!r} must be a function of (algo, dataset).")
+        folder = None if resume is None else Path(resume)
+        preparation.check_dataset(self, dataset)
+
+        progress = Progress()
+        if folder is not None:
+            progress = preparation.resume(self, folder, schedule.n_steps, seed, dataset)
+        if progress.step == 0:
+            self._streams.reseed(seed)
+        progress.transition_count = dataset.transition_count
+        self._prepare(dataset)
+        for evaluator in evaluators.values():
+            getattr(evaluator, "_check_algo", lambda _: None)(self)
+
+        name = run_name(experiment_name or type(self).__name__, with_timestamp)
+        recorder = Recorder(self, logger, name, schedule.n_steps_per_epoch, folder)
+        loop = self._begin(schedule, recorder, progress, n_updates=schedule.n_steps)
+        scores = {name: partial(score, self, dataset) for name, score in evaluators.items()}
+        yield from loop(lambda _: learn(self, dataset, self._streams), scores).epochs()
+
+    def _begin(
+        self,
+        schedule: Schedule,
+        recorder: Recorder,
+        progress: Progress,
+        n_updates: int,
+        rare_metrics: Collection[str] = (),
+    ) -> Callable[..., Loop]:
+        """Open the run. The result needs only its step and its evaluators."""
+        if recorder.folder is None and (schedule.keep_best or schedule.keep_last):
+            raise ValueError("keep_best and keep_last need a FileAdapterFactory as logger_adapter.")
+        if isinstance(self._impl, Planned):
+            runner, last = self._impl.runner, self._grad_step + n_updates - progress.step - 1
+            if self._config.compile_graph is None:
+                worth_it = progress.compiled or n_updates >= _UPDATES_WORTH_COMPILING
+                runner.request_compilation(worth_it and runner.is_all_built_in())
+            if n_updates > 0 and (missed := runner.late_losses(last)):
+                warn(
+                    f"This run ends within the warm-up of {max(missed.values())} updates, before "
+                    "the policy learns from rewards. Train for longer, or shorten the warm-up."
+                )
+            rare_metrics = [*rare_metrics, *runner.late_losses(self._grad_step)]
+        if progress.step and progress.compiled != self.compiled:
+            warn("Only one part of this run is compiled, so it will differ by rounding.")
+        self._progress, self._log_dir = progress, recorder.folder
+        recorder.adapter.write_params(self._params())
+        return partial(
+            Loop, self, schedule, recorder, progress, self._streams, rare_metrics=rare_metrics
+        )

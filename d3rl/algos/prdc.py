@@ -1,0 +1,74 @@
+"""Policy Regularization with Dataset Constraint (Ran et al., 2023)."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from d3rl._rules import Count, NonNegative
+from d3rl.algos.base import QLearningAlgoBase
+from d3rl.algos.learner import Batch
+from d3rl.algos.neighbours import NearestActions
+from d3rl.algos.td3 import TD3Impl, TD3Settings
+from d3rl.base import DeviceArg
+from d3rl.constants import ActionSpace
+from d3rl.dataset import ReplayBufferBase
+from d3rl.engine.plan import Loss
+from d3rl.functional import relative_value
+from d3rl.types import GymEnv
+
+
+@dataclass
+class PRDCConfig(TD3Settings, name="prdc"):
+    """TD3+BC that imitates the action of the logged row nearest to (beta * s, pi(s)).
+
+    The rows are no part of a saved model: ``fit`` or ``build_with_dataset`` gives them to it.
+
+    Args:
+        alpha: The weight of Q, once divided by its mean size, against imitation.
+        beta: The weight of states against actions in the distance. A large one gives TD3+BC.
+    """
+
+    alpha: NonNegative = 2.5
+    beta: NonNegative = 2.0
+    update_actor_interval: Count = 2
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "PRDC":
+        return PRDC(self, device, enable_ddp)
+
+
+class PRDCImpl(TD3Impl[PRDCConfig]):
+    nearest: NearestActions | None = None
+
+    def inner_update(self, batch: Batch, grad_step: int) -> dict[str, float]:
+        if self.nearest is None:
+            raise ValueError("PRDC needs logged rows. Call fit or build_with_dataset first.")
+        if grad_step % self.delay == 0:
+            with torch.no_grad():
+                actions = self.policy.eval()(batch.observations).mode
+            self.policy.train()
+            batch = replace(batch, extras={"nearest": self.nearest(batch.observations, actions)})
+        return super().inner_update(batch, grad_step)
+
+    def actor_loss(self, b: Batch) -> Loss:
+        actions = self.policy(b.observations).mode
+        value = relative_value(self.q_funcs.first(b.observations, actions))
+        dc_loss = (actions - b.extras["nearest"]).square().mean()
+        return Loss(dc_loss - self.config.alpha * value, dc_loss=dc_loss)
+
+
+class PRDC(QLearningAlgoBase[PRDCImpl, PRDCConfig]):
+    """Policy Regularization with Dataset Constraint; see ``PRDCConfig``."""
+
+    _learner, _actions = PRDCImpl, ActionSpace.CONTINUOUS
+
+    def build_with_dataset(self, dataset: ReplayBufferBase) -> None:
+        """Also take the dataset's rows as the neighbours."""
+        super().build_with_dataset(dataset)
+        self._built.nearest = NearestActions(dataset, self._config, self._config.beta)
+
+    def _prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
+        super()._prepare_online(env, buffer)
+        if buffer.transition_count:
+            self.build_with_dataset(buffer)
+        elif self._built.nearest is None:
+            raise ValueError("PRDC needs logged rows. Call fit first, or pass a buffer with some.")

@@ -1,0 +1,81 @@
+"""Policies that ignore what they see, for collecting data and as baselines."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from d3rl import _tree
+from d3rl._rules import NonNegative, one_of
+from d3rl.algos.base import QLearningAlgoBase
+from d3rl.algos.learner import Batch, Builder, GreedyLearner
+from d3rl.base import Config, DeviceArg, LearnableConfig
+from d3rl.constants import ActionSpace
+from d3rl.engine.plan import Plan
+from d3rl.types import TorchObservation
+
+
+@dataclass
+class RandomPolicyConfig(LearnableConfig, name="random_policy"):
+    """Random actions within [-1, 1], or within the range of the ``action_scaler``.
+
+    Args:
+        distribution: ``"uniform"``, or ``"normal"``, which is clipped to that range.
+        normal_std: The spread of the normal distribution, before the scaler.
+    """
+
+    distribution: Annotated[str, one_of("uniform", "normal")] = "uniform"
+    normal_std: NonNegative = 1.0
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "RandomPolicy":
+        return RandomPolicy(self)
+
+
+@dataclass
+class DiscreteRandomPolicyConfig(LearnableConfig, name="discrete_random_policy"):
+    """Each action is equally likely."""
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DiscreteRandomPolicy":
+        return DiscreteRandomPolicy(self)
+
+
+class _Dice(GreedyLearner[Config]):
+    def build(self, make: Builder) -> Plan:
+        return []
+
+    def size(self, x: TorchObservation) -> tuple[int, int]:
+        return _tree.leaves(x)[0].shape[0], self.action_size
+
+
+class RandomPolicyImpl(_Dice[RandomPolicyConfig]):
+    def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
+        if self.config.distribution == "uniform":
+            return 2 * torch.rand(self.size(x)) - 1
+        return (self.config.normal_std * torch.randn(self.size(x))).clamp(-1.0, 1.0)
+
+
+class DiscreteRandomPolicyImpl(_Dice[DiscreteRandomPolicyConfig]):
+    def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
+        return torch.rand(self.size(x)).argmax(1)
+
+
+class _Unteachable(QLearningAlgoBase[_Dice[Config], Config]):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config, False, False)
+
+    def inner_update(self, batch: Batch) -> dict[str, float]:
+        """There is nothing to learn, so ``fit`` only fits the scalers and runs the evaluators."""
+        return {}
+
+
+class RandomPolicy(_Unteachable[RandomPolicyConfig]):
+    """Random continuous actions; see ``RandomPolicyConfig``."""
+
+    _learner, _actions = RandomPolicyImpl, ActionSpace.CONTINUOUS
+
+
+class DiscreteRandomPolicy(_Unteachable[DiscreteRandomPolicyConfig]):
+    """Random discrete actions."""
+
+    _learner, _actions = DiscreteRandomPolicyImpl, ActionSpace.DISCRETE

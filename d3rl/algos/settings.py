@@ -1,0 +1,53 @@
+"""Runs of fields that several configs begin with, in d3rlpy's order."""
+
+from dataclasses import dataclass, field
+
+from d3rl._rules import Count, NonNegative
+from d3rl.base import LearnableConfig
+from d3rl.models import (
+    DefaultEncoderFactory,
+    EncoderFactory,
+    MeanQFunctionFactory,
+    QFunctionFactory,
+)
+from d3rl.optimizers import AdamFactory, OptimizerFactory
+
+
+def adam() -> OptimizerFactory:
+    """The default of a config's optimiser field."""
+    return field(default_factory=AdamFactory)
+
+
+def default_encoder() -> EncoderFactory:
+    """The default of a config's encoder field."""
+    return field(default_factory=DefaultEncoderFactory)
+
+
+def mean_q() -> QFunctionFactory:
+    """The default of a config's Q-function field."""
+    return field(default_factory=MeanQFunctionFactory)
+
+
+@dataclass
+class CriticSettings(LearnableConfig):
+    """For algorithms that have critics and no actor."""
+
+    batch_size: Count = 32
+    learning_rate: NonNegative = 6.25e-5
+    optim_factory: OptimizerFactory = adam()
+    encoder_factory: EncoderFactory = default_encoder()
+    q_func_factory: QFunctionFactory = mean_q()
+    n_critics: Count = 1
+
+
+@dataclass
+class ActorCriticSettings(LearnableConfig):
+    """For algorithms that have an actor, critics, and nothing else to train."""
+
+    actor_learning_rate: NonNegative = 3e-4
+    critic_learning_rate: NonNegative = 3e-4
+    actor_optim_factory: OptimizerFactory = adam()
+    critic_optim_factory: OptimizerFactory = adam()
+    actor_encoder_factory: EncoderFactory = default_encoder()
+    critic_encoder_factory: EncoderFactory = default_encoder()
+    q_func_factory: QFunctionFactory = mean_q()

@@ -1,0 +1,180 @@
+"""A transformer on raw NumPy data, and its front on the engine's loop."""
+
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+
+from d3rl import _tree, export
+from d3rl._batches import TorchTrajectoryMiniBatch, to_tensors, unscale
+from d3rl._notices import warn
+from d3rl.algos import inputs, preparation, utility
+from d3rl.algos.front import AlgoBase
+from d3rl.algos.transformer.impl import Config, TransformerAlgoImplBase
+from d3rl.algos.transformer.inputs import TransformerInput, as_window
+from d3rl.algos.transformer.stateful import (
+    IdentityTransformerActionSampler,
+    SoftmaxTransformerActionSampler,
+    StatefulTransformerWrapper,
+    TransformerActionSampler,
+)
+from d3rl.constants import ActionSpace, LoggingStrategy
+from d3rl.dataset import ReplayBufferBase, TrajectoryMiniBatch
+from d3rl.engine.control import EarlyStopping
+from d3rl.engine.loop import Callback, Metrics, Schedule
+from d3rl.logging import FileAdapterFactory, LoggerAdapterFactory
+from d3rl.metrics import EnvironmentEvaluator, EvaluatorProtocol
+from d3rl.models.torch.transformers import last_timestep
+from d3rl.preprocessing import ClipRewardScaler
+from d3rl.types import GymEnv, NDArray, PathLike
+
+Impl = TypeVar("Impl", bound=TransformerAlgoImplBase)
+
+
+class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
+    """An algorithm that learns from windows of steps."""
+
+    def fit(
+        self,
+        dataset: ReplayBufferBase,
+        n_steps: int,
+        n_steps_per_epoch: int = 10000,
+        experiment_name: str | None = None,
+        with_timestamp: bool = True,
+        logger_adapter: LoggerAdapterFactory = FileAdapterFactory(),
+        show_progress: bool = True,
+        eval_env: GymEnv | None = None,
+        eval_target_return: float | None = None,
+        eval_action_sampler: TransformerActionSampler | None = None,
+        save_interval: int = 1,
+        callback: Callback | None = None,
+        *,
+        evaluators: Mapping[str, EvaluatorProtocol] | None = None,
+        epoch_callback: Callback | None = None,
+        logging_steps: int = 500,
+        logging_strategy: LoggingStrategy = LoggingStrategy.EPOCH,
+        seed: int | None = None,
+        resume: PathLike | None = None,
+        keep_best: str | None = None,
+        keep_last: int | None = None,
+        early_stopping: EarlyStopping | None = None,
+    ) -> list[tuple[int, Metrics]]:
+        """Train on the dataset's trajectory slicer, as ``QLearningAlgoBase.fit`` on its picker.
+
+        Args:
+            eval_env: An env, which gives the metric ``"environment"`` after each epoch.
+            eval_target_return: The return to ask for there.
+            eval_action_sampler: As in ``as_stateful_wrapper``.
+        """
+        schedule = Schedule.of(locals())
+        scores = dict(evaluators or {})
+        if eval_env is not None:
+            if eval_target_return is None:
+                raise ValueError("eval_env needs eval_target_return, the return to ask for.")
+            scores["environment"] = EnvironmentEvaluator(
+                eval_env, target_return=eval_target_return, action_sampler=eval_action_sampler
+            )
+        logging = (experiment_name, with_timestamp, logger_adapter)
+        return list(self._fit(dataset, schedule, scores, *logging, seed, resume))
+
+    def update(self, batch: TrajectoryMiniBatch) -> dict[str, float]:
+        """One update on ``batch``. Returns its losses."""
+        self._check_time(batch.timesteps.max(), "The batch")
+        scalers = (self.observation_scaler, self.action_scaler, self.reward_scaler)
+        tensors = TorchTrajectoryMiniBatch.from_batch(batch, self._device, *scalers)
+        return self._update(tensors, batch.actions.shape)
+
+    def predict(self, inpt: TransformerInput) -> NDArray:
+        """The last step's raw action (A,), or for discrete actions its logits (A,)."""
+        if not isinstance(inpt, TransformerInput):
+            raise ValueError(
+                "A transformer predicts from a TransformerInput. "
+                "To act step by step, use as_stateful_wrapper(target_return)."
+            )
+        impl = self._built
+        x = inputs.observations(inpt.observations, impl.observation_shape)
+        length = len(_tree.leaves(x)[0])
+        actions = inputs.actions(inpt.actions, length, impl.action_size, self._is_discrete)
+        rewards, returns, times = (
+            inputs.rows(getattr(inpt, name), name, length)
+            for name in ("rewards", "returns_to_go", "timesteps")
+        )
+        if length == 0 or times.min() < 0:
+            raise ValueError("The input needs at least one step, and timesteps from 0 up.")
+        self._check_time(times.max(), "The input")
+        arrays = (x, actions.reshape(length, -1), rewards, returns, times[:, 0])
+        with torch.no_grad():
+            return self._predict(*to_tensors(arrays, self._device)).cpu().numpy()
+
+    def as_stateful_wrapper(
+        self, target_return: float, action_sampler: TransformerActionSampler | None = None
+    ) -> StatefulTransformerWrapper:
+        """A policy that aims at ``target_return``, in raw reward units.
+
+        By default, discrete actions are drawn from the softmax of the logits.
+        """
+        default: Any = (
+            SoftmaxTransformerActionSampler
+            if self._is_discrete
+            else IdentityTransformerActionSampler
+        )
+        return StatefulTransformerWrapper(self, target_return, action_sampler or default())
+
+    def save_policy(self, fname: PathLike) -> None:
+        """Export ``predict``, scalers included: ``.onnx``, ``.pt`` (TorchScript) or ``.pt2``.
+
+        The file takes L raw steps, for any L: each array of the observations (L, ...), actions
+        (L, A) and returns-to-go (L, 1) as float32, and int64 timesteps (L,). It gives one action,
+        (A,) or the greedy index.
+        """
+        impl = self._built
+        example = export.example(impl.observation_shape, self._device)
+        structure = _tree.structure(example)
+
+        def policy(*arrays: torch.Tensor) -> torch.Tensor:
+            *parts, actions, returns, times = arrays
+            rewards = torch.zeros_like(returns)
+            output = self._predict(structure.unflatten(parts), actions, rewards, returns, times)
+            return output.argmax(0) if self._is_discrete else output
+
+        width = 1 if self._is_discrete else impl.action_size
+        arrays = {f"observation_{i}": part for i, part in enumerate(_tree.leaves(example))} | {
+            "action": 0 * export.example((width,), self._device),
+            "return_to_go": export.example((1,), self._device),
+            "timestep": torch.ones_like(export.example((), self._device), dtype=torch.long),
+        }
+        export.save(fname, policy, arrays, impl.modules.get_torch_modules())
+
+    @property
+    def _is_discrete(self) -> bool:
+        return self.get_action_type() == ActionSpace.DISCRETE
+
+    def _predict(self, *steps: Any) -> torch.Tensor:
+        window = as_window(self._config, self._config.context_size, *steps)
+        return unscale(self.action_scaler, self._built.predict(window)[None])[0]
+
+    def _sample_batch(self, dataset: ReplayBufferBase) -> TrajectoryMiniBatch:
+        return dataset.sample_trajectory_batch(self.batch_size, self._config.context_size)
+
+    def _example_observation(self, dataset: ReplayBufferBase) -> Any:
+        return _tree.take(_tree.as_arrays(dataset.sample_trajectory(1).observations), 0)
+
+    def _prepare(self, dataset: ReplayBufferBase) -> None:
+        longest = max(episode.transition_count for episode in dataset.episodes)
+        self._check_time(longest, "The longest episode")
+        if isinstance(self.reward_scaler, ClipRewardScaler):
+            warn(
+                "A transformer scales a return-to-go as if it were one reward, so "
+                "ClipRewardScaler clips whole returns. Clip the rewards in the dataset instead."
+            )
+        utility.build_scalers_with_trajectory_slicer(self, dataset)
+        preparation.check_action_range(self, (episode.actions for episode in dataset.episodes))
+        self.build_with_dataset(dataset)
+
+    def _check_time(self, latest: float | np.number[Any], what: str) -> None:
+        if latest > last_timestep(self._config.max_timestep):
+            raise ValueError(
+                f"{what} reaches timestep {int(latest)}, but max_timestep is "
+                f"{self._config.max_timestep}. Create the model with max_timestep={int(latest)}."
+            )

@@ -1,0 +1,64 @@
+"""Decision Transformer (Chen et al., 2021)."""
+
+from dataclasses import dataclass
+
+from d3rl._rules import Count, Fraction, NonNegative
+from d3rl.algos.learner import Builder
+from d3rl.algos.settings import adam, default_encoder
+from d3rl.algos.transformer.base import TransformerAlgoBase
+from d3rl.algos.transformer.impl import TransformerConfig, TransformerLearner, Windows
+from d3rl.base import DeviceArg
+from d3rl.constants import ActionSpace, PositionEncodingType
+from d3rl.engine.plan import Loss, Minimize, Plan
+from d3rl.models import EncoderFactory
+from d3rl.models.torch.layers import Activation
+from d3rl.optimizers import OptimizerFactory
+
+
+@dataclass
+class DecisionTransformerSettings(TransformerConfig):
+    """What the continuous and the discrete model share."""
+
+    batch_size: Count = 64
+    learning_rate: NonNegative = 1e-4
+    encoder_factory: EncoderFactory = default_encoder()
+    optim_factory: OptimizerFactory = adam()
+    num_heads: Count = 1
+    num_layers: Count = 3
+    attn_dropout: Fraction = 0.1
+    resid_dropout: Fraction = 0.1
+    embed_dropout: Fraction = 0.1
+    activation_type: Activation = "relu"
+
+
+@dataclass
+class DecisionTransformerConfig(DecisionTransformerSettings, name="decision_transformer"):
+    """Regress each logged action on the returns-to-go, states and actions before it.
+
+    Args:
+        encoder_factory: Embeds the states. Its feature size is the transformer's width.
+        position_encoding_type: ``SIMPLE`` embeds each step's time. ``GLOBAL`` embeds the window's
+            last time, and each place in the window.
+    """
+
+    position_encoding_type: PositionEncodingType = PositionEncodingType.SIMPLE
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DecisionTransformer":
+        return DecisionTransformer(self, device, enable_ddp)
+
+
+class DecisionTransformerImpl(TransformerLearner[DecisionTransformerConfig]):
+    def build(self, make: Builder) -> Plan:
+        c = self.config
+        self.transformer = make.transformer(c.encoder_factory, self.architecture)
+        self.optim = make.optimizer(c.optim_factory, c.learning_rate, self.transformer)
+        return [Minimize(self.loss, self.optim)]
+
+    def loss(self, w: Windows) -> Loss:
+        return Loss((w.masks * (self.outputs(w) - w.actions).square().sum(2)).mean())
+
+
+class DecisionTransformer(TransformerAlgoBase[DecisionTransformerImpl, DecisionTransformerConfig]):
+    """Decision Transformer; see ``DecisionTransformerConfig``."""
+
+    _learner, _actions = DecisionTransformerImpl, ActionSpace.CONTINUOUS

@@ -1,0 +1,80 @@
+"""Decision Transformer (Chen et al., 2021) for discrete actions."""
+
+import math
+from dataclasses import dataclass
+
+from d3rl._rules import Count, Index, NonNegative
+from d3rl.algos.learner import Builder
+from d3rl.algos.transformer.base import TransformerAlgoBase
+from d3rl.algos.transformer.decision_transformer import DecisionTransformerSettings
+from d3rl.algos.transformer.impl import TransformerLearner, Windows
+from d3rl.base import DeviceArg
+from d3rl.constants import ActionSpace, PositionEncodingType
+from d3rl.engine.plan import Loss, Minimize, Plan
+from d3rl.functional import masked_mean
+from d3rl.models.torch.layers import Activation
+
+_LOWEST_SHARE_OF_RATE = 0.1
+
+
+@dataclass
+class DiscreteDecisionTransformerConfig(
+    DecisionTransformerSettings, name="discrete_decision_transformer"
+):
+    """Classify each logged action; see also ``DecisionTransformerConfig``.
+
+    Args:
+        embed_activation_type: Applied to the tokens before their positions are added.
+        warmup_tokens: The learning rate rises until this many logged steps have been seen.
+        final_tokens: It then falls along a cosine, to a tenth at this many. After that it rises.
+    """
+
+    batch_size: Count = 128
+    learning_rate: NonNegative = 6e-4
+    num_heads: Count = 8
+    num_layers: Count = 6
+    activation_type: Activation = "gelu"
+    embed_activation_type: Activation = "tanh"
+    position_encoding_type: PositionEncodingType = PositionEncodingType.GLOBAL
+    warmup_tokens: Index = 10240
+    final_tokens: Index = 30000000
+
+    def create(
+        self, device: DeviceArg = False, enable_ddp: bool = False
+    ) -> "DiscreteDecisionTransformer":
+        return DiscreteDecisionTransformer(self, device, enable_ddp)
+
+
+class DiscreteDecisionTransformerImpl(TransformerLearner[DiscreteDecisionTransformerConfig]):
+    def build(self, make: Builder) -> Plan:
+        c = self.config
+        self.transformer = make.transformer(c.encoder_factory, self.architecture, discrete=True)
+        self.optim = make.optimizer(c.optim_factory, c.learning_rate, self.transformer)
+        self.tokens = make.counter()
+        return [Minimize(self.loss, self.optim)]
+
+    def loss(self, w: Windows) -> Loss:
+        log_probs = self.outputs(w).log_softmax(2).gather(2, w.actions.long())
+        return Loss(-masked_mean(log_probs[..., 0], w.masks))
+
+    def inner_update(self, batch: Windows, grad_step: int) -> dict[str, float]:
+        metrics = super().inner_update(batch, grad_step)
+        rate = self.config.learning_rate * self.share_of_rate(self.tokens.add(batch.masks.sum()))
+        for group in self.optim.optim.param_groups:
+            group["lr"] = rate
+        return metrics | {"learning_rate": rate}
+
+    def share_of_rate(self, tokens: int) -> float:
+        c = self.config
+        if tokens < c.warmup_tokens:
+            return tokens / c.warmup_tokens
+        progress = (tokens - c.warmup_tokens) / max(1, c.final_tokens - c.warmup_tokens)
+        return max(_LOWEST_SHARE_OF_RATE, (1 + math.cos(math.pi * progress)) / 2)
+
+
+class DiscreteDecisionTransformer(
+    TransformerAlgoBase[DiscreteDecisionTransformerImpl, DiscreteDecisionTransformerConfig]
+):
+    """Decision Transformer for discrete actions; see ``DiscreteDecisionTransformerConfig``."""
+
+    _learner, _actions = DiscreteDecisionTransformerImpl, ActionSpace.DISCRETE

@@ -1,0 +1,82 @@
+"""The relabelling of the Q-learning Decision Transformer (Yamagata et al., 2023)."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from d3rl._random import RandomStreams
+from d3rl._rules import COUNT, check
+from d3rl.algos import preparation
+from d3rl.algos.policy_base import PolicyBase
+from d3rl.dataset import InfiniteBuffer, ReplayBuffer, ReplayBufferBase
+from d3rl.dataset._overrides import is_stock
+from d3rl.dataset.pickers import picked_values
+from d3rl.dataset.slicers import RELABELLED_RETURN, WindowSlicer
+from d3rl.dataset.store import ColumnStore
+from d3rl.types import NDArray
+
+
+def relabel_returns(
+    dataset: ReplayBufferBase,
+    algo: PolicyBase[Any, Any],
+    n_action_samples: int = 10,
+    seed: int | None = None,
+) -> ReplayBuffer:
+    """A copy of ``dataset`` whose returns-to-go count on the policy where that beats the logs.
+
+    Backwards through each episode, R(t) = r(t) + max(R(t + 1), V(s(t + 1))). V is the mean Q of
+    ``n_action_samples`` actions of ``algo``, a trained CQL or IQL for example. A window that ends
+    at t has R(t) there, and before it R(t) plus the logged rewards. Fit a transformer to the copy.
+    """
+    check(COUNT, n_action_samples=n_action_samples)
+    if not isinstance(algo, PolicyBase):
+        raise ValueError(f"Relabelling needs a model with critics, not a {type(algo).__name__}.")
+    preparation.check_dataset(algo, dataset)
+    if not is_stock(dataset.trajectory_slicer, WindowSlicer, "__call__"):
+        raise ValueError("Only the built-in trajectory slicers read relabelled returns. Use one.")
+    unit = _reward_unit(algo, np.concatenate([episode.rewards for episode in dataset.episodes]))
+
+    def values(x: Any) -> NDArray:
+        each = [algo.predict_value(x, algo.sample_action(x)) for _ in range(n_action_samples)]
+        return np.asarray(np.mean(each, axis=0, dtype=np.float64) / unit)
+
+    episodes: list[Any] = []
+    with RandomStreams(algo._device, seed).use("relabelling"):
+        for episode in ColumnStore.of(dataset.episodes):
+            whole: Any = replace(episode, terminated=True)  # type: ignore[type-var]
+            states = picked_values(dataset.transition_picker, whole, "observation")
+            returns = _best_returns(whole.rewards, np.concatenate([values(x) for x in states]))
+            extras = {**whole.extras, RELABELLED_RETURN: returns}
+            episodes.append(replace(whole, terminated=episode.terminated, extras=extras))
+    info = dataset.dataset_info
+    return ReplayBuffer(
+        InfiniteBuffer(),
+        dataset.transition_picker,
+        dataset.trajectory_slicer,
+        episodes=episodes,
+        action_space=None if info.ambiguous_actions else info.action_space,
+        action_size=None if info.ambiguous_actions else info.action_size,
+    )
+
+
+def _best_returns(rewards: NDArray, values: NDArray) -> NDArray:
+    returns = np.array(rewards, dtype=np.float64).ravel()
+    for t in reversed(range(len(returns) - 1)):
+        returns[t] += max(returns[t + 1], values[t + 1])
+    return returns
+
+
+def _reward_unit(algo: PolicyBase[Any, Any], rewards: NDArray) -> float:
+    """What the reward scaler multiplies by. After any other map, no value can be scaled back."""
+    if algo.reward_scaler is None or not rewards.any():
+        return 1.0
+    scaled = algo.reward_scaler.transform_numpy(rewards)
+    largest = np.abs(rewards).argmax()
+    unit = float(scaled.flat[largest] / rewards.flat[largest])
+    if unit <= 0 or not np.allclose(scaled, unit * rewards, rtol=1e-4, atol=0):
+        raise ValueError(
+            f"{type(algo.reward_scaler).__name__} shifts or clips the rewards, so the critics' "
+            "values cannot be turned back into returns. Train with one that only multiplies."
+        )
+    return unit

@@ -1,0 +1,82 @@
+"""Running a transformer in an env, one step at a time."""
+
+from collections import deque
+from typing import Any, Protocol
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl._rules import FINITE, POSITIVE, check
+from d3rl.algos.transformer.inputs import TransformerInput
+from d3rl.constants import ActionSpace
+from d3rl.types import NDArray, Observation
+
+
+class TransformerActionSampler(Protocol):
+    """Turns what a transformer predicts, an action (A,) or logits (A,), into an action."""
+
+    def __call__(self, transformer_output: NDArray) -> NDArray | int: ...
+
+
+class IdentityTransformerActionSampler:
+    """For continuous actions."""
+
+    def __call__(self, transformer_output: NDArray) -> NDArray | int:
+        return transformer_output
+
+
+class SoftmaxTransformerActionSampler:
+    """Draws a discrete action from the softmax of the logits over ``temperature``."""
+
+    def __init__(self, temperature: float = 1.0) -> None:
+        check(POSITIVE, temperature=temperature)
+        self._temperature = temperature
+
+    def __call__(self, transformer_output: NDArray) -> NDArray | int:
+        logits = np.asarray(transformer_output, dtype=np.float64) / self._temperature
+        odds = np.exp(logits - logits.max())
+        return int(np.random.choice(len(odds), p=odds / odds.sum()))
+
+
+class GreedyTransformerActionSampler:
+    """Takes the discrete action with the highest logit."""
+
+    def __call__(self, transformer_output: NDArray) -> NDArray | int:
+        return int(np.argmax(transformer_output))
+
+
+class StatefulTransformerWrapper:
+    """Keeps an episode's steps, and what is left of ``target_return``. Reset it for the next."""
+
+    def __init__(
+        self, algo: Any, target_return: float, action_sampler: TransformerActionSampler
+    ) -> None:
+        check(FINITE, target_return=target_return)
+        self._algo, self._target_return, self._sampler = algo, target_return, action_sampler
+        self.reset()
+
+    @property
+    def algo(self) -> Any:
+        return self._algo
+
+    def reset(self) -> None:
+        """Start a new episode."""
+        self._steps: deque[list[Any]] = deque(maxlen=self._algo.config.context_size - 1)
+        self._wanted, self._count = float(self._target_return), 0
+
+    def predict(self, x: Observation, reward: float) -> NDArray | int:
+        """The action for one raw observation. ``reward`` came with it, and is 0 at the start."""
+        impl, reward = self._algo._built, np.asarray(reward, dtype=np.float64).item()
+        discrete = self._algo.get_action_type() == ActionSpace.DISCRETE
+        template = _tree.map_shape(np.empty, impl.observation_shape)
+        seen = _tree.apply(lambda leaf: np.array(leaf, ndmin=1), _tree.arrange_like(template, x))
+        action = np.zeros(1 if discrete else impl.action_size)
+        time = min(self._count + 1, self._algo.config.max_timestep)
+        step = [seen, action, [reward], [self._wanted - reward], time]
+
+        columns = (_tree.stack(list(column)) for column in zip(*self._steps, step, strict=True))
+        chosen = self._sampler(self._algo.predict(TransformerInput(*columns)))
+        action[:] = chosen
+        self._steps.append(step)
+        self._wanted, self._count = self._wanted - reward, self._count + 1
+        return chosen

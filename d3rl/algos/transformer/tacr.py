@@ -1,0 +1,111 @@
+"""Transformer Actor-Critic with Regularization (Lee and Moon, 2023)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from d3rl import _tree
+from d3rl._rules import Count, Fraction, NonNegative
+from d3rl.algos.learner import Builder
+from d3rl.algos.settings import adam, default_encoder, mean_q
+from d3rl.algos.transformer.base import TransformerAlgoBase
+from d3rl.algos.transformer.impl import TransformerConfig, TransformerLearner, Windows
+from d3rl.base import DeviceArg
+from d3rl.constants import ActionSpace, PositionEncodingType
+from d3rl.engine.plan import Loss, Minimize, Plan, Track
+from d3rl.functional import masked_mean, relative_value, smooth_actions, td_target
+from d3rl.models import EncoderFactory, QFunctionFactory
+from d3rl.models.torch.layers import Activation
+from d3rl.optimizers import OptimizerFactory
+
+
+@dataclass
+class TACRConfig(TransformerConfig, name="tacr"):
+    """TD3+BC whose actor is a Decision Transformer; see also those two configs.
+
+    Args:
+        alpha: The weight of Q, once divided by its mean size, against imitation.
+    """
+
+    batch_size: Count = 64
+    actor_learning_rate: NonNegative = 1e-4
+    critic_learning_rate: NonNegative = 1e-4
+    actor_encoder_factory: EncoderFactory = default_encoder()
+    critic_encoder_factory: EncoderFactory = default_encoder()
+    actor_optim_factory: OptimizerFactory = adam()
+    critic_optim_factory: OptimizerFactory = adam()
+    q_func_factory: QFunctionFactory = mean_q()
+    num_heads: Count = 1
+    num_layers: Count = 3
+    attn_dropout: Fraction = 0.1
+    resid_dropout: Fraction = 0.1
+    embed_dropout: Fraction = 0.1
+    activation_type: Activation = "relu"
+    position_encoding_type: PositionEncodingType = PositionEncodingType.SIMPLE
+    n_critics: Count = 2
+    alpha: NonNegative = 2.5
+    tau: Fraction = 0.005
+    target_smoothing_sigma: NonNegative = 0.2
+    target_smoothing_clip: NonNegative = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.context_size < 2:
+            raise ValueError(
+                "TACR's critics learn from pairs of steps. Set context_size to 2 or more."
+            )
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "TACR":
+        return TACR(self, device, enable_ddp)
+
+
+class TACRImpl(TransformerLearner[TACRConfig]):
+    def build(self, make: Builder) -> Plan:
+        c = self.config
+        self.transformer = make.transformer(c.actor_encoder_factory, self.architecture)
+        self.q_funcs = make.critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics)
+        self.targ_q_funcs = make.target(self.q_funcs)
+        self.actor_optim = make.optimizer(
+            c.actor_optim_factory, c.actor_learning_rate, self.transformer
+        )
+        self.critic_optim = make.optimizer(
+            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
+        )
+        return [
+            Minimize(self.actor_loss, self.actor_optim),
+            Minimize(self.critic_loss, self.critic_optim),
+            Track(self.targ_q_funcs, self.q_funcs, c.tau),
+        ]
+
+    def actor_loss(self, w: Windows) -> Loss:
+        actions = self.outputs(w)
+        q = self.q_funcs(_rows(w.observations), _rows(actions)).amin(0)
+        imitation = masked_mean((actions - w.actions).square().sum(2), w.masks)
+        return Loss(imitation - self.config.alpha * relative_value(q, w.masks.view_as(q)))
+
+    def critic_loss(self, w: Windows) -> Loss:
+        c, (size, length) = self.config, w.masks.shape
+        with torch.no_grad():
+            actions = smooth_actions(
+                self.outputs(w)[:, 1:], c.target_smoothing_sigma, c.target_smoothing_clip
+            )
+            following = _rows(_tree.apply(lambda part: part[:, 1:], w.observations))
+            next_q = self.targ_q_funcs.estimate(following, _rows(actions)).lowest()
+            next_q = torch.nn.functional.pad(next_q.view(size, length - 1, -1), (0, 0, 0, 1))
+            target = td_target(w.rewards, c.gamma * (1 - w.terminals), next_q)
+        # The last step has no next state in the window, and needs none only if it is terminal.
+        known = torch.cat([w.masks[:, :-1, None], w.terminals[:, -1:]], dim=1)
+        q = self.q_funcs.estimate(_rows(w.observations), _rows(w.actions))
+        return Loss(q.loss(_rows(target), weights=_rows(known) * length / (length - 1)))
+
+
+class TACR(TransformerAlgoBase[TACRImpl, TACRConfig]):
+    """Transformer Actor-Critic with Regularization; see ``TACRConfig``."""
+
+    _learner, _actions = TACRImpl, ActionSpace.CONTINUOUS
+
+
+def _rows(steps: Any) -> Any:
+    """(B, L, ...) -> (B * L, ...)."""
+    return _tree.apply(lambda part: part.flatten(0, 1), steps)

@@ -1,0 +1,87 @@
+"""The conditional VAE of the logged actions, which BCQ, BEAR and PLAS keep their actors near."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+from torch import Tensor
+
+from d3rl._rules import Count, Fraction, NonNegative
+from d3rl.algos.learner import Batch, Builder, Learner
+from d3rl.algos.settings import adam, default_encoder, mean_q
+from d3rl.base import LearnableConfig
+from d3rl.engine.plan import Loss
+from d3rl.functional import kl_from_standard_normal
+from d3rl.models import EncoderFactory, QFunctionFactory
+from d3rl.optimizers import OptimizerFactory
+from d3rl.types import TorchObservation
+
+if TYPE_CHECKING:
+    from d3rl.algos.bear import BEARConfig
+
+_PRIOR_BOUND = 0.5
+
+
+@dataclass
+class DecoderSetting(LearnableConfig):
+    """For algorithms that have a VAE.
+
+    Args:
+        d3rlpy_decoder: Decode as d3rlpy does, with the final tanh applied exactly where it does
+            not belong. Loading one of its models sets this.
+    """
+
+    _d3rlpy_flags = ("d3rlpy_decoder",)
+
+    d3rlpy_decoder: bool = field(default=False, kw_only=True)
+
+
+@dataclass
+class VAESettings(DecoderSetting):
+    """What BCQ and PLAS begin with."""
+
+    batch_size: Count = 100
+    actor_learning_rate: NonNegative = 1e-3
+    critic_learning_rate: NonNegative = 1e-3
+    imitator_learning_rate: NonNegative = 1e-3
+    actor_optim_factory: OptimizerFactory = adam()
+    critic_optim_factory: OptimizerFactory = adam()
+    imitator_optim_factory: OptimizerFactory = adam()
+    actor_encoder_factory: EncoderFactory = default_encoder()
+    critic_encoder_factory: EncoderFactory = default_encoder()
+    imitator_encoder_factory: EncoderFactory = default_encoder()
+    q_func_factory: QFunctionFactory = mean_q()
+    tau: Fraction = 0.005
+    n_critics: Count = 2
+
+
+Settings = TypeVar("Settings", bound="VAESettings | BEARConfig")
+
+
+class WithVAE(Learner[Settings]):
+    @property
+    def latent_size(self) -> int:
+        return 2 * self.action_size
+
+    def build_vae(self, make: Builder) -> None:
+        c = self.config
+        self.vae_encoder, self.vae_decoder = make.vae(c.imitator_encoder_factory, self.latent_size)
+        self.vae_optim = make.optimizer(
+            c.imitator_optim_factory, c.imitator_learning_rate, self.vae_encoder, self.vae_decoder
+        )
+
+    def prior(self, *rows: int) -> Tensor:
+        """Latents (*rows, L) from near the middle of the prior."""
+        latents = torch.randn(*rows, self.latent_size, device=self.device)
+        return latents.clamp(-_PRIOR_BOUND, _PRIOR_BOUND)
+
+    def decode(self, x: TorchObservation, latents: Tensor, squash: bool = True) -> Tensor:
+        """(B, L) -> (B, A), or (B, M, L) -> (B, M, A)."""
+        raw: Tensor = self.vae_decoder(x, latents)
+        return raw.tanh() if squash != self.config.d3rlpy_decoder else raw
+
+    def vae_error(self, b: Batch, kl_weight: float) -> Loss:
+        mean, log_std = self.vae_encoder(b.observations, b.actions)
+        decoded = self.decode(b.observations, mean + log_std.exp() * torch.randn_like(mean))
+        error = (decoded - b.actions).square().mean()
+        return Loss(error + kl_weight * kl_from_standard_normal(mean, log_std).mean())

@@ -1,0 +1,39 @@
+"""Reading what ``torch.save`` wrote, without running any of it."""
+
+import io
+import json
+import zipfile
+from typing import Any
+
+import torch
+
+from d3rl.torch_utility import HEADER_KEY
+from d3rl.types import PathLike
+
+MAGIC = b"PK\x03\x04"
+
+
+def read(content: bytes, path: PathLike) -> dict[str, Any]:
+    """The ``modules``, and d3rl's header; without one, ``d3rlpy`` is true."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            names = [name.partition("/")[2] for name in archive.namelist()]
+            # torch writes checksums unless it is told not to, but never reads them.
+            if any(entry.CRC for entry in archive.infolist()) and archive.testzip():
+                raise zipfile.BadZipFile("a checksum is wrong")
+    except Exception as error:  # zipfile has many ways to fail on random bytes
+        raise ValueError(f"{path} is damaged or cut short: {error}") from error
+    if "constants.pkl" in names or "archive_format" in names:
+        raise ValueError(
+            f"{path} is an exported policy, which cannot be trained or loaded as a model. "
+            "Run it with torch.jit.load or torch.export.load."
+        )
+    foreign = f"{path} is not a model that save_model wrote, or holds more than weights."
+    try:
+        modules = dict(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True))
+        header = json.loads(modules.pop(HEADER_KEY, '{"d3rlpy": true}'))
+    except Exception as error:
+        raise ValueError(foreign) from error
+    if not all(isinstance(state, dict) for state in modules.values()):
+        raise ValueError(foreign)
+    return {**header, "modules": modules}

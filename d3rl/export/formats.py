@@ -1,0 +1,86 @@
+"""One writer for each kind of exported file."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from d3rl._extras import require
+
+Inputs = Mapping[str, Tensor]
+
+
+def write_torchscript(policy: nn.Module, inputs: Inputs, path: Path) -> None:
+    arrays = tuple(inputs.values())
+    with _quiet():
+        traced = torch.jit.trace(policy, arrays, check_trace=False)
+        # Tracing freezes whatever Python decided, and says little about it.
+        for others in ([torch.cat([x.flip(0), x[:2]]) for x in arrays], [x[:1] for x in arrays]):
+            if not _agree(policy, traced, others):
+                raise ValueError(
+                    "The traced policy differs from the model on other inputs. A network must "
+                    "not branch on values in Python, and must write x.shape[0] for len(x)."
+                )
+        torch.jit.save(traced, path)
+
+
+def write_program(policy: nn.Module, inputs: Inputs, path: Path) -> None:
+    with _quiet(), path.open("wb") as file:
+        torch.export.save(_program(policy, inputs), file)
+
+
+def write_onnx(policy: nn.Module, inputs: Inputs, path: Path) -> None:
+    require("onnxscript", "export")
+    with _quiet():
+        model = torch.onnx.export(
+            _program(policy, inputs),
+            input_names=list(inputs),
+            output_names=["output_0"],
+            verbose=False,
+        )
+    path.write_bytes(model.model_proto.SerializeToString())  # type: ignore[union-attr]
+
+
+WRITERS: dict[str, Callable[[nn.Module, Inputs, Path], None]] = {
+    ".onnx": write_onnx,
+    ".pt": write_torchscript,
+    ".pt2": write_program,
+}
+
+
+def _program(policy: nn.Module, inputs: Inputs) -> torch.export.ExportedProgram:
+    rows = torch.export.Dim("rows", min=1)
+    shapes = (tuple({0: rows} for _ in inputs),)
+    return torch.export.export(policy, tuple(inputs.values()), dynamic_shapes=shapes, strict=False)
+
+
+def _agree(a: Callable[..., Tensor], b: Callable[..., Tensor], arrays: list[Tensor]) -> bool:
+    outputs = []
+    for function in (a, b):
+        torch.default_generator.manual_seed(0)
+        if arrays[0].is_cuda:
+            torch.cuda.manual_seed(0)
+        try:
+            outputs.append(function(*arrays))
+        except RuntimeError:
+            return False
+    first, second = outputs
+    return first.shape == second.shape and torch.allclose(first, second, rtol=1e-3, atol=1e-4)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters remark on their own deprecations, and on packages that no policy needs."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.setLevel(level)

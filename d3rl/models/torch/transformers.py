@@ -1,0 +1,203 @@
+"""A causal transformer over (return, state, action) tokens: L steps, F features."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from d3rl import _tree
+from d3rl.constants import PositionEncodingType
+from d3rl.models.torch.layers import ACTIVATIONS
+from d3rl.types import TorchObservation
+
+_TOKENS_PER_STEP = 3
+_NORM_EPS = 0.003
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The fields of a transformer's config that shape its network."""
+
+    context_size: int
+    max_timestep: int
+    num_heads: int
+    num_layers: int
+    attn_dropout: float
+    resid_dropout: float
+    embed_dropout: float
+    activation_type: str
+    position_encoding_type: PositionEncodingType
+    embed_activation_type: str = "none"
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, a: Architecture) -> None:
+        super().__init__()
+        self._k, self._q, self._v, self._proj = (nn.Linear(width, width) for _ in range(4))
+        self._n_heads = a.num_heads
+        self._attn_dropout, self._proj_dropout = map(nn.Dropout, (a.attn_dropout, a.resid_dropout))
+
+    def forward(self, x: Tensor, visible: Tensor) -> Tensor:
+        """Tokens (B, T, F), and which of them each one may see (B, 1, T, T) -> (B, T, F)."""
+        q, k, v = (
+            project(x).unflatten(2, (self._n_heads, -1)).transpose(1, 2)
+            for project in (self._q, self._k, self._v)
+        )
+        rate = self._attn_dropout.p if self.training else 0.0
+        heads = nn.functional.scaled_dot_product_attention(q, k, v, visible, rate)
+        mixed: Tensor = self._proj_dropout(self._proj(heads.transpose(1, 2).flatten(2)))
+        return mixed
+
+
+class MLP(nn.Sequential):
+    def __init__(self, width: int, a: Architecture) -> None:
+        super().__init__()
+        self._l1 = nn.Linear(width, 4 * width)
+        self._activation = ACTIVATIONS[a.activation_type]()
+        self._l2 = nn.Linear((2 if a.activation_type == "geglu" else 4) * width, width)
+        self._dropout = nn.Dropout(a.resid_dropout)
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, a: Architecture) -> None:
+        super().__init__()
+        self._attention, self._mlp = Attention(width, a), MLP(width, a)
+        self._layer_norm1, self._layer_norm2 = (nn.LayerNorm(width, _NORM_EPS) for _ in range(2))
+
+    def forward(self, x: Tensor, visible: Tensor) -> Tensor:
+        x = x + self._attention(self._layer_norm1(x), visible)
+        return torch.add(x, self._mlp(self._layer_norm2(x)))
+
+
+class GPT(nn.Module):
+    def __init__(self, width: int, a: Architecture) -> None:
+        super().__init__()
+        self._transformer = nn.ModuleList(Block(width, a) for _ in range(a.num_layers))
+        self._layer_norm = nn.LayerNorm(width, _NORM_EPS)
+        self._dropout = nn.Dropout(a.embed_dropout)
+
+    def forward(self, x: Tensor, real: Tensor) -> Tensor:
+        """Tokens (B, T, F), of which ``real`` (B, T) are no padding -> (B, T, F)."""
+        order = torch.arange(x.shape[1], device=x.device)
+        earlier, itself = order < order[:, None], order == order[:, None]
+        visible = (earlier & real[:, None, None]) | itself
+        x = self._dropout(x)
+        for block in self._transformer:
+            x = block(x, visible)
+        normalised: Tensor = self._layer_norm(x)
+        return normalised
+
+
+class StepPositions(nn.Module):
+    """An embedding of each step's time: (B, L) -> (B, L, F)."""
+
+    def __init__(self, width: int, a: Architecture) -> None:
+        super().__init__()
+        self._embed = nn.Embedding(last_timestep(a.max_timestep) + 1, width)
+
+    def forward(self, timesteps: Tensor) -> Tensor:
+        positions: Tensor = self._embed(timesteps)
+        return positions
+
+
+class WindowPositions(nn.Module):
+    """An embedding of the window's last time, plus one of each place in the window."""
+
+    def __init__(self, width: int, a: Architecture) -> None:
+        super().__init__()
+        self._global_position_embedding = nn.Embedding(last_timestep(a.max_timestep) + 1, width)
+        places = torch.zeros(1, _TOKENS_PER_STEP * a.context_size, width)
+        self._block_position_embedding = nn.ParameterDict({"_parameter": places})
+
+    def forward(self, timesteps: Tensor) -> Tensor:
+        places: Tensor = self._block_position_embedding["_parameter"][:, : timesteps.shape[1]]
+        window: Tensor = self._global_position_embedding(timesteps[:, -1:])
+        return window + places
+
+
+class _Sequencer(nn.Module):
+    """Subclasses make their layers in the order of d3rlpy's, which numbers their moments."""
+
+    _gpt2: GPT
+    _encoder: nn.Module
+    _rtg_embed: nn.Linear
+
+    def __init__(self, width: int, a: Architecture) -> None:
+        super().__init__()
+        simple = PositionEncodingType(a.position_encoding_type) == PositionEncodingType.SIMPLE
+        self._position_encoding = (StepPositions if simple else WindowPositions)(width, a)
+
+    def _tokens(self, x: TorchObservation, actions: Tensor, returns_to_go: Tensor) -> Tensor:
+        """With actions already embedded, (B, L, 3, F)."""
+        states = self._encoder(_tree.apply(lambda part: part.flatten(0, 1), x))
+        return torch.stack([self._rtg_embed(returns_to_go), states.view_as(actions), actions], 2)
+
+    def _at_states(self, tokens: Tensor, masks: Tensor) -> Tensor:
+        """What the transformer makes of each state's token, (B, L, F)."""
+        real = (masks > 0)[..., None].expand(-1, -1, _TOKENS_PER_STEP).flatten(1)
+        # Nothing that is read comes after the last action.
+        outputs: Tensor = self._gpt2(tokens.flatten(1, 2)[:, :-1], real[:, :-1])
+        return outputs[:, 1::_TOKENS_PER_STEP]
+
+
+class ContinuousTransformer(_Sequencer):
+    def __init__(self, encoder: nn.Module, width: int, action_size: int, a: Architecture) -> None:
+        super().__init__(width, a)
+        self._embed_ln, self._gpt2 = nn.LayerNorm(width), GPT(width, a)
+        self.apply(_start_small)
+        self._encoder, self._rtg_embed = encoder, nn.Linear(1, width)
+        self._action_embed = nn.Linear(action_size, width)
+        self._output = nn.Linear(width, action_size)
+
+    def forward(
+        self, x: TorchObservation, actions: Tensor, returns: Tensor, times: Tensor, masks: Tensor
+    ) -> Tensor:
+        """(B, L, ...), (B, L, A), (B, L, 1), (B, L), (B, L) -> each step's action (B, L, A)."""
+        tokens = self._tokens(x, self._action_embed(actions), returns)
+        tokens = self._embed_ln(tokens + self._position_encoding(times)[:, :, None])
+        return torch.tanh(self._output(self._at_states(tokens, masks)))
+
+
+class DiscreteTransformer(_Sequencer):
+    def __init__(self, encoder: nn.Module, width: int, action_size: int, a: Architecture) -> None:
+        super().__init__(width, a)
+        self._gpt2, self._output = GPT(width, a), nn.Linear(width, action_size, bias=False)
+        self._action_embed = nn.Embedding(action_size, width)
+        self.apply(_start_small)
+        self._encoder, self._rtg_embed = encoder, nn.Linear(1, width)
+        self._embed_activation = ACTIVATIONS[a.embed_activation_type]()
+
+    def forward(
+        self, x: TorchObservation, actions: Tensor, returns: Tensor, times: Tensor, masks: Tensor
+    ) -> Tensor:
+        """The same with actions (B, L, 1) -> each step's logits (B, L, number of actions)."""
+        tokens = self._tokens(x, self._action_embed(actions[..., 0].long()), returns)
+        tokens = self._embed_activation(tokens) + self._position_encoding(times)[:, :, None]
+        logits: Tensor = self._output(self._at_states(tokens, masks))
+        return logits
+
+
+class Counter(nn.Module):
+    """A whole number that is saved with the weights."""
+
+    total: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("total", torch.zeros((), dtype=torch.long))
+
+    def add(self, count: Tensor) -> int:
+        """Returns the new total."""
+        return int(self.total.add_(int(count)))
+
+
+def last_timestep(max_timestep: int) -> int:
+    """The largest time that has an embedding. The spare one is d3rlpy's."""
+    return max_timestep + 1
+
+
+def _start_small(layer: nn.Module) -> None:
+    if isinstance(layer, (nn.Linear, nn.Embedding)):
+        nn.init.normal_(layer.weight, std=0.02)
+    if isinstance(layer, nn.Linear) and layer.bias is not None:
+        nn.init.zeros_(layer.bias)

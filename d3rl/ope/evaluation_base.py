@@ -1,0 +1,131 @@
+"""A model that learns values for the policy of another model, and acts by that policy."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Generic
+
+import numpy as np
+
+from d3rl import _config
+from d3rl._batches import TorchMiniBatch, to_tensors
+from d3rl._random import RandomStreams
+from d3rl.algos import QLearningAlgoBase, preparation, utility
+from d3rl.algos.policy_base import Impl
+from d3rl.base import Config, DeviceArg
+from d3rl.constants import ActionSpace
+from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
+from d3rl.dataset.memo import EpisodeMemo
+from d3rl.dataset.pickers import WindowPicker
+from d3rl.dataset.store import Selection
+from d3rl.types import NDArray, Observation, PathLike, Shape
+
+POLICY_ACTIONS = "policy_next_actions"
+
+_ROWS_PER_CALL = 256
+
+Policy = QLearningAlgoBase[Any, Any]
+
+
+class EvaluationBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
+    """Gives its learner ``extras[POLICY_ACTIONS]``: what ``algo`` predicts in each next state."""
+
+    def __init__(
+        self,
+        algo: Policy | None,
+        config: Config,
+        device: DeviceArg = False,
+        enable_ddp: bool = False,
+        impl: Impl | None = None,
+    ) -> None:
+        super().__init__(config, device, enable_ddp, impl)
+        if algo is not None:
+            self._check_policy(algo)
+        self._algo, self._repeatable = algo, False
+
+    @property
+    def algo(self) -> Policy:
+        """The model whose policy is evaluated."""
+        if self._algo is None:
+            raise ValueError(
+                "This model's file did not hold its policy, as d3rlpy's do not. "
+                f"Create {type(self).__name__}(algo, config), and call its load_model."
+            )
+        return self._algo
+
+    def predict(self, x: Observation) -> NDArray:
+        """The evaluated model's ``predict``."""
+        return self.algo.predict(x)
+
+    def sample_action(self, x: Observation) -> NDArray:
+        """The evaluated model's ``sample_action``."""
+        return self.algo.sample_action(x)
+
+    def save_policy(self, fname: PathLike) -> None:
+        """The evaluated model's ``save_policy``."""
+        self.algo.save_policy(fname)
+
+    def _check_policy(self, algo: Policy) -> None:
+        if not isinstance(algo, QLearningAlgoBase):
+            raise ValueError(
+                f"{type(algo).__name__} is unsupported: {type(self).__name__} evaluates a policy "
+                "that acts on the present observation alone, such as IQL's or DQN's."
+            )
+        if algo.get_action_type() not in (self._actions, ActionSpace.BOTH):
+            raise utility.ActionSpaceMismatchError(
+                f"{type(algo).__name__} has {algo.get_action_type().name.lower()} actions. "
+                "FQE is for continuous ones, and DiscreteFQE for discrete ones."
+            )
+
+    def _shapes_of_dataset(self, dataset: ReplayBufferBase) -> tuple[Shape, int]:
+        shape, size = super()._shapes_of_dataset(dataset)
+        if self._algo is not None and self._actions == ActionSpace.DISCRETE:
+            size = max(size, self._algo.action_size or 0)  # these logs may lack its last actions
+        return shape, size
+
+    def _prepare(self, dataset: ReplayBufferBase) -> None:
+        preparation.check_dataset(self.algo, dataset)
+        with RandomStreams(self._device, seed=0).use("example"):
+            x = dataset.sample_transition_batch(_ROWS_PER_CALL).next_observations
+            self._repeatable = np.array_equal(self.algo.predict(x), self.algo.predict(x))
+        self._memo = EpisodeMemo()
+        utility.build_scalers_with_transition_picker(self, dataset)
+        self.build_with_dataset(dataset)
+
+    def _sample_batch(self, dataset: ReplayBufferBase) -> TransitionMiniBatch:
+        """A policy that draws nothing is asked only once for each row."""
+        batch = super()._sample_batch(dataset)
+        if not self._repeatable:
+            return batch
+        known = self._memo.look_up(batch.transitions, self.algo.grad_step, self._episode_actions)
+        return (
+            batch
+            if known is None
+            else replace(batch, extras={**batch.extras, POLICY_ACTIONS: known})
+        )
+
+    def _episode_actions(self, picker: WindowPicker, steps: Selection) -> NDArray:
+        starts = range(0, len(steps.index), _ROWS_PER_CALL)
+        chunks = (picker.gather(steps.part(slice(i, i + _ROWS_PER_CALL))) for i in starts)
+        return np.concatenate([self.algo.predict(chunk.next_observations) for chunk in chunks])
+
+    def _to_tensors(self, batch: TransitionMiniBatch) -> TorchMiniBatch:
+        raw = batch.extras.get(POLICY_ACTIONS)
+        if raw is None:
+            with self._streams.use("policy"):
+                raw = self.algo.predict(batch.next_observations)
+        actions = to_tensors(raw.reshape(len(raw), -1), self._device, self.action_scaler)
+        return replace(super()._to_tensors(batch), extras={POLICY_ACTIONS: actions})
+
+    def _contents(self) -> dict[str, Any]:
+        policy = {} if self._algo is None else {"policy": self._algo._contents()}
+        return super()._contents() | policy
+
+    def _other_differences(self, saved: dict[str, Any]) -> Iterator[str]:
+        ours, theirs = self.algo._params()["config"], saved["policy"]
+        networks = self.algo._built.modules.get_torch_modules()
+        if _config.differences(ours, theirs["config"], False) or not all(
+            weights.cpu().equal(theirs["modules"][name][key])
+            for name, network in networks.items()
+            for key, weights in network.state_dict().items()
+        ):
+            yield "the evaluated policy is another one"

@@ -1,0 +1,85 @@
+"""Fitted Q Evaluation (Le et al., 2019)."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, ClassVar, NoReturn
+
+import torch
+
+from d3rl._rules import Count, NonNegative
+from d3rl.algos.learner import Batch, Builder, GreedyLearner
+from d3rl.algos.settings import CriticSettings
+from d3rl.base import DeviceArg, restore
+from d3rl.constants import ActionSpace
+from d3rl.engine.plan import Loss, Minimize, Plan, Track
+from d3rl.functional import huber
+from d3rl.ope.evaluation_base import POLICY_ACTIONS, EvaluationBase
+
+
+@dataclass
+class FQEConfig(CriticSettings, name="fqe"):
+    """Learn the Q of another model's ``predict``, by regressing on r + gamma * Q'(s', pi(s')).
+
+    The scalers here are the critics' own; the policy always sees raw data through its own.
+    Values are in the units of the scaled rewards.
+
+    Args:
+        n_critics: The lowest one bootstraps, so more than one biases the estimate downwards.
+        target_update_interval: Updates between copies of Q into its target Q'.
+    """
+
+    batch_size: Count = 100
+    learning_rate: NonNegative = 1e-4
+    target_update_interval: Count = 100
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> NoReturn:
+        raise NotImplementedError("Write FQE(algo, config), or DiscreteFQE(algo, config).")
+
+    def _create_for(self, saved: dict[str, Any], device: DeviceArg) -> "FQE":
+        if "policy" in saved:
+            algo = restore(saved["policy"], device)
+            kind = DiscreteFQE if algo.get_action_type() == ActionSpace.DISCRETE else FQE
+            return kind(algo, self, device)
+        # d3rlpy saves neither the policy nor the kind of action, but the weights fit only one.
+        with suppress(ValueError):
+            discrete = DiscreteFQE(None, self, device)
+            discrete._adopt(saved)
+            return discrete
+        return FQE(None, self, device)
+
+
+class FQEImpl(GreedyLearner[FQEConfig]):
+    discrete: ClassVar[bool] = False
+
+    def build(self, make: Builder) -> Plan:
+        c = self.config
+        self.q_funcs = make.critics(c.encoder_factory, c.q_func_factory, c.n_critics, self.discrete)
+        self.targ_q_funcs = make.target(self.q_funcs)
+        self.optim = make.optimizer(c.optim_factory, c.learning_rate, self.q_funcs)
+        return [
+            Minimize(self.loss, self.optim),
+            Track(self.targ_q_funcs, self.q_funcs, every=c.target_update_interval),
+        ]
+
+    def loss(self, b: Batch) -> Loss:
+        with torch.no_grad():
+            next_q = self.targ_q_funcs.estimate(b.next_observations, b.extras[POLICY_ACTIONS])
+            target = self.backup(b, next_q.lowest())
+        q = self.q_funcs.estimate(b.observations, b.actions)
+        return Loss(q.loss(target, huber if self.discrete else torch.square))
+
+
+class DiscreteFQEImpl(FQEImpl):
+    discrete = True
+
+
+class FQE(EvaluationBase[FQEImpl, FQEConfig]):
+    """Evaluates ``algo``, which has continuous actions; see ``FQEConfig``."""
+
+    _learner, _actions = FQEImpl, ActionSpace.CONTINUOUS
+
+
+class DiscreteFQE(FQE):
+    """Evaluates ``algo``, which has discrete actions; see ``FQEConfig``."""
+
+    _learner, _actions = DiscreteFQEImpl, ActionSpace.DISCRETE
