@@ -18,7 +18,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 test-compiled: .venv/.dev
-	$(BIN)/pytest -n 2 tests/engine/test_compiled.py
+	$(BIN)/pytest -n 2 tests/engine/test_compiled.py tests/export
 
 compare: .venv/.dev .venv-d3rlpy/.ready
 	.venv-d3rlpy/bin/python -m tests.comparison.record build/comparison

@@ -5,18 +5,24 @@ import inspect
 import re
 import subprocess
 import sys
+from operator import attrgetter
+from types import SimpleNamespace
 
 import d3rl
 
-COMPLETE = [
-    "d3rl",
-    "d3rl.base",
-    "d3rl.dataset",
-    "d3rl.preprocessing",
-    "d3rl.models",
-    "d3rl.optimizers",
-]
-WITHOUT = {"QLearningAlgoBase.save_policy"}
+# Readers of other datasets, and training on several devices.
+ABSENT = ("get_atari", "get_atari_transitions", "get_d4rl", "get_minari", "d3rl.distributed")
+DEEPER = {
+    "models.encoders": ["EncoderFactory", "VectorEncoderFactory", "register_encoder_factory"],
+    "models.q_functions": ["QFunctionFactory", "QRQFunctionFactory"],
+    "models.torch": ["Encoder", "EncoderWithAction"],
+    "dataset.components": ["Episode", "Transition"],
+    "constants": ["ActionSpace", "LoggingStrategy", "PositionEncodingType"],
+    "types": ["Shape", "Observation", "TorchObservation", "NDArray", "GymEnv"],
+    "base": ["DeviceArg"],
+    "logging": ["LOG"],
+    "algos.utility": ["assert_action_space_with_env", "build_scalers_with_transition_picker"],
+}
 
 
 def listed(samples):
@@ -30,7 +36,7 @@ def listed(samples):
             yield module, name, entry[2] if entry[1] else None, entry[3]
 
 
-def test_every_name_here_takes_d3rlpys_arguments(samples):
+def test_every_name_on_the_list_is_there_and_takes_d3rlpys_arguments(samples):
     scope = {
         **vars(d3rl),
         **vars(d3rl.dataset),
@@ -40,10 +46,11 @@ def test_every_name_here_takes_d3rlpys_arguments(samples):
     }
     checked = 0
     for module, name, member, arguments in listed(samples):
-        owner = getattr(sys.modules.get(module), name, None)
-        if (owner is None and module not in COMPLETE) or f"{name}.{member}" in WITHOUT:
+        if module in ABSENT or name in ABSENT:
             continue
-        target = getattr(importlib.import_module(module), name)
+        package = attrgetter(module)(SimpleNamespace(d3rl=d3rl))
+        assert name in package.__all__, name
+        target = getattr(package, name)
         target = getattr(target, member) if member else target
         if arguments is None:
             continue
@@ -64,7 +71,12 @@ def test_every_name_here_takes_d3rlpys_arguments(samples):
                 wanted = None if ours.name == "compile_graph" else theirs.default
                 assert default == wanted, (name, member, ours.name)
         checked += 1
-    assert checked > 200
+    assert checked > 330
+
+
+def test_the_deeper_paths_import():
+    for path, names in DEEPER.items():
+        assert set(names) <= set(dir(importlib.import_module(f"d3rl.{path}")))
 
 
 def test_importing_prints_nothing_and_changes_no_setting():

@@ -72,8 +72,10 @@ class WithVAE(Learner[Settings]):
 
     def prior(self, *rows: int) -> Tensor:
         """Latents (*rows, L) from near the middle of the prior."""
-        latents = torch.randn(*rows, self.latent_size, device=self.device)
-        return latents.clamp(-_PRIOR_BOUND, _PRIOR_BOUND)
+        device = next(self.vae_decoder.parameters()).device  # torch.export trips over "cpu:0"
+        return torch.randn(*rows, self.latent_size, device=device).clamp(
+            -_PRIOR_BOUND, _PRIOR_BOUND
+        )
 
     def decode(self, x: TorchObservation, latents: Tensor, squash: bool = True) -> Tensor:
         """(B, L) -> (B, A), or (B, M, L) -> (B, M, A)."""

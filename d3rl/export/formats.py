@@ -13,6 +13,8 @@ from d3rl._extras import require
 
 Inputs = Mapping[str, Tensor]
 
+_ADVICE = "A network must not branch on values in Python, and must write x.shape[0] for len(x)."
+
 
 def write_torchscript(policy: nn.Module, inputs: Inputs, path: Path) -> None:
     arrays = tuple(inputs.values())
@@ -21,10 +23,7 @@ def write_torchscript(policy: nn.Module, inputs: Inputs, path: Path) -> None:
         # Tracing freezes whatever Python decided, and says little about it.
         for others in ([torch.cat([x.flip(0), x[:2]]) for x in arrays], [x[:1] for x in arrays]):
             if not _agree(policy, traced, others):
-                raise ValueError(
-                    "The traced policy differs from the model on other inputs. A network must "
-                    "not branch on values in Python, and must write x.shape[0] for len(x)."
-                )
+                raise ValueError(f"The traced policy is wrong on other inputs. {_ADVICE}")
         torch.jit.save(traced, path)
 
 
@@ -55,7 +54,13 @@ WRITERS: dict[str, Callable[[nn.Module, Inputs, Path], None]] = {
 def _program(policy: nn.Module, inputs: Inputs) -> torch.export.ExportedProgram:
     rows = torch.export.Dim("rows", min=1)
     shapes = (tuple({0: rows} for _ in inputs),)
-    return torch.export.export(policy, tuple(inputs.values()), dynamic_shapes=shapes, strict=False)
+    try:
+        return torch.export.export(policy, tuple(inputs.values()), dynamic_shapes=shapes)
+    except (RuntimeError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise ValueError(
+            f"The policy cannot be exported. {_ADVICE} torch says: {reason}"
+        ) from error
 
 
 def _agree(a: Callable[..., Tensor], b: Callable[..., Tensor], arrays: list[Tensor]) -> bool:

@@ -60,8 +60,8 @@ VARIANTS = [
 
 # The logs are uniform, so those that stay near them need room, or sharp weights.
 TOY_SETTINGS = {
-    "plas": {"warmup_steps": 150, "beta": 0.05, "actor_learning_rate": 1e-3},
-    "plas_with_perturbation": {"warmup_steps": 150, "beta": 0.05, "actor_learning_rate": 1e-3},
+    "plas": {"warmup_steps": 100, "beta": 0.05, "critic_learning_rate": 0.03},
+    "plas_with_perturbation": {"warmup_steps": 100, "beta": 0.05, "critic_learning_rate": 0.03},
     "bcq": {"beta": 0.05, "action_flexibility": 0.5},
     "awac": {"lam": 0.2},
     "crr": {"n_action_samples": 4, "advantage_type": "max", "weight_type": "binary"},

@@ -27,6 +27,7 @@ from tests.helpers import (
 exhaustive = pytest.mark.exhaustive
 # A large eps keeps Adam from blowing rounding noise in near-zero gradients up to whole steps.
 STEADY = {"learning_rate": 0.01, "optim_factory": AdamFactory(eps=1e-3)}
+STEADY |= {"attn_dropout": 0, "resid_dropout": 0, "embed_dropout": 0}
 HARD = {
     "encoder": VectorEncoderFactory([8], use_batch_norm=True),
     "optim_factory": RMSpropFactory(0.5, WarmupSchedulerFactory(5)),
@@ -35,8 +36,9 @@ HARD = {
 }
 CASES = [
     *(
-        pytest.param(n, "vector", {}, marks=[] if n in ("sac", "td3_plus_bc") else [exhaustive])
+        pytest.param(n, "vector", {}, marks=[] if n in ("sac", "prdc") else [exhaustive])
         for n in ALGORITHMS
+        if "random" not in n
     ),
     pytest.param("discrete_cql", "tuple", HARD),
     pytest.param("cql", "vector", HARD | {"max_q_backup": True}, marks=[exhaustive]),
@@ -92,10 +94,11 @@ def test_compiled_equals_eager(name, kind, settings, device, compilations, monke
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_compiled_run_with_dropout_resumes_exactly(device):
-    dataset, encoder = dataset_for("bc"), VectorEncoderFactory([8], dropout_rate=0.5)
+@pytest.mark.parametrize("name", ["bc", pytest.param("decision_transformer", marks=exhaustive)])
+def test_a_compiled_run_with_dropout_resumes_exactly(name, device):
+    dataset, encoder = dataset_for(name), VectorEncoderFactory([8], dropout_rate=0.5)
     whole, first, second = (
-        small("bc", device=device, encoder=encoder, compile_graph=c) for c in (True, True, None)
+        small(name, device=device, encoder=encoder, compile_graph=c) for c in (True, True, None)
     )
     whole.fit(dataset, 8, seed=0, **QUIET)
     first.fit(dataset, 4, seed=0, show_progress=False)
