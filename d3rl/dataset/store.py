@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, overload
 
@@ -110,9 +111,7 @@ class ColumnStore(Sequence[EpisodeBase]):
         """Validate and copy ``episodes``. The columns of another store are shared."""
         if isinstance(episodes, ColumnStore):
             return episodes.subset(np.arange(len(episodes)))
-        parts: list[dict[str, Any]] = []
-        for i, episode in enumerate(episodes):
-            parts += _checked_rows(episode, f"Episode {i}: ", like=parts[0] if parts else None)
+        columns = _checked_at_once(episodes) or _checked_one_by_one(episodes)
         length = np.array([episode.size() for episode in episodes])
         has_final = np.array([final_observation_of(episode) is not None for episode in episodes])
         spans = {
@@ -122,7 +121,7 @@ class ColumnStore(Sequence[EpisodeBase]):
             "has_final": has_final,
         }
         originals = {i: e for i, e in enumerate(episodes) if type(e) is not Episode}
-        return cls(_tree.apply(concatenate, *parts), spans, originals)
+        return cls(columns, spans, originals)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_views": {}}  # a copy of a view would be one no longer
@@ -231,6 +230,38 @@ def _view(
 def _columns(episode: EpisodeBase) -> dict[str, Any]:
     names = ("observations", "actions", "rewards")
     return {name: getattr(episode, name) for name in names} | {"extras": extras_of(episode)}
+
+
+def _checked_at_once(episodes: Sequence[Any]) -> dict[str, Any] | None:
+    """Much quicker for short episodes. ``None`` if anything is unusual, or wrong."""
+    if len(episodes) < 2 or any(type(episode) is not Episode for episode in episodes):
+        return None
+
+    def join(*arrays: NDArray) -> Any:
+        plain = all(type(array) is np.ndarray for array in arrays)
+        if not plain or [array.shape[:1] for array in arrays] != sizes:
+            raise ValueError
+        return concatenate(*arrays)
+
+    with suppress(ValueError, TypeError, AttributeError, IndexError):
+        parts = []
+        for episode in episodes:
+            parts.append(_columns(episode))
+            if episode.final_observation is not None:
+                final = _tree.take(episode.final_observation, np.newaxis)
+                parts.append(_tree.take(parts[-1], slice(-1, None)) | {"observations": final})
+        sizes = [(len(part["actions"]) or -1,) for part in parts]
+        columns = validation.as_columns(**_tree.apply(join, *parts))
+        validation.check_finite(columns)
+        return columns
+    return None
+
+
+def _checked_one_by_one(episodes: Sequence[EpisodeBase]) -> dict[str, Any]:
+    parts: list[dict[str, Any]] = []
+    for i, episode in enumerate(episodes):
+        parts += _checked_rows(episode, f"Episode {i}: ", like=parts[0] if parts else None)
+    return dict(_tree.apply(concatenate, *parts))
 
 
 def _checked_rows(episode: EpisodeBase, where: str, like: Any) -> list[dict[str, Any]]:

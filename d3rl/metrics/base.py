@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
-from d3rl.metrics.chunks import Chunk, chunks
-from d3rl.metrics.groups import copied_groups
+from d3rl.metrics.chunks import Chunk, chunks, copied_groups
 from d3rl.types import NDArray
 
 

@@ -16,11 +16,14 @@ from d3rl.dataset import (
 from d3rl.dataset.buffers import ColumnBuffer
 from d3rl.dataset.pickers import is_built_in
 from d3rl.dataset.store import ColumnStore
-from d3rl.metrics.groups import Group, copied_groups
 from d3rl.types import NDArray
 
 # More would gain little, and BCQ and BEAR score 100 actions for each row.
 _CHUNK_SIZE = 1024
+_STEPS_PER_GROUP = 8192
+
+# Episodes as their owner knows them, and the same ones as columns.
+Group = tuple[Sequence[EpisodeBase], ColumnStore]
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,20 @@ def chunks(
         return
     for group in _own_groups(dataset) if episodes is None else copied_groups(episodes):
         yield from _chunks_of(*group, dataset.transition_picker, starts_only)
+
+
+def copied_groups(episodes: Sequence[EpisodeBase]) -> Iterator[Group]:
+    """A few episodes at a time, so that they are never in memory twice."""
+    first = n_steps = 0
+    for stop, episode in enumerate(episodes, 1):
+        n_steps += episode.size()
+        if n_steps >= _STEPS_PER_GROUP or stop == len(episodes):
+            try:
+                store = ColumnStore.of(group := episodes[first:stop])
+            except ValueError as error:
+                raise ValueError(f"In episodes[{first}:{stop}]: {error}") from error
+            yield group, store
+            first, n_steps = stop, 0
 
 
 def _own_groups(dataset: ReplayBufferBase) -> Iterator[Group]:

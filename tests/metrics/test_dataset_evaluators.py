@@ -16,7 +16,7 @@ from d3rl.dataset import (
     create_fifo_replay_buffer,
     create_infinite_replay_buffer,
 )
-from d3rl.metrics import chunks, groups
+from d3rl.metrics import chunks
 from d3rl.preprocessing import ConstantShiftRewardScaler, StandardObservationScaler
 from tests.helpers import KINDS, QUIET, episode, observations, random_dataset, small
 
@@ -131,7 +131,7 @@ def test_every_score_follows_its_definition_however_it_is_chunked(kind, picker, 
     expected = pytest.approx(step_by_step(Formula(), episodes, picker), rel=1e-5, abs=1e-6)
     assert [make()(Formula(), dataset) for make in ALL] == expected
     monkeypatch.setattr(chunks, "_CHUNK_SIZE", 7)
-    monkeypatch.setattr(groups, "_STEPS_PER_GROUP", 10)
+    monkeypatch.setattr(chunks, "_STEPS_PER_GROUP", 10)
     assert [make()(Formula(), dataset) for make in ALL] == expected
     assert [make(episodes)(Formula(), other) for make in ALL] == expected
 
