@@ -37,12 +37,7 @@ class AWACImpl(Learner[AWACConfig]):
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.policy = make.gaussian_policy(c.actor_encoder_factory, (-6, 0), shared_std=True)
-        self.q_funcs = make.critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics)
-        self.targ_q_funcs = make.target(self.q_funcs)
-        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
-        self.critic_optim = make.optimizer(
-            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
-        )
+        self.build_actor_critic(make, self.policy)
         return [
             Minimize(self.critic_loss, self.critic_optim),
             Minimize(self.actor_loss, self.actor_optim, judge=self.q_funcs),
@@ -53,7 +48,7 @@ class AWACImpl(Learner[AWACConfig]):
         with torch.no_grad():
             actions = self.policy(b.next_observations).sample()
             next_q = self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
-        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(self.backup(b, next_q)))
+        return self.td_loss(b, next_q)
 
     def actor_loss(self, b: Batch) -> Loss:
         c, policy = self.config, self.policy(b.observations)

@@ -50,12 +50,7 @@ class BCQImpl(WithVAE[BCQConfig], GreedyLearner[BCQConfig]):
         self.build_vae(make)
         self.policy = make.perturbation(c.actor_encoder_factory)
         self.targ_policy = make.target(self.policy)
-        self.q_funcs = make.critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics)
-        self.targ_q_funcs = make.target(self.q_funcs)
-        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
-        self.critic_optim = make.optimizer(
-            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
-        )
+        self.build_actor_critic(make, self.policy)
         start, delay = c.rl_start_step, c.update_actor_interval
         return [
             Minimize(self.vae_loss, self.vae_optim),
@@ -80,8 +75,7 @@ class BCQImpl(WithVAE[BCQConfig], GreedyLearner[BCQConfig]):
             actions = self.propose(b.next_observations, self.targ_policy, c.n_action_samples)
             each = self.targ_q_funcs.estimate(b.next_observations, actions).blend(c.lam)
             each = each.unflatten(0, (-1, c.n_action_samples))
-            target = self.backup(b, best_of(each, each))
-        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(target))
+        return self.td_loss(b, best_of(each, each))
 
     def actor_loss(self, b: Batch) -> Loss:
         actions = self.propose(b.observations, self.policy, 1)

@@ -52,12 +52,7 @@ class CRRImpl(Learner[CRRConfig]):
         c = self.config
         self.policy = make.gaussian_policy(c.actor_encoder_factory, (-20, 2))
         self.targ_policy = make.target(self.policy)
-        self.q_funcs = make.critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics)
-        self.targ_q_funcs = make.target(self.q_funcs)
-        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
-        self.critic_optim = make.optimizer(
-            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
-        )
+        self.build_actor_critic(make, self.policy)
         hard = c.target_update_type == "hard"
         tau, every = (1.0, c.target_update_interval) if hard else (c.tau, 1)
         return [
@@ -73,7 +68,7 @@ class CRRImpl(Learner[CRRConfig]):
         with torch.no_grad():
             actions = self.targ_policy(b.next_observations).sample()
             next_q = self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
-        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(self.backup(b, next_q)))
+        return self.td_loss(b, next_q)
 
     def actor_loss(self, b: Batch) -> Loss:
         c, policy = self.config, self.policy(b.observations)

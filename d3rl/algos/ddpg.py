@@ -41,12 +41,7 @@ class DDPGImpl(Learner[Settings]):
         c = self.config
         self.policy = make.deterministic_policy(c.actor_encoder_factory)
         self.targ_policy = make.target(self.policy)
-        self.q_funcs = make.critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics)
-        self.targ_q_funcs = make.target(self.q_funcs)
-        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
-        self.critic_optim = make.optimizer(
-            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
-        )
+        self.build_actor_critic(make, self.policy)
         return [
             Minimize(self.critic_loss, self.critic_optim),
             Minimize(self.actor_loss, self.actor_optim, judge=self.q_funcs, every=self.delay),
@@ -68,8 +63,8 @@ class DDPGImpl(Learner[Settings]):
 
     def critic_loss(self, b: Batch) -> Loss:
         with torch.no_grad():
-            target = self.backup(b, self.next_value(b, self.next_actions(b)))
-        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(target))
+            next_q = self.next_value(b, self.next_actions(b))
+        return self.td_loss(b, next_q)
 
     def actor_loss(self, b: Batch) -> Loss:
         return Loss(-self.q_funcs.first(b.observations, self.policy(b.observations).mode).mean())

@@ -56,14 +56,7 @@ class DiscreteSACImpl(Learner[DiscreteSACConfig]):
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.policy = make.categorical_policy(c.actor_encoder_factory)
-        self.q_funcs = make.critics(
-            c.critic_encoder_factory, c.q_func_factory, c.n_critics, discrete=True
-        )
-        self.targ_q_funcs = make.target(self.q_funcs)
-        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
-        self.critic_optim = make.optimizer(
-            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
-        )
+        self.build_actor_critic(make, self.policy, discrete=True)
         tuning = []
         if c.initial_temperature:
             self.log_temp = make.multiplier(c.initial_temperature)

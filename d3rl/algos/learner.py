@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from d3rl._batches import TorchMiniBatch
 from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.base import Config, ImplBase
-from d3rl.engine.plan import Plan
+from d3rl.engine.plan import Loss, Plan
 from d3rl.engine.runner import Runner
 from d3rl.functional import td_target
 from d3rl.models.builder import NetworkBuilder
@@ -58,6 +58,18 @@ class Planned(ImplBase, ABC, Generic[Config]):
     def build(self, make: Builder) -> Plan:
         """Make the networks and optimisers, and return the phases of one update, in order."""
 
+    def build_actor_critic(self, make: Builder, *actors: nn.Module, discrete: bool = False) -> None:
+        """The critics, their targets and both optimisers, from the config's usual fields."""
+        c: Any = self.config
+        self.q_funcs = make.critics(
+            c.critic_encoder_factory, c.q_func_factory, c.n_critics, discrete
+        )
+        self.targ_q_funcs = make.target(self.q_funcs)
+        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, *actors)
+        self.critic_optim = make.optimizer(
+            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
+        )
+
     def inner_update(self, batch: Any, grad_step: int) -> dict[str, float]:
         return self.runner.run(batch, grad_step)
 
@@ -68,6 +80,11 @@ class Learner(Planned[Config], QLearningAlgoImplBase):
     def backup(self, b: Batch, next_values: Tensor) -> Tensor:
         """The TD target (B, K) for the values (B, K) of the next states."""
         return td_target(b.rewards, b.discounts(self.config.gamma), next_values)
+
+    def td_loss(self, b: Batch, next_values: Tensor) -> Loss:
+        """The critics' squared error towards that target."""
+        q = self.q_funcs.estimate(b.observations, b.actions)
+        return Loss(q.loss(self.backup(b, next_values)))
 
     def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
         actions: Tensor = self.policy(x).mode

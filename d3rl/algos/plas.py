@@ -56,12 +56,7 @@ class PLASImpl(WithVAE[Settings], GreedyLearner[Settings]):
         c = self.config
         self.build_vae(make)
         targets = self.build_actors(make)
-        self.q_funcs = make.critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics)
-        self.targ_q_funcs = make.target(self.q_funcs)
-        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, *targets)
-        self.critic_optim = make.optimizer(
-            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
-        )
+        self.build_actor_critic(make, *targets)
         targets[self.q_funcs] = self.targ_q_funcs
         return [
             Minimize(self.vae_loss, self.vae_optim, stop=c.warmup_steps),
@@ -87,8 +82,7 @@ class PLASImpl(WithVAE[Settings], GreedyLearner[Settings]):
         with torch.no_grad():
             actions = self.act(b.next_observations, by_target=True)
             next_q = self.targ_q_funcs.estimate(b.next_observations, actions)
-            target = self.backup(b, next_q.blend(self.config.lam))
-        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(target))
+        return self.td_loss(b, next_q.blend(self.config.lam))
 
     def actor_loss(self, b: Batch) -> Loss:
         return Loss(-self.q_funcs.first(b.observations, self.act(b.observations)).mean())

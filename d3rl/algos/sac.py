@@ -56,13 +56,8 @@ class SACImpl(Learner[Settings]):
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.policy = make.squashed_gaussian_policy(c.actor_encoder_factory)
-        self.q_funcs = make.critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics)
-        self.targ_q_funcs = make.target(self.q_funcs)
+        self.build_actor_critic(make, self.policy)
         self.log_temp = make.multiplier(c.initial_temperature)
-        self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
-        self.critic_optim = make.optimizer(
-            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
-        )
         self.temp_optim = make.optimizer(c.temp_optim_factory, c.temp_learning_rate, self.log_temp)
         return [
             Minimize(self.critic_loss, self.critic_optim),
@@ -93,8 +88,7 @@ class SACImpl(Learner[Settings]):
         return soft_value(next_q, log_probs, self.log_temp.value)
 
     def critic_loss(self, b: Batch) -> Loss:
-        target = self.backup(b, self.next_value(b))
-        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(target))
+        return self.td_loss(b, self.next_value(b))
 
     def temp_loss(self, b: Batch) -> Loss:
         log_probs, target_entropy = self.sample(b).log_probs, -self.action_size

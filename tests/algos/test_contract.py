@@ -73,7 +73,7 @@ def weights(algo):
     return {n: {k: v.double().numpy() for k, v in m.state_dict().items()} for n, m in networks}
 
 
-def stateful(name):
+def stateful(name, **options):
     """With all that can hold state: scalers, batch norm, dropout and a schedule."""
     return small(
         name,
@@ -82,6 +82,7 @@ def stateful(name):
         observation_scaler=StandardObservationScaler(),
         action_scaler=None if is_discrete(name) else MinMaxActionScaler(),
         reward_scaler=StandardRewardScaler(),
+        **options,
     )
 
 

@@ -3,8 +3,16 @@ import pytest
 import torch
 
 import d3rl
-from tests.algos.test_contract import stateful
-from tests.helpers import ALGORITHMS, QUIET, CountingEnv, assert_same_state, dataset_for, small
+from tests.algos.test_contract import SAMPLE_IN_PREDICT, stateful
+from tests.helpers import (
+    ALGORITHMS,
+    QUIET,
+    CountingEnv,
+    assert_same_state,
+    dataset_for,
+    greedy_actions,
+    small,
+)
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
@@ -12,14 +20,15 @@ pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available()
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_a_gpu_run_resumes_exactly_and_opens_on_the_cpu(name):
     dataset = dataset_for(name, kind="dict")
-    whole, first, second = (stateful(name).config.create("cuda") for _ in range(3))
+    whole, first, second = (stateful(name, device="cuda", kind="dict") for _ in range(3))
     whole.fit(dataset, 8, seed=0, **QUIET)
     first.fit(dataset, 4, seed=0, show_progress=False)
     second.fit(dataset, 8, resume=first.log_dir, show_progress=False)
     assert_same_state(whole, second)
 
     on_cpu, x = d3rl.load_learnable(second.log_dir / "model_8.d3"), dataset.episodes[0].observations
-    np.testing.assert_allclose(on_cpu.predict(x), second.predict(x), atol=1e-4)
+    if name not in SAMPLE_IN_PREDICT:
+        np.testing.assert_allclose(greedy_actions(on_cpu, x), greedy_actions(second, x), atol=1e-4)
     on_cpu.fit(dataset, 2, show_progress=False)
     back = d3rl.load_learnable(on_cpu.log_dir / "model_2.d3", "cuda:0")
     back.fit(dataset, 2, **QUIET)

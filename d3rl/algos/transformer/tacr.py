@@ -64,14 +64,7 @@ class TACRImpl(TransformerLearner[TACRConfig]):
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.transformer = make.transformer(c.actor_encoder_factory, self.architecture)
-        self.q_funcs = make.critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics)
-        self.targ_q_funcs = make.target(self.q_funcs)
-        self.actor_optim = make.optimizer(
-            c.actor_optim_factory, c.actor_learning_rate, self.transformer
-        )
-        self.critic_optim = make.optimizer(
-            c.critic_optim_factory, c.critic_learning_rate, self.q_funcs
-        )
+        self.build_actor_critic(make, self.transformer)
         return [
             Minimize(self.actor_loss, self.actor_optim),
             Minimize(self.critic_loss, self.critic_optim),
