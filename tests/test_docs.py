@@ -29,6 +29,9 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path):
             ):
                 if program == "make":
                     assert f"\n{arguments[0]}:" in targets
+                elif program == "python":  # a script of this repository
+                    script, *options = arguments
+                    subprocess.run([sys.executable, ROOT / script, *options], check=True)
                 else:
                     subprocess.run([sys.executable, "-m", program, *arguments], check=True)
 
