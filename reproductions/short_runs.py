@@ -7,11 +7,10 @@ the mean return of 10 episodes, from reset(seed=0) to reset(seed=9).
 import argparse
 from pathlib import Path
 
+import common
 import gymnasium
 
 import d3rl
-
-ENVS = {"halfcheetah": "HalfCheetah-v5", "hopper": "Hopper-v5"}
 
 
 def score(name, dataset, env, seed, n_steps):
@@ -33,12 +32,12 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--n-steps", type=int, default=10_000)
     options = parser.parse_args()
-    tasks = [path.name.partition("-")[0] for path in options.datasets]
-    if not set(tasks) <= set(ENVS):
-        parser.error(f"each file's name must start with one of {', '.join(ENVS)}, then a hyphen")
+    env_ids = {path: common.identify(path).env_id for path in options.datasets}
+    if unknown := [path for path, env_id in env_ids.items() if env_id is None]:
+        parser.error(f"no env is known for {unknown[0]}; name it like hopper-medium.hdf5")
 
-    for path, task in zip(options.datasets, tasks, strict=True):
-        dataset, env = d3rl.datasets.load(path), gymnasium.make(ENVS[task])
+    for path, env_id in env_ids.items():
+        dataset, env = d3rl.datasets.load(path), gymnasium.make(env_id)
         for name in options.algorithms:
             scores = [score(name, dataset, env, seed, options.n_steps) for seed in options.seeds]
             print(path.stem, name, ", ".join(f"{value:.0f}" for value in scores), flush=True)

@@ -1,0 +1,9 @@
+"""Advantage-Weighted Actor-Critic, with the config's defaults on every task."""
+
+import common
+
+from d3rl.algos import AWACConfig
+
+if __name__ == "__main__":
+    with common.offline(__doc__) as run:
+        run.report(run.fit(AWACConfig()))
