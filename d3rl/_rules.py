@@ -33,11 +33,13 @@ FINITE = Rule("a finite number", lambda x: isinstance(x, Real) and math.isfinite
 FRACTION = Rule("a number from 0 to 1", lambda x: FINITE.holds(x) and 0 <= x <= 1)
 POSITIVE = Rule("a number above 0", lambda x: FINITE.holds(x) and x > 0)
 NON_NEGATIVE = Rule("a number from 0", lambda x: FINITE.holds(x) and x >= 0)
+LIMIT = Rule("a number from 0, or inf", lambda x: isinstance(x, Real) and float(x) >= 0)
 
 Count = Annotated[int, COUNT]
 Index = Annotated[int, INDEX]
 Finite = Annotated[float, FINITE]
 Fraction = Annotated[float, FRACTION]
+Limit = Annotated[float, LIMIT]
 Positive = Annotated[float, POSITIVE]
 NonNegative = Annotated[float, NON_NEGATIVE]
 

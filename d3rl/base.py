@@ -56,11 +56,14 @@ class ImplBase:
 
     def save_model(self, f: BinaryIO) -> None:
         """Write the state of the modules with ``torch.save``."""
-        self.modules.create_checkpointer(self.device).save(f)
+        config = getattr(self, "config", None)
+        flags = {name: getattr(config, name) for name in getattr(config, "_d3rlpy_flags", ())}
+        self.modules.create_checkpointer(self.device).save(f, json.dumps({"flags": flags}))
 
     def load_model(self, f: BinaryIO) -> None:
-        """The inverse of ``save_model``."""
-        self.modules.create_checkpointer(self.device).load(f)
+        """The inverse of ``save_model``, d3rl's or d3rlpy's."""
+        saved = torch_file.read(f.read(), getattr(f, "name", "The file"))
+        self._take_state(saved, getattr(self, "config", None))
 
     @property
     def observation_shape(self) -> Shape:
@@ -77,6 +80,18 @@ class ImplBase:
     @property
     def modules(self) -> Modules:
         return self._modules
+
+    def _take_state(self, saved: dict[str, Any], config: object) -> None:
+        """Load the modules, and set those flags of ``config`` that their weights depend on."""
+        checkpointer, state = self.modules.create_checkpointer(self.device), saved["modules"]
+        names = getattr(config, "_d3rlpy_flags", ())
+        flags = saved["config"]["params"] if "config" in saved else saved.get("flags", {})
+        if saved.get("d3rlpy"):
+            state = d3rlpy_model.adapt(state, checkpointer.modules, config)
+            flags = dict.fromkeys(names, True)
+        checkpointer.load_state_dict(state)
+        for name in flags.keys() & names:
+            setattr(config, name, flags[name])
 
     def _set_training(self, training: bool) -> None:
         # Looking is much cheaper than setting, and this runs on every step.
@@ -301,22 +316,12 @@ class LearnableBase(ABC, Generic[Impl, Config]):
     def _adopt(self, saved: dict[str, Any]) -> None:
         """``saved`` has ``modules``, and may have a ``config`` and the state of a run."""
         described = "config" in saved
-        settings = self._saved_scalers(saved) if described else {}
+        scalers = self._saved_scalers(saved) if described else {}
         if self._impl is None and described:
             self._streams.seed = 0  # loading draws nothing from the caller's generator
             self.create_impl(saved["observation_shape"], saved["action_size"])
-        checkpointer, state, flags = (
-            self._checkpointer(),
-            saved["modules"],
-            self._config._d3rlpy_flags,
-        )
-        if saved.get("d3rlpy"):
-            state = d3rlpy_model.adapt(state, checkpointer.modules, self._config)
-            settings |= dict.fromkeys(flags, True)
-        elif described:
-            settings |= {k: v for k, v in saved["config"]["params"].items() if k in flags}
-        checkpointer.load_state_dict(state)
-        vars(self._config).update(settings)
+        self._built._take_state(saved, self._config)
+        vars(self._config).update(scalers)
         if "run" in saved:
             self._grad_step, self._progress = saved["grad_step"], Progress(**saved["run"])
             self._streams.seed = saved["random"]["seed"]

@@ -6,7 +6,7 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from d3rl._rules import Count, Fraction, Positive, one_of
+from d3rl._rules import Count, Fraction, Limit, Positive, one_of
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import ActorCriticSettings
@@ -36,7 +36,7 @@ class CRRConfig(ActorCriticSettings, name="crr"):
     n_action_samples: Count = 4
     advantage_type: Annotated[str, one_of("mean", "max")] = "mean"
     weight_type: Annotated[str, one_of("exp", "binary")] = "exp"
-    max_weight: Positive = 20.0
+    max_weight: Limit = 20.0
     n_critics: Count = 1
     target_update_type: Annotated[str, one_of("hard", "soft")] = "hard"
     tau: Fraction = 0.005

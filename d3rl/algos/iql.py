@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from d3rl._rules import Count, Fraction, NonNegative, Positive
+from d3rl._rules import Count, Fraction, Limit, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import adam, default_encoder
@@ -39,7 +39,7 @@ class IQLConfig(LearnableConfig, name="iql"):
     n_critics: Count = 2
     expectile: Fraction = 0.7
     weight_temp: NonNegative = 3.0
-    max_weight: Positive = 100.0
+    max_weight: Limit = 100.0
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "IQL":
         return IQL(self, device, enable_ddp)

@@ -80,7 +80,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         self._built.copy_policy_from(algo._built)
 
     def copy_policy_optim_from(self, algo: "PolicyBase[Any, Any]") -> None:
-        """Copy the state of the policy's optimiser."""
+        """Copy the moments of the policy's optimiser. The learning rate stays this model's."""
         self._built.copy_policy_optim_from(algo._built)
 
     def copy_q_function_from(self, algo: "PolicyBase[Any, Any]") -> None:
@@ -88,7 +88,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         self._built.copy_q_function_from(algo._built)
 
     def copy_q_function_optim_from(self, algo: "PolicyBase[Any, Any]") -> None:
-        """Copy the state of the critics' optimiser."""
+        """Copy the moments of the critics' optimiser. The learning rate stays this model's."""
         self._built.copy_q_function_optim_from(algo._built)
 
     def reset_optimizer_states(self) -> None:

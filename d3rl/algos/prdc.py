@@ -67,8 +67,10 @@ class PRDC(QLearningAlgoBase[PRDCImpl, PRDCConfig]):
         self._built.nearest = NearestActions(dataset, self._config, self._config.beta)
 
     def _prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
+        """The neighbours stay those of the last ``fit``; without one they are the buffer's."""
         super()._prepare_online(env, buffer)
-        if buffer.transition_count:
-            self.build_with_dataset(buffer)
-        elif self._built.nearest is None:
+        if self._built.nearest is not None:
+            return
+        if buffer.transition_count == 0:
             raise ValueError("PRDC needs logged rows. Call fit first, or pass a buffer with some.")
+        self.build_with_dataset(buffer)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from torch import Tensor
 
-from d3rl._rules import Count, Fraction, NonNegative
+from d3rl._rules import Count, Fraction, Limit, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.ddpg import DDPGImpl
 from d3rl.algos.learner import Batch
@@ -22,7 +22,7 @@ class TD3Settings(ActorCriticSettings):
     tau: Fraction = 0.005
     n_critics: Count = 2
     target_smoothing_sigma: NonNegative = 0.2
-    target_smoothing_clip: NonNegative = 0.5
+    target_smoothing_clip: Limit = 0.5
 
     if TYPE_CHECKING:  # each variant has this field last, after its own
         update_actor_interval: int = 2

@@ -34,7 +34,7 @@ class EnvironmentEvaluator:
     ) -> None:
         check(COUNT, n_trials=n_trials)
         check(FRACTION, epsilon=epsilon)
-        check(optional(FINITE), target_return=target_return)
+        check(optional(FINITE), target_return=(target_return := np.asarray(target_return).item()))
         if epsilon and target_return is not None:
             raise ValueError("A transformer explores through its action_sampler. Leave epsilon 0.")
         self._env, self._adapter = env, EnvAdapter(env)

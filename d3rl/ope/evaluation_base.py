@@ -96,7 +96,14 @@ class EvaluationBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
         batch = super()._sample_batch(dataset)
         if not self._repeatable:
             return batch
-        known = self._memo.look_up(batch.transitions, self.algo.grad_step, self._episode_actions)
+        # A callback may train the policy, or load other weights into it.
+        layers = self.algo._built._all_layers
+        changes = sum(
+            p._version for layer in layers for p in layer._parameters.values() if p is not None
+        )
+        known = self._memo.look_up(
+            batch.transitions, (self.algo.grad_step, changes), self._episode_actions
+        )
         return (
             batch
             if known is None

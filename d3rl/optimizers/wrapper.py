@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import nn
-from torch.optim import Optimizer
+from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from d3rl.optimizers.fused_adam import step_directly
 
 # How an optimiser computes is a matter of this machine, not of the saved state.
 _KERNEL_CHOICES = ("fused", "foreach", "capturable")
+_SWITCHES = ("amsgrad", "centered", "momentum")
 _MOMENTS = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}
 
 
@@ -65,14 +66,25 @@ class OptimizerWrapper:
 
 
 def copy_optimizer_state(source: Optimizer, target: Optimizer) -> None:
-    """Copy the moments and settings between optimisers of one kind over like parameters."""
-    theirs, ours = (
-        (type(optim), [p.shape for group in optim.param_groups for p in group["params"]])
-        for optim in (source, target)
-    )
-    if theirs != ours:
-        raise ValueError("The optimisers differ in kind, or in the networks that they train.")
-    _load(target, source.state_dict())
+    """Copy the moments, but no setting. Either may train more parameters after those they share."""
+    problem = "The optimisers differ in kind, or in the networks that they train."
+    if _kind(source) != _kind(target):
+        raise ValueError(problem)
+    state: dict[str, Any] = target.state_dict() | {"state": {}}
+    groups = zip(source.param_groups, target.param_groups, state["param_groups"], strict=True)
+    for theirs, ours, numbered in groups:
+        for a, b, number in zip(theirs["params"], ours["params"], numbered["params"], strict=False):
+            if a.shape != b.shape:
+                raise ValueError(problem)
+            if source.state.get(a):
+                state["state"][number] = source.state[a]
+    _load(target, state)
+
+
+def _kind(optim: Optimizer) -> tuple[object, ...]:
+    """Equal for optimisers that keep the same moments."""
+    switches = [[bool(group.get(name)) for name in _SWITCHES] for group in optim.param_groups]
+    return Adam if isinstance(optim, (Adam, AdamW)) else type(optim), switches
 
 
 def check_optimizer_state(optim: Optimizer, state: Mapping[str, Any]) -> None:

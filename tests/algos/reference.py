@@ -442,7 +442,9 @@ def tacr(c, b, old, new):
         else:
             continue
         logged = critics(old["q_funcs"], b.observations[i, t], b.actions[i, t])
-        total += ((logged - b.rewards[i, t] - c.gamma * value) ** 2).sum()
+        # The windows that would end after a terminal step, and hold this transition.
+        missing = min(t, length - 2) if b.terminals[i, -1] else 0
+        total += (1 + missing) * ((logged - b.rewards[i, t] - c.gamma * value) ** 2).sum()
     return {
         "actor_loss": imitation - c.alpha * q.mean() / abs(q).mean(),
         "critic_loss": total / (size * (length - 1)),

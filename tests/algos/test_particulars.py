@@ -23,7 +23,7 @@ from d3rl.dataset import (
 )
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.models import VectorEncoderFactory
-from d3rl.optimizers import SGDFactory
+from d3rl.optimizers import AdamWFactory, SGDFactory
 from d3rl.preprocessing import ConstantShiftRewardScaler, MinMaxActionScaler
 from tests.helpers import (
     QUIET,
@@ -183,3 +183,32 @@ def test_random_policies_fill_their_ranges():
     assert (narrow.std(), abs(wide).max()) == pytest.approx((0.1, 1), rel=0.05)
     shares = np.bincount(built("discrete_random_policy").sample_action(x)) / len(x)
     assert shares == pytest.approx([1 / 3] * 3, abs=0.03)
+
+
+def test_prdc_keeps_its_offline_neighbours_online():
+    env, algo = CountingEnv(action_space=gymnasium.spaces.Box(-1, 1, (1,))), small("prdc")
+    algo.fit(MDPDataset([0, 1], [0.25] * 2, [0, 0], [0, 1]), 1, **QUIET)
+    algo.fit_online(env, algo.collect(env, n_steps=9, show_progress=False), n_steps=2, **QUIET)
+    assert algo.impl.nearest(torch.ones(1, 1), -torch.ones(1, 1)).item() == 0.25
+
+
+@pytest.mark.parametrize(("source", "target"), [("iql", "sac"), ("cql", "iql"), ("td3", "td3")])
+def test_copying_an_optimiser_takes_its_moments_and_leaves_the_learning_rate(source, target):
+    old = small(source, learning_rate=0.5, optim_factory=AdamWFactory(weight_decay=0.1))
+    old.fit(dataset_for(source), 3, **QUIET)
+    new = built(target, learning_rate=0.01)
+    new.copy_q_function_optim_from(old)
+    ours, theirs = (
+        [algo.impl.q_function_optim.state[p] for p in algo.impl.q_function.parameters()]
+        for algo in (new, old)
+    )
+    torch.testing.assert_close(ours, theirs)
+    (group,) = new.impl.q_function_optim.param_groups
+    assert (group["lr"], group["weight_decay"]) == (0.01, 0)
+    new.fit(dataset_for(target), 2, **QUIET)
+    assert (ours[0]["step"], theirs[0]["step"]) == (5, 3)
+
+
+def test_a_cap_may_be_infinite():
+    built("iql", max_weight=float("inf")).save("m.d3")
+    assert d3rl.load_learnable("m.d3").config.max_weight == float("inf")

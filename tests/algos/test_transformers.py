@@ -7,6 +7,7 @@ import torch
 
 import d3rl
 from d3rl.algos import SoftmaxTransformerActionSampler, TransformerInput, relabel_returns
+from d3rl.algos.transformer.tacr import _transition_weights
 from d3rl.dataset import (
     FrameStackTrajectorySlicer,
     MDPDataset,
@@ -103,7 +104,7 @@ def test_the_wrapper_keeps_the_window_the_return_and_the_time():
     algo, seen = small("discrete_decision_transformer", max_timestep=4), []
     algo.build_with_env(env := CountingEnv(length=5))
     algo.predict = lambda inpt: seen.append(inpt) or np.array([len(seen) % 2, 0.5])
-    actor = algo.as_stateful_wrapper(100, d3rl.algos.GreedyTransformerActionSampler())
+    actor = algo.as_stateful_wrapper(np.array([100.0]), d3rl.algos.GreedyTransformerActionSampler())
     assert evaluate_transformer_with_environment(actor, env, n_trials=2) == 15
     assert [inpt.length for inpt in seen] == [1, 2, 3, 3, 3] * 2
     assert {key: value.ravel().tolist() for key, value in vars(seen[4]).items()} == {
@@ -167,6 +168,15 @@ def test_tacrs_critics_carry_a_terminal_reward_back():
     algo.fit(chain, 150, **QUIET)
     values = algo.impl.q_funcs(torch.eye(3), torch.full((3, 1), 0.5)).mean(0).flatten()
     assert values.tolist() == pytest.approx([0.25, 0.5, 1], abs=0.03)
+
+
+@pytest.mark.parametrize("length", [1, 3, 9])
+def test_tacr_weighs_every_transition_of_a_terminated_episode_alike(length):
+    dataset, totals = create_infinite_replay_buffer([episode(np.ones(length))]), np.zeros(10)
+    for end in range(length):
+        w = TorchTrajectoryMiniBatch.from_batch(window(dataset, end, 5), "cpu")
+        np.add.at(totals, w.timesteps[0].numpy(), _transition_weights(w).flatten().numpy())
+    assert totals.tolist() == [0] + [5] * length + [0] * (9 - length)
 
 
 def critic_with_values(dataset, values, **settings):

@@ -67,6 +67,14 @@ def test_the_old_decoder_stays_with_the_weights_that_it_was_trained_with(name):
     dataset = cases.make_dataset(d3rl, case)
     theirs.save("again.d3")
     theirs.save_model("again.pt")
+    with Path("impl.pt").open("wb") as file:
+        theirs.impl.save_model(file)
+    for path in ("model.pt", "impl.pt"):
+        ours = cases.make_config(d3rl, case).create()
+        ours.build_with_dataset(dataset)
+        with Path(path).open("rb") as file:
+            ours.impl.load_model(file)
+        assert ours.config.d3rlpy_decoder
     for path in ("model.pt", "model.d3", "again.d3", "again.pt"):
         ours = cases.make_config(d3rl, case).create()
         ours.fit(dataset, 0, **QUIET)

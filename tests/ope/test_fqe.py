@@ -77,6 +77,16 @@ def test_remembered_actions_train_as_fresh_ones_do():
     assert_same_state(remembering, asking, tolerance=1e-6)
 
 
+def test_a_policy_that_changes_during_the_run_is_asked_again():
+    dataset, fqe, other = dataset_for("fqe"), small("fqe"), small("td3")
+    other.fit(dataset, 0, seed=5, **QUIET)
+    fqe.fit(dataset, 5, **QUIET)
+    fqe.algo.copy_policy_from(other)
+    batch = fqe._sample_batch(dataset)
+    expected = other.predict(batch.next_observations)
+    np.testing.assert_allclose(batch.extras["policy_next_actions"], expected, atol=1e-6)
+
+
 def test_a_run_resumes_only_with_its_own_policy():
     dataset, first, second = dataset_for("fqe"), small("fqe"), small("fqe")
     first.fit(dataset, 2, show_progress=False)

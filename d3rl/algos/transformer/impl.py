@@ -65,7 +65,7 @@ class TransformerLearner(Planned[Config], TransformerAlgoImplBase):
     def outputs(self, w: Windows | TorchTransformerInput) -> Tensor:
         """The action or the logits for each step, (B, L, A)."""
         steps = (w.observations, w.actions, w.returns_to_go, w.timesteps)
-        outputs: Tensor = self.transformer(*steps, w.masks.view_as(w.timesteps))
+        outputs: Tensor = self.transformer(*steps, w.masks)
         return outputs
 
     def inner_predict(self, inpt: TorchTransformerInput) -> Tensor:

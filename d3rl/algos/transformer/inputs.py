@@ -13,7 +13,7 @@ from d3rl.types import NDArray, Observation, TorchObservation
 
 @dataclass(frozen=True)
 class TransformerInput:
-    """The latest L steps, raw. The last step's action is not known yet, and may be anything.
+    """The latest L steps, raw. The last step's action is not known yet, and is ignored: give zeros.
 
     Args:
         observations: (L, ...), or a tuple or dict of such arrays.
@@ -39,7 +39,7 @@ class TransformerInput:
 class TorchTransformerInput:
     """A ``TransformerInput`` as a scaled batch of one window, (1, ``length``, ...).
 
-    ``masks`` (1, ``length``, 1) are 0 on the padding, which is on the left.
+    ``masks`` (1, ``length``) are 0 on the padding, which is on the left.
     """
 
     observations: TorchObservation
@@ -71,7 +71,7 @@ def as_window(
         scale(config.reward_scaler, fit(rewards)),
         scale(config.reward_scaler, fit(returns_to_go)),
         fit(timesteps.long()),
-        fit(torch.ones_like(returns_to_go)),
+        fit(torch.ones_like(timesteps).float()),
     )
     x, a, r, returns, times, masks = _tree.apply(lambda steps: steps[None], fields)
     return TorchTransformerInput(x, a, r, returns, times, masks, size)

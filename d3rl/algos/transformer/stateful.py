@@ -51,7 +51,7 @@ class StatefulTransformerWrapper:
     def __init__(
         self, algo: Any, target_return: float, action_sampler: TransformerActionSampler
     ) -> None:
-        check(FINITE, target_return=target_return)
+        check(FINITE, target_return=(target_return := np.asarray(target_return).item()))
         self._algo, self._target_return, self._sampler = algo, target_return, action_sampler
         self.reset()
 
@@ -76,6 +76,11 @@ class StatefulTransformerWrapper:
 
         columns = (_tree.stack(list(column)) for column in zip(*self._steps, step, strict=True))
         chosen = self._sampler(self._algo.predict(TransformerInput(*columns)))
+        if np.size(chosen) != action.size:
+            raise ValueError(
+                f"The action_sampler gave {np.size(chosen)} numbers for an action of {action.size}."
+                " For discrete actions use the softmax or the greedy one."
+            )
         action[:] = chosen
         self._steps.append(step)
         self._wanted, self._count = self._wanted - reward, self._count + 1

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from d3rl import _tree
-from d3rl._rules import Count, Fraction, NonNegative
+from d3rl._rules import Count, Fraction, Limit, NonNegative
 from d3rl.algos.learner import Builder
 from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.algos.transformer.base import TransformerAlgoBase
@@ -47,7 +48,7 @@ class TACRConfig(TransformerConfig, name="tacr"):
     alpha: NonNegative = 2.5
     tau: Fraction = 0.005
     target_smoothing_sigma: NonNegative = 0.2
-    target_smoothing_clip: NonNegative = 0.5
+    target_smoothing_clip: Limit = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -87,10 +88,8 @@ class TACRImpl(TransformerLearner[TACRConfig]):
             next_q = self.targ_q_funcs.estimate(following, _rows(actions)).lowest()
             next_q = torch.nn.functional.pad(next_q.view(size, length - 1, -1), (0, 0, 0, 1))
             target = td_target(w.rewards, c.gamma * (1 - w.terminals), next_q)
-        # The last step has no next state in the window, and needs none only if it is terminal.
-        known = torch.cat([w.masks[:, :-1, None], w.terminals[:, -1:]], dim=1)
         q = self.q_funcs.estimate(_rows(w.observations), _rows(w.actions))
-        return Loss(q.loss(_rows(target), weights=_rows(known) * length / (length - 1)))
+        return Loss(q.loss(_rows(target), weights=_rows(_transition_weights(w))))
 
 
 class TACR(TransformerAlgoBase[TACRImpl, TACRConfig]):
@@ -102,3 +101,15 @@ class TACR(TransformerAlgoBase[TACRImpl, TACRConfig]):
 def _rows(steps: Any) -> Any:
     """(B, L, ...) -> (B * L, ...)."""
     return _tree.apply(lambda part: part.flatten(0, 1), steps)
+
+
+def _transition_weights(w: Windows) -> Tensor:
+    """(B, L, 1), such that all windows together give each transition the same weight.
+
+    A step is usually in L - 1 windows that also hold its next state. The window that ends in a
+    terminal step makes up for those that would have come after it, or Q would hardly see the end.
+    """
+    length = w.masks.shape[1]
+    place = torch.arange(1, length + 1, device=w.masks.device)[:, None]
+    counts = torch.where(w.terminals[:, -1:] > 0, place.clamp(max=length - 1), place < length)
+    return w.masks[..., None] * counts * length / (length - 1)
