@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import d3rl
-from d3rl.models.torch.q_heads import QHead, QOutput
+from d3rl.models.torch import QHead, QOutput
 
 
 class DuelingHead(QHead):
