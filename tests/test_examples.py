@@ -55,12 +55,7 @@ def d3rl_names(path):
             yield ast.unparse(node).partition("(")[0].split(".")
 
 
-HEADS_ARE_PRIVATE = pytest.mark.xfail(strict=True, reason="no __all__ lists QHead and QOutput")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=HEADS_ARE_PRIVATE if n == "q_head" else ()) for n in EXAMPLES]
-)
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_uses_only_public_names(name):
     used = [parts for parts in d3rl_names(EXAMPLES[name]) if parts[0] == "d3rl" and parts[2:]]
     assert used

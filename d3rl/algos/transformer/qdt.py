@@ -23,11 +23,11 @@ def relabel_returns(
     n_action_samples: int = 10,
     seed: int | None = None,
 ) -> ReplayBuffer:
-    """The dataset's whole episodes, with returns-to-go that count on a better policy.
+    """The dataset's whole episodes, with returns-to-go raised by a policy's values.
 
     Backwards through each episode, R(t) = r(t) + max(R(t + 1), V(s(t + 1))). V is the mean Q of
     ``n_action_samples`` actions of ``algo``, a trained CQL or IQL for example. A window that ends
-    """The dataset's whole episodes, with returns-to-go raised by a policy's values.
+    at t has R(t) there, and before it R(t) plus the logged rewards.
     """
     check(COUNT, n_action_samples=n_action_samples)
     if not isinstance(algo, PolicyBase):
