@@ -1,6 +1,7 @@
 """Writes that leave either the old file or the whole new one."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,14 +18,31 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
-    temporary = target.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    if target.is_dir():
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder.")
+    with atomic_target(target) as temporary:
+        yield temporary
+
+
+@contextmanager
+def atomic_target(target: Path) -> Iterator[Path]:
+    """The same for a file or a folder, which replaces either. Missing parents are made last."""
+    parent = next(folder for folder in target.parents if folder.is_dir())
+    temporary, old = (parent / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}" for _ in range(2))
     try:
         yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
+        for path in filter(Path.is_file, (temporary, *temporary.rglob("*"))):
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.exists() and (target.is_dir() or temporary.is_dir()):
+            target.replace(old)  # only a file can be renamed over another
         temporary.replace(target)
     finally:
-        temporary.unlink(missing_ok=True)
+        if old.exists() and not target.exists():
+            old.replace(target)
+        for path in (temporary, old):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def write_bytes(path: PathLike, content: bytes) -> None:

@@ -149,6 +149,11 @@ Config = TypeVar("Config", bound=LearnableConfig)
 class LearnableBase(ABC, Generic[Impl, Config]):
     """A model. It keeps its own copy of ``config``, and of each scaler that is not yet fitted."""
 
+    @property
+    def _needs_rewards(self) -> bool | None:
+        """``None`` if that is not known."""
+        return None
+
     def __init__(
         self, config: Config, device: DeviceArg, enable_ddp: bool, impl: Impl | None = None
     ) -> None:

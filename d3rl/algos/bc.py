@@ -34,6 +34,8 @@ class BCConfig(LearnableConfig, name="bc"):
 
 
 class BCImpl(GreedyLearner[BCConfig]):
+    needs_rewards = False
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.imitator = (

@@ -37,6 +37,8 @@ class DiscreteBCConfig(LearnableConfig, name="discrete_bc"):
 
 
 class DiscreteBCImpl(GreedyLearner[DiscreteBCConfig]):
+    needs_rewards = False
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.imitator = make.categorical_policy(c.encoder_factory)

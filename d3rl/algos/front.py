@@ -50,6 +50,10 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             return self._impl.runner.compiled
         return self._impl is None and bool(self._config.compile_graph)
 
+    @property
+    def _needs_rewards(self) -> bool | None:
+        return self._learner.needs_rewards if hasattr(self, "_learner") else None
+
     @abstractmethod
     def _sample_batch(self, dataset: ReplayBufferBase) -> Any:
         """What ``update`` takes."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Any, ClassVar, Generic
 
 from torch import Tensor, nn
 
@@ -43,6 +43,8 @@ class Planned(ImplBase, ABC, Generic[Config]):
     the weights: it steps nothing, reads no tensor's value on the host, and draws its noise with
     ``torch.randn`` or ``torch.rand``. What needs the host goes into ``inner_update``.
     """
+
+    needs_rewards: ClassVar[bool] = True
 
     def __init__(
         self, config: Config, observation_shape: Shape, action_size: int, device: str

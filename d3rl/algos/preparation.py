@@ -32,6 +32,7 @@ def check_dataset(algo: Algo, dataset: ReplayBufferBase) -> None:
             "Use d3rl.datasets.load for a file, or create_infinite_replay_buffer for episodes."
         )
     utility.assert_action_space_with_dataset(algo, dataset.dataset_info)
+    _check_rewards(algo, dataset)
     if dataset.transition_count == 0:
         raise ValueError(
             "The dataset has no transitions. One takes two steps of an episode, "
@@ -44,6 +45,8 @@ def for_env(algo: Algo, env: GymEnv, buffer: ReplayBufferBase, learns: bool) -> 
     """Fit what the env can fit, and the rest from what ``buffer`` already holds."""
     utility.assert_action_space_with_env(algo, env)
     _check_shapes(algo, *algo._shapes_of_env(env), "env")
+    if learns:
+        _check_rewards(algo, buffer)
     info, actions = buffer.dataset_info, env_actions(env)
     if not info.ambiguous_actions and (info.action_space, info.action_size) != actions[:2]:
         raise ValueError(
@@ -112,6 +115,19 @@ def _setting_differences(algo: Algo, theirs: dict[str, Any]) -> list[str]:
         if name != "compile_graph" and name in theirs["params"]
         for difference in _config.differences(value, theirs["params"][name], name in unfitted, name)
     ]
+
+
+def _check_rewards(algo: Algo, dataset: ReplayBufferBase) -> None:
+    if dataset.dataset_info.has_rewards or algo._needs_rewards is False:
+        return
+    if algo._needs_rewards is None:
+        warn("The dataset has no rewards, so they are all 0. Only imitation can learn from it.")
+        return
+    imitator = "DiscreteBC" if algo.get_action_type() == ActionSpace.DISCRETE else "BC"
+    raise ValueError(
+        f"{type(algo).__name__} learns from rewards, and the dataset has no rewards. "
+        f"Train {imitator} on it, or add rewards."
+    )
 
 
 def _check_shapes(algo: Algo, observation_shape: Shape, action_size: int, source: str) -> None:

@@ -41,6 +41,8 @@ class DiscreteRandomPolicyConfig(LearnableConfig, name="discrete_random_policy")
 
 
 class _Dice(GreedyLearner[Config]):
+    needs_rewards = False
+
     def build(self, make: Builder) -> Plan:
         return []
 

@@ -56,7 +56,8 @@ class DatasetInfo:
     """What a dataset holds. ``action_size`` counts discrete actions, or continuous dimensions.
 
     ``ambiguous_actions`` marks whole-numbered floats that were taken as discrete, but that a
-    continuous algorithm may train on too.
+    continuous algorithm may train on too. Without ``has_rewards`` the rewards are zeros, and only
+    imitation can train. ``metadata`` is what the source told besides, as plain JSON values.
     """
 
     observation_signature: Signature
@@ -65,6 +66,10 @@ class DatasetInfo:
     action_space: ActionSpace
     action_size: int
     ambiguous_actions: bool = field(default=False, kw_only=True)
+    has_rewards: bool = field(default=True, kw_only=True)
+    metadata: Mapping[str, Any] = field(
+        default_factory=dict, kw_only=True, repr=False, compare=False
+    )
 
 
 class EpisodeBase(Protocol):

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import numpy as np
 import optree
@@ -31,14 +31,6 @@ FORMAT_VERSION = 1
 _OWN_FIELDS = ("final_observation", "extras")
 
 
-class Contents(NamedTuple):
-    """What a reader found, named like the arguments of ``ReplayBuffer``."""
-
-    episodes: Sequence[Any]
-    action_space: ActionSpace | None = None
-    action_size: int | None = None
-
-
 def dump(episodes: Sequence[EpisodeBase], f: BinaryIO | PathLike) -> None:
     """Write ``episodes`` to a path or a binary file."""
     write(episodes, f, None)
@@ -47,7 +39,7 @@ def dump(episodes: Sequence[EpisodeBase], f: BinaryIO | PathLike) -> None:
 def load(episode_cls: type[E], f: BinaryIO | PathLike) -> Sequence[E]:
     """Read the episodes that ``dump`` wrote, in d3rl or in d3rlpy."""
     with open_hdf5(f) as file:
-        return read(file, episode_cls).episodes
+        return Reader(file).episodes(episode_cls)
 
 
 @contextmanager
@@ -97,6 +89,8 @@ def _write(episodes: Sequence[EpisodeBase], path: Path, info: DatasetInfo | None
     }
     if info is not None and not info.ambiguous_actions:
         header |= {"action_space": info.action_space.name, "action_size": info.action_size}
+    if info is not None:
+        header |= {"has_rewards": info.has_rewards, "metadata": dict(info.metadata)}
 
     with h5py.File(path, "w") as file:
         file["version"], file["num_episodes"] = D3RLPY_VERSION, len(episodes)
@@ -110,36 +104,46 @@ def _write(episodes: Sequence[EpisodeBase], path: Path, info: DatasetInfo | None
             _put(file, f"d3rl/extras_{i}", extras_of(episode))
 
 
-def read(file: "h5py.File", episode_cls: type[EpisodeBase]) -> Contents:
-    if "num_episodes" not in file:
-        raise ValueError("this is not a file of dump(). d3rl.datasets.load reads other layouts.")
-    if (version := _text(file["version"][()])) != D3RLPY_VERSION:
-        raise ValueError(f"its layout has version {version}; only {D3RLPY_VERSION} can be read.")
-    header = json.loads(_text(file["d3rl/header"][()])) if "d3rl" in file else {}
-    if header.get("version", 0) > FORMAT_VERSION:
-        raise ValueError("a newer d3rl wrote it. Upgrade d3rl.")
+class Reader:
+    def __init__(self, file: "h5py.File") -> None:
+        if "num_episodes" not in file:
+            raise ValueError("this is no file of dump(). d3rl.datasets.load reads other layouts.")
+        if (version := _text(file["version"][()])) != D3RLPY_VERSION:
+            raise ValueError(f"its layout has version {version}; only {D3RLPY_VERSION} is known.")
+        self._header = json.loads(_text(file["d3rl/header"][()])) if "d3rl" in file else {}
+        if self._header.get("version", 0) > FORMAT_VERSION:
+            raise ValueError("a newer d3rl wrote it. Upgrade d3rl.")
+        self._file, self.count = file, int(file["num_episodes"][()])
+        self._columns = [_text(name) for name in file["columns"][()]]
 
-    def observations(parts: Any) -> Any:
-        if "observations" not in header:
-            return parts
-        arrays = _tree.leaves(parts)
-        return _tree.as_arrays(_tree.apply(arrays.__getitem__, header["observations"]))
+    def description(self) -> dict[str, Any]:
+        """What the file states, named like the arguments of ``ReplayBuffer``."""
+        names = ("action_size", "has_rewards", "metadata")
+        space = self._header.get("action_space")
+        stated = {name: self._header[name] for name in names if name in self._header}
+        return stated | {"action_space": space and ActionSpace[space]}
 
-    episodes, columns = [], [_text(name) for name in file["columns"][()]]
-    for i in range(int(file["num_episodes"][()])):
-        data = {name: _get(file, f"{name}_{i}") for name in columns}
-        if missing := [name for name in columns if data[name] is None]:
+    def episodes(self, episode_cls: type[E]) -> list[E]:
+        return [self.episode(number, episode_cls) for number in range(self.count)]
+
+    def episode(self, i: int, episode_cls: type[EpisodeBase]) -> Any:
+        data = {name: _get(self._file, f"{name}_{i}") for name in self._columns}
+        if missing := [name for name in data if data[name] is None]:
             raise ValueError(f"episode {i} has no {missing[0]}.")
         if "observations" in data:
-            data["observations"] = observations(data["observations"])
-        if (final := _get(file, f"d3rl/final_observation_{i}")) is not None:
-            data["final_observation"] = observations(final)
-        if header and header["extras"][i]:
-            extras = _get(file, f"d3rl/extras_{i}") or ()
-            data["extras"] = dict(zip(header["extras"][i], extras, strict=True))
-        episodes.append(episode_cls.deserialize(data))
-    space = ActionSpace[header["action_space"]] if "action_space" in header else None
-    return Contents(episodes, space, header.get("action_size"))
+            data["observations"] = self._nested(data["observations"])
+        if (final := _get(self._file, f"d3rl/final_observation_{i}")) is not None:
+            data["final_observation"] = self._nested(final)
+        if self._header and (names := self._header["extras"][i]):
+            extras = _get(self._file, f"d3rl/extras_{i}") or ()
+            data["extras"] = dict(zip(names, extras, strict=True))
+        return episode_cls.deserialize(data)
+
+    def _nested(self, parts: Any) -> Any:
+        if "observations" not in self._header:
+            return parts
+        arrays = _tree.leaves(parts)
+        return _tree.as_arrays(_tree.apply(arrays.__getitem__, self._header["observations"]))
 
 
 def _put(file: "h5py.File", name: str, tree: Any) -> None:

@@ -23,6 +23,7 @@ def cut_episodes(
     extras: Mapping[str, Any] | None = None,
     next_observations: NDArray | None = None,
     copy: bool = True,
+    check_finite: bool = True,
 ) -> ColumnStore:
     """Validate N rows and cut them after each flag; a terminal wins over a timeout.
 
@@ -34,9 +35,10 @@ def cut_episodes(
     if timeouts is not None:
         flags["timeouts"] = validation.as_flags(timeouts, "timeouts")
     validation.check_lengths({"actions": columns["actions"], **flags})
-    validation.check_finite(columns)
 
-    stop = _episode_stops(flags["terminals"] | flags.get("timeouts", False))
+    if check_finite:
+        validation.check_finite(columns)
+    stop = episode_stops(flags["terminals"] | flags.get("timeouts", False))
     length = np.diff(stop, prepend=0)
     spans = {
         "start": stop - length,
@@ -45,14 +47,14 @@ def cut_episodes(
         "has_final": np.full(len(stop), next_observations is not None),
     }
     if next_observations is not None:
-        columns = _with_final_rows(columns, stop, next_observations)
+        columns = _with_final_rows(columns, stop, next_observations, check_finite)
         spans["start"] += np.arange(len(stop))
     elif copy:
         columns = _tree.apply(concatenate, columns)
     return ColumnStore(columns, spans)
 
 
-def _episode_stops(ends: NDArray) -> NDArray:
+def episode_stops(ends: NDArray) -> NDArray:
     stops = np.flatnonzero(ends) + 1
     if ends[-1]:
         return stops
@@ -65,7 +67,7 @@ def _episode_stops(ends: NDArray) -> NDArray:
 
 
 def _with_final_rows(
-    columns: dict[str, Any], stop: NDArray, next_observations: NDArray
+    columns: dict[str, Any], stop: NDArray, next_observations: NDArray, check_finite: bool
 ) -> dict[str, Any]:
     observations = columns["observations"]
     if next_observations.size != observations.size:
@@ -75,7 +77,8 @@ def _with_final_rows(
         )
     finals = _tree.take(columns, stop - 1)
     finals["observations"] = next_observations.reshape(observations.shape)[stop - 1]
-    validation.check_finite({"the episodes' last next_observations": finals["observations"]})
+    if check_finite:
+        validation.check_finite({"the episodes' last next_observations": finals["observations"]})
     return dict(_tree.apply(lambda old, new: np.insert(old, stop, new, axis=0), columns, finals))
 
 

@@ -110,7 +110,12 @@ class MixedReplayBuffer(ReplayBufferBase):
     @property
     def dataset_info(self) -> DatasetInfo:
         infos = (self._primary.dataset_info, self._secondary.dataset_info)
-        return replace(infos[0], action_size=max(info.action_size for info in infos))
+        return replace(
+            infos[0],
+            action_size=max(info.action_size for info in infos),
+            has_rewards=all(info.has_rewards for info in infos),
+            metadata={**infos[1].metadata, **infos[0].metadata},
+        )
 
     def _secondary_share(self) -> float:
         if self._primary.transition_count == 0:

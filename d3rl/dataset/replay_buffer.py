@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -37,7 +38,8 @@ class ReplayBuffer(ReplayBufferBase):
     Episodes are validated and copied into flat columns; memory-mapped arrays are not copied.
     The action space is the one stated, else the env's, else a guess from all the actions.
     With ``write_at_termination``, an episode cannot be sampled before it has ended.
-    ``cache_size`` has no effect, since episodes may have any length.
+    ``cache_size`` has no effect, since episodes may have any length. ``has_rewards`` and
+    ``metadata`` go into ``dataset_info``.
     """
 
     def __init__(
@@ -55,6 +57,9 @@ class ReplayBuffer(ReplayBufferBase):
         action_size: int | None = None,
         cache_size: int = 10000,
         write_at_termination: bool = False,
+        *,
+        has_rewards: bool = True,
+        metadata: Mapping[str, Any] | None = None,
     ) -> None:
         self._picker = transition_picker or BasicTransitionPicker()
         self._slicer = trajectory_slicer or BasicTrajectorySlicer()
@@ -62,7 +67,8 @@ class ReplayBuffer(ReplayBufferBase):
         self._write_at_termination = write_at_termination
         store = ColumnStore.of(episodes) if episodes is not None and len(episodes) else None
         signatures = (observation_signature, action_signature, reward_signature)
-        self._info = describe(store, env, self._preprocess, signatures, action_space, action_size)
+        info = describe(store, env, self._preprocess, signatures, action_space, action_size)
+        self._info = replace(info, has_rewards=has_rewards, metadata=dict(metadata or {}))
         self._fill(buffer, store)
 
     @classmethod
@@ -88,9 +94,10 @@ class ReplayBuffer(ReplayBufferBase):
         writer_preprocessor: WriterPreprocessProtocol | None = None,
     ) -> "ReplayBuffer":
         with dump_file.open_hdf5(f) as file:
-            contents = dump_file.read(file, episode_cls)
+            reader = dump_file.Reader(file)
+            episodes, description = reader.episodes(episode_cls), reader.description()
         readers = (transition_picker, trajectory_slicer)
-        return cls(buffer, *readers, writer_preprocessor, **contents._asdict())
+        return cls(buffer, *readers, writer_preprocessor, episodes=episodes, **description)
 
     def dump(self, f: BinaryIO | PathLike) -> None:
         dump_file.write(self.episodes, f, self._info)

@@ -1,35 +1,113 @@
-"""One call for a dataset in any supported format."""
+"""One call to load a dataset in any format, and one to save it."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from d3rl import formats
+from d3rl._files import atomic_target
+from d3rl._rules import one_of
 from d3rl.dataset import (
     InfiniteBuffer,
     ReplayBuffer,
+    ReplayBufferBase,
     TrajectorySlicerProtocol,
     TransitionPickerProtocol,
 )
-from d3rl.datasets.named import NAMES, get_dataset
+from d3rl.dataset.store import ColumnStore
+from d3rl.datasets import cache, named
+from d3rl.formats.guards import blaming
+from d3rl.formats.interface import Log, Request
 from d3rl.types import PathLike
+
+_MARKS_OF_A_DATASET = ("meta/info.json", "data/metadata.json", "data/main_data.hdf5")
 
 
 def load(
     source: PathLike,
     *,
     format: str | None = None,
+    episodes: Sequence[int] | None = None,
+    mmap: bool = False,
+    cache_dir: PathLike | None = None,
     transition_picker: TransitionPickerProtocol | None = None,
     trajectory_slicer: TrajectorySlicerProtocol | None = None,
+    **options: Any,
 ) -> ReplayBuffer:
-    """Load a file, or make the built-in dataset of that name.
+    """Load a file, a folder, a hub id or a built-in dataset.
 
-    ``format`` is ``"d3rlpy"``, ``"d3rlpy_v1"`` or ``"d4rl"``; by default the contents decide.
+    Args:
+        format: By default the contents decide.
+        episodes: The numbers of the wanted episodes; by default all.
+        mmap: Decode once into a cache on disk and read from there, for data beyond memory.
+        cache_dir: Where caches are kept; by default ``$D3RL_CACHE`` or ``~/.cache/d3rl``.
+        options: Those of the format, such as a table's column names.
     """
-    path = Path(source).expanduser()
-    if not path.is_file():
-        if isinstance(source, str) and source in NAMES:
-            return get_dataset(source, transition_picker, trajectory_slicer)[0]
-        raise FileNotFoundError(
-            f"{source} is neither a file nor one of the built-in datasets {', '.join(NAMES)}."
-        )
-    contents = formats.read(path, format)._asdict()
-    return ReplayBuffer(InfiniteBuffer(), transition_picker, trajectory_slicer, **contents)
+    request = Request(episodes, stream=mmap)
+    path, name = find(source, format, request, options)
+    if mmap and path is not None:
+        log = cache.through(cache_dir, path, name, request, options)
+    else:
+        log = read(path, name, request, options)
+    with blaming(path or Path(name)):
+        return as_dataset(log, transition_picker, trajectory_slicer)
+
+
+def save(
+    dataset: ReplayBufferBase, path: PathLike, format: str = "d3rlpy", force: bool = False
+) -> None:
+    """Write a ``"d3rlpy"`` file, or a ``"minari"`` or ``"lerobot"`` folder.
+
+    It warns of all that the format cannot hold. Only with ``force`` does it replace a file or a
+    dataset. If it fails, ``path`` is as it was.
+    """
+    target = check_target(path, format, force)
+    if not dataset.episodes:
+        raise ValueError("The dataset has no episodes to save.")
+    with atomic_target(target) as temporary:
+        formats.module(format).write(dataset, temporary, target)
+
+
+def check_target(path: PathLike, format: str, force: bool) -> Path:
+    one_of(*formats.WRITABLE).check("format", format)
+    target = Path(path).expanduser().resolve()
+    if target.is_dir() and not any(target.iterdir()):
+        return target
+    if target.exists() and not force:
+        raise FileExistsError(f"{path} exists. Choose another name, or replace it with force.")
+    if target.is_dir() and not any((target / m).is_file() for m in _MARKS_OF_A_DATASET):
+        raise FileExistsError(f"{path} is a folder but no dataset, so force does not replace it.")
+    return target
+
+
+def find(
+    source: PathLike, format: str | None, request: Request, options: dict[str, Any]
+) -> tuple[Path | None, str]:
+    """The path and the format; for a built-in dataset, ``None`` and its name."""
+    if isinstance(source, str) and source in named.NAMES and not Path(source).exists():
+        return None, source
+    return formats.find(
+        source if isinstance(source, str) else Path(source), format, request, options
+    )
+
+
+def read(path: Path | None, name: str, request: Request, options: dict[str, Any]) -> Log:
+    """What ``find`` found."""
+    if path is not None:
+        return formats.read(path, name, request, options)
+    if options:
+        raise ValueError(f"The built-in dataset {name} has no option {next(iter(options))!r}.")
+    return named.log(name, request)
+
+
+def as_dataset(
+    log: Log,
+    picker: TransitionPickerProtocol | None = None,
+    slicer: TrajectorySlicerProtocol | None = None,
+) -> ReplayBuffer:
+    blocks = list(log.blocks)
+    episodes = blocks[0] if len(blocks) == 1 else [episode for block in blocks for episode in block]
+    if not episodes:
+        raise ValueError("there are no episodes.")
+    store = ColumnStore.of(episodes)
+    return ReplayBuffer(InfiniteBuffer(), picker, slicer, episodes=store, **log.description())

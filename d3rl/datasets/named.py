@@ -14,6 +14,7 @@ from d3rl.dataset import (
     TrajectorySlicerProtocol,
     TransitionPickerProtocol,
 )
+from d3rl.formats.interface import Log, Request
 from d3rl.types import GymEnv, NDArray
 
 _N_STEPS = 50_000
@@ -65,6 +66,13 @@ def get_dataset(
     env = gymnasium.make(task.env_id, render_mode=render_mode)
     readers = (transition_picker, trajectory_slicer)
     return ReplayBuffer(InfiniteBuffer(), *readers, episodes=episodes, env=env), env
+
+
+def log(name: str, request: Request) -> Log:
+    dataset, _ = get_dataset(name)
+    info, episodes = dataset.dataset_info, dataset.episodes
+    chosen = [episodes[number] for number in request.chosen(len(episodes))]
+    return Log([chosen], info.action_space, info.action_size)
 
 
 def get_cartpole(

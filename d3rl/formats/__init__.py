@@ -1,44 +1,113 @@
-"""File formats. Each is recognised by its contents, and read into episodes."""
+"""Dataset formats: one module each, with the functions that ``interface.py`` describes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import importlib
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from d3rl.dataset import Episode, d3rlpy_v1, dump_file
-from d3rl.dataset.dump_file import Contents
-from d3rl.formats import d4rl
-from d3rl.types import PathLike
+from d3rl._rules import one_of
+from d3rl.dataset import EpisodeBase
+from d3rl.formats import guards
+from d3rl.formats.interface import Log, Request
 
 __all__: list[str] = []
 
-
-@dataclass(frozen=True)
-class Format:
-    """``recognises`` and ``read`` take an open HDF5 file."""
-
-    recognises: Callable[[Any], bool]
-    read: Callable[[Any], Contents]
-
-
-# In the order of testing: a v1 file passes D4RL's test too.
-FORMATS = {
-    "d3rlpy": Format(lambda f: "num_episodes" in f, lambda f: dump_file.read(f, Episode)),
-    "d3rlpy_v1": Format(
-        lambda f: "discrete_action" in f or "episode_terminals" in f, d3rlpy_v1.read
-    ),
-    "d4rl": Format(d4rl.recognises, d4rl.read),
-}
+# In the order of testing: a v1 file passes D4RL's test too, and any text may be a table.
+NAMES = (
+    "d3rlpy",
+    "d3rlpy_v1",
+    "d4rl",
+    "robomimic",
+    "ogbench",
+    "atari",
+    "minari",
+    "lerobot",
+    "table",
+)
+WRITABLE = ("d3rlpy", "minari", "lerobot")
 
 
-def read(path: PathLike, name: str | None) -> Contents:
-    """Read ``path`` in the format ``name``, or in the first that recognises it."""
-    if name is not None and name not in FORMATS:
-        raise ValueError(f"Unknown format {name!r}. Known: {', '.join(FORMATS)}.")
-    with dump_file.open_hdf5(path) as file:
-        for known, form in FORMATS.items():
-            if known == name or (name is None and form.recognises(file)):
-                return form.read(file)
-        raise ValueError(
-            f"it is in none of the formats {', '.join(FORMATS)}; it holds {list(file)[:8]}. "
-            "Read its arrays yourself and pass them to d3rl.dataset.MDPDataset."
+def module(name: str) -> Any:
+    """Imported on first use, as most need a heavy library."""
+    one_of(*NAMES).check("format", name)
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def detect(path: Path) -> str | None:
+    return next((name for name in NAMES if module(name).recognises(path)), None)
+
+
+def find(
+    source: str | Path, name: str | None, request: Request, options: Mapping[str, Any]
+) -> tuple[Path, str]:
+    """The path and the format of a file, a folder, or a dataset's name or id."""
+    path = Path(source).expanduser()
+    if not path.exists():
+        return _locate(source, name, request, options)
+    if path.is_file():
+        guards.check_file(path)
+    if name := name or detect(path):
+        return path, name
+    if guards.is_hdf5(path) and not guards.hdf5_members(path):
+        raise guards.FileError(f"{path} is damaged or cut short: HDF5 finds nothing in it.")
+    members = guards.hdf5_members(path) or {entry.name for entry in path.glob("*")}
+    raise guards.FileError(
+        f"{path}: it is in none of the formats {', '.join(NAMES)}"
+        f"{f'; it holds {sorted(members)[:8]}' if members else ''}. "
+        "Read its arrays yourself and pass them to d3rl.dataset.MDPDataset."
+    )
+
+
+def read(path: Path, name: str, request: Request, options: Mapping[str, Any]) -> Log:
+    """Any error, now or while the blocks are read, names the file."""
+    form = module(name)
+    known = [*_options(form.read), *_options(getattr(form, "locate", form.read))]
+    if unknown := [key for key in options if key not in known]:
+        has = f"It has: {', '.join(dict.fromkeys(known))}." if known else "It has none."
+        raise ValueError(f"The format {name} has no option {unknown[0]!r}. {has}")
+    with guards.blaming(path):
+        log: Log = _call(form.read, path, request, options)
+    return replace(log, blocks=_blamed(log.blocks, path))
+
+
+def _locate(
+    source: str | Path, name: str | None, request: Request, options: Mapping[str, Any]
+) -> tuple[Path, str]:
+    path, reasons = Path(source), []
+    # A mistyped path must not be sent to a hub.
+    is_path = not isinstance(source, str) or source.startswith((".", "~")) or path.is_absolute()
+    for candidate in () if is_path or _has_file_suffix(path) else [name] if name else NAMES:
+        try:
+            if locate := getattr(module(candidate), "locate", None):  # noqa: SIM102
+                if found := _call(locate, source, request, options):
+                    return found, candidate
+        except FileNotFoundError as error:
+            reasons.append(str(error))
+    raise FileNotFoundError(
+        " ".join(
+            [f"{source} is neither a file, a folder nor a dataset that d3rl can get.", *reasons]
         )
+    )
+
+
+def _has_file_suffix(path: Path) -> bool:
+    suffixes = ".h5 .hdf5 .npz .csv .tsv .txt .gz .parquet .json .jsonl .ndjson .xlsx .pkl"
+    return path.suffix.lower() in suffixes.split()
+
+
+def _options(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
+
+
+def _call(
+    function: Callable[..., Any], source: Any, request: Request, options: Mapping[str, Any]
+) -> Any:
+    return function(source, request, **{k: options[k] for k in _options(function) if k in options})
+
+
+def _blamed(blocks: Iterable[Sequence[EpisodeBase]], path: Path) -> Iterator[Sequence[EpisodeBase]]:
+    with guards.blaming(path):
+        yield from blocks

@@ -48,6 +48,8 @@ class DecisionTransformerConfig(DecisionTransformerSettings, name="decision_tran
 
 
 class DecisionTransformerImpl(TransformerLearner[DecisionTransformerConfig]):
+    needs_rewards = False
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.transformer = make.transformer(c.encoder_factory, self.architecture)

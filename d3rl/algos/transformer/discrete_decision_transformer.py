@@ -46,6 +46,8 @@ class DiscreteDecisionTransformerConfig(
 
 
 class DiscreteDecisionTransformerImpl(TransformerLearner[DiscreteDecisionTransformerConfig]):
+    needs_rewards = False
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.transformer = make.transformer(c.encoder_factory, self.architecture, discrete=True)

@@ -57,6 +57,7 @@ def relabel_returns(
         episodes=episodes,
         action_space=None if info.ambiguous_actions else info.action_space,
         action_size=None if info.ambiguous_actions else info.action_size,
+        metadata=info.metadata,
     )
 
 

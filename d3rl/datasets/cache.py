@@ -1,0 +1,120 @@
+"""A dataset decoded once into raw columns on disk, which are then memory-mapped."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from d3rl import _tree, formats
+from d3rl._files import atomic_target
+from d3rl._version import __version__
+from d3rl.constants import ActionSpace
+from d3rl.dataset import validation
+from d3rl.dataset.store import ColumnStore
+from d3rl.formats.guards import blaming
+from d3rl.formats.interface import Log, Request
+from d3rl.logging import LOG
+from d3rl.types import PathLike
+
+FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
+_SPANS = "spans.npz"
+
+
+def through(
+    root: PathLike | None, path: Path, name: str, request: Request, options: Mapping[str, Any]
+) -> Log:
+    """What ``formats.read`` gives. A cache that does not match its source is made again."""
+    asked = json.dumps([str(path.resolve()), name, request.episodes, options], default=repr)
+    home = Path(root or os.environ.get("D3RL_CACHE") or "~/.cache/d3rl").expanduser()
+    folder = home / hashlib.sha256(asked.encode()).hexdigest()[:32]
+    origin = {"version": [FORMAT_VERSION, __version__], "asked": asked, "files": _stamp(path, home)}
+    with suppress(OSError, ValueError, KeyError, TypeError, BadZipFile):
+        return _open(folder, origin)
+
+    LOG.info("Decoding into a cache", source=str(path), cache=str(folder))
+    home.mkdir(parents=True, exist_ok=True)
+    with atomic_target(folder) as temporary:
+        temporary.mkdir()
+        _write(formats.read(path, name, request, options), path, temporary, origin)
+    return _open(folder, origin)
+
+
+def _stamp(path: Path, home: Path) -> str:
+    """Changes with any write to the source, since no copying tool can set the change time."""
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    stats = [(file, file.stat()) for file in files if file.is_file() and home not in file.parents]
+    facts = [(file.name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _write(log: Log, source: Path, folder: Path, origin: dict[str, Any]) -> None:
+    first: dict[str, Any] = {}  # no rows, but the types and shapes
+    spans: list[dict[str, Any]] = []
+    n_rows = 0
+    with ExitStack() as stack:
+        for block in filter(len, log.blocks):
+            with blaming(source):
+                store = _checked(block, first, sum(len(part["start"]) for part in spans))
+            columns = store.rows.columns
+            if not first:
+                first = _tree.apply(lambda column: column[:0].copy(), columns)
+                paths = (folder / f"{i}.bin" for i in range(len(_tree.leaves(first))))
+                files = [stack.enter_context(path.open("wb")) for path in paths]
+            for file, column, like in zip(files, *map(_tree.leaves, (columns, first)), strict=True):
+                file.write(np.ascontiguousarray(column, like.dtype).data)
+            spans.append(store.spans.columns | {"start": store.spans.columns["start"] + n_rows})
+            n_rows += len(store.rows)
+    if not spans:
+        raise ValueError(f"{source}: there are no episodes.")
+    np.savez(folder / _SPANS, **_tree.apply(lambda *parts: np.concatenate(parts), *spans))
+    arrays = _tree.leaves(first)
+    manifest = {
+        "origin": origin,
+        "columns": _tree.structure(first).unflatten(range(len(arrays))),
+        "arrays": [[array.dtype.str, [n_rows, *array.shape[1:]]] for array in arrays],
+        "log": log.description() | {"action_space": log.action_space and log.action_space.name},
+    }
+    (folder / _MANIFEST).write_text(json.dumps(manifest))
+
+
+def _checked(block: Any, first: dict[str, Any], number: int) -> ColumnStore:
+    where = f"counting from episode {number}, "
+    try:
+        store = ColumnStore.of(block)
+    except ValueError as error:
+        raise ValueError(f"{where}{error}") from error
+    if first:
+        validation.check_layout(store.rows.columns, validation.layout(first), where)
+        found = dict(validation.named_columns(store.rows.columns))
+        for name, like in validation.named_columns(first):
+            if not np.can_cast(found[name].dtype, like.dtype):
+                raise ValueError(
+                    f"{where}{name} is {found[name].dtype}, but was {like.dtype} before. "
+                    "Load it without mmap, which widens the column."
+                )
+    return store
+
+
+def _open(folder: Path, origin: dict[str, Any]) -> Log:
+    manifest = json.loads((folder / _MANIFEST).read_bytes())
+    if manifest["origin"] != origin:
+        raise ValueError("The source has changed.")
+    arrays = [
+        np.memmap(folder / f"{i}.bin", dtype, "r", shape=tuple(shape))  # refuses a short file
+        for i, (dtype, shape) in enumerate(manifest["arrays"])
+    ]
+    columns = _tree.as_arrays(_tree.apply(arrays.__getitem__, manifest["columns"]))
+    with (folder / _SPANS).open("rb") as file:
+        spans = dict(np.lib.npyio.NpzFile(file))
+    log = Log([ColumnStore(columns, spans)], **manifest["log"])
+    return replace(
+        log, action_space=(name := manifest["log"]["action_space"]) and ActionSpace[name]
+    )

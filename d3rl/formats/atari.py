@@ -1,0 +1,7 @@
+"""Not written yet."""
+
+from pathlib import Path
+
+
+def recognises(path: Path) -> bool:
+    return False

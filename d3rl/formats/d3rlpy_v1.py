@@ -1,0 +1,25 @@
+"""The flat file of d3rlpy 1.x."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+
+from d3rl.dataset import d3rlpy_v1
+from d3rl.dataset.store import ColumnStore
+from d3rl.formats import flat, guards
+from d3rl.formats.interface import Log, Request
+
+
+def recognises(path: Path) -> bool:
+    return not guards.hdf5_members(path).isdisjoint({"discrete_action", "episode_terminals"})
+
+
+def read(path: Path, request: Request) -> Log:
+    def blocks() -> Iterator[ColumnStore]:
+        with h5py.File(path, "r") as file:
+            columns = {name: file[name] for name in d3rlpy_v1.COLUMNS}
+            yield from flat.blocks(columns, *d3rlpy_v1.end_flags(file), request)
+
+    with h5py.File(path, "r") as file:
+        return Log(blocks(), d3rlpy_v1.action_space(file))

@@ -1,0 +1,63 @@
+"""Reading arrays that have all episodes end to end, whole or a part at a time."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl.dataset import validation
+from d3rl.dataset.flat_logs import cut_episodes, episode_stops
+from d3rl.dataset.store import ColumnStore
+from d3rl.formats import guards
+from d3rl.formats.interface import Request
+from d3rl.types import NDArray
+
+_BLOCK_BYTES = 32 << 20
+
+
+def blocks(
+    columns: Mapping[str, Any], terminals: NDArray, timeouts: NDArray, request: Request
+) -> Iterator[ColumnStore]:
+    """Cut after each flag. ``columns`` are arguments of ``cut_episodes``, by name.
+
+    Their arrays need only a ``shape``, a ``dtype`` and slicing, as those of h5py have.
+    """
+    named = dict(validation.named_columns(columns))
+    terminals, timeouts = map(validation.as_flags, (terminals, timeouts), ("terminals", "timeouts"))
+    validation.check_lengths(named | {"terminals": terminals, "timeouts": timeouts})
+    row_bytes = sum(
+        math.prod(guards.check_step_shape(array.shape[1:], name)) * array.dtype.itemsize
+        for name, array in named.items()
+    )
+    stops = episode_stops(terminals | timeouts)
+    ends = np.zeros_like(terminals)
+    ends[stops - 1] = True
+
+    most_rows = _BLOCK_BYTES // max(row_bytes, 1) if request.stream else len(ends)
+    for rows in _runs(stops, request.chosen(len(stops)), most_rows):
+        guards.check_memory([rows.stop - rows.start], row_bytes, "the data")
+        try:
+            yield cut_episodes(
+                **_tree.take(dict(columns), rows),
+                terminals=terminals[rows],
+                timeouts=ends[rows],
+                copy=False,
+                check_finite=request.check,
+            )
+        except ValueError as error:
+            where = f"counting from row {rows.start}, " if rows.start else ""
+            raise ValueError(f"{where}{error}") from error
+
+
+def _runs(stops: NDArray, chosen: Sequence[int], most_rows: int) -> Iterator[slice]:
+    """The rows of the chosen episodes, with neighbours joined up to ``most_rows``."""
+    edges = [0, *stops.tolist()]
+    start = stop = edges[chosen[0]]
+    for number in chosen:
+        if stop > start and (edges[number] != stop or edges[number + 1] - start > most_rows):
+            yield slice(start, stop)
+            start = edges[number]
+        stop = edges[number + 1]
+    yield slice(start, stop)
