@@ -1,0 +1,124 @@
+"""The DQN replay logs of Agarwal et al. (2020), from local files, each with its game."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from d3rl import formats
+from d3rl._extras import require
+from d3rl._rules import FRACTION, INDEX, POSITIVE, Rule, check, optional
+from d3rl.dataset import (
+    EpisodeBase,
+    FrameStackTrajectorySlicer,
+    FrameStackTransitionPicker,
+    InfiniteBuffer,
+    ReplayBuffer,
+)
+from d3rl.dataset.store import ColumnStore
+from d3rl.formats import atari
+from d3rl.formats.interface import Request
+from d3rl.types import GymEnv
+
+_RUN = Rule("a whole number from 0 to 4", lambda n: INDEX.holds(n) and n <= 4)
+_STICKINESS = 0.25
+
+
+def get_atari(
+    env_name: str,
+    num_stack: int | None = None,
+    sticky_action: bool = True,
+    pre_stack: bool = False,
+    render_mode: str | None = None,
+) -> tuple[ReplayBuffer, GymEnv]:
+    """One epoch of logs, as uint8 frames (1, 84, 84), and an env whose episodes are whole games.
+
+    Args:
+        env_name: Such as ``"breakout-epoch-7-v0"``. The epoch is 1 to 50, and the run 0 to 4.
+            ``mixed``, ``medium`` and ``expert`` stand for ``epoch-1``, ``-10`` and ``-50``.
+        num_stack: Batches and the env show this many frames, (num_stack, 84, 84).
+        sticky_action: Whether the game repeats the previous action with probability 0.25.
+        pre_stack: Whether the episodes hold the stacks, in ``num_stack`` times the memory.
+    """
+    if (parts := atari.parse_name(env_name)) is None:
+        raise ValueError(
+            f"env_name must be like breakout-epoch-7-v0 or breakout-expert-v0, with an epoch "
+            f"from 1 to 50 and a run from v0 to v4, but it is {env_name!r}."
+        )
+    folder = atari.folder_of(*parts)
+
+    def read() -> Sequence[EpisodeBase]:
+        (everything,) = formats.read(folder, "atari", Request(), {}).blocks
+        return everything
+
+    return _with_env(read, parts[0], num_stack, sticky_action, pre_stack, render_mode)
+
+
+def get_atari_transitions(
+    game_name: str,
+    fraction: float = 0.01,
+    index: int = 0,
+    num_stack: int | None = None,
+    sticky_action: bool = True,
+    pre_stack: bool = False,
+    render_mode: str | None = None,
+) -> tuple[ReplayBuffer, GymEnv]:
+    """``fraction`` of the steps of each of a run's 50 epochs, and the env; see ``get_atari``.
+
+    It draws whole episodes, and cuts the last one of each epoch short. ``d3rl.seed`` repeats the
+    draw. ``index`` is the run, from 0 to 4.
+    """
+    check(POSITIVE, fraction=fraction)
+    check(FRACTION, fraction=fraction)
+    check(_RUN, index=index)
+    folders = [atari.folder_of(game_name, index, epoch) for epoch in atari.EPOCHS]
+    options = (num_stack, sticky_action, pre_stack, render_mode)
+    return _with_env(lambda: atari.sample(folders, fraction), game_name, *options)
+
+
+def _with_env(
+    read: Callable[[], Sequence[EpisodeBase]],
+    game: str,
+    num_stack: int | None,
+    sticky_action: bool,
+    pre_stack: bool,
+    render_mode: str | None,
+) -> tuple[ReplayBuffer, GymEnv]:
+    check(optional(INDEX), num_stack=num_stack)
+    env = _make_env(game, num_stack, sticky_action, render_mode)  # first, as reading takes minutes
+    try:
+        store, picker, slicer = ColumnStore.of(read()), None, None
+        if num_stack and pre_stack:
+            store = _stacked(store, num_stack)
+        elif num_stack:
+            picker = FrameStackTransitionPicker(num_stack)
+            slicer = FrameStackTrajectorySlicer(num_stack)
+        return ReplayBuffer(InfiniteBuffer(), picker, slicer, episodes=store, env=env), env
+    except BaseException:
+        env.close()
+        raise
+
+
+def _make_env(game: str, num_stack: int | None, sticky: bool, render_mode: str | None) -> GymEnv:
+    import gymnasium
+
+    from d3rl.envs import Atari
+
+    require("ale_py", "atari")  # it registers the games
+    known = (spec for spec in gymnasium.registry.values() if spec.namespace == "ALE")
+    if (spec := next((s for s in known if atari.same_game(s.name, game)), None)) is None:
+        raise ValueError(f"ale-py has no game {game!r}. Names are like pong or space-invaders.")
+    env = gymnasium.make(
+        spec.id,
+        frameskip=1,
+        repeat_action_probability=_STICKINESS if sticky else 0.0,
+        render_mode=render_mode,
+    )
+    return Atari(env, num_stack, is_eval=True)
+
+
+def _stacked(store: ColumnStore, n_frames: int) -> ColumnStore:
+    spans = store.spans.columns
+    episodes = np.repeat(np.arange(len(store)), spans["length"] + spans["has_final"])
+    steps = np.arange(len(episodes)) - spans["start"][episodes]
+    stacks = store.select(episodes, steps).frames(steps, n_frames)
+    return ColumnStore(store.rows.columns | {"observations": stacks}, spans)
