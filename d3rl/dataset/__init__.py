@@ -12,6 +12,7 @@ from d3rl.dataset.components import (
 )
 from d3rl.dataset.d3rlpy_v1 import load_v1
 from d3rl.dataset.dump_file import dump, load
+from d3rl.dataset.env_spec import EnvSpec
 from d3rl.dataset.flat_logs import EpisodeGenerator
 from d3rl.dataset.mixed import MixedReplayBuffer
 from d3rl.dataset.pickers import (
@@ -35,6 +36,8 @@ from d3rl.dataset.slicers import (
     batch_pad_array,
     batch_pad_observations,
 )
+from d3rl.dataset.trajectory_data import TrajectoryData
+from d3rl.dataset.transition_data import TransformationResultedToDifferentShapeError, TransitionData
 from d3rl.dataset.writers import (
     BasicWriterPreprocess,
     LastFrameWriterPreprocess,
@@ -47,6 +50,7 @@ __all__ = [
     "BasicWriterPreprocess",
     "BufferProtocol",
     "DatasetInfo",
+    "EnvSpec",
     "Episode",
     "EpisodeBase",
     "EpisodeGenerator",
@@ -63,9 +67,12 @@ __all__ = [
     "ReplayBufferBase",
     "Signature",
     "SparseRewardTransitionPicker",
+    "TrajectoryData",
     "TrajectoryMiniBatch",
     "TrajectorySlicerProtocol",
+    "TransformationResultedToDifferentShapeError",
     "Transition",
+    "TransitionData",
     "TransitionMiniBatch",
     "TransitionPickerProtocol",
     "WriterPreprocessProtocol",

@@ -1,0 +1,36 @@
+"""The spaces of an env, as the tables of transitions need them."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from d3rl.dataset.validation import as_numbers
+from d3rl.types import NDArray
+
+
+class EnvSpec:
+    """Two spaces of gymnasium or gym, whose values are numbers or single arrays.
+
+    Attributes:
+        obs_shape: The shape of one observation; (1,) for a scalar.
+        action_shape: The shape of one action; () for a scalar.
+    """
+
+    def __init__(self, obs_space: Any, action_space: Any) -> None:
+        self.obs_space, self.action_space = obs_space, action_space
+        observation = np.atleast_1d(_example(obs_space, "obs_space"))
+        action = _example(action_space, "action_space")
+        self.obs_shape, self.action_shape = observation.shape, action.shape
+        self._dtypes = observation.dtype, action.dtype
+
+    def __repr__(self) -> str:
+        return f"EnvSpec({self.obs_space}, {self.action_space})"
+
+
+def _example(space: Any, name: str) -> NDArray:
+    if not hasattr(space, "sample"):
+        raise ValueError(f"{name} must be a space, such as an env has, but it is {space!r}.")
+    # Sampling from a copy leaves the user's random sequence as it was.
+    value = as_numbers(copy.deepcopy(space).sample(), f"The values of {name}, {space},")
+    return value.astype(getattr(space, "dtype", None) or value.dtype)
