@@ -1,6 +1,7 @@
 """Small datasets that are made on the spot, always the same, by scripted policies."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from d3rl.formats.interface import Log, Request
 from d3rl.types import GymEnv, NDArray
 
 _N_STEPS = 50_000
+_ATARI_NAME = re.compile(r"[a-z-]+-(mixed|medium|expert)-v\d+")
 
 
 class _Task(NamedTuple):
@@ -56,10 +58,12 @@ def get_dataset(
     trajectory_slicer: TrajectorySlicerProtocol | None = None,
     render_mode: str | None = None,
 ) -> tuple[ReplayBuffer, GymEnv]:
-    """A built-in dataset, such as ``"cartpole-replay"`` or ``"pendulum-random"``, and its env."""
+    """A dataset and its env: a built-in one such as ``"cartpole-replay"``, or else what
+    ``get_d4rl``, ``get_atari`` or ``get_minari`` gives for the name."""
     import gymnasium
 
-    one_of(*NAMES).check("env_name", env_name)
+    if env_name not in NAMES:
+        return _from_a_suite(env_name, transition_picker, trajectory_slicer, render_mode)
     task, only_random = NAMES[env_name]
     with gymnasium.make(task.env_id) as recorder:
         episodes = _record(recorder, task, only_random)
@@ -97,6 +101,51 @@ def get_pendulum(
     one_of("replay", "random").check("dataset_type", dataset_type)
     name = f"pendulum-{dataset_type}"
     return get_dataset(name, transition_picker, trajectory_slicer, render_mode)
+
+
+def _from_a_suite(
+    name: str,
+    picker: TransitionPickerProtocol | None,
+    slicer: TrajectorySlicerProtocol | None,
+    render_mode: str | None,
+) -> tuple[ReplayBuffer, GymEnv]:
+    from d3rl.datasets import suites
+    from d3rl.formats import d4rl
+    from d3rl.formats.minari import ids
+
+    is_local_id = ids.is_id(name) and (ids.local_root() / name).is_dir()
+    if d4rl.parse_name(name) and not is_local_id:
+        return suites.get_d4rl(name, picker, slicer, render_mode)
+    if _ATARI_NAME.fullmatch(name) and not is_local_id:
+        from d3rl.datasets.atari import get_atari
+
+        dataset, env = get_atari(name, render_mode=render_mode)
+        return _read_with(dataset, picker, slicer), env
+    if ids.is_id(name):
+        return suites.get_minari(name, picker, slicer, render_mode)
+    raise ValueError(
+        f"env_name must be one of {', '.join(NAMES)}, a D4RL or Atari name such as "
+        f"hopper-medium-v2 or pong-expert-v0, or a Minari id, but it is {name!r}."
+    )
+
+
+def _read_with(
+    dataset: ReplayBuffer,
+    picker: TransitionPickerProtocol | None,
+    slicer: TrajectorySlicerProtocol | None,
+) -> ReplayBuffer:
+    if picker is None and slicer is None:
+        return dataset
+    info = dataset.dataset_info
+    return ReplayBuffer(
+        InfiniteBuffer(),
+        picker or dataset.transition_picker,
+        slicer or dataset.trajectory_slicer,
+        episodes=getattr(dataset.buffer, "store", dataset.episodes),  # a store is not copied
+        action_space=info.action_space,
+        action_size=info.action_size,
+        metadata=info.metadata,
+    )
 
 
 def _record(env: GymEnv, task: _Task, only_random: bool) -> list[Episode]:

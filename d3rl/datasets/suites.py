@@ -1,0 +1,193 @@
+"""Minari's and D4RL's datasets by name, each with its env."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from d3rl import _tree, formats
+from d3rl._notices import warn
+from d3rl._rules import COUNT, FINITE, check
+from d3rl.dataset import ReplayBuffer, TrajectorySlicerProtocol, TransitionPickerProtocol
+from d3rl.dataset.components import shape_of
+from d3rl.dataset.store import ColumnStore
+from d3rl.datasets import suites_envs
+from d3rl.datasets.files import as_dataset
+from d3rl.envs import GoalConcatWrapper
+from d3rl.formats import d4rl, guards
+from d3rl.formats.interface import Log, Request
+from d3rl.formats.minari import folder, spaces
+from d3rl.types import GymEnv
+
+# The nearest env that has the same observations.
+_D4RL_ENVS = {
+    "hopper": "Hopper-v5",
+    "halfcheetah": "HalfCheetah-v5",
+    "walker2d": "Walker2d-v5",
+    "pen": "AdroitHandPen-v1",
+    "door": "AdroitHandDoor-v1",
+    "hammer": "AdroitHandHammer-v1",
+    "relocate": "AdroitHandRelocate-v1",
+}
+_D4RL_RETURNS = {
+    "hopper": (-20.272305, 3234.3),
+    "halfcheetah": (-280.178953, 12135.0),
+    "walker2d": (1.629008, 4592.3),
+    "ant": (-325.6, 3879.7),
+    "antmaze": (0.0, 1.0),
+    "pen": (96.262799, 3076.8331017826877),
+}
+_LOCOMOTION = ("hopper", "halfcheetah", "walker2d", "ant")
+_GOAL_KEYS = ("observation", "desired_goal")
+
+
+def get_minari(
+    env_name: str,
+    transition_picker: TransitionPickerProtocol | None = None,
+    trajectory_slicer: TrajectorySlicerProtocol | None = None,
+    render_mode: str | None = None,
+    tuple_observation: bool = False,
+) -> tuple[ReplayBuffer, GymEnv]:
+    """A Minari dataset, by id or path, and its env, which gymnasium's registry must have.
+
+    ``env.get_normalized_score(ret)`` is 0 and 1 at the dataset's reference returns. Of a
+    goal-conditioned dict, both show the state (S,) and the goal (G,) as (S + G,), or with
+    ``tuple_observation`` as the pair ``(state, goal)``.
+    """
+    path, _ = formats.find(env_name, "minari", Request(), {})
+    log, env = _minari(path, {"render_mode": render_mode}, tuple_observation)
+    return _checked(path, log, env, transition_picker, trajectory_slicer)
+
+
+def get_d4rl(
+    env_name: str,
+    transition_picker: TransitionPickerProtocol | None = None,
+    trajectory_slicer: TrajectorySlicerProtocol | None = None,
+    render_mode: str | None = None,
+    max_episode_steps: int = 1000,
+) -> tuple[ReplayBuffer, GymEnv]:
+    """A D4RL dataset, such as ``"hopper-medium-v2"``, and an env with ``get_normalized_score``.
+
+    It is D4RL's own file if that is in the usual folder, and else Minari's version. A notice says
+    how the data or the env differ from D4RL's. ``max_episode_steps`` can only shorten episodes.
+    """
+    check(COUNT, max_episode_steps=max_episode_steps)
+    if (name := d4rl.parse_name(env_name)) is None:
+        raise ValueError(f"{env_name!r} is no D4RL name of a known task, such as hopper-medium-v2.")
+    settings = {"render_mode": render_mode, "most_steps": max_episode_steps}
+    try:
+        path, _ = formats.find(env_name, "d4rl", Request(), {})
+    except FileNotFoundError as error:
+        path = _stand_in(name, error)
+        log, env = _minari(path, settings, False, _D4RL_RETURNS.get(name.task))
+        warn(
+            f"{env_name} is served by Minari's {_minari_id(name)}, which was collected or replayed "
+            "anew in a newer simulator. Scores cannot be compared with those published for D4RL."
+        )
+    else:
+        env = _d4rl_env(env_name, name, settings)
+        log = formats.read(path, "d4rl", Request(), {})
+    return _checked(path, log, env, transition_picker, trajectory_slicer)
+
+
+def _minari_id(name: d4rl.Name) -> str | None:
+    task, quality, _ = name
+    if task in _LOCOMOTION:
+        return f"mujoco/{task}/{quality}-v0" if quality in ("medium", "expert") else None
+    if task == "antmaze":
+        return f"D4RL/antmaze/{quality}-v1"
+    return f"D4RL/{'pointmaze' if task == 'maze2d' else task}/{quality}-v2"
+
+
+def _stand_in(name: d4rl.Name, absence: FileNotFoundError) -> Path:
+    if (minari_id := _minari_id(name)) is None:
+        raise FileNotFoundError(f"{absence} Minari has no version of it.") from absence
+    try:
+        return formats.find(minari_id, "minari", Request(), {})[0]
+    except FileNotFoundError as error:
+        raise FileNotFoundError(f"{absence} As for Minari's version: {error}") from error
+
+
+def _d4rl_env(env_name: str, name: d4rl.Name, settings: dict[str, Any]) -> GymEnv:
+    if (env_id := _D4RL_ENVS.get(name.task)) is None:
+        other = _minari_id(name)
+        raise ValueError(
+            f"gymnasium has no env with the observations of D4RL's {name.task}. "
+            f"d3rl.datasets.load({env_name!r}) gives the data alone."
+            + (f" get_minari({other!r}) gives Minari's version with its env." if other else "")
+        )
+    env = suites_envs.make({"id": env_id}, "Install and import gymnasium_robotics.", **settings)
+    warn(
+        f"The env is {env_id}, a newer simulator than the one behind {env_name} and D4RL's "
+        "reference returns. Scores may differ from the published ones."
+    )
+    return suites_envs.Scored(env, _D4RL_RETURNS.get(name.task))
+
+
+def _minari(
+    path: Path,
+    settings: dict[str, Any],
+    tuple_observation: bool,
+    usual_returns: tuple[float, float] | None = None,
+) -> tuple[Log, GymEnv]:
+    log = formats.read(path, "minari", Request(), {})
+    facts = log.metadata["minari"]
+    with guards.blaming(path):
+        spec = folder.embedded(facts, "eval_env_spec") or folder.embedded(facts, "env_spec")
+    if not isinstance(spec, dict) or not isinstance(spec.get("id"), str):
+        raise ValueError(f"{path} names no env. d3rl.datasets.load gives the data alone.")
+    env = suites_envs.make(spec, _how_to_register(spec, facts), **settings)
+    observations, actions = (
+        spaces.parse(facts[key], key) if key in facts else None
+        for key in ("observation_space", "action_space")
+    )
+    env = suites_envs.like_the_data(env, observations, actions)
+    if _is_goal_conditioned(observations):
+        env = GoalConcatWrapper(env, *_GOAL_KEYS, tuple_observation)
+        log = replace(log, blocks=(_with_goal(b, tuple_observation) for b in log.blocks))
+    returns: Any = (facts.get("ref_min_score"), facts.get("ref_max_score"))
+    is_given = all(map(FINITE.holds, returns)) and returns[0] != returns[1]
+    return log, suites_envs.Scored(env, returns if is_given else usual_returns)
+
+
+def _how_to_register(spec: dict[str, Any], facts: dict[str, Any]) -> str:
+    """Only ever shown: a file must not choose what is imported."""
+    package = str(spec.get("entry_point") or "").partition(":")[0].partition(".")[0]
+    needs = f"The dataset requires {facts['requirements']!r:.200}. " * bool(
+        facts.get("requirements")
+    )
+    named = f", which the dataset says is {package!r:.60}" if package else ""
+    return f"{needs}Install and import the package that registers it{named}."
+
+
+def _is_goal_conditioned(space: Any) -> bool:
+    if not isinstance(space, dict) or not all(space.get(key) for key in _GOAL_KEYS):
+        return False
+    return all(leaf.kind == "Box" for key in _GOAL_KEYS for leaf in _tree.leaves(space[key]))
+
+
+def _with_goal(block: Any, tuple_observation: bool) -> ColumnStore:
+    """The observations as ``GoalConcatWrapper`` shows them."""
+
+    def joined(tree: Any) -> Any:
+        return np.concatenate([x.reshape(len(x), -1) for x in _tree.leaves(tree)], axis=1)
+
+    columns = block.rows.columns
+    state, goal = (columns["observations"][key] for key in _GOAL_KEYS)
+    pair = (state, joined(goal) if isinstance(goal, dict) else goal)
+    observations = pair if tuple_observation else joined(pair)
+    return ColumnStore(columns | {"observations": observations}, block.spans.columns)
+
+
+def _checked(
+    path: Path,
+    log: Log,
+    env: GymEnv,
+    picker: TransitionPickerProtocol | None,
+    slicer: TrajectorySlicerProtocol | None,
+) -> tuple[ReplayBuffer, GymEnv]:
+    with guards.blaming(path):
+        dataset = as_dataset(log, picker, slicer)
+    suites_envs.check_shape(env, shape_of(dataset.dataset_info.observation_signature))
+    return dataset, env

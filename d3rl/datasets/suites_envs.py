@@ -1,0 +1,113 @@
+"""The env of a dataset, made through gymnasium's registry and never from code that a file names."""
+
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+import optree
+from gymnasium.wrappers import TransformAction, TransformObservation
+
+from d3rl import _tree
+from d3rl._notices import warn
+from d3rl._rules import COUNT
+from d3rl.constants import ActionSpace
+from d3rl.dataset.spaces import observation_bounds
+from d3rl.envs.legacy_gym import Env, ForwardingWrapper
+from d3rl.formats.minari import spaces
+from d3rl.formats.minari.actions import ActionCodec
+from d3rl.types import GymEnv, Shape
+
+_DATA_ALONE = "d3rl.datasets.load gives the data alone."
+
+
+class Scored(ForwardingWrapper):
+    """Adds D4RL's ``get_normalized_score``."""
+
+    def __init__(self, env: Env, returns: tuple[float, float] | None) -> None:
+        super().__init__(env)
+        self.ref_min_score, self.ref_max_score = returns or (None, None)
+
+    def get_normalized_score(self, score: Any) -> Any:
+        """0 at the lower reference return and 1 at the upper. Papers multiply it by 100."""
+        if self.ref_min_score is None or self.ref_max_score is None:
+            raise ValueError("This dataset has no reference returns to normalise a score with.")
+        return (score - self.ref_min_score) / (self.ref_max_score - self.ref_min_score)
+
+
+def make(
+    spec: dict[str, Any], advice: str, render_mode: str | None, most_steps: int | None = None
+) -> Env:
+    """Of ``spec``, only the id, the time limit and the arguments are used."""
+    env_id = spec["id"]
+    # Checked first, since make() imports the module of an id such as "module:Name".
+    if env_id not in gymnasium.registry:
+        raise ValueError(f"The env {env_id!r:.100} is not registered. {advice} {_DATA_ALONE}")
+    own_limit = spec.get("max_episode_steps", gymnasium.registry[env_id].max_episode_steps)
+    limit = min(filter(COUNT.holds, (own_limit, most_steps)), default=None)
+    try:
+        arguments = {k: v for k, v in dict(spec.get("kwargs") or {}).items() if k != "render_mode"}
+        if render_mode is not None:
+            arguments["render_mode"] = render_mode
+        env = gymnasium.make(env_id, max_episode_steps=limit, **arguments)
+        wrappers = [wrapper["name"] for wrapper in spec.get("additional_wrappers") or ()]
+    except (TypeError, KeyError) as error:
+        raise ValueError(f"{env_id} cannot be made as it was: {error}. {_DATA_ALONE}") from error
+    if wrappers:
+        warn(f"The data was recorded through the wrappers {wrappers}. Apply them to the env too.")
+    return env
+
+
+def like_the_data(env: Env, observation_space: Any, action_space: Any) -> Env:
+    """Changes what the reader changes: images, text, single numbers, and actions with parts."""
+    leaves = optree.tree_leaves(observation_space, none_is_leaf=True)
+    if observation_space and any(leaf is None or leaf.row_shape != leaf.shape for leaf in leaves):
+        shown = _shown_space(spaces.pruned(observation_space))
+        env = TransformObservation(env, partial(_observation, observation_space), shown)
+    if action_space and not (codec := ActionCodec(action_space)).is_plain:
+        if None in optree.tree_leaves(action_space, none_is_leaf=True):
+            raise ValueError(f"The env needs text in its actions. {_DATA_ALONE}")
+        env = TransformAction(env, partial(_action, action_space, codec), _taken_space(codec))
+    return env
+
+
+def check_shape(env: GymEnv, expected: Shape) -> None:
+    try:
+        found = _tree.apply(np.shape, observation_bounds(env).low)
+    except ValueError:
+        found = env.observation_space
+    if found != expected:
+        warn(f"The env shows observations of {found}, but those of the data are {expected}.")
+
+
+def _observation(space: Any, observation: Any) -> Any:
+    def row(leaf: spaces.Leaf | None, value: Any) -> Any:
+        if leaf is None:
+            return None
+        if np.shape(value) != leaf.shape:
+            raise ValueError(f"The env shows {np.shape(value)} where the data has {leaf.shape}.")
+        return leaf.to_rows(np.asarray(value, leaf.dtype)[None])[0]
+
+    return spaces.pruned(optree.tree_map(row, space, observation, none_is_leaf=True))
+
+
+def _shown_space(space: Any) -> Any:
+    if isinstance(space, dict):
+        return gymnasium.spaces.Dict({key: _shown_space(part) for key, part in space.items()})
+    if isinstance(space, tuple):
+        return gymnasium.spaces.Tuple(map(_shown_space, space))
+    low, high = (space.to_rows(bound)[0] for bound in space.bounds())
+    return gymnasium.spaces.Box(low, high, dtype=space.dtype)
+
+
+def _action(space: Any, codec: ActionCodec, action: Any) -> Any:
+    parts = zip(codec.leaves, codec.decode(np.reshape(action, (1, -1))), strict=True)
+    return _tree.structure(space).unflatten(part.astype(leaf.dtype)[0] for leaf, part in parts)
+
+
+def _taken_space(codec: ActionCodec) -> Any:
+    if codec.space == ActionSpace.DISCRETE:
+        return gymnasium.spaces.Discrete(codec.size)
+    sides = zip(*(leaf.bounds() for leaf in codec.leaves), strict=True)
+    low, high = (codec.encode(side)[0].astype(np.float32) for side in sides)
+    return gymnasium.spaces.Box(low, high)
