@@ -44,7 +44,6 @@ setup(
     python_requires=">=3.10",
     install_requires=[
         "cattrs>=24.1",
-        "charset-normalizer>=3.3",
         "click>=8.2",
         "gymnasium>=1.0",
         "h5py>=3.10",

@@ -23,6 +23,7 @@ from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.components import shape_of, signature_of
 from d3rl.dataset.spaces import env_actions, observation_bounds
+from d3rl.dataset.table_schema import TableSchema, check_same, schema_of
 from d3rl.engine import d3rlpy_model, model_file, torch_file
 from d3rl.engine.loop import Progress
 from d3rl.preprocessing import ActionScaler, ObservationScaler, RewardScaler
@@ -168,6 +169,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         self._streams = RandomStreams(self._device)
         self._progress = Progress()
         self._log_dir: Path | None = None
+        self._table: TableSchema | None = None
 
     @abstractmethod
     def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
@@ -187,7 +189,10 @@ class LearnableBase(ABC, Generic[Impl, Config]):
 
     def build_with_dataset(self, dataset: ReplayBufferBase) -> None:
         """Build the networks for what the dataset's picker gives. Scalers are fitted by ``fit``."""
+        table = schema_of(dataset.dataset_info.metadata)
+        check_same(self._table, table, "The model")
         self.create_impl(*self._shapes_of_dataset(dataset))
+        self._table = self._table or table
 
     def build_with_env(self, env: GymEnv) -> None:
         """Build the networks for the env's spaces."""
@@ -301,11 +306,16 @@ class LearnableBase(ABC, Generic[Impl, Config]):
             "config": _config.to_choice(self._config),
         }
 
+    def _export_names(self) -> dict[str, str]:
+        names = self._table.names() if self._table else {}
+        return {key: json.dumps(values) for key, values in names.items()}
+
     def _header(self) -> dict[str, Any]:
         return self._params() | {
             "grad_step": self._grad_step,
             "random": {"seed": self._streams.seed, "counts": self._streams.counts},
             "run": asdict(self._progress),
+            "table": self._table and self._table.to_json(),
         }
 
     def _contents(self) -> dict[str, Any]:
@@ -328,6 +338,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         self._built._take_state(saved, self._config)
         vars(self._config).update(scalers)
         if "run" in saved:
+            self._table = TableSchema.from_json(saved.get("table"))
             self._grad_step, self._progress = saved["grad_step"], Progress(**saved["run"])
             self._streams.seed = saved["random"]["seed"]
             self._streams.counts = saved["random"]["counts"]

@@ -1,5 +1,7 @@
 """The part of an algorithm that works on single batches of raw NumPy data."""
 
+import os
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -16,9 +18,12 @@ from d3rl.base import Config
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
 from d3rl.dataset.memo import EpisodeMemo
+from d3rl.formats.guards import blaming
 from d3rl.types import NDArray, Observation, PathLike
 
 Impl = TypeVar("Impl", bound=QLearningAlgoImplBase)
+
+_ROWS_PER_PREDICTION = 1024
 
 
 class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
@@ -33,6 +38,23 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         """Greedy actions, (B,) or (B, A), for raw observations (B, ...)."""
         with torch.no_grad():
             return self._unscaled(self._built.predict_best_action(self._scaled(x)))
+
+    def predict_table(
+        self, table: Any, *, decimal: str | None = None, encoding: str | None = None
+    ) -> NDArray:
+        """For a model trained on a table: each row's action, in that table's own labels.
+
+        ``table`` is as in ``from_table``, and needs only the feature columns. The result is (N,)
+        for one action column, else (N, columns). Empty rows are left out.
+        """
+        from d3rl.formats.table.reader import read_observations
+
+        if self._table is None:
+            raise ValueError("This model was not trained on a table. Call predict with arrays.")
+        with blaming(table) if isinstance(table, (str, os.PathLike)) else nullcontext():
+            x = read_observations(table, self._table, decimal=decimal, encoding=encoding)
+        parts = np.split(x, range(_ROWS_PER_PREDICTION, len(x), _ROWS_PER_PREDICTION))
+        return self._table.decode(np.concatenate([self.predict(part) for part in parts]))
 
     def sample_action(self, x: Observation) -> NDArray:
         """Like ``predict``, but drawn from the policy if it is a stochastic one."""
@@ -73,7 +95,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
             return unscale(self.action_scaler, impl.predict_best_action(x))
 
         arrays = {f"input_{i}": array for i, array in enumerate(_tree.leaves(example))}
-        export.save(fname, policy, arrays, impl.modules.get_torch_modules())
+        export.save(fname, policy, arrays, impl.modules.get_torch_modules(), self._export_names())
 
     def copy_policy_from(self, algo: "PolicyBase[Any, Any]") -> None:
         """Copy the policy's weights and buffers, into its target too. Scalers are not copied."""

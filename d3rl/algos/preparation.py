@@ -16,6 +16,7 @@ from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.spaces import action_bounds, env_actions
+from d3rl.dataset.table_schema import check_same, schema_of
 from d3rl.engine import model_file
 from d3rl.engine.loop import Progress
 from d3rl.logging import LOG
@@ -33,6 +34,7 @@ def check_dataset(algo: Algo, dataset: ReplayBufferBase) -> None:
         )
     utility.assert_action_space_with_dataset(algo, dataset.dataset_info)
     _check_rewards(algo, dataset)
+    check_same(algo._table, schema_of(dataset.dataset_info.metadata), "The model")
     if dataset.transition_count == 0:
         raise ValueError(
             "The dataset has no transitions. One takes two steps of an episode, "

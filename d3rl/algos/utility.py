@@ -76,10 +76,17 @@ def _require(algo: Algo, space: ActionSpace, advice: str) -> None:
     cause = (
         DISCRETE_ACTION_SPACE_MISMATCH_ERROR if discrete else CONTINUOUS_ACTION_SPACE_MISMATCH_ERROR
     )
+    fitting = ", ".join(fitting_algorithms(space))
+    raise ActionSpaceMismatchError(f"{cause}{advice} These would fit: {fitting}.")
+
+
+def fitting_algorithms(space: ActionSpace, has_rewards: bool = True) -> list[str]:
+    """The built-in ones that can learn from such data, each as ``"Class (command_name)"``."""
     configs = _config.members(LearnableConfig).values()
     algos = [config().create() for config in configs if config.__module__.startswith("d3rl.algos")]
-    names = (
-        f"{type(a).__name__} ({a.config.get_type()})" for a in algos if a.get_action_type() == space
+    return sorted(
+        f"{type(algo).__name__} ({algo.config.get_type()})"
+        for algo in algos
+        if algo.get_action_type() == space and (has_rewards or not algo._needs_rewards)
+        if "Random" not in type(algo).__name__
     )
-    fitting = sorted(names)
-    raise ActionSpaceMismatchError(f"{cause}{advice} These would fit: {', '.join(fitting)}.")

@@ -46,10 +46,15 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[Setting]:
 
 
 def parse(assignment: str) -> Iterator[Setting]:
+    key, value = parse_value(assignment, "--set")
+    return flatten({key: value})
+
+
+def parse_value(assignment: str, option: str) -> Setting:
     """KEY=VALUE, where the value is JSON, a word such as ``True``, or else text."""
     key, equals, text = (part.strip() for part in assignment.partition("="))
     if not (key and equals):
-        raise ValueError(f"--set takes KEY=VALUE, such as batch_size=64, but got {assignment!r}.")
+        raise ValueError(f"{option} takes KEY=VALUE, with an equals sign, but got {assignment!r}.")
     value: Any = _WORDS.get(text.lower(), text)
     for read in (json.loads, int, float):  # int and float also take 1_000 and .5
         try:
@@ -57,7 +62,7 @@ def parse(assignment: str) -> Iterator[Setting]:
             break
         except ValueError:
             continue
-    return flatten({key: value})
+    return key, value
 
 
 def make_config(algorithm: str, settings: Iterable[Setting]) -> LearnableConfig:

@@ -17,6 +17,7 @@ from d3rl.algos import (
     assert_action_space_with_env,
 )
 from d3rl.cli import settings
+from d3rl.cli.dataset_options import dataset_options
 from d3rl.constants import ActionSpace
 from d3rl.dataset import DatasetInfo, ReplayBuffer
 from d3rl.dataset.action_space import size_fits
@@ -61,6 +62,7 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
 @click.option(
     "--target-return", type=float, help="What a transformer aims at; by default the best logged."
 )
+@dataset_options
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def train(
     algo: str,
@@ -75,9 +77,14 @@ def train(
     device: str,
     episodes: int,
     target_return: float | None,
+    read_options: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Train ALGO, such as iql or discrete_cql, on DATASET: a file, cartpole or pendulum."""
+    """Train ALGO, such as iql or discrete_cql, on DATASET: a path, a hub id or cartpole."""
+    if not isinstance(from_file := config.pop("dataset", {}), dict):
+        raise ValueError(
+            "In the config file, dataset is a table of options, such as action='drug'."
+        )
     chosen = [*settings.flatten(config), *(s for text in assignments for s in settings.parse(text))]
     actions = settings.make_config(algo, []).create().get_action_type()
     if resume and out is None:
@@ -89,7 +96,7 @@ def train(
     if resume and not started:
         warn(f"{out} holds no run yet, so one starts there.")
 
-    data = datasets.load(dataset)
+    data = datasets.load(dataset, **from_file | read_options)
     scalers = _default_scalers(data.dataset_info, actions)
     model: Any = settings.make_config(algo, [*scalers, *chosen]).create(device)
     returns = [episode.compute_return() for episode in data.episodes]
@@ -116,8 +123,9 @@ def train(
     result = {
         "model": str(model.log_dir / "model.d3"),
         "steps": model.grad_step,
-        "logged_return": float(np.mean(returns)),
     }
+    if data.dataset_info.has_rewards:
+        result["logged_return"] = float(np.mean(returns))
     if evaluator:
         result["return"] = history[-1][1]["environment"] if history else evaluator(model)
     click.echo(json.dumps(result) if as_json else "\n".join(map(_line, result.items())))

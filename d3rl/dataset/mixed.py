@@ -26,6 +26,7 @@ from d3rl.dataset.components import (
 from d3rl.dataset.pickers import TransitionPickerProtocol
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase, end_episode
 from d3rl.dataset.slicers import TrajectorySlicerProtocol
+from d3rl.dataset.table_schema import check_same, schema_of
 from d3rl.types import Observation, PathLike
 
 Batch = TypeVar("Batch")
@@ -52,6 +53,8 @@ class MixedReplayBuffer(ReplayBufferBase):
         )
         if first != second:
             raise ValueError(f"Cannot mix buffers whose actions differ: {first} and {second}.")
+        tables = (schema_of(b.dataset_info.metadata) for b in (self._primary, self._secondary))
+        check_same(next(tables), next(tables), "The primary buffer")
 
     def append(self, observation: Observation, action: Any, reward: Any, **kwargs: Any) -> None:
         self._primary.append(observation, action, reward, **kwargs)

@@ -1,6 +1,46 @@
-"""Getting a dataset: from a file, or by name."""
+"""Getting a dataset: from a file, a table or a hub, or by name. And saving one."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from d3rl.datasets.files import load, save
 from d3rl.datasets.named import get_cartpole, get_dataset, get_pendulum
+from d3rl.datasets.tables import from_table
 
-__all__ = ["get_cartpole", "get_dataset", "get_pendulum", "load", "save"]
+if TYPE_CHECKING:
+    from d3rl.datasets.atari import get_atari, get_atari_transitions
+    from d3rl.datasets.lerobot_dataset import LeRobotDataset
+    from d3rl.datasets.suites import get_d4rl, get_minari
+
+__all__ = [
+    "LeRobotDataset",
+    "from_table",
+    "get_atari",
+    "get_atari_transitions",
+    "get_cartpole",
+    "get_d4rl",
+    "get_dataset",
+    "get_minari",
+    "get_pendulum",
+    "load",
+    "save",
+]
+
+# These import heavy libraries, so they are loaded on first use.
+_HOMES = {
+    "LeRobotDataset": "lerobot_dataset",
+    "get_atari": "atari",
+    "get_atari_transitions": "atari",
+    "get_d4rl": "suites",
+    "get_minari": "suites",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

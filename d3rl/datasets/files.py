@@ -74,7 +74,9 @@ def check_target(path: PathLike, format: str, force: bool) -> Path:
     if target.is_dir() and not any(target.iterdir()):
         return target
     if target.exists() and not force:
-        raise FileExistsError(f"{path} exists. Choose another name, or replace it with force.")
+        raise FileExistsError(
+            f"{path} exists. Choose another name, or replace it with --force (force=True)."
+        )
     if target.is_dir() and not any((target / m).is_file() for m in _MARKS_OF_A_DATASET):
         raise FileExistsError(f"{path} is a folder but no dataset, so force does not replace it.")
     return target
@@ -86,9 +88,11 @@ def find(
     """The path and the format; for a built-in dataset, ``None`` and its name."""
     if isinstance(source, str) and source in named.NAMES and not Path(source).exists():
         return None, source
-    return formats.find(
-        source if isinstance(source, str) else Path(source), format, request, options
-    )
+    try:
+        name = source if isinstance(source, str) else Path(source)
+        return formats.find(name, format, request, options)
+    except FileNotFoundError as error:
+        raise FileNotFoundError(f"{error} Built in are {', '.join(named.NAMES)}.") from error
 
 
 def read(path: Path | None, name: str, request: Request, options: dict[str, Any]) -> Log:

@@ -16,7 +16,7 @@ Inputs = Mapping[str, Tensor]
 _ADVICE = "A network must not branch on values in Python, and must write x.shape[0] for len(x)."
 
 
-def write_torchscript(policy: nn.Module, inputs: Inputs, path: Path) -> None:
+def write_torchscript(policy: nn.Module, inputs: Inputs, notes: dict[str, str], path: Path) -> None:
     arrays = tuple(inputs.values())
     with _quiet():
         traced = torch.jit.trace(policy, arrays, check_trace=False)
@@ -24,15 +24,15 @@ def write_torchscript(policy: nn.Module, inputs: Inputs, path: Path) -> None:
         for others in ([torch.cat([x.flip(0), x[:2]]) for x in arrays], [x[:1] for x in arrays]):
             if not _agree(policy, traced, others):
                 raise ValueError(f"The traced policy is wrong on other inputs. {_ADVICE}")
-        torch.jit.save(traced, path)
+        torch.jit.save(traced, path, notes)
 
 
-def write_program(policy: nn.Module, inputs: Inputs, path: Path) -> None:
+def write_program(policy: nn.Module, inputs: Inputs, notes: dict[str, str], path: Path) -> None:
     with _quiet(), path.open("wb") as file:
-        torch.export.save(_program(policy, inputs), file)
+        torch.export.save(_program(policy, inputs), file, extra_files=notes)
 
 
-def write_onnx(policy: nn.Module, inputs: Inputs, path: Path) -> None:
+def write_onnx(policy: nn.Module, inputs: Inputs, notes: dict[str, str], path: Path) -> None:
     require("onnxscript", "export")
     with _quiet():
         model = torch.onnx.export(
@@ -41,10 +41,13 @@ def write_onnx(policy: nn.Module, inputs: Inputs, path: Path) -> None:
             output_names=["output_0"],
             verbose=False,
         )
-    path.write_bytes(model.model_proto.SerializeToString())  # type: ignore[union-attr]
+    proto = model.model_proto  # type: ignore[union-attr]
+    for key, value in notes.items():
+        proto.metadata_props.add(key=key, value=value)
+    path.write_bytes(proto.SerializeToString())
 
 
-WRITERS: dict[str, Callable[[nn.Module, Inputs, Path], None]] = {
+WRITERS: dict[str, Callable[[nn.Module, Inputs, dict[str, str], Path], None]] = {
     ".onnx": write_onnx,
     ".pt": write_torchscript,
     ".pt2": write_program,

@@ -43,8 +43,9 @@ def save(
     function: Callable[..., Tensor],
     inputs: Mapping[str, Tensor],
     networks: Mapping[str, nn.Module],
+    notes: Mapping[str, str],
 ) -> None:
-    """Record ``function(*inputs.values())``, for any length of their first axis.
+    """Record ``function(*inputs.values())``, for any length of their first axis, and the ``notes``.
 
     Only the networks that it uses are stored. Nothing about them, or any generator, changes.
     """
@@ -60,7 +61,7 @@ def save(
         _frozen(nn.ModuleDict(networks)),
     ):
         policy = Policy(function, _used(function, arrays, networks)).eval()
-        WRITERS[suffix](policy, inputs, temporary)
+        WRITERS[suffix](policy, inputs, dict(notes), temporary)
 
 
 @contextmanager

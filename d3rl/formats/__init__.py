@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from d3rl._rules import one_of
 from d3rl.dataset import EpisodeBase
 from d3rl.formats import guards
 from d3rl.formats.interface import Log, Request
@@ -31,7 +30,8 @@ WRITABLE = ("d3rlpy", "minari", "lerobot")
 
 def module(name: str) -> Any:
     """Imported on first use, as most need a heavy library."""
-    one_of(*NAMES).check("format", name)
+    if name not in NAMES:
+        raise ValueError(f"Unknown format {name!r}. Known: {', '.join(NAMES)}.")
     return importlib.import_module(f"{__name__}.{name}")
 
 

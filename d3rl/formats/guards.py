@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from d3rl._extras import MissingExtraError
+from d3rl.types import PathLike
 
 MAX_JSON_BYTES = 256 << 20
 MAX_DEPTH = 32
@@ -23,7 +24,7 @@ class FileError(ValueError):
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def blaming(path: PathLike) -> Iterator[None]:
     """Whatever goes wrong while ``path`` is read becomes one error that names it."""
     try:
         yield

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
+from d3rl.dataset.table_schema import check_same, schema_of
 from d3rl.metrics.chunks import Chunk, chunks, copied_groups
 from d3rl.types import NDArray
 
@@ -22,7 +23,7 @@ class DatasetEvaluator(ABC):
     def __call__(self, algo: Any, dataset: ReplayBufferBase) -> float:
         self._check_algo(algo)
         total, count = 0.0, 0
-        for chunk in self._chunks(dataset):
+        for chunk in self._chunks(algo, dataset):
             total += self._scores(algo, chunk).sum(dtype=np.float64)
             count += len(chunk.batch)
         return float(total / count)
@@ -43,12 +44,14 @@ class DatasetEvaluator(ABC):
     def _name(self) -> str:
         return type(self).__name__
 
-    def _chunks(self, dataset: ReplayBufferBase) -> Iterator[Chunk]:
+    def _chunks(self, algo: Any, dataset: ReplayBufferBase) -> Iterator[Chunk]:
         if not hasattr(dataset, "transition_picker"):
             raise ValueError(
                 f"{self._name} needs a dataset, for its picker, but got a {type(dataset).__name__}."
                 f" Give a list of episodes as {self._name}(episodes=...)."
             )
+        table = schema_of(dataset.dataset_info.metadata)
+        check_same(getattr(algo, "_table", None), table, "The model")
         chunk = None
         for chunk in chunks(dataset, self._episodes, self._starts_only):
             yield chunk

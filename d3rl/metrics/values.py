@@ -93,7 +93,7 @@ class SoftOPCEvaluator(_ValueEvaluator):
     def __call__(self, algo: Any, dataset: ReplayBufferBase) -> float:
         self._check_algo(algo)
         totals, counts, best = np.zeros(2), np.zeros(2), -math.inf  # by failure and success
-        for chunk in self._chunks(dataset):
+        for chunk in self._chunks(algo, dataset):
             returns = chunk.episode_returns()
             succeeded = returns >= self._return_threshold
             totals += np.bincount(succeeded, self._scores(algo, chunk), minlength=2)

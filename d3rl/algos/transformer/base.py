@@ -144,7 +144,7 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
             "return_to_go": export.example((1,), self._device),
             "timestep": torch.ones_like(export.example((), self._device), dtype=torch.long),
         }
-        export.save(fname, policy, arrays, impl.modules.get_torch_modules())
+        export.save(fname, policy, arrays, impl.modules.get_torch_modules(), self._export_names())
 
     @property
     def _is_discrete(self) -> bool:

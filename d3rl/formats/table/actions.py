@@ -1,0 +1,137 @@
+"""Action columns as indices or vectors, and the columns that say which actions were allowed."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from d3rl._notices import warn
+from d3rl.constants import ActionSpace
+from d3rl.dataset.table_schema import Label, plain
+from d3rl.formats.table.column import Column, as_text
+from d3rl.formats.table.features import warn_of_twins
+from d3rl.types import NDArray
+
+Labels = list[list[Label]]
+
+_MOST_NUMBERED_ACTIONS = 64
+_STATE_IT = "Pass action_space='discrete' or 'continuous' to settle it."
+
+
+def are_discrete(columns: Sequence[Column], textual: Sequence[bool], stated: Any) -> bool:
+    """Decided by the values alone, so that 1 and 1.0 are the same in every kind of table."""
+    if stated is not None:
+        name = stated.name if isinstance(stated, ActionSpace) else str(stated).upper()
+        if name not in ("DISCRETE", "CONTINUOUS"):
+            raise ValueError(f"action_space must be 'discrete' or 'continuous', not {stated!r}.")
+        return name == "DISCRETE"
+    numeric = [column for column, text in zip(columns, textual, strict=True) if not text]
+    values = [column.matrix(check=False) for column in numeric]
+    whole = all(np.array_equal(part, np.floor(part), equal_nan=True) for part in values)
+    if any(textual) and not whole:
+        raise ValueError(f"some action columns have labels, and others fractions. {_STATE_IT}")
+    if any(textual) or not whole:
+        return any(textual)
+    single = len(values) == 1 and values[0].shape[1] == 1
+    if single and len(np.unique(values[0])) <= _MOST_NUMBERED_ACTIONS:
+        return True
+    warn(f"The actions are whole numbers, and are taken as continuous. {_STATE_IT}")
+    return False
+
+
+def encode(
+    columns: Sequence[Column], textual: Sequence[bool], known: Sequence[Any] | None
+) -> tuple[Labels, NDArray]:
+    """The labels, by default the logged ones in order, and each row's index (N, 1)."""
+    parts = [_labels(column, text) for column, text in zip(columns, textual, strict=True)]
+    sizes = [len(values) for values, _ in parts]
+    joint = np.ravel_multi_index([codes for _, codes in parts], sizes)
+    used, rows = (np.arange(sizes[0]), joint) if len(parts) == 1 else np.unique(joint, False, True)
+    places = zip(*np.unravel_index(used, sizes), strict=True)
+    logged = [[values[i] for (values, _), i in zip(parts, place, strict=True)] for place in places]
+    if known is None:
+        if all(type(row[0]) is int for row in logged) and logged != [[i] for i in used]:
+            _tell_of_renumbering(logged)
+        return logged, rows[:, None]
+
+    labels = [np.asarray(label, dtype=object).ravel().tolist() for label in known]
+    labels = [[v.item() if isinstance(v, np.generic) else v for v in label] for label in labels]
+    number = {_key(label): i for i, label in enumerate(labels)}
+    if len(number) < len(labels) or any(len(label) != len(columns) for label in labels):
+        raise ValueError("action_labels must be different, with a value for each action column.")
+    indices = np.array([number.get(_key(label), -1) for label in logged])[rows]
+    columns[0].refuse(indices < 0, f"The known actions are {list(known)!r:.300}.")
+    return labels, indices[:, None]
+
+
+def mask(columns: Sequence[Column], option: Any, labels: Labels, ordered: bool) -> NDArray:
+    """(N, number of actions) booleans. ``ordered``: whether the user knows the labels' order."""
+    names = [" ".join(_key(label)) for label in labels]
+    if len(columns) == 1 and not isinstance(option, Mapping):
+        return _mask_in_one_column(columns[0], names, ordered)
+    if isinstance(option, Mapping):
+        owners = [" ".join(_key(np.asarray(label, dtype=object).ravel())) for label in option]
+    else:
+        owners = [_label_in(column.name, names) for column in columns]
+        owners = names if sorted(owners) != sorted(names) and ordered else owners
+    if len(columns) != len(names) or sorted(owners) != sorted(names):
+        raise ValueError(
+            f"action_mask needs one column for each of the actions {names!r:.300}. "
+            "Pass it as {label: column}, and list actions that were never taken in action_labels."
+        )
+    return np.stack([columns[owners.index(name)].flags() for name in names], axis=1)
+
+
+def _mask_in_one_column(column: Column, names: list[str], ordered: bool) -> NDArray:
+    if column.is_vector and str(column.values.type.value_type).endswith("string"):
+        lists = [set(map(as_text, allowed or ())) for allowed in column.values.to_pylist()]
+        codes = np.arange(len(lists))
+    elif column.is_vector:
+        flags = column.matrix()
+        if not ordered:
+            column.fail(0, "Say which flag is for which action, with action_labels.")
+        wrong = ~np.isin(flags, (0, 1)).all(axis=1) | (flags.shape[1] != len(names))
+        column.refuse(wrong, f"It needs {len(names)} flags, one for each action.")
+        return flags.astype(bool)
+    else:
+        words, codes = column.labels()
+        lists = [{part.strip() for part in re.split("[|;]", word)} for word in words]
+    unknown = np.array([not allowed <= set(names) for allowed in lists])
+    column.refuse(
+        unknown[codes], f"List some of {names!r:.300} with | between, or pass action_labels."
+    )
+    return np.asarray(np.array([[name in allowed for name in names] for allowed in lists])[codes])
+
+
+def _labels(column: Column, textual: bool) -> tuple[list[Label], NDArray]:
+    if not textual:
+        values, codes = np.unique(column.numbers(), return_inverse=True)
+        return [int(value) if value % 1 == 0 else value for value in values.tolist()], codes
+    words, codes = column.labels()
+    if {word.lower() for word in words} <= {"true", "false"}:
+        flags, codes = np.unique(column.flags(), return_inverse=True)
+        return flags.tolist(), codes
+    warn_of_twins(column.name, words)
+    return list(words), codes
+
+
+def _key(label: Any) -> tuple[str, ...]:
+    return tuple(map(as_text, label))
+
+
+def _label_in(column_name: str, names: list[str]) -> str:
+    """The longest label that a name such as can_give_aspirin ends or begins with."""
+    name = plain(column_name)
+    found = [n for n in names if name.endswith(plain(n))] or [
+        n for n in names if name.startswith(plain(n))
+    ]
+    return max(found, key=len, default="")
+
+
+def _tell_of_renumbering(labels: Labels) -> None:
+    if len(labels[0]) == 1:
+        warn(
+            f"The actions {[row[0] for row in labels]!r:.200} become the indices from 0. "
+            "predict gives those, and predict_table your numbers. Pass action_labels to choose."
+        )

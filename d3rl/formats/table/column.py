@@ -1,0 +1,182 @@
+"""One column's cells as numbers, flags or labels. Every error names the column and the row."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from d3rl.formats.table.decimals import Decimals
+from d3rl.types import NDArray
+
+_TRUE, _FALSE = ["true", "yes", "t", "y"], ["false", "no", "f", "n"]
+_FILL = "Fill it in, or remove that episode."
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+# Amounts, percentages, dates and times. As categories they would silently lose their order.
+_QUANTITY = re.compile(r"[(+-]?[$€£¥]?\s*-?\d[\d\s.,/:'-]*(T[\d:.+-]+Z?)?\s*[%$€£¥)]?")
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return str(kind) in ("string", "large_string", "string_view")
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    values: pa.ChunkedArray
+    rows: NDArray
+    decimals: Decimals
+
+    def refuse(self, wrong: NDArray, problem: str) -> None:
+        """Raise for the first row where ``wrong`` is true, if there is one."""
+        if wrong.any():
+            self.fail(int(wrong.argmax()), problem)
+
+    def fail(self, position: int, problem: str) -> NoReturn:
+        value = self.values[position].as_py()
+        cell = "is empty" if value is None or not str(value).strip() else f"has {value!r:.60}"
+        raise ValueError(f"column {self.name!r} {cell} in row {self.rows[position]}. {problem}")
+
+    @property
+    def is_vector(self) -> bool:
+        return "list" in str(self.values.type).partition("<")[0]
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        """Whether any cell is a number, which makes text in the others a mistake."""
+        if not is_text(self.values.type) or self._plain_numbers is not None:
+            return True
+        return bool(np.isfinite(self._parsed).any())
+
+    @cached_property
+    def is_flags(self) -> bool:
+        if not is_text(self.values.type) or self._plain_numbers is not None:
+            return bool(pa.types.is_boolean(self.values.type))
+        words = {word.lower() for word in self._distinct[0]} - {""}
+        return bool(words) and words <= {*_TRUE[:2], *_FALSE[:2], "0", "1"}
+
+    @property
+    def is_all_numbers(self) -> bool:
+        return self.is_numeric and not np.isnan(self._parsed).any()
+
+    def numbers(self, check: bool = True) -> NDArray:
+        """(N,) float64. Without ``check``, what is no finite number is passed on, or is NaN."""
+        values = self._parsed
+        if check and not (fine := np.abs(values) <= _FLOAT32_MAX).all():
+            self.refuse(self._empty, _FILL)
+            self.refuse(
+                ~fine,
+                "That is no finite number. Correct it; for a feature or an action whose values "
+                f"are labels, pass categorical=[{self.name!r}].",
+            )
+        return values
+
+    def matrix(self, check: bool = True) -> NDArray:
+        """(N, width) float64, from numbers, flags, or lists of one length."""
+        if not self.is_vector:
+            return (self.flags().astype(float) if self.is_flags else self.numbers(check))[:, None]
+        self.refuse(self._empty, _FILL)
+        lengths = pc.list_value_length(self.values).to_numpy()
+        self.refuse((lengths != lengths[0]) | (lengths == 0), "Each row needs as many numbers.")
+        flat = pc.list_flatten(self.values)
+        cells = Column(self.name, flat, self.rows.repeat(lengths[0]), self.decimals)
+        return cells.matrix(check).reshape(len(lengths), -1)
+
+    def flags(self) -> NDArray:
+        """(N,) booleans."""
+        words, codes = self.labels()
+        meanings = dict.fromkeys([*_TRUE, "1"], 1) | dict.fromkeys([*_FALSE, "0"], 0)
+        known = [meanings.get(re.sub(r"[.,]0+$", "", word.lower()), -1) for word in words]
+        flags = np.array(known, np.int8)[codes]
+        self.refuse(flags < 0, "A flag is 1 or 0, true or false, or yes or no.")
+        return flags.astype(bool)
+
+    def labels(self) -> tuple[list[str], NDArray]:
+        """The different cells as sorted text, and which of them each row has, (N,)."""
+        words, codes = self._distinct
+        if "" in words:
+            self.refuse(codes == words.index(""), _FILL)
+        return words, codes
+
+    def categories(self) -> list[str]:
+        """``labels``, for a column that nobody said to be categorical."""
+        words, _ = self.labels()
+        if all(map(_QUANTITY.fullmatch, words)):
+            self.fail(
+                0,
+                "That looks like an amount or a date. Make it a plain number, "
+                f"or pass categorical=[{self.name!r}].",
+            )
+        return words
+
+    @cached_property
+    def order(self) -> NDArray:
+        """(N,) numbers that sort as the cells do, which may be ISO dates. Integers stay exact."""
+        self.refuse(self._empty, _FILL)
+        kinds = [pa.int64()]
+        if pa.types.is_temporal(self.values.type):
+            return np.asarray(self.values.cast(f"int{self.values.type.bit_width}"))
+        if is_text(self.values.type) and not self.is_numeric:
+            kinds = [pa.timestamp("us"), pa.timestamp("us", "UTC")]
+        for kind in kinds:
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                return np.asarray(self._trimmed.cast(kind).cast(pa.int64()))
+        self.refuse(~np.isfinite(self._parsed), "A step is a number, or a date as in 2024-12-31.")
+        return self._parsed
+
+    @cached_property
+    def _trimmed(self) -> Any:
+        return pc.utf8_trim_whitespace(self.values) if is_text(self.values.type) else self.values
+
+    @cached_property
+    def _empty(self) -> NDArray:
+        if is_text(self.values.type):
+            return np.asarray(pc.equal(self._trimmed, "").fill_null(True))
+        return np.asarray(pc.is_null(self.values, nan_is_null=True))
+
+    @cached_property
+    def _distinct(self) -> tuple[list[str], NDArray]:
+        if pa.types.is_nested(self.values.type):
+            self.fail(0, "This column takes one value in each row.")
+        encoded = pc.dictionary_encode(self.values.combine_chunks(), null_encoding="encode")
+        texts = list(map(as_text, encoded.dictionary.to_pylist()))
+        words = sorted(set(texts))
+        number = {word: i for i, word in enumerate(words)}
+        return words, np.array([number[text] for text in texts], int)[encoded.indices.to_numpy()]
+
+    @cached_property
+    def _plain_numbers(self) -> NDArray | None:
+        """The quick way, which is all that a clean table needs."""
+        if is_text(self.values.type) and not self.decimals.reads_points:
+            return None
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            self.values[:64].cast(pa.float64(), safe=False)  # text fails here at once
+            return np.asarray(self.values.cast(pa.float64(), safe=False))
+        return None
+
+    @cached_property
+    def _parsed(self) -> NDArray:
+        """NaN where a cell is no number."""
+        if self._plain_numbers is not None:
+            return self._plain_numbers
+        if not is_text(self.values.type):
+            self.fail(0, f"That is a {self.values.type}, not a number. Convert the column.")
+        encoded = pc.dictionary_encode(self._trimmed.combine_chunks(), null_encoding="encode")
+        cells, codes = encoded.dictionary, encoded.indices.to_numpy()
+        decimals = self.decimals.learn(cells)
+        doubtful = np.asarray(decimals.ambiguous(cells).fill_null(False))
+        self.refuse(
+            doubtful[codes], "That could be a fraction or thousands. Pass decimal='.' or ','."
+        )
+        return np.asarray(decimals.parse(cells).to_numpy(zero_copy_only=False)[codes])
+
+
+def as_text(value: Any) -> str:
+    """One spelling for a cell, whether the table was typed or text."""
+    if value is None or value != value:
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()

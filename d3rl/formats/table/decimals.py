@@ -1,0 +1,59 @@
+"""Numbers in text, where a point and a comma may each be the decimal mark or group thousands."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_OTHER = {".": ",", ",": "."}
+_SPACES = "[ '\u00a0\u202f\u2019]"  # these only ever group thousands
+
+
+@dataclass(frozen=True)
+class Decimals:
+    """``mark`` is the decimal mark, if it is known. ``doubt_points`` is for semicolon files."""
+
+    mark: str | None = None
+    doubt_points: bool = False
+
+    def learn(self, cells: Any) -> "Decimals":
+        """Take the mark from numbers that can be read in only one way."""
+        if self.mark is not None:
+            return self
+        marks = [mark for mark in _OTHER if _shows(cells, mark)]
+        return Decimals(marks[0], self.doubt_points) if len(marks) == 1 else self
+
+    @property
+    def reads_points(self) -> bool:
+        """Whether 1.234 is surely a little more than 1."""
+        return self.mark == "." or (self.mark is None and not self.doubt_points)
+
+    def ambiguous(self, cells: Any) -> Any:
+        """Which cells, such as 1,234, could be either of two numbers."""
+        marks = "" if self.mark else ".," if self.doubt_points else ","
+        pattern = rf"^[+-]?[1-9]\d{{0,2}}[{marks}]\d{{3}}$" if marks else "$."
+        return pc.match_substring_regex(cells, pattern)
+
+    def parse(self, cells: Any) -> Any:
+        """Trimmed text as float64, with null where it is no number."""
+        mark = self.mark or "."
+        group = f"(?:[{_OTHER[mark]}]|{_SPACES})"
+        cells = pc.replace_substring(cells, "\u2212", "-")
+        grouped = pc.match_substring_regex(cells, rf"^[+-]?{_thousands(group)}([{mark}]\d*)?$")
+        if pc.any(grouped).as_py():
+            cells = pc.if_else(grouped, pc.replace_substring_regex(cells, group, ""), cells)
+        number = rf"^[+-]?((\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d+)?|(?i:inf|infinity|nan))$"
+        cells = pc.if_else(pc.match_substring_regex(cells, number), cells, None)
+        return pc.replace_substring(cells, mark, ".").cast(pa.float64())
+
+
+def _thousands(group: str) -> str:
+    return rf"[1-9]\d{{0,2}}({group}\d{{3}})+"
+
+
+def _shows(cells: Any, mark: str) -> bool:
+    whole = rf"(\d*|{_thousands(f'(?:[{_OTHER[mark]}]|{_SPACES})')})"
+    fraction = pc.match_substring_regex(cells, rf"^[+-]?{whole}[{mark}]\d+([eE][+-]?\d+)?$")
+    grouped = pc.match_substring_regex(cells, rf"^[+-]?{_thousands(f'[{mark}]')}$")
+    return bool(pc.any(pc.and_not(fraction, grouped)).as_py())

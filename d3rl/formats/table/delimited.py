@@ -1,0 +1,96 @@
+"""CSV and its relatives, as people and spreadsheets save them. Every cell stays text."""
+
+import csv
+import io
+import itertools
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from d3rl.dataset.table_schema import plain
+from d3rl.formats.table.decimals import Decimals
+from d3rl.formats.table.frame import Frame
+
+_DELIMITERS = ",;\t|"
+_SAMPLE_BYTES = 1 << 18
+_ROWS_TO_FIND_THE_HEADER = 50
+
+
+class _Layout(NamedTuple):
+    delimiter: str
+    names: list[str]
+    row: int  # the header's, from 1
+    offset: int  # of the first byte after it
+    body: list[list[str]]
+
+
+def read(content: bytes, expected: Collection[str], decimal: str | None) -> Frame:
+    """From UTF-8. The header and its delimiter are those that give most ``expected`` names."""
+    sample = content[:_SAMPLE_BYTES].decode(errors="ignore")
+    layout = _find_layout(sample, {plain(name) for name in expected})
+    # Some programs end every row but the header with a delimiter.
+    whole_rows = [row for row in layout.body[:-1] or layout.body if any(row)]
+    trailing = all(len(row) == len(layout.names) + 1 and not row[-1] for row in whole_rows)
+    names = layout.names + [""] * bool(trailing and whole_rows)
+
+    blank: list[int] = []
+    ragged: list[Any] = []
+
+    def skip_if_blank(row: Any) -> str:
+        is_blank = not row.text.replace(layout.delimiter, "").strip()
+        blank.append(row.number) if is_blank else ragged.append(row)
+        return "skip" if is_blank else "error"
+
+    if not content[layout.offset :][:_SAMPLE_BYTES].strip():
+        raise ValueError("the table has a header, but no rows.")
+    keys = list(map(str, range(len(names))))
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(content)[layout.offset :]),
+            pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=1 << 24),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=skip_if_blank,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False, column_types=dict.fromkeys(keys, pa.string())
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        if not ragged:
+            raise
+        raise ValueError(
+            f"row {layout.row + ragged[0].number} has {ragged[0].actual_columns} cells, but the "
+            f"header has {len(layout.names)}. Is the file cut short, or a {layout.delimiter!r} "
+            f"unquoted? The row is: {ragged[0].text:.80}"
+        ) from error
+
+    rows = np.delete(np.arange(len(table) + len(blank)), np.array(blank, int) - 1) + layout.row + 1
+    cells = pa.array([cell.strip() for row in layout.body[:-1] for cell in row], pa.string())
+    decimals = Decimals(decimal, doubt_points=layout.delimiter == ";").learn(cells)
+    return Frame(table.rename_columns(names), rows, decimals)
+
+
+def _find_layout(sample: str, expected: set[str]) -> _Layout:
+    best, best_score = None, (-1, -1)
+    for delimiter in _DELIMITERS:
+        text = io.StringIO(sample, newline="")
+        reader = csv.reader(iter(text.readline, ""), delimiter=delimiter)
+        try:
+            for number, row in enumerate(itertools.islice(reader, _ROWS_TO_FIND_THE_HEADER), 1):
+                names = [cell.strip().strip('"') for cell in row]
+                score = (len(expected & set(map(plain, names))), sum(map(bool, names)))
+                if score[0] > best_score[0] or (score > best_score and best and number <= best[2]):
+                    best, best_score = (delimiter, names, number, text.tell()), score
+        except csv.Error:  # a quote that never closes, under this delimiter
+            continue
+    if best is None:
+        raise ValueError("the file holds no table.")
+    delimiter, names, number, end = best
+    body = csv.reader(io.StringIO(sample[end:], newline=""), delimiter=delimiter)
+    return _Layout(delimiter, names, number, len(sample[:end].encode()), list(body))

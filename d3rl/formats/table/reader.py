@@ -1,0 +1,169 @@
+"""From a table and the names of its columns to episodes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from d3rl._notices import warn
+from d3rl._rules import one_of, optional
+from d3rl.constants import ActionSpace
+from d3rl.dataset.flat_logs import cut_episodes
+from d3rl.dataset.table_schema import Feature, TableSchema, check_same
+from d3rl.formats.interface import Log, Request
+from d3rl.formats.table import actions, features
+from d3rl.formats.table.column import Column
+from d3rl.formats.table.episodes import arrange
+from d3rl.formats.table.frame import Frame
+from d3rl.formats.table.roles import Roles, as_names
+from d3rl.formats.table.sources import open_frame
+from d3rl.types import NDArray
+
+
+def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log:
+    """``options`` are those of ``from_table``, with ``like`` as a ``TableSchema``."""
+    optional(one_of("terminal", "timeout")).check("ending", options["ending"])
+    roles, like = Roles.of(options), options["like"]
+    if like is not None:
+        roles = replace(
+            roles,
+            observations=roles.observations or [feature.name for feature in like.features],
+            action=roles.action or [action.name for action in like.actions],
+        )
+    frame = open_frame(source, roles.expected(), options["decimal"], options["encoding"])
+    return _Reader(frame, roles.completed(frame), options, request.check).log(request)
+
+
+def read_observations(source: Any, schema: TableSchema, **options: Any) -> NDArray:
+    """The features (N, F) of each row that is not empty."""
+    names = [feature.name for feature in schema.features]
+    return features.encode(schema.features, open_frame(source, names, **options).columns(names))
+
+
+@dataclass
+class _Reader:
+    frame: Frame
+    roles: Roles
+    options: Mapping[str, Any]
+    check: bool
+
+    def log(self, request: Request) -> Log:
+        frame, roles = self.frame, self.roles
+        rows = arrange(frame, roles, self.options["ending"])
+        order, last = rows.order, rows.last
+
+        goes_on = np.zeros(len(frame), bool)  # a terminal row's next cells may be empty
+        goes_on[order] = ~rows.terminals & bool(roles.next_observations)
+        present = frame.columns(roles.observations or [])
+        following = (
+            frame.only(goes_on).columns(roles.next_observations or []) if goes_on.any() else []
+        )
+        described = self._features(present, following)
+        observations = features.encode(described, present, self.check)
+        schema, chosen = self._actions(described)
+        check_same(self.options["like"], schema, "The first")
+
+        next_observations = None
+        if following:
+            next_observations = observations.copy()
+            next_observations[goes_on] = features.encode(described, following, self.check)
+            next_observations = _take(next_observations, order)
+        observations = _take(observations, order)
+        if next_observations is not None:
+            last = last | _jumps(observations, next_observations, last, frame.rows[order])
+
+        rewards = frame.column(roles.reward[0]).matrix(self.check) if roles.reward else None
+        store = cut_episodes(
+            observations,
+            _take(chosen, order),
+            np.zeros(len(order), np.float32) if rewards is None else _take(rewards, order),
+            rows.terminals,
+            last,
+            {name: values[order] for name, values in self._extras(schema, chosen).items()},
+            next_observations,
+            copy=False,
+            check_finite=False,  # the columns have, and could name the row
+        )
+        block: Any = store
+        if request.episodes is not None:
+            block = [store[number] for number in request.chosen(len(store))]
+        space = ActionSpace.CONTINUOUS if schema.labels is None else ActionSpace.DISCRETE
+        size = schema.labels and len(schema.labels)
+        return Log([block], space, size or None, rewards is not None, {"table": schema.to_json()})
+
+    def _is_categorical(self, column: Column) -> bool:
+        stated = as_names("categorical", self.options["categorical"]) or []
+        return self.frame.position(column.name) in map(self.frame.position, stated)
+
+    def _features(self, present: Sequence[Column], following: Sequence[Column]) -> list[Feature]:
+        if (like := self.options["like"]) is not None:
+            if len(present) != len(like.features):
+                raise ValueError("with like=, leave observations out, or give the same columns.")
+            return [replace(f, name=c.name) for f, c in zip(like.features, present, strict=True)]
+        return [
+            features.describe(
+                [column, *following[i : i + 1]], self._is_categorical(column), column.name
+            )
+            for i, column in enumerate(present)
+        ]
+
+    def _actions(self, described: list[Feature]) -> tuple[TableSchema, NDArray]:
+        columns, like = self.frame.columns(self.roles.action or []), self.options["like"]
+        known, space = self.options["action_labels"], self.options["action_space"]
+        if like is not None:
+            known, space = like.labels, "continuous"
+        spelled = known is not None and any(
+            isinstance(v, str) for v in np.ravel(np.array(known, object))
+        )
+        textual = [
+            self._is_categorical(c)
+            or c.is_flags
+            or not c.is_numeric
+            or (spelled and not c.is_all_numbers)
+            for c in columns
+        ]
+        if known is not None or actions.are_discrete(columns, textual, space):
+            labels, indices = actions.encode(columns, textual, known)
+            return TableSchema(described, [Feature(c.name) for c in columns], labels), indices
+        parts = [
+            Feature(c.name, c.matrix(False).shape[1] if c.is_vector else None) for c in columns
+        ]
+        return TableSchema(described, parts, None), features.encode(parts, columns, self.check)
+
+    def _extras(self, schema: TableSchema, chosen: NDArray) -> dict[str, NDArray]:
+        extras = {}
+        for column in self.frame.columns(self.roles.propensity or []):
+            values = extras["propensity"] = column.numbers()
+            column.refuse(values <= 0, "An action that was taken had a chance above 0.")
+            column.refuse((values > 1) & bool(schema.labels), "A probability is at most 1.")
+        if self.roles.action_mask:
+            if schema.labels is None:
+                raise ValueError("action_mask is for discrete actions, and these are continuous.")
+            numbered = all(type(label[0]) is int for label in schema.labels)
+            ordered = numbered or self.options["action_labels"] is not None or self.options["like"]
+            columns, option = (
+                self.frame.columns(self.roles.action_mask),
+                self.options["action_mask"],
+            )
+            allowed = extras["action_mask"] = actions.mask(columns, option, schema.labels, ordered)
+            forbidden = ~np.take_along_axis(allowed, chosen, axis=1)[:, 0]
+            action = self.frame.column(schema.actions[0].name)
+            action.refuse(forbidden, "But the action_mask of that row forbids it.")
+        return extras
+
+
+def _take(matrix: NDArray, order: NDArray) -> NDArray:
+    return np.ascontiguousarray(matrix).take(order, axis=0)
+
+
+def _jumps(observations: NDArray, following: NDArray, last: NDArray, rows: NDArray) -> NDArray:
+    """Where the next row does not start from this one's next observation."""
+    same = np.isclose(following[:-1], observations[1:], rtol=1e-6, atol=0, equal_nan=True)
+    jumps: NDArray = np.append(~same.all(axis=1), False) & ~last
+    if jumps.any():
+        warn(
+            f"In {jumps.sum()} places, first in row {rows[jumps.argmax()]}, the next observation "
+            "is not that of the next row. Episodes are cut off there, so each row keeps its own."
+        )
+    return jumps
