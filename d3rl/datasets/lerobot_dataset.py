@@ -1,0 +1,172 @@
+"""A LeRobot dataset frame by frame, for a ``DataLoader``."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from d3rl._rules import FINITE, one_of
+from d3rl.formats.guards import FileError
+from d3rl.formats.interface import Request
+from d3rl.formats.lerobot import locate, recognises
+from d3rl.formats.lerobot.frames import Frames, report_left_out
+from d3rl.formats.lerobot.meta import INFO, Feature, Meta
+from d3rl.types import NDArray, PathLike
+
+_TOLERANCE_SECONDS = 1e-4
+_CACHE_BYTES = 512 << 20
+
+
+class LeRobotDataset(torch.utils.data.Dataset[dict[str, Any]]):
+    """The frames of a LeRobot dataset (v2.0, v2.1 or v3.0), each a dict by feature name.
+
+    A camera is float32 (3, H, W) from 0 to 1, a feature of shape [1] is a scalar tensor, and
+    ``task`` is the task's text. That is what lerobot returns, except that float64 stays float64.
+
+    Args:
+        repo_id: ``owner/name``, looked for in lerobot's local folders and then on the hub.
+        root: The dataset's own folder. If it holds none, the dataset is downloaded there.
+        revision: A branch, tag or commit; by default the tag of the newest format version.
+        episodes: The ``episode_index`` of each wanted episode; by default all.
+        delta_timestamps: For some features, n offsets in seconds. Such a feature becomes
+            (n, ...), and ``NAME_is_pad`` (n,) is true where an offset leaves the episode, whose
+            first or last frame then stands in. A video with only one offset gains no axis.
+        video_backend: Only ``"pyav"``.
+
+    Attributes:
+        features: Each feature's ``dtype``, ``shape`` and ``names``, as info.json declares them.
+        fps: Frames per second.
+        num_episodes: How many episodes were chosen.
+        num_frames: How many frames they have, which is also the length.
+    """
+
+    def __init__(
+        self,
+        repo_id: str | None = None,
+        root: PathLike | None = None,
+        *,
+        revision: str | None = None,
+        episodes: Sequence[int] | None = None,
+        delta_timestamps: Mapping[str, Sequence[float]] | None = None,
+        video_backend: str | None = "pyav",
+    ) -> None:
+        one_of("pyav").check("video_backend", video_backend or "pyav")
+        request = Request(episodes)
+        meta = Meta(_find(repo_id, root, revision, request))
+        self.repo_id, self.root = repo_id, meta.root
+        self.features: dict[str, dict[str, Any]] = meta.info["features"]
+        self.fps = meta.fps
+        self.episodes = sorted(meta.chosen(request.episodes))
+        self._starts = np.cumsum([0, *(meta.lengths[number] for number in self.episodes)])
+        self.num_episodes, self.num_frames = len(self.episodes), int(self._starts[-1])
+
+        self._frames = Frames(meta, _CACHE_BYTES)
+        obstacles = {
+            n: self._frames.obstacle(f, self.episodes[0]) for n, f in meta.features.items()
+        }
+        self._usable = {name: f for name, f in meta.features.items() if not obstacles[name]}
+        self._frames.check_files(self.episodes, list(self._usable.values()))
+        report_left_out(meta, {name: why for name, why in obstacles.items() if why})
+        deltas = delta_timestamps or {}
+        self._offsets = {name: self._as_offsets(name, deltas[name]) for name in deltas}
+
+    def __len__(self) -> int:
+        return self.num_frames
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        if not -len(self) <= (index := operator.index(index)) < len(self):
+            raise IndexError(f"There is no frame {index}, only 0 to {len(self) - 1}.")
+        index %= len(self)
+        position = int(self._starts.searchsorted(index, "right")) - 1
+        return self._item(self.episodes[position], index - int(self._starts[position]))
+
+    def frame(self, episode_index: int, frame_index: int) -> dict[str, Any]:
+        """What indexing gives, for a frame that is counted from 0 within its episode."""
+        episode, step = operator.index(episode_index), operator.index(frame_index)
+        if episode not in self.episodes:
+            first, last = self.episodes[0], self.episodes[-1]
+            is_range = last - first + 1 == self.num_episodes
+            valid = f"{first} to {last}" if is_range else f"{self.episodes!s:.200}"
+            raise IndexError(f"There is no episode {episode}, only {valid}.")
+        if not 0 <= step < (length := self._frames.meta.lengths[episode]):
+            raise IndexError(f"Episode {episode} has no frame {step}, only 0 to {length - 1}.")
+        return self._item(episode, step)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"LeRobotDataset {self.repo_id or self.root} ({self._frames.meta.version})",
+            f"  {self.num_episodes} episodes, {self.num_frames} frames, {self.fps:g} fps",
+        ]
+        width = max(map(len, self._usable), default=0)
+        lines += [f"  {n:{width}}  {f.dtype} {list(f.shape)}" for n, f in self._usable.items()]
+        return "\n".join(lines)
+
+    def _item(self, episode: int, step: int) -> dict[str, Any]:
+        meta = self._frames.meta
+        plain = [f for name, f in self._usable.items() if name not in self._offsets]
+        values = self._frames.read(episode, plain, np.array([step]))
+        item = {f.name: _as_returned(values[f.name], f)[0] for f in plain}
+        for name, offsets in self._offsets.items():
+            feature, wanted = self._usable[name], step + offsets
+            clamped = wanted.clip(0, meta.lengths[episode] - 1)
+            steps, order = np.unique(clamped, return_inverse=True)
+            value = _as_returned(self._frames.read(episode, [feature], steps)[name][order], feature)
+            item[name] = value[0] if feature.dtype == "video" and len(offsets) == 1 else value
+            item[f"{name}_is_pad"] = torch.from_numpy(wanted != clamped)
+        if "task_index" in self._usable:
+            item["task"] = self._task(episode, step, values)
+        return item
+
+    def _task(self, episode: int, step: int, values: dict[str, NDArray]) -> str:
+        if "task_index" not in values:
+            values = self._frames.read(episode, [self._usable["task_index"]], np.array([step]))
+        number, tasks = values["task_index"].item(0), self._frames.meta.tasks
+        if number not in range(len(tasks)):
+            path = self._frames.data_file(episode).path
+            raise FileError(f"{path} has the task_index {number!r:.20}, which meta/tasks lacks.")
+        return tasks[int(number)]
+
+    def _as_offsets(self, name: str, seconds: Any) -> NDArray:
+        """In frames."""
+        if name not in self._usable:
+            raise ValueError(
+                f"delta_timestamps names {name!r}, but there are {list(self._usable)}."
+            )
+        given = np.asarray(seconds)
+        if given.ndim != 1 or not given.size or not all(map(FINITE.holds, given.tolist())):
+            raise ValueError(f"delta_timestamps[{name!r}] must list seconds, not be {seconds!r}.")
+        offsets = np.round(given.astype(float) * self.fps)
+        if (wrong := np.abs(offsets / self.fps - given) > _TOLERANCE_SECONDS).any():
+            raise ValueError(
+                f"delta_timestamps[{name!r}] has {given[wrong][0]}, "
+                f"which is no multiple of 1/{self.fps:g} s."
+            )
+        return np.asarray(offsets.clip(-len(self), len(self)), np.int64)
+
+
+def _find(
+    repo_id: str | None, root: PathLike | None, revision: str | None, request: Request
+) -> Path:
+    if repo_id is None and root is None:
+        raise ValueError("LeRobotDataset needs a repo_id or a root.")
+    folder = Path(str(repo_id) if root is None else root).expanduser()
+    if repo_id is not None and (root is not None or not recognises(folder)):
+        folder = locate(str(repo_id), request, root=root, revision=revision) or folder
+    if not recognises(folder):
+        raise FileNotFoundError(f"{folder} is no LeRobot dataset: it has no {INFO}.")
+    return folder
+
+
+def _as_returned(values: NDArray, feature: Feature) -> Any:
+    """A tensor of N rows, or a list of N texts."""
+    if values.dtype == object:
+        return values.tolist()
+    if feature.is_camera and values.dtype == np.uint8:
+        return torch.from_numpy(values) / 255
+    floats = np.float64 if values.dtype == np.float64 else np.float32
+    return torch.from_numpy(
+        values.astype({"f": floats, "b": bool}.get(values.dtype.kind, np.int64))
+    )

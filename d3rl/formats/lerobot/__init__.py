@@ -1,0 +1,14 @@
+"""LeRobot datasets: v2.0, v2.1 and v3.0 are read, and v3.0 is written."""
+
+from pathlib import Path
+
+from d3rl.formats.lerobot.meta import INFO
+from d3rl.formats.lerobot.reader import read
+from d3rl.formats.lerobot.search import locate
+from d3rl.formats.lerobot.writer import write
+
+__all__ = ["locate", "read", "recognises", "write"]
+
+
+def recognises(path: Path) -> bool:
+    return (path / INFO).is_file()

@@ -1,0 +1,137 @@
+"""Decoding cameras to (C, H, W): uint8 for colour and grey, float32 for depth."""
+
+import io
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from d3rl._extras import require
+from d3rl.formats import guards
+from d3rl.formats.lerobot.meta import Clip, Feature
+from d3rl.types import NDArray
+
+# Other formats, such as playlists and PostScript, would open further files or run programs.
+_CONTAINERS = {"format_whitelist": "mov,matroska", "protocol_whitelist": "file"}
+_IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
+_DEPTH_PIXELS, _DEPTH_TOP = "gray12le", 4095
+
+
+class Video:
+    """The times of a file's frames. It keeps no file open, so it survives a fork."""
+
+    def __init__(self, path: Path, camera: Feature) -> None:
+        self.path, self._camera = guards.check_file(path), camera
+        with self._open() as (container, stream):
+            guards.check_step_shape([stream.height, stream.width, 3], "the video")
+            packets = (p for p in container.demux(stream) if p.size and not p.is_corrupt)
+            ticks = [(packet.pts, packet.is_discard) for packet in packets]
+            if len(ticks) < stream.frames:
+                raise ValueError(f"it is cut short, at {len(ticks)} of {stream.frames} frames.")
+            self._ticks = np.unique([tick for tick, hidden in ticks if not hidden])
+            self.times = self._ticks * float(stream.time_base)
+
+    def frames_in(self, clip: Clip) -> range:
+        # The bounds are sums of rounded durations, so they miss the frames' times slightly.
+        period = np.ptp(self.times) / (len(self.times) - 1) if len(self.times) > 1 else 1e-3
+        return range(*self.times.searchsorted(np.array([clip.start, clip.stop]) - period / 2))
+
+    def decode(self, frames: NDArray) -> Iterator[NDArray]:
+        """The pictures with these ascending numbers."""
+        ticks, done = self._ticks[frames].tolist(), 0
+        with self._open() as (container, stream):
+            converter = require("av.video.reformatter", "video").VideoReformatter()
+            stream.thread_count = 1  # for a few frames, starting threads costs more than it saves
+            # With reordered frames, a seek can land too late. Then only the start is certain.
+            for origin in (ticks[0], int(self._ticks[0])):
+                container.seek(origin, stream=stream)
+                for frame in container.decode(stream):
+                    if frame.pts > ticks[done] or frame.is_corrupt:
+                        break
+                    if frame.pts == ticks[done]:
+                        yield self._pixels(frame, converter)
+                        if (done := done + 1) == len(ticks):
+                            return
+            raise ValueError(f"its frame {frames[done]} is damaged.")
+
+    def _pixels(self, frame: Any, converter: Any) -> NDArray:
+        if not is_depth(self._camera):
+            return np.moveaxis(converter.reformat(frame, format="rgb24").to_ndarray(), 2, 0)
+        if frame.format.name != _DEPTH_PIXELS:
+            raise ValueError(f"it holds {frame.format.name}, but depth must be {_DEPTH_PIXELS}.")
+        codes = np.frombuffer(frame.planes[0], "<u2").reshape(frame.height, -1)
+        return _millimetres(codes[None, :, : frame.width], self._camera)
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[Any, Any]]:
+        av = require("av", "video")
+        with guards.blaming(self.path), av.open(self.path, container_options=_CONTAINERS) as file:
+            if not file.streams.video:
+                raise ValueError("it has no video stream.")
+            yield file, file.streams.video[0]
+
+
+def is_depth(camera: Feature) -> bool:
+    return bool(camera.setting("is_depth_map"))
+
+
+def can_decode(camera: Feature) -> bool:
+    """A depth video means nothing without the scale of its codes."""
+    return camera.dtype == "image" or not is_depth(camera) or camera.setting("use_log") is not None
+
+
+def _millimetres(codes: NDArray, camera: Feature) -> NDArray:
+    near, far = camera.setting("depth_min", 0.01), camera.setting("depth_max", 10.0)
+    share = codes / _DEPTH_TOP
+    if camera.setting("use_log"):
+        shift = camera.setting("shift", 3.5)
+        low, high = math.log(near + shift), math.log(far + shift)
+        metres = np.exp(low + (high - low) * share) - shift
+    else:
+        metres = near + (far - near) * share
+    return np.asarray(1000 * metres, np.float32)
+
+
+def decode_image(content: bytes) -> NDArray:
+    with require("PIL.Image", "video").open(io.BytesIO(content), formats=_IMAGE_FORMATS) as image:
+        guards.check_step_shape([*image.size, 3], "an image")
+        if image.mode.startswith(("I", "F")):  # more than 8 bits
+            return np.asarray(image).astype(np.float32)[None]
+        plain = image if image.mode in ("L", "RGB", "RGBA") else image.convert("RGB")
+        return np.moveaxis(np.atleast_3d(np.array(plain)), 2, 0)
+
+
+def encode_image(picture: NDArray) -> bytes:
+    """A PNG file of (1 or 3, H, W) uint8."""
+    pixels = picture[0] if len(picture) == 1 else np.moveaxis(picture, 0, 2)
+    file = io.BytesIO()
+    require("PIL.Image", "video").fromarray(pixels).save(file, "PNG", compress_level=3)
+    return file.getvalue()
+
+
+def stack(pictures: Iterable[NDArray], count: int, size: tuple[int, int] | None) -> NDArray:
+    """(count, C, H, W), with only one picture at a time held at its full size."""
+    stacked = np.empty(0)
+    for i, original in enumerate(pictures):
+        picture = original if size is None else _resized(original, size)
+        if i == 0:
+            guards.check_memory((count, *picture.shape), picture.itemsize, "one episode")
+            stacked = np.empty((count, *picture.shape), picture.dtype)
+        if picture.shape != stacked.shape[1:] or picture.dtype != stacked.dtype:
+            raise ValueError(
+                f"a camera changes from {stacked.dtype} {stacked.shape[1:]} "
+                f"to {picture.dtype} {picture.shape}."
+            )
+        stacked[i] = picture
+    return stacked
+
+
+def _resized(picture: NDArray, size: tuple[int, int]) -> NDArray:
+    pixels = torch.from_numpy(picture.astype(np.float32))[None]
+    if picture.dtype != np.uint8:  # a mean of depths would be a surface that is not there
+        return torch.nn.functional.interpolate(pixels, size, mode="nearest-exact")[0].numpy()
+    return torch.nn.functional.interpolate(pixels, size, mode="area")[0].round().byte().numpy()
