@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH := torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo test lint test-compiled compare benchmark scores
+.PHONY: demo test lint test-compiled compare check-writers benchmark scores
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -23,6 +23,11 @@ test-compiled: .venv/.dev
 compare: .venv/.dev .venv-d3rlpy/.ready
 	.venv-d3rlpy/bin/python -m tests.comparison.record build/comparison
 	D3RLPY_RECORDS=build/comparison $(BIN)/pytest -v tests/comparison
+
+check-writers: .venv/.dev .venv-d3rlpy/.ready .venv-lerobot/.ready
+	$(BIN)/pip install --quiet $(TORCH) "minari[hdf5]==0.5.4"
+	$(BIN)/pytest -v tests/test_stored_formats.py::test_d3rlpy_reads_a_dump \
+		tests/formats/test_minari_judge.py tests/formats/test_lerobot_judge.py
 
 benchmark: .venv/.core .venv-d3rlpy/.ready
 	$(BIN)/python benchmarks/speed.py --d3rlpy-python .venv-d3rlpy/bin/python $(ARGS)
@@ -46,4 +51,13 @@ scores: .venv/.core
 	$(PYTHON) -m venv .venv-d3rlpy
 	.venv-d3rlpy/bin/pip install --quiet $(TORCH)
 	.venv-d3rlpy/bin/pip install --quiet $(TORCH) d3rlpy==2.8.1
+	touch $@
+
+# Only what lerobot needs to read a dataset, without its robots, its policies and its own torch.
+.venv-lerobot/.ready:
+	$(PYTHON) -m venv .venv-lerobot
+	.venv-lerobot/bin/pip install --quiet $(TORCH)
+	.venv-lerobot/bin/pip install --quiet $(TORCH) "accelerate>=1.10,<2" "av>=15,<16" \
+		"datasets>=4,<5" draccus==0.10.0 "huggingface-hub>=0.34.2,<0.36" imageio jsonlines pillow
+	.venv-lerobot/bin/pip install --quiet --no-deps lerobot==0.4.4 torchvision==0.25.0
 	touch $@

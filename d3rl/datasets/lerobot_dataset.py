@@ -91,7 +91,8 @@ class LeRobotDataset(torch.utils.data.Dataset[dict[str, Any]]):
             is_range = last - first + 1 == self.num_episodes
             valid = f"{first} to {last}" if is_range else f"{self.episodes!s:.200}"
             raise IndexError(f"There is no episode {episode}, only {valid}.")
-        if not 0 <= step < (length := self._frames.meta.lengths[episode]):
+        length = self._frames.meta.lengths[episode]
+        if not 0 <= step < length:
             raise IndexError(f"Episode {episode} has no frame {step}, only 0 to {length - 1}.")
         return self._item(episode, step)
 
@@ -166,7 +167,6 @@ def _as_returned(values: NDArray, feature: Feature) -> Any:
         return values.tolist()
     if feature.is_camera and values.dtype == np.uint8:
         return torch.from_numpy(values) / 255
-    floats = np.float64 if values.dtype == np.float64 else np.float32
-    return torch.from_numpy(
-        values.astype({"f": floats, "b": bool}.get(values.dtype.kind, np.int64))
-    )
+    if feature.is_float or values.dtype.kind == "f":
+        return torch.from_numpy(values if values.dtype == np.float64 else values.astype(np.float32))
+    return torch.from_numpy(values if values.dtype == bool else values.astype(np.int64))

@@ -1,7 +1,7 @@
 """The features that a d3rl dataset becomes, and what is lost on the way."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,7 @@ class Layout:
             self.losses.append(f"the observations become a dict of {', '.join(names)}")
         return names
 
-    def _name_extras(self, keys: Iterable[str], inherited: list[str]) -> dict[str, str]:
+    def _name_extras(self, keys: Iterable[str], inherited: Container[str]) -> dict[str, str]:
         names: dict[str, str] = {}
         for key in keys:
             clashes = key not in inherited and (key in _RESERVED or OBSERVATION.fullmatch(key))

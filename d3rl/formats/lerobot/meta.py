@@ -42,6 +42,10 @@ class Feature:
         return bool(_NUMERIC.fullmatch(self.dtype))
 
     @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith(("float", "double"))
+
+    @property
     def names(self) -> list[str] | None:
         """One for each value, however they are nested in the file."""
         names = _texts(self.declared.get("names"))

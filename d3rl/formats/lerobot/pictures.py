@@ -18,6 +18,7 @@ from d3rl.types import NDArray
 # Other formats, such as playlists and PostScript, would open further files or run programs.
 _CONTAINERS = {"format_whitelist": "mov,matroska", "protocol_whitelist": "file"}
 _IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
+_FRAMES_WORTH_THREADS = 32
 _DEPTH_PIXELS, _DEPTH_TOP = "gray12le", 4095
 
 
@@ -45,7 +46,7 @@ class Video:
         ticks, done = self._ticks[frames].tolist(), 0
         with self._open() as (container, stream):
             converter = require("av.video.reformatter", "video").VideoReformatter()
-            stream.thread_count = 1  # for a few frames, starting threads costs more than it saves
+            stream.thread_count = int(len(ticks) < _FRAMES_WORTH_THREADS)  # 0 means all cores
             # With reordered frames, a seek can land too late. Then only the start is certain.
             for origin in (ticks[0], int(self._ticks[0])):
                 container.seek(origin, stream=stream)
@@ -60,7 +61,8 @@ class Video:
 
     def _pixels(self, frame: Any, converter: Any) -> NDArray:
         if not is_depth(self._camera):
-            return np.moveaxis(converter.reformat(frame, format="rgb24").to_ndarray(), 2, 0)
+            pixels: NDArray = converter.reformat(frame, format="rgb24").to_ndarray()
+            return np.moveaxis(pixels, 2, 0)
         if frame.format.name != _DEPTH_PIXELS:
             raise ValueError(f"it holds {frame.format.name}, but depth must be {_DEPTH_PIXELS}.")
         codes = np.frombuffer(frame.planes[0], "<u2").reshape(frame.height, -1)

@@ -100,7 +100,10 @@ def _assign(
                 why = obstacles.get(name, "a camera" if name in usable else "no feature")
                 raise ValueError(f"{name!r} cannot be the {option}: it is {why}. Try {allowed}.")
         if not names and option != "reward":
-            raise ValueError(f"no feature looks like the {option}. Pass {option}= from {allowed}.")
+            unusable = "".join(f" {name} is {why}." for name, why in obstacles.items())
+            raise ValueError(
+                f"no feature looks like the {option}.{unusable} Pass {option}= from {allowed}."
+            )
         return [usable[name] for name in names]
 
     seen = [name for name in usable if OBSERVATION.fullmatch(name)]
@@ -111,7 +114,7 @@ def _assign(
     roles = _Roles(
         pick("observations", observations, seen, list(usable)),
         pick("action", action, plain or acted, numeric),
-        pick("reward", reward, [REWARD] if REWARD in meta.features else [], numeric),
+        pick("reward", reward, [REWARD] if REWARD in numeric else [], numeric),
         [usable[name] for name in flags],
         extras=[],
     )
@@ -174,8 +177,7 @@ def _action_space(
         optional(one_of(*spaces)).check(f"action_space in {INFO}", own.get("action_space"))
         optional(COUNT).check(f"action_size in {INFO}", own.get("action_size"))
         return spaces.get(own.get("action_space", "")), own.get("action_size")
-    has_floats = any(feature.dtype.startswith(("float", "double")) for feature in features)
-    return ActionSpace.CONTINUOUS if has_floats else None, None
+    return ActionSpace.CONTINUOUS if any(feature.is_float for feature in features) else None, None
 
 
 def _as_size(size: Any) -> tuple[int, int] | None:

@@ -4,11 +4,14 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from d3rl._notices import warn
 from d3rl.formats import hub
+from d3rl.formats.guards import FileError
 from d3rl.formats.interface import Request
 from d3rl.formats.lerobot.meta import INFO, VERSIONS, Meta
 from d3rl.formats.lerobot.reader import Names, as_names
@@ -30,34 +33,40 @@ def locate(
     if not _ID.fullmatch(name):
         return None
     wanted = _Wanted(request.episodes, as_names(observations))
-    home = _home()
-    folder = home / name if root is None else Path(root).expanduser()
+    folder = _home() / name if root is None else Path(root).expanduser()
     if not (folder / INFO).is_file() and (folder / name / INFO).is_file():
         folder /= name
-    copies = [] if root is not None else [Meta(path) for path in _snapshots(home, name, revision)]
-    into = None if root is None else folder
-    if (folder / INFO).is_file():
-        meta = Meta(folder)
-        if root is not None or revision in (None, meta.version):
-            if revision in VERSIONS and revision != meta.version:
-                warn(f"{folder} holds {meta.version}, and is read in place of {revision}.")
-            if not (folder / _MARK_OF_A_DOWNLOAD).is_dir():
-                return folder  # the user's own, which the hub's files must not be mixed into
-            copies, into = [meta], folder
+    held = _readable(folder)
+    is_wanted = revision is None or (held is not None and revision == held.version)
+    if root is None and not (is_wanted and (folder / "meta").is_dir()):
+        return _complete(name, revision, None, _cached(name, revision), wanted)
+    if held and revision in VERSIONS and revision != held.version:
+        warn(f"{folder} holds {held.version}, and is read in place of {revision}.")
+    if (folder / "meta").is_dir() and not (folder / _MARK_OF_A_DOWNLOAD).is_dir():
+        return folder  # the user's own, which the hub's files must not be mixed into
+    return _complete(name, revision, folder, [held] if held else [], wanted)
 
+
+def _complete(
+    repo_id: str, revision: str | None, into: Path | None, copies: list[Meta], wanted: "_Wanted"
+) -> Path:
+    """The first copy that has all that is wanted; or else download, to ``into`` or the cache."""
     if whole := [copy for copy in copies if not wanted.missing(copy)]:
         return whole[0].root
+    # Metadata that is in the folder stays, and decides the version of what is added.
+    meta = copies[0] if into and copies else None
+    download = partial(hub.download, repo_id, cache_dir=_home() / "hub", local_dir=into)
     try:
-        meta, revision = _metadata(name, revision, into, home / "hub")
-        available = set(hub.files(name, revision))
+        revision = revision or _tag(repo_id, [meta.version] if meta else VERSIONS)
+        meta = meta or Meta(download(["meta/*"], revision))
+        available = set(hub.files(repo_id, revision))
     except FileNotFoundError:
         # Without the hub, a camera that has no files at all can only be left out.
         if usable := [copy for copy in copies if not wanted.missing(copy, present_only=True)]:
             return usable[0].root
         raise
-    if patterns := _patterns(wanted.to_fetch(name, meta, available), available):
-        return hub.download(name, patterns, revision, cache_dir=home / "hub", local_dir=into)
-    return meta.root
+    patterns = _patterns(wanted.to_fetch(repo_id, meta, available), available)
+    return download(patterns, revision) if patterns else meta.root
 
 
 class _Wanted:
@@ -94,28 +103,26 @@ def _home() -> Path:
     return Path(os.environ.get("HF_LEROBOT_HOME") or hugging_face / "lerobot").expanduser()
 
 
-def _snapshots(home: Path, repo_id: str, revision: str | None) -> Iterator[Path]:
+def _readable(folder: Path) -> Meta | None:
+    """``None`` also after a download that was interrupted, so that it goes on."""
+    with suppress(FileNotFoundError, FileError):
+        return Meta(folder)
+    return None
+
+
+def _cached(repo_id: str, revision: str | None) -> list[Meta]:
     """What the hub's cache holds. Finding it needs neither the hub nor its client."""
-    repository = home / "hub" / f"datasets--{repo_id.replace('/', '--')}"
-    for name in [revision] if revision else [*VERSIONS, "main"]:
-        ref = repository / "refs" / name
-        folder = repository / "snapshots" / (ref.read_text().strip() if ref.is_file() else name)
-        if (folder / INFO).is_file():
-            yield folder
+    repository = _home() / "hub" / f"datasets--{repo_id.replace('/', '--')}"
+    refs = [
+        repository / "refs" / name for name in ([revision] if revision else [*VERSIONS, "main"])
+    ]
+    commits = (ref.read_text().strip() if ref.is_file() else ref.name for ref in refs)
+    return [meta for commit in commits if (meta := _readable(repository / "snapshots" / commit))]
 
 
-def _metadata(
-    repo_id: str, revision: str | None, into: Path | None, cache: Path
-) -> tuple[Meta, str]:
-    """Metadata that is in the folder stays, and decides the version of what is added."""
-    meta = Meta(into) if into and (into / INFO).is_file() else None
-    if revision is None:
-        refs = hub.refs(repo_id)
-        revision = next((v for v in ([meta.version] if meta else VERSIONS) if v in refs), "main")
-    meta = meta or Meta(
-        hub.download(repo_id, ["meta/*"], revision, cache_dir=cache, local_dir=into)
-    )
-    return meta, revision
+def _tag(repo_id: str, versions: Sequence[str]) -> str:
+    refs = hub.refs(repo_id)
+    return next((version for version in versions if version in refs), "main")
 
 
 def _patterns(files: list[str], available: set[str]) -> list[str]:

@@ -142,7 +142,7 @@ def _as_arrow(rows: NDArray, feature: Mapping[str, Any]) -> pa.Array:
     if len(shape) == 1:
         return array if shape == [1] else pa.FixedSizeListArray.from_arrays(array, shape[0])
     for size in reversed(shape):
-        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, np.int32), array)
+        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, dtype=np.int32), array)
     return array
 
 
