@@ -1,7 +1,6 @@
 """Small datasets that are made on the spot, always the same, by scripted policies."""
 
 import math
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,7 +18,6 @@ from d3rl.formats.interface import Log, Request
 from d3rl.types import GymEnv, NDArray
 
 _N_STEPS = 50_000
-_ATARI_NAME = re.compile(r"[a-z-]+-(mixed|medium|expert)-v\d+")
 
 
 class _Task(NamedTuple):
@@ -110,13 +108,13 @@ def _from_a_suite(
     render_mode: str | None,
 ) -> tuple[ReplayBuffer, GymEnv]:
     from d3rl.datasets import suites
-    from d3rl.formats import d4rl
+    from d3rl.formats import atari, d4rl
     from d3rl.formats.minari import ids
 
     is_local_id = ids.is_id(name) and (ids.local_root() / name).is_dir()
     if d4rl.parse_name(name) and not is_local_id:
         return suites.get_d4rl(name, picker, slicer, render_mode)
-    if _ATARI_NAME.fullmatch(name) and not is_local_id:
+    if atari.parse_name(name) and not is_local_id:
         from d3rl.datasets.atari import get_atari
 
         dataset, env = get_atari(name, render_mode=render_mode)

@@ -154,9 +154,8 @@ def _minari(
 def _how_to_register(spec: dict[str, Any], facts: dict[str, Any]) -> str:
     """Only ever shown: a file must not choose what is imported."""
     package = str(spec.get("entry_point") or "").partition(":")[0].partition(".")[0]
-    needs = f"The dataset requires {facts['requirements']!r:.200}. " * bool(
-        facts.get("requirements")
-    )
+    requirements = facts.get("requirements")
+    needs = f"The dataset requires {requirements!r:.200}. " if requirements else ""
     named = f", which the dataset says is {package!r:.60}" if package else ""
     return f"{needs}Install and import the package that registers it{named}."
 

@@ -26,7 +26,8 @@ class Scored(ForwardingWrapper):
 
     def __init__(self, env: Env, returns: tuple[float, float] | None) -> None:
         super().__init__(env)
-        self.ref_min_score, self.ref_max_score = returns or (None, None)
+        self.ref_min_score = returns[0] if returns else None
+        self.ref_max_score = returns[1] if returns else None
 
     def get_normalized_score(self, score: Any) -> Any:
         """0 at the lower reference return and 1 at the upper. Papers multiply it by 100."""
@@ -44,7 +45,7 @@ def make(
     if env_id not in gymnasium.registry:
         raise ValueError(f"The env {env_id!r:.100} is not registered. {advice} {_DATA_ALONE}")
     own_limit = spec.get("max_episode_steps", gymnasium.registry[env_id].max_episode_steps)
-    limit = min(filter(COUNT.holds, (own_limit, most_steps)), default=None)
+    limit = min((n for n in (own_limit, most_steps) if n and COUNT.holds(n)), default=None)
     try:
         arguments = {k: v for k, v in dict(spec.get("kwargs") or {}).items() if k != "render_mode"}
         if render_mode is not None:

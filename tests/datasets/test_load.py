@@ -103,7 +103,7 @@ def test_files_in_d4rls_layout(samples, name):
     folder = samples / "d4rl" / name
     expected = json.loads((folder / "expected.json").read_text())["sequence_dataset"]
     with pytest.warns(UserWarning, match=f"last {expected['unfinished_rows_dropped']} rows"):
-        *finished, _ = load(folder / "dataset.hdf5").episodes
+        *finished, _ = load(folder / "dataset.hdf5", terminal_runs="cut").episodes
     assert [e.size() for e in finished] == expected["lengths"]
     assert [e.compute_return() for e in finished] == pytest.approx(expected["reward_sums"])
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import parquet
 
 from d3rl.formats import guards
 from d3rl.types import NDArray
 
-_PADDED = ("actions", "rewards", "terminations", "truncations")  # to the observations' length
+_PADDED = ("actions", "rewards", "terminations")  # to the observations' length
 _LISTS = (pa.FixedSizeListArray, pa.ListArray, pa.LargeListArray)
 
 
@@ -42,7 +43,7 @@ class ArrowStorage:
         return arrays
 
     def _table(self, number: int) -> Any:
-        folder = f"{self._folder}/{number}"  # pathlib would take a tenth of the time
+        folder = f"{self._folder}/{number}"  # pathlib is slow, for so many small files
         names = os.listdir(folder) if os.path.isdir(folder) else []  # noqa: PTH112, PTH208
         parts = [name for name in names if name.endswith(self._suffix) and name[0] != "."]
         if not parts:
@@ -59,10 +60,7 @@ class ArrowStorage:
             with pa.OSFile(path) as file:
                 content = file.read_buffer()
             if self._suffix == ".parquet":
-                from pyarrow import parquet
-
-                table = parquet.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
-                return list(table.to_batches())
+                return _parquet_batches(content)
             reader = pa.ipc.open_file(content, options=pa.ipc.IpcReadOptions(use_threads=False))
             batches = [reader.get_batch(i) for i in range(reader.num_record_batches)]
             for batch in batches:
@@ -71,6 +69,14 @@ class ArrowStorage:
         except (pa.ArrowException, OSError):
             with guards.blaming(guards.check_file(Path(path))):
                 raise
+
+
+def _parquet_batches(content: Any) -> list[Any]:
+    file = parquet.ParquetFile(pa.BufferReader(content))
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    n_values = sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
+    guards.check_memory([n_values], 4, "its table")
+    return list(file.read(use_threads=False).to_batches())
 
 
 def _joined(batches: list[Any]) -> Any:

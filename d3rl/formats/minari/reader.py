@@ -21,10 +21,13 @@ from d3rl.formats.minari.arrow import ArrowStorage
 from d3rl.formats.minari.hdf5 import Hdf5Storage
 from d3rl.types import NDArray
 
-_COLUMNS = ("observations", "actions", "rewards", "terminations", "truncations", "infos")
+# An episode that has not terminated is truncated, so the other flags need not be read.
+_COLUMNS = ("observations", "actions", "rewards", "terminations", "infos")
 _SCALAR = spaces.Leaf("Box")
 _BLOCK_BYTES = 16 << 20
 _BLOCK_EPISODES = 1000
+
+Storage = Hdf5Storage | ArrowStorage
 
 
 class _Episode(NamedTuple):
@@ -49,9 +52,6 @@ def read(path: Path, request: Request) -> Log:
     return Log(blocks(), **decoder.description)
 
 
-Storage = Hdf5Storage | ArrowStorage
-
-
 def _open(data: Path, metadata: dict[str, Any]) -> Storage:
     form = metadata["data_format"]
     return Hdf5Storage(data) if form == "hdf5" else ArrowStorage(data, f".{form}")
@@ -67,7 +67,7 @@ class _Decoder:
 
         first = self._numbers[0]
         with _Blame(storage, first):
-            if unknown := sorted(set(storage.columns(first)) - set(_COLUMNS)):
+            if unknown := sorted(set(storage.columns(first)) - {*_COLUMNS, "truncations"}):
                 warn(f"The episodes' {unknown} are left out, as they are no part of the format.")
         observation_space, self._observations = _space(storage, metadata, "observation", first)
         action_space, self._actions = _space(storage, metadata, "action", first)
@@ -80,7 +80,7 @@ class _Decoder:
         for name, space in (("observation", observation_space), ("action", action_space)):
             if facts.pop(f"{name}_space", None) is not None:
                 facts[f"{name}_space"] = spaces.describe(space, brief=True)
-        self.description = {
+        self.description: dict[str, Any] = {
             "has_rewards": self._has_rewards,
             "metadata": dict(own.get("metadata", {})) | {"minari": facts},
         }
@@ -144,7 +144,6 @@ class _Decoder:
         actions = [conform(arrays, key, leaf, n) for key, leaf in self._actions.items()]
         if n == 0:
             return None
-        conform(arrays, "truncations", _SCALAR, n)  # what has not terminated is truncated
         return _Episode(
             number,
             [x.to_rows(conform(arrays, key, x, n + 1)) for key, x in self._observations.items()],

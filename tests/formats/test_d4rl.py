@@ -1,0 +1,113 @@
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from d3rl import formats
+from d3rl.datasets import load
+from d3rl.formats import d4rl, flat
+from d3rl.formats.interface import Request
+from tests.helpers import all_transitions, assert_trees_equal
+
+
+def write(terminals, timeouts=None, path="data.hdf5", width=1, **arrays):
+    """Flags are text such as "0010". The observation of row i is i, and the reward its terminal."""
+    flags = {"terminals": terminals} | ({"timeouts": timeouts} if timeouts else {})
+    flags = {name: np.array(list(text), float) for name, text in flags.items()}
+    rows = np.arange(len(terminals), dtype=float)[:, None]
+    columns = {"observations": rows.repeat(width, 1), "actions": rows + 0.5}
+    Path(path).parent.mkdir(exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file.update(columns | {"rewards": flags["terminals"]} | flags | arrays)
+    return path
+
+
+def rows_of(dataset):
+    return [(e.observations[:, 0].tolist(), e.terminated) for e in dataset.episodes]
+
+
+ANTMAZE = ("001110011111011100", "000000001001000011")
+
+
+def test_an_antmaze_episode_ends_at_the_first_terminal_of_a_run():
+    path = write(*ANTMAZE)
+    with pytest.warns(UserWarning, match='8 rows that start at the goal.*terminal_runs="cut"'):
+        dataset = load(path)
+    assert rows_of(dataset) == [
+        ([0, 1, 2], True),
+        ([5, 6, 7], True),  # the ant has left the goal, and comes back
+        ([9], True),  # after a reset, so it is no part of the run before
+        ([12, 13], True),
+        ([17], False),
+    ]
+    for step in all_transitions(dataset):
+        assert step.terminal == step.reward.item()
+        assert step.terminal or step.next_observation == step.observation + 1
+    with pytest.warns(UserWarning, match="in runs"):
+        assert rows_of(load(path, episodes=[3, 0])) == [([12, 13], True), ([0, 1, 2], True)]
+    assert load(path, terminal_runs="cut").size() == 13
+
+
+def test_real_episodes_of_one_step_are_kept():
+    assert load(write("1111", "0000")).size() == 4
+    assert load(write("01010111", "00000000")).size() == 5
+    assert load(write(*ANTMAZE, next_observations=np.zeros((18, 1)))).size() == 13
+    path = write(*ANTMAZE, rewards=np.arange(18.0))
+    assert load(path).size() == 13
+    with pytest.warns(UserWarning, match="in runs"):
+        assert load(path, terminal_runs="first").size() == 5
+    with pytest.raises(ValueError, match="auto, first, cut"):
+        load(path, terminal_runs="merge")
+
+
+def test_the_antmaze_sample(samples):
+    with pytest.warns(UserWarning, match="in runs|no end flag"):
+        episodes = load(samples / "d4rl/antmaze_layout/dataset.hdf5").episodes
+    found = [(e.size(), e.terminated, e.compute_return()) for e in episodes]
+    assert found == [(17, True, 1), (30, False, 0), (11, True, 1), (20, False, 0)]
+    assert sorted(episodes[0].extras) == ["goal", "qpos", "qvel"]
+
+
+def test_infos_become_extras_and_single_values_metadata():
+    more = {"infos/qpos": np.eye(3), "costs": np.arange(3), "infos/short": np.ones(2)}
+    facts = {"metadata/algorithm": "SAC", "metadata/iteration": 5, "metadata/policy/w": np.eye(3)}
+    with pytest.warns(UserWarning, match=r"\['infos/short'\] are left out"):
+        dataset = load(write("001", "000", **more, **facts))
+    assert_trees_equal(dataset.episodes[0].extras, {"qpos": np.eye(3), "costs": np.arange(3)})
+    assert dataset.dataset_info.metadata == {"d4rl": {"algorithm": "SAC", "iteration": 5}}
+
+
+def test_a_file_without_timeouts_is_streamed(monkeypatch):
+    monkeypatch.setattr(d4rl, "_VALUES_AT_ONCE", 3)
+    monkeypatch.setattr(flat, "_BLOCK_BYTES", 1)
+    following = np.arange(1.0, 9)[:, None]
+    following[[2, 3]] = -1
+    path = Path(write("00000000", next_observations=following))
+    blocks = formats.read(path, "d4rl", Request(stream=True), {}).blocks
+    assert [[e.size() for e in block] for block in blocks] == [[3], [1], [4]]
+
+
+def test_lengths_that_disagree():
+    with pytest.raises(ValueError, match="data.hdf5.*terminals has 3, timeouts has 2"):
+        load(write("011", "00"))
+
+
+@pytest.mark.parametrize(
+    ("name", "stem"),
+    [
+        ("hopper-medium-expert-v2", "hopper_medium_expert-v2"),
+        ("pen-human-v1", "pen-human-v1"),
+        ("maze2d-umaze-v1", "maze2d-umaze-sparse-v1"),
+        (
+            "antmaze-large-play-v2",
+            "Ant_maze_hardest-maze_noisy_multistart_True_multigoal_False_sparse_fixed",
+        ),
+    ],
+)
+def test_names_are_found_in_d4rls_folder(name, stem, monkeypatch):
+    monkeypatch.setenv("D4RL_DATASET_DIR", "home")
+    with pytest.raises(FileNotFoundError, match="D4RL's folder home has no"):
+        load(name)
+    write("01", "00", f"home/{stem}.hdf5")
+    assert load(name).transition_count == 2
