@@ -1,6 +1,7 @@
 """The time and memory of loading a shuffled CSV, beside pandas' read_csv alone."""
 
 import argparse
+import importlib
 import resource
 import statistics
 import subprocess
@@ -35,7 +36,8 @@ def measure(contender, path):
     """In a process of its own: seconds, CPU seconds, and the gain in peak memory in MB."""
     import d3rl
 
-    d3rl.formats.module("table")  # imports are not timed, for either
+    for module in ("d3rl.formats.table", "structlog"):  # imports are not timed, for either
+        importlib.import_module(module)
     before, started, cpu = peak(), time.perf_counter(), time.process_time()
     if contender == "pandas":
         pd.read_csv(path)

@@ -10,8 +10,7 @@ from types import SimpleNamespace
 
 import d3rl
 
-# Readers of other datasets, and training on several devices.
-ABSENT = ("get_atari", "get_atari_transitions", "get_d4rl", "get_minari", "d3rl.distributed")
+ABSENT = "d3rl.distributed"
 DEEPER = {
     "models.encoders": ["EncoderFactory", "VectorEncoderFactory", "register_encoder_factory"],
     "models.q_functions": ["QFunctionFactory", "QRQFunctionFactory"],
@@ -46,7 +45,7 @@ def test_every_name_on_the_list_is_there_and_takes_d3rlpys_arguments(samples):
     }
     checked = 0
     for module, name, member, arguments in listed(samples):
-        if module in ABSENT or name in ABSENT:
+        if module == ABSENT:
             continue
         package = attrgetter(module)(SimpleNamespace(d3rl=d3rl))
         assert name in package.__all__, name

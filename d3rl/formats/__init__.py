@@ -13,8 +13,9 @@ from d3rl.formats.interface import Log, Request
 
 __all__: list[str] = []
 
-# In the order of testing: a v1 file passes D4RL's test too, and any text may be a table.
+# In the order of testing: a v1 file passes D4RL's test too.
 NAMES = (
+    "table",
     "d3rlpy",
     "d3rlpy_v1",
     "d4rl",
@@ -23,7 +24,6 @@ NAMES = (
     "atari",
     "minari",
     "lerobot",
-    "table",
 )
 WRITABLE = ("d3rlpy", "minari", "lerobot")
 

@@ -42,7 +42,8 @@ def test_train_and_predict_on_the_command_line():
     logs().to_csv("logs.csv", index=False)
     NEW.to_csv("new.csv", sep=";")
     Path("c.toml").write_text(
-        'learning_rate = 0.002\ngamma = 0\n[dataset]\nepisode = "id"\naction = "wrong"\nending = "terminal"'
+        "learning_rate = 0.002\ngamma = 0\n"
+        '[dataset]\nepisode = "id"\naction = "wrong"\nending = "terminal"'
     )
     columns = ["--action-columns", "drug", "--observation-columns", "ward, age"]
     run(

@@ -106,6 +106,7 @@ AS_SAVED = {
     "empty rows": "\n" + CLEAN.replace("\n2,", "\n\n,,,,,,,\n  \n,,\n2,") + "\n\n",
     "title": 'Ward 7, "spring"; all patients\nExported,2024-01-01\n\n' + CLEAN,
     "other names": CLEAN.replace("weight kg", " Weight_KG ").replace("drug", "DRUG"),
+    "split accents": CLEAN.replace("ü", "u\u0308", 1),
     "spaces": CLEAN.replace(",", " , "),
     "flags": CLEAN.replace("true", "YES").replace("false", "no").replace(",1\n", ",TRUE\n"),
     "trailing commas": CLEAN.replace("0\n", "0,\n").replace("1\n", "1,\n"),
@@ -153,7 +154,9 @@ def test_a_number_with_two_readings_needs_the_decimal_mark(cell, delimiter):
     assert found[cell[1]] == 1.25 and sorted(found.values()) == [1.25, 1250]
 
 
-@pytest.mark.parametrize("cells", [["$5", "$7"], ["5%", "7 %"], ["2024-01-31", "2024-02-01"]])
+@pytest.mark.parametrize(
+    "cells", [["$5", "$7"], ["5%", "7 %"], ["70.5 kg", "80 kg"], ["2024-01-31", "2024-02-01"]]
+)
 def test_amounts_and_dates_are_not_taken_for_categories(cells):
     with pytest.raises(ValueError, match="looks like an amount or a date"):
         from_table(simple(x=cells), observations="x")
@@ -293,6 +296,7 @@ WORDS = st.text("abäß ,;\"'=", min_size=1, max_size=4).map(lambda text: f"w{te
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     st.randoms(),
 )
+@pytest.mark.filterwarnings("ignore:Column .action. has both")
 def test_any_shuffled_table_comes_back(episodes, delimiter, mark, encoding, random):
     rows = [
         (i, t, repr(x).replace(".", mark), word, reward)

@@ -12,7 +12,9 @@ from d3rl.formats.table.sources import PARQUET, SUFFIXES
 
 def recognises(path: Path) -> bool:
     named = any(suffix.lower() in (*SUFFIXES, ".xlsx", ".xls") for suffix in path.suffixes[-2:])
-    return path.is_file() and (named or guards.first_bytes(path, 4) == PARQUET)
+    return guards.first_bytes(path, 4) == PARQUET or (
+        named and path.is_file() and not guards.is_hdf5(path)
+    )
 
 
 def read(

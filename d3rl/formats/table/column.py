@@ -1,6 +1,7 @@
 """One column's cells as numbers, flags or labels. Every error names the column and the row."""
 
 import re
+import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,8 +17,8 @@ from d3rl.types import NDArray
 _TRUE, _FALSE = ["true", "yes", "t", "y"], ["false", "no", "f", "n"]
 _FILL = "Fill it in, or remove that episode."
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-# Amounts, percentages, dates and times. As categories they would silently lose their order.
-_QUANTITY = re.compile(r"[(+-]?[$€£¥]?\s*-?\d[\d\s.,/:'-]*(T[\d:.+-]+Z?)?\s*[%$€£¥)]?")
+# Amounts, measures with units, dates and times. As categories they would silently lose their order.
+_QUANTITY = re.compile(r"[(+-]?[$€£¥]?\s*-?\d[\d\s.,/:'-]*(T[\d:.+-]+Z?)?\s*\D{0,6}")
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -116,6 +117,9 @@ class Column:
     @cached_property
     def order(self) -> NDArray:
         """(N,) numbers that sort as the cells do, which may be ISO dates. Integers stay exact."""
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            if not self.values.null_count:
+                return np.asarray(self.values.cast(pa.int64()))
         self.refuse(self._empty, _FILL)
         kinds = [pa.int64()]
         if pa.types.is_temporal(self.values.type):
@@ -143,10 +147,13 @@ class Column:
         if pa.types.is_nested(self.values.type):
             self.fail(0, "This column takes one value in each row.")
         encoded = pc.dictionary_encode(self.values.combine_chunks(), null_encoding="encode")
-        texts = list(map(as_text, encoded.dictionary.to_pylist()))
-        words = sorted(set(texts))
-        number = {word: i for i, word in enumerate(words)}
-        return words, np.array([number[text] for text in texts], int)[encoded.indices.to_numpy()]
+        texts = encoded.dictionary
+        if not (is_text(texts.type) or pa.types.is_integer(texts.type)):
+            texts = pa.array(map(as_text, texts.to_pylist()), pa.string())
+        texts = pc.utf8_trim_whitespace(texts.cast(pa.string())).fill_null("")
+        texts = pc.utf8_normalize(pc.utf8_rtrim(texts, "\0"), "NFC")
+        words = texts.unique().sort()
+        return words.to_pylist(), np.asarray(pc.index_in(texts, words))[encoded.indices.to_numpy()]
 
     @cached_property
     def _plain_numbers(self) -> NDArray | None:
@@ -179,4 +186,5 @@ def as_text(value: Any) -> str:
     """One spelling for a cell, whether the table was typed or text."""
     if value is None or value != value:
         return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return unicodedata.normalize("NFC", text.strip())

@@ -16,6 +16,7 @@ from d3rl.formats.table.frame import Frame
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_BYTES = 1 << 18
+_SAMPLE_ROWS = 300
 _ROWS_TO_FIND_THE_HEADER = 50
 
 
@@ -36,6 +37,39 @@ def read(content: bytes, expected: Collection[str], decimal: str | None) -> Fram
     trailing = all(len(row) == len(layout.names) + 1 and not row[-1] for row in whole_rows)
     names = layout.names + [""] * bool(trailing and whole_rows)
 
+    if not content[layout.offset : layout.offset + _SAMPLE_BYTES].strip():
+        raise ValueError("the table has a header, but no rows.")
+    blank: list[int] = []
+    try:
+        table = _parse(content, layout, len(names), None)
+    except pa.ArrowInvalid:
+        table, blank = _parse_with_care(content, layout, len(names))
+    rows = np.delete(np.arange(len(table) + len(blank)), np.array(blank, int) - 1) + layout.row + 1
+    cells = pa.array([cell.strip() for row in layout.body[:-1] for cell in row], pa.string())
+    decimals = Decimals(decimal, doubt_points=layout.delimiter == ";").learn(cells)
+    return Frame(table.rename_columns(names), rows, decimals)
+
+
+def _parse(content: bytes, layout: _Layout, width: int, on_other_width: Any) -> pa.Table:
+    keys = list(map(str, range(width)))
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(pa.py_buffer(content)[layout.offset :]),
+        # Only a single thread knows the number of a row.
+        pyarrow.csv.ReadOptions(
+            column_names=keys, use_threads=not on_other_width, block_size=1 << 21
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.delimiter,
+            newlines_in_values=b'"' in content,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_other_width,
+        ),
+        pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(keys, pa.string())),
+    )
+
+
+def _parse_with_care(content: bytes, layout: _Layout, width: int) -> tuple[pa.Table, list[int]]:
+    """Skip blank rows of another width, and give their numbers. Name any other."""
     blank: list[int] = []
     ragged: list[Any] = []
 
@@ -44,23 +78,8 @@ def read(content: bytes, expected: Collection[str], decimal: str | None) -> Fram
         blank.append(row.number) if is_blank else ragged.append(row)
         return "skip" if is_blank else "error"
 
-    if not content[layout.offset :][:_SAMPLE_BYTES].strip():
-        raise ValueError("the table has a header, but no rows.")
-    keys = list(map(str, range(len(names))))
     try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(content)[layout.offset :]),
-            pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=1 << 24),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=skip_if_blank,
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(keys, pa.string())
-            ),
-        )
+        return _parse(content, layout, width, skip_if_blank), blank
     except pa.ArrowInvalid as error:
         if not ragged:
             raise
@@ -69,11 +88,6 @@ def read(content: bytes, expected: Collection[str], decimal: str | None) -> Fram
             f"header has {len(layout.names)}. Is the file cut short, or a {layout.delimiter!r} "
             f"unquoted? The row is: {ragged[0].text:.80}"
         ) from error
-
-    rows = np.delete(np.arange(len(table) + len(blank)), np.array(blank, int) - 1) + layout.row + 1
-    cells = pa.array([cell.strip() for row in layout.body[:-1] for cell in row], pa.string())
-    decimals = Decimals(decimal, doubt_points=layout.delimiter == ";").learn(cells)
-    return Frame(table.rename_columns(names), rows, decimals)
 
 
 def _find_layout(sample: str, expected: set[str]) -> _Layout:
@@ -93,4 +107,10 @@ def _find_layout(sample: str, expected: set[str]) -> _Layout:
         raise ValueError("the file holds no table.")
     delimiter, names, number, end = best
     body = csv.reader(io.StringIO(sample[end:], newline=""), delimiter=delimiter)
-    return _Layout(delimiter, names, number, len(sample[:end].encode()), list(body))
+    return _Layout(
+        delimiter,
+        names,
+        number,
+        len(sample[:end].encode()),
+        list(itertools.islice(body, _SAMPLE_ROWS)),
+    )

@@ -64,7 +64,7 @@ def _episode_numbers(frame: Frame, names: list[str]) -> NDArray:
     for column in frame.columns(names):
         words, codes = column.labels()
         # Short before long puts 2 before 10, and leaves 007 apart from 7.
-        ranks = np.argsort(np.argsort([len(word) for word in words], kind="stable"))
+        ranks = np.argsort(np.argsort(list(map(len, words)), kind="stable"))
         numbers = numbers * len(words) + ranks[codes]
         if len(names) > 2:
             numbers = np.unique(numbers, return_inverse=True)[1]
@@ -72,16 +72,21 @@ def _episode_numbers(frame: Frame, names: list[str]) -> NDArray:
 
 
 def _sort(ids: NDArray, steps: Column | None) -> NDArray:
-    return np.argsort(ids, kind="stable") if steps is None else np.lexsort((steps.order, ids))
+    if steps is None:
+        return np.argsort(ids, kind="stable")
+    span = int(steps.order.max()) - int(steps.order.min()) + 1
+    if steps.order.dtype.kind == "i" and span * (int(ids.max()) + 1) < 2**62:
+        return np.argsort(ids * span + (steps.order - steps.order.min()))  # far quicker
+    return np.lexsort((steps.order, ids))
 
 
 def _check_steps(steps: Column, order: NDArray, last: NDArray) -> None:
     gains, within = np.diff(steps.order[order]), ~last[:-1]
     if (repeated := within & (gains <= 0)).any():
-        place = repeated.argmax()
+        first, second = sorted(order[repeated.argmax() :][:2])
         steps.fail(
-            order[place + 1],
-            f"Row {steps.rows[order[place]]} of the same episode has that step, or a later one. "
+            second,
+            f"Row {steps.rows[first]} of the same episode has that step, or a later one. "
             "Remove one of them, or check the episode column.",
         )
     skipped = within & (gains > 1)

@@ -5,12 +5,13 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from d3rl._notices import warn
-from d3rl.dataset.table_schema import Feature
+from d3rl.dataset.table_schema import Feature, plain
 from d3rl.formats import guards
 from d3rl.formats.table.column import Column
 from d3rl.types import NDArray
 
 _MOST_CATEGORIES = 256
+_ROWS_IN_CACHE = 4096
 
 
 def describe(columns: Sequence[Column], categorical: bool, name: str) -> Feature:
@@ -30,20 +31,33 @@ def describe(columns: Sequence[Column], categorical: bool, name: str) -> Feature
     return Feature(name, categories=words)
 
 
-def encode(features: Sequence[Feature], columns: Sequence[Column], check: bool = True) -> NDArray:
-    """(N, the number of parts) float64."""
-    widths = [len(feature.parts) for feature in features]
-    guards.check_memory((len(columns[0].rows), sum(widths)), 8, "the encoded table")
-    matrix = np.zeros((len(columns[0].rows), sum(widths)), order="F")
-    parts = np.split(matrix, np.cumsum(widths)[:-1], axis=1)
-    for feature, column, part in zip(features, columns, parts, strict=True):
-        if feature.categories is not None:
-            part[np.arange(len(part)), positions(column, feature.categories)] = 1
-        elif (values := column.matrix(check)).shape == part.shape:
-            part[:] = values
-        else:
-            column.fail(0, f"It needs {part.shape[1]} numbers in each row.")
+def encode(
+    features: Sequence[Feature],
+    columns: Sequence[Column],
+    check: bool = True,
+    places: NDArray | None = None,
+) -> NDArray:
+    """(N, the number of parts) float64, with row i at ``places[i]`` if they are given."""
+    shape = (len(columns[0].rows), sum(len(feature.parts) for feature in features))
+    guards.check_memory(shape, 8, "the encoded table")
+    parts = [_values(*pair, check) for pair in zip(features, columns, strict=True)]
+    matrix = np.empty(shape)
+    for start in range(0, shape[0], _ROWS_IN_CACHE):
+        rows = slice(start, start + _ROWS_IN_CACHE)
+        block = [
+            part[rows] if f.categories is None else part[rows, None] == np.arange(len(f.categories))
+            for f, part in zip(features, parts, strict=True)
+        ]
+        matrix[rows if places is None else places[rows]] = np.concatenate(block, axis=1)
     return matrix
+
+
+def _values(feature: Feature, column: Column, check: bool) -> NDArray:
+    if feature.categories is not None:
+        return positions(column, feature.categories)
+    if (values := column.matrix(check)).shape[1] != len(feature.parts):
+        column.fail(0, f"It needs {len(feature.parts)} numbers in each row.")
+    return values
 
 
 def positions(column: Column, known: Sequence[str]) -> NDArray:
@@ -58,7 +72,7 @@ def positions(column: Column, known: Sequence[str]) -> NDArray:
 def warn_of_twins(name: str, words: Collection[str]) -> None:
     spellings: dict[str, str] = {}
     for word in words:
-        if (twin := spellings.setdefault(word.casefold(), word)) != word:
+        if (twin := spellings.setdefault(plain(word).rstrip("."), word)) != word:
             warn(
                 f"Column {name!r} has both {twin!r} and {word!r}, which count as different values."
             )

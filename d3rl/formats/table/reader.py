@@ -53,31 +53,31 @@ class _Reader:
         rows = arrange(frame, roles, self.options["ending"])
         order, last = rows.order, rows.last
 
-        goes_on = np.zeros(len(frame), bool)  # a terminal row's next cells may be empty
-        goes_on[order] = ~rows.terminals & bool(roles.next_observations)
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+
+        # A terminal row's next cells may be empty.
+        goes_on = ~rows.terminals[places] & bool(roles.next_observations)
         present = frame.columns(roles.observations or [])
         following = (
             frame.only(goes_on).columns(roles.next_observations or []) if goes_on.any() else []
         )
         described = self._features(present, following)
-        observations = features.encode(described, present, self.check)
+        observations = features.encode(described, present, self.check, places)
         schema, chosen = self._actions(described)
         check_same(self.options["like"], schema, "The first")
 
         next_observations = None
         if following:
             next_observations = observations.copy()
-            next_observations[goes_on] = features.encode(described, following, self.check)
-            next_observations = _take(next_observations, order)
-        observations = _take(observations, order)
-        if next_observations is not None:
+            next_observations[places[goes_on]] = features.encode(described, following, self.check)
             last = last | _jumps(observations, next_observations, last, frame.rows[order])
 
         rewards = frame.column(roles.reward[0]).matrix(self.check) if roles.reward else None
         store = cut_episodes(
             observations,
-            _take(chosen, order),
-            np.zeros(len(order), np.float32) if rewards is None else _take(rewards, order),
+            chosen[order],
+            np.zeros(len(order), np.float32) if rewards is None else rewards[order],
             rows.terminals,
             last,
             {name: values[order] for name, values in self._extras(schema, chosen).items()},
@@ -151,10 +151,6 @@ class _Reader:
             action = self.frame.column(schema.actions[0].name)
             action.refuse(forbidden, "But the action_mask of that row forbids it.")
         return extras
-
-
-def _take(matrix: NDArray, order: NDArray) -> NDArray:
-    return np.ascontiguousarray(matrix).take(order, axis=0)
 
 
 def _jumps(observations: NDArray, following: NDArray, last: NDArray, rows: NDArray) -> NDArray:
