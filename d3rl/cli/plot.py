@@ -60,7 +60,7 @@ def plot(
     results = [summary(curve) for curve in curves]
     peaks = [result["max_value"] for result in results if result["max_value"] is not None]
 
-    with _figure(save) as figure:
+    with new_figure(save) as figure:
         axes = figure.subplots()
         for curve in curves:
             x = curve.steps if show_steps else curve.epochs
@@ -90,7 +90,7 @@ def plot_all(path: Path, title: str | None, save: Path | None, as_json: bool) ->
     columns = math.ceil(math.sqrt(len(curves)))
     rows = math.ceil(len(curves) / columns)
 
-    with _figure(save, figsize=np.multiply(_PANEL_INCHES, (columns, rows))) as figure:
+    with new_figure(save, figsize=np.multiply(_PANEL_INCHES, (columns, rows))) as figure:
         for number, curve in enumerate(curves, 1):
             axes = figure.add_subplot(rows, columns, number)
             _draw(axes, curve.epochs, curve.values)
@@ -128,7 +128,7 @@ def _draw(axes: Any, x: NDArray, y: NDArray) -> None:
 
 
 @contextmanager
-def _figure(save: Path | None, **options: Any) -> Iterator[Any]:
+def new_figure(save: Path | None, **options: Any) -> Iterator[Any]:
     """A figure that is saved, or else shown, after the block."""
     pyplot = require("matplotlib.pyplot", "plot")
     with pyplot.rc_context(_PLAIN_TEXT):

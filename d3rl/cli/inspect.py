@@ -1,0 +1,88 @@
+"""``d3rl inspect``."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from d3rl.cli import inspect_frame, inspect_report
+from d3rl.cli.dataset_options import dataset_options
+from d3rl.cli.inspect_plot import draw
+from d3rl.cli.options import NEW_FILE, json_option
+from d3rl.cli.plot import new_figure
+from d3rl.datasets import files
+from d3rl.datasets.summary import Summary
+from d3rl.formats.guards import blaming
+from d3rl.formats.interface import Request
+
+
+@click.command()
+@click.argument("dataset", required=False)
+@click.option("--episode-index", type=click.IntRange(0), help="Print a frame of this episode.")
+@click.option("--frame-index", type=int, help="Print this frame, counted from 0 in its episode.")
+@click.option("--repo-id", help="A LeRobot dataset's owner/name, in place of DATASET.")
+@click.option("--revision", help="The branch, tag or commit of a LeRobot dataset.")
+@click.option("--root", type=click.Path(file_okay=False), help="A LeRobot dataset's own folder.")
+@click.option("--video-backend", type=click.Choice(["pyav"]), default="pyav", help="The decoder.")
+@click.option("--plot", type=NEW_FILE, help="Draw returns, lengths, actions and frames to a file.")
+@json_option
+@dataset_options
+def inspect(
+    dataset: str | None,
+    episode_index: int | None,
+    frame_index: int | None,
+    repo_id: str | None,
+    revision: str | None,
+    root: str | None,
+    video_backend: str,
+    plot: Path | None,
+    as_json: bool,
+    read_options: dict[str, Any],
+) -> None:
+    """Describe a dataset in any format and the state of its data, or print one frame."""
+    if dataset and repo_id:
+        raise click.UsageError("Give either DATASET or --repo-id, not both.")
+    if not (source := dataset or repo_id or (root and Path(root))):  # a Path is never a hub id
+        raise click.UsageError("Name the dataset: DATASET, --repo-id or --root.")
+    wants_frame = episode_index is not None or frame_index is not None
+    if wants_frame and plot:
+        raise click.UsageError("--plot draws the whole dataset; leave out the frame's indices.")
+
+    options = dict(read_options)
+    format, episodes = options.pop("format", None), options.pop("episodes", None)
+    for unneeded in ("mmap", "cache_dir"):  # it streams anyway
+        options.pop(unneeded, None)
+    of_lerobot = {"revision": revision, "root": root if dataset or repo_id else None}
+    options |= {name: value for name, value in of_lerobot.items() if value is not None}
+    request = Request([episode_index or 0] if wants_frame else episodes, stream=True, check=False)
+    path, name = files.find(source, "lerobot" if repo_id or root else format, request, options)
+
+    if wants_frame:
+        try:
+            frame = inspect_frame.read(
+                path, name, request, options, frame_index or 0, video_backend
+            )
+        except IndexError as error:
+            raise click.UsageError(str(error)) from error
+        result, as_text = inspect_frame.facts(frame), inspect_frame.as_text
+    else:
+        summary = _summarise(path, name, request, options, plot)
+        origin = {"dataset": str(path or name), "format": name if path else "built-in"}
+        result, as_text = origin | inspect_report.facts(summary), inspect_report.as_text
+    click.echo(json.dumps(result) if as_json else as_text(result))
+
+
+def _summarise(
+    path: Path | None, name: str, request: Request, options: dict[str, Any], plot: Path | None
+) -> Summary:
+    def summarise() -> Summary:
+        log = files.read(path, name, request, options)
+        with blaming(path or name):
+            return Summary(log, request.episodes)
+
+    if plot is None:
+        return summarise()
+    with new_figure(plot) as figure:  # first, so that a missing matplotlib costs no long read
+        draw(figure, summary := summarise(), str(path or name))
+    return summary

@@ -1,0 +1,115 @@
+"""One frame for ``d3rl inspect``: reading it, and its JSON values and text."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl.cli.inspect_report import aligned, section
+from d3rl.dataset.components import extras_of
+from d3rl.datasets import files
+from d3rl.datasets.summary import action_labels, element_names
+from d3rl.formats.interface import Log, Request
+from d3rl.types import NDArray
+
+_STATE_OR_ACTION = re.compile(r"(observation\.state|observations|actions?)(.*)", re.DOTALL)
+
+
+class Frame(NamedTuple):
+    episode: int
+    step: int
+    values: dict[str, NDArray]
+    names: dict[str, Any]
+
+
+def read(
+    path: Path | None,
+    format: str,
+    request: Request,
+    options: dict[str, Any],
+    step: int,
+    video_backend: str,
+) -> Frame:
+    """A frame of the one episode that ``request`` names. Beyond its end is an ``IndexError``."""
+    (episode,) = request.episodes or (0,)
+    if format == "lerobot":
+        return _of_lerobot(path, episode, step, video_backend)
+    return _of_episode(files.read(path, format, request, options), episode, step)
+
+
+def facts(frame: Frame) -> dict[str, Any]:
+    values = dict(sorted(frame.values.items()))
+    leading = [key for key in values if _STATE_OR_ACTION.fullmatch(key) and values[key].ndim <= 2]
+    # Each state is followed by its action.
+    leading.sort(key=lambda key: (_STATE_OR_ACTION.sub(r"\2", key), key.startswith("action")))
+    if "actions" in leading and "observations" not in leading:
+        leading.sort(key="actions".__eq__)
+    others = [key for key in values if key not in leading]
+    vectors = leading + [key for key in others if values[key].ndim == 1]
+    return {
+        "episode_index": frame.episode,
+        "frame_index": frame.step,
+        "keys": {key: {"shape": list(v.shape), "dtype": _dtype(v)} for key, v in values.items()},
+        "vectors": {key: _vector(values[key], frame.names.get(key)) for key in vectors},
+        "scalars": {key: _plain(values[key].item()) for key in others if values[key].ndim == 0},
+    }
+
+
+def as_text(facts: dict[str, Any]) -> str:
+    keys = [(key, str(tuple(of["shape"])), of["dtype"]) for key, of in facts["keys"].items()]
+    sections = [f"Episode {facts['episode_index']}, frame {facts['frame_index']}"]
+    sections.append(section("Keys", aligned(keys)))
+    for key, vector in facts["vectors"].items():
+        names = vector["names"] or range(len(vector["values"]))
+        pairs = zip(map(str, names), map(str, vector["values"]), strict=True)
+        sections.append(section(key, aligned(list(pairs))))
+    scalars = [(key, str(value)) for key, value in facts["scalars"].items()]
+    return "\n\n".join([*sections, section("Scalars", aligned(scalars))])
+
+
+def _of_lerobot(path: Path | None, episode: int, step: int, video_backend: str) -> Frame:
+    from d3rl.datasets.lerobot_dataset import LeRobotDataset  # these two import pyarrow
+    from d3rl.formats.lerobot.meta import Feature
+
+    dataset = LeRobotDataset(root=path, episodes=[episode], video_backend=video_backend)
+    values = {key: np.asarray(value) for key, value in dataset.frame(episode, step).items()}
+    names = {
+        key: Feature(key, declared["dtype"], values[key].shape, declared).names
+        for key, declared in dataset.features.items()
+        if key in values
+    }
+    return Frame(episode, step, values, names)
+
+
+def _of_episode(log: Log, number: int, step: int) -> Frame:
+    (episode,) = (episode for block in log.blocks for episode in block)
+    if not 0 <= step < episode.size():
+        raise IndexError(f"Episode {number} has no frame {step}, only 0 to {episode.size() - 1}.")
+    columns = _tree.named_leaves(episode.observations, "observations")
+    columns += [("actions", episode.actions), *_tree.named_leaves(extras_of(episode), "extras")]
+    values: dict[str, Any] = {name: column[step] for name, column in columns}
+    if log.has_rewards:
+        values["reward"] = np.ravel(episode.rewards[step])[0]
+    if labels := action_labels(log.metadata):
+        values["label"] = str(labels.get(values["actions"].item()))
+    is_last, terminated = step == episode.size() - 1, bool(episode.terminated)
+    values |= {"terminal": is_last and terminated, "timeout": is_last and not terminated}
+    arrays = {key: np.asarray(value) for key, value in values.items()}
+    return Frame(number, step, arrays, element_names(log.metadata))
+
+
+def _dtype(value: NDArray) -> str:
+    return "str" if value.dtype.kind in "UO" else str(value.dtype.name)
+
+
+def _vector(value: NDArray, names: Any) -> dict[str, Any]:
+    values = list(map(_plain, value.ravel().tolist()))
+    return {"names": names if names and len(names) == len(values) else None, "values": values}
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no word for a number that is not finite."""
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,196 @@
+"""The statistics of a dataset, taken in one pass that holds a block at a time."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl.constants import ActionSpace
+from d3rl.dataset import EpisodeBase, validation
+from d3rl.dataset.action_space import Actions, describe_actions
+from d3rl.dataset.components import extras_of, final_observation_of
+from d3rl.dataset.store import ColumnStore
+from d3rl.dataset.table_schema import schema_of
+from d3rl.formats.interface import Log
+from d3rl.types import NDArray
+
+_LARGEST = np.finfo(np.float32).max  # training is in float32
+_KEPT_ACTIONS = 20_000
+_KEPT_FRAMES = 8
+
+
+class Place(NamedTuple):
+    """A final observation is at the step that would follow the episode's last."""
+
+    episode: int
+    step: int
+
+
+class Thinned:
+    """Evenly spaced rows of a stream: from half of ``limit`` to all of it, if there are enough."""
+
+    def __init__(self, limit: int) -> None:
+        self.rows: list[NDArray] = []
+        self.stride = 1
+        self._limit, self._seen = limit, 0
+
+    def add(self, rows: NDArray) -> None:
+        while self._seen + len(rows) > self._limit * self.stride:
+            self.rows, self.stride = self.rows[::2], self.stride * 2
+        self.rows += map(np.array, rows[-self._seen % self.stride :: self.stride])
+        self._seen += len(rows)
+
+
+class Column:
+    """One array's extremes, for each element and over its finite values, and the rest counted."""
+
+    def __init__(self, like: NDArray) -> None:
+        self.shape, self.dtype = like.shape[1:], like.dtype
+        self.low, self.high = np.full(self.shape, np.inf), np.full(self.shape, -np.inf)
+        self.non_finite = 0
+        self.first_non_finite: Place | None = None
+
+    def add(self, rows: NDArray, place: Callable[[int], Place]) -> None:
+        self.dtype = np.result_type(self.dtype, rows.dtype)
+        if rows.dtype.kind == "f" and not (finite := np.abs(rows) <= _LARGEST).all():
+            self.non_finite += int(finite.size - np.count_nonzero(finite))
+            first = place(int(finite.argmin()) // self.low.size)
+            self.first_non_finite = self.first_non_finite or first
+            rows = np.where(finite, rows, np.nan)
+        self.low = np.fmin(self.low, np.fmin.reduce(rows))
+        self.high = np.fmax(self.high, np.fmax.reduce(rows))
+
+
+class Summary:
+    """What ``log`` holds. It may have values that ``load`` would refuse.
+
+    Args:
+        numbers: The numbers of the log's episodes, if they are not 0, 1 and so on.
+
+    Attributes:
+        columns: By names such as ``observations['arm']``. Final observations count too.
+        action_counts: How often each value occurs, if the actions may be indices.
+        frames: Some rows of each array of images.
+    """
+
+    def __init__(self, log: Log, numbers: Sequence[int] | None = None) -> None:
+        self.has_rewards, self.metadata = log.has_rewards, log.metadata
+        self.columns: dict[str, Column] = {}
+        self.action_counts: Counter[float] = Counter()
+        self.some_actions = Thinned(_KEPT_ACTIONS)
+        self.frames: dict[str, Thinned] = {}
+        self._numbers, self._count = numbers, 0
+        self._may_be_indices = log.action_space != ActionSpace.CONTINUOUS
+        self._stated = log.action_space, log.action_size
+
+        parts = [self._add(store) for block in log.blocks for store in _stores(block)]
+        if not parts:
+            raise ValueError("there are no episodes.")
+        spans = _tree.apply(lambda *arrays: np.concatenate(arrays), *parts)
+        self.lengths, self.returns = spans["length"], spans["return"]
+        self.terminated, self.has_final = spans["terminated"], spans["has_final"]
+        self.actions = self._describe_actions()
+
+    def names(self, column: str) -> list[Any]:
+        """For each element of a column, the name that the source has for it, or its position."""
+        size, names = self.columns[column].low.size, element_names(self.metadata).get(column)
+        return names if names and len(names) == size else list(range(size))
+
+    def _add(self, store: ColumnStore) -> dict[str, NDArray]:
+        columns, spans = store.rows.columns, dict(store.spans.columns)
+        counts = spans["length"] + spans["has_final"]
+        episodes = np.repeat(np.arange(len(store)), counts)
+        steps = np.arange(len(episodes)) - (np.cumsum(counts) - counts)[episodes]
+        everything = np.arange(len(steps))
+        rows, acted = (
+            spans["start"][episodes] + steps,
+            everything[steps < spans["length"][episodes]],
+        )
+
+        def place(i: int) -> Place:
+            number = self._count + int(episodes[i])
+            return Place(self._numbers[number] if self._numbers else number, int(steps[i]))
+
+        if self.columns:
+            known = {name: column.shape for name, column in self.columns.items()}
+            validation.check_layout(columns, known, f"in episode {place(0).episode}, ")
+        for name, array in validation.named_columns(columns):
+            self.columns[name] = self.columns.get(name) or Column(array)
+            wanted = everything if name.startswith("observations") else acted
+            size = max(validation.rows_per_chunk(array), 16)
+            for part in np.split(wanted, range(size, len(wanted), size)):
+                self._add_rows(name, array[rows[part]], part, place)
+
+        spans["return"] = np.bincount(episodes[acted], columns["rewards"][rows[acted], 0])
+        self._count += len(store)
+        return spans
+
+    def _add_rows(
+        self, name: str, rows: NDArray, positions: NDArray, place: Callable[[int], Place]
+    ) -> None:
+        self.columns[name].add(rows, lambda i: place(positions[i]))
+        if name.startswith("observations") and is_image(rows.shape[1:]):
+            self.frames.setdefault(name, Thinned(_KEPT_FRAMES)).add(rows)
+        if name == "actions":
+            self.some_actions.add(rows)
+            self._count_actions(rows)
+
+    def _count_actions(self, rows: NDArray) -> None:
+        self._may_be_indices &= rows.shape[1] == 1
+        if self._may_be_indices:
+            values, counts = np.unique(rows[np.isfinite(rows)], return_counts=True)
+            self.action_counts.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+            if self._stated[0] is None and values.dtype.kind == "f" and (values % 1).any():
+                self._may_be_indices = False
+
+    def _describe_actions(self) -> Actions:
+        """As ``load`` would, except that wrong indices do not stop it."""
+        (space, size), column = self._stated, self.columns["actions"]
+        if not self._may_be_indices:
+            return Actions(ActionSpace.CONTINUOUS, column.low.size)
+        values = np.array(list(self.action_counts), float)
+        if space is not None or size not in (None, 1) or column.dtype.kind != "f":
+            valid = values[(values >= 0) & (values % 1 == 0)]
+            return Actions(ActionSpace.DISCRETE, size or int(valid.max(initial=0)) + 1)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the findings say it
+            return describe_actions(values[:, None] if len(values) else np.ones((1, 1)), None, size)
+
+
+def is_image(shape: Sequence[int]) -> bool:
+    return len(shape) == 3 and min(shape[1:]) >= 8
+
+
+def element_names(metadata: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The names of the elements of some columns, where the source has them."""
+    if schema := schema_of(metadata):
+        names = schema.names()
+        return {"observations": names["feature_names"], "actions": names["action_names"]}
+    robot = metadata.get("lerobot", {})
+    found = {f"observations[{key!r}]": names for key, names in robot.get("names", {}).items()}
+    return found | {"actions": robot.get("action_names") or []}
+
+
+def action_labels(metadata: Mapping[str, Any]) -> dict[float, Any]:
+    schema = schema_of(metadata)
+    return dict(enumerate(schema.names().get("action_labels", ()) if schema else ()))
+
+
+def _stores(block: Sequence[EpisodeBase]) -> Iterator[ColumnStore]:
+    """Checked for their shapes, but not for their values."""
+    if isinstance(block, ColumnStore):
+        yield from [ColumnStore.of(block)] if block else []
+        return
+    for episode in block:
+        steps = (episode.observations, episode.actions, episode.rewards, extras_of(episode))
+        columns = validation.as_columns(*steps)
+        if (final := final_observation_of(episode)) is not None:
+            last = _tree.take(columns, slice(-1, None))
+            last["observations"] = _tree.apply(lambda leaf: np.atleast_1d(leaf)[None], final)
+            columns = _tree.apply(lambda *parts: np.concatenate(parts), columns, last)
+        span = {"start": 0, "length": episode.size(), "terminated": bool(episode.terminated)}
+        span["has_final"] = final is not None
+        yield ColumnStore(columns, {name: np.array([value]) for name, value in span.items()})

@@ -1,0 +1,136 @@
+"""What in a dataset's statistics its owner should know before training."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from d3rl.constants import ActionSpace
+from d3rl.datasets.summary import Summary, action_labels
+
+# Each has a ``kind``, a ``message``, and the facts that the message gives.
+Finding = dict[str, Any]
+
+_SUSPICIOUS_SHARE = 0.1
+_MOST_LISTED = 10
+_ROUNDING = 1e-5
+
+
+def findings(summary: Summary) -> list[Finding]:
+    discrete = summary.actions.space == ActionSpace.DISCRETE
+    checks = (_non_finite, _indices if discrete else _bounds, _constant, _one_step_episodes)
+    return [finding for check in checks for finding in check(summary)]
+
+
+def _non_finite(summary: Summary) -> Iterator[Finding]:
+    for name, column in summary.columns.items():
+        if (first := column.first_non_finite) is not None:
+            yield _finding(
+                "non_finite",
+                f"{name} has non-finite values: {column.non_finite:,}, the first in episode "
+                f"{first.episode} at step {first.step}."
+                + ("" if name.startswith("extras") else " Loading refuses them."),
+                column=name,
+                count=column.non_finite,
+                **first._asdict(),
+            )
+
+
+def _indices(summary: Summary) -> Iterator[Finding]:
+    size, counts = summary.actions.size, summary.action_counts
+    wrong = sorted(value for value in counts if value % 1 or not 0 <= value < size)
+    if wrong:
+        steps = sum(counts[value] for value in wrong)
+        yield _finding(
+            "actions_out_of_range",
+            f"Actions are out of range, which is 0 to {size - 1}, in {steps:,} steps: "
+            f"{_listed(wrong)}. Loading refuses them.",
+            actions=wrong[:_MOST_LISTED],
+            count=steps,
+        )
+    if absent := size - (len(counts) - len(wrong)):
+        some = list(islice((n for n in range(size) if n not in counts), _MOST_LISTED))
+        labels = action_labels(summary.metadata)
+        yield _finding(
+            "actions_without_data",
+            f"There is no data for {absent:,} of the {size:,} actions: "
+            f"{_listed([labels.get(n, n) for n in some], absent)}.",
+            actions=some,
+            count=absent,
+        )
+    if summary.actions.ambiguous:
+        yield _finding(
+            "ambiguous_actions",
+            "The actions are whole numbers stored as floats, so they may be continuous too.",
+        )
+
+
+def _bounds(summary: Summary) -> Iterator[Finding]:
+    column, names = summary.columns["actions"], summary.names("actions")
+    ranges = [(-1.0, 1.0, "-1 to 1", " A policy needs an action scaler; d3rl train adds one.")]
+    if declared := _declared_bounds(summary):
+        ranges.insert(0, (*declared, "their declared space", ""))
+    for low, high, range_name, advice in ranges:
+        outside = (column.low < low - _ROUNDING) | (column.high > high + _ROUNDING)
+        if outside.any():
+            elements = [names[i] for i in np.flatnonzero(outside)]
+            least, most = column.low[outside].min(), column.high[outside].max()
+            yield _finding(
+                "actions_out_of_range",
+                f"Actions are out of range: they leave {range_name} in the dimensions "
+                f"{_listed(elements)}, and reach from {least:.6g} to {most:.6g}.{advice}",
+                range=range_name,
+                elements=elements,
+                min=float(least),
+                max=float(most),
+            )
+            return
+
+
+def _declared_bounds(summary: Summary) -> tuple[Any, Any] | None:
+    space = summary.metadata.get("minari", {}).get("action_space")
+    if not isinstance(space, dict) or space.get("type") != "Box":
+        return None
+    low, high = (np.ravel(np.array(space.get(side), float)) for side in ("low", "high"))
+    return (low, high) if {low.size, high.size} <= {1, summary.actions.size} else None
+
+
+def _constant(summary: Summary) -> Iterator[Finding]:
+    for name, column in summary.columns.items():
+        if name.startswith("extras") or (name == "rewards" and not summary.has_rewards):
+            continue
+        constant = column.low == column.high
+        # A few still pixels are normal; a still camera is not.
+        if not constant.any() or (constant.ndim > 2 and not constant.all()):
+            continue
+        names = summary.names(name) if constant.ndim <= 2 else []
+        elements = [names[i] for i in np.flatnonzero(constant)] if names else []
+        where = "" if constant.all() else f" at {len(elements)} of its {constant.size} elements"
+        yield _finding(
+            "constant",
+            f"{name} is constant{where}{f': {_listed(elements)}' if where else ''}.",
+            column=name,
+            elements=elements,
+        )
+
+
+def _one_step_episodes(summary: Summary) -> Iterator[Finding]:
+    count, total = int((summary.lengths == 1).sum()), len(summary.lengths)
+    if count > max(1, _SUSPICIOUS_SHARE * total):
+        yield _finding(
+            "one_step_episodes",
+            f"{count:,} of the {total:,} episodes ({count / total:.0%}) are one-step episodes. "
+            "Unless that is meant, check the episode ids, and look for repeated end flags.",
+            count=count,
+            share=count / total,
+        )
+
+
+def _finding(kind: str, message: str, **facts: Any) -> Finding:
+    return {"kind": kind, "message": message, **facts}
+
+
+def _listed(values: Sequence[Any], total: int = 0) -> str:
+    more = (total or len(values)) - _MOST_LISTED
+    return ", ".join(map(str, values[:_MOST_LISTED])) + (f" and {more:,} more" if more > 0 else "")
