@@ -21,6 +21,7 @@ from d3rl.dataset.transition_rows import BUILT_IN, TIMEOUTS, extra_names
 from d3rl.dataset.validation import as_flags, as_numbers
 from d3rl.types import NDArray
 
+_STATES_AND_ACTIONS = BUILT_IN[:3]
 _FLAGS = ("done_set", TIMEOUTS)
 
 
@@ -71,9 +72,9 @@ class TransitionData:
         self._table = Table(dict(zip((*BUILT_IN, TIMEOUTS), columns, strict=True)))
         self._random = RandomStreams("cpu", seed)
         self._has_rewards = True
-        self._actions = _describe_actions(env_spec)  # arguments of ``ReplayBuffer``
+        self._description = _describe_actions(env_spec)  # arguments of ``ReplayBuffer``
         space = env_spec and env_spec.action_space
-        self._first_action = int(getattr(space, "start", 0)) if self._actions else 0
+        self._first_action = int(getattr(space, "start", 0)) if self._description else 0
 
     @classmethod
     def from_replay_buffer(cls, dataset: ReplayBufferBase) -> "TransitionData":
@@ -84,9 +85,12 @@ class TransitionData:
         rows = transition_rows.from_episodes(dataset.episodes, takes_indices(info))
         table = cls(None, rows["state_set"].shape[1:], rows["action_set"].shape[1:])
         table._table, table._has_rewards = Table(rows), info.has_rewards
-        table._actions = {"metadata": info.metadata}  # it has their labels
+        table._description = {"metadata": info.metadata}
         if not info.ambiguous_actions:
-            table._actions |= {"action_space": info.action_space, "action_size": info.action_size}
+            table._description |= {
+                "action_space": info.action_space,
+                "action_size": info.action_size,
+            }
         return table
 
     def to_replay_buffer(self) -> ReplayBuffer:
@@ -102,7 +106,7 @@ class TransitionData:
             InfiniteBuffer(),
             episodes=transition_rows.to_episodes(rows),
             has_rewards=self._has_rewards or bool(self.reward_set.any()),
-            **self._actions,
+            **self._description,
         )
 
     def __len__(self) -> int:
@@ -202,9 +206,12 @@ class TransitionData:
         column, expected = as_numbers(data_set, name), (len(self), *_as_shape(shape, "shape"))
         if column.shape != expected:
             raise MismatchError(f"{name} must have the shape {expected}, not {column.shape}.")
+        before = self.action_set
         self._table = Table(self._columns() | {name: _owned(name, column)})
-        if name == "action_set" and column.dtype.kind == "f":  # they may be indices no longer
-            self._actions, self._first_action = {}, 0
+        if (self.action_set.shape, self.action_set.dtype.kind) != (before.shape, before.dtype.kind):
+            self._description, self._first_action = {}, 0  # they are of another space now
+        elif name in _STATES_AND_ACTIONS:  # the source's names and labels no longer describe them
+            self._description = self._description | {"metadata": {}}
 
     def union(self, sample_data: "TransitionData") -> None:
         """Append the other table's rows. Columns that only it has are ignored."""
@@ -215,7 +222,10 @@ class TransitionData:
                 raise MismatchError(f"A row of {name} has the shape {shape}, not {found}.")
         if len(sample_data):
             if not len(self) and self.env_spec is None:
-                self._actions, self._first_action = sample_data._actions, sample_data._first_action
+                self._description, self._first_action = (
+                    sample_data._description,
+                    sample_data._first_action,
+                )
             self._has_rewards &= sample_data._has_rewards
             self._extend({name: sample_data(name) for name in self._table.columns})
 
@@ -330,7 +340,7 @@ class TransitionData:
 
     def _extend(self, rows: dict[str, NDArray]) -> None:
         if not len(self):
-            typed = BUILT_IN[:3] if self.env_spec else ()
+            typed = _STATES_AND_ACTIONS if self.env_spec else ()
             like = {name: self(name) if name in typed else rows[name] for name in rows}
             self._table = Table({name: column[:0].copy() for name, column in like.items()})
         self._table.extend(rows)

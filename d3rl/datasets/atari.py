@@ -85,17 +85,13 @@ def _with_env(
 ) -> tuple[ReplayBuffer, GymEnv]:
     check(optional(INDEX), num_stack=num_stack)
     env = _make_env(game, num_stack, sticky_action, render_mode)  # first, as reading takes minutes
-    try:
-        store, picker, slicer = ColumnStore.of(read()), None, None
-        if num_stack and pre_stack:
-            store = _stacked(store, num_stack)
-        elif num_stack:
-            picker = FrameStackTransitionPicker(num_stack)
-            slicer = FrameStackTrajectorySlicer(num_stack)
-        return ReplayBuffer(InfiniteBuffer(), picker, slicer, episodes=store, env=env), env
-    except BaseException:
-        env.close()
-        raise
+    store, picker, slicer = ColumnStore.of(read()), None, None
+    if num_stack and pre_stack:
+        store = _stacked(store, num_stack)
+    elif num_stack:
+        picker = FrameStackTransitionPicker(num_stack)
+        slicer = FrameStackTrajectorySlicer(num_stack)
+    return ReplayBuffer(InfiniteBuffer(), picker, slicer, episodes=store, env=env), env
 
 
 def _make_env(game: str, num_stack: int | None, sticky: bool, render_mode: str | None) -> GymEnv:

@@ -253,3 +253,16 @@ def test_a_mistake_leaves_the_trajectories_alone(trajectories, error, call):
     with pytest.raises(error):
         call(trajectories)
     assert trajectories.apply_op("reward_set", np.sum).tolist() == [-4, -6]
+
+
+def test_what_the_source_told_holds_until_its_columns_are_replaced():
+    told = {"has_rewards": False, "metadata": {"fps": 30}}
+    source = d3rl.dataset.ReplayBuffer(
+        d3rl.dataset.InfiniteBuffer(), episodes=[episode([0, 0])], **told
+    )
+    table = TransitionData.from_replay_buffer(source)
+    assert told.items() <= vars(table.to_replay_buffer().dataset_info).items()
+    table.append_new_set("reward_set", [0, 1], [])
+    table.apply_transformation("action_set", np.negative, direct_apply=True)
+    info = table.to_replay_buffer().dataset_info
+    assert (info.has_rewards, info.metadata) == (True, {})
