@@ -212,12 +212,14 @@ def test_lengths_that_disagree(root):
         ({"video_path": "/elsewhere/{video_key}.mp4"}, "video_path.*outside the folder"),
         ({"video_path": "{video_key.__class__}"}, "may only have the fields"),
         ({"data_path": "{file_index:9999999999d}{episode_index:9999999999d}"}, "may only have"),
+        ({"video_path": "all.mp4"}, "the same part of all.mp4"),
         ({"codebase_version": "v1.6"}, "codebase_version must be one of"),
         ({"total_episodes": 4}, "declares 4 episodes.*only 3"),
         ({"features": {"action": {"dtype": "int8", "shape": [1 << 40]}}}, "beyond the limit"),
     ],
 )
 def test_bad_metadata(root, change, message):
+    shutil.copy(files(root, ".mp4")[0], root / "all.mp4")
     edit_info(root, lambda info: info.update(change))
     with pytest.raises(ValueError, match=message):
         load(root)

@@ -43,7 +43,10 @@ class Frames:
 
     def check_files(self, episodes: Sequence[int], features: Sequence[Feature]) -> None:
         """Fail now, and not after hours of decoding."""
-        for camera in (None, *(f.name for f in features if f.dtype == "video")):
+        cameras = [feature.name for feature in features if feature.dtype == "video"]
+        for camera in cameras:
+            self.meta.check_clips(episodes, camera)
+        for camera in (None, *cameras):
             for file in self.meta.files(episodes, camera):
                 guards.check_file(self.meta.path(file))
         declared, listed = self.meta.info.get("total_frames"), sum(self.meta.lengths.values())

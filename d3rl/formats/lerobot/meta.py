@@ -1,5 +1,6 @@
 """The folder ``meta``: which features, episodes and tasks there are, and in which files."""
 
+import itertools
 import math
 import re
 import string
@@ -21,6 +22,7 @@ MAX_TASKS = 1 << 22
 _NUMERIC = re.compile(r"bool|float(16|32|64)?|double|u?int(8|16|32|64)")
 _TEXT = Rule("text", lambda value: isinstance(value, str))
 _OBJECT = Rule("a JSON object", lambda value: isinstance(value, dict))
+_NUMBER = Rule("a whole number from 0 to 10^12", lambda n: INDEX.holds(n) and n <= 10**12)
 _TASK = Rule(f"a whole number below {MAX_TASKS:,}", lambda n: INDEX.holds(n) and n < MAX_TASKS)
 
 
@@ -60,7 +62,7 @@ class Feature:
         return default
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Clip:
     """The seconds of a video that belong to one episode."""
 
@@ -123,6 +125,16 @@ class Meta:
         each = (self.clip(n, camera).file if camera else self.data_file(n) for n in episodes)
         return list(dict.fromkeys(each))
 
+    def check_clips(self, episodes: Sequence[int], camera: str) -> None:
+        """Two episodes cannot show the same frames."""
+        clips = sorted((self.clip(number, camera), number) for number in episodes)
+        for (early, first), (late, second) in itertools.pairwise(clips):
+            if early.file == late.file and early.stop - late.start > 0.5 / self.fps:
+                raise guards.FileError(
+                    f"{self.root / 'meta'} gives the episodes {first} and {second} "
+                    f"the same part of {late.file}."
+                )
+
     def names_files(self, camera: str) -> bool:
         """Whether the metadata says where this camera's videos would be."""
         column, rows = f"videos/{camera}/file_index", self._episodes.values()
@@ -140,7 +152,7 @@ class Meta:
         else:
             with guards.blaming(self.root / "meta/episodes"):
                 for name in ("chunk_index", "file_index"):
-                    fields[name] = _get(self._episodes[episode], f"{prefix}/{name}", INDEX)
+                    fields[name] = _get(self._episodes[episode], f"{prefix}/{name}", _NUMBER)
         return self.path(self.info[template].format(**fields)).relative_to(self.path("")).as_posix()
 
     def _check_templates(self) -> None:
@@ -180,10 +192,10 @@ class Meta:
         for path in [source] if self._is_v2 else sorted(source.glob("*/*.parquet")):
             with guards.blaming(path):
                 for row in _rows(path):
-                    number = _get(row, "episode_index", INDEX)
+                    number = _get(row, "episode_index", _NUMBER)
                     if number in episodes:
                         raise ValueError(f"episode {number} is listed twice.")
-                    episodes[number] = row | {"length": _get(row, "length", INDEX)}
+                    episodes[number] = row | {"length": _get(row, "length", _NUMBER)}
         if not any(row["length"] for row in episodes.values()):
             raise guards.FileError(f"{source} is missing, or lists no episode with a frame.")
         return dict(sorted(episodes.items()))

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from d3rl._extras import require
 from d3rl.formats import guards
@@ -133,7 +132,7 @@ def stack(pictures: Iterable[NDArray], count: int, size: tuple[int, int] | None)
 
 
 def _resized(picture: NDArray, size: tuple[int, int]) -> NDArray:
-    pixels = torch.from_numpy(picture.astype(np.float32))[None]
-    if picture.dtype != np.uint8:  # a mean of depths would be a surface that is not there
-        return torch.nn.functional.interpolate(pixels, size, mode="nearest-exact")[0].numpy()
-    return torch.nn.functional.interpolate(pixels, size, mode="area")[0].round().byte().numpy()
+    pillow = require("PIL.Image", "video")
+    # A mean of depths would be a surface that is not there.
+    method = pillow.Resampling.BOX if picture.dtype == np.uint8 else pillow.Resampling.NEAREST
+    return np.stack([pillow.fromarray(plane).resize(size[::-1], method) for plane in picture])
