@@ -46,8 +46,8 @@ class Frames:
         cameras = [feature.name for feature in features if feature.dtype == "video"]
         for camera in cameras:
             self.meta.check_clips(episodes, camera)
-        for camera in (None, *cameras):
-            for file in self.meta.files(episodes, camera):
+        for source in (None, *cameras):
+            for file in self.meta.files(episodes, source):
                 guards.check_file(self.meta.path(file))
         declared, listed = self.meta.info.get("total_frames"), sum(self.meta.lengths.values())
         if declared not in (None, listed):
