@@ -45,7 +45,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         """For a model trained on a table: each row's action, in that table's own labels.
 
         ``table`` is as in ``from_table``, and needs only the feature columns. The result is (N,)
-        for one action column, else (N, columns). Empty rows are left out.
+        for one action column, else (N, columns). A text file's empty rows are left out.
         """
         from d3rl.formats.table.reader import read_observations
 

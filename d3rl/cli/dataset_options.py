@@ -1,12 +1,15 @@
 """The options with which any command reads a dataset."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import click
 
+from d3rl.base import load_learnable
 from d3rl.cli import settings
+from d3rl.cli.options import FILE
 
 _COLUMNS = {
     "episode": ("--episode-column", "the episode's id"),
@@ -25,16 +28,26 @@ _COLUMNS = {
 def dataset_options(command: Callable[..., None]) -> Callable[..., None]:
     """Give ``command`` the argument ``read_options``: keyword arguments for ``datasets.load``.
 
-    It has only those that the user set, and may have ``format``, ``episodes`` and ``mmap``.
+    They come from the table ``dataset`` of its argument ``config``, and then the command line.
     """
 
     @functools.wraps(command)
     def gathered(read: tuple[str, ...], **arguments: Any) -> None:
-        options: dict[str, Any] = dict(settings.parse_value(text, "--read") for text in read)
+        if not isinstance(options := arguments["config"].pop("dataset", {}), dict):
+            raise ValueError("In the config file, dataset is a table of options, such as action.")
+        options |= dict(settings.parse_value(text, "--read") for text in read)
+        for role in ("categorical", "action_labels"):
+            if isinstance(options.get(role), str):
+                options[role] = _split(options[role].strip("[]"))
         for role, (flag, _) in _COLUMNS.items():
             if (text := arguments.pop(f"{role}_column")) is not None:
-                several = flag.endswith("s") and "," in text
-                options[role] = [name.strip() for name in text.split(",")] if several else text
+                options[role] = _split(text) if flag.endswith("s") else text
+        if "like" in options:
+            options["like"] = load_learnable(str(options["like"]))
+        if "source" in options:
+            raise ValueError("The dataset is an argument of the command, not an option.")
+        if "config" not in inspect.signature(command).parameters:
+            del arguments["config"]
         command(read_options=options, **arguments)
 
     for role, (flag, meaning) in reversed(_COLUMNS.items()):
@@ -43,3 +56,15 @@ def dataset_options(command: Callable[..., None]) -> Callable[..., None]:
         )
     described = "An option of datasets.load, such as mmap=true, format=d4rl or episodes=[0,1]."
     return click.option("--read", multiple=True, metavar="KEY=VALUE", help=described)(gathered)
+
+
+config_option = click.option(
+    "--config",
+    type=FILE,
+    callback=lambda _, __, path: settings.read_file(path) if path else {},
+    help="A TOML or JSON file, whose table [dataset] has options of datasets.load.",
+)
+
+
+def _split(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from d3rl.cli import inspect_frame, inspect_report
-from d3rl.cli.dataset_options import dataset_options
+from d3rl.cli.dataset_options import config_option, dataset_options
 from d3rl.cli.inspect_plot import draw
 from d3rl.cli.options import NEW_FILE, json_option
 from d3rl.cli.plot import new_figure
@@ -27,6 +27,7 @@ from d3rl.formats.interface import Request
 @click.option("--video-backend", type=click.Choice(["pyav"]), default="pyav", help="The decoder.")
 @click.option("--plot", type=NEW_FILE, help="Draw returns, lengths, actions and frames to a file.")
 @json_option
+@config_option
 @dataset_options
 def inspect(
     dataset: str | None,

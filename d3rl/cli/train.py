@@ -81,10 +81,6 @@ def train(
     as_json: bool,
 ) -> None:
     """Train ALGO, such as iql or discrete_cql, on DATASET: a path, a hub id or cartpole."""
-    if not isinstance(from_file := config.pop("dataset", {}), dict):
-        raise ValueError(
-            "In the config file, dataset is a table of options, such as action='drug'."
-        )
     chosen = [*settings.flatten(config), *(s for text in assignments for s in settings.parse(text))]
     actions = settings.make_config(algo, []).create().get_action_type()
     if resume and out is None:
@@ -96,7 +92,7 @@ def train(
     if resume and not started:
         warn(f"{out} holds no run yet, so one starts there.")
 
-    data = datasets.load(dataset, **from_file | read_options)
+    data = datasets.load(dataset, **read_options)
     scalers = _default_scalers(data.dataset_info, actions)
     model: Any = settings.make_config(algo, [*scalers, *chosen]).create(device)
     returns = [episode.compute_return() for episode in data.episodes]

@@ -59,6 +59,17 @@ def open_hdf5(f: BinaryIO | PathLike) -> Iterator["h5py.File"]:
         raise ValueError(f"{name}: {error}") from error
 
 
+def hdf5_member(group: "h5py.Group", name: str) -> Any:
+    """``group[name]``, unless its contents are in another file."""
+    import h5py
+
+    if not isinstance(group.get(name, getlink=True), h5py.ExternalLink):
+        member = group[name]
+        if not (isinstance(member, h5py.Dataset) and (member.external or member.is_virtual)):
+            return member
+    raise ValueError(f"{name} refers to another file, which d3rl does not follow.")
+
+
 def write(
     episodes: Sequence[EpisodeBase], f: BinaryIO | PathLike, info: DatasetInfo | None
 ) -> None:
@@ -156,13 +167,13 @@ def _put(file: "h5py.File", name: str, tree: Any) -> None:
 
 def _get(file: "h5py.File", name: str) -> Any:
     if name in file:
-        value = file[name][()]
+        value = hdf5_member(file, name)[()]
         if isinstance(value, bytes):
             return value.decode()
         return value.item() if isinstance(value, np.bool_) else value
     parts: list[Any] = []
     while f"{name}_{len(parts)}" in file:
-        parts.append(file[f"{name}_{len(parts)}"][()])
+        parts.append(hdf5_member(file, f"{name}_{len(parts)}")[()])
     return tuple(parts) or None
 
 

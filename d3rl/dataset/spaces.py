@@ -31,9 +31,9 @@ def action_bounds(env: GymEnv) -> Bounds:
 def env_actions(env: GymEnv) -> Actions:
     check_single(env)
     space = env.action_space
-    if _is(space, "Discrete"):
+    if is_a(space, "Discrete"):
         return Actions(ActionSpace.DISCRETE, int(space.n))
-    if _is(space, "Box"):
+    if is_a(space, "Box"):
         return Actions(ActionSpace.CONTINUOUS, int(np.prod(space.shape)))
     raise ValueError(
         f"The action space {space} is not supported. Give the env a Box or Discrete one with an "
@@ -42,22 +42,22 @@ def env_actions(env: GymEnv) -> Actions:
 
 
 def check_single(env: GymEnv) -> None:
-    if _is(env, "VectorEnv"):
+    if is_a(env, "VectorEnv"):
         raise ValueError("Vector envs are not supported. Pass a single env from gymnasium.make.")
     if not hasattr(env, "step"):
         raise ValueError(f"Expected an env, such as gymnasium.make gives, but got {env!r}.")
 
 
 def _bound(space: Any, side: str) -> Any:
-    if _is(space, "Box"):
+    if is_a(space, "Box"):
         return np.atleast_1d(getattr(space, side))
-    if _is(space, "MultiBinary"):
+    if is_a(space, "MultiBinary"):
         return np.full(space.shape, side == "high", dtype=space.dtype)
-    if _is(space, "MultiDiscrete"):
+    if is_a(space, "MultiDiscrete"):
         return getattr(space, "start", 0) + (space.nvec - 1) * (side == "high")
-    if _is(space, "Dict"):
+    if is_a(space, "Dict"):
         return _tree.as_arrays({key: _bound(part, side) for key, part in space.spaces.items()})
-    if _is(space, "Tuple"):
+    if is_a(space, "Tuple"):
         return tuple(_bound(part, side) for part in space.spaces)
     raise ValueError(
         f"The observation space {space} is not supported. "
@@ -65,7 +65,7 @@ def _bound(space: Any, side: str) -> Any:
     )
 
 
-def _is(value: Any, name: str) -> bool:
+def is_a(value: Any, name: str) -> bool:
     return any(
         cls.__name__ == name and cls.__module__.split(".")[0] in ("gym", "gymnasium")
         for cls in type(value).__mro__

@@ -15,7 +15,7 @@ from d3rl.dataset.buffers import InfiniteBuffer
 from d3rl.dataset.env_spec import EnvSpec
 from d3rl.dataset.replay_buffer import ReplayBuffer
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase
-from d3rl.dataset.spaces import _is
+from d3rl.dataset.spaces import is_a
 from d3rl.dataset.table import Table
 from d3rl.dataset.transition_rows import BUILT_IN, TIMEOUTS, extra_names
 from d3rl.dataset.validation import as_flags, as_numbers
@@ -370,8 +370,8 @@ def _owned(name: str, column: NDArray) -> NDArray:
 
 
 def _describe_actions(spec: EnvSpec | None) -> dict[str, Any]:
-    if spec is not None and _is(spec.action_space, "Discrete"):
+    if spec is not None and is_a(spec.action_space, "Discrete"):
         return {"action_space": ActionSpace.DISCRETE, "action_size": int(spec.action_space.n)}
-    if spec is not None and _is(spec.action_space, "Box"):
+    if spec is not None and is_a(spec.action_space, "Box"):
         return {"action_space": ActionSpace.CONTINUOUS}
     return {}

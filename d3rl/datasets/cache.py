@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from enum import Enum
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -32,7 +33,8 @@ def through(
     root: PathLike | None, path: Path, name: str, request: Request, options: Mapping[str, Any]
 ) -> Log:
     """What ``formats.read`` gives. A cache that does not match its source is made again."""
-    asked = json.dumps([str(path.resolve()), name, request.episodes, options], default=repr)
+    pairs = {key: [*v.items()] if isinstance(v, Mapping) else v for key, v in options.items()}
+    asked = json.dumps([str(path.resolve()), name, request.episodes, pairs], default=_plain)
     home = Path(root or os.environ.get("D3RL_CACHE") or "~/.cache/d3rl").expanduser()
     folder = home / hashlib.sha256(asked.encode()).hexdigest()[:32]
     origin = {"version": [FORMAT_VERSION, __version__], "asked": asked, "files": _stamp(path, home)}
@@ -45,6 +47,15 @@ def through(
         temporary.mkdir()
         _write(formats.read(path, name, request, options), path, temporary, origin)
     return _open(folder, origin)
+
+
+def _plain(option: Any) -> Any:
+    """An option by its value, since an object's address comes round again."""
+    if isinstance(option, (Enum, Path)):
+        return str(option)
+    if isinstance(option, Iterable) or hasattr(option, "tolist"):
+        return option.tolist() if hasattr(option, "tolist") else list(option)
+    return formats.module("table").schema_like(option).to_json()
 
 
 def _stamp(path: Path, home: Path) -> str:

@@ -20,7 +20,9 @@ from d3rl.formats.guards import blaming
 from d3rl.formats.interface import Log, Request
 from d3rl.types import PathLike
 
-_MARKS_OF_A_DATASET = ("meta/info.json", "data/metadata.json", "data/main_data.hdf5")
+# All that the folder of a Minari or LeRobot dataset holds, and where each counts its episodes.
+_DATASET_ENTRIES = {"data", "meta", "videos", "images", "README.md", ".gitattributes", ".cache"}
+_DESCRIPTIONS = ("meta/info.json", "data/metadata.json")
 
 
 def load(
@@ -71,15 +73,27 @@ def save(
 def check_target(path: PathLike, format: str, force: bool) -> Path:
     one_of(*formats.WRITABLE).check("format", format)
     target = Path(path).expanduser().resolve()
+    if Path.cwd().resolve().is_relative_to(target):
+        raise ValueError(f"{path} holds the working directory. Name a new file or folder in it.")
     if target.is_dir() and not any(target.iterdir()):
+        if format == "d3rlpy":
+            raise IsADirectoryError(f"{path} is a folder. Name a file in it, such as data.h5.")
         return target
     if target.exists() and not force:
         raise FileExistsError(
             f"{path} exists. Choose another name, or replace it with --force (force=True)."
         )
-    if target.is_dir() and not any((target / m).is_file() for m in _MARKS_OF_A_DATASET):
-        raise FileExistsError(f"{path} is a folder but no dataset, so force does not replace it.")
+    if target.is_dir() and not _is_only_a_dataset(target):
+        raise FileExistsError(
+            f"{path} is a folder but no dataset, or holds more, so force does not replace it."
+        )
     return target
+
+
+def _is_only_a_dataset(folder: Path) -> bool:
+    found = [folder / name for name in _DESCRIPTIONS if (folder / name).is_file()]
+    described = any(b'"total_episodes"' in path.read_bytes() for path in found)
+    return described and {entry.name for entry in folder.iterdir()} <= _DATASET_ENTRIES
 
 
 def find(

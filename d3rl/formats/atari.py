@@ -1,7 +1,6 @@
 """The DQN replay logs: a folder ``GAME/INDEX/EPOCH`` of four gzipped npy arrays."""
 
 import gzip
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,9 +13,9 @@ from d3rl import _tree
 from d3rl.constants import ActionSpace
 from d3rl.dataset import validation
 from d3rl.dataset.store import ColumnStore
-from d3rl.formats import guards
+from d3rl.formats import d4rl, guards
 from d3rl.formats.interface import Log, Request
-from d3rl.formats.ogbench import NpyStream, stores
+from d3rl.formats.npy import NpyStream, stores
 from d3rl.types import NDArray
 
 EPOCHS = range(1, 51)
@@ -89,7 +88,7 @@ def same_game(a: str, b: str) -> bool:
 
 
 def _game_folder(game: str) -> Path:
-    root = Path(os.environ.get("D4RL_DATASET_DIR") or "~/.d4rl/datasets").expanduser()
+    root = d4rl.home()
     found = (folder for folder in sorted(root.glob("*")) if same_game(folder.name, game))
     return next(found, root / re.sub(r"[\W_]", "", game.title()))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import h5py
 
 from d3rl.dataset import Episode, EpisodeBase, ReplayBufferBase, dump_file
-from d3rl.formats import guards
+from d3rl.formats import flat, guards
 from d3rl.formats.interface import Log, Request
 
 
@@ -22,7 +22,12 @@ def read(path: Path, request: Request) -> Log:
                 yield [reader.episode(number, Episode)]
 
     with h5py.File(path, "r") as file:
-        return Log(blocks(), **dump_file.Reader(file).description())
+        reader = dump_file.Reader(file)
+        description = reader.description()
+        if description["action_space"] is None:
+            actions = (file[f"actions_{number}"] for number in range(reader.count))
+            description |= flat.actions_of_all(actions, request)
+    return Log(blocks(), **description)
 
 
 def write(dataset: ReplayBufferBase, path: Path, target: Path) -> None:

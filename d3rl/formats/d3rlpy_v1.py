@@ -5,7 +5,9 @@ from pathlib import Path
 
 import h5py
 
+from d3rl.constants import ActionSpace
 from d3rl.dataset import d3rlpy_v1
+from d3rl.dataset.dump_file import hdf5_member
 from d3rl.dataset.store import ColumnStore
 from d3rl.formats import flat, guards
 from d3rl.formats.interface import Log, Request
@@ -18,8 +20,11 @@ def recognises(path: Path) -> bool:
 def read(path: Path, request: Request) -> Log:
     def blocks() -> Iterator[ColumnStore]:
         with h5py.File(path, "r") as file:
-            columns = {name: file[name] for name in d3rlpy_v1.COLUMNS}
+            columns = {name: hdf5_member(file, name) for name in d3rlpy_v1.COLUMNS}
             yield from flat.blocks(columns, *d3rlpy_v1.end_flags(file), request)
 
     with h5py.File(path, "r") as file:
-        return Log(blocks(), d3rlpy_v1.action_space(file))
+        if (space := d3rlpy_v1.action_space(file)) == ActionSpace.CONTINUOUS:
+            return Log(blocks(), space)
+        found = flat.actions_of_all([file["actions"]], request)
+    return Log(blocks(), space or found.get("action_space"), found.get("action_size"))

@@ -13,6 +13,7 @@ import numpy as np
 from d3rl._notices import warn
 from d3rl._rules import one_of
 from d3rl.dataset import validation
+from d3rl.dataset.dump_file import hdf5_member
 from d3rl.dataset.store import ColumnStore
 from d3rl.formats import flat, guards
 from d3rl.formats.interface import Log, Request
@@ -52,7 +53,11 @@ def read(path: Path, request: Request, *, terminal_runs: str = "auto") -> Log:
 
     def blocks() -> Iterator[ColumnStore]:
         with h5py.File(path, "r") as file:
-            columns = {name: file[name] for name in (*_COLUMNS, _OPTIONAL_COLUMN) if name in file}
+            columns = {
+                name: hdf5_member(file, name)
+                for name in (*_COLUMNS, _OPTIONAL_COLUMN)
+                if name in file
+            }
             validation.check_lengths(columns | {n: file[n] for n in _FLAGS if n in file})
             terminals = _flags(file, "terminals")
             timeouts = _flags(file, "timeouts") if "timeouts" in file else _resets(file)
@@ -64,7 +69,8 @@ def read(path: Path, request: Request, *, terminal_runs: str = "auto") -> Log:
 
     with h5py.File(path, "r") as file:
         facts = _facts(file)
-    return Log(blocks(), metadata={"d4rl": facts} if facts else {})
+        actions = flat.actions_of_all([hdf5_member(file, "actions")], request)
+    return Log(blocks(), **actions, metadata={"d4rl": facts} if facts else {})
 
 
 def parse_name(name: str) -> Name | None:
@@ -72,10 +78,14 @@ def parse_name(name: str) -> Name | None:
     return Name(match[1], match[2], int(match[3])) if match else None
 
 
+def home() -> Path:
+    return Path(os.environ.get("D4RL_DATASET_DIR") or "~/.d4rl/datasets").expanduser()
+
+
 def locate(name: str, request: Request) -> Path | None:
     if (parts := parse_name(name)) is None:
         return None
-    folder = Path(os.environ.get("D4RL_DATASET_DIR") or "~/.d4rl/datasets").expanduser()
+    folder = home()
     paths = [folder / f"{stem}.hdf5" for stem in (*_stems(parts), name)]
     if found := next(filter(Path.is_file, paths), None):
         return guards.check_file(found)
@@ -171,7 +181,9 @@ def _is_like_antmaze(rewards: NDArray, terminals: NDArray, repeats: NDArray) -> 
 def _arrays(group: h5py.Group) -> dict[str, h5py.Dataset]:
     names: list[str] = []
     group.visit(names.append)
-    return {name: group[name] for name in names if isinstance(group[name], h5py.Dataset)}
+    return {
+        name: hdf5_member(group, name) for name in names if isinstance(group[name], h5py.Dataset)
+    }
 
 
 def _extras(file: h5py.File, n_rows: int) -> dict[str, h5py.Dataset]:

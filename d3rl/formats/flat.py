@@ -1,13 +1,14 @@
 """Reading arrays that have all episodes end to end, whole or a part at a time."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from d3rl import _tree
 from d3rl.dataset import validation
+from d3rl.dataset.action_space import describe_actions
 from d3rl.dataset.flat_logs import cut_episodes, episode_stops
 from d3rl.dataset.store import ColumnStore
 from d3rl.formats import guards
@@ -61,3 +62,17 @@ def _runs(stops: NDArray, chosen: Sequence[int], most_rows: int) -> Iterator[sli
             start = edges[number]
         stop = edges[number + 1]
     yield slice(start, stop)
+
+
+def actions_of_all(parts: Iterable[Any], request: Request) -> dict[str, Any]:
+    """For a file that states no action space: a few episodes may suggest another than all do."""
+    if request.episodes is None:
+        return {}
+    columns = []
+    for part in parts:
+        if math.prod(part.shape[1:]) != 1:
+            return {}  # continuous, whichever are chosen
+        guards.check_memory(part.shape, part.dtype.itemsize, "actions")
+        columns.append(np.reshape(part, (-1, 1)))
+    found = describe_actions(np.concatenate(columns), None, None)
+    return {} if found.ambiguous else {"action_space": found.space, "action_size": found.size}

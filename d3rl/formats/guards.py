@@ -15,6 +15,7 @@ MAX_JSON_BYTES = 256 << 20
 MAX_DEPTH = 32
 MAX_VALUES_PER_STEP = 1 << 28
 
+_SUSPICION = "it is damaged or cut short, or is not what its format allows"
 _LFS_POINTER = b"version https://git-lfs"
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 
@@ -34,7 +35,7 @@ def blaming(path: PathLike) -> Iterator[None]:
         raise FileError(f"{path} does not fit in memory. Load it with mmap=True.") from error
     except Exception as error:  # each library has its own classes for bad input
         ours = type(error) is ValueError
-        cause = error if ours else f"it is damaged or cut short ({type(error).__name__}: {error})"
+        cause = error if ours else f"{_SUSPICION} ({type(error).__name__}: {error})"
         raise FileError(f"{path}: {cause}") from error
 
 

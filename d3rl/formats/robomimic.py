@@ -11,6 +11,7 @@ import numpy as np
 from d3rl._notices import warn
 from d3rl.constants import ActionSpace
 from d3rl.dataset import Episode, validation
+from d3rl.dataset.dump_file import hdf5_member
 from d3rl.formats import guards
 from d3rl.formats.interface import Log, Request
 from d3rl.types import NDArray
@@ -50,7 +51,7 @@ def read(
         if not names:
             raise ValueError("it has no groups data/demo_N.")
         demos = [f"data/{names[number]}" for number in request.chosen(len(names))]
-        layouts = {demo: _layout(_member(file, demo)) for demo in demos}
+        layouts = {demo: _layout(hdf5_member(file, demo)) for demo in demos}
         keys, extras = _choose_arrays(layouts, observations)
         metadata = _metadata(file)
 
@@ -64,19 +65,19 @@ def read(
 
 
 def _demos(file: h5py.File) -> list[str]:
-    data = _member(file, "data")
+    data = hdf5_member(file, "data")
     matches = map(_DEMO.fullmatch, data if isinstance(data, h5py.Group) else ())
     return [match[0] for match in sorted(filter(None, matches), key=lambda match: int(match[1]))]
 
 
 def _masks(file: h5py.File) -> list[str]:
-    return list(_member(file, "mask")) if "mask" in file else []
+    return list(hdf5_member(file, "mask")) if "mask" in file else []
 
 
 def _masked(file: h5py.File, mask: str) -> list[str]:
     if mask not in (masks := _masks(file)):
         raise ValueError(f"it has no mask {mask!r}. Its masks are: {', '.join(masks) or 'none'}.")
-    wanted = {_text(name) for name in np.ravel(_values(_member(file, f"mask/{mask}")))}
+    wanted = {_text(name) for name in np.ravel(_values(hdf5_member(file, f"mask/{mask}")))}
     if not wanted:
         raise ValueError(f"the mask {mask!r} is empty.")
     if absent := wanted.difference(demos := _demos(file)):
@@ -180,19 +181,10 @@ def _arrays(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, h5py.Dat
     if prefix.count("/") > guards.MAX_DEPTH:
         raise ValueError(f"its groups are nested more than {guards.MAX_DEPTH} deep.")
     for name in group:
-        if isinstance(member := _member(group, name), h5py.Group):
+        if isinstance(member := hdf5_member(group, name), h5py.Group):
             yield from _arrays(member, f"{prefix}{name}/")
         else:
             yield prefix + name, member
-
-
-def _member(group: h5py.Group, name: str) -> Any:
-    """``group[name]``, unless its contents are in another file."""
-    if not isinstance(group.get(name, getlink=True), h5py.ExternalLink):
-        member = group[name]
-        if not (isinstance(member, h5py.Dataset) and (member.external or member.is_virtual)):
-            return member
-    raise ValueError(f"{name} refers to another file, which d3rl does not follow.")
 
 
 def _values(array: h5py.Dataset) -> NDArray:

@@ -124,3 +124,29 @@ def test_without_rewards_only_imitation_trains():
         assert trained(name, table).grad_step == 1
     with pytest.raises(ValueError, match="DiscreteCQL learns from rewards.*Train DiscreteBC"):
         small("discrete_cql").fit(d3rl.datasets.load("a.h5"), 1, **QUIET)
+
+
+def test_an_empty_row_of_a_frame_does_not_shift_the_answers():
+    with pytest.raises(ValueError, match="'ward' is empty in row 1"):
+        trained().predict_table({"age": [30, None, 40], "ward": ["north", None, "south"]})
+
+
+def test_a_model_reads_its_own_codes_however_they_were_saved():
+    table = logs().assign(ward=lambda t: (t.ward == "north") + 1.0)
+    algo = trained(table=table, categorical="ward")
+    table.to_csv("again.csv")
+    np.testing.assert_array_equal(algo.predict_table("again.csv"), algo.predict_table(table))
+
+
+def test_each_encoding_has_its_own_cache_and_every_command_reads_the_config():
+    logs().to_csv("logs.csv", index=False)
+    for order in (["ice", "=rest", "aspirin"], ["aspirin", "ice", "=rest"]):
+        trained(action_labels=order).save("m.d3")
+        Path("c.json").write_text(json.dumps({"dataset": NAMES | {"like": "m.d3"}}))
+        cached = ["--read=mmap=true", "--read=cache_dir=cache", "--config=c.json", "--force"]
+        run("convert", "logs.csv", "a.h5", "--format=d3rlpy", *cached)
+        found = d3rl.datasets.load("a.h5").dataset_info.metadata["table"]["labels"]
+        assert found == [[label] for label in order]
+    assert json.loads(run("inspect", "logs.csv", "--config=c.json", "--json"))["episodes"] == 100
+    with pytest.raises(ValueError, match="would destroy the source"):
+        run("convert", "a.h5", "a.h5", "--format=d3rlpy", "--force")

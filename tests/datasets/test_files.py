@@ -11,9 +11,9 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from d3rl import formats
+from d3rl import ActionSpace, formats
 from d3rl.cli import cli
-from d3rl.dataset import create_infinite_replay_buffer
+from d3rl.dataset import Episode, create_infinite_replay_buffer, dump
 from d3rl.datasets import load, save
 from d3rl.formats import flat
 from tests.helpers import (
@@ -150,3 +150,26 @@ def test_convert():
     printed = CliRunner().invoke(cli, arguments, catch_exceptions=False).stdout
     assert json.loads(printed) == {"target": "a.h5", "episodes": 1, "steps": 2}
     same(load("a.h5").episodes, load("flat.h5").episodes[:1])
+
+
+def test_force_spares_a_folder_that_holds_more_than_a_dataset():
+    dataset = random_dataset()
+    with pytest.warns(UserWarning, match="Minari needs"):
+        save(dataset, "project", "minari")
+    Path("project/thesis.tex").write_text("mine")
+    Path("empty").mkdir()
+    for target, format in [("project", "minari"), (".", "minari"), ("empty", "d3rlpy")]:
+        with pytest.raises((OSError, ValueError), match="holds more|working directory|is a folder"):
+            save(dataset, target, format, force=True)
+    assert Path("project/thesis.tex").read_text() == "mine"
+
+
+def test_some_episodes_have_the_action_space_of_all():
+    write_flat(list("-t-t"), actions=[0, 1, 0.2, 0.3])
+    assert load("flat.h5", episodes=[0]).dataset_info.action_space == ActionSpace.CONTINUOUS
+    dump(
+        [Episode(np.ones((2, 1)), np.array([[0], [n]]), np.ones((2, 1)), True) for n in (1, 2)],
+        "a.h5",
+    )
+    with pytest.warns(UserWarning, match="1 of the 3 actions have no data"):
+        assert load("a.h5", episodes=[0]).dataset_info.action_size == 3

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -107,6 +109,10 @@ AS_SAVED = {
     "title": 'Ward 7, "spring"; all patients\nExported,2024-01-01\n\n' + CLEAN,
     "other names": CLEAN.replace("weight kg", " Weight_KG ").replace("drug", "DRUG"),
     "split accents": CLEAN.replace("ü", "u\u0308", 1),
+    "NumPy's header and flags": "# " + CLEAN.replace(",1\n", ",1.000e+00\n"),
+    "whole floats": CLEAN.replace("\n2,1", "\n2.0,1"),
+    "quotes after spaces": CLEAN.replace(",aspirin", ', "aspirin"'),
+    "a note of two lines": CLEAN.replace("\n", ',"3,7\nb"\n').replace('"3,7\nb"', "note", 1),
     "spaces": CLEAN.replace(",", " , "),
     "flags": CLEAN.replace("true", "YES").replace("false", "no").replace(",1\n", ",TRUE\n"),
     "trailing commas": CLEAN.replace("0\n", "0,\n").replace("1\n", "1,\n"),
@@ -134,6 +140,8 @@ def test_a_file_as_people_save_it_gives_the_same_dataset(variant):
         ("0.5,0", "0.5,1", "column 'done' has '1' in row 3. But its episode goes on"),
         ("0.5,0", "0.5,maybe", "column 'done' has 'maybe' in row 3"),
         ("None,2,0\n", "No", "row 5 has 6 cells, but the header has 8"),
+        ("0.5,0", '0.5,"0', "a quote in row 3 swallows the rows after it"),
+        ("2,0\n", '2,"0', "a quote in row 5 is never closed"),
         (",ward,", ",room,", "there is no column 'ward'. The table has: id, t, weight kg, room"),
         (",smoker,", ",ward,", r"'ward' could be 'ward' \(column 4\) and"),
     ],
@@ -155,7 +163,14 @@ def test_a_number_with_two_readings_needs_the_decimal_mark(cell, delimiter):
 
 
 @pytest.mark.parametrize(
-    "cells", [["$5", "$7"], ["5%", "7 %"], ["70.5 kg", "80 kg"], ["2024-01-31", "2024-02-01"]]
+    "cells",
+    [
+        ["$5", "$7"],
+        ["5%", "7 %"],
+        ["70.5 kg", "NA"],
+        ["5 minutes", "USD 5.10"],
+        ["2024-01-31", "2024-02-01"],
+    ],
 )
 def test_amounts_and_dates_are_not_taken_for_categories(cells):
     with pytest.raises(ValueError, match="looks like an amount or a date"):
@@ -169,7 +184,7 @@ def test_usual_names_are_found_and_the_observations_are_announced():
     with pytest.warns(UserWarning, match=r"the other columns: x\. "):
         assert contents(from_table(table)) == [([[1], [2]], [0, 1], [3, 4], True)]
     with pytest.raises(ValueError, match="a policy cannot observe it"):
-        from_table(table, observations=["x", "reward"], reward="reward")
+        from_table(table, observations=["x", "reward"], reward="reward", next_observations=False)
 
 
 def test_without_flags_episodes_end_in_terminals_and_it_says_so():
@@ -228,6 +243,10 @@ def test_each_row_keeps_its_own_next_observation():
         ({"action": ["no", "yes"]}, {"action_labels": ["yes", "no"]}, [["yes"], ["no"]], [1, 0]),
         ({"action": ["07", "7"]}, {"categorical": "action"}, [["07"], ["7"]], [0, 1]),
         ({"action": ["7", "none"]}, {"action_labels": ["none", 7]}, [["none"], [7]], [1, 0]),
+        ({"action": ["02", "01"]}, {"action_labels": ["01", "02"]}, [["01"], ["02"]], [1, 0]),
+        ({"action": ["TRUE", "true"]}, {"action_labels": ["TRUE"]}, [["TRUE"]], [0, 0]),
+        ({"action": [2**60, 2**60 + 1]}, {}, [[str(2**60)], [str(2**60 + 1)]], [0, 1]),
+        ({"action": [[1], [0]], "done": [[False], [True]]}, {}, [[0], [1]], [1, 0]),
         ({"action": [0.5, 2]}, {}, None, [0.5, 2]),
         ({"action": [0.5, 2]}, {"action_space": "discrete"}, [[0.5], [2]], [0, 1]),
         ({"action": [1, 2]}, {"action_space": d3rl.ActionSpace.CONTINUOUS}, None, [1, 2]),
@@ -253,11 +272,12 @@ def test_numbers_with_gaps_become_indices_with_a_notice():
         ({"m": [["a"], ["b", "a"]]}, {"action_mask": "m"}),
         ({"m": [[1, 0], [1, 1]]}, {"action_mask": "m", "action_labels": ["a", "b"]}),
         ({"may_b": ["no", "yes"], "may_a": [1, 1]}, {"action_mask": ["may_b", "may_a"]}),
+        ({"action": [0, 1], "m": [[0], [1, 0]]}, {"action_mask": "m"}),
         ({"u": [0, 1], "v": [1, 1]}, {"action_mask": {"b": "u", "a": "v"}}),
     ],
 )
 def test_masks_and_propensities_travel_with_their_rows(columns, options):
-    table = simple(p=[0.25, 1], t=[1, 0], done=[1, 0], **columns)
+    table = simple(p=[0.25, 1], step=[1, 0], done=[1, 0], **columns)
     extras = from_table(table, observations="x", propensity="p", **options).episodes[0].extras
     assert extras["action_mask"].tolist() == [[True, True], [True, False]]
     assert extras["propensity"].tolist() == [1, 0.25]
@@ -272,12 +292,69 @@ def test_masks_and_propensities_travel_with_their_rows(columns, options):
         ({"propensity": [0.5, 0]}, {}, "'propensity' has 0.0 in row 1"),
         ({"propensity": [1.5, 1]}, {}, "at most 1"),
         ({"x": [[1, 2], [3]]}, {}, "in row 1. Each row needs as many numbers"),
+        ({"action": ["[0.1 0.2]", "[0.3 0.4]"]}, {}, "in row 0. Give each number a column"),
         ({"x": [1.0, np.nan]}, {}, "'x' is empty in row 1"),
     ],
 )
 def test_impossible_values_are_refused(columns, options, message):
     with pytest.raises(ValueError, match=message):
         from_table(simple(**columns), observations="x", **options)
+
+
+def test_a_step_that_is_also_a_feature_still_orders():
+    dataset = from_table(simple(step=[1, 0], done=[1, 0]), observations=["step", "x"])
+    assert contents(dataset)[0][0] == [[0, 2], [1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("table", "notice"),
+    [
+        (simple(T=[30.5, 20.5], done=[1, 0]), "sorted by 'T'. If that is no step"),
+        (simple(truncated=[0, 1]), "They count as cut off"),
+        (simple(next_x=[2, 3]), "Only some observations have a next_ column"),
+        ({"episode": [0, 1, 0], "x": [1] * 3, "action": [0] * 3, "done": [0] * 3}, "not together"),
+    ],
+)
+def test_doubtful_guesses_get_notices(table, notice):
+    with pytest.warns(UserWarning, match=notice):
+        dataset = from_table(table | {"y": table["x"]}, observations=["x", "y"])
+    assert dataset.episodes[0].terminated == ("cut off" not in notice and "together" not in notice)
+
+
+def test_only_used_columns_tell_the_decimal_mark_and_all_their_rows_do():
+    Path("a.csv").write_text('episode,x,action,done,tags\n0,1.250,0,1,"3,7"\n')
+    assert contents(load("a.csv", observations="x"))[0][0] == [[1.25]]
+    rows = "".join(f"{i}\t1.250\t0\t1\t{'0,5' if i == 400 else 1}\n" for i in range(401))
+    Path("a.tsv").write_text("episode\tx\taction\tdone\treward\n" + rows)
+    assert contents(load("a.tsv", observations="x"))[0][0] == [[1250]]
+
+
+def test_thousands_of_prices_are_not_thousands_of_actions():
+    table = {"x": range(99), "action": [f"${i}.50" for i in range(99)], "done": [1] * 99}
+    with pytest.raises(ValueError, match="looks like an amount"):
+        from_table(table, observations="x")
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (torch.tensor([1.0, 2.0]), {}, [[1], [2]]),
+        (torch.eye(2), {}, [[1, 0], [0, 1]]),
+        (np.arange(4).reshape(2, 1, 2), {}, [[0, 1], [2, 3]]),
+        ([np.ones(2, "f"), np.zeros(2)], {}, [[1, 1], [0, 0]]),
+        ([{"a": 1, "b": 2}, {"a": 3, "b": 4}], {}, [[1, 2], [3, 4]]),
+        (pd.Series(pd.cut([5, 1], [0, 2, 9])), {"categorical": "x"}, [[0, 1], [1, 0]]),
+        (pa.array(["b", "a"], pa.string_view()), {}, [[0, 1], [1, 0]]),
+    ],
+)
+def test_other_types_of_cell(cells, options, expected):
+    unused = {
+        "picture": [np.eye(2)] * 2,
+        "mixed": [pd.NA, object()],
+        "episode": [uuid.UUID(int=1)] * 2,
+    }
+    dataset = from_table(simple(x=cells, **unused), observations="x", **options)
+    assert contents(dataset)[0][0] == expected
 
 
 WORDS = st.text("abäß ,;\"'=", min_size=1, max_size=4).map(lambda text: f"w{text}z")

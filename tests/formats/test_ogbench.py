@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from d3rl import ActionSpace, formats
 from d3rl.datasets import load
-from d3rl.formats import ogbench
+from d3rl.formats import npy
 from d3rl.formats.interface import Request
 
 ROWS = np.arange(24, dtype=np.float32).reshape(12, 2)
@@ -54,7 +54,7 @@ def test_the_last_row_is_only_a_final_observation(stored, mmap):
 
 
 def test_a_stream_comes_in_small_blocks(monkeypatch):
-    monkeypatch.setattr(ogbench, "_BLOCK_BYTES", 50)
+    monkeypatch.setattr(npy, "_BLOCK_BYTES", 50)
     log = formats.read(write(), "ogbench", Request([1, 0, 2], stream=True), {})
     assert [[seen(e)[0, 0] for e in block] for block in log.blocks] == [[6], [0], [14]]
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from d3rl._notices import warn
 from d3rl.constants import ActionSpace
@@ -15,7 +16,7 @@ from d3rl.types import NDArray
 
 Labels = list[list[Label]]
 
-_MOST_NUMBERED_ACTIONS = 64
+MOST_NUMBERED_ACTIONS = 64
 _STATE_IT = "Pass action_space='discrete' or 'continuous' to settle it."
 
 
@@ -34,7 +35,7 @@ def are_discrete(columns: Sequence[Column], textual: Sequence[bool], stated: Any
     if any(textual) or not whole:
         return any(textual)
     single = len(values) == 1 and values[0].shape[1] == 1
-    if single and len(np.unique(values[0])) <= _MOST_NUMBERED_ACTIONS:
+    if single and len(np.unique(values[0])) <= MOST_NUMBERED_ACTIONS:
         return True
     warn(f"The actions are whole numbers, and are taken as continuous. {_STATE_IT}")
     return False
@@ -84,16 +85,13 @@ def mask(columns: Sequence[Column], option: Any, labels: Labels, ordered: bool) 
 
 
 def _mask_in_one_column(column: Column, names: list[str], ordered: bool) -> NDArray:
-    if column.is_vector and str(column.values.type.value_type).endswith("string"):
+    if column.is_vector and not _holds_flags(column, len(names)):
         lists = [set(map(as_text, allowed or ())) for allowed in column.values.to_pylist()]
         codes = np.arange(len(lists))
     elif column.is_vector:
-        flags = column.matrix()
         if not ordered:
             column.fail(0, "Say which flag is for which action, with action_labels.")
-        wrong = ~np.isin(flags, (0, 1)).all(axis=1) | (flags.shape[1] != len(names))
-        column.refuse(wrong, f"It needs {len(names)} flags, one for each action.")
-        return flags.astype(bool)
+        return column.matrix().astype(bool)
     else:
         words, codes = column.labels()
         lists = [{part.strip() for part in re.split("[|;]", word)} for word in words]
@@ -104,12 +102,19 @@ def _mask_in_one_column(column: Column, names: list[str], ordered: bool) -> NDAr
     return np.asarray(np.array([[name in allowed for name in names] for allowed in lists])[codes])
 
 
+def _holds_flags(column: Column, count: int) -> bool:
+    """Whether each list has a 0 or 1 for each action, and so is no list of the allowed ones."""
+    cells = pc.list_flatten(column.values).unique().to_pylist()
+    lengths = pc.list_value_length(column.values).unique().to_pylist()
+    return lengths == [count] and all(cell in (0, 1) for cell in cells)
+
+
 def _labels(column: Column, textual: bool) -> tuple[list[Label], NDArray]:
     if not textual:
         values, codes = np.unique(column.numbers(), return_inverse=True)
         return [int(value) if value % 1 == 0 else value for value in values.tolist()], codes
     words, codes = column.labels()
-    if {word.lower() for word in words} <= {"true", "false"}:
+    if set(words) <= {"true", "false"}:
         flags, codes = np.unique(column.flags(), return_inverse=True)
         return flags.tolist(), codes
     warn_of_twins(column.name, words)

@@ -17,12 +17,22 @@ from d3rl.types import NDArray
 _TRUE, _FALSE = ["true", "yes", "t", "y"], ["false", "no", "f", "n"]
 _FILL = "Fill it in, or remove that episode."
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-# Amounts, measures with units, dates and times. As categories they would silently lose their order.
-_QUANTITY = re.compile(r"[(+-]?[$€£¥]?\s*-?\d[\d\s.,/:'-]*(T[\d:.+-]+Z?)?\s*\D{0,6}")
+# Amounts, measures with units, dates and times. As categories they would lose their order.
+_QUANTITY = re.compile(r"[(+-]?([$€£¥]|[A-Z]{3} )?\s*-?\d[\d\s.,/:'-]*(T[\d:.+-]+)?\D{0,12}")
+_SPELLED_OUT = re.compile(r"\[.*\d.*\]|\{.*\}|tensor\(.*", re.DOTALL)
+_MOST_CATEGORIES = 256
+_QUOTED = (r'^\s+"(.*)"\s*$', r"\1")  # after a space, a CSV parser keeps the quotes
+# Spellings that differ with the program that saved a table.
+_SPELLINGS = {
+    r"\x00+$": "",
+    r"^(-?\d+)\.0+$": r"\1",
+    "^(?i:true)$": "true",
+    "^(?i:false)$": "false",
+}
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return str(kind) in ("string", "large_string", "string_view")
+    return str(kind) in ("string", "large_string")
 
 
 @dataclass(frozen=True)
@@ -61,20 +71,29 @@ class Column:
         return bool(words) and words <= {*_TRUE[:2], *_FALSE[:2], "0", "1"}
 
     @property
-    def is_all_numbers(self) -> bool:
-        return self.is_numeric and not np.isnan(self._parsed).any()
+    def is_beyond_floats(self) -> bool:
+        """Whether it has whole numbers so large that float64 would merge them."""
+        return not self.is_vector and bool((np.abs(self._parsed) >= 2**53).any())
 
     def numbers(self, check: bool = True) -> NDArray:
-        """(N,) float64. Without ``check``, what is no finite number is passed on, or is NaN."""
+        """(N,) float64. Without ``check``, an empty cell is NaN, and only text is refused."""
         values = self._parsed
-        if check and not (fine := np.abs(values) <= _FLOAT32_MAX).all():
+        wrong = ~(np.abs(values) <= _FLOAT32_MAX)
+        if not wrong.any():
+            return values
+        if check:
             self.refuse(self._empty, _FILL)
-            self.refuse(
-                ~fine,
-                "That is no finite number. Correct it; for a feature or an action whose values "
-                f"are labels, pass categorical=[{self.name!r}].",
-            )
+        elif is_text(self.values.type):
+            written = np.asarray(pc.equal(pc.utf8_lower(self._trimmed), "nan").fill_null(True))
+            wrong = np.isnan(values) & ~(written | self._empty)
+        else:
+            return values
+        self.refuse(wrong, f"That is no finite number. Correct it. {self._if_labels}")
         return values
+
+    @property
+    def _if_labels(self) -> str:
+        return f"If these are labels, pass categorical=[{self.name!r}]."
 
     def matrix(self, check: bool = True) -> NDArray:
         """(N, width) float64, from numbers, flags, or lists of one length."""
@@ -90,9 +109,7 @@ class Column:
     def flags(self) -> NDArray:
         """(N,) booleans."""
         words, codes = self.labels()
-        meanings = dict.fromkeys([*_TRUE, "1"], 1) | dict.fromkeys([*_FALSE, "0"], 0)
-        known = [meanings.get(re.sub(r"[.,]0+$", "", word.lower()), -1) for word in words]
-        flags = np.array(known, np.int8)[codes]
+        flags = np.array(list(map(_flag, words)), np.int8)[codes]
         self.refuse(flags < 0, "A flag is 1 or 0, true or false, or yes or no.")
         return flags.astype(bool)
 
@@ -103,16 +120,20 @@ class Column:
             self.refuse(codes == words.index(""), _FILL)
         return words, codes
 
-    def categories(self) -> list[str]:
-        """``labels``, for a column that nobody said to be categorical."""
-        words, _ = self.labels()
-        if all(map(_QUANTITY.fullmatch, words)):
-            self.fail(
-                0,
-                "That looks like an amount or a date. Make it a plain number, "
-                f"or pass categorical=[{self.name!r}].",
+    def check_categories(self, most_quantities: int = 0) -> None:
+        """Refuse text that nobody said to be labels, and that does not look like labels."""
+        words, codes = self.labels()
+        advice = self._if_labels
+        spelled = np.array([bool(_SPELLED_OUT.fullmatch(word)) for word in words])
+        self.refuse(spelled[codes], f"Give each number a column, or use Parquet. {advice}")
+        amounts = np.array([bool(_QUANTITY.fullmatch(word)) for word in words])
+        if amounts.mean() >= 0.5 and amounts.sum() > most_quantities:
+            problem = "That looks like an amount or a date. Make it a plain number."
+            self.refuse(amounts[codes], f"{problem} {advice}")
+        if len(words) > _MOST_CATEGORIES:
+            raise ValueError(
+                f"column {self.name!r} has {len(words)} different texts, like ids. {advice}"
             )
-        return words
 
     @cached_property
     def order(self) -> NDArray:
@@ -125,7 +146,7 @@ class Column:
         if pa.types.is_temporal(self.values.type):
             return np.asarray(self.values.cast(f"int{self.values.type.bit_width}"))
         if is_text(self.values.type) and not self.is_numeric:
-            kinds = [pa.timestamp("us"), pa.timestamp("us", "UTC")]
+            kinds = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
         for kind in kinds:
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 return np.asarray(self._trimmed.cast(kind).cast(pa.int64()))
@@ -150,8 +171,12 @@ class Column:
         texts = encoded.dictionary
         if not (is_text(texts.type) or pa.types.is_integer(texts.type)):
             texts = pa.array(map(as_text, texts.to_pylist()), pa.string())
-        texts = pc.utf8_trim_whitespace(texts.cast(pa.string())).fill_null("")
-        texts = pc.utf8_normalize(pc.utf8_rtrim(texts, "\0"), "NFC")
+        texts = texts.cast(pa.string()).fill_null("")
+        texts = pc.utf8_normalize(
+            pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, *_QUOTED)), "NFC"
+        )
+        for pattern, canonical in _SPELLINGS.items():
+            texts = pc.replace_substring_regex(texts, pattern, canonical)
         words = texts.unique().sort()
         return words.to_pylist(), np.asarray(pc.index_in(texts, words))[encoded.indices.to_numpy()]
 
@@ -174,7 +199,7 @@ class Column:
             self.fail(0, f"That is a {self.values.type}, not a number. Convert the column.")
         encoded = pc.dictionary_encode(self._trimmed.combine_chunks(), null_encoding="encode")
         cells, codes = encoded.dictionary, encoded.indices.to_numpy()
-        decimals = self.decimals.learn(cells)
+        decimals = self.decimals.learn([cells])
         doubtful = np.asarray(decimals.ambiguous(cells).fill_null(False))
         self.refuse(
             doubtful[codes], "That could be a fraction or thousands. Pass decimal='.' or ','."
@@ -184,7 +209,17 @@ class Column:
 
 def as_text(value: Any) -> str:
     """One spelling for a cell, whether the table was typed or text."""
-    if value is None or value != value:
+    if value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT")):
         return ""
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    return unicodedata.normalize("NFC", text.strip())
+    text = unicodedata.normalize("NFC", text.strip())
+    for pattern, canonical in _SPELLINGS.items():
+        text = re.sub(pattern, canonical, text)
+    return text
+
+
+def _flag(word: str) -> int:
+    """1, 0, or -1 for neither."""
+    with suppress(ValueError):
+        return {1.0: 1, 0.0: 0}.get(float(word.replace(",", ".")), -1)
+    return 1 if word.lower() in _TRUE else 0 if word.lower() in _FALSE else -1

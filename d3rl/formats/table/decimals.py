@@ -1,5 +1,6 @@
 """Numbers in text, where a point and a comma may each be the decimal mark or group thousands."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,12 +18,15 @@ class Decimals:
     mark: str | None = None
     doubt_points: bool = False
 
-    def learn(self, cells: Any) -> "Decimals":
-        """Take the mark from numbers that can be read in only one way."""
+    def learn(self, columns: Sequence[Any]) -> "Decimals":
+        """Take the mark from numbers that can be read in only one way. Both marks leave doubt."""
         if self.mark is not None:
             return self
-        marks = [mark for mark in _OTHER if _shows(cells, mark)]
-        return Decimals(marks[0], self.doubt_points) if len(marks) == 1 else self
+        commas = any(_shows(cells, ",") for cells in columns)
+        points = any(_shows(cells, ".") for cells in columns)
+        if commas == points:
+            return Decimals(None, self.doubt_points or commas)
+        return Decimals("," if commas else ".", self.doubt_points)
 
     @property
     def reads_points(self) -> bool:
@@ -54,6 +58,10 @@ def _thousands(group: str) -> str:
 
 def _shows(cells: Any, mark: str) -> bool:
     whole = rf"(\d*|{_thousands(f'(?:[{_OTHER[mark]}]|{_SPACES})')})"
-    fraction = pc.match_substring_regex(cells, rf"^[+-]?{whole}[{mark}]\d+([eE][+-]?\d+)?$")
-    grouped = pc.match_substring_regex(cells, rf"^[+-]?{_thousands(f'[{mark}]')}$")
-    return bool(pc.any(pc.and_not(fraction, grouped)).as_py())
+    for part in (cells[:256], cells[256:]):  # the first few nearly always settle it
+        part = pc.utf8_trim_whitespace(part.filter(pc.match_substring(part, mark)))
+        fraction = pc.match_substring_regex(part, rf"^[+-]?{whole}[{mark}]\d+([eE][+-]?\d+)?$")
+        grouped = pc.match_substring_regex(part, rf"^[+-]?{_thousands(f'[{mark}]')}$")
+        if pc.any(pc.and_not(fraction, grouped)).as_py():
+            return True
+    return False

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from d3rl.dataset.table_schema import plain
 from d3rl.formats.table.decimals import Decimals
 from d3rl.formats.table.frame import Frame
+from d3rl.types import NDArray
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_BYTES = 1 << 18
@@ -45,9 +47,27 @@ def read(content: bytes, expected: Collection[str], decimal: str | None) -> Fram
     except pa.ArrowInvalid:
         table, blank = _parse_with_care(content, layout, len(names))
     rows = np.delete(np.arange(len(table) + len(blank)), np.array(blank, int) - 1) + layout.row + 1
-    cells = pa.array([cell.strip() for row in layout.body[:-1] for cell in row], pa.string())
-    decimals = Decimals(decimal, doubt_points=layout.delimiter == ";").learn(cells)
-    return Frame(table.rename_columns(names), rows, decimals)
+    if quoted := b'"' in content:
+        _check_quotes(table, rows, layout.delimiter, content[-_SAMPLE_BYTES:])
+    if layout.delimiter == "," and not quoted:  # then no cell has a comma
+        decimal = decimal or "."
+    decimals = Decimals(decimal, doubt_points=layout.delimiter == ";")
+    return Frame(table.rename_columns(names), rows, decimals, is_delimited=True)
+
+
+def _check_quotes(table: pa.Table, rows: NDArray, delimiter: str, end: bytes) -> None:
+    """Arrow reads on after a quote that is never closed, and takes whole rows for one cell."""
+    advice = "Close it, or write it twice. Is the file cut short?"
+    for cells in table.columns:
+        spanning = np.flatnonzero(pc.match_substring_regex(cells, r"[\r\n]\S"))
+        for row, text in zip(rows[spanning], cells.take(spanning).to_pylist(), strict=True):
+            if text.count(delimiter) >= (table.num_columns - 1) * (len(text.splitlines()) - 1):
+                raise ValueError(f"a quote in row {row} swallows the rows after it. {advice}")
+    last_line = end.decode(errors="ignore").rstrip().splitlines()[-1]
+    # Within a quote, the reader goes on to the next line and finds none.
+    lines = csv.reader([f"{last_line}\n", "next"], delimiter=delimiter)
+    if len(list(lines)) == 1 and last_line.count(delimiter) >= table.num_columns - 1:
+        raise ValueError(f"a quote in row {rows[-1]} is never closed. {advice}")
 
 
 def _parse(content: bytes, layout: _Layout, width: int, on_other_width: Any) -> pa.Table:
@@ -98,7 +118,10 @@ def _find_layout(sample: str, expected: set[str]) -> _Layout:
         try:
             for number, row in enumerate(itertools.islice(reader, _ROWS_TO_FIND_THE_HEADER), 1):
                 names = [cell.strip().strip('"') for cell in row]
-                score = (len(expected & set(map(plain, names))), sum(map(bool, names)))
+                score = (
+                    len(expected & {plain(name.lstrip("#")) for name in names}),
+                    sum(map(bool, names)),
+                )
                 if score[0] > best_score[0] or (score > best_score and best and number <= best[2]):
                     best, best_score = (delimiter, names, number, text.tell()), score
         except csv.Error:  # a quote that never closes, under this delimiter
@@ -106,6 +129,8 @@ def _find_layout(sample: str, expected: set[str]) -> _Layout:
     if best is None:
         raise ValueError("the file holds no table.")
     delimiter, names, number, end = best
+    delimiter = delimiter if len(names) > 1 else "\t"  # in a lone column, a comma is a decimal one
+    names[0] = names[0].removeprefix("#").strip() or names[0]  # as NumPy writes a header
     body = csv.reader(io.StringIO(sample[end:], newline=""), delimiter=delimiter)
     return _Layout(
         delimiter,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from d3rl._notices import warn
+from d3rl.dataset.table_schema import plain
 from d3rl.formats.table.column import Column
 from d3rl.formats.table.frame import Frame
 from d3rl.formats.table.roles import Roles
@@ -36,6 +37,7 @@ def arrange(frame: Frame, roles: Roles, ending: str | None) -> Arrangement:
     steps = frame.column(roles.step[0]) if roles.step else None
     # Without ids, flags cut the rows as they stand, and the steps start again and again.
     order = _sort(ids, steps if roles.episode or not flags else None)
+    _tell_of_reordering(ids, order, steps, "step" in roles.guessed)
     raised = {role: column.flags()[order] for role, column in flags.items()}
     flagged = np.logical_or.reduce([np.zeros(len(order), bool), *raised.values()])
 
@@ -47,6 +49,14 @@ def arrange(frame: Frame, roles: Roles, ending: str | None) -> Arrangement:
     last |= flagged
     if steps is not None:
         _check_steps(steps, order, last)
+
+    if "terminal" in roles.guessed and plain(flags["terminal"].name) == "done":
+        if (both := raised["terminal"] & raised.get("timeout", False)).any():
+            warn(
+                f"In {both.sum()} rows, done is set with the timeout flag. They count as cut off. "
+                "If they are terminals, pass terminal='done'."
+            )
+        raised["terminal"] &= ~both
 
     unflagged = last & ~flagged
     if ending is None and "terminal" not in flags and unflagged.any():
@@ -78,6 +88,19 @@ def _sort(ids: NDArray, steps: Column | None) -> NDArray:
     if steps.order.dtype.kind == "i" and span * (int(ids.max()) + 1) < 2**62:
         return np.argsort(ids * span + (steps.order - steps.order.min()))  # far quicker
     return np.lexsort((steps.order, ids))
+
+
+def _tell_of_reordering(ids: NDArray, order: NDArray, steps: Column | None, guessed: bool) -> None:
+    if steps is None and np.count_nonzero(np.diff(ids)) > np.count_nonzero(np.diff(ids[order])):
+        warn(
+            "The rows of some episodes are not together, and are taken in the order in which they "
+            "stand. If the table is shuffled, name the column that orders them with step=."
+        )
+    doubtful = steps is not None and guessed and plain(steps.name) == "t"
+    if steps is not None and doubtful and not np.array_equal(order, _sort(ids, None)):
+        first = np.append(True, np.diff(ids[order]) != 0)
+        if not np.isin(steps.order[order][first], (0, 1)).all():  # it may be a temperature
+            warn(f"The rows are sorted by {steps.name!r}. If that is no step, pass step=False.")
 
 
 def _check_steps(steps: Column, order: NDArray, last: NDArray) -> None:

@@ -10,7 +10,6 @@ from d3rl.formats import guards
 from d3rl.formats.table.column import Column
 from d3rl.types import NDArray
 
-_MOST_CATEGORIES = 256
 _ROWS_IN_CACHE = 4096
 
 
@@ -21,12 +20,9 @@ def describe(columns: Sequence[Column], categorical: bool, name: str) -> Feature
         return Feature(name, width=first.matrix(check=False).shape[1])
     if not categorical and (first.is_flags or first.is_numeric):
         return Feature(name)
-    words = sorted({w for c in columns for w in (c.labels()[0] if categorical else c.categories())})
-    if not categorical and len(words) > _MOST_CATEGORIES:
-        raise ValueError(
-            f"column {name!r} has {len(words)} different texts, like an id or a note. "
-            f"Leave it out, or pass categorical=[{name!r}] to give each a feature of its own."
-        )
+    if not categorical:
+        first.check_categories()
+    words = sorted({word for column in columns for word in column.labels()[0]})
     warn_of_twins(name, words)
     return Feature(name, categories=words)
 

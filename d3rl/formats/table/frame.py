@@ -21,6 +21,7 @@ class Frame:
     table: pa.Table
     rows: NDArray
     decimals: Decimals
+    is_delimited: bool = False
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -42,16 +43,32 @@ class Frame:
         )
 
     def matches(self, names: Iterable[str]) -> list[int]:
-        wanted = set(map(plain, names))
-        return [i for i, name in enumerate(self.names) if plain(name) in wanted]
+        return sorted({i for name in names for i in self._positions.get(plain(name), ())})
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for i, name in enumerate(self.names):
+            positions.setdefault(plain(name), []).append(i)
+        return positions
+
+    def expanded(self, name: str) -> list[str]:
+        """The name of a nested record stands for all of its fields."""
+        if self.matches([name]):
+            return [name]
+        return [n for n in self.names if plain(n).startswith(f"{plain(name)}.")] or [name]
 
     def column(self, name: str) -> Column:
         values = self.table.column(self.position(name))
-        if pa.types.is_dictionary(values.type):
-            values = values.cast(values.type.value_type)
-        if is_text(values.type) or pa.types.is_null(values.type):
-            values = values.cast(pa.large_string() if values.nbytes >> 30 else pa.string())
-        return Column(name, values, self.rows, self.decimals)
+        column = Column(name, values, self.rows, self.decimals)
+        if column.is_vector and pc.all(pc.equal(pc.list_value_length(values), 1)).as_py():
+            return column if values.null_count else replace(column, values=pc.list_flatten(values))
+        return column
+
+    def with_decimals_of(self, names: Sequence[str]) -> "Frame":
+        """Only columns that are read as numbers may tell the decimal mark."""
+        texts = [c.values for c in self.columns(names) if is_text(c.values.type)]
+        return replace(self, decimals=self.decimals.learn(texts))
 
     def columns(self, names: Sequence[str]) -> list[Column]:
         return [self.column(name) for name in names]
@@ -66,7 +83,7 @@ class Frame:
             if len(empty) < len(self):
                 values = values.take(empty)
             blank = pc.is_null(values, nan_is_null=True)
-            if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+            if is_text(values.type):
                 blank = pc.equal(pc.utf8_trim_whitespace(values), "").fill_null(True)
             if not len(empty := empty[blank.to_numpy()]):
                 return self

@@ -32,19 +32,32 @@ def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log
             action=roles.action or [action.name for action in like.actions],
         )
     frame = open_frame(source, roles.expected(), options["decimal"], options["encoding"])
-    return _Reader(frame, roles.completed(frame), options, request.check).log(request)
+    roles = roles.completed(frame := frame.without_empty_rows())
+    stated = {
+        frame.position(name) for name in as_names("categorical", options["categorical"]) or ()
+    }
+    numbers = [name for name in roles.of_numbers() if frame.position(name) not in stated]
+    return _Reader(frame.with_decimals_of(numbers), roles, stated, options, request.check).log(
+        request
+    )
 
 
 def read_observations(source: Any, schema: TableSchema, **options: Any) -> NDArray:
-    """The features (N, F) of each row that is not empty."""
+    """The features (N, F) of each row. Only a text file has rows that are just spacing."""
     names = [feature.name for feature in schema.features]
-    return features.encode(schema.features, open_frame(source, names, **options).columns(names))
+    frame = open_frame(source, names, **options)
+    if frame.is_delimited:
+        filled = frame.without_empty_rows()
+        frame = filled if len(frame.names) > 1 else frame.only(frame.rows <= filled.rows[-1])
+    frame = frame.with_decimals_of([f.name for f in schema.features if f.categories is None])
+    return features.encode(schema.features, frame.columns(names))
 
 
 @dataclass
 class _Reader:
     frame: Frame
     roles: Roles
+    categorical: set[int]
     options: Mapping[str, Any]
     check: bool
 
@@ -93,8 +106,7 @@ class _Reader:
         return Log([block], space, size or None, rewards is not None, {"table": schema.to_json()})
 
     def _is_categorical(self, column: Column) -> bool:
-        stated = as_names("categorical", self.options["categorical"]) or []
-        return self.frame.position(column.name) in map(self.frame.position, stated)
+        return self.frame.position(column.name) in self.categorical
 
     def _features(self, present: Sequence[Column], following: Sequence[Column]) -> list[Feature]:
         if (like := self.options["like"]) is not None:
@@ -113,16 +125,12 @@ class _Reader:
         known, space = self.options["action_labels"], self.options["action_space"]
         if like is not None:
             known, space = like.labels, "continuous"
-        spelled = known is not None and any(
-            isinstance(v, str) for v in np.ravel(np.array(known, object))
+        if isinstance(known, str):
+            raise ValueError(f"action_labels takes a list of all the actions, not {known!r}.")
+        words = any(
+            isinstance(v, str) for v in np.ravel(np.array([] if known is None else known, object))
         )
-        textual = [
-            self._is_categorical(c)
-            or c.is_flags
-            or not c.is_numeric
-            or (spelled and not c.is_all_numbers)
-            for c in columns
-        ]
+        textual = [words or self._is_text(column, check=known is None) for column in columns]
         if known is not None or actions.are_discrete(columns, textual, space):
             labels, indices = actions.encode(columns, textual, known)
             return TableSchema(described, [Feature(c.name) for c in columns], labels), indices
@@ -130,6 +138,13 @@ class _Reader:
             Feature(c.name, c.matrix(False).shape[1] if c.is_vector else None) for c in columns
         ]
         return TableSchema(described, parts, None), features.encode(parts, columns, self.check)
+
+    def _is_text(self, column: Column, check: bool) -> bool:
+        if self._is_categorical(column) or column.is_flags:
+            return True
+        if check and not column.is_numeric:
+            column.check_categories(actions.MOST_NUMBERED_ACTIONS)  # a few doses are labels
+        return not column.is_numeric or column.is_beyond_floats
 
     def _extras(self, schema: TableSchema, chosen: NDArray) -> dict[str, NDArray]:
         extras = {}

@@ -1,8 +1,8 @@
 """Which column is what: as the user says, or else by the usual names."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from d3rl._notices import warn
@@ -19,6 +19,7 @@ _USUAL = {
     "propensity": ["propensity"],
     "action_mask": ["action_mask"],
 }
+_ROLES = [*_USUAL, "observations", "next_observations"]
 _SINGLE = ("step", "reward", "terminal", "timeout", "propensity")
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__index_level_\d+__|index")
 
@@ -39,24 +40,43 @@ class Roles:
     next_observations: Names
     propensity: Names
     action_mask: Names
+    guessed: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Roles":
-        return cls(*(as_names(role.name, options.get(role.name)) for role in fields(cls)))
+        names: dict[str, Any] = {role: as_names(role, options.get(role)) for role in _ROLES}
+        return cls(**names)
+
+    def of_numbers(self) -> list[str]:
+        roles = ("step", "observations", "action", "reward", "next_observations", "propensity")
+        return [name for role in roles for name in getattr(self, role)]
+
+    def _named(self) -> dict[str, Names]:
+        return {role: getattr(self, role) for role in _ROLES}
 
     def expected(self) -> list[str]:
         """Names that the header may hold."""
-        roles = vars(self).items()
+        roles = self._named().items()
         return [
             n for role, names in roles for n in (_USUAL.get(role, []) if names is None else names)
         ]
 
     def completed(self, frame: Frame) -> "Roles":
-        taken = {frame.position(name) for names in vars(self).values() for name in names or ()}
-        guessed: dict[str, list[str]] = {}
+        whole: dict[str, Any] = {
+            role: [part for name in names for part in frame.expanded(name)]
+            for role, names in self._named().items()
+            if names and role not in _SINGLE
+        }
+        return replace(self, **whole)._guess(frame)
+
+    def _guess(self, frame: Frame) -> "Roles":
+        taken = {frame.position(name) for names in self._named().values() for name in names or ()}
+        observed = set(map(frame.position, self.observations or ()))  # the step may be one too
+        guessed: dict[str, Any] = {}
         for role, usual in _USUAL.items():
             if getattr(self, role) is None:
-                found = [i for i in frame.matches(usual) if i not in taken]
+                free = observed if role == "step" else ()
+                found = [i for i in frame.matches(usual) if i not in taken or i in free]
                 if len(found) > 1:
                     both = " or ".join(repr(frame.names[i]) for i in found)
                     raise ValueError(f"the {role} could be the column {both}. Pass {role}=.")
@@ -64,7 +84,7 @@ class Roles:
                 taken.update(found)
         if used := {role: names[0] for role, names in guessed.items() if names}:
             LOG.info("Columns found by their names", **used)
-        roles = replace(self, **guessed)
+        roles = replace(self, **guessed, guessed=frozenset(used))
         if not roles.action:
             raise ValueError(
                 f"name the action column with action=. There are: {_listed(frame.names)}."
@@ -86,6 +106,8 @@ class Roles:
             found = [frame.matches([f"next_{name}"]) for name in observations]
             complete = all(len(one) == 1 and frame.names[one[0]] in left for one in found)
             following = [frame.names[one[0]] for one in found] if complete else []
+            if any(found) and not complete:
+                warn("Only some observations have a next_ column, so none of those is used.")
         return replace(self, observations=observations, next_observations=following)
 
     def _checked(self, frame: Frame) -> "Roles":
@@ -107,7 +129,7 @@ def as_names(role: str, value: Any) -> Names:
         return None if value is None else []
     if isinstance(value, Mapping):  # action_mask, by label
         value = list(value.values())
-    names = [value] if isinstance(value, (str, int)) else list(value)
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if value is True or (role in _SINGLE and len(names) != 1):
         raise ValueError(f"{role} takes the name of one column, not {value!r}.")
     return [str(name).strip() for name in names]
