@@ -6,9 +6,11 @@ times are medians. Each size is then loaded by a new process, for its peak memor
 
 import argparse
 import gc
+import json
 import multiprocessing
 import os
 import re
+import shutil
 import tempfile
 import time
 import warnings
@@ -49,6 +51,18 @@ def generate(storage, n_episodes, n_steps):
             data_format=storage,
         )
     return name
+
+
+def repeated(root, name, factor):
+    """Copies of the episodes' folders, since Minari takes very long to write so many tables."""
+    small, large = Path(root, name, "data"), Path(root, f"more-{name}", "data")
+    metadata = json.loads((small / "metadata.json").read_text())
+    count = metadata["total_episodes"]
+    for number in range(count * factor):
+        shutil.copytree(small / str(number % count), large / str(number))
+    totals = {key: metadata[key] * factor for key in ("total_episodes", "total_steps")}
+    (large / "metadata.json").write_text(json.dumps(metadata | totals))
+    return large.parent.name
 
 
 def with_minari(name):
@@ -126,7 +140,10 @@ def main():
         print("\n| Storage | CPU | CPU, larger | Ratio | Memory | Memory, larger | Ratio |")
         print("|---" * 7 + "|")
         for storage, name in names.items():
-            large = generate(storage, options.episodes * options.factor, options.steps)
+            if storage == "hdf5":
+                large = generate(storage, options.episodes * options.factor, options.steps)
+            else:
+                large = repeated(root, name, options.factor)
             print(scale(storage, name, large, options.rounds), flush=True)
 
 

@@ -148,7 +148,7 @@ class _Decoder:
             number,
             [x.to_rows(conform(arrays, key, x, n + 1)) for key, x in self._observations.items()],
             self._codec.encode(actions),
-            rewards,
+            rewards if rewards.dtype.kind == "f" else rewards.astype(float),
             conform(arrays, "terminations", _SCALAR, n),
             infos.as_extras(arrays, n, self._padded),
         )
@@ -164,7 +164,7 @@ class _Decoder:
             "terminated": np.array([flags[-1] for flags in ends], bool),
             "has_final": np.ones(len(length), bool),
         }
-        reward_column = _with_final_rows(rewards, np.float64)
+        reward_column = _with_final_rows(rewards)
         columns = validation.as_columns(
             self._structure.unflatten(concatenate(*p) for p in zip(*observations, strict=True)),
             _with_final_rows(actions),

@@ -78,10 +78,9 @@ class _Encoder:
     def arrays(self, episode: EpisodeBase) -> dict[str, NDArray]:
         n = _n_steps(episode)
         last = np.arange(n) == n - 1
+        rewards = episode.rewards[:n, 0].astype(np.result_type(episode.rewards.dtype, np.float32))
         arrays = {
-            "rewards": np.array(episode.rewards[:n, 0], float)
-            if self._has_rewards
-            else np.full(n, np.nan),
+            "rewards": rewards if self._has_rewards else np.full_like(rewards, np.nan),
             "terminations": last & bool(episode.terminated),
             "truncations": last & (not episode.terminated),
             **dict(zip(self._actions, self._codec.decode(episode.actions[:n]), strict=True)),
