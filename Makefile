@@ -25,7 +25,6 @@ compare: .venv/.dev .venv-d3rlpy/.ready
 	D3RLPY_RECORDS=build/comparison $(BIN)/pytest -v tests/comparison
 
 check-writers: .venv/.dev .venv-d3rlpy/.ready .venv-lerobot/.ready
-	$(BIN)/pip install --quiet $(TORCH) "minari[hdf5]==0.5.4"
 	$(BIN)/pytest -v tests/test_stored_formats.py::test_d3rlpy_reads_a_dump \
 		tests/formats/test_minari_judge.py tests/formats/test_lerobot_judge.py
 

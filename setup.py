@@ -21,6 +21,7 @@ DEV = [
     *(package for packages in EXTRAS.values() for package in packages),
     "hypothesis>=6.100",
     "import-linter>=2.1",
+    "minari[hdf5]>=0.5.4",
     "mypy>=2.5,<2.6",
     "pandas>=2.1",
     "polars>=1",

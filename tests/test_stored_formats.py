@@ -48,6 +48,7 @@ def test_a_version_1_run_resumes():
     assert (epoch, metrics["loss"]) == (2, pytest.approx(EXPECTED["next_loss"], rel=1e-4))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", ["vector", "image", "tuple", "dict"])
 def test_d3rlpy_reads_a_dump(kind):
     python = ROOT / ".venv-d3rlpy/bin/python"

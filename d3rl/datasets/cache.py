@@ -37,7 +37,12 @@ def through(
     asked = json.dumps([str(path.resolve()), name, request.episodes, pairs], default=_plain)
     home = Path(root or os.environ.get("D3RL_CACHE") or "~/.cache/d3rl").expanduser()
     folder = home / hashlib.sha256(asked.encode()).hexdigest()[:32]
-    origin = {"version": [FORMAT_VERSION, __version__], "asked": asked, "files": _stamp(path, home)}
+    source = getattr(formats.module(name), "folder_of_files", Path)(path)
+    origin = {
+        "version": [FORMAT_VERSION, __version__],
+        "asked": asked,
+        "files": _stamp(source, home),
+    }
     with suppress(OSError, ValueError, KeyError, TypeError, BadZipFile):
         return _open(folder, origin)
 

@@ -4,6 +4,7 @@
 - ``read(path, request, *, OPTIONS) -> Log``. Its keyword-only arguments are options of ``load``.
 - ``locate(name, request, *, OPTIONS) -> Path | None``, if datasets have names. ``None`` means that
   the name is not of its form, and ``FileNotFoundError`` that no such dataset can be had.
+- ``folder_of_files(path) -> Path``, if reading a file also reads others beside it.
 - ``write(dataset, path, target)``, if it can be written. It makes the file or folder ``path``,
   which is then renamed to ``target``, and warns of all that the format cannot hold.
 """

@@ -173,3 +173,13 @@ def test_some_episodes_have_the_action_space_of_all():
     )
     with pytest.warns(UserWarning, match="1 of the 3 actions have no data"):
         assert load("a.h5", episodes=[0]).dataset_info.action_size == 3
+
+
+@pytest.mark.parametrize("shape", [(32, 33), (8, 9, 3)])
+def test_minari_says_when_it_takes_an_array_for_an_image(shape):
+    frames = np.random.randint(256, size=(3, *shape), dtype=np.uint8)
+    logs = [episode([1.0, 2.0], False, frames[:2], final_observation=frames[2])]
+    with pytest.warns(UserWarning, match="is an image. It reads back as"):
+        save(create_infinite_replay_buffer(logs), "a-v0", "minari")
+    found = load("a-v0").episodes[0].observations[1]
+    np.testing.assert_array_equal(found, np.atleast_3d(frames[1]).transpose(2, 0, 1))

@@ -62,7 +62,8 @@ class Leaf:
         return stored if self.shape else stored[:, None]
 
     def to_stored(self, rows: NDArray) -> NDArray:
-        return (np.moveaxis(rows, 1, 3) if self.is_image else rows).reshape(len(rows), *self.shape)
+        channel_first = self.is_image and rows.shape[1:] == self.row_shape
+        return (np.moveaxis(rows, 1, 3) if channel_first else rows).reshape(len(rows), *self.shape)
 
 
 def parse(description: Any, name: str) -> Any:

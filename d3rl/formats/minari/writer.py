@@ -131,7 +131,13 @@ def _observation_space(episode: EpisodeBase, facts: dict[str, Any]) -> Any:
         if _tree.apply(lambda leaf: leaf.row_shape, space) == _tree.row_shape(observations):
             return space
         _forget_env(facts, "observations")
-    return _renamed(spaces.of_rows(observations))
+    space = spaces.of_rows(observations)
+    for leaf, rows in zip(_tree.leaves(space), _tree.leaves(observations), strict=True):
+        if leaf.row_shape != rows.shape[1:]:
+            warn(
+                f"In Minari, uint8 {rows.shape[1:]} is an image. It reads back as {leaf.row_shape}."
+            )
+    return _renamed(space)
 
 
 def _action_space(episode: EpisodeBase, info: DatasetInfo, facts: dict[str, Any]) -> Any:
