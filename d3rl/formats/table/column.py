@@ -164,10 +164,14 @@ class Column:
         return np.asarray(pc.is_null(self.values, nan_is_null=True))
 
     @cached_property
+    def _encoded(self) -> pa.DictionaryArray:
+        return pc.dictionary_encode(self.values, null_encoding="encode").combine_chunks()
+
+    @cached_property
     def _distinct(self) -> tuple[list[str], NDArray]:
         if pa.types.is_nested(self.values.type):
             self.fail(0, "This column takes one value in each row.")
-        encoded = pc.dictionary_encode(self.values.combine_chunks(), null_encoding="encode")
+        encoded = self._encoded
         texts = encoded.dictionary
         if not (is_text(texts.type) or pa.types.is_integer(texts.type)):
             texts = pa.array(map(as_text, texts.to_pylist()), pa.string())
@@ -197,8 +201,8 @@ class Column:
             return self._plain_numbers
         if not is_text(self.values.type):
             self.fail(0, f"That is a {self.values.type}, not a number. Convert the column.")
-        encoded = pc.dictionary_encode(self._trimmed.combine_chunks(), null_encoding="encode")
-        cells, codes = encoded.dictionary, encoded.indices.to_numpy()
+        cells = pc.utf8_trim_whitespace(self._encoded.dictionary)
+        codes = self._encoded.indices.to_numpy()
         decimals = self.decimals.learn([cells])
         doubtful = np.asarray(decimals.ambiguous(cells).fill_null(False))
         self.refuse(

@@ -47,7 +47,7 @@ def read(content: bytes, expected: Collection[str], decimal: str | None) -> Fram
     except pa.ArrowInvalid:
         table, blank = _parse_with_care(content, layout, len(names))
     rows = np.delete(np.arange(len(table) + len(blank)), np.array(blank, int) - 1) + layout.row + 1
-    if quoted := b'"' in content:
+    if quoted := (content.find(b'"') >= 0):
         _check_quotes(table, rows, layout.delimiter, content[-_SAMPLE_BYTES:])
     if layout.delimiter == "," and not quoted:  # then no cell has a comma
         decimal = decimal or "."
@@ -80,7 +80,7 @@ def _parse(content: bytes, layout: _Layout, width: int, on_other_width: Any) -> 
         ),
         pyarrow.csv.ParseOptions(
             delimiter=layout.delimiter,
-            newlines_in_values=b'"' in content,
+            newlines_in_values=content.find(b'"') >= 0,
             ignore_empty_lines=False,
             invalid_row_handler=on_other_width,
         ),

@@ -1,6 +1,7 @@
 """From a table and the names of its columns to episodes."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -63,7 +64,10 @@ class _Reader:
 
     def log(self, request: Request) -> Log:
         frame, roles = self.frame, self.roles
-        rows = arrange(frame, roles, self.options["ending"])
+        present = frame.columns(roles.observations or [])
+        with ThreadPoolExecutor(1) as pool:  # Arrow parses the numbers while the rows are sorted
+            pool.map(lambda column: column.is_flags, present)
+            rows = arrange(frame, roles, self.options["ending"])
         order, last = rows.order, rows.last
 
         places = np.empty_like(order)
@@ -71,7 +75,6 @@ class _Reader:
 
         # A terminal row's next cells may be empty.
         goes_on = ~rows.terminals[places] & bool(roles.next_observations)
-        present = frame.columns(roles.observations or [])
         following = (
             frame.only(goes_on).columns(roles.next_observations or []) if goes_on.any() else []
         )

@@ -1,6 +1,7 @@
 """Opening a data frame, or a file of text, JSON Lines or Parquet, as a ``Frame``."""
 
 import json
+import mmap
 import os
 import re
 from collections.abc import Collection
@@ -53,19 +54,26 @@ def _open_path(
         return _typed(pyarrow.parquet.ParquetFile(path).read(), decimal)
     if start in _OTHER_FILES:
         raise ValueError(f"this is {_OTHER_FILES[start]}. Save the table as CSV or Parquet.")
-    with pa.input_stream(path) as stream:  # it unpacks .gz and the like
-        content = _as_utf8(stream.read(), encoding)
+    content = _text_of(path, encoding)
     if re.match(rb"\s*\[\s*\{", content):
         raise ValueError("this is one JSON array. Save it as JSON Lines, with a row on each line.")
     if re.match(rb"\s*\{", content):
-        return _json_lines(content, decimal)
+        return _json_lines(bytes(content), decimal)
     return delimited.read(content, expected, decimal)
+
+
+def _text_of(path: Path, encoding: str | None) -> Any:
+    """UTF-8 bytes. A file of plain ASCII is mapped, which saves a copy."""
+    with path.open("rb") as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if encoding is None and 0 not in mapped[:4] and np.frombuffer(mapped, np.uint8).max() < 128:
+        return mapped
+    with pa.input_stream(path) as stream:  # it unpacks .gz and the like
+        return _as_utf8(stream.read(), encoding)
 
 
 def _as_utf8(content: bytes, encoding: str | None) -> bytes:
     name = encoding or json.detect_encoding(content)
-    if name == "utf-8" and content.isascii():
-        return content
     try:
         return content.decode(name).encode()
     except (UnicodeDecodeError, LookupError) as error:
