@@ -41,6 +41,14 @@ def test_version_1_models():
         np.testing.assert_allclose(algo.predict(x), EXPECTED["predict"], rtol=1e-5)
 
 
+def test_version_1_files_of_a_table_and_of_an_fqe_with_its_policy():
+    dataset = d3rl.datasets.load(FILES / "v1/table.h5")
+    assert dataset.dataset_info.metadata["table"]["labels"] == [["aspirin"], ["rest"]]
+    fqe = d3rl.load_learnable(FILES / "v1/table_fqe.d3")
+    assert fqe.algo.predict_table({"ward": ["north", "south"]}).tolist() == ["rest", "aspirin"]
+    assert fqe.predict_value([[1, 0], [0, 1]], [1, 0]) == pytest.approx([1, 2], abs=0.01)
+
+
 def test_a_version_1_run_resumes():
     shutil.copytree(FILES / "v1/run", "run")
     dataset = d3rl.datasets.load(FILES / "v1/dataset.h5")
