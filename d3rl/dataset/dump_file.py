@@ -119,13 +119,13 @@ class Reader:
     def __init__(self, file: "h5py.File") -> None:
         if "num_episodes" not in file:
             raise ValueError("this is no file of dump(). d3rl.datasets.load reads other layouts.")
-        if (version := _text(file["version"][()])) != D3RLPY_VERSION:
+        if (version := hdf5_text(file["version"][()])) != D3RLPY_VERSION:
             raise ValueError(f"its layout has version {version}; only {D3RLPY_VERSION} is known.")
-        self._header = json.loads(_text(file["d3rl/header"][()])) if "d3rl" in file else {}
+        self._header = json.loads(hdf5_text(file["d3rl/header"][()])) if "d3rl" in file else {}
         if self._header.get("version", 0) > FORMAT_VERSION:
             raise ValueError("a newer d3rl wrote it. Upgrade d3rl.")
         self._file, self.count = file, int(file["num_episodes"][()])
-        self._columns = [_text(name) for name in file["columns"][()]]
+        self._columns = [hdf5_text(name) for name in file["columns"][()]]
 
     def description(self) -> dict[str, Any]:
         """What the file states, named like the arguments of ``ReplayBuffer``."""
@@ -177,5 +177,5 @@ def _get(file: "h5py.File", name: str) -> Any:
     return tuple(parts) or None
 
 
-def _text(value: Any) -> str:
+def hdf5_text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)

@@ -11,7 +11,7 @@ import numpy as np
 from d3rl._notices import warn
 from d3rl.constants import ActionSpace
 from d3rl.dataset import Episode, validation
-from d3rl.dataset.dump_file import hdf5_member
+from d3rl.dataset.dump_file import hdf5_member, hdf5_text
 from d3rl.formats import guards
 from d3rl.formats.interface import Log, Request
 from d3rl.types import NDArray
@@ -77,7 +77,7 @@ def _masks(file: h5py.File) -> list[str]:
 def _masked(file: h5py.File, mask: str) -> list[str]:
     if mask not in (masks := _masks(file)):
         raise ValueError(f"it has no mask {mask!r}. Its masks are: {', '.join(masks) or 'none'}.")
-    wanted = {_text(name) for name in np.ravel(_values(hdf5_member(file, f"mask/{mask}")))}
+    wanted = {hdf5_text(name) for name in np.ravel(_values(hdf5_member(file, f"mask/{mask}")))}
     if not wanted:
         raise ValueError(f"the mask {mask!r} is empty.")
     if absent := wanted.difference(demos := _demos(file)):
@@ -89,7 +89,7 @@ def _metadata(file: h5py.File) -> dict[str, Any]:
     metadata: dict[str, Any] = {"masks": _masks(file)}
     if (text := file["data"].attrs.get("env_args")) is not None:
         try:
-            metadata["env_args"] = guards.parse_json(_text(text))
+            metadata["env_args"] = guards.parse_json(hdf5_text(text))
         except ValueError as error:
             warn(f"The env_args of {file.filename} are left out, as they are no JSON: {error}")
     return metadata
@@ -190,7 +190,3 @@ def _arrays(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, h5py.Dat
 def _values(array: h5py.Dataset) -> NDArray:
     guards.check_memory(array.shape, array.dtype.itemsize, array.name)
     return np.asarray(array[()])
-
-
-def _text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
