@@ -57,6 +57,10 @@ class TorchMiniBatch(TorchBatch):
     """A ``TransitionMiniBatch`` on a device, scaled. ``returns_to_go`` is (B, 1).
 
     ``extras`` are for what an algorithm works out on the host, before its losses.
+
+    The last three are ``None`` without action masks. Both masks are (B, A) booleans, and no row
+    is empty. ``td_weights`` (B, 1) turn the mean of a TD loss into its mean over the rows whose
+    next mask is known, or not needed.
     """
 
     observations: TorchObservation
@@ -70,6 +74,9 @@ class TorchMiniBatch(TorchBatch):
     device: str
     numpy_batch: TransitionMiniBatch | None = None
     extras: Mapping[str, Tensor] = field(default_factory=dict, kw_only=True)
+    action_masks: Tensor | None = field(default=None, kw_only=True)
+    next_action_masks: Tensor | None = field(default=None, kw_only=True)
+    td_weights: Tensor | None = field(default=None, kw_only=True)
 
     @classmethod
     def from_batch(

@@ -82,6 +82,11 @@ class ImplBase:
     def modules(self) -> Modules:
         return self._modules
 
+    @property
+    def _obeys_masks(self) -> bool:
+        """Whether it may be trained on batches with action masks."""
+        return False
+
     def _take_state(self, saved: dict[str, Any], config: object) -> None:
         """Load the modules, and set those flags of ``config`` that their weights depend on."""
         checkpointer, state = self.modules.create_checkpointer(self.device), saved["modules"]
@@ -170,6 +175,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         self._progress = Progress()
         self._log_dir: Path | None = None
         self._table: TableSchema | None = None
+        self._trained_with_masks = False
 
     @abstractmethod
     def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
@@ -316,6 +322,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
             "random": {"seed": self._streams.seed, "counts": self._streams.counts},
             "run": asdict(self._progress),
             "table": self._table and self._table.to_json(),
+            "action_masks": self._trained_with_masks,
         }
 
     def _contents(self) -> dict[str, Any]:
@@ -339,6 +346,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         vars(self._config).update(scalers)
         if "run" in saved:
             self._table = TableSchema.from_json(saved.get("table"))
+            self._trained_with_masks = saved.get("action_masks", False)
             self._grad_step, self._progress = saved["grad_step"], Progress(**saved["run"])
             self._streams.seed = saved["random"]["seed"]
             self._streams.counts = saved["random"]["counts"]

@@ -1,11 +1,26 @@
 """The maths that algorithms share, as pure functions of tensors.
 
 N is the number of critics, B the batch size, A the number of actions or of their dimensions.
+An ``action_mask`` (B, A) is true where an action is allowed; ``None`` allows them all.
 """
+
+import math
 
 import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
+
+
+def forbid(scores: Tensor, action_mask: Tensor | None, fill: float = -math.inf) -> Tensor:
+    """``fill`` for each forbidden action; by default no maximum or softmax sees it. (..., A)."""
+    return scores if action_mask is None else scores.masked_fill(~action_mask, fill)
+
+
+def log_action_count(action_mask: Tensor | None, action_size: int) -> Tensor | float:
+    """The entropy of a uniform choice among the allowed actions, (B, 1)."""
+    if action_mask is None:
+        return math.log(action_size)
+    return action_mask.float().sum(1, keepdim=True).log()
 
 
 def td_target(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
@@ -51,7 +66,9 @@ def soft_value(q_values: Tensor, log_probs: Tensor, temperature: Tensor) -> Tens
     return q_values - temperature.detach() * log_probs
 
 
-def temperature_loss(temperature: Tensor, log_probs: Tensor, target_entropy: float) -> Tensor:
+def temperature_loss(
+    temperature: Tensor, log_probs: Tensor, target_entropy: Tensor | float
+) -> Tensor:
     """Raises the temperature while the entropy is below its target. (1, 1), (B, 1) -> ()."""
     return -(temperature * (log_probs.detach() + target_entropy)).mean()
 
@@ -62,9 +79,14 @@ def relative_value(q_values: Tensor, weights: Tensor | None = None) -> Tensor:
     return counted.mean() / counted.abs().mean().detach().clamp(min=1e-12)
 
 
-def classification_losses(log_probs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-    """The cross-entropy, and the mean squared log-probability. (B, A), (B, 1) -> (), ()."""
-    return -log_probs.gather(1, actions.long()).mean(), log_probs.square().mean()
+def classification_losses(
+    log_probs: Tensor, actions: Tensor, action_mask: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The cross-entropy, and the allowed log-probabilities' mean square. (B, A), (B, 1) -> ()."""
+    cross_entropy = -log_probs.gather(1, actions.long()).mean()
+    squares = forbid(log_probs, action_mask, 0).square()
+    spread = squares.mean() if action_mask is None else masked_mean(squares, action_mask)
+    return cross_entropy, spread
 
 
 def choose(options: Tensor, index: Tensor) -> Tensor:

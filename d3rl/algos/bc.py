@@ -1,17 +1,20 @@
 """Behaviour cloning for continuous actions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
+
+from torch import Tensor
 
 from d3rl._rules import Count, NonNegative, one_of
 from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, GreedyLearner
+from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import adam, default_encoder
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss, Minimize, Plan
 from d3rl.models import EncoderFactory
 from d3rl.optimizers import OptimizerFactory
+from d3rl.types import TorchObservation
 
 
 @dataclass
@@ -20,7 +23,10 @@ class BCConfig(LearnableConfig, name="bc"):
 
     Args:
         policy_type: ``"stochastic"`` regresses a Gaussian's samples instead. That only ever
-            shrinks its spread, so it is no density model. Both kinds act greedily.
+            shrinks its spread, so it is no density model without ``maximum_likelihood``.
+        maximum_likelihood: Fit the stochastic policy's mean and spread: minimise -E[log pi(a|s)].
+        sample_actions: Whether ``sample_action`` draws from the stochastic policy. Otherwise it
+            is greedy.
     """
 
     batch_size: Count = 100
@@ -28,12 +34,19 @@ class BCConfig(LearnableConfig, name="bc"):
     policy_type: Annotated[str, one_of("deterministic", "stochastic")] = "deterministic"
     optim_factory: OptimizerFactory = adam()
     encoder_factory: EncoderFactory = default_encoder()
+    maximum_likelihood: bool = field(default=False, kw_only=True)
+    sample_actions: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.maximum_likelihood or self.sample_actions) and self.policy_type != "stochastic":
+            raise ValueError('maximum_likelihood and sample_actions need policy_type="stochastic".')
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "BC":
         return BC(self, device, enable_ddp)
 
 
-class BCImpl(GreedyLearner[BCConfig]):
+class BCImpl(Learner[BCConfig]):
     needs_rewards = False
 
     def build(self, make: Builder) -> Plan:
@@ -47,7 +60,15 @@ class BCImpl(GreedyLearner[BCConfig]):
         return [Minimize(self.loss, self.optim)]
 
     def loss(self, b: Batch) -> Loss:
-        return Loss((self.imitator(b.observations).sample() - b.actions).square().mean())
+        policy = self.imitator(b.observations)
+        if self.config.maximum_likelihood:
+            return Loss(-policy.log_prob(b.actions).mean())
+        return Loss((policy.sample() - b.actions).square().mean())
+
+    def inner_sample_action(self, x: TorchObservation) -> Tensor:
+        if self.config.sample_actions:
+            return super().inner_sample_action(x)
+        return self.inner_predict_best_action(x)
 
 
 class BC(QLearningAlgoBase[BCImpl, BCConfig]):

@@ -1,13 +1,12 @@
 """Behaviour cloning for discrete actions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 
 from d3rl._rules import Count, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, GreedyLearner
+from d3rl.algos.learner import Batch, Builder, CategoricalLearner
 from d3rl.algos.settings import adam, default_encoder
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
@@ -24,6 +23,9 @@ class DiscreteBCConfig(LearnableConfig, name="discrete_bc"):
 
     Args:
         beta: The weight of the penalty, which pulls the policy towards the uniform one.
+        maximum_likelihood: Leave the penalty out, whatever ``beta`` is, so that
+            ``action_probabilities`` estimates those of the logging policy.
+        sample_actions: Whether ``sample_action`` draws from the policy. Otherwise it is greedy.
     """
 
     batch_size: Count = 100
@@ -31,12 +33,14 @@ class DiscreteBCConfig(LearnableConfig, name="discrete_bc"):
     optim_factory: OptimizerFactory = adam()
     encoder_factory: EncoderFactory = default_encoder()
     beta: NonNegative = 0.5
+    maximum_likelihood: bool = field(default=False, kw_only=True)
+    sample_actions: bool = field(default=False, kw_only=True)
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DiscreteBC":
         return DiscreteBC(self, device, enable_ddp)
 
 
-class DiscreteBCImpl(GreedyLearner[DiscreteBCConfig]):
+class DiscreteBCImpl(CategoricalLearner[DiscreteBCConfig]):
     needs_rewards = False
 
     def build(self, make: Builder) -> Plan:
@@ -46,12 +50,15 @@ class DiscreteBCImpl(GreedyLearner[DiscreteBCConfig]):
         return [Minimize(self.loss, self.optim)]
 
     def loss(self, b: Batch) -> Loss:
-        imitation, spread = classification_losses(self.imitator(b.observations), b.actions)
-        penalty = self.config.beta * spread
+        log_probs = self.imitator(b.observations, b.action_masks)
+        imitation, spread = classification_losses(log_probs, b.actions, b.action_masks)
+        penalty = (0 if self.config.maximum_likelihood else self.config.beta) * spread
         return Loss(imitation + penalty, imitation_loss=imitation, regularization_loss=penalty)
 
-    def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
-        return torch.argmax(self.imitator(x), dim=1)
+    def inner_sample_action(self, x: TorchObservation, action_mask: Tensor | None = None) -> Tensor:
+        if self.config.sample_actions:
+            return super().inner_sample_action(x, action_mask)
+        return self.inner_predict_best_action(x, action_mask)
 
 
 class DiscreteBC(QLearningAlgoBase[DiscreteBCImpl, DiscreteBCConfig]):

@@ -14,7 +14,7 @@ from d3rl.algos.settings import CriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss
-from d3rl.functional import classification_losses, huber
+from d3rl.functional import classification_losses, forbid, huber
 from d3rl.models.torch.critics import Estimate
 from d3rl.models.torch.encoders import outputs_of
 from d3rl.types import TorchObservation
@@ -25,7 +25,7 @@ class DiscreteBCQConfig(CriticSettings, name="discrete_bcq"):
     """Double DQN over only the actions that an imitator finds likely; see also ``DQNConfig``.
 
     Args:
-        action_flexibility: An action needs this share of the likeliest one's probability.
+        action_flexibility: An action needs this share of the likeliest allowed one's chance.
             0 gives Double DQN, and 1 imitation.
         beta: The weight of the imitator's penalty, as in ``DiscreteBCConfig``.
         share_encoder: Whether the imitator is a second head on the first critic's encoder.
@@ -49,26 +49,28 @@ class DiscreteBCQImpl(DQNImpl[DiscreteBCQConfig]):
         self.imitator = make.categorical_policy(body)
         return [self.imitator]
 
-    def heads(self, x: TorchObservation) -> tuple[Estimate, Tensor]:
+    def heads(self, x: TorchObservation, action_mask: Tensor | None) -> tuple[Estimate, Tensor]:
         """Q, and the imitator's log-probabilities (B, A)."""
         if not self.config.share_encoder:
-            return self.q_funcs.estimate(x), self.imitator(x)
+            return self.q_funcs.estimate(x), self.imitator(x, action_mask)
         with outputs_of(self.q_funcs.first_encoder) as features:
-            return self.q_funcs.estimate(x), self.imitator.head(features[0])
+            return self.q_funcs.estimate(x), self.imitator.head(features[0], action_mask)
 
     def loss(self, b: Batch) -> Loss:
         target = self.target(b)
-        q, log_probs = self.heads(b.observations)
-        td_loss = q.at(b.actions).loss(target, huber)
-        imitation, spread = classification_losses(log_probs, b.actions)
+        q, log_probs = self.heads(b.observations, b.action_masks)
+        td_loss = q.at(b.actions).loss(target, huber, b.td_weights)
+        imitation, spread = classification_losses(log_probs, b.actions, b.action_masks)
         imitator_loss = imitation + self.config.beta * spread
         return Loss(td_loss + imitator_loss, td_loss=td_loss, imitator_loss=imitator_loss)
 
-    def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
-        q, log_probs = self.heads(x)
+    def inner_predict_best_action(
+        self, x: TorchObservation, action_mask: Tensor | None = None
+    ) -> Tensor:
+        q, log_probs = self.heads(x, action_mask)
         share = (log_probs - log_probs.amax(1, keepdim=True)).exp()
         unlikely = share < self.config.action_flexibility
-        return q.values.mean(0).masked_fill(unlikely, -math.inf).argmax(1)
+        return forbid(q.values.mean(0), action_mask).masked_fill(unlikely, -math.inf).argmax(1)
 
 
 class DiscreteBCQ(QLearningAlgoBase[DiscreteBCQImpl, DiscreteBCQConfig]):

@@ -10,7 +10,7 @@ from d3rl.algos.settings import CriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss
-from d3rl.functional import conservative_gap, huber
+from d3rl.functional import conservative_gap, forbid, huber
 
 
 @dataclass
@@ -35,8 +35,8 @@ class DiscreteCQLImpl(DQNImpl[DiscreteCQLConfig]):
         target = self.target(b)
         q = self.q_funcs.estimate(b.observations)
         logged = q.at(b.actions)
-        td_loss = logged.loss(target, huber)
-        gap = conservative_gap(q.values.mean(0), logged.values.mean(0))
+        td_loss = logged.loss(target, huber, b.td_weights)
+        gap = conservative_gap(forbid(q.values.mean(0), b.action_masks), logged.values.mean(0))
         return Loss(td_loss + self.config.alpha * gap, td_loss=td_loss, conservative_loss=gap)
 
 

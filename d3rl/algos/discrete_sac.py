@@ -1,6 +1,5 @@
 """Soft Actor-Critic for discrete actions (Christodoulou, 2019)."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -8,16 +7,15 @@ from torch import Tensor
 
 from d3rl._rules import Count, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, Learner
+from d3rl.algos.learner import Batch, Builder, CategoricalLearner
 from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss, Minimize, Plan, Track, once_per_update
-from d3rl.functional import huber, soft_value, temperature_loss
+from d3rl.functional import forbid, huber, log_action_count, soft_value, temperature_loss
 from d3rl.models import EncoderFactory, QFunctionFactory
 from d3rl.models.torch.critics import Multiplier
 from d3rl.optimizers import OptimizerFactory
-from d3rl.types import TorchObservation
 
 _SHARE_OF_FULL_ENTROPY = 0.98
 
@@ -50,7 +48,7 @@ class DiscreteSACConfig(LearnableConfig, name="discrete_sac"):
         return DiscreteSAC(self, device, enable_ddp)
 
 
-class DiscreteSACImpl(Learner[DiscreteSACConfig]):
+class DiscreteSACImpl(CategoricalLearner[DiscreteSACConfig]):
     log_temp: Multiplier | None = None
 
     def build(self, make: Builder) -> Plan:
@@ -79,37 +77,33 @@ class DiscreteSACImpl(Learner[DiscreteSACConfig]):
 
     @once_per_update  # the policy steps last
     def log_probs(self, b: Batch) -> Tensor:
-        log_probs: Tensor = self.policy(b.observations)
+        log_probs: Tensor = self.policy(b.observations, b.action_masks)
         return log_probs
 
-    def state_value(self, q: Tensor, log_probs: Tensor) -> Tensor:
+    def state_value(self, q: Tensor, log_probs: Tensor, action_mask: Tensor | None) -> Tensor:
         """The policy's mean of Q plus the entropy bonus. (B, A, K), (B, A) -> (B, K)."""
-        each = log_probs[..., None]
-        return (each.exp() * soft_value(q, each, self.temperature)).sum(1)
+        finite = forbid(log_probs, action_mask, 0)[..., None]  # 0 * log(0) is 0
+        return (log_probs.exp()[..., None] * soft_value(q, finite, self.temperature)).sum(1)
 
     def critic_loss(self, b: Batch) -> Loss:
         with torch.no_grad():
             next_q = self.targ_q_funcs.estimate(b.next_observations).lowest_per_action()
-            target = self.backup(b, self.state_value(next_q, self.policy(b.next_observations)))
-        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(target, huber))
+            log_probs = self.policy(b.next_observations, b.next_action_masks)
+            target = self.backup(b, self.state_value(next_q, log_probs, b.next_action_masks))
+        q = self.q_funcs.estimate(b.observations, b.actions)
+        return Loss(q.loss(target, huber, b.td_weights))
 
     def temp_loss(self, b: Batch) -> Loss:
         log_probs = self.log_probs(b)
-        expected = (log_probs.exp() * log_probs).sum(1, keepdim=True)
-        target_entropy = _SHARE_OF_FULL_ENTROPY * math.log(self.action_size)
+        expected = (log_probs.exp() * forbid(log_probs, b.action_masks, 0)).sum(1, keepdim=True)
+        target_entropy = _SHARE_OF_FULL_ENTROPY * log_action_count(b.action_masks, self.action_size)
         return Loss(temperature_loss(self.temperature, expected, target_entropy))
 
     def actor_loss(self, b: Batch) -> Loss:
         with torch.no_grad():
             q = self.q_funcs(b.observations).amin(0)
-        value = self.state_value(q[..., None], self.log_probs(b))
+        value = self.state_value(q[..., None], self.log_probs(b), b.action_masks)
         return Loss(-value.mean(), temp=self.temperature)
-
-    def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
-        return torch.argmax(self.policy(x), dim=1)
-
-    def inner_sample_action(self, x: TorchObservation) -> Tensor:
-        return torch.multinomial(self.policy(x).exp(), 1)[:, 0]
 
 
 class DiscreteSAC(QLearningAlgoBase[DiscreteSACImpl, DiscreteSACConfig]):

@@ -12,6 +12,7 @@ from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.settings import CriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.dataset.masks import with_mask
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
 from d3rl.functional import huber
 from d3rl.types import TorchObservation
@@ -70,17 +71,22 @@ class DQNImpl(GreedyLearner[Settings]):
     def target(self, b: Batch) -> Tensor:
         next_q = self.targ_q_funcs.estimate(b.next_observations)
         if self.double:
-            best = self.inner_predict_best_action(b.next_observations)
+            best = with_mask(self.inner_predict_best_action, b.next_action_masks)(
+                b.next_observations
+            )
         else:
-            best = next_q.best_actions
+            best = next_q.best_actions(b.next_action_masks)
         return self.backup(b, next_q.at(best).lowest())
 
     def loss(self, b: Batch) -> Loss:
         target = self.target(b)
-        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(target, huber))
+        q = self.q_funcs.estimate(b.observations, b.actions)
+        return Loss(q.loss(target, huber, b.td_weights))
 
-    def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
-        return self.q_funcs.estimate(x).best_actions
+    def inner_predict_best_action(
+        self, x: TorchObservation, action_mask: Tensor | None = None
+    ) -> Tensor:
+        return self.q_funcs.estimate(x).best_actions(action_mask)
 
 
 class DoubleDQNImpl(DQNImpl[DQNConfig]):

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic
 
+import torch
+
 from d3rl._batches import TorchBatch
 from d3rl._notices import warn
 from d3rl.algos import preparation
@@ -13,6 +15,7 @@ from d3rl.algos.learner import Planned
 from d3rl.base import Config, DeviceArg, Impl, LearnableBase
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.masks import FOR_DISCRETE_ONLY, as_mask
 from d3rl.engine.loop import Loop, Metrics, Progress, Schedule
 from d3rl.engine.recorder import Recorder, run_name
 from d3rl.engine.steps import learn
@@ -36,6 +39,7 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         super().__init__(config, device, enable_ddp, impl)
         if config.action_scaler is not None and self.get_action_type() == ActionSpace.DISCRETE:
             raise ValueError("Discrete actions cannot be scaled. Remove the action_scaler.")
+        self._warned_of_masks = False
 
     def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
         learner: Any = self._learner(self._config, observation_shape, action_size, self._device)
@@ -61,6 +65,28 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     @abstractmethod
     def _prepare(self, dataset: ReplayBufferBase) -> None:
         """Fit the scalers and build the networks."""
+
+    def _mask(self, action_mask: Any, *rows: int) -> torch.Tensor | None:
+        """A user's mask as checked booleans (*rows, A) on the device."""
+        if action_mask is None:
+            self._warn_of_missing_mask()
+            return None
+        self._require_discrete_for_masks()
+        mask = as_mask(action_mask, (*rows, self._built.action_size))
+        return torch.from_numpy(mask).to(self._device)
+
+    def _require_discrete_for_masks(self) -> None:
+        if self.get_action_type() == ActionSpace.CONTINUOUS:
+            raise ValueError(FOR_DISCRETE_ONLY)
+
+    def _warn_of_missing_mask(self) -> None:
+        if self._trained_with_masks and not self._warned_of_masks:
+            warn(
+                f"This {type(self).__name__} was trained with action masks, and now has none, so "
+                "it may choose actions that it has learned nothing about. Pass action_mask=, or "
+                "give the data or the env its masks. To allow every action, pass ones."
+            )
+            self._warned_of_masks = True
 
     def _update(self, batch: TorchBatch, action_shape: tuple[int, ...]) -> dict[str, float]:
         impl: Any = self._built

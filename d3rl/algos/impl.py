@@ -4,10 +4,14 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from d3rl import _tree
 from d3rl.base import ImplBase
+from d3rl.dataset.masks import takes, with_mask
+from d3rl.models.torch.distributions import NO_DENSITY
 from d3rl.optimizers import OptimizerWrapper
 from d3rl.optimizers.wrapper import copy_optimizer_state
 from d3rl.torch_utility import TorchMiniBatch, check_same_weights
@@ -15,22 +19,26 @@ from d3rl.types import TorchObservation
 
 
 class QLearningAlgoImplBase(ImplBase, ABC):
-    """Subclasses define the ``inner_`` methods; their callers set the networks' mode."""
+    """Subclasses define the ``inner_`` methods; their callers set the networks' mode.
+
+    To support action masks, give ``inner_predict_best_action`` and ``inner_sample_action`` a
+    parameter ``action_mask=None``, (B, A) booleans, and use the batch's masks in ``inner_update``.
+    """
 
     def update(self, batch: TorchMiniBatch, grad_step: int) -> dict[str, float]:
         """One update, after ``grad_step`` earlier ones. Returns its metrics."""
         self._set_training(True)
         return self.inner_update(batch, grad_step)
 
-    def predict_best_action(self, x: TorchObservation) -> Tensor:
+    def predict_best_action(self, x: TorchObservation, action_mask: Tensor | None = None) -> Tensor:
         """Greedy actions, (B,) or (B, A)."""
         self._set_training(False)
-        return self.inner_predict_best_action(x)
+        return with_mask(self.inner_predict_best_action, action_mask)(x)
 
-    def sample_action(self, x: TorchObservation) -> Tensor:
+    def sample_action(self, x: TorchObservation, action_mask: Tensor | None = None) -> Tensor:
         """Actions drawn from the policy, (B,) or (B, A)."""
         self._set_training(False)
-        return self.inner_sample_action(x)
+        return with_mask(self.inner_sample_action, action_mask)(x)
 
     def predict_value(self, x: TorchObservation, action: Tensor) -> Tensor:
         """Q values, (B,)."""
@@ -84,6 +92,24 @@ class QLearningAlgoImplBase(ImplBase, ABC):
 
     def reset_optimizer_states(self) -> None:
         self.modules.reset_optimizer_states()
+
+    @cached_property
+    def _obeys_masks(self) -> bool:
+        return takes(self.inner_predict_best_action)
+
+    def _q_values(self, x: TorchObservation) -> Tensor:
+        """The Q value of each discrete action, (B, A)."""
+        first = torch.zeros(len(_tree.leaves(x)[0]), dtype=torch.long, device=self.device)
+        each = [self.predict_value(x, first + action) for action in range(self.action_size)]
+        return torch.stack([values.flatten() for values in each], dim=1)
+
+    def _log_probs(self, x: TorchObservation, action_mask: Tensor | None) -> Tensor | None:
+        """Those of the discrete actions, (B, A), or ``None`` if the policy is greedy."""
+        return None
+
+    def _log_densities(self, x: TorchObservation, actions: Tensor) -> Tensor:
+        """That of each dimension of continuous actions, (B, A)."""
+        raise NotImplementedError(NO_DENSITY)
 
     def _part(self, description: str, *names: str) -> Any:
         for name in names:

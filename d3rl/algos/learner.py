@@ -4,15 +4,18 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic
 
+import torch
 from torch import Tensor, nn
 
 from d3rl._batches import TorchMiniBatch
 from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.base import Config, ImplBase
+from d3rl.dataset.masks import with_mask
 from d3rl.engine.plan import Loss, Plan
 from d3rl.engine.runner import Runner
 from d3rl.functional import td_target
 from d3rl.models.builder import NetworkBuilder
+from d3rl.models.torch.distributions import NO_DENSITY
 from d3rl.optimizers import OptimizerFactory, OptimizerWrapper
 from d3rl.torch_utility import Modules
 from d3rl.types import Shape, TorchObservation
@@ -100,9 +103,36 @@ class Learner(Planned[Config], QLearningAlgoImplBase):
         values: Tensor = self.q_function(x, action)
         return values.mean(0).flatten()
 
+    def _q_values(self, x: TorchObservation) -> Tensor:
+        values: Tensor = self.q_function(x)
+        return values.mean(0)
+
+    def _log_densities(self, x: TorchObservation, actions: Tensor) -> Tensor:
+        log_densities: Tensor = self.policy(x).log_densities(actions)
+        return log_densities
+
 
 class GreedyLearner(Learner[Config]):
     """One that has a single way to act."""
 
-    def inner_sample_action(self, x: TorchObservation) -> Tensor:
-        return self.inner_predict_best_action(x)
+    def inner_sample_action(self, x: TorchObservation, action_mask: Tensor | None = None) -> Tensor:
+        return with_mask(self.inner_predict_best_action, action_mask)(x)
+
+    def _log_densities(self, x: TorchObservation, actions: Tensor) -> Tensor:
+        raise NotImplementedError(NO_DENSITY)
+
+
+class CategoricalLearner(Learner[Config]):
+    """One whose policy gives each discrete action a probability."""
+
+    def inner_predict_best_action(
+        self, x: TorchObservation, action_mask: Tensor | None = None
+    ) -> Tensor:
+        return self._log_probs(x, action_mask).argmax(1)
+
+    def inner_sample_action(self, x: TorchObservation, action_mask: Tensor | None = None) -> Tensor:
+        return torch.multinomial(self._log_probs(x, action_mask).exp(), 1)[:, 0]
+
+    def _log_probs(self, x: TorchObservation, action_mask: Tensor | None) -> Tensor:
+        log_probs: Tensor = self.policy(x, action_mask)
+        return log_probs

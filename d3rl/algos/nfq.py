@@ -33,11 +33,14 @@ class NFQImpl(GreedyLearner[NFQConfig]):
     def loss(self, b: Batch) -> Loss:
         with torch.no_grad():
             next_q = self.q_funcs.estimate(b.next_observations)
-            target = self.backup(b, next_q.at(next_q.best_actions).lowest())
-        return Loss(self.q_funcs.estimate(b.observations, b.actions).loss(target, huber))
+            target = self.backup(b, next_q.at(next_q.best_actions(b.next_action_masks)).lowest())
+        q = self.q_funcs.estimate(b.observations, b.actions)
+        return Loss(q.loss(target, huber, b.td_weights))
 
-    def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
-        return self.q_funcs.estimate(x).best_actions
+    def inner_predict_best_action(
+        self, x: TorchObservation, action_mask: Tensor | None = None
+    ) -> Tensor:
+        return self.q_funcs.estimate(x).best_actions(action_mask)
 
 
 class NFQ(QLearningAlgoBase[NFQImpl, NFQConfig]):

@@ -1,7 +1,8 @@
 """The part of an algorithm that works on single batches of raw NumPy data."""
 
 import os
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -12,11 +13,13 @@ import torch
 from d3rl import _tree, export
 from d3rl._batches import TorchMiniBatch, returns_to_go, scale, to_tensors, unscale
 from d3rl.algos import inputs, preparation, utility
+from d3rl.algos.densities import raw_log_density
 from d3rl.algos.front import AlgoBase
 from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.base import Config
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
+from d3rl.dataset.masks import FOR_DISCRETE_ONLY, with_mask
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.formats.guards import blaming
 from d3rl.types import NDArray, Observation, PathLike
@@ -34,10 +37,12 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         """Whether batches must have their ``returns_to_go``, which cost time."""
         return False
 
-    def predict(self, x: Observation) -> NDArray:
-        """Greedy actions, (B,) or (B, A), for raw observations (B, ...)."""
-        with torch.no_grad():
-            return self._unscaled(self._built.predict_best_action(self._scaled(x)))
+    def predict(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
+        """Greedy actions, (B,) or (B, A), for raw observations (B, ...).
+
+        ``action_mask`` (B, A) is true or 1 for the discrete actions that are allowed.
+        """
+        return self._act(self._built.predict_best_action, x, action_mask)
 
     def predict_table(
         self, table: Any, *, decimal: str | None = None, encoding: str | None = None
@@ -56,26 +61,69 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         parts = np.split(x, range(_ROWS_PER_PREDICTION, len(x), _ROWS_PER_PREDICTION))
         return self._table.decode(np.concatenate([self.predict(part) for part in parts]))
 
-    def sample_action(self, x: Observation) -> NDArray:
+    def sample_action(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
         """Like ``predict``, but drawn from the policy if it is a stochastic one."""
-        with torch.no_grad():
-            return self._unscaled(self._built.sample_action(self._scaled(x)))
+        return self._act(self._built.sample_action, x, action_mask)
 
     def predict_value(self, x: Observation, action: NDArray) -> NDArray:
         """The critics' mean Q, (B,), in the units of the scaled rewards."""
-        observations, kind = self._scaled(x), self.get_action_type()
-        if kind == ActionSpace.BOTH:
-            discrete = np.asarray(action).dtype.kind != "f"
-        else:
-            discrete = kind == ActionSpace.DISCRETE
-        count = len(_tree.leaves(observations)[0])
-        checked = inputs.actions(action, count, self._built.action_size, discrete)
+        observations, discrete = self._scaled(x), self._are_indices(action)
+        checked = inputs.actions(action, _count(observations), self._built.action_size, discrete)
         actions = to_tensors(checked, self._device, self.action_scaler)
         with torch.no_grad():
             values = self._built.predict_value(
                 observations, actions.long() if discrete else actions
             )
         return values.cpu().numpy()
+
+    def q_values(self, x: Observation) -> NDArray:
+        """``predict_value`` for each discrete action, (B, A)."""
+        self._require_discrete("q_values", "predict_value(x, action)")
+        with self._inspecting() as impl:
+            observations = self._scaled(x)
+            try:
+                return impl._q_values(observations).cpu().numpy()
+            except NotImplementedError as error:
+                raise NotImplementedError(
+                    f"{type(self).__name__} has no Q function. Use action_probabilities, or fit a "
+                    "DiscreteFQE to it."
+                ) from error
+
+    def action_probabilities(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
+        """The policy's chance of each discrete action, (B, A) float64; 0 for a forbidden one.
+
+        A model with no distribution of its own, such as DQN, gives 1 to what ``predict`` picks.
+        """
+        self._require_discrete("action_probabilities", "log_prob(x, action)")
+        return np.asarray(np.exp(self._log_probabilities(x, action_mask)))
+
+    def log_prob(
+        self, x: Observation, action: NDArray, action_mask: NDArray | None = None
+    ) -> NDArray:
+        """The log of each action's probability, or of its density in raw units. (B,) float64.
+
+        It is -inf for an action that the policy never takes. A continuous action exactly on a
+        bound has a finite one:
+
+        - A Gaussian policy (IQL, AWAC, CRR, BC, a normal ``RandomPolicy``) clamps its samples.
+          The density is that before clamping, so its tails lie beyond the bounds, not on them.
+        - A squashed Gaussian (SAC, CQL, Cal-QL, BEAR) gives the mean density of the last 1e-5
+          before the bound, in scaled units.
+
+        A dimension that the action scaler holds constant is left out.
+        """
+        if self._are_indices(action):
+            each = self._log_probabilities(x, action_mask)
+            indices = inputs.actions(action, len(each), each.shape[1], discrete=True)
+            return np.asarray(each[np.arange(len(each)), indices.astype(np.int64)])
+        if action_mask is not None:
+            raise ValueError(FOR_DISCRETE_ONLY)
+        with self._inspecting() as impl:
+            observations = self._scaled(x)
+            checked = inputs.actions(action, _count(observations), impl.action_size, discrete=False)
+            actions = to_tensors(checked, self._device, self.action_scaler)
+            densities = impl._log_densities(observations, actions)
+        return raw_log_density(densities, actions, self.action_scaler).cpu().double().numpy()
 
     def update(self, batch: TransitionMiniBatch) -> dict[str, float]:
         """One update on ``batch``. Returns its losses."""
@@ -141,5 +189,41 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         checked = inputs.observations(x, self._built.observation_shape)
         return to_tensors(checked, self._device, self.observation_scaler)
 
-    def _unscaled(self, actions: torch.Tensor) -> NDArray:
-        return unscale(self.action_scaler, actions).cpu().numpy()
+    def _act(
+        self, choose: Callable[..., torch.Tensor], x: Observation, action_mask: NDArray | None
+    ) -> NDArray:
+        with torch.no_grad():
+            observations = self._scaled(x)
+            actions = with_mask(choose, self._mask(action_mask, _count(observations)))(observations)
+            return unscale(self.action_scaler, actions).cpu().numpy()
+
+    def _log_probabilities(self, x: Observation, action_mask: NDArray | None) -> NDArray:
+        with self._inspecting() as impl:
+            observations = self._scaled(x)
+            log_probs = impl._log_probs(observations, self._mask(action_mask, _count(observations)))
+        if log_probs is not None:  # normalised again, so that rows sum to 1 in float64 too
+            return log_probs.cpu().double().log_softmax(1).numpy()
+        greedy = with_mask(self.predict, action_mask)(x).reshape(-1, 1)
+        return np.where(greedy == np.arange(impl.action_size), 0.0, -np.inf)
+
+    @contextmanager
+    def _inspecting(self) -> Iterator[QLearningAlgoImplBase]:
+        self._built._set_training(False)
+        with torch.no_grad():
+            yield self._built
+
+    def _are_indices(self, action: NDArray) -> bool:
+        if (kind := self.get_action_type()) == ActionSpace.BOTH:
+            return np.asarray(action).dtype.kind != "f"
+        return kind == ActionSpace.DISCRETE
+
+    def _require_discrete(self, method: str, instead: str) -> None:
+        if self.get_action_type() == ActionSpace.CONTINUOUS:
+            raise NotImplementedError(
+                f"{method} lists discrete actions, and those of {type(self).__name__} are "
+                f"continuous. Use {instead}."
+            )
+
+
+def _count(observations: Any) -> int:
+    return len(_tree.leaves(observations)[0])

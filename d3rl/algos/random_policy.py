@@ -1,5 +1,6 @@
 """Policies that ignore what they see, for collecting data and as baselines."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -13,6 +14,8 @@ from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.base import Config, DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Plan
+from d3rl.functional import forbid
+from d3rl.models.torch.distributions import Gaussian, within_bounds
 from d3rl.types import TorchObservation
 
 
@@ -34,7 +37,7 @@ class RandomPolicyConfig(LearnableConfig, name="random_policy"):
 
 @dataclass
 class DiscreteRandomPolicyConfig(LearnableConfig, name="discrete_random_policy"):
-    """Each action is equally likely."""
+    """Each allowed action is equally likely."""
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DiscreteRandomPolicy":
         return DiscreteRandomPolicy(self)
@@ -56,10 +59,23 @@ class RandomPolicyImpl(_Dice[RandomPolicyConfig]):
             return 2 * torch.rand(self.size(x)) - 1
         return (self.config.normal_std * torch.randn(self.size(x))).clamp(-1.0, 1.0)
 
+    def _log_densities(self, x: TorchObservation, actions: Tensor) -> Tensor:
+        zeros, std = torch.zeros_like(actions), self.config.normal_std
+        if self.config.distribution == "uniform":
+            return within_bounds(zeros - math.log(2), actions)
+        if std == 0:
+            return super()._log_densities(x, actions)
+        return Gaussian(zeros, zeros + math.log(std)).log_densities(actions)
+
 
 class DiscreteRandomPolicyImpl(_Dice[DiscreteRandomPolicyConfig]):
-    def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
-        return torch.rand(self.size(x)).argmax(1)
+    def inner_predict_best_action(
+        self, x: TorchObservation, action_mask: Tensor | None = None
+    ) -> Tensor:
+        return forbid(torch.rand(self.size(x)), action_mask).argmax(1)
+
+    def _log_probs(self, x: TorchObservation, action_mask: Tensor | None) -> Tensor:
+        return forbid(torch.zeros(self.size(x)), action_mask).log_softmax(1)
 
 
 class _Unteachable(QLearningAlgoBase[_Dice[Config], Config]):

@@ -14,6 +14,7 @@ from d3rl.algos.policy_base import Impl
 from d3rl.base import Config, DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
+from d3rl.dataset.masks import with_mask
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.dataset.pickers import WindowPicker
 from d3rl.dataset.store import Selection
@@ -52,13 +53,23 @@ class EvaluationBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
             )
         return self._algo
 
-    def predict(self, x: Observation) -> NDArray:
+    def predict(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
         """The evaluated model's ``predict``."""
-        return self.algo.predict(x)
+        return with_mask(self.algo.predict, action_mask)(x)
 
-    def sample_action(self, x: Observation) -> NDArray:
+    def sample_action(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
         """The evaluated model's ``sample_action``."""
-        return self.algo.sample_action(x)
+        return with_mask(self.algo.sample_action, action_mask)(x)
+
+    def action_probabilities(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
+        """The evaluated model's ``action_probabilities``."""
+        return self.algo.action_probabilities(x, action_mask)
+
+    def log_prob(
+        self, x: Observation, action: NDArray, action_mask: NDArray | None = None
+    ) -> NDArray:
+        """The evaluated model's ``log_prob``."""
+        return self.algo.log_prob(x, action, action_mask)
 
     def save_policy(self, fname: PathLike) -> None:
         """The evaluated model's ``save_policy``."""

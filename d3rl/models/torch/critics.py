@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from d3rl.functional import ensemble_sum, quantile_huber
+from d3rl.functional import ensemble_sum, forbid, quantile_huber
 from d3rl.models.torch.encoders import pair_up
 from d3rl.models.torch.q_heads import QHead
 from d3rl.types import TorchObservation
@@ -28,10 +28,9 @@ class Estimate:
         """Expected returns, (N, B, A)."""
         return self.atoms.squeeze(3) if self.taus is None else self.atoms.mean(3)
 
-    @property
-    def best_actions(self) -> Tensor:
-        """The discrete actions (B,) with the highest mean value."""
-        return self.values.mean(0).argmax(1)
+    def best_actions(self, action_mask: Tensor | None = None) -> Tensor:
+        """The allowed discrete actions (B,) with the highest mean value."""
+        return forbid(self.values.mean(0), action_mask).argmax(1)
 
     def at(self, actions: Tensor) -> "Estimate":
         """Keep one discrete action, (B,) or (B, 1), in each row. A becomes 1."""

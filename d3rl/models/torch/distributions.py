@@ -7,6 +7,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+# An action this far outside [-1, 1] is taken to be on the bound, and to be off by rounding.
+BOUND_TOLERANCE = 1e-3
+# Within this distance of a bound, float32 tells little of where tanh's argument was.
+_EDGE = 1e-5
+
+NO_DENSITY = (
+    "This model has no density over actions: it is deterministic, or only picks among candidates. "
+    "Use predict, or a model with a Gaussian policy, such as IQL, SAC or a stochastic BC."
+)
+
 
 class Sample(NamedTuple):
     """Actions (..., A) that carry gradients, and their log-densities (..., 1)."""
@@ -28,6 +38,10 @@ class Deterministic:
 
     def sample(self) -> Tensor:
         return self.mode
+
+    def log_densities(self, actions: Tensor) -> Tensor:
+        """That of each dimension by itself, (B, A) -> (B, A)."""
+        raise NotImplementedError(NO_DENSITY)
 
 
 @dataclass(frozen=True)
@@ -56,6 +70,9 @@ class Gaussian(_Noisy):
 
     def log_prob(self, actions: Tensor) -> Tensor:
         """(B, A) -> (B, 1)."""
+        return self.log_densities(actions).sum(-1, keepdim=True)
+
+    def log_densities(self, actions: Tensor) -> Tensor:
         return _log_normal((actions - self.mode) / self.log_std.exp(), self.log_std)
 
     def _shift(self, noise: Tensor) -> Tensor:
@@ -81,13 +98,36 @@ class SquashedGaussian(_Noisy):
         """Samples of u, (B, count, A)."""
         return (self.mu + self.log_std.exp() * self._many(count)).transpose(0, 1)
 
+    def log_densities(self, actions: Tensor) -> Tensor:
+        """At a bound, where the density has no finite log, the mean density of the edge there."""
+        inner, std = off_the_bounds(actions), self.log_std.exp()
+        noise = (inner.atanh() - self.mu) / std
+        inside = _log_normal(noise, self.log_std + inner.log1p() + (-inner).log1p())
+        at_edge = torch.special.log_ndtr(-actions.sign() * noise) - math.log(_EDGE)
+        return within_bounds(torch.where(inner == actions, inside, at_edge), actions)
+
     def _squash(self, noise: Tensor) -> Sample:
         raw = self.mu + self.log_std.exp() * noise
         # log(1 - tanh(raw)^2), in a form that does not overflow
         log_slope = 2 * (math.log(2) - raw - torch.nn.functional.softplus(-2 * raw))
-        return Sample(raw.tanh(), _log_normal(noise, self.log_std + log_slope))
+        return Sample(
+            raw.tanh(), _log_normal(noise, self.log_std + log_slope).sum(-1, keepdim=True)
+        )
+
+
+def within_bounds(log_densities: Tensor, actions: Tensor) -> Tensor:
+    """No density outside [-1, 1]. Keeps the shape."""
+    return log_densities.masked_fill(_is_outside(actions), -math.inf)
+
+
+def off_the_bounds(actions: Tensor) -> Tensor:
+    """Move the actions that are on a bound just inside it. Keeps the shape."""
+    return torch.where(_is_outside(actions), actions, actions.clamp(_EDGE - 1, 1 - _EDGE))
+
+
+def _is_outside(actions: Tensor) -> Tensor:
+    return actions.abs() > 1 + BOUND_TOLERANCE
 
 
 def _log_normal(standardised: Tensor, log_scale: Tensor) -> Tensor:
-    each = -0.5 * standardised.square() - log_scale - 0.5 * math.log(2 * math.pi)
-    return each.sum(-1, keepdim=True)
+    return -0.5 * standardised.square() - log_scale - 0.5 * math.log(2 * math.pi)

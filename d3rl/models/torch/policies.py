@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from d3rl.functional import forbid
 from d3rl.models.torch.distributions import Deterministic, Gaussian, SquashedGaussian
 from d3rl.models.torch.encoders import pair_up
 from d3rl.types import TorchObservation
@@ -25,12 +26,12 @@ class DeterministicPolicy(_LinearPolicy):
 
 
 class CategoricalPolicy(_LinearPolicy):
-    def forward(self, x: TorchObservation) -> Tensor:
-        """Normalised log-probabilities, (B, number of actions)."""
-        return self.head(self._encoder(x))
+    def forward(self, x: TorchObservation, action_mask: Tensor | None = None) -> Tensor:
+        """Normalised log-probabilities, (B, number of actions); -inf for forbidden actions."""
+        return self.head(self._encoder(x), action_mask)
 
-    def head(self, features: Tensor) -> Tensor:
-        return torch.log_softmax(self._fc(features), dim=1)
+    def head(self, features: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return torch.log_softmax(forbid(self._fc(features), action_mask), dim=1)
 
 
 class Decoder(_LinearPolicy):

@@ -1,0 +1,75 @@
+"""Checking a whole dataset's action masks before they are used."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from d3rl.constants import ActionSpace
+from d3rl.dataset.components import EpisodeBase, extras_of, final_observation_of
+from d3rl.dataset.masks import (
+    ACTION_MASK,
+    FOR_DISCRETE_ONLY,
+    NEXT_ACTION_MASK,
+    as_mask,
+    check_allowed,
+)
+from d3rl.dataset.pickers import is_built_in
+from d3rl.dataset.replay_buffer_base import ReplayBufferBase
+
+_EPISODES_PER_CHECK = 256
+
+
+def check_action_masks(dataset: ReplayBufferBase, action_size: int | None = None) -> bool:
+    """Whether the dataset has masks. If so, each must allow the action that was taken.
+
+    They must be as wide as ``action_size``, which is by default the dataset's.
+    """
+    episodes, info = list(dataset.episodes), dataset.dataset_info
+    masked = [ACTION_MASK in extras_of(episode) for episode in episodes]
+    if not any(masked):
+        return False
+    if info.action_space == ActionSpace.CONTINUOUS:
+        raise ValueError(f"{FOR_DISCRETE_ONLY} Rename or remove extras[{ACTION_MASK!r}].")
+    if not all(masked):
+        raise ValueError(
+            f"Episode {masked.index(True)} has action masks, but episode {masked.index(False)} has "
+            f"none. Give them all extras[{ACTION_MASK!r}], with ones where anything was allowed."
+        )
+    size = action_size or info.action_size
+    for first in range(0, len(episodes), _EPISODES_PER_CHECK):
+        group = episodes[first : first + _EPISODES_PER_CHECK]
+        try:
+            _check(group, size, "")
+        except ValueError:  # one by one is slow, but finds the episode
+            for number, episode in enumerate(group, first):
+                _check([episode], size, f"Episode {number}: ")
+    return True
+
+
+def share_without_next_mask(dataset: ReplayBufferBase) -> float:
+    """The share of the transitions that end in a final observation whose mask is unknown."""
+    picker = dataset.transition_picker
+    if not is_built_in(picker):
+        return 0.0
+    count = sum(
+        min(picker._n_steps, episode.size())
+        for episode in dataset.episodes
+        if not episode.terminated and final_observation_of(episode) is not None
+        if not np.any(extras_of(episode).get(NEXT_ACTION_MASK, [0])[-1])
+    )
+    return count / dataset.transition_count
+
+
+def _check(episodes: Sequence[EpisodeBase], size: int, where: str) -> None:
+    extras = [extras_of(episode) for episode in episodes]
+    actions = np.concatenate([episode.actions for episode in episodes]).reshape(-1, 1)
+    values, name = np.concatenate([columns[ACTION_MASK] for columns in extras]), where + ACTION_MASK
+    if values.ndim == 2 and values.shape[1] > size:
+        raise ValueError(
+            f"{name} has {values.shape[1]} columns, but there are {size} actions. If the last "
+            f"ones were never taken, give the dataset action_size={values.shape[1]}."
+        )
+    check_allowed(as_mask(values, (len(actions), size), name), actions, name)
+    if ahead := [columns[NEXT_ACTION_MASK] for columns in extras if NEXT_ACTION_MASK in columns]:
+        values = np.concatenate(ahead)
+        as_mask(values, (len(values), size), where + NEXT_ACTION_MASK, may_be_empty=True)
