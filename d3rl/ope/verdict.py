@@ -1,0 +1,152 @@
+"""What a result comes to, in the plain words that the terminal and the page share."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from d3rl.ope.digits import Digits
+from d3rl.ope.report import Candidate, Estimate, Ranking, Report
+
+SCORE = (
+    "The score, which sets the order, is the interval's lower end, with a penalty for actions that "
+    "the logs hardly cover. Tied means that the logs cannot tell a policy from the first."
+)
+# The first reliable one speaks for a report. The order is fixed, so no result picks its own judge.
+_PREFERENCE = ("dice", "wdr", "dr", "wpdis", "pdis", "wis", "is", "fqe")
+_CANNOT_TELL = "The logs cannot tell how good this policy is."
+_HEADLINES = {
+    "better": "The policy looks better than the logged behaviour.",
+    "worse": "The policy looks worse than the logged behaviour.",
+    "unclear": "The logs do not show whether the policy beats the logged behaviour.",
+}
+
+
+class Verdict(NamedTuple):
+    """``tone`` is ``"better"``, ``"worse"`` or ``"unclear"``; the rest are sentences."""
+
+    tone: str
+    headline: str
+    details: list[str]
+
+
+def of_report(report: Report) -> Verdict:
+    digits = digits_of(report)
+    reliable = {key: report[key] for key in _PREFERENCE if key in report and report[key].reliable}
+    if not reliable:
+        advice = "No estimate passed the checks, so do not act on these numbers."
+        logged = f"The logged episodes returned {digits.number(report.logged_return)} on average."
+        return Verdict("unclear", _CANNOT_TELL, [advice, logged])
+
+    key, tones = next(iter(reliable)), [_tone(estimate) for estimate in reliable.values()]
+    details = [_figures(report, key, digits)]
+    passed = f"{len(reliable)} of the {len(report)} estimates passed the checks"
+    if {"better", "worse"} <= set(tones):
+        split = f"{passed}: {tones.count('better')} say better, and {tones.count('worse')} worse."
+        return Verdict("unclear", "The estimators contradict each other.", [*details, split])
+    if list(reliable) == ["fqe"]:
+        doubt = "That rests on a fitted model alone, whose own error the interval does not count."
+        return Verdict("unclear", "Only a model can guess at this policy.", [*details, doubt])
+    if len(report) > 1:
+        agreeing = tones.count(tones[0])
+        share = "all" if agreeing == len(tones) else agreeing
+        agree = f", and {share} of those reach{'es' * (agreeing == 1)} this verdict"
+        details.append(f"{passed}{agree if len(tones) > 1 else ''}.")
+    return Verdict(tones[0], _HEADLINES[tones[0]], details)
+
+
+def of_ranking(ranking: Ranking) -> Verdict:
+    first, *others = ranking
+    if not first.estimate.reliable:
+        advice = f"{first.name} comes first, but its estimate did not pass the checks."
+        return Verdict("unclear", "The logs cannot tell which policy is best.", [advice])
+    tone = _tone(first.estimate)
+    details = [
+        _figures(first.report, ranking.estimator, digits_of(ranking)),
+        _HEADLINES[tone],
+    ]
+    if not others:
+        return Verdict(tone, f"{first.name} is the only policy.", details)
+    if ranking.decisive:
+        return Verdict(tone, f"{first.name} looks the best of {len(ranking)} policies.", details)
+    tied = sum(candidate.tied for candidate in others)
+    headline = (
+        f"{first.name} is the cautious choice, but the logs cannot tell it from "
+        f"{tied} other{'s' * (tied > 1)}."
+    )
+    return Verdict("unclear", headline, details)
+
+
+def notes(ranking: Ranking, candidate: Candidate) -> list[str]:
+    tied = candidate.tied and candidate is not ranking.candidates[0]
+    return ["tied"] * tied + ["unreliable"] * (not candidate.estimate.reliable)
+
+
+def digits_of(result: Report | Ranking) -> Digits:
+    """Only the estimates that can be trusted decide the digits."""
+    if isinstance(result, Report):
+        logged, estimates = result.logged_interval, list(result.values())
+    else:
+        logged = result.candidates[0].report.logged_interval
+        estimates = [candidate.estimate for candidate in result]
+    return Digits([logged, *(estimate for estimate in estimates if estimate.reliable)])
+
+
+def level(confidence: float) -> str:
+    return f"{100 * confidence:g}%"
+
+
+def setting(report: Report) -> str:
+    discount = "not discounted" if report.gamma == 1 else f"discounted by {report.gamma:g}"
+    return (
+        f"{report.n_episodes:,} episodes, {report.n_steps:,} steps; returns {discount}; "
+        f"{report.propensities} propensities; {report.interval} intervals."
+    )
+
+
+def warnings(result: Report | Ranking) -> list[str]:
+    """Each sentence once, after the names of those that it holds for unless that is all."""
+    if isinstance(result, Report):
+        reasons = {key: _sentences(estimate.reason) for key, estimate in result.items()}
+    else:
+        reasons = {c.name: _sentences(c.estimate.reason) for c in result}
+    said = {sentence for sentences in reasons.values() for sentence in sentences}
+    general = (" ".join(s for s in _sentences(text) if s not in said) for text in result.warnings)
+    return [*_grouped(reasons), *filter(None, dict.fromkeys(general))]
+
+
+def left_out(result: Report | Ranking) -> list[str]:
+    """The errors that the intervals do not count, each once."""
+    estimates = result if isinstance(result, Report) else {c.name: c.estimate for c in result}
+    return _grouped({name: estimate.leaves_out for name, estimate in estimates.items()})
+
+
+def _tone(estimate: Estimate) -> str:
+    if estimate.difference.low > 0:
+        return "better"
+    return "worse" if estimate.difference.high < 0 else "unclear"
+
+
+def _figures(report: Report, key: str, digits: Digits) -> str:
+    estimate = report[key]
+    ends = digits.ends(estimate)
+    interval = f"{level(report.confidence)} interval {ends}, " if ends else ""
+    return (
+        f"Its estimated return is {digits.number(estimate.value)} ({interval}by {key}), "
+        f"against {digits.number(report.logged_return)} in the logs."
+    )
+
+
+def _sentences(text: str) -> list[str]:
+    return re.split(r"(?<=\.)\s+(?=[A-Z])", text) if text else []
+
+
+def _grouped(remarks: Mapping[str, Iterable[str]]) -> list[str]:
+    owners: dict[str, list[str]] = defaultdict(list)
+    for name, texts in remarks.items():
+        for text in dict.fromkeys(texts):
+            owners[text].append(name)
+    return [
+        text if len(names) == len(remarks) else f"{', '.join(names)}: {text}"
+        for text, names in owners.items()
+    ]
