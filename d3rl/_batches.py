@@ -12,6 +12,7 @@ from torch import Tensor
 
 from d3rl import _tree
 from d3rl.dataset import TrajectoryMiniBatch, TransitionMiniBatch
+from d3rl.dataset.masks import or_anything
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.preprocessing import ActionScaler, ObservationScaler, RewardScaler, Scaler
 from d3rl.types import NDArray, TorchObservation
@@ -106,6 +107,9 @@ class TorchMiniBatch(TorchBatch):
             intervals=to_tensors(batch.intervals, device),
             device=device,
             numpy_batch=batch,
+            action_masks=_as_flags(batch.action_masks, device),
+            next_action_masks=_as_flags(batch.next_action_masks, device),
+            td_weights=_td_weights(batch, gamma, device),
         )
 
     def discounts(self, gamma: float) -> Tensor:
@@ -119,6 +123,7 @@ class TorchTrajectoryMiniBatch(TorchBatch):
     """A ``TrajectoryMiniBatch`` on a device, scaled: B windows of L steps.
 
     ``timesteps`` and ``masks`` are (B, L); rewards, returns and terminals are (B, L, 1).
+    ``action_masks`` are (B, L, A) booleans that allow anything on the padding, or ``None``.
     """
 
     observations: TorchObservation
@@ -130,6 +135,7 @@ class TorchTrajectoryMiniBatch(TorchBatch):
     masks: Tensor
     device: str
     numpy_batch: TrajectoryMiniBatch | None = None
+    action_masks: Tensor | None = field(default=None, kw_only=True)
 
     @classmethod
     def from_batch(
@@ -151,6 +157,7 @@ class TorchTrajectoryMiniBatch(TorchBatch):
             masks=to_tensors(batch.masks, device),
             device=device,
             numpy_batch=batch,
+            action_masks=_as_flags(batch.action_masks, device),
         )
 
     def to_transition_batch(self) -> tuple[TorchMiniBatch, Tensor]:
@@ -172,6 +179,18 @@ class TorchTrajectoryMiniBatch(TorchBatch):
             device=self.device,
         )
         return transitions, now(self.masks).view(-1, 1)
+
+
+def _as_flags(masks: NDArray | None, device: str) -> Tensor | None:
+    return None if masks is None else torch.from_numpy(or_anything(masks)).to(device)
+
+
+def _td_weights(batch: TransitionMiniBatch, gamma: float, device: str) -> Tensor | None:
+    if batch.action_masks is None:
+        return None
+    known = batch.knows_next_masks(gamma)[:, None]
+    weights: Tensor = to_tensors(known * len(known) / max(known.sum(), 1), device)
+    return weights
 
 
 def _scaled_rewards(batch: TransitionMiniBatch, device: str, scaler: RewardScaler | None) -> Tensor:

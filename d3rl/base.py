@@ -5,7 +5,7 @@ import io
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
@@ -199,6 +199,8 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         check_same(self._table, table, "The model")
         self.create_impl(*self._shapes_of_dataset(dataset))
         self._table = self._table or table
+        if self._table and table and table.masks:
+            self._table = replace(self._table, masks=table.masks)
 
     def build_with_env(self, env: GymEnv) -> None:
         """Build the networks for the env's spaces."""

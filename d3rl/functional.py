@@ -16,6 +16,11 @@ def forbid(scores: Tensor, action_mask: Tensor | None, fill: float = -math.inf) 
     return scores if action_mask is None else scores.masked_fill(~action_mask, fill)
 
 
+def if_any_allowed(actions: Tensor, action_mask: Tensor) -> Tensor:
+    """-1 for a row that allows nothing, where no error can be raised. (...), (..., A) -> (...)."""
+    return torch.where(action_mask.any(-1), actions, torch.full_like(actions, -1))
+
+
 def log_action_count(action_mask: Tensor | None, action_size: int) -> Tensor | float:
     """The entropy of a uniform choice among the allowed actions, (B, 1)."""
     if action_mask is None:

@@ -14,13 +14,14 @@ from d3rl.algos.policy_base import Impl, PolicyBase
 from d3rl.base import Config
 from d3rl.constants import LoggingStrategy
 from d3rl.dataset import ReplayBufferBase, create_fifo_replay_buffer
+from d3rl.dataset.masks import with_mask
 from d3rl.engine.control import EarlyStopping
 from d3rl.engine.loop import Callback, Metrics, Progress, Schedule
 from d3rl.engine.recorder import Recorder, run_name
 from d3rl.engine.steps import Actor, OnlineStep, Policy
 from d3rl.logging import FileAdapterFactory, LoggerAdapterFactory
 from d3rl.metrics import EnvironmentEvaluator, EvaluatorProtocol
-from d3rl.types import GymEnv, PathLike
+from d3rl.types import GymEnv, NDArray, Observation, PathLike
 
 _DEFAULT_BUFFER_SIZE = 1_000_000
 
@@ -159,7 +160,7 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
             update_interval: Env steps between rounds of updates.
             n_updates: Updates in each round.
             update_start_step: Env steps before the first round.
-            random_steps: Env steps with uniformly random actions, at the start.
+            random_steps: Env steps with uniformly random allowed actions, at the start.
             eval_env: A second env, which gives the metric ``"evaluation"`` after each epoch.
             eval_epsilon: The rate of random actions there.
             eval_n_trials: The number of episodes there.
@@ -196,7 +197,10 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
             step = OnlineStep(
                 self, actor, buffer, self._streams, update_interval, n_updates, update_start_step
             )
-            return list(loop(step, scores).epochs())
+            history = list(loop(step, scores).epochs())
+        if actor.has_masks:
+            preparation.warn_of_unknown_masks(self, buffer)
+        return history
 
     def collect(
         self,
@@ -233,7 +237,11 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], Generic[Impl, Config]):
     def _behaviour(self, explorer: Explorer | None, deterministic: bool) -> Policy:
         if explorer is not None and not deterministic:
             return partial(explorer.sample, self)
-        return lambda x, _: self.predict(x) if deterministic else self.sample_action(x)
+
+        def act(x: Observation, step: int, action_mask: NDArray | None = None) -> NDArray:
+            return with_mask(self.predict if deterministic else self.sample_action, action_mask)(x)
+
+        return act
 
 
 def _innermost(env: GymEnv) -> object:

@@ -23,7 +23,7 @@ def raw_log_density(each: Tensor, actions: Tensor, scaler: ActionScaler | None) 
 def _jacobian(scaler: ActionScaler, actions: Tensor) -> Tensor:
     """The slope of raw dimension i along scaled dimension j, (B, A, A)."""
     try:
-        slopes: Tensor = torch.autograd.functional.jacobian(  # type: ignore[no-untyped-call]
+        slopes: Tensor = torch.autograd.functional.jacobian(
             lambda scaled: scaler.reverse_transform(scaled).sum(0), actions, strict=True
         )
     except RuntimeError as error:

@@ -7,11 +7,15 @@ import numpy as np
 
 from d3rl._rules import FINITE, FRACTION, NON_NEGATIVE, check
 from d3rl.constants import ActionSpace
+from d3rl.dataset.masks import with_mask
 from d3rl.types import NDArray, Observation
 
 
 class Explorer(ABC):
-    """Draws from ``np.random``, which a run points at its own exploration stream."""
+    """Draws from ``np.random``, which a run points at its own exploration stream.
+
+    For an env with action masks, ``sample`` must also take ``action_mask=``, (B, A) booleans.
+    """
 
     @abstractmethod
     def sample(self, algo: Any, x: Observation, step: int) -> NDArray:
@@ -19,14 +23,16 @@ class Explorer(ABC):
 
 
 class ConstantEpsilonGreedy(Explorer):
-    """A uniformly random discrete action at rate ``epsilon``, else the greedy one."""
+    """A uniformly random allowed action at rate ``epsilon``, else the greedy one."""
 
     def __init__(self, epsilon: float) -> None:
         check(FRACTION, epsilon=epsilon)
         self._epsilon = epsilon
 
-    def sample(self, algo: Any, x: Observation, step: int) -> NDArray:
-        return _epsilon_greedy(algo, x, self._epsilon)
+    def sample(
+        self, algo: Any, x: Observation, step: int, action_mask: NDArray | None = None
+    ) -> NDArray:
+        return _epsilon_greedy(algo, x, action_mask, self._epsilon)
 
 
 class LinearDecayEpsilonGreedy(Explorer):
@@ -39,8 +45,10 @@ class LinearDecayEpsilonGreedy(Explorer):
         check(NON_NEGATIVE, duration=duration)
         self._start, self._end, self._duration = start_epsilon, end_epsilon, duration
 
-    def sample(self, algo: Any, x: Observation, step: int) -> NDArray:
-        return _epsilon_greedy(algo, x, self.compute_epsilon(step))
+    def sample(
+        self, algo: Any, x: Observation, step: int, action_mask: NDArray | None = None
+    ) -> NDArray:
+        return _epsilon_greedy(algo, x, action_mask, self.compute_epsilon(step))
 
     def compute_epsilon(self, step: int) -> float:
         if step >= self._duration:
@@ -66,11 +74,16 @@ class NormalNoise(Explorer):
         return np.asarray(noisy.clip(limits.min(0), limits.max(0)), dtype=greedy.dtype)
 
 
-def _epsilon_greedy(algo: Any, x: Observation, epsilon: float) -> NDArray:
+def _epsilon_greedy(
+    algo: Any, x: Observation, action_mask: NDArray | None, epsilon: float
+) -> NDArray:
     _refuse(algo, ActionSpace.CONTINUOUS, "Epsilon-greedy exploration", "NormalNoise")
-    greedy = algo.predict(x)
+    greedy = with_mask(algo.predict, action_mask)(x)
     explore = np.random.random(len(greedy)) < epsilon
-    return np.where(explore, np.random.randint(algo.action_size, size=len(greedy)), greedy)
+    if action_mask is None:
+        return np.where(explore, np.random.randint(algo.action_size, size=len(greedy)), greedy)
+    lots = np.where(action_mask, np.random.random(np.shape(action_mask)), -1)
+    return np.asarray(np.where(explore, lots.argmax(1), greedy))
 
 
 def _refuse(algo: Any, space: ActionSpace, explorer: str, instead: str) -> None:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic
 
 import torch
 
+from d3rl import export
 from d3rl._batches import TorchBatch
 from d3rl._notices import warn
 from d3rl.algos import preparation
@@ -15,13 +16,13 @@ from d3rl.algos.learner import Planned
 from d3rl.base import Config, DeviceArg, Impl, LearnableBase
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
-from d3rl.dataset.masks import FOR_DISCRETE_ONLY, as_mask
+from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, as_mask, check_allowed
 from d3rl.engine.loop import Loop, Metrics, Progress, Schedule
 from d3rl.engine.recorder import Recorder, run_name
 from d3rl.engine.steps import learn
 from d3rl.logging import LoggerAdapterFactory
 from d3rl.metrics import EvaluatorProtocol
-from d3rl.types import PathLike, Shape
+from d3rl.types import NDArray, PathLike, Shape
 
 # From about here, the time saved on the steps pays for compiling them.
 _UPDATES_WORTH_COMPILING = 50_000
@@ -63,6 +64,10 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         """What ``update`` takes."""
 
     @abstractmethod
+    def _example_masks(self, dataset: ReplayBufferBase) -> NDArray | None:
+        """The action masks of a small batch."""
+
+    @abstractmethod
     def _prepare(self, dataset: ReplayBufferBase) -> None:
         """Fit the scalers and build the networks."""
 
@@ -78,6 +83,34 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     def _require_discrete_for_masks(self) -> None:
         if self.get_action_type() == ActionSpace.CONTINUOUS:
             raise ValueError(FOR_DISCRETE_ONLY)
+
+    def _require_learning_with_masks(self) -> None:
+        self._require_discrete_for_masks()
+        if not self._built._obeys_masks:
+            raise ValueError(
+                f"There are action masks, but {type(self._built).__name__} would ignore them. "
+                "Give its inner_predict_best_action a parameter action_mask=None and use the "
+                "batch's masks in its losses, or take the masks out of the data."
+            )
+
+    def _note_masks(self, masks: NDArray | None, actions: NDArray) -> None:
+        """Check the masks (B, A) of the ``actions`` (B, 1) that an update is about to learn."""
+        if masks is None:
+            self._warn_of_missing_mask()
+            return
+        self._require_learning_with_masks()
+        name = "The batch's action mask"
+        check_allowed(as_mask(masks, (len(actions), self._built.action_size), name), actions, name)
+        self._trained_with_masks = True
+
+    def _exported_mask(self, wanted: bool | None) -> dict[str, torch.Tensor]:
+        """An example of an exported file's last input, if it is to have one."""
+        if not isinstance(wanted, bool | None):
+            raise ValueError(f"action_mask must be True, False or None, but it is {wanted!r}.")
+        if not (self._trained_with_masks if wanted is None else wanted):
+            return {}
+        self._require_discrete_for_masks()
+        return {ACTION_MASK: export.example((self._built.action_size,), self._device).round()}
 
     def _warn_of_missing_mask(self) -> None:
         if self._trained_with_masks and not self._warned_of_masks:
@@ -124,7 +157,11 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         if progress.step == 0:
             self._streams.reseed(seed)
         progress.transition_count = dataset.transition_count
+        masked = preparation.check_masks(self, dataset)
         self._prepare(dataset)
+        if masked:
+            self._require_learning_with_masks()
+            preparation.warn_of_unknown_masks(self, dataset)
         for evaluator in evaluators.values():
             getattr(evaluator, "_check_algo", lambda _: None)(self)
 

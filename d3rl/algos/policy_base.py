@@ -19,9 +19,10 @@ from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.base import Config
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
-from d3rl.dataset.masks import FOR_DISCRETE_ONLY, with_mask
+from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, with_mask
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.formats.guards import blaming
+from d3rl.functional import if_any_allowed
 from d3rl.types import NDArray, Observation, PathLike
 
 Impl = TypeVar("Impl", bound=QLearningAlgoImplBase)
@@ -49,17 +50,19 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
     ) -> NDArray:
         """For a model trained on a table: each row's action, in that table's own labels.
 
-        ``table`` is as in ``from_table``, and needs only the feature columns. The result is (N,)
-        for one action column, else (N, columns). A text file's empty rows are left out.
+        ``table`` is as in ``from_table``, and needs only the feature columns, and the mask
+        columns if the training table had any. The result is (N,) for one action column, else
+        (N, columns). A text file's empty rows are left out.
         """
-        from d3rl.formats.table.reader import read_observations
+        from d3rl.formats.table.reader import read_inputs
 
         if self._table is None:
             raise ValueError("This model was not trained on a table. Call predict with arrays.")
         with blaming(table) if isinstance(table, (str, os.PathLike)) else nullcontext():
-            x = read_observations(table, self._table, decimal=decimal, encoding=encoding)
-        parts = np.split(x, range(_ROWS_PER_PREDICTION, len(x), _ROWS_PER_PREDICTION))
-        return self._table.decode(np.concatenate([self.predict(part) for part in parts]))
+            x, masks = read_inputs(table, self._table, decimal=decimal, encoding=encoding)
+        parts = (slice(i, i + _ROWS_PER_PREDICTION) for i in range(0, len(x), _ROWS_PER_PREDICTION))
+        actions = [with_mask(self.predict, _tree.take(masks, rows))(x[rows]) for rows in parts]
+        return self._table.decode(np.concatenate(actions))
 
     def sample_action(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
         """Like ``predict``, but drawn from the policy if it is a stochastic one."""
@@ -127,27 +130,36 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
 
     def update(self, batch: TransitionMiniBatch) -> dict[str, float]:
         """One update on ``batch``. Returns its losses."""
+        if batch.action_masks is None and ACTION_MASK in batch.extras:
+            raise ValueError("Give a batch its masks as action_masks= and next_action_masks=.")
+        self._note_masks(batch.action_masks, batch.actions)
         return self._update(self._to_tensors(batch), batch.actions.shape)
 
-    def save_policy(self, fname: PathLike) -> None:
+    def save_policy(self, fname: PathLike, action_mask: bool | None = None) -> None:
         """Export ``predict``, scalers included: ``.onnx``, ``.pt`` (TorchScript) or ``.pt2``.
 
         The file takes raw float32 observations (B, ...), one argument for each array, for any B.
+        With ``action_mask``, the default for a model trained with masks, it takes a last one,
+        float32 (B, A). It gives -1 for a row that allows nothing.
         """
         impl = self._built
         example = export.example(impl.observation_shape, self._device)
-        structure = _tree.structure(example)
+        structure, mask = _tree.structure(example), self._exported_mask(action_mask)
 
         def policy(*arrays: torch.Tensor) -> torch.Tensor:
-            x = scale(self.observation_scaler, structure.unflatten(arrays))
-            return unscale(self.action_scaler, impl.predict_best_action(x))
+            x = scale(self.observation_scaler, structure.unflatten(arrays[: structure.num_leaves]))
+            if not mask:
+                return unscale(self.action_scaler, impl.predict_best_action(x))
+            allowed = arrays[-1] > 0
+            return if_any_allowed(with_mask(impl.predict_best_action, allowed)(x), allowed)
 
-        arrays = {f"input_{i}": array for i, array in enumerate(_tree.leaves(example))}
+        arrays = {f"input_{i}": array for i, array in enumerate(_tree.leaves(example))} | mask
         export.save(fname, policy, arrays, impl.modules.get_torch_modules(), self._export_names())
 
     def copy_policy_from(self, algo: "PolicyBase[Any, Any]") -> None:
         """Copy the policy's weights and buffers, into its target too. Scalers are not copied."""
         self._built.copy_policy_from(algo._built)
+        self._trained_with_masks |= algo._trained_with_masks
 
     def copy_policy_optim_from(self, algo: "PolicyBase[Any, Any]") -> None:
         """Copy the moments of the policy's optimiser. The learning rate stays this model's."""
@@ -156,6 +168,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
     def copy_q_function_from(self, algo: "PolicyBase[Any, Any]") -> None:
         """Copy the critics' weights and buffers, into their targets too. Scalers are not copied."""
         self._built.copy_q_function_from(algo._built)
+        self._trained_with_masks |= algo._trained_with_masks
 
     def copy_q_function_optim_from(self, algo: "PolicyBase[Any, Any]") -> None:
         """Copy the moments of the critics' optimiser. The learning rate stays this model's."""
@@ -167,6 +180,9 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
 
     def _sample_batch(self, dataset: ReplayBufferBase) -> TransitionMiniBatch:
         return dataset.sample_transition_batch(self.batch_size)
+
+    def _example_masks(self, dataset: ReplayBufferBase) -> NDArray | None:
+        return dataset.sample_transition_batch(1).action_masks
 
     def _prepare(self, dataset: ReplayBufferBase) -> None:
         utility.build_scalers_with_transition_picker(self, dataset)

@@ -9,21 +9,24 @@ import numpy as np
 
 from d3rl import _config, _tree
 from d3rl._notices import warn
+from d3rl._random import RandomStreams
 from d3rl.algos import utility
 from d3rl.algos.utility import Algo
 from d3rl.base import SCALERS, is_unfitted
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.action_space import size_fits
+from d3rl.dataset.mask_checks import check_action_masks, share_without_next_mask
 from d3rl.dataset.spaces import action_bounds, env_actions
 from d3rl.dataset.table_schema import check_same, schema_of
 from d3rl.engine import model_file
 from d3rl.engine.loop import Progress
 from d3rl.logging import LOG
 from d3rl.logging.files import checkpoints, rewind
+from d3rl.models.torch.distributions import BOUND_TOLERANCE
 from d3rl.types import GymEnv, NDArray, Shape
 
-_BOUND_TOLERANCE = 1e-3
+_NOTABLE_SHARE = 0.05
 
 
 def check_dataset(algo: Algo, dataset: ReplayBufferBase) -> None:
@@ -41,6 +44,29 @@ def check_dataset(algo: Algo, dataset: ReplayBufferBase) -> None:
             "or a step that terminates it: check the terminals and timeouts."
         )
     _check_shapes(algo, *algo._shapes_of_dataset(dataset), "dataset")
+
+
+def check_masks(algo: Any, dataset: ReplayBufferBase) -> bool:
+    """Whether the dataset has action masks. If so, they are sound, and reach ``update``."""
+    if not check_action_masks(dataset, algo.action_size or algo._shapes_of_dataset(dataset)[1]):
+        return False
+    with RandomStreams("cpu", seed=0).numpy("example"):
+        if algo._example_masks(dataset) is None:
+            raise ValueError(
+                f"The episodes have action masks, but {type(dataset).__name__} leaves them out of "
+                "its batches. Have it sample with the built-in pickers and slicers."
+            )
+    return True
+
+
+def warn_of_unknown_masks(algo: Algo, dataset: ReplayBufferBase) -> None:
+    bootstraps = algo._needs_rewards is not False and algo.gamma > 0
+    if bootstraps and (share := share_without_next_mask(dataset)) > _NOTABLE_SHARE:
+        warn(
+            f"{share:.0%} of the transitions end in a final observation whose action mask is "
+            "unknown, so they are left out of the TD loss. Give those masks as the last row of "
+            "each episode's extras['next.action_mask'], or in the env's last info."
+        )
 
 
 def for_env(algo: Algo, env: GymEnv, buffer: ReplayBufferBase, learns: bool) -> None:
@@ -70,6 +96,8 @@ def for_env(algo: Algo, env: GymEnv, buffer: ReplayBufferBase, learns: bool) -> 
     if actions.space == ActionSpace.CONTINUOUS:
         check_action_range(algo, action_bounds(env))
     algo.build_with_env(env)
+    if learns and buffer.transition_count:
+        check_masks(algo, buffer)
 
 
 def resume(
@@ -149,7 +177,7 @@ def check_action_range(algo: Algo, actions: Iterable[NDArray]) -> None:
     if algo.get_action_type() != ActionSpace.CONTINUOUS or algo.action_scaler is not None:
         return
     largest = max(float(np.abs(part).max()) for part in actions)
-    if largest > 1 + _BOUND_TOLERANCE:
+    if largest > 1 + BOUND_TOLERANCE:
         warn(
             f"The actions reach {largest:g} in size, but the policy acts only within [-1, 1]. "
             "Set action_scaler=d3rl.preprocessing.MinMaxActionScaler() in the config."

@@ -82,6 +82,8 @@ class TransitionMiniBatch(_Batch):
 
     ``extras`` holds the dataset's extra columns at the same rows, in their own dtypes.
     ``cut_off`` (B, 1) is 1 where the next observation is a final one, which has no next action.
+    ``action_masks`` and ``next_action_masks`` are (B, A), or both ``None``. A row of the second
+    is empty after a terminal step, and for a final observation whose mask is unknown.
     """
 
     next_observations: Observation
@@ -92,6 +94,8 @@ class TransitionMiniBatch(_Batch):
     extras: Mapping[str, NDArray] = field(default_factory=dict, kw_only=True)
     reward_terms: RewardTerms | None = field(default=None, kw_only=True)
     cut_off: NDArray | None = field(default=None, kw_only=True)
+    action_masks: NDArray | None = field(default=None, kw_only=True)
+    next_action_masks: NDArray | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         # (B,) against (B, 1) would broadcast to (B, B) in a loss, without an error.
@@ -102,6 +106,14 @@ class TransitionMiniBatch(_Batch):
                 "A batch needs actions (B, A), and rewards, terminals and intervals (B, 1), "
                 f"but they are {self.actions.shape} and {shapes}."
             )
+        if getattr(self.action_masks, "shape", 0) != getattr(self.next_action_masks, "shape", 0):
+            raise ValueError("A batch needs action_masks and next_action_masks alike, or neither.")
+
+    def knows_next_masks(self, gamma: float) -> NDArray:
+        """Where a TD target can be formed, (B,): the next mask is known, or does not matter."""
+        if self.next_action_masks is None or gamma == 0:
+            return np.ones(len(self), bool)
+        return np.asarray(self.next_action_masks.any(1) | (self.terminals[:, 0] == 1))
 
     @classmethod
     def from_transitions(cls, transitions: Sequence[Transition]) -> "TransitionMiniBatch":
@@ -122,6 +134,8 @@ class TransitionMiniBatch(_Batch):
             extras=_shared_extras(transitions, np.stack),
             reward_terms=_reward_terms(transitions),
             cut_off=matrix("cut_off"),
+            action_masks=_masks([_mask_after(t, 0) for t in transitions], np.stack),
+            next_action_masks=_masks([_mask_after(t, t.interval) for t in transitions], np.stack),
         )
 
 
@@ -134,6 +148,7 @@ class TrajectoryMiniBatch(_Batch):
     timesteps: NDArray
     masks: NDArray
     length: int
+    action_masks: NDArray | None = field(default=None, kw_only=True)
 
     @classmethod
     def from_partial_trajectories(
@@ -141,7 +156,8 @@ class TrajectoryMiniBatch(_Batch):
     ) -> "TrajectoryMiniBatch":
         """Stack single windows of equal length."""
         arrays = {name: _stack(trajectories, name) for name in _array_fields(cls)}
-        return cls(**arrays, length=trajectories[0].length)
+        allowed = _masks([window.action_masks for window in trajectories], np.stack)
+        return cls(**arrays, length=trajectories[0].length, action_masks=allowed)
 
 
 def join_transitions(a: TransitionMiniBatch, b: TransitionMiniBatch) -> TransitionMiniBatch:
@@ -161,11 +177,14 @@ def join_transitions(a: TransitionMiniBatch, b: TransitionMiniBatch) -> Transiti
         cut_off=np.concatenate(cut_off),
         extras=_shared_extras([a, b], np.concatenate),
         reward_terms=terms,
+        action_masks=_masks([a.action_masks, b.action_masks], np.concatenate),
+        next_action_masks=_masks([a.next_action_masks, b.next_action_masks], np.concatenate),
     )
 
 
 def join_trajectories(a: TrajectoryMiniBatch, b: TrajectoryMiniBatch) -> TrajectoryMiniBatch:
-    return TrajectoryMiniBatch(**_joined_arrays(a, b), length=a.length)
+    allowed = _masks([a.action_masks, b.action_masks], np.concatenate)
+    return TrajectoryMiniBatch(**_joined_arrays(a, b), length=a.length, action_masks=allowed)
 
 
 def _array_fields(batch: Any) -> list[str]:
@@ -191,6 +210,22 @@ def _stack(items: Sequence[Any], name: str) -> Any:
 def _shared_extras(items: Sequence[Any], join: Callable[..., NDArray]) -> dict[str, NDArray]:
     names = [name for name in items[0].extras if all(name in item.extras for item in items)]
     return {name: join([item.extras[name] for item in items]) for name in names}
+
+
+def _mask_after(transition: Transition, steps: int) -> NDArray | None:
+    if (masks := transition.action_masks) is None:
+        return None
+    return np.asarray(masks[int(steps)] if steps < len(masks) else np.zeros_like(masks[0]))
+
+
+def _masks(parts: Sequence[NDArray | None], join: Callable[..., NDArray]) -> NDArray | None:
+    given = [part for part in parts if part is not None]
+    if 0 < len(given) < len(parts):
+        raise ValueError(
+            "Cannot mix steps that have action masks with steps that have none. "
+            "Give them all extras['action_mask'], with ones where anything was allowed."
+        )
+    return join(given) if given else None
 
 
 def _reward_terms(transitions: Sequence[Transition]) -> RewardTerms | None:

@@ -97,6 +97,12 @@ class ColumnBuffer:
         self._growing = None
         self._grow(store, int(counts.sum()))
 
+    def add_column_ahead(self, name: str, source: str) -> None:
+        """As the store's."""
+        if self.store is not None:
+            self.store.add_column_ahead(name, source)
+            self._episodes = None
+
     def _add_rows(self, episodes: ColumnStore) -> ColumnStore:
         if self.store is None:
             self.store = episodes

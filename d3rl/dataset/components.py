@@ -198,7 +198,8 @@ class Transition:
     After a terminal step, ``next_observation`` and ``next_action`` are zeros. ``rewards_to_go``
     is (steps left, 1). If ``gamma`` is set, ``reward`` is the discounted sum of the first
     ``interval`` of them. ``cut_off`` marks a ``next_observation`` that is the episode's final
-    one, in which no action was taken.
+    one, in which no action was taken. ``action_masks`` (steps left, A) are those from this step
+    on, so the next observation's is row ``interval``.
     """
 
     observation: Observation
@@ -211,6 +212,7 @@ class Transition:
     rewards_to_go: NDArray
     gamma: float | None = field(default=None, kw_only=True)
     cut_off: bool = field(default=False, kw_only=True)
+    action_masks: NDArray | None = field(default=None, kw_only=True)
     extras: Mapping[str, NDArray] = field(default_factory=dict, kw_only=True)
 
     @property
@@ -231,7 +233,7 @@ class PartialTrajectory(_Steps):
     """A window of L = ``length`` steps, padded with zeros on the left.
 
     ``rewards``, ``returns_to_go`` and ``terminals`` are (L, 1). ``timesteps`` (L,) start at 1,
-    and ``masks`` (L,) are 0 on the padding.
+    and ``masks`` (L,) are 0 on the padding. ``action_masks`` are (L, A).
     """
 
     returns_to_go: NDArray
@@ -239,6 +241,7 @@ class PartialTrajectory(_Steps):
     timesteps: NDArray
     masks: NDArray
     length: int
+    action_masks: NDArray | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return self.length

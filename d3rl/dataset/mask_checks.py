@@ -12,7 +12,9 @@ from d3rl.dataset.masks import (
     NEXT_ACTION_MASK,
     as_mask,
     check_allowed,
+    takes,
 )
+from d3rl.dataset.mixed import MixedReplayBuffer
 from d3rl.dataset.pickers import is_built_in
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase
 
@@ -46,6 +48,23 @@ def check_action_masks(dataset: ReplayBufferBase, action_size: int | None = None
     return True
 
 
+def check_recordable(buffer: ReplayBufferBase, masked: bool) -> None:
+    """Refuse a buffer for the steps of an env that gives masks, or that gives none."""
+    if any((ACTION_MASK in extras_of(episode)) != masked for episode in buffer.episodes):
+        has, lacks = ("env", "buffer") if masked else ("buffer", "env")
+        raise ValueError(
+            f"The {has} has action masks, but the {lacks} has none. Give both or neither: an env's "
+            f"are in info[{ACTION_MASK!r}], and a buffer's in extras[{ACTION_MASK!r}]."
+        )
+    while isinstance(buffer, MixedReplayBuffer):
+        buffer = buffer.primary_replay_buffer
+    if masked and not takes(buffer.append, "extras"):
+        raise ValueError(
+            f"The env has action masks, which {type(buffer).__name__}.append cannot record. "
+            "Give it a parameter extras=None, as ReplayBuffer.append has."
+        )
+
+
 def share_without_next_mask(dataset: ReplayBufferBase) -> float:
     """The share of the transitions that end in a final observation whose mask is unknown."""
     picker = dataset.transition_picker
@@ -57,7 +76,7 @@ def share_without_next_mask(dataset: ReplayBufferBase) -> float:
         if not episode.terminated and final_observation_of(episode) is not None
         if not np.any(extras_of(episode).get(NEXT_ACTION_MASK, [0])[-1])
     )
-    return count / dataset.transition_count
+    return count / max(dataset.transition_count, 1)
 
 
 def _check(episodes: Sequence[EpisodeBase], size: int, where: str) -> None:

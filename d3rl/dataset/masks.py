@@ -51,6 +51,11 @@ def check_allowed(mask: NDArray, actions: NDArray, name: str = ACTION_MASK) -> N
         )
 
 
+def or_anything(masks: NDArray | None) -> NDArray | None:
+    """Booleans in which an empty row, one that is padding, not needed or unknown, allows all."""
+    return None if masks is None else np.asarray((masks != 0) | ~masks.any(-1, keepdims=True))
+
+
 def takes(function: Callable[..., Any], parameter: str = ACTION_MASK) -> bool:
     return parameter in inspect.signature(function).parameters
 

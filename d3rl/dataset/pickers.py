@@ -1,6 +1,7 @@
 """Pickers make a transition of a step in an episode."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Protocol, TypeGuard
 
 import numpy as np
@@ -10,7 +11,9 @@ from d3rl._rules import COUNT, FRACTION, check
 from d3rl.dataset._overrides import is_stock
 from d3rl.dataset.batches import LazySequence, RewardTerms, TransitionMiniBatch, as_float32
 from d3rl.dataset.components import EpisodeBase, Transition, extras_of, final_observation_of
+from d3rl.dataset.masks import ACTION_MASK, NEXT_ACTION_MASK, masks_from
 from d3rl.dataset.store import Selection, select
+from d3rl.types import NDArray
 
 _STACKS_PER_CHUNK = 256
 
@@ -55,6 +58,7 @@ class WindowPicker:
             rewards_to_go=self._rewards_to_go(episode.rewards[index:]),
             gamma=self._gamma,
             cut_off=following == size and not terminal,
+            action_masks=masks_from(episode, index),
             extras={name: column[index] for name, column in extras_of(episode).items()},
         )
 
@@ -75,6 +79,8 @@ class WindowPicker:
             rewards = (each * weights).sum(axis=1, keepdims=True)
             terms = RewardTerms(as_float32(each), as_float32(weights))
 
+        extras = steps.take("extras", steps.index) if steps.columns["extras"] else {}
+        cut_off = ~(inside | terminal)
         return TransitionMiniBatch(
             observations=as_float32(steps.frames(steps.index, self._n_frames)),
             actions=as_float32(steps.take("actions", steps.index)),
@@ -88,9 +94,11 @@ class WindowPicker:
                 lambda i: self(steps.episode(i), int(steps.index[i])),
                 sources=[(self, steps)],
             ),
-            extras=steps.take("extras", steps.index) if steps.columns["extras"] else {},
+            extras=extras,
             reward_terms=terms,
-            cut_off=as_float32(~(inside | terminal)[:, None]),
+            cut_off=as_float32(cut_off[:, None]),
+            action_masks=extras.get(ACTION_MASK),
+            next_action_masks=_next_masks(steps, following, cut_off),
         )
 
     def returns_to_go(self, steps: Selection, tail_sums: Callable[[Any], Any]) -> Any:
@@ -162,6 +170,14 @@ def is_built_in(picker: TransitionPickerProtocol) -> TypeGuard[WindowPicker]:
     return is_stock(picker, WindowPicker, "__call__")
 
 
+def pick(picker: TransitionPickerProtocol, episode: EpisodeBase, index: int) -> Transition:
+    """The picker's transition, with the episode's action masks even if it knows nothing of them."""
+    transition = picker(episode, index)
+    if ACTION_MASK not in extras_of(episode) or transition.action_masks is not None:
+        return transition
+    return replace(transition, action_masks=masks_from(episode, index))
+
+
 def picked_values(
     picker: TransitionPickerProtocol, episode: EpisodeBase, name: str
 ) -> Iterator[Any]:
@@ -180,6 +196,15 @@ def picked_values(
     elif episode.transition_count:
         column = _tree.as_arrays(getattr(episode, name + "s"))
         yield _tree.take(column, slice(episode.transition_count))
+
+
+def _next_masks(steps: Selection, following: NDArray, cut_off: NDArray) -> Any:
+    if ACTION_MASK not in steps.columns["extras"]:
+        return None
+    masks = steps.take_extra(ACTION_MASK, following, following < steps.length)
+    if NEXT_ACTION_MASK in steps.columns["extras"]:
+        masks[cut_off] = steps.take_extra(NEXT_ACTION_MASK, following - 1)[cut_off]
+    return masks
 
 
 def _ranges(count: int) -> Iterator[Any]:

@@ -21,12 +21,14 @@ from d3rl.dataset.components import (
     PartialTrajectory,
     Signature,
     Transition,
+    extras_of,
 )
 from d3rl.dataset.flat_logs import cut_episodes
 from d3rl.dataset.info import check_episodes, describe
-from d3rl.dataset.pickers import BasicTransitionPicker, TransitionPickerProtocol, is_built_in
+from d3rl.dataset.masks import ACTION_MASK, NEXT_ACTION_MASK
+from d3rl.dataset.pickers import BasicTransitionPicker, TransitionPickerProtocol, is_built_in, pick
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase
-from d3rl.dataset.slicers import BasicTrajectorySlicer, TrajectorySlicerProtocol, WindowSlicer
+from d3rl.dataset.slicers import BasicTrajectorySlicer, TrajectorySlicerProtocol, WindowSlicer, cut
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.writers import BasicWriterPreprocess, EpisodeWriter, WriterPreprocessProtocol
 from d3rl.types import GymEnv, NDArray, Observation, PathLike
@@ -109,8 +111,14 @@ class ReplayBuffer(ReplayBufferBase):
         reward: Any,
         extras: Mapping[str, Any] | None = None,
     ) -> None:
-        """Record one step. It can be sampled once the next one, or the end, is known."""
-        episode = self._writer.write(observation, action, reward, extras or {})
+        """Record one step. It can be sampled once the next one, or the end, is known.
+
+        The first step of an empty buffer decides which ``extras`` all must have.
+        """
+        extras, running = extras or {}, self._writer.episode
+        if running.size() == 0 and extras.keys() != running.extras.keys():
+            self._make_room_for(extras)
+        episode = self._writer.write(observation, action, reward, extras)
         if episode.size() > 1 and not self._write_at_termination:
             self._buffer.append(episode, episode.size() - 2)
 
@@ -149,10 +157,10 @@ class ReplayBuffer(ReplayBufferBase):
         return first, second
 
     def sample_transition(self) -> Transition:
-        return self._picker(*self._buffer[int(self._draw(1)[0])])
+        return pick(self._picker, *self._buffer[int(self._draw(1)[0])])
 
     def sample_trajectory(self, length: int) -> PartialTrajectory:
-        return self._slicer(*self._buffer[int(self._draw(1)[0])], length)
+        return cut(self._slicer, *self._buffer[int(self._draw(1)[0])], length)
 
     def sample_transition_batch(self, batch_size: int) -> TransitionMiniBatch:
         columns = self._columns_for("sample_transition")
@@ -196,6 +204,19 @@ class ReplayBuffer(ReplayBufferBase):
         self._writer = EpisodeWriter(self._info, self._preprocess, extras)
         if store is not None:
             self._add(store)
+
+    def _make_room_for(self, extras: Mapping[str, Any]) -> None:
+        """The one column that stored steps can do without is that of the next masks."""
+        columns = {name: np.asarray(value)[None] for name, value in extras.items()}
+        if self.episodes:
+            held = extras_of(self.episodes[0])
+            if ACTION_MASK not in held or extras.keys() - held.keys() != {NEXT_ACTION_MASK}:
+                columns = held
+            else:
+                columns = held | {NEXT_ACTION_MASK: held[ACTION_MASK]}
+                if isinstance(self._buffer, ColumnBuffer):
+                    self._buffer.add_column_ahead(NEXT_ACTION_MASK, ACTION_MASK)
+        self._writer = EpisodeWriter(self._info, self._preprocess, columns)
 
     def _add(self, store: ColumnStore) -> None:
         counts = store.transition_counts(use_final=is_built_in(self._picker))

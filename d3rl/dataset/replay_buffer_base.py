@@ -1,6 +1,5 @@
 """The interface of everything that an algorithm can be fitted on."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO
@@ -8,6 +7,7 @@ from typing import Any, BinaryIO
 from d3rl.dataset.batches import TrajectoryMiniBatch, TransitionMiniBatch
 from d3rl.dataset.buffers import BufferProtocol
 from d3rl.dataset.components import DatasetInfo, Episode, EpisodeBase, PartialTrajectory, Transition
+from d3rl.dataset.masks import takes
 from d3rl.dataset.pickers import TransitionPickerProtocol
 from d3rl.dataset.slicers import TrajectorySlicerProtocol
 from d3rl.dataset.writers import WriterPreprocessProtocol
@@ -108,7 +108,7 @@ class ReplayBufferBase(ABC):
 def end_episode(buffer: ReplayBufferBase, terminated: bool, final: Observation | None) -> None:
     """Clip the episode, with its final observation unless a user's own buffer takes none."""
     clip: Callable[..., None] = buffer.clip_episode
-    if "final_observation" in inspect.signature(clip).parameters:
+    if takes(clip, "final_observation"):
         clip(terminated, final_observation=final)
     else:
         clip(terminated)

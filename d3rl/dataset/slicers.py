@@ -1,5 +1,6 @@
 """Slicers cut a window of steps out of an episode."""
 
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from d3rl import _tree
 from d3rl._rules import COUNT, check
 from d3rl.dataset.batches import TrajectoryMiniBatch, as_float32
-from d3rl.dataset.components import EpisodeBase, PartialTrajectory
+from d3rl.dataset.components import EpisodeBase, PartialTrajectory, extras_of
+from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.store import Selection, select
 from d3rl.types import NDArray, Observation
 
@@ -44,7 +46,7 @@ class WindowSlicer:
         within = rewards[:, ::-1].cumsum(axis=1, dtype=np.float64)[:, ::-1]
         returns_to_go = (within + _return_after(ends)[:, None, None]) * real[..., None]
         terminals = ends.terminated[:, None] & (steps == ends.length[:, None] - 1)
-        return {
+        windows = {
             "observations": ends.frames(steps, self._n_frames, real),
             "actions": ends.take("actions", steps, real),
             "rewards": rewards,
@@ -53,6 +55,9 @@ class WindowSlicer:
             "timesteps": (steps + 1) * real,
             "masks": real.astype(np.float32),
         }
+        if ACTION_MASK in ends.columns["extras"]:
+            windows["action_masks"] = ends.take_extra(ACTION_MASK, steps, real)
+        return windows
 
 
 class BasicTrajectorySlicer(WindowSlicer):
@@ -65,6 +70,19 @@ class FrameStackTrajectorySlicer(WindowSlicer):
     def __init__(self, n_frames: int) -> None:
         check(COUNT, n_frames=n_frames)
         self._n_frames = n_frames
+
+
+def cut(
+    slicer: TrajectorySlicerProtocol, episode: EpisodeBase, end_index: int, size: int
+) -> PartialTrajectory:
+    """The slicer's window, with the episode's action masks even if it knows nothing of them."""
+    window, masks = slicer(episode, end_index, size), extras_of(episode).get(ACTION_MASK)
+    if masks is None or window.action_masks is not None:
+        return window
+    masks = masks[: end_index + 1][-size:]
+    padded = batch_pad_array(masks, size - len(masks))
+    padded[window.masks == 0] = 0
+    return replace(window, action_masks=padded)
 
 
 def _return_after(ends: Selection) -> NDArray:

@@ -58,6 +58,10 @@ class Selection:
 
         return _tree.apply(take, self.columns[name])
 
+    def take_extra(self, name: str, steps: NDArray, valid: NDArray | None = None) -> Any:
+        """``take`` for one of the extra columns."""
+        return replace(self, columns=self.columns["extras"]).take(name, steps, valid)
+
     def frames(self, steps: NDArray, n_frames: int, valid: NDArray | None = None) -> Any:
         """The observations at ``steps``, each after its predecessors along its first axis."""
         if n_frames == 1:
@@ -194,6 +198,16 @@ class ColumnStore(Sequence[EpisodeBase]):
             spans["has_final"][last] = True
         spans["length"][last], spans["terminated"][last] = episode.size(), episode.terminated
         self._views.pop(self.spans.stop - 1, None)
+
+    def add_column_ahead(self, name: str, source: str) -> None:
+        """A new extra column: the extra ``source`` at the next step, and zeros after the last."""
+        columns = self.rows.columns
+        ahead = np.roll(columns["extras"][source], -1, axis=0)
+        last = self.spans.live("start") + self.spans.live("length") - 1
+        ahead[last - self.rows.base] = 0
+        self.rows.columns = columns | {"extras": columns["extras"] | {name: ahead}}
+        self._layout = validation.layout(self.rows.columns)
+        self._views.clear()
 
     def release(self, before: int) -> None:
         """Forget the episodes whose number is below ``before``."""

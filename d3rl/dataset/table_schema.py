@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,20 +30,26 @@ class Feature:
 
 @dataclass(frozen=True)
 class TableSchema:
-    """Discrete action i stands for ``labels[i]``, which has a value for each action column."""
+    """Discrete action i stands for ``labels[i]``, which has a value for each action column.
+
+    ``masks`` are a column of flags for each action, or one column: a vector of such flags, or
+    lists of the allowed ones among its ``categories``.
+    """
 
     features: list[Feature]
     actions: list[Feature]
     labels: list[list[Label]] | None
+    masks: list[Feature] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any] | None) -> "TableSchema | None":
         if content is None:
             return None
-        features, actions = (
-            [Feature(**f) for f in content[key]] for key in ("features", "actions")
+        features, actions, masks = (
+            [Feature(**f) for f in listed]
+            for listed in (content["features"], content["actions"], content.get("masks", ()))
         )
-        return cls(features, actions, content["labels"])
+        return cls(features, actions, content["labels"], masks)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -7,6 +7,8 @@ from typing import Any
 
 from d3rl._random import RandomStreams
 from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.mask_checks import check_recordable
+from d3rl.dataset.masks import ACTION_MASK, NEXT_ACTION_MASK, with_mask
 from d3rl.dataset.replay_buffer_base import end_episode
 from d3rl.engine.loop import Metrics
 from d3rl.engine.recorder import Averages
@@ -32,7 +34,10 @@ def learn(algo: Any, dataset: ReplayBufferBase, streams: RandomStreams) -> Metri
 
 
 class Actor:
-    """Steps an env by ``policy(batch of one, step)`` and records every step in ``buffer``."""
+    """Steps an env by ``policy(batch of one, step)`` and records every step in ``buffer``.
+
+    If the env gives masks, the policy gets them as ``action_mask=``, and they are recorded too.
+    """
 
     def __init__(
         self,
@@ -50,14 +55,19 @@ class Actor:
         buffer.clip_episode(False)  # steps that the caller left open belong to another episode
         self._observation = self._env.reset(streams.next_seed("env") if seed_env else None)
         self._return = 0.0
+        self.has_masks = self._env.action_mask is not None
+        check_recordable(buffer, self.has_masks)
+        with_mask(policy, self._env.action_mask)  # refuses now, and not after the random steps
 
     def act(self, step: int) -> Metrics:
-        started = time.perf_counter()
+        started, mask = time.perf_counter(), self._env.action_mask
         if step <= self._random_steps:
             action = self._env.random_action()
         else:
             with self._streams.use("exploration"):
-                action = self._policy(as_batch(self._observation), step)[0]
+                action = with_mask(self._policy, as_batch(mask))(as_batch(self._observation), step)[
+                    0
+                ]
         decided = time.perf_counter()
         following, reward, terminated, truncated = self._env.step(action)
         metrics = {
@@ -65,7 +75,9 @@ class Actor:
             "time_environment_step": time.perf_counter() - decided,
         }
 
-        self._buffer.append(self._observation, action, reward)
+        masks = {ACTION_MASK: mask, NEXT_ACTION_MASK: self._env.action_mask}
+        extras = {} if mask is None else {"extras": masks}
+        self._buffer.append(self._observation, action, reward, **extras)
         self._observation = following
         self._return += reward
         if terminated or truncated:

@@ -27,7 +27,7 @@ class _ActionEvaluator(DatasetEvaluator):
     def _scores(self, algo: Any, chunk: Chunk) -> NDArray:
         ours, theirs = (
             np.asarray(actions, np.float64).reshape(len(chunk.batch), -1)
-            for actions in (algo.predict(chunk.batch.observations), self._reference(chunk))
+            for actions in (chunk.predictions(algo), self._reference(chunk))
         )
         if ours.shape != theirs.shape:
             raise ValueError(
@@ -53,7 +53,7 @@ class _ComparingEvaluator(_ActionEvaluator):
         self._base_algo = base_algo
 
     def _reference(self, chunk: Chunk) -> NDArray:
-        return np.asarray(self._base_algo.predict(chunk.batch.observations))
+        return chunk.predictions(self._base_algo)
 
 
 class ContinuousActionDiffEvaluator(_ActionEvaluator):

@@ -24,13 +24,15 @@ class DatasetEvaluator(ABC):
         self._check_algo(algo)
         total, count = 0.0, 0
         for chunk in self._chunks(algo, dataset):
-            total += self._scores(algo, chunk).sum(dtype=np.float64)
-            count += len(chunk.batch)
+            scores = self._scores(algo, chunk)
+            total, count = total + scores.sum(dtype=np.float64), count + len(scores)
+        if count == 0:
+            raise ValueError(f"{self._name} can score no transition: no next action mask is known.")
         return float(total / count)
 
     @abstractmethod
     def _scores(self, algo: Any, chunk: Chunk) -> NDArray:
-        """One number for each transition, (B,)."""
+        """One number for each transition that can be scored, (B,) or fewer."""
 
     def _check_algo(self, algo: Any) -> None:
         """Refuse a model that this evaluator cannot score."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from d3rl.dataset import (
     TransitionPickerProtocol,
 )
 from d3rl.dataset.buffers import ColumnBuffer
-from d3rl.dataset.pickers import is_built_in
+from d3rl.dataset.masks import with_mask
+from d3rl.dataset.pickers import is_built_in, pick
 from d3rl.dataset.store import ColumnStore
 from d3rl.types import NDArray
 
@@ -34,6 +36,10 @@ class Chunk:
     episodes: Sequence[EpisodeBase]
     positions: NDArray
     indices: NDArray
+
+    def predictions(self, algo: Any) -> NDArray:
+        """What ``algo`` predicts in each row's observation, under its action mask."""
+        return np.asarray(with_mask(algo.predict, self.batch.action_masks)(self.batch.observations))
 
     def episode_returns(self) -> NDArray:
         """The return of each row's whole episode, (B,)."""
@@ -93,5 +99,6 @@ def _chunks_of(
             batch = picker.gather(store.select(positions + store.spans.first, indices))
         else:
             steps = zip(positions.tolist(), indices.tolist(), strict=True)
-            batch = TransitionMiniBatch.from_transitions([picker(episodes[i], t) for i, t in steps])
+            transitions = [pick(picker, episodes[i], t) for i, t in steps]
+            batch = TransitionMiniBatch.from_transitions(transitions)
         yield Chunk(batch, episodes, positions, indices)

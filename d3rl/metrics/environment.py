@@ -7,10 +7,11 @@ import numpy as np
 
 from d3rl._rules import COUNT, FINITE, FRACTION, check, optional
 from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.masks import with_mask
 from d3rl.envs.adapter import EnvAdapter, as_batch
 from d3rl.types import GymEnv
 
-# From an observation, and the reward that came with it, to an action.
+# From an observation, the reward that came with it, and any action_mask=, to an action.
 _Act = Callable[[Any, float], Any]
 
 
@@ -19,7 +20,8 @@ class EnvironmentEvaluator:
 
     With a ``seed``, the episodes start from ``reset(seed=seed)``, ``seed + 1`` and so on, so
     that every evaluation meets the same starts. A transformer needs a ``target_return``, and
-    may have an ``action_sampler``; both are as in its ``as_stateful_wrapper``.
+    may have an ``action_sampler``; both are as in its ``as_stateful_wrapper``. All actions are
+    among those that the env's ``info["action_mask"]`` allows, if it has one.
     """
 
     def __init__(
@@ -46,7 +48,11 @@ class EnvironmentEvaluator:
         if self._target_return is not None:
             wrapper = algo.as_stateful_wrapper(self._target_return, self._action_sampler)
             return self._mean_return(wrapper.predict, wrapper.reset)
-        return self._mean_return(lambda x, _: algo.predict(as_batch(x))[0], lambda: None)
+
+        def act(x: Any, reward: float, action_mask: Any = None) -> Any:
+            return with_mask(algo.predict, as_batch(action_mask))(as_batch(x))[0]
+
+        return self._mean_return(act, lambda: None)
 
     def _check_algo(self, algo: Any) -> None:
         if hasattr(algo, "as_stateful_wrapper") != (self._target_return is not None):
@@ -70,7 +76,8 @@ class EnvironmentEvaluator:
         observation, reward, total = self._adapter.reset(seed), 0.0, 0.0
         while True:
             explore = np.random.random() < self._epsilon
-            action = self._adapter.random_action() if explore else act(observation, reward)
+            choose = with_mask(act, self._adapter.action_mask)
+            action = self._adapter.random_action() if explore else choose(observation, reward)
             observation, reward, terminated, truncated = self._adapter.step(action)
             total += reward
             if terminated or truncated:

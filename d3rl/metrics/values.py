@@ -12,6 +12,7 @@ from d3rl._notices import warn
 from d3rl._rules import FINITE, check
 from d3rl.constants import ActionSpace
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
+from d3rl.dataset.masks import or_anything, with_mask
 from d3rl.metrics.base import DatasetEvaluator, action_kind
 from d3rl.metrics.chunks import Chunk
 from d3rl.torch_utility import TorchMiniBatch
@@ -32,6 +33,7 @@ class TDErrorEvaluator(_ValueEvaluator):
     """The mean of (Q(s, a) - r - gamma^n Q(s', pi(s')))^2, where s' is n steps after s.
 
     If it is higher on held-out ``episodes`` than on the training data, the critic overfits.
+    As in training, a row is left out if the action mask of s' is unknown.
     """
 
     def _scores(self, algo: Any, chunk: Chunk) -> NDArray:
@@ -40,9 +42,11 @@ class TDErrorEvaluator(_ValueEvaluator):
             chunk.batch, algo.gamma, False, "cpu", reward_scaler=algo.reward_scaler
         )
         rewards, discounts = seen.rewards.numpy()[:, 0], seen.discounts(algo.gamma).numpy()[:, 0]
-        targets = rewards + discounts * _policy_values(algo, chunk.batch.next_observations)
+        following = chunk.batch.next_observations
+        actions = with_mask(algo.predict, or_anything(chunk.batch.next_action_masks))(following)
+        targets = rewards + discounts * _values(algo, following, actions)
         errors: NDArray = _logged_values(algo, chunk) - targets
-        return errors**2
+        return np.square(errors[chunk.batch.knows_next_masks(algo.gamma)])
 
 
 class DiscountedSumOfAdvantageEvaluator(_ValueEvaluator):
@@ -53,7 +57,7 @@ class DiscountedSumOfAdvantageEvaluator(_ValueEvaluator):
     """
 
     def _scores(self, algo: Any, chunk: Chunk) -> NDArray:
-        advantages = _logged_values(algo, chunk) - _policy_values(algo, chunk.batch.observations)
+        advantages = _logged_values(algo, chunk) - _policy_values(algo, chunk)
         # Step k is in the sums of steps 0 to k. Adding up its weights there lets a chunk end
         # anywhere in an episode.
         n_sums, gamma = chunk.indices + 1, float(algo.gamma)
@@ -65,7 +69,7 @@ class AverageValueEstimationEvaluator(_ValueEvaluator):
     """The mean of Q(s, pi(s)). If it outgrows every possible return, the critic overestimates."""
 
     def _scores(self, algo: Any, chunk: Chunk) -> NDArray:
-        return _policy_values(algo, chunk.batch.observations)
+        return _policy_values(algo, chunk)
 
 
 class InitialStateValueEstimationEvaluator(_ValueEvaluator):
@@ -74,7 +78,7 @@ class InitialStateValueEstimationEvaluator(_ValueEvaluator):
     _starts_only = True
 
     def _scores(self, algo: Any, chunk: Chunk) -> NDArray:
-        return _policy_values(algo, chunk.batch.observations)
+        return _policy_values(algo, chunk)
 
 
 class SoftOPCEvaluator(_ValueEvaluator):
@@ -119,8 +123,8 @@ def _logged_values(algo: Any, chunk: Chunk) -> NDArray:
     return _values(algo, chunk.batch.observations, actions)
 
 
-def _policy_values(algo: Any, observations: Observation) -> NDArray:
-    return _values(algo, observations, algo.predict(observations))
+def _policy_values(algo: Any, chunk: Chunk) -> NDArray:
+    return _values(algo, chunk.batch.observations, chunk.predictions(algo))
 
 
 def _values(algo: Any, observations: Observation, actions: NDArray) -> NDArray:

@@ -14,7 +14,7 @@ from d3rl.algos.policy_base import Impl
 from d3rl.base import Config, DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
-from d3rl.dataset.masks import with_mask
+from d3rl.dataset.masks import or_anything, with_mask
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.dataset.pickers import WindowPicker
 from d3rl.dataset.store import Selection
@@ -71,9 +71,9 @@ class EvaluationBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
         """The evaluated model's ``log_prob``."""
         return self.algo.log_prob(x, action, action_mask)
 
-    def save_policy(self, fname: PathLike) -> None:
+    def save_policy(self, fname: PathLike, action_mask: bool | None = None) -> None:
         """The evaluated model's ``save_policy``."""
-        self.algo.save_policy(fname)
+        with_mask(self.algo.save_policy, action_mask)(fname)
 
     def _check_policy(self, algo: Policy) -> None:
         if not isinstance(algo, QLearningAlgoBase):
@@ -96,8 +96,8 @@ class EvaluationBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
     def _prepare(self, dataset: ReplayBufferBase) -> None:
         preparation.check_dataset(self.algo, dataset)
         with RandomStreams(self._device, seed=0).use("example"):
-            x = dataset.sample_transition_batch(_ROWS_PER_CALL).next_observations
-            self._repeatable = np.array_equal(self.algo.predict(x), self.algo.predict(x))
+            batch = dataset.sample_transition_batch(_ROWS_PER_CALL)
+            self._repeatable = np.array_equal(self._next_actions(batch), self._next_actions(batch))
         self._memo = EpisodeMemo()
         utility.build_scalers_with_transition_picker(self, dataset)
         self.build_with_dataset(dataset)
@@ -124,13 +124,17 @@ class EvaluationBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
     def _episode_actions(self, picker: WindowPicker, steps: Selection) -> NDArray:
         starts = range(0, len(steps.index), _ROWS_PER_CALL)
         chunks = (picker.gather(steps.part(slice(i, i + _ROWS_PER_CALL))) for i in starts)
-        return np.concatenate([self.algo.predict(chunk.next_observations) for chunk in chunks])
+        return np.concatenate([self._next_actions(chunk) for chunk in chunks])
+
+    def _next_actions(self, batch: TransitionMiniBatch) -> NDArray:
+        predict = with_mask(self.algo.predict, or_anything(batch.next_action_masks))
+        return predict(batch.next_observations)
 
     def _to_tensors(self, batch: TransitionMiniBatch) -> TorchMiniBatch:
         raw = batch.extras.get(POLICY_ACTIONS)
         if raw is None:
             with self._streams.use("policy"):
-                raw = self.algo.predict(batch.next_observations)
+                raw = self._next_actions(batch)
         actions = to_tensors(raw.reshape(len(raw), -1), self._device, self.action_scaler)
         return replace(super()._to_tensors(batch), extras={POLICY_ACTIONS: actions})
 

@@ -66,11 +66,11 @@ class FQEImpl(GreedyLearner[FQEConfig]):
             next_q = self.targ_q_funcs.estimate(b.next_observations, b.extras[POLICY_ACTIONS])
             target = self.backup(b, next_q.lowest())
         q = self.q_funcs.estimate(b.observations, b.actions)
-        return Loss(q.loss(target, huber if self.discrete else torch.square))
+        return Loss(q.loss(target, huber if self.discrete else torch.square, b.td_weights))
 
 
 class DiscreteFQEImpl(FQEImpl):
-    discrete = True
+    discrete = _obeys_masks = True
 
 
 class FQE(EvaluationBase[FQEImpl, FQEConfig]):

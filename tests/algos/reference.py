@@ -7,6 +7,7 @@ is checked too. Networks have one hidden layer. Normal draws are all EPSILON, un
 import math
 
 import numpy as np
+from scipy import special
 
 EPSILON, UNIFORM = 0.8, 0.7
 
@@ -25,6 +26,16 @@ def critics(weights, *inputs):
 
 def logsumexp(x):
     return np.log(np.exp(x).sum(-1, keepdims=True))
+
+
+def allowed_by(masks):
+    """An empty row belongs to a state whose value does not count."""
+    return True if masks is None else (masks > 0) | ~masks.any(-1, keepdims=True)
+
+
+def softmax(logits, masks):
+    odds = np.exp(logits) * allowed_by(masks)
+    return odds / odds.sum(-1, keepdims=True)
 
 
 def pick(values, actions):
@@ -59,14 +70,16 @@ def bc(c, b, old, new):
     if c.policy_type == "deterministic":
         return {"loss": ((np.tanh(head(old["imitator"], b.observations)) - b.actions) ** 2).mean()}
     mean, log_std = (head(old["imitator"], b.observations, name) for name in ("_mu", "_logstd"))
+    if c.maximum_likelihood:
+        return {"loss": -log_normal(b.actions, np.tanh(mean), log_std).sum(1).mean()}
     sample = (np.tanh(mean) + np.exp(log_std.clip(-4, 15)) * EPSILON).clip(-1, 1)
     return {"loss": ((sample - b.actions) ** 2).mean()}
 
 
 def discrete_bc(c, b, old, new):
-    logits = head(old["imitator"], b.observations)
-    log_probs = logits - logsumexp(logits)
-    imitation, penalty = -pick(log_probs, b.actions).mean(), c.beta * (log_probs**2).mean()
+    chances = softmax(head(old["imitator"], b.observations), b.action_masks)
+    imitation = -np.log(pick(chances, b.actions)).mean()
+    penalty = c.beta * (np.log(chances[chances > 0]) ** 2).mean()
     return {
         "loss": imitation + penalty,
         "imitation_loss": imitation,
@@ -76,10 +89,13 @@ def discrete_bc(c, b, old, new):
 
 def discrete_td(c, b, old, value):
     errors = abs(pick(critics(old["q_funcs"], b.observations), b.actions) - target(c, b, value))
+    if b.action_masks is not None:
+        errors = errors[:, b.next_action_masks.any(1) | (b.terminals[:, 0] > 0)]
     return np.where(errors < 1, errors**2 / 2, errors - 0.5).mean((1, 2)).sum()
 
 
 def dqn(c, b, old, new, chooser="targ_q_funcs", allowed=True):
+    allowed = allowed & allowed_by(b.next_action_masks)
     best = np.where(allowed, critics(old[chooser], b.next_observations).mean(0), -np.inf).argmax(1)
     value = pick(critics(old["targ_q_funcs"], b.next_observations), best).min(0)
     return {"loss": discrete_td(c, b, old, value)}
@@ -94,7 +110,7 @@ def discrete_fqe(c, b, old, new, policy):
 
 
 def discrete_bcq(c, b, old, new):
-    odds = np.exp(head(old["imitator"], b.next_observations))
+    odds = softmax(head(old["imitator"], b.next_observations), b.next_action_masks)
     allowed = odds / odds.max(1, keepdims=True) > c.action_flexibility
     td_loss = dqn(c, b, old, new, "q_funcs", allowed)["loss"]
     imitation = discrete_bc(c, b, old, new)["loss"]
@@ -102,20 +118,20 @@ def discrete_bcq(c, b, old, new):
 
 
 def discrete_sac(c, b, old, new):
-    def soft_mean(x, q_funcs, temperature):
-        logits = head(old["policy"], x)
-        log_probs = logits - logsumexp(logits)
+    def soft_mean(x, masks, q_funcs, temperature):
+        chances = softmax(head(old["policy"], x), masks)
         q = 0 if q_funcs is None else critics(q_funcs, x).min(0)
-        return (np.exp(log_probs) * (q - temperature * log_probs)).sum(1, keepdims=True)
+        return (chances * q + temperature * special.entr(chances)).sum(1, keepdims=True)
 
     before, after = (multiplier(w["log_temp"]) if "log_temp" in w else 0 for w in (old, new))
-    value = soft_mean(b.next_observations, old["targ_q_funcs"], before)
-    entropy = soft_mean(b.observations, None, 1).mean()
+    value = soft_mean(b.next_observations, b.next_action_masks, old["targ_q_funcs"], before)
+    entropy = soft_mean(b.observations, b.action_masks, None, 1).mean()
+    most = np.log(3 if b.action_masks is None else b.action_masks.sum(1)).mean()
     return {
         "critic_loss": discrete_td(c, b, old, value),
-        "actor_loss": -soft_mean(b.observations, new["q_funcs"], after).mean(),
+        "actor_loss": -soft_mean(b.observations, b.action_masks, new["q_funcs"], after).mean(),
         "temp": after,
-    } | ({"temp_loss": before * (entropy - 0.98 * np.log(3))} if before else {})
+    } | ({"temp_loss": before * (entropy - 0.98 * most)} if before else {})
 
 
 def double_dqn(c, b, old, new):
@@ -124,6 +140,7 @@ def double_dqn(c, b, old, new):
 
 def discrete_cql(c, b, old, new):
     q = critics(old["q_funcs"], b.observations).mean(0)
+    q = np.where(allowed_by(b.action_masks), q, -np.inf)
     td_loss, gap = double_dqn(c, b, old, new)["loss"], (logsumexp(q) - pick(q, b.actions)).mean()
     return {"loss": td_loss + c.alpha * gap, "td_loss": td_loss, "conservative_loss": gap}
 
@@ -418,7 +435,8 @@ def decision_transformer(c, b, old, new):
 
 
 def discrete_decision_transformer(c, b, old, new):
-    logits, tokens = transformer(c, old["transformer"], b)[b.masks > 0], b.masks.sum()
+    logits = np.where(allowed_by(b.action_masks), transformer(c, old["transformer"], b), -np.inf)
+    logits, tokens = logits[b.masks > 0], b.masks.sum()
     progress = (tokens - c.warmup_tokens) / (c.final_tokens - c.warmup_tokens)
     return {
         "loss": (logsumexp(logits) - pick(logits, b.actions[b.masks > 0])).mean(),

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -20,6 +21,7 @@ from d3rl.models import (
 from d3rl.optimizers import AdamFactory, CosineAnnealingLRFactory
 from d3rl.preprocessing import MinMaxActionScaler, StandardObservationScaler, StandardRewardScaler
 from tests.algos import reference
+from tests.algos.masked import DISCRETE, masked_dataset
 from tests.helpers import (
     ALGORITHMS,
     KINDS,
@@ -46,6 +48,10 @@ ONLINE = [name for name in ALGORITHMS if name not in [*TRANSFORMERS, *FQES, "prd
 every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
 VARIANTS = [
     ("bc", {"policy_type": "stochastic"}),
+    ("bc", {"policy_type": "stochastic", "maximum_likelihood": True}),
+    *((name, {"masked": True}) for name in DISCRETE),
+    ("discrete_bcq", {"masked": True, "share_encoder": False, "action_flexibility": 0.9}),
+    ("discrete_bcq", {"masked": True, "action_flexibility": 0}),
     ("cql", {"soft_q_backup": True}),
     ("cql", {"max_q_backup": True}),
     ("td3", {"target_smoothing_sigma": 2.0}),
@@ -88,7 +94,8 @@ def stateful(name, **options):
 
 @pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in ALGORITHMS] + VARIANTS)
 def test_losses_and_target_syncs_follow_the_formulas(name, settings, monkeypatch):
-    dataset = dataset_for(name, transition_picker=MultiStepTransitionPicker(2, 0.9))
+    make = masked_dataset if "masked" in settings else partial(dataset_for, name)
+    dataset = make(transition_picker=MultiStepTransitionPicker(2, 0.9))
     unusual = {
         **{"gamma": 0.9, "tau": 0.25, "alpha": 1.5, "initial_temperature": 0.5},
         **{"initial_alpha": 2.0, "actor_beta": 0.3, "critic_beta": 0.4, "warmup_steps": 0},

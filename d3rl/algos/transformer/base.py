@@ -23,6 +23,7 @@ from d3rl.constants import ActionSpace, LoggingStrategy
 from d3rl.dataset import ReplayBufferBase, TrajectoryMiniBatch
 from d3rl.engine.control import EarlyStopping
 from d3rl.engine.loop import Callback, Metrics, Schedule
+from d3rl.functional import forbid, if_any_allowed
 from d3rl.logging import FileAdapterFactory, LoggerAdapterFactory
 from d3rl.metrics import EnvironmentEvaluator, EvaluatorProtocol
 from d3rl.models.torch.transformers import last_timestep
@@ -81,12 +82,17 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
     def update(self, batch: TrajectoryMiniBatch) -> dict[str, float]:
         """One update on ``batch``. Returns its losses."""
         self._check_time(batch.timesteps.max(), "The batch")
+        real = batch.masks > 0
+        self._note_masks(_tree.take(batch.action_masks, real), batch.actions[real])
         scalers = (self.observation_scaler, self.action_scaler, self.reward_scaler)
         tensors = TorchTrajectoryMiniBatch.from_batch(batch, self._device, *scalers)
         return self._update(tensors, batch.actions.shape)
 
-    def predict(self, inpt: TransformerInput) -> NDArray:
-        """The last step's raw action (A,), or for discrete actions its logits (A,)."""
+    def predict(self, inpt: TransformerInput, action_mask: NDArray | None = None) -> NDArray:
+        """The last step's raw action (A,), or for discrete actions its logits (A,).
+
+        Where that step's ``action_mask`` (A,) is false or 0, the logit is -inf.
+        """
         if not isinstance(inpt, TransformerInput):
             raise ValueError(
                 "A transformer predicts from a TransformerInput. "
@@ -105,7 +111,8 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         self._check_time(times.max(), "The input")
         arrays = (x, actions.reshape(length, -1), rewards, returns, times[:, 0])
         with torch.no_grad():
-            return self._predict(*to_tensors(arrays, self._device)).cpu().numpy()
+            output = self._predict(*to_tensors(arrays, self._device))
+        return forbid(output, self._mask(action_mask)).cpu().numpy()
 
     def as_stateful_wrapper(
         self, target_return: float, action_sampler: TransformerActionSampler | None = None
@@ -121,21 +128,25 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         )
         return StatefulTransformerWrapper(self, target_return, action_sampler or default())
 
-    def save_policy(self, fname: PathLike) -> None:
+    def save_policy(self, fname: PathLike, action_mask: bool | None = None) -> None:
         """Export ``predict``, scalers included: ``.onnx``, ``.pt`` (TorchScript) or ``.pt2``.
 
         The file takes L raw steps, for any L: each array of the observations (L, ...), actions
         (L, A) and returns-to-go (L, 1) as float32, and int64 timesteps (L,). It gives one action,
-        (A,) or the greedy index.
+        (A,) or the greedy index. With ``action_mask``, the default for a model trained with masks,
+        it takes a last input, float32 (L, A), and gives -1 if the last row allows nothing.
         """
         impl = self._built
         example = export.example(impl.observation_shape, self._device)
-        structure = _tree.structure(example)
+        structure, mask = _tree.structure(example), self._exported_mask(action_mask)
 
         def policy(*arrays: torch.Tensor) -> torch.Tensor:
-            *parts, actions, returns, times = arrays
+            *parts, actions, returns, times = arrays[:-1] if mask else arrays
             rewards = torch.zeros_like(returns)
             output = self._predict(structure.unflatten(parts), actions, rewards, returns, times)
+            if mask:
+                allowed = arrays[-1][-1] > 0
+                return if_any_allowed(forbid(output, allowed).argmax(0), allowed)
             return output.argmax(0) if self._is_discrete else output
 
         width = 1 if self._is_discrete else impl.action_size
@@ -144,6 +155,7 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
             "return_to_go": export.example((1,), self._device),
             "timestep": torch.ones_like(export.example((), self._device), dtype=torch.long),
         }
+        arrays |= mask
         export.save(fname, policy, arrays, impl.modules.get_torch_modules(), self._export_names())
 
     @property
@@ -159,6 +171,9 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
 
     def _example_observation(self, dataset: ReplayBufferBase) -> Any:
         return _tree.take(_tree.as_arrays(dataset.sample_trajectory(1).observations), 0)
+
+    def _example_masks(self, dataset: ReplayBufferBase) -> NDArray | None:
+        return dataset.sample_trajectory_batch(1, 1).action_masks
 
     def _prepare(self, dataset: ReplayBufferBase) -> None:
         longest = max(episode.transition_count for episode in dataset.episodes)

@@ -11,7 +11,7 @@ from d3rl.algos.transformer.impl import TransformerLearner, Windows
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace, PositionEncodingType
 from d3rl.engine.plan import Loss, Minimize, Plan
-from d3rl.functional import masked_mean
+from d3rl.functional import forbid, masked_mean
 from d3rl.models.torch.layers import Activation
 
 _LOWEST_SHARE_OF_RATE = 0.1
@@ -47,6 +47,7 @@ class DiscreteDecisionTransformerConfig(
 
 class DiscreteDecisionTransformerImpl(TransformerLearner[DiscreteDecisionTransformerConfig]):
     needs_rewards = False
+    _obeys_masks = True
 
     def build(self, make: Builder) -> Plan:
         c = self.config
@@ -56,7 +57,9 @@ class DiscreteDecisionTransformerImpl(TransformerLearner[DiscreteDecisionTransfo
         return [Minimize(self.loss, self.optim)]
 
     def loss(self, w: Windows) -> Loss:
-        log_probs = self.outputs(w).log_softmax(2).gather(2, w.actions.long())
+        log_probs = (
+            forbid(self.outputs(w), w.action_masks).log_softmax(2).gather(2, w.actions.long())
+        )
         return Loss(-masked_mean(log_probs[..., 0], w.masks))
 
     def inner_update(self, batch: Windows, grad_step: int) -> dict[str, float]:

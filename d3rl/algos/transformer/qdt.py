@@ -1,16 +1,19 @@
 """The relabelling of the Q-learning Decision Transformer (Yamagata et al., 2023)."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from d3rl import _tree
 from d3rl._random import RandomStreams
 from d3rl._rules import COUNT, check
 from d3rl.algos import preparation
 from d3rl.algos.policy_base import PolicyBase
 from d3rl.dataset import InfiniteBuffer, ReplayBuffer, ReplayBufferBase
 from d3rl.dataset._overrides import is_stock
+from d3rl.dataset.masks import ACTION_MASK, with_mask
 from d3rl.dataset.pickers import picked_values
 from d3rl.dataset.slicers import RELABELLED_RETURN, WindowSlicer
 from d3rl.dataset.store import ColumnStore
@@ -37,16 +40,19 @@ def relabel_returns(
         raise ValueError("Only the built-in trajectory slicers read relabelled returns. Use one.")
     unit = _reward_unit(algo, np.concatenate([episode.rewards for episode in dataset.episodes]))
 
-    def values(x: Any) -> NDArray:
-        each = [algo.predict_value(x, algo.sample_action(x)) for _ in range(n_action_samples)]
-        return np.asarray(np.mean(each, axis=0, dtype=np.float64) / unit)
+    def values(episode: Any) -> Iterator[NDArray]:
+        masks, stop = episode.extras.get(ACTION_MASK), 0
+        for x in picked_values(dataset.transition_picker, episode, "observation"):
+            start, stop = stop, stop + len(_tree.leaves(x)[0])
+            sample = with_mask(algo.sample_action, _tree.take(masks, slice(start, stop)))
+            each = [algo.predict_value(x, sample(x)) for _ in range(n_action_samples)]
+            yield np.asarray(np.mean(each, axis=0, dtype=np.float64) / unit)
 
     episodes: list[Any] = []
     with RandomStreams(algo._device, seed).use("relabelling"):
         for episode in ColumnStore.of(dataset.episodes):
             whole: Any = replace(episode, terminated=True)  # type: ignore[type-var]
-            states = picked_values(dataset.transition_picker, whole, "observation")
-            returns = _best_returns(whole.rewards, np.concatenate([values(x) for x in states]))
+            returns = _best_returns(whole.rewards, np.concatenate(list(values(whole))))
             extras = {**whole.extras, RELABELLED_RETURN: returns}
             episodes.append(replace(whole, terminated=episode.terminated, extras=extras))
     info = dataset.dataset_info

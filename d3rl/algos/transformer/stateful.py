@@ -9,6 +9,7 @@ from d3rl import _tree
 from d3rl._rules import FINITE, POSITIVE, check
 from d3rl.algos.transformer.inputs import TransformerInput
 from d3rl.constants import ActionSpace
+from d3rl.dataset.masks import with_mask
 from d3rl.types import NDArray, Observation
 
 
@@ -64,8 +65,13 @@ class StatefulTransformerWrapper:
         self._steps: deque[list[Any]] = deque(maxlen=self._algo.config.context_size - 1)
         self._wanted, self._count = float(self._target_return), 0
 
-    def predict(self, x: Observation, reward: float) -> NDArray | int:
-        """The action for one raw observation. ``reward`` came with it, and is 0 at the start."""
+    def predict(
+        self, x: Observation, reward: float, action_mask: NDArray | None = None
+    ) -> NDArray | int:
+        """The action for one raw observation, among those that its ``action_mask`` (A,) allows.
+
+        ``reward`` came with the observation, and is 0 at the start.
+        """
         impl, reward = self._algo._built, np.asarray(reward, dtype=np.float64).item()
         discrete = self._algo.get_action_type() == ActionSpace.DISCRETE
         template = _tree.map_shape(np.empty, impl.observation_shape)
@@ -75,13 +81,20 @@ class StatefulTransformerWrapper:
         step = [seen, action, [reward], [self._wanted - reward], time]
 
         columns = (_tree.stack(list(column)) for column in zip(*self._steps, step, strict=True))
-        chosen = self._sampler(self._algo.predict(TransformerInput(*columns)))
+        chosen = self._sampler(
+            with_mask(self._algo.predict, action_mask)(TransformerInput(*columns))
+        )
         if np.size(chosen) != action.size:
             raise ValueError(
                 f"The action_sampler gave {np.size(chosen)} numbers for an action of {action.size}."
                 " For discrete actions use the softmax or the greedy one."
             )
         action[:] = chosen
+        if action_mask is not None and not action_mask[int(action[0])]:
+            raise ValueError(
+                f"The action_sampler chose the forbidden action {chosen}. It must never choose "
+                "one whose logit is -inf."
+            )
         self._steps.append(step)
         self._wanted, self._count = self._wanted - reward, self._count + 1
         return chosen

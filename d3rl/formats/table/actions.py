@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from d3rl._notices import warn
 from d3rl.constants import ActionSpace
-from d3rl.dataset.table_schema import Label, plain
+from d3rl.dataset.table_schema import Feature, Label, plain
 from d3rl.formats.table.column import Column, as_text
 from d3rl.formats.table.features import warn_of_twins
 from d3rl.types import NDArray
@@ -66,11 +66,17 @@ def encode(
     return labels, indices[:, None]
 
 
-def mask(columns: Sequence[Column], option: Any, labels: Labels, ordered: bool) -> NDArray:
-    """(N, number of actions) booleans. ``ordered``: whether the user knows the labels' order."""
+def describe_mask(
+    columns: Sequence[Column], option: Any, labels: Labels, ordered: bool
+) -> list[Feature]:
+    """A schema's ``masks``. ``ordered``: whether the user knows the labels' order."""
     names = [" ".join(_key(label)) for label in labels]
     if len(columns) == 1 and not isinstance(option, Mapping):
-        return _mask_in_one_column(columns[0], names, ordered)
+        if not (columns[0].is_vector and _holds_flags(columns[0], len(names))):
+            return [Feature(columns[0].name, categories=names)]
+        if not ordered:
+            columns[0].fail(0, "Say which flag is for which action, with action_labels.")
+        return [Feature(columns[0].name, width=len(names))]
     if isinstance(option, Mapping):
         owners = [" ".join(_key(np.asarray(label, dtype=object).ravel())) for label in option]
     else:
@@ -81,17 +87,25 @@ def mask(columns: Sequence[Column], option: Any, labels: Labels, ordered: bool) 
             f"action_mask needs one column for each of the actions {names!r:.300}. "
             "Pass it as {label: column}, and list actions that were never taken in action_labels."
         )
-    return np.stack([columns[owners.index(name)].flags() for name in names], axis=1)
+    return [Feature(columns[owners.index(name)].name) for name in names]
 
 
-def _mask_in_one_column(column: Column, names: list[str], ordered: bool) -> NDArray:
-    if column.is_vector and not _holds_flags(column, len(names)):
+def mask(described: Sequence[Feature], columns: Sequence[Column]) -> NDArray:
+    """(N, number of actions) booleans."""
+    first, column = described[0], columns[0]
+    if first.categories is not None:
+        return _listed_mask(column, first.categories)
+    if first.width is None:
+        return np.stack([one.flags() for one in columns], axis=1)
+    if not (column.is_vector and _holds_flags(column, first.width)):
+        raise ValueError(f"each cell of {column.name!r} must be a list of {first.width} flags.")
+    return column.matrix().astype(bool)
+
+
+def _listed_mask(column: Column, names: list[str]) -> NDArray:
+    if column.is_vector:
         lists = [set(map(as_text, allowed or ())) for allowed in column.values.to_pylist()]
         codes = np.arange(len(lists))
-    elif column.is_vector:
-        if not ordered:
-            column.fail(0, "Say which flag is for which action, with action_labels.")
-        return column.matrix().astype(bool)
     else:
         words, codes = column.labels()
         lists = [{part.strip() for part in re.split("[|;]", word)} for word in words]

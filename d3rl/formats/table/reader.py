@@ -11,6 +11,7 @@ from d3rl._notices import warn
 from d3rl._rules import one_of, optional
 from d3rl.constants import ActionSpace
 from d3rl.dataset.flat_logs import cut_episodes
+from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.table_schema import Feature, TableSchema, check_same
 from d3rl.formats.interface import Log, Request
 from d3rl.formats.table import actions, features
@@ -43,15 +44,23 @@ def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log
     )
 
 
-def read_observations(source: Any, schema: TableSchema, **options: Any) -> NDArray:
-    """The features (N, F) of each row. Only a text file has rows that are just spacing."""
-    names = [feature.name for feature in schema.features]
-    frame = open_frame(source, names, **options)
+def read_inputs(source: Any, schema: TableSchema, **options: Any) -> tuple[NDArray, Any]:
+    """The features (N, F) of each row, and its mask (N, A) or ``None``.
+
+    Only a text file has rows that are just spacing.
+    """
+    names, flags = ([part.name for part in parts] for parts in (schema.features, schema.masks))
+    frame = open_frame(source, names + flags, **options)
     if frame.is_delimited:
         filled = frame.without_empty_rows()
         frame = filled if len(frame.names) > 1 else frame.only(frame.rows <= filled.rows[-1])
     frame = frame.with_decimals_of([f.name for f in schema.features if f.categories is None])
-    return features.encode(schema.features, frame.columns(names))
+    observations = features.encode(schema.features, frame.columns(names))
+    if not frame.matches(flags):
+        return observations, None
+    allowed = actions.mask(schema.masks, columns := frame.columns(flags))
+    columns[0].refuse(allowed.sum(axis=1) == 0, "The action_mask of that row allows no action.")
+    return observations, allowed
 
 
 @dataclass
@@ -82,6 +91,7 @@ class _Reader:
         observations = features.encode(described, present, self.check, places)
         schema, chosen = self._actions(described)
         check_same(self.options["like"], schema, "The first")
+        schema = replace(schema, masks=self._masks(schema))
 
         next_observations = None
         if following:
@@ -149,22 +159,25 @@ class _Reader:
             column.check_categories(actions.MOST_NUMBERED_ACTIONS)  # a few doses are labels
         return not column.is_numeric or column.is_beyond_floats
 
+    def _masks(self, schema: TableSchema) -> list[Feature]:
+        if not self.roles.action_mask:
+            return []
+        if schema.labels is None:
+            raise ValueError("action_mask is for discrete actions, and these are continuous.")
+        numbered = all(type(label[0]) is int for label in schema.labels)
+        ordered = numbered or self.options["action_labels"] is not None or self.options["like"]
+        columns = self.frame.columns(self.roles.action_mask)
+        return actions.describe_mask(columns, self.options["action_mask"], schema.labels, ordered)
+
     def _extras(self, schema: TableSchema, chosen: NDArray) -> dict[str, NDArray]:
         extras = {}
         for column in self.frame.columns(self.roles.propensity or []):
             values = extras["propensity"] = column.numbers()
             column.refuse(values <= 0, "An action that was taken had a chance above 0.")
             column.refuse((values > 1) & bool(schema.labels), "A probability is at most 1.")
-        if self.roles.action_mask:
-            if schema.labels is None:
-                raise ValueError("action_mask is for discrete actions, and these are continuous.")
-            numbered = all(type(label[0]) is int for label in schema.labels)
-            ordered = numbered or self.options["action_labels"] is not None or self.options["like"]
-            columns, option = (
-                self.frame.columns(self.roles.action_mask),
-                self.options["action_mask"],
-            )
-            allowed = extras["action_mask"] = actions.mask(columns, option, schema.labels, ordered)
+        if schema.masks:
+            columns = self.frame.columns([part.name for part in schema.masks])
+            allowed = extras[ACTION_MASK] = actions.mask(schema.masks, columns)
             forbidden = ~np.take_along_axis(allowed, chosen, axis=1)[:, 0]
             action = self.frame.column(schema.actions[0].name)
             action.refuse(forbidden, "But the action_mask of that row forbids it.")
