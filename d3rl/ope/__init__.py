@@ -1,5 +1,20 @@
 """Off-policy evaluation: how good a policy is, from logs alone."""
 
+from d3rl.ope.evaluation import evaluate
 from d3rl.ope.fqe import FQE, DiscreteFQE, FQEConfig
+from d3rl.ope.ranking import OffPolicyEvaluator, rank
+from d3rl.ope.report import Candidate, Estimate, Interval, Ranking, Report
 
-__all__ = ["FQE", "DiscreteFQE", "FQEConfig"]
+__all__ = [
+    "FQE",
+    "Candidate",
+    "DiscreteFQE",
+    "Estimate",
+    "FQEConfig",
+    "Interval",
+    "OffPolicyEvaluator",
+    "Ranking",
+    "Report",
+    "evaluate",
+    "rank",
+]

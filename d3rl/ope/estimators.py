@@ -1,0 +1,179 @@
+"""The estimators, as pure functions of float64 arrays. Importance weights stay logarithms.
+
+Arrays (N,) have a value for each of ``steps``. ``log_ratios`` are log(pi(a|s) / b(a|s)) for the
+policy pi and the logged behaviour b. An episode that has ended keeps its last weight, and earns 0.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from d3rl.ope.steps import Steps
+from d3rl.types import NDArray
+
+# A weight of e^300 is as useless as a larger one, and its square is still finite.
+_LARGEST_LOG_WEIGHT = 300.0
+
+
+class Statistic(Protocol):
+    """An estimate that can be worked out again for other draws of the episodes."""
+
+    @property
+    def per_episode(self) -> NDArray:
+        """Values (n,) whose mean is the estimate."""
+
+    def resampled(self, counts: NDArray) -> NDArray:
+        """The estimates (R,) if each episode had been logged ``counts`` (R, n) times."""
+
+
+@dataclass(frozen=True)
+class Mean:
+    per_episode: NDArray
+
+    def resampled(self, counts: NDArray) -> NDArray:
+        return np.asarray(counts @ self.per_episode / len(self.per_episode))
+
+
+@dataclass(frozen=True)
+class Weights:
+    """One weight for each of ``steps``, as ``logs`` (N,)."""
+
+    steps: Steps
+    logs: NDArray
+
+    @classmethod
+    def of(cls, steps: Steps, log_ratios: NDArray) -> "Weights":
+        """The product of the ratios up to each step."""
+        return cls(steps, steps.running_sums(log_ratios))
+
+    @property
+    def values(self) -> NDArray:
+        return np.exp(np.minimum(self.logs, _LARGEST_LOG_WEIGHT))
+
+    @property
+    def final(self) -> "Weights":
+        """Each episode as one step, with its last weight."""
+        return Weights(Steps(np.ones_like(self.steps.lengths)), self.logs[self.steps.last])
+
+    @property
+    def normalised(self) -> NDArray:
+        """Each weight over the mean weight at its step, (N,)."""
+        means = self._log_sums - np.log(len(self.steps.lengths))
+        return _ratio(self.logs, means[self.steps.t])
+
+    @property
+    def effective_sample_sizes(self) -> NDArray:
+        """(sum w)^2 / sum w^2 at each step, (T,); 0 where all weights are."""
+        return _ratio(2 * self._log_sums, Weights(self.steps, 2 * self.logs)._log_sums)
+
+    def averages(self, values: NDArray, counts: NDArray) -> NDArray:
+        """The weighted mean of ``values`` (N,) at each step, for ``counts`` (R, n). (R, T)."""
+        shares = _ratio(self._peaks, self._log_totals(counts))
+        return np.asarray(counts @ self._by_step(self._relative * values) * shares)
+
+    def _log_totals(self, counts: NDArray) -> NDArray:
+        ends = np.where(self.steps.goes_on, 0.0, self._relative)
+        with np.errstate(divide="ignore"):
+            totals, ending = (
+                np.log(counts @ self._by_step(part)) + self._peaks
+                for part in (self._relative, ends)
+            )
+        totals[:, 1:] = np.logaddexp(totals[:, 1:], np.logaddexp.accumulate(ending, 1)[:, :-1])
+        return np.asarray(totals)
+
+    def _by_step(self, values: NDArray) -> csr_array:
+        """(N,) -> (n, T), without memory for the steps that an episode lacks."""
+        return csr_array((values, self.steps.t, np.append(self.steps.first, len(values))))
+
+    @cached_property
+    def _log_sums(self) -> NDArray:
+        return np.asarray(self._log_totals(np.ones((1, len(self.steps.lengths))))[0])
+
+    @cached_property
+    def _peaks(self) -> NDArray:
+        peaks = np.full(self.steps.horizon, -np.inf)
+        np.maximum.at(peaks, self.steps.t, self.logs)
+        return peaks
+
+    @cached_property
+    def _relative(self) -> NDArray:
+        return _ratio(self.logs, self._peaks[self.steps.t])
+
+
+@dataclass(frozen=True)
+class SelfNormalised:
+    """``start`` (n,) plus the sum of ``terms`` (N,), by weights that average 1 at each step."""
+
+    start: NDArray
+    weights: Weights
+    terms: NDArray
+
+    @property
+    def per_episode(self) -> NDArray:
+        return np.asarray(
+            self.start + self.weights.steps.sums(self.weights.normalised * self.terms)
+        )
+
+    def resampled(self, counts: NDArray) -> NDArray:
+        averages = self.weights.averages(self.terms, counts)
+        return np.asarray(Mean(self.start).resampled(counts) + averages.sum(1))
+
+
+def logged_returns(steps: Steps, rewards: NDArray, gamma: float) -> Mean:
+    return Mean(steps.sums(gamma**steps.t * rewards))
+
+
+def direct(steps: Steps, v: NDArray) -> Mean:
+    """V(s_0)."""
+    return Mean(v[steps.first])
+
+
+def importance_sampling(w: Weights, rewards: NDArray, gamma: float, weighted: bool) -> Statistic:
+    """w_last * sum gamma^t r_t."""
+    returns = logged_returns(w.steps, rewards, gamma).per_episode
+    return per_decision(w.final, returns, gamma, weighted)
+
+
+def per_decision(w: Weights, rewards: NDArray, gamma: float, weighted: bool) -> Statistic:
+    """sum gamma^t w_t r_t."""
+    return _weighted_sum(np.zeros(len(w.steps.lengths)), w, rewards, gamma, weighted)
+
+
+def doubly_robust(
+    w: Weights, rewards: NDArray, q: NDArray, v: NDArray, gamma: float, weighted: bool
+) -> Statistic:
+    """V(s_0) + sum gamma^t w_t (r_t + gamma V(s_t+1) - Q(s_t, a_t))."""
+    errors = rewards + gamma * w.steps.following(v) - q
+    return _weighted_sum(v[w.steps.first], w, errors, gamma, weighted)
+
+
+def marginal(
+    steps: Steps, visits: NDArray, rewards: NDArray, q: NDArray, v: NDArray, gamma: float
+) -> Mean:
+    """Doubly robust with ``visits`` for gamma^t w_t: how much more often the policy gets there."""
+    errors = rewards + gamma * steps.following(v) - q
+    return Mean(v[steps.first] + steps.sums(visits * errors))
+
+
+def log_kernel(centres: NDArray, actions: NDArray, bandwidth: NDArray) -> NDArray:
+    """The log-density of ``actions`` under Gaussians. (..., A), (..., A), (A,) -> (...)."""
+    each = -0.5 * ((actions - centres) / bandwidth) ** 2 - np.log(bandwidth * np.sqrt(2 * np.pi))
+    return np.asarray(each.sum(-1))
+
+
+def _weighted_sum(
+    start: NDArray, w: Weights, values: NDArray, gamma: float, weighted: bool
+) -> Statistic:
+    terms = gamma**w.steps.t * values
+    if weighted:
+        return SelfNormalised(start, w, terms)
+    return Mean(start + w.steps.sums(w.values * terms))
+
+
+def _ratio(log_top: NDArray, log_bottom: NDArray) -> NDArray:
+    """0 where the divisor is 0."""
+    gap = log_top - np.where(np.isneginf(log_bottom), np.inf, log_bottom)
+    return np.exp(np.minimum(gap, 2 * _LARGEST_LOG_WEIGHT))

@@ -1,0 +1,82 @@
+"""Two-sided intervals that treat whole episodes as the independent draws."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from d3rl.ope.estimators import Statistic
+from d3rl.ope.report import Interval
+from d3rl.types import NDArray
+
+_RESAMPLES = 2000
+_COUNTS_AT_ONCE = 4_000_000
+
+
+def student(values: NDArray, alpha: float) -> float:
+    n = len(values)
+    return float(stdtrit(n - 1, 1 - alpha / 2) * values.std(ddof=1) / math.sqrt(n))
+
+
+def hoeffding(values: NDArray, alpha: float) -> float:
+    return float(np.ptp(values) * math.sqrt(math.log(2 / alpha) / (2 * len(values))))
+
+
+def bernstein(values: NDArray, alpha: float) -> float:
+    n, level = len(values), math.log(4 / alpha)
+    spread = math.sqrt(2 * values.var(ddof=1) * level / n)
+    return float(spread + 7 * np.ptp(values) * level / (3 * (n - 1)))
+
+
+# Half the width of the interval of the mean of values (n,), at the level 1 - alpha.
+_MARGINS: dict[str, Callable[[NDArray, float], float]] = {
+    "t": student,
+    "hoeffding": hoeffding,
+    "bernstein": bernstein,
+}
+METHODS = ("bootstrap", *_MARGINS)
+
+
+@dataclass(frozen=True)
+class Draws:
+    """An estimate, and what its interval is made from: resampled estimates, or episodes' values.
+
+    Draws from one ``Intervals`` are paired, so a difference has its own, narrower interval.
+    """
+
+    value: float
+    spread: NDArray
+
+    def __sub__(self, other: "Draws") -> "Draws":
+        return Draws(self.value - other.value, self.spread - other.spread)
+
+
+@dataclass(frozen=True)
+class Intervals:
+    method: str
+    confidence: float
+    seed: int
+
+    def draws(self, statistic: Statistic, horizon: int = 1) -> Draws:
+        values = spread = statistic.per_episode
+        if self.method == "bootstrap":
+            resamples = self._counts(len(values), horizon)
+            spread = np.concatenate([statistic.resampled(counts) for counts in resamples])
+        return Draws(float(values.mean()), spread)
+
+    def around(self, draws: Draws) -> Interval:
+        value, alpha = draws.value, 1 - self.confidence
+        if self.method != "bootstrap":
+            margin = _MARGINS[self.method](draws.spread, alpha)
+            return Interval(value, value - margin, value + margin)
+        low, high = np.quantile(draws.spread, [alpha / 2, 1 - alpha / 2]).tolist()
+        return Interval(value, min(low, value), max(high, value))
+
+    def _counts(self, n: int, horizon: int) -> Iterator[NDArray]:
+        """How often each resample has each episode, (some, n). The same on every call."""
+        rng, some = np.random.default_rng(self.seed), max(_COUNTS_AT_ONCE // max(n, horizon), 1)
+        for done in range(0, _RESAMPLES, some):
+            rows = range(min(some, _RESAMPLES - done))
+            yield np.array([np.bincount(rng.integers(n, size=n), minlength=n) for _ in rows], float)

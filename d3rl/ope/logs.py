@@ -1,0 +1,112 @@
+"""A dataset as the estimators read it: every step of every episode, checked."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl.constants import ActionSpace
+from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.mask_checks import check_action_masks
+from d3rl.dataset.masks import ACTION_MASK
+from d3rl.dataset.pickers import is_built_in
+from d3rl.dataset.store import ColumnStore
+from d3rl.dataset.table_schema import schema_of
+from d3rl.ope.steps import Steps
+from d3rl.types import NDArray
+
+_ROWS_PER_CALL = 1024
+_ROUNDING = 1e-6
+
+
+class Logs:
+    """``actions`` are (N,) indices or (N, A); ``rewards`` and ``propensities`` are (N,).
+
+    Observations are those that the dataset's picker shows, and are gathered when asked for.
+    """
+
+    def __init__(self, dataset: ReplayBufferBase, continuous_policy: bool = False) -> None:
+        check_dataset(dataset)
+        info = dataset.dataset_info
+        self._store, self._picker = ColumnStore.of(dataset.episodes), dataset.transition_picker
+        self.steps = Steps(np.array(self._store.spans.live("length"), np.int64))
+        self.table = schema_of(info.metadata)
+        self.discrete = info.action_space == ActionSpace.DISCRETE and not (
+            info.ambiguous_actions and continuous_policy
+        )
+
+        everything = self._store.select(self.steps.episode, self.steps.t)
+        actions, rewards, extras = (
+            everything.take(name, everything.index) for name in ("actions", "rewards", "extras")
+        )
+        self.actions = actions[:, 0].astype(np.int64) if self.discrete else actions.astype(float)
+        self.action_size = info.action_size if self.discrete else actions.shape[1]
+        self.rewards = rewards[:, 0].astype(float)
+        self.masks = extras[ACTION_MASK] != 0 if check_action_masks(dataset) else None
+        self.propensities = self._checked_propensities(extras.get("propensity"))
+        self.observation_shape = _tree.row_shape(self.observations(np.arange(1)))
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def observations(self, rows: NDArray) -> Any:
+        """Raw, (len(rows), ...)."""
+        episodes, t = self.steps.episode[rows], self.steps.t[rows]
+        if is_built_in(self._picker):
+            return self._store.select(episodes, t).frames(t, self._picker._n_frames)
+        pairs = zip(episodes.tolist(), t.tolist(), strict=True)
+        return _tree.stack([self._picker(self._ended(i), step).observation for i, step in pairs])
+
+    def allowed(self, rows: NDArray) -> NDArray:
+        """Which discrete actions could be taken, (len(rows), A)."""
+        if self.masks is None:
+            return np.ones((len(rows), self.action_size), bool)
+        return np.asarray(self.masks[rows])
+
+    def where(self, row: int) -> str:
+        return f"step {self.steps.t[row]} of episode {self.steps.episode[row]}"
+
+    def _ended(self, number: int) -> Any:
+        """A picker shows the last step only of an episode that has ended."""
+        episode: Any = self._store[number]
+        return episode if episode.terminated else replace(episode, terminated=True)
+
+    def _checked_propensities(self, column: NDArray | None) -> NDArray | None:
+        if column is None:
+            return None
+        if column.size != len(column):
+            raise ValueError(
+                "The propensity must be one number for each step, that of the logged action, "
+                f"but it has the shape {column.shape[1:]}."
+            )
+        values = column.astype(float).ravel()
+        highest = 1 + _ROUNDING if self.discrete else np.finfo(float).max
+        if (bad := np.flatnonzero(~((values > 0) & (values <= highest)))).size:
+            kind = "a probability above 0 and at most 1" if self.discrete else "a density above 0"
+            raise ValueError(
+                f"The propensity is {values[bad[0]]:g} at {self.where(bad[0])}, but that of an "
+                f"action that was taken is {kind}. Correct the column, or leave it out to have "
+                "the propensities estimated."
+            )
+        return values
+
+
+def check_dataset(dataset: Any) -> None:
+    if not hasattr(dataset, "dataset_info"):
+        raise ValueError(
+            f"A policy is evaluated on a dataset, not on a {type(dataset).__name__}. "
+            "Use d3rl.datasets.load for a file, or create_infinite_replay_buffer for episodes."
+        )
+    if (count := len(dataset.episodes)) < 2:
+        raise ValueError(
+            f"The dataset {'has only one episode' if count else 'is empty'}. An evaluation "
+            "compares episodes, so it needs at least two, and dozens to be of use."
+        )
+    if not dataset.dataset_info.has_rewards:
+        raise ValueError("The dataset has no rewards, so no return can be estimated. Add them.")
+
+
+def in_chunks(rows: NDArray, size: int = _ROWS_PER_CALL) -> Iterator[NDArray]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))

@@ -1,0 +1,177 @@
+"""Choosing among policies, cautiously."""
+
+import filecmp
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from d3rl._devices import DeviceArg
+from d3rl._notices import warn
+from d3rl.dataset import ReplayBufferBase
+from d3rl.engine.recorder import BEST_FILE
+from d3rl.logging.files import checkpoints
+from d3rl.ope.choices import PolicyLike, check_spaces, is_continuous, opened
+from d3rl.ope.evaluation import checked_keys, name_of
+from d3rl.ope.logs import Logs
+from d3rl.ope.report import ESTIMATORS, Candidate, Interval, Ranking, Report
+from d3rl.ope.study import Findings, Options, Study
+from d3rl.types import PathLike
+
+
+def rank(
+    policies: PathLike | Iterable[PolicyLike] | Mapping[str, PolicyLike],
+    dataset: ReplayBufferBase,
+    *,
+    estimator: str | None = None,
+    **options: Any,
+) -> Ranking:
+    """Order policies by a cautious estimate of their return; see ``Candidate.score``.
+
+    Args:
+        policies: A run's folder, for its checkpoints; a list of policies; or a dict by name.
+        dataset: Episodes that none of them was trained on.
+        estimator: By default ``wdr`` if it is reliable for every policy, and else ``fqe``.
+        options: Those of ``evaluate``, from ``gamma`` to ``device``, but not ``estimators``.
+    """
+    settings, named = Options(**options), _named(policies)
+    keys = list(ESTIMATORS) if estimator is None else _keys_for(estimator)
+    logs = _checked_logs(named, dataset, settings.device)
+    study = Study(logs, settings)
+    found = {
+        name: study.examine(name, study.choices(opened(policy, settings.device)), keys)
+        for name, policy in named.items()
+    }
+    key = estimator or ("wdr" if all(f.report["wdr"].reliable for f in found.values()) else "fqe")
+
+    scores = {name: _score(study, findings.report, key) for name, findings in found.items()}
+    order = sorted(found, key=lambda name: -scores[name])
+    first = found[order[0]]
+    candidates = tuple(
+        Candidate(
+            policy=named[name],
+            report=found[name].report,
+            estimate=found[name].report[key],
+            score=scores[name],
+            shortfall=_shortfall(study, first, found[name], key),
+            tied=not _is_beaten(study, first, found[name], key, len(order)),
+        )
+        for name in order
+    )
+    return Ranking(candidates, key, _warnings(candidates))
+
+
+class OffPolicyEvaluator:
+    """An evaluator for ``keep_best`` and ``early_stopping``: a policy's score, as in ``rank``.
+
+    Args:
+        dataset: Episodes that the policy is not trained on.
+        estimator: ``fqe`` and the doubly robust ones fit models on each call.
+        options: As in ``rank``.
+    """
+
+    def __init__(self, dataset: ReplayBufferBase, estimator: str = "fqe", **options: Any) -> None:
+        self._keys, self._options = checked_keys([estimator]), Options(**options)
+        self._dataset, self._study = dataset, Study(Logs(dataset), self._options)
+        self._warned = False
+
+    def __call__(self, algo: Any, dataset: ReplayBufferBase | None = None) -> float:
+        self._check_algo(algo)
+        report = self._study.examine("", self._study.choices(algo), self._keys).report
+        key = self._keys[0]
+        if not (report[key].reliable or self._warned):
+            self._warned = True
+            warn(
+                f"An off-policy score is not reliable, and later ones may not be. {report[key].reason}"
+            )
+        return _score(self._study, report, key)
+
+    def _check_algo(self, algo: Any) -> None:
+        policy = opened(algo, self._options.device)
+        if is_continuous(policy) and self._study.logs.discrete:
+            self._study = Study(Logs(self._dataset, continuous_policy=True), self._options)
+        check_spaces(policy, self._study.logs)
+
+
+def _named(policies: Any) -> dict[str, PolicyLike]:
+    if isinstance(policies, (str, os.PathLike)):
+        return {path.name: path for path in _checkpoints_of(Path(policies))}
+    if isinstance(policies, Mapping):
+        named = {str(name): policy for name, policy in policies.items()}
+    elif isinstance(policies, Iterable):
+        listed = list(policies)
+        names = [name_of(policy) for policy in listed]
+        named = {
+            f"{name} #{i}" if names.count(name) > 1 else name: policy
+            for i, (name, policy) in enumerate(zip(names, listed, strict=True))
+        }
+    else:
+        raise ValueError(
+            "rank takes a run's folder, or a list or dict. For one policy, use evaluate."
+        )
+    if not named:
+        raise ValueError("There are no policies to rank.")
+    return named
+
+
+def _checkpoints_of(folder: Path) -> list[Path]:
+    """With the best one, unless it is among them."""
+    if not folder.is_dir():
+        raise FileNotFoundError(f"{folder} is not a folder. Pass a run's log_dir, or a list.")
+    found, best = checkpoints(folder), folder / BEST_FILE
+    if best.is_file() and not any(filecmp.cmp(best, path, shallow=False) for path in found):
+        found.append(best)
+    if not found:
+        raise ValueError(f"{folder} has no checkpoints. Pass the log_dir of one run.")
+    return found
+
+
+def _checked_logs(named: Mapping[str, PolicyLike], dataset: Any, device: DeviceArg) -> Logs:
+    """Each file is opened now and again later, so that only one is in memory at a time."""
+    logs = Logs(dataset, is_continuous(opened(next(iter(named.values())), device)))
+    for name, policy in named.items():
+        try:
+            check_spaces(opened(policy, device), logs)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from error
+    return logs
+
+
+def _keys_for(estimator: str) -> list[str]:
+    return checked_keys([estimator, "dice"] if estimator == "fqe" else [estimator])
+
+
+def _score(study: Study, report: Report, key: str) -> float:
+    if math.isnan(low := report[key].low):
+        return -math.inf
+    return low - report.uncovered_share * max(low - float(study.returns.per_episode.min()), 0)
+
+
+def _shortfall(study: Study, first: Findings, other: Findings, key: str) -> Interval:
+    return study.intervals.around(first.draws[key] - other.draws[key])
+
+
+def _is_beaten(study: Study, first: Findings, other: Findings, key: str, count: int) -> bool:
+    """FQE's interval leaves out its own error, so the logged rewards must agree, through DICE."""
+    # The first was picked from ``count``, so each comparison gets its share of the risk.
+    confidence = 1 - (1 - study.intervals.confidence) / max(count - 1, 1)
+    strict = replace(study.intervals, confidence=confidence)
+    return all(
+        first.report[each].reliable
+        and other.report[each].reliable
+        and strict.around(first.draws[each] - other.draws[each]).low > 0
+        for each in _keys_for(key)
+    )
+
+
+def _warnings(candidates: Sequence[Candidate]) -> tuple[str, ...]:
+    first, notes = candidates[0], []
+    if tied := [candidate.name for candidate in candidates[1:] if candidate.tied]:
+        notes.append(f"These logs cannot tell {first.name} apart from {', '.join(tied)}.")
+    if not first.estimate.reliable:
+        notes.append(f"The estimate for {first.name} is not reliable. {first.estimate.reason}")
+    elif not first.estimate.difference.low > 0:
+        notes.append(f"These logs do not show that {first.name} beats the logged behaviour.")
+    return tuple(notes)

@@ -1,0 +1,194 @@
+"""Policies evaluated on one dataset. They share its folds, behaviour model and resamples."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from d3rl._devices import DeviceArg, check_available, device_name
+from d3rl._random import RandomStreams, check_seed
+from d3rl._rules import FINITE, FRACTION, Rule, check, one_of
+from d3rl.ope import checks, dice, estimators
+from d3rl.ope.behaviour import Behaviour
+from d3rl.ope.choices import Choices, Policy, choose
+from d3rl.ope.critic import Critic
+from d3rl.ope.estimators import Statistic, Weights
+from d3rl.ope.intervals import METHODS, Draws, Intervals
+from d3rl.ope.logs import Logs
+from d3rl.ope.networks import Fold
+from d3rl.ope.report import Estimate, Report
+from d3rl.types import NDArray
+
+_LEVEL = Rule("a number between 0 and 1, such as 0.95", lambda x: FINITE.holds(x) and 0 < x < 1)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of ``evaluate``."""
+
+    gamma: float = 1.0
+    soften: float = 0.0
+    sample: bool = False
+    bandwidth: Any = None
+    interval: str = "bootstrap"
+    confidence: float = 0.95
+    seed: int = 0
+    device: DeviceArg = False
+
+    def __post_init__(self) -> None:
+        check(FRACTION, gamma=self.gamma, soften=self.soften)
+        check(one_of(*METHODS), interval=self.interval)
+        check(_LEVEL, confidence=self.confidence)
+        check_seed(self.seed)
+        check_available(device_name(self.device))
+        if self.bandwidth is not None and (self.soften or self.sample):
+            raise ValueError("A bandwidth is for a policy without noise. Drop soften and sample.")
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A report, and the draws behind its estimates, by which policies are compared."""
+
+    report: Report
+    draws: dict[str, Draws]
+
+
+@dataclass(frozen=True)
+class _Values:
+    """(N,), each from the models that did not see its episode."""
+
+    q: NDArray
+    v: NDArray
+    visits: NDArray
+    fit: checks.ModelFit
+
+
+class Study:
+    def __init__(self, logs: Logs, options: Options) -> None:
+        self.logs, self._options, self._device = logs, options, device_name(options.device)
+        self._bandwidth = _bandwidth(options.bandwidth, logs)
+        self.intervals = Intervals(options.interval, options.confidence, options.seed)
+        self.returns = estimators.logged_returns(logs.steps, logs.rewards, options.gamma)
+        with self._seeded("folds"):
+            self._folds = Fold.split(logs)
+
+    def choices(self, policy: Policy) -> Choices:
+        options = self._options
+        with self._seeded("policy"):
+            return choose(policy, self.logs, options.sample, options.soften, self._bandwidth)
+
+    def examine(self, name: str, choices: Choices, keys: Sequence[str]) -> Findings:
+        logs, options = self.logs, self._options
+        estimated = logs.propensities is None
+        log_ratios = choices.log_probs - (
+            self._behaviour.log_probs if logs.propensities is None else np.log(logs.propensities)
+        )
+        weights = Weights.of(logs.steps, log_ratios)
+        values = None
+        if set(keys) - set(checks.FROM_RATIOS):
+            values = self._values(choices, Weights(logs.steps, log_ratios).values)
+        evidence = checks.Evidence(
+            weights,
+            options.gamma,
+            self._behaviour.uncovered_share(choices),
+            estimated,
+            choices.smoothed,
+            values.fit if values else None,
+            values.visits if values else None,
+        )
+        draws = {key: self._draws(key, weights, values) for key in keys}
+        estimates = {key: self._estimate(key, draws[key], evidence) for key in keys}
+        report = Report(
+            policy=name,
+            estimates=estimates,
+            logged_interval=self.intervals.around(self._logged),
+            effective_sample_sizes=tuple(weights.effective_sample_sizes.tolist()),
+            uncovered_share=evidence.uncovered_share,
+            propensities="estimated" if estimated else "logged",
+            n_episodes=len(logs.steps.lengths),
+            n_steps=len(logs),
+            gamma=float(options.gamma),
+            interval=options.interval,
+            confidence=float(options.confidence),
+            warnings=checks.warnings(evidence, estimates, options.soften),
+        )
+        return Findings(report, draws)
+
+    def _draws(self, key: str, weights: Weights, values: _Values | None) -> Draws:
+        steps, rewards, gamma = self.logs.steps, self.logs.rewards, self._options.gamma
+        weighted = key.startswith("w")
+        statistic: Statistic
+        if values is None or key in checks.FROM_RATIOS:
+            if not weights.effective_sample_sizes[-1]:
+                # The formulas would count each unseen reward as 0.
+                return Draws(math.nan, np.full_like(self._logged.spread, math.nan))
+            method = estimators.per_decision if "pd" in key else estimators.importance_sampling
+            statistic = method(weights, rewards, gamma, weighted)
+        elif key == "fqe":
+            statistic = estimators.direct(steps, values.v)
+        elif key == "dice":
+            statistic = estimators.marginal(
+                steps, values.visits, rewards, values.q, values.v, gamma
+            )
+        else:
+            statistic = estimators.doubly_robust(
+                weights, rewards, values.q, values.v, gamma, weighted
+            )
+        return self.intervals.draws(statistic, steps.horizon)
+
+    def _estimate(self, key: str, draws: Draws, evidence: checks.Evidence) -> Estimate:
+        return Estimate(
+            **vars(self.intervals.around(draws)),
+            difference=self.intervals.around(draws - self._logged),
+            reason=" ".join(evidence.reasons(key)),
+            leaves_out=evidence.leaves_out(key, self._options.interval),
+        )
+
+    def _values(self, choices: Choices, ratios: NDArray) -> _Values:
+        logs, gamma, logged = self.logs, self._options.gamma, self.returns.per_episode
+        q, v, visits = np.empty((3, len(logs)))
+        converged, values = True, []
+        for number, fold in enumerate(self._folds):
+            with self._seeded(f"critic {number}"):
+                critic = Critic(logs, choices, fold, gamma, self._device)
+            q[fold.unseen], v[fold.unseen] = critic.q(fold.unseen), critic.v(fold.unseen)
+            visits[fold.unseen] = dice.visits(logs, ratios, critic, fold, gamma)
+            converged &= critic.converged
+            values.append(float(critic.v(logs.steps.first).mean()))
+        scale = max(float(logged.std()), abs(float(np.mean(values) - logged.mean())))
+        return _Values(q, v, visits, checks.ModelFit(converged, values, scale))
+
+    @cached_property
+    def _logged(self) -> Draws:
+        return self.intervals.draws(self.returns, self.logs.steps.horizon)
+
+    @cached_property
+    def _behaviour(self) -> Behaviour:
+        with self._seeded("behaviour"):
+            return Behaviour(self.logs, self._folds, self._device)
+
+    @contextmanager
+    def _seeded(self, purpose: str) -> Iterator[None]:
+        """Each policy meets the same draws, whatever came before it."""
+        with RandomStreams(self._device, self._options.seed).use(purpose), torch.enable_grad():
+            yield
+
+
+def _bandwidth(given: Any, logs: Logs) -> NDArray | None:
+    if given is None:
+        return None
+    if logs.discrete:
+        raise ValueError("A bandwidth is for continuous actions, and these are discrete.")
+    widths = np.ravel(given)
+    if len(widths) not in (1, logs.action_size) or not all(
+        FINITE.holds(w) and w > 0 for w in widths
+    ):
+        raise ValueError(
+            f"bandwidth must be a number above 0, or {logs.action_size} of them, not {given!r}."
+        )
+    return np.resize(widths.astype(float), logs.action_size)
