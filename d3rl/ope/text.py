@@ -44,7 +44,7 @@ def ranking(result: Ranking) -> str:
         note = ", ".join(verdict.notes(result, candidate))
         rows.append((candidate.name, *numbers, digits.number(candidate.score), note))
     rows.append(("(logged)", digits.number(logged.value), digits.ends(logged), "", ""))
-    title = f"Ranked by {result.estimator}: {verdict.setting(first.report)}"
+    title = f"Ranked by the estimator {result.estimator}: {verdict.setting(first.report)}"
     return _sections(result, title, verdict.of_ranking(result), table(rows), verdict.SCORE)
 
 

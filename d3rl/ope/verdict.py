@@ -14,11 +14,11 @@ SCORE = (
 )
 # The first reliable one speaks for a report. The order is fixed, so no result picks its own judge.
 _PREFERENCE = ("dice", "wdr", "dr", "wpdis", "pdis", "wis", "is", "fqe")
-_CANNOT_TELL = "The logs cannot tell how good this policy is."
+_CANNOT_TELL = "These logs cannot tell how good the policy is."
 _HEADLINES = {
     "better": "The policy looks better than the logged behaviour.",
     "worse": "The policy looks worse than the logged behaviour.",
-    "unclear": "The logs do not show whether the policy beats the logged behaviour.",
+    "unclear": "These logs do not show whether the policy beats the logged behaviour.",
 }
 
 
@@ -49,8 +49,8 @@ def of_report(report: Report) -> Verdict:
         return Verdict("unclear", "Only a model can guess at this policy.", [*details, doubt])
     if len(report) > 1:
         agreeing = tones.count(tones[0])
-        share = "all" if agreeing == len(tones) else agreeing
-        agree = f", and {share} of those reach{'es' * (agreeing == 1)} this verdict"
+        share = "each" if agreeing == len(tones) else agreeing
+        agree = f", and {share} of those reach{'es' * (share in ('each', 1))} this verdict"
         details.append(f"{passed}{agree if len(tones) > 1 else ''}.")
     return Verdict(tones[0], _HEADLINES[tones[0]], details)
 
@@ -58,23 +58,18 @@ def of_report(report: Report) -> Verdict:
 def of_ranking(ranking: Ranking) -> Verdict:
     first, *others = ranking
     if not first.estimate.reliable:
-        advice = f"{first.name} comes first, but its estimate did not pass the checks."
-        return Verdict("unclear", "The logs cannot tell which policy is best.", [advice])
-    tone = _tone(first.estimate)
-    details = [
-        _figures(first.report, ranking.estimator, digits_of(ranking)),
-        _HEADLINES[tone],
-    ]
+        advice = "Do not act on this order."
+        return Verdict("unclear", "These logs cannot tell which policy is best.", [advice])
+    # The first one's other estimates have a say in whether it beats the logs.
+    tone, against_logs, _ = of_report(first.report)
+    details = [_figures(first.report, ranking.estimator, digits_of(ranking))]
+    if tone != "unclear" or _tone(first.estimate) == "better":  # else the ranking warns of it
+        details.append(against_logs)
     if not others:
         return Verdict(tone, f"{first.name} is the only policy.", details)
     if ranking.decisive:
         return Verdict(tone, f"{first.name} looks the best of {len(ranking)} policies.", details)
-    tied = sum(candidate.tied for candidate in others)
-    headline = (
-        f"{first.name} is the cautious choice, but the logs cannot tell it from "
-        f"{tied} other{'s' * (tied > 1)}."
-    )
-    return Verdict("unclear", headline, details)
+    return Verdict("unclear", f"{first.name} is the cautious choice, but no clear winner.", details)
 
 
 def notes(ranking: Ranking, candidate: Candidate) -> list[str]:
@@ -107,12 +102,11 @@ def setting(report: Report) -> str:
 def warnings(result: Report | Ranking) -> list[str]:
     """Each sentence once, after the names of those that it holds for unless that is all."""
     if isinstance(result, Report):
-        reasons = {key: _sentences(estimate.reason) for key, estimate in result.items()}
+        remarks = {key: _sentences(estimate.reason) for key, estimate in result.items()}
     else:
-        reasons = {c.name: _sentences(c.estimate.reason) for c in result}
-    said = {sentence for sentences in reasons.values() for sentence in sentences}
-    general = (" ".join(s for s in _sentences(text) if s not in said) for text in result.warnings)
-    return [*_grouped(reasons), *filter(None, dict.fromkeys(general))]
+        remarks = {c.name: [*_sentences(c.estimate.reason), *_general(c.report)] for c in result}
+    said = [sentence for sentences in remarks.values() for sentence in sentences]
+    return [*_without(result.warnings, [*said, _CANNOT_TELL]), *_grouped(remarks)]
 
 
 def left_out(result: Report | Ranking) -> list[str]:
@@ -130,15 +124,26 @@ def _tone(estimate: Estimate) -> str:
 def _figures(report: Report, key: str, digits: Digits) -> str:
     estimate = report[key]
     ends = digits.ends(estimate)
-    interval = f"{level(report.confidence)} interval {ends}, " if ends else ""
+    interval = f"{level(report.confidence)} interval {ends}; " if ends else ""
     return (
-        f"Its estimated return is {digits.number(estimate.value)} ({interval}by {key}), "
+        f"Its estimated return is {digits.number(estimate.value)} ({interval}estimator {key}), "
         f"against {digits.number(report.logged_return)} in the logs."
     )
 
 
+def _general(report: Report) -> list[str]:
+    """The warnings that are no estimate's reason."""
+    reasons = [sentence for e in report.values() for sentence in _sentences(e.reason)]
+    return _without(report.warnings, [*reasons, _CANNOT_TELL])
+
+
+def _without(texts: Iterable[str], said: list[str]) -> list[str]:
+    rests = (" ".join(s for s in _sentences(text) if s not in said) for text in texts)
+    return [rest for rest in dict.fromkeys(rests) if rest]
+
+
 def _sentences(text: str) -> list[str]:
-    return re.split(r"(?<=\.)\s+(?=[A-Z])", text) if text else []
+    return re.split(r"(?<=\.)\s+(?=[A-Z0-9])", text) if text else []
 
 
 def _grouped(remarks: Mapping[str, Iterable[str]]) -> list[str]:

@@ -42,11 +42,14 @@ def report(policy="model.d3", scale=1.0, warnings=(), **rows):
     )
 
 
-def ranking(rows, warnings=()):
-    """``rows`` holds whether it is tied, and the arguments of ``estimate``, by name."""
+def ranking(rows, warnings=(), shared=()):
+    """``rows`` holds whether it is tied, and the arguments of ``estimate``, by name.
+
+    Each policy's own report has the warnings ``shared``.
+    """
     candidates = []
     for name, (tied, *numbers) in rows.items():
-        own = report(name, dice=numbers)
+        own = report(name, warnings=shared, dice=numbers)
         gap = Interval(0.0, -1.0, 1.0)
         candidates.append(Candidate(name, own, own["dice"], own["dice"].low, gap, tied))
     return Ranking(tuple(candidates), "dice", tuple(warnings))

@@ -92,7 +92,7 @@ def test_names_stay_whole_aligned_and_harmless():
         (
             {"dice": (20, 1, FEW), "wdr": (8, 1)},
             "worse",
-            "is 8.00 (95% interval 7.00 to 9.00, by wdr",
+            "is 8.00 (95% interval 7.00 to 9.00; estimator wdr",
         ),
         ({"dice": (12, 1), "wis": (8, 1)}, "unclear", "contradict"),
         ({"dice": (12, 1, FEW), "fqe": (12, 1)}, "unclear", "model alone"),
@@ -109,7 +109,7 @@ def test_the_verdict_rests_on_the_reliable_estimates(rows, tone, words):
     [
         ((14, 1), False, "better", "a looks the best of 2"),
         ((8, 1), False, "worse", "looks worse than the logged"),
-        ((14, 1), True, "unclear", "cannot tell it from 1 other."),
+        ((14, 1), True, "unclear", "no clear winner"),
         ((14, 1, FEW), False, "unclear", "cannot tell which policy is best"),
     ],
 )
@@ -119,3 +119,10 @@ def test_a_ranking_says_when_it_cannot_choose(first, tied, tone, words):
     assert words in flat(result)
     rows = str(result).split("\n\n")[2].splitlines()
     assert ["tied" in row for row in rows] == [False, False, tied, False]
+
+
+def test_a_ranking_passes_on_what_its_reports_warn_of_once():
+    guess = "45% of the actions are guesses."
+    rows = {"a": (True, 14, 1, guess), "b": (True, 7, 2)}
+    result = ranking(rows, [f"It is not reliable. {guess}"], shared=["It was softened."])
+    assert verdict.warnings(result) == ["It is not reliable.", f"a: {guess}", "It was softened."]
