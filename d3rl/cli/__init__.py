@@ -10,10 +10,12 @@ from d3rl._extras import MissingExtraError
 from d3rl._version import __version__
 from d3rl.algos import NonFiniteLossError
 from d3rl.cli.convert import convert
+from d3rl.cli.evaluate import evaluate
 from d3rl.cli.export import export
 from d3rl.cli.inspect import inspect
 from d3rl.cli.plot import plot, plot_all
 from d3rl.cli.predict import predict
+from d3rl.cli.report import report
 from d3rl.cli.rollouts import play, record
 from d3rl.cli.stats import stats
 from d3rl.cli.train import train
@@ -22,7 +24,10 @@ __all__ = ["main"]
 
 
 @click.group(
-    commands=[train, predict, inspect, convert, stats, plot, plot_all, export, record, play]
+    commands=[
+        *(train, evaluate, report, predict, inspect, convert),
+        *(stats, plot, plot_all, export, record, play),
+    ]
 )
 @click.version_option(__version__, prog_name="d3rl")
 def cli() -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -50,6 +51,17 @@ def read_curve(path: Path) -> Curve:
     if np.any(np.diff(steps) < 0):
         warn(f"{path}: the steps go backwards, so it may hold several runs.")
     return Curve(path, epochs, steps, np.where(finite, values, np.nan))
+
+
+def curves_in(folder: Path) -> Iterator[Curve]:
+    """The metrics of a run, by the names of their files."""
+    for path in sorted(folder.glob("*.csv")):
+        try:
+            yield read_curve(path)
+        except GradientFileError:
+            continue
+        except ValueError as error:  # users keep their own tables in run folders too
+            warn(f"Not drawn: {error}")
 
 
 def _numbers(row: list[str], where: str) -> tuple[float, float, float]:

@@ -11,16 +11,13 @@ import numpy as np
 from d3rl import datasets
 from d3rl._notices import warn
 from d3rl._rules import whole
-from d3rl.algos import (
-    TransformerAlgoBase,
-    assert_action_space_with_dataset,
-    assert_action_space_with_env,
-)
+from d3rl.algos import TransformerAlgoBase, assert_action_space_with_dataset
 from d3rl.cli import settings
 from d3rl.cli.dataset_options import dataset_options
+from d3rl.cli.environment import check_env, make_env
+from d3rl.cli.run_folder import FINAL_FILE
 from d3rl.constants import ActionSpace
 from d3rl.dataset import DatasetInfo, ReplayBuffer
-from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.components import nested
 from d3rl.logging import FileAdapterFactory
 from d3rl.logging.files import PARAMS_FILE
@@ -114,10 +111,10 @@ def train(
         seed=seed,
         resume=out if started and resume else None,
     )
-    model.save(model.log_dir / "model.d3")
+    model.save(model.log_dir / FINAL_FILE)
 
     result = {
-        "model": str(model.log_dir / "model.d3"),
+        "model": str(model.log_dir / FINAL_FILE),
         "steps": model.grad_step,
     }
     if data.dataset_info.has_rewards:
@@ -147,21 +144,9 @@ def _scaler_for(kinds: Any) -> dict[str, Any]:
 
 
 def _make_env(name: str, model: Any, data: ReplayBuffer) -> GymEnv:
-    import gymnasium
-
-    try:
-        env: GymEnv = gymnasium.make(name)
-    except (gymnasium.error.Error, ImportError) as error:
-        raise ValueError(f"Cannot make the env {name}: {error}") from error
+    env: GymEnv = make_env(name)
     assert_action_space_with_dataset(model, data.dataset_info)
-    assert_action_space_with_env(model, env)
-    of_env, of_data = model._shapes_of_env(env), model._shapes_of_dataset(data)
-    discrete = model.get_action_type() == ActionSpace.DISCRETE
-    if of_env[0] != of_data[0] or not size_fits(of_data[1], of_env[1], discrete):
-        raise ValueError(
-            f"{name} has observations of shape {of_env[0]} and action size {of_env[1]}, "
-            f"but the dataset has {of_data[0]} and {of_data[1]}."
-        )
+    check_env(env, name, model, model._shapes_of_dataset(data), "the dataset")
     return env
 
 

@@ -1,0 +1,106 @@
+"""What ``d3rl evaluate`` and ``d3rl report`` share: estimating returns from a dataset."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from d3rl import datasets, ope
+from d3rl.base import load_learnable
+from d3rl.cli.dataset_options import config_option, dataset_options
+from d3rl.dataset import ReplayBuffer
+from d3rl.datasets import files
+from d3rl.formats.interface import Request
+from d3rl.ope.intervals import METHODS
+from d3rl.ope.report import ESTIMATORS, Ranking, Report
+
+_FRACTION = click.FloatRange(0, 1)
+_OF_OPE: dict[str, dict[str, Any]] = {
+    "gamma": {"type": _FRACTION, "default": 1.0, "help": "The discount of the returns."},
+    "soften": {"type": _FRACTION, "default": 0.0, "help": "Mix this much noise into the policy."},
+    "sample": {"is_flag": True, "help": "Evaluate the policy's samples, not its best actions."},
+    "bandwidth": {
+        "type": click.FloatRange(0, min_open=True),
+        "help": "How near a logged continuous action must be to count as the policy's.",
+    },
+    "interval": {
+        "type": click.Choice(METHODS),
+        "default": "bootstrap",
+        "help": "How the intervals are made.",
+    },
+    "confidence": {
+        "type": click.FloatRange(0, 1, min_open=True, max_open=True),
+        "default": 0.95,
+        "help": "The level of the intervals.",
+    },
+    "seed": {"type": click.IntRange(0, 2**32 - 1), "default": 0, "help": "Decides the result."},
+    "device": {"default": "cpu", "help": "A torch device."},
+}
+
+
+@dataclass(frozen=True)
+class Estimation:
+    """``options`` are those that ``ope.evaluate`` and ``ope.rank`` share."""
+
+    dataset: str | None
+    read_options: dict[str, Any]
+    estimators: tuple[str, ...]
+    options: dict[str, Any]
+
+    def report(self, model: Path) -> Report:
+        estimators = list(self.estimators) or None
+        return ope.evaluate(model, self._load(model), estimators=estimators, **self.options)
+
+    def ranking(self, policies: Path | dict[str, Path], like: Path) -> Ranking:
+        """``like`` is one of the models."""
+        if len(self.estimators) > 1:
+            raise click.UsageError("Several policies are ranked by one --estimator. Choose one.")
+        estimator = self.estimators[0] if self.estimators else None
+        return ope.rank(policies, self._load(like), estimator=estimator, **self.options)
+
+    def _load(self, model: Path) -> ReplayBuffer:
+        """A table is encoded as the model's own was."""
+        source, options, algo = str(self.dataset), self.read_options, load_learnable(model)
+        request = Request(options.get("episodes"))
+        if (
+            algo._table
+            and files.find(source, options.get("format"), request, options)[1] == "table"
+        ):
+            options = {"like": algo} | options
+        return datasets.load(source, **options)
+
+
+def estimation_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give ``command`` the argument ``estimation``."""
+
+    @functools.wraps(command)
+    def gathered(
+        dataset: str | None, read_options: dict[str, Any], estimators: tuple[str, ...], **rest: Any
+    ) -> None:
+        options = {name: rest.pop(name) for name in _OF_OPE}
+        estimators = tuple(dict.fromkeys(estimators))
+        command(estimation=Estimation(dataset, read_options, estimators, options), **rest)
+
+    decorators: list[Callable[..., Callable[..., None]]] = [
+        click.option(
+            "--dataset",
+            help="Logs to estimate from. Use episodes that the policy was not trained on.",
+        ),
+        click.option(
+            "--estimator",
+            "estimators",
+            type=click.Choice(list(ESTIMATORS)),
+            multiple=True,
+            help="Repeat it for several; by default all. A ranking takes one, or chooses its own.",
+        ),
+        *(click.option(f"--{name}", **settings) for name, settings in _OF_OPE.items()),
+        config_option,
+        dataset_options,
+    ]
+    decorated: Callable[..., None] = gathered
+    for decorator in reversed(decorators):
+        decorated = decorator(decorated)
+    return decorated

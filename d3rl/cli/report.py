@@ -1,0 +1,85 @@
+"""``d3rl report``."""
+
+import json
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import click
+
+from d3rl.cli.estimation import Estimation, estimation_options
+from d3rl.cli.metric_file import Curve, curves_in
+from d3rl.cli.options import NEW_FILE, check_page, json_option, refuse_options
+from d3rl.cli.run_folder import chosen_model
+from d3rl.cli.stats import summary
+from d3rl.ope import page, text
+from d3rl.ope.report import Ranking, Report
+from d3rl.ope.report import as_json as json_values
+
+_RUN = click.Path(exists=True, file_okay=False, path_type=Path)
+_COLUMNS = {"last_value": "Last", "min_value": "Lowest", "max_value": "Highest"}
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=_RUN)
+@click.option("--out", type=NEW_FILE, default="report.html", callback=check_page, help="The page.")
+@json_option
+@estimation_options
+def report(runs: tuple[Path, ...], out: Path, as_json: bool, estimation: Estimation) -> None:
+    """Compare runs, in a table and on one HTML page that needs no other file.
+
+    With --dataset, it also estimates the return of each run's best.d3, or else of its latest
+    checkpoint. The episodes should be ones that the policies were not trained on.
+    """
+    curves = {str(run): {unquote(c.path.stem): c for c in curves_in(run)} for run in runs}
+    evaluation: Report | Ranking | None = None
+    if estimation.dataset is None:
+        refuse_options(lambda name: name not in {"runs", "out", "as_json"}, "goes with --dataset")
+        if empty := next((run for run, metrics in curves.items() if not metrics), None):
+            raise ValueError(
+                f"{empty} holds no metrics. Pass the folder of one run, with its loss.csv."
+            )
+    else:
+        first, *others = models = list(dict.fromkeys(map(chosen_model, runs)))
+        named = {str(model): model for model in models}
+        evaluation = estimation.ranking(named, first) if others else estimation.report(first)
+
+    series = {run: {m: (c.steps, c.values) for m, c in of.items()} for run, of in curves.items()}
+    page.write(
+        out,
+        reports=[evaluation] if isinstance(evaluation, Report) else [],
+        ranking=evaluation if isinstance(evaluation, Ranking) else None,
+        runs=series,
+    )
+    facts = {run: {m: _facts(c) for m, c in of.items()} for run, of in curves.items()}
+    if as_json:
+        estimates = evaluation and evaluation.to_dict()
+        result = {"page": str(out), "runs": facts, "evaluation": estimates}
+        click.echo(json.dumps(result, allow_nan=False))
+    else:
+        sections = [_table(facts), evaluation, f"The page is {out}"]
+        click.echo("\n\n".join(str(section) for section in sections if section))
+
+
+def _facts(curve: Curve) -> dict[str, Any]:
+    return dict(json_values(summary(curve) | {"last_value": float(curve.values[-1])}))
+
+
+def _table(runs: dict[str, dict[str, dict[str, Any]]]) -> str:
+    """The runs of one metric stand together."""
+    rows = [
+        (
+            metric if len(runs) == 1 else f"{metric} ({run})",
+            f"{metrics[metric]['total_steps']:,}",
+            *(_number(metrics[metric][key]) for key in _COLUMNS),
+            "",
+        )
+        for metric in sorted({metric for metrics in runs.values() for metric in metrics})
+        for run, metrics in runs.items()
+        if metric in metrics
+    ]
+    return text.table([("Metric", "Steps", *_COLUMNS.values(), ""), *rows]) if rows else ""
+
+
+def _number(x: float | None) -> str:
+    return "not finite" if x is None else f"{x:.5g}"

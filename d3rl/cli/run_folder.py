@@ -1,0 +1,16 @@
+"""The models in the folder of a run."""
+
+from pathlib import Path
+
+from d3rl.engine.recorder import BEST_FILE
+from d3rl.logging.files import checkpoints
+
+FINAL_FILE = "model.d3"
+
+
+def chosen_model(run: Path) -> Path:
+    """The one that ``keep_best`` kept, or else the latest."""
+    for path in (run / BEST_FILE, *reversed(checkpoints(run)), run / FINAL_FILE):
+        if path.is_file():
+            return path
+    raise ValueError(f"{run} holds no model. Pass the folder of one run, with its model_N.d3.")
