@@ -11,11 +11,11 @@ from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# test_tutorial.py runs that page.
+WITH_EXAMPLES = [p for p in PAGES if BLOCK.search(p.read_text()) and p.name != "tutorial.md"]
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda p: p.name)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path):
     scope, targets = {"__name__": "example"}, (ROOT / "Makefile").read_text()
     for language, text in BLOCK.findall(page.read_text()):

@@ -11,7 +11,7 @@ from d3rl.cli import evaluate_env
 from d3rl.cli.estimation import Estimation, estimation_options
 from d3rl.cli.options import NEW_FILE, check_page, json_option, refuse_options
 from d3rl.cli.run_folder import chosen_model
-from d3rl.ope.ranking import _checkpoints_of
+from d3rl.ope.ranking import checkpoints_of
 from d3rl.ope.report import Ranking, Report
 
 _OF_ENV = {"env", "episodes", "target_return"}
@@ -46,7 +46,7 @@ def evaluate(
     result: Report | Ranking | evaluate_env.Trials
     if env is not None:
         refuse_options(lambda name: name not in _OF_ENV | _OF_BOTH, "goes with --dataset")
-        models = _checkpoints_of(path) if path.is_dir() else [path]
+        models = checkpoints_of(path) if path.is_dir() else [path]
         shared = {name: value for name, value in estimation.options.items() if name in _OF_BOTH}
         with redirect_stdout(sys.stderr):  # what a simulator prints is no result
             result = evaluate_env.run(models, env, episodes, target_return, **shared)

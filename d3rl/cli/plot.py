@@ -12,8 +12,7 @@ import numpy as np
 
 from d3rl._extras import require
 from d3rl._files import atomic_path
-from d3rl._notices import warn
-from d3rl.cli.metric_file import Curve, GradientFileError, read_curve
+from d3rl.cli.metric_file import curves_in, read_curve
 from d3rl.cli.options import FILE, NEW_FILE, json_option
 from d3rl.cli.settings import read_file
 from d3rl.cli.stats import as_text, summary
@@ -84,7 +83,7 @@ def plot(
 @json_option
 def plot_all(path: Path, title: str | None, save: Path | None, as_json: bool) -> None:
     """Draw every metric in a run's folder, and print the run's settings."""
-    curves, params = list(_curves_in(path)), _params_of(path)
+    curves, params = list(curves_in(path)), _params_of(path)
     if not curves:
         raise ValueError(f"{path} holds no metrics. Pass the folder of one run, with its loss.csv.")
     columns = math.ceil(math.sqrt(len(curves)))
@@ -99,16 +98,6 @@ def plot_all(path: Path, title: str | None, save: Path | None, as_json: bool) ->
             figure.suptitle(title)
     lines = (f"{name}={value}" for name, value in params.items())
     click.echo(json.dumps(params) if as_json else "\n".join(lines))
-
-
-def _curves_in(folder: Path) -> Iterator[Curve]:
-    for path in sorted(folder.glob("*.csv")):
-        try:
-            yield read_curve(path)
-        except GradientFileError:
-            continue
-        except ValueError as error:  # users keep their own tables in run folders too
-            warn(f"Not drawn: {error}")
 
 
 def _params_of(folder: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from d3rl._extras import require
 from d3rl._notices import warn
-from d3rl.base import load_learnable
+from d3rl.cli.environment import load_player
 from d3rl.cli.options import FILE, json_option
 from d3rl.cli.video import filmed
 from d3rl.dataset.spaces import check_single
@@ -50,7 +50,7 @@ def record(
 ) -> None:
     """Run a saved model, and write a video of each episode."""
     require("av", "video")
-    model, returns = _load(model_path, target_return), []
+    model, returns = load_player(model_path, target_return), []
     videos = [out / f"rl-video-episode-{number}.mp4" for number in range(n_episodes)]
     with _env(env_id, env_header, "rgb_array") as env:
         if getattr(env, "render_mode", "rgb_array") != "rgb_array":
@@ -72,20 +72,12 @@ def play(
     as_json: bool,
 ) -> None:
     """Run a saved model in a window."""
-    model = _load(model_path, target_return)
+    model = load_player(model_path, target_return)
     with _env(env_id, env_header, "human") as env:
         if getattr(env, "render_mode", "human") != "human":
             warn('No window will open, as the env was not made with render_mode="human".')
         returns = [_play_once(model, env, target_return) for _ in range(n_episodes)]
     _report(returns, as_json)
-
-
-def _load(path: Path, target_return: float | None) -> Any:
-    model = load_learnable(path)
-    if hasattr(model, "as_stateful_wrapper") != (target_return is not None):
-        fix = "Add" if target_return is None else "Only a transformer takes"
-        raise ValueError(f"{path} holds a {type(model).__name__}. {fix} --target-return.")
-    return model
 
 
 def _play_once(model: Any, env: Any, target_return: float | None) -> float:

@@ -8,10 +8,13 @@ from d3rl.ope.estimators import Weights
 from d3rl.ope.report import Estimate
 from d3rl.types import NDArray
 
+CANNOT_TELL = "These logs cannot tell how good the policy is."
 FROM_RATIOS = ("is", "wis", "pdis", "wpdis")
 FROM_MODEL = ("fqe", "dice")
 
 _FEWEST_EPISODES, _ENOUGH_EPISODES = 10, 30
+_FEWEST_FOR_A_SPREAD = 8
+_MOST_VISITS_OFF = 2.0  # as a factor
 _MOST_UNCOVERED = 0.1
 _MOST_DISAGREEMENT = 0.5
 _SMALLEST_DISCOUNT = 0.01  # later steps hardly count
@@ -46,9 +49,9 @@ class Evidence:
         if self._n < _FEWEST_EPISODES:
             reasons.append(f"There are only {self._n} episodes.")
         elif key not in FROM_MODEL:
-            reasons.append(self._few_episodes(key) or self._lost_weight())
+            reasons.append(self._few_episodes(key) or self._lost_weight() or self._heavy_tail(key))
         elif key == "dice":
-            reasons.append(self._few_steps())
+            reasons.append(self._few_steps() or self._lost_visits())
         if key in FROM_MODEL:
             reasons.append(self._model())
         return [reason for reason in reasons if reason]
@@ -83,11 +86,10 @@ class Evidence:
         )
 
     def _few_episodes(self, key: str) -> str | None:
-        sizes = self.weights.effective_sample_sizes
-        size = sizes[-1] if key in ("is", "wis") else sizes[: self._steps_that_count].min()
+        size = self._worth(self.weights, key)
         if size == 0:
             return "No logged episode follows the policy to its end."
-        if size >= self._enough:
+        if size >= self._enough - _ROUNDING:
             return None
         return (
             f"Few logged episodes act like the policy: the {self._n} are worth {size:.1f}, "
@@ -107,10 +109,35 @@ class Evidence:
             "what the policy would do, or the propensities are wrong."
         )
 
+    def _heavy_tail(self, key: str) -> str | None:
+        """An interval rests on the squared weights, which need their own sample size."""
+        if self._worth(self.weights.squared, key) >= _FEWEST_FOR_A_SPREAD:
+            return None
+        return (
+            "A few episodes have far larger weights than the rest, and others as large may be "
+            "missing, so the interval is probably too narrow."
+        )
+
+    def _worth(self, weights: Weights, key: str) -> float:
+        sizes = weights.effective_sample_sizes
+        return float(sizes[-1] if key in ("is", "wis") else sizes[: self._steps_that_count].min())
+
     def _few_steps(self) -> str | None:
         if self.visits is None or self.visits.sum() ** 2 > self._enough * (self.visits**2).sum():
             return None
         return "Few logged steps are like the policy's, so a handful decide the DICE estimate."
+
+    def _lost_visits(self) -> str | None:
+        """Every episode ends once, by its last step or by the discount."""
+        if self.visits is None:
+            return None
+        ends = self.visits @ (1 - self.gamma * self.weights.steps.goes_on) / self._n
+        if 1 / _MOST_VISITS_OFF <= ends <= _MOST_VISITS_OFF:
+            return None
+        return (
+            "The policy spends its time in states that the logs hardly reach, so DICE cannot check "
+            "FQE against the logged rewards."
+        )
 
     def _model(self) -> str | None:
         if self.fit is None:
@@ -137,7 +164,7 @@ def warnings(
 ) -> tuple[str, ...]:
     """What holds for the whole report, and then each reason once."""
     reliable = {key: estimate for key, estimate in estimates.items() if estimate.reliable}
-    notes = [] if reliable else ["These logs cannot tell how good the policy is."]
+    notes = [] if reliable else [CANNOT_TELL]
     if evidence.estimated:
         notes.append(
             "No propensities were logged, so they are estimated by a model of the logged "

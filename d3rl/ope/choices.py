@@ -161,7 +161,7 @@ def _as_probabilities(output: Any, count: int, size: int) -> NDArray:
     values = _as_finite(output)
     if values.shape == (count,) or (values.shape == (count, 1) and size > 1):
         check_indices(values.reshape(-1, 1), size, "In what the policy gives, ")
-        return values.reshape(-1, 1) == np.arange(size)
+        return np.asarray(values.reshape(-1, 1) == np.arange(size))
     if values.shape != (count, size):
         raise ValueError(
             f"The dataset has {size} discrete actions, so for {count} observations the policy must "

@@ -3,6 +3,7 @@
 A time limit ends the return as a terminal does, so Q measures what importance sampling measures.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,10 +18,12 @@ from d3rl.ope.networks import BATCH_SIZE, WIDTH, Descent, Fold, Standard, States
 from d3rl.types import NDArray
 
 _STEPS_PER_BACKUP = 10
-_BACKUPS_PER_STAGE = (20, 500)
-_MOST_STAGES = 16
-_SLOWDOWN = 0.87  # of each stage
-_TOLERANCE = 0.03  # of the spread of the returns
+_SHORTEST_STAGE, _LONGEST_STAGE = 20, 500  # in backups
+_STAGE_GROWTH = 1.3
+_BUDGET = 16  # in stages of full length
+_SLOWDOWN = 0.87  # over each of those
+_TOLERANCE = 0.05  # of the spread of the returns, or of the gain on them
+_NEGLIGIBLE_ERROR = 1e-4
 _WATCHED_STARTS = 256
 
 
@@ -103,24 +106,28 @@ class Critic:
         self._reward_range = min(rewards[known].min(), 0), max(rewards[known].max(), 0)
 
     def _fit(self) -> bool:
-        """Back up until the value of the starts stands still, and tell whether it came to that."""
-        reach = float(self._steps_left.max())  # how many backups a reward takes to arrive
-        backups = int(np.clip(reach / 2, *_BACKUPS_PER_STAGE))
-        before = self._stage(self._fold.trained, np.ones(backups))
-        for number in range(1, _MOST_STAGES):
-            pace = _SLOWDOWN**number
-            now = self._stage(self._fold.trained, np.full(backups, pace))
-            tolerance = _TOLERANCE * max(self._unit, abs(now.value - self._trend[0]))
-            settled = (
-                abs(now.value - before.value) <= tolerance
-                and now.error >= 0.8 * before.error - _TOLERANCE**2 / 100
-                and (number + 1) * backups >= reach
-            )
-            if settled:
-                break
+        """Back up until the value of the starts stands still, and tell whether it came to that.
+
+        A backup carries a reward one step, so a stage must be long enough to show a slow drift.
+        """
+        steps = self._logs.steps
+        reach = np.cumsum(self._gamma ** np.arange(steps.horizon))[steps.lengths - 1]
+        usual = float(np.average(reach, weights=steps.lengths))
+        size, full = np.clip([usual / 2, reach.max() / 2], _SHORTEST_STAGE, _LONGEST_STAGE)
+        before, done, settled = _Stage(math.inf, math.inf), 0, False
+        while not settled and done < _BUDGET * full:
+            pace = _SLOWDOWN ** (done / full)
+            now = self._stage(self._fold.trained, np.full(int(size), pace))
+            done, size = done + int(size), min(size * _STAGE_GROWTH, full)
+            learning = now.error < 0.8 * before.error - _NEGLIGIBLE_ERROR
+            settled = done >= usual and not learning and self._agree(now, before, _TOLERANCE)
             before = now
-        self._stage(self._fold.known, np.linspace(pace, 0, backups, endpoint=False))
-        return settled
+        last = self._stage(self._fold.known, np.linspace(pace, 0, int(size), endpoint=False))
+        return settled and self._agree(last, before, 4 * _TOLERANCE)
+
+    def _agree(self, a: _Stage, b: _Stage, tolerance: float) -> bool:
+        scale = max(self._unit, abs(a.value - float(self._trend[0])))
+        return abs(a.value - b.value) <= tolerance * scale
 
     def _stage(self, pool: NDArray, paces: NDArray) -> _Stage:
         values, starts = [], self.starts[:_WATCHED_STARTS]

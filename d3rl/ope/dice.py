@@ -17,7 +17,7 @@ from d3rl.types import NDArray
 
 _MOST_ROWS = 100_000
 _ROWS_AT_ONCE = 8192
-_PENALTY = 1.0  # per squared episode length, since an imbalance adds up along the episode
+_PENALTY = 0.1  # per squared episode length, since an imbalance adds up along the episode
 _RIDGE = 1e-2
 
 

@@ -58,6 +58,10 @@ class Weights:
         """Each episode as one step, with its last weight."""
         return Weights(Steps(np.ones_like(self.steps.lengths)), self.logs[self.steps.last])
 
+    @cached_property
+    def squared(self) -> "Weights":
+        return Weights(self.steps, 2 * self.logs)
+
     @property
     def normalised(self) -> NDArray:
         """Each weight over the mean weight at its step, (N,)."""
@@ -67,7 +71,7 @@ class Weights:
     @property
     def effective_sample_sizes(self) -> NDArray:
         """(sum w)^2 / sum w^2 at each step, (T,); 0 where all weights are."""
-        return _ratio(2 * self._log_sums, Weights(self.steps, 2 * self.logs)._log_sums)
+        return _ratio(2 * self._log_sums, self.squared._log_sums)
 
     def averages(self, values: NDArray, counts: NDArray) -> NDArray:
         """The weighted mean of ``values`` (N,) at each step, for ``counts`` (R, n). (R, T)."""
@@ -176,4 +180,4 @@ def _weighted_sum(
 def _ratio(log_top: NDArray, log_bottom: NDArray) -> NDArray:
     """0 where the divisor is 0."""
     gap = log_top - np.where(np.isneginf(log_bottom), np.inf, log_bottom)
-    return np.exp(np.minimum(gap, 2 * _LARGEST_LOG_WEIGHT))
+    return np.asarray(np.exp(np.minimum(gap, 2 * _LARGEST_LOG_WEIGHT)))

@@ -58,7 +58,7 @@ def evaluate(
 
 def checked_keys(keys: Sequence[str]) -> list[str]:
     listed = [keys] if isinstance(keys, str) else list(dict.fromkeys(keys))
-    for key in listed or [None]:
+    for key in listed or [""]:
         one_of(*ESTIMATORS).check("An estimator", key)
     return listed
 

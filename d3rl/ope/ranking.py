@@ -81,11 +81,9 @@ class OffPolicyEvaluator:
         self._check_algo(algo)
         report = self._study.examine("", self._study.choices(algo), self._keys).report
         key = self._keys[0]
-        if not (report[key].reliable or self._warned):
+        if (reason := report[key].reason) and not self._warned:
             self._warned = True
-            warn(
-                f"An off-policy score is not reliable, and later ones may not be. {report[key].reason}"
-            )
+            warn(f"An off-policy score is not reliable, and later ones may not be. {reason}")
         return _score(self._study, report, key)
 
     def _check_algo(self, algo: Any) -> None:
@@ -97,7 +95,7 @@ class OffPolicyEvaluator:
 
 def _named(policies: Any) -> dict[str, PolicyLike]:
     if isinstance(policies, (str, os.PathLike)):
-        return {path.name: path for path in _checkpoints_of(Path(policies))}
+        return {path.name: path for path in checkpoints_of(Path(policies))}
     if isinstance(policies, Mapping):
         named = {str(name): policy for name, policy in policies.items()}
     elif isinstance(policies, Iterable):
@@ -116,7 +114,7 @@ def _named(policies: Any) -> dict[str, PolicyLike]:
     return named
 
 
-def _checkpoints_of(folder: Path) -> list[Path]:
+def checkpoints_of(folder: Path) -> list[Path]:
     """With the best one, unless it is among them."""
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is not a folder. Pass a run's log_dir, or a list.")

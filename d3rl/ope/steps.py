@@ -21,12 +21,12 @@ class Steps:
     @cached_property
     def last(self) -> NDArray:
         """Each episode's last row, (n,)."""
-        return np.cumsum(self.lengths) - 1
+        return np.asarray(np.cumsum(self.lengths) - 1)
 
     @cached_property
     def first(self) -> NDArray:
         """Each episode's first row, (n,)."""
-        return self.last + 1 - self.lengths
+        return np.asarray(self.last + 1 - self.lengths)
 
     @cached_property
     def episode(self) -> NDArray:

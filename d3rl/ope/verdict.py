@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from d3rl.ope.checks import CANNOT_TELL
 from d3rl.ope.digits import Digits
 from d3rl.ope.report import Candidate, Estimate, Ranking, Report
 
@@ -13,8 +14,7 @@ SCORE = (
     "the logs hardly cover. Tied means that the logs cannot tell a policy from the first."
 )
 # The first reliable one speaks for a report. The order is fixed, so no result picks its own judge.
-_PREFERENCE = ("dice", "wdr", "dr", "wpdis", "pdis", "wis", "is", "fqe")
-_CANNOT_TELL = "These logs cannot tell how good the policy is."
+_PREFERENCE = ("wdr", "dr", "wpdis", "pdis", "wis", "is", "dice", "fqe")
 _HEADLINES = {
     "better": "The policy looks better than the logged behaviour.",
     "worse": "The policy looks worse than the logged behaviour.",
@@ -36,7 +36,7 @@ def of_report(report: Report) -> Verdict:
     if not reliable:
         advice = "No estimate passed the checks, so do not act on these numbers."
         logged = f"The logged episodes returned {digits.number(report.logged_return)} on average."
-        return Verdict("unclear", _CANNOT_TELL, [advice, logged])
+        return Verdict("unclear", CANNOT_TELL, [advice, logged])
 
     key, tones = next(iter(reliable)), [_tone(estimate) for estimate in reliable.values()]
     details = [_figures(report, key, digits)]
@@ -106,7 +106,7 @@ def warnings(result: Report | Ranking) -> list[str]:
     else:
         remarks = {c.name: [*_sentences(c.estimate.reason), *_general(c.report)] for c in result}
     said = [sentence for sentences in remarks.values() for sentence in sentences]
-    return [*_without(result.warnings, [*said, _CANNOT_TELL]), *_grouped(remarks)]
+    return [*_without(result.warnings, [*said, CANNOT_TELL]), *_grouped(remarks)]
 
 
 def left_out(result: Report | Ranking) -> list[str]:
@@ -134,7 +134,7 @@ def _figures(report: Report, key: str, digits: Digits) -> str:
 def _general(report: Report) -> list[str]:
     """The warnings that are no estimate's reason."""
     reasons = [sentence for e in report.values() for sentence in _sentences(e.reason)]
-    return _without(report.warnings, [*reasons, _CANNOT_TELL])
+    return _without(report.warnings, [*reasons, CANNOT_TELL])
 
 
 def _without(texts: Iterable[str], said: list[str]) -> list[str]:

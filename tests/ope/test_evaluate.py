@@ -1,0 +1,332 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import d3rl
+from d3rl.dataset import Episode, MDPDataset, create_infinite_replay_buffer
+from d3rl.ope import critic, evaluate, study
+from d3rl.ope.logs import Logs
+from tests.helpers import QUIET, CountingEnv, dataset_for, random_dataset, small
+from tests.ope.tasks import RATIOS, aiming, guesser, guessing
+
+
+def holds(estimate, truth):
+    return estimate.low <= truth <= estimate.high
+
+
+@pytest.mark.parametrize(("scale", "offset", "gamma"), [(1e-6, 0, 0.5), (1e3, 1e6, 1.0)])
+def test_every_estimator_finds_a_known_value_at_any_scale(scale, offset, gamma):
+    logs, steps = guessing(600, 5, scale=scale, offset=offset), sum(gamma**t for t in range(5))
+    report = evaluate(guesser(0.65), logs, gamma=gamma, confidence=0.999)
+    truth, span = steps * (0.65 * scale + offset), steps * scale
+    assert list(report) == ["fqe", "is", "wis", "pdis", "wpdis", "dr", "wdr", "dice"]
+    for key in ("fqe", "dr", "wdr", "dice"):
+        assert report[key].value == pytest.approx(truth, abs=0.02 * span, rel=0), key
+    assert all(holds(report[key], truth) for key in RATIOS)
+    assert [estimate.reason for estimate in report.values()] == [""] * 8
+    assert holds(report["wdr"].difference, truth - steps * (0.5 * scale + offset))
+    assert report["wdr"].difference.low > 0
+    assert report.effective_sample_size == pytest.approx(600 / 1.09**5, rel=0.1)
+    assert (report.propensities, report.uncovered_share) == ("logged", 0)
+
+
+def test_a_time_limit_ends_the_return_and_states_may_be_ones_that_the_policy_seeks():
+    """Action 1 climbs a rung, 0 falls to the ground, and a step pays its rung. Cut off after 5."""
+    actions = np.random.default_rng(0).integers(2, size=(300, 5))
+    rungs = np.zeros((300, 5))
+    for t in range(4):
+        rungs[:, t + 1] = (rungs[:, t] + 1) * actions[:, t]
+    ends = np.arange(1500) % 5 == 4
+    logs = MDPDataset(rungs.reshape(-1, 1), actions.ravel(), rungs.ravel(), 0 * ends, ends)
+    report = evaluate(lambda x: np.ones(len(x), int), logs)
+    assert report.logged_return == pytest.approx(rungs.sum(1).mean())
+    for key in ("fqe", "dice"):
+        assert (report[key].value, report[key].reliable) == (pytest.approx(10, abs=0.3), True)
+    assert not report["wis"].reliable
+    assert report.propensities == "estimated"
+    assert any("No propensities were logged" in warning for warning in report.warnings)
+    assert "the error of the estimated propensities" in report["dr"].leaves_out
+    assert "FQE's own error" in report["fqe"].leaves_out[0]
+
+
+def test_dice_corrects_a_critic_that_has_learned_nothing(hasty):
+    report = evaluate(guesser(0.9), guessing(2000), estimators=["fqe", "dice"])
+    assert abs(report["fqe"].value - 2.7) > 0.3
+    assert report["dice"].value == pytest.approx(2.7, abs=0.1)
+    assert "FQE did not converge" in report["fqe"].reason
+    assert any("FQE did not converge" in warning for warning in report.warnings)
+
+
+def test_dice_notices_a_policy_that_outlasts_the_logs(hasty):
+    """Action 0 ends an episode. The policy never takes it, and so reaches no logged end."""
+    lengths = np.r_[np.random.default_rng(0).geometric(0.5, 300).clip(max=5), 40]
+    actions = np.concatenate([[1] * (length - 1) + [0] for length in lengths])
+    extras = {"propensity": np.full(len(actions), 0.5)}
+    logs = MDPDataset(0.0 * actions, actions, 1 + 0 * actions, actions == 0, extras=extras)
+    report = evaluate(lambda x: np.ones(len(x), int), logs, estimators="dice")
+    assert "states that the logs hardly reach" in report["dice"].reason
+
+
+def test_continuous_actions_in_raw_units():
+    report = evaluate(lambda x: 10 * x + 5, aiming(2000), bandwidth=2)
+    assert report["fqe"].value == pytest.approx(-0.25, abs=0.03)
+    for key in RATIOS:  # the kernel adds its variance, 4 / 100
+        assert report[key].reliable and holds(report[key], -0.29)
+    assert any("kernel" in phrase for phrase in report["is"].leaves_out)
+
+
+def test_estimated_densities_and_coverage():
+    logs = aiming(2000, logged=False)
+    near, far = (evaluate(lambda x, s=s: 10 * x + s, logs, estimators="is") for s in (5, 45))
+    width = 14.1 * 2000 ** (-1 / 5)
+    assert near["is"].value == pytest.approx(-0.25 - width**2 / 100, abs=0.05)
+    assert near.uncovered_share < 0.02 and far.uncovered_share > 0.95
+    assert "hardly ever take" in far["is"].reason
+
+
+def test_estimated_probabilities_stand_in_for_logged_ones():
+    report = evaluate(guesser(0.6), guessing(1500, chance=0.8, logged=False), estimators="wpdis")
+    assert report["wpdis"].value == pytest.approx(1.8, abs=0.12)
+
+
+def test_a_policy_that_no_episode_follows_gets_no_number(hasty):
+    logs = guessing(36, steps=12)
+    report = evaluate(guesser(1.0), logs)
+    assert report.effective_sample_size == 0
+    for key in [*RATIOS, "dr", "wdr"]:
+        assert "No logged episode follows the policy" in report[key].reason
+        assert math.isnan(report[key].value) == (key in RATIOS)
+    assert (
+        json.loads(json.dumps(report.to_dict(), allow_nan=False))["estimates"]["is"]["low"] is None
+    )
+
+
+@pytest.mark.filterwarnings("ignore:1 of the 3 actions have no data")
+def test_actions_that_were_never_logged_leave_nothing_reliable(monkeypatch):
+    monkeypatch.setattr(critic, "_SHORTEST_STAGE", 2)
+    report = evaluate(
+        lambda x: np.tile([0.25, 0.25, 0.5], (len(x), 1)), guessing(200, action_size=3)
+    )
+    assert report.uncovered_share == pytest.approx(0.5)
+    assert not any(estimate.reliable for estimate in report.values())
+    assert report.warnings[0] == "These logs cannot tell how good the policy is."
+
+
+def test_wrong_propensities_and_heavy_tails_are_noticed(hasty):
+    def reason(propensities):
+        logs = guessing(len(propensities), 1, extras={"propensity": propensities})
+        return evaluate(guesser(0.5), logs, estimators="wis")["wis"].reason
+
+    assert reason(np.full(1000, 0.5)) == ""
+    assert "average 2 and not 1" in reason(np.full(1000, 0.25))
+    assert "too narrow" in reason(np.r_[0.01, np.full(999, 0.5)])
+    assert "only 5 episodes" in reason(np.full(5, 0.5))
+
+
+@pytest.mark.parametrize("method", ["bootstrap", "t", "hoeffding", "bernstein"])
+def test_the_logging_policy_has_the_logged_return(hasty, method):
+    logs = guessing(50, chance=0.75)
+    report = evaluate(guesser(0.75), logs, estimators=RATIOS, interval=method)
+    assert report.logged_return == pytest.approx(
+        np.mean([e.compute_return() for e in logs.episodes])
+    )
+    for estimate in report.values():
+        assert [*vars(estimate).values()][:3] == pytest.approx(
+            [*vars(report.logged_interval).values()]
+        )
+        assert estimate.difference.high == pytest.approx(0, abs=1e-9)
+    assert report.effective_sample_sizes == pytest.approx((50, 50, 50))
+
+
+def test_an_algorithm_acts_as_deployed_through_its_scalers(hasty, tmp_path):
+    logs = guessing(200, 1)
+    scalers = {
+        "observation_scaler": d3rl.preprocessing.StandardObservationScaler(),
+        "reward_scaler": d3rl.preprocessing.MultiplyRewardScaler(7.0),
+    }
+    algo = small("discrete_sac", learning_rate=0.03, **scalers)
+    algo.fit(logs, 60, seed=0, **QUIET)
+    algo.save(tmp_path / "sac.d3")
+
+    def value(policy, **options):
+        return evaluate(policy, logs, estimators="wis", **options)["wis"].value
+
+    assert value(algo) == value(tmp_path / "sac.d3") == pytest.approx(1)
+    assert value(algo, soften=0.5) == pytest.approx(value(guesser(0.75)))
+    assert value(algo, sample=True) == pytest.approx(value(lambda x: algo.action_probabilities(x)))
+    assert value(algo, sample=True) < 0.99
+    random = d3rl.algos.DiscreteRandomPolicyConfig().create()
+    random.build_with_dataset(logs)
+    assert value(random) == pytest.approx(value(guesser(0.5)))
+
+
+def test_continuous_noise_is_in_raw_units(hasty):
+    logs = aiming(4000)
+    half_range = np.ptp(np.concatenate([e.actions for e in logs.episodes])) / 2
+    softened = evaluate(lambda x: 10 * x, logs, soften=7 / half_range, estimators="is")
+    assert holds(softened["is"], -0.49) and softened["is"].high - softened["is"].low < 0.1
+
+    scaler = d3rl.preprocessing.MinMaxActionScaler(np.array([-5.0]), np.array([5.0]))
+    uniform = d3rl.algos.RandomPolicyConfig(action_scaler=scaler).create()
+    uniform.build_with_dataset(logs)
+    steps = [
+        (e.actions.item(), e.rewards.item(), e.extras["propensity"].item()) for e in logs.episodes
+    ]
+    expected = np.mean([(abs(a) <= 5) * 0.1 / b * r for a, r, b in steps])
+    assert evaluate(uniform, logs, estimators="is")["is"].value == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:1 of the 3 actions have no data")
+def test_masks_bind_every_kind_of_policy(hasty):
+    rng = np.random.default_rng(0)
+    actions, masks = rng.integers(1, 3, size=100), np.tile([0, 1, 1], (100, 1))
+    extras = {"action_mask": masks, "propensity": np.full(100, 0.5)}
+    logs = MDPDataset(rng.normal(size=(100, 2)), actions, actions, np.ones(100), extras=extras)
+    dqn = small("dqn")
+    dqn.fit(logs, 1, **QUIET)
+    for policy, soften in ((dqn, 1.0), (lambda x: np.full((len(x), 3), 1 / 3), 0.0)):
+        report = evaluate(policy, logs, soften=soften, estimators="is")
+        assert report["is"].value == pytest.approx(actions.mean())
+    first_allowed = evaluate(lambda x, action_mask: action_mask.argmax(1), logs, estimators="wis")
+    assert first_allowed["wis"].value == pytest.approx(1)
+    with pytest.raises(ValueError, match="only forbidden actions at step 0 of episode 0"):
+        evaluate(lambda x: np.zeros(len(x), int), logs)
+    with pytest.raises(ValueError, match="trained with action masks"):
+        evaluate(dqn, MDPDataset(rng.normal(size=(100, 2)), actions, actions, np.ones(100)))
+
+
+def test_no_model_scores_an_episode_that_it_saw(hasty, monkeypatch):
+    calls = []
+
+    class Spy(critic.Critic):
+        def __init__(self, logs, choices, fold, *rest):
+            super().__init__(logs, choices, fold, *rest)
+            calls.append(
+                (set(logs.steps.episode[fold.known]), set(logs.steps.episode[fold.unseen]))
+            )
+
+        def v(self, rows):
+            return np.where(np.isin(self._logs.steps.episode[rows], list(calls[-1][0])), 1e9, 1.0)
+
+    monkeypatch.setattr(study, "Critic", Spy)
+    assert evaluate(guesser(0.5), guessing(21), estimators="fqe")["fqe"].value == 1
+    assert sorted([*calls[0][1], *calls[1][1]]) == list(range(21))
+
+
+class Doubling:
+    def __call__(self, episode, index):
+        step = d3rl.dataset.BasicTransitionPicker()(episode, index)
+        return type(step)(**vars(step) | {"observation": 2 * step.observation})
+
+
+@pytest.mark.parametrize(
+    ("picker", "expected"),
+    [
+        (d3rl.dataset.MultiStepTransitionPicker(2, 0.5), [[1], [2], [3], [4], [5]]),
+        (d3rl.dataset.FrameStackTransitionPicker(2), [[0, 1], [1, 2], [0, 3], [3, 4], [4, 5]]),
+        (Doubling(), [[2], [4], [6], [8], [10]]),
+    ],
+)
+def test_the_policy_sees_each_logged_step_as_the_picker_shows_it(hasty, picker, expected):
+    x, seen = np.arange(1.0, 6)[:, None], []
+    logs = MDPDataset(x, [0, 1, 0, 1, 0], x, [0, 1, 0, 0, 0], [0, 0, 0, 0, 1], picker)
+    report = evaluate(lambda x: seen.append(x) or np.zeros(len(x), int), logs)
+    assert np.concatenate(seen).tolist() == expected
+    assert report.logged_return == 7.5
+
+
+def test_a_buffer_that_has_dropped_episodes_is_read_from_its_first():
+    episodes = [
+        Episode(np.full((2, 1), i), np.array([[0], [1]]), np.full((2, 1), i), True)
+        for i in range(5)
+    ]
+    buffer = d3rl.dataset.create_fifo_replay_buffer(6, episodes[:2])
+    for episode in episodes[2:]:
+        buffer.append_episode(episode)
+    logs = Logs(buffer)
+    assert (
+        logs.observations(np.arange(6)).ravel().tolist()
+        == logs.rewards.tolist()
+        == [2, 2, 3, 3, 4, 4]
+    )
+
+
+@pytest.mark.parametrize(("name", "kind"), [("td3", "dict"), ("dqn", "image")])
+def test_a_seed_repeats_on_any_observations_and_leaves_the_generators(hasty, name, kind):
+    logs, algo = dataset_for(name, kind=kind), small(name)
+    algo.fit(logs, 0, **QUIET)
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()
+    with torch.no_grad():
+        values = [evaluate(algo, logs, estimators="fqe", seed=s)["fqe"].value for s in (1, 1, 2)]
+    assert values[0] == values[1] != values[2]
+    assert before[0].equal(torch.get_rng_state()) and (before[1] == np.random.get_state()[1]).all()
+
+
+@pytest.mark.parametrize("bad", [0.0, -0.1, 1.5])
+def test_impossible_propensities_are_refused(bad):
+    column = np.where(np.arange(30) == 4, bad, 0.5)
+    with pytest.raises(ValueError, match=f"propensity is {bad:g} at step 1 of episode 1"):
+        evaluate(guesser(0.5), guessing(10, extras={"propensity": column}))
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        (lambda x: np.full((len(x), 3), 1 / 3), r"must give probabilities \(30, 2\)"),
+        (lambda x: np.ones((len(x), 2)), "must sum to 1"),
+        (lambda x: np.full(len(x), np.nan), "NaN"),
+        (lambda x: np.full(len(x), 2), "what the policy gives"),
+        (lambda x: np.full(len(x), 0.5), "what the policy gives"),
+        (3, "int is unsupported"),
+    ],
+)
+def test_a_bad_policy_is_refused(policy, message):
+    with pytest.raises(ValueError, match=message):
+        evaluate(policy, guessing(10))
+
+
+@pytest.mark.parametrize(
+    ("name", "logs", "message"),
+    [
+        ("dqn", random_dataset(False), "discrete actions of size 3, but .* continuous"),
+        ("td3", random_dataset(True), "continuous actions of size 2, but .* discrete"),
+        ("dqn", MDPDataset(np.ones((4, 3)), range(4), *np.ones((2, 4))), "size 3, but .* size 4"),
+        ("dqn", random_dataset(True, "image"), r"shape \(3,\) .* shape \(1, 8, 8\)"),
+        ("decision_transformer", random_dataset(False), "DecisionTransformer is unsupported"),
+    ],
+)
+def test_a_policy_for_other_spaces_is_refused(name, logs, message):
+    algo = small(name)
+    algo.build_with_dataset(dataset_for(name))
+    with pytest.raises(ValueError, match=message):
+        evaluate(algo, logs)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"gamma": 2},
+        {"soften": -1},
+        {"confidence": 95},
+        {"interval": "z"},
+        {"estimators": ["tis"]},
+        {"estimators": []},
+        {"bandwidth": 0},
+        {"bandwidth": [1, 2]},
+        {"seed": -1},
+    ],
+    ids=str,
+)
+def test_a_bad_option_is_named(option):
+    with pytest.raises(ValueError, match=next(iter(option)).removesuffix("s")):
+        evaluate(lambda x: x, aiming(10), **option)
+
+
+def test_too_little_data_is_refused():
+    empty = create_infinite_replay_buffer(env=CountingEnv())
+    for logs, message in ((empty, "is empty"), (guessing(1), "one episode"), ([], "not on a list")):
+        with pytest.raises(ValueError, match=message):
+            evaluate(guesser(0.5), logs)

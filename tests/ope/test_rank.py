@@ -1,0 +1,113 @@
+import math
+
+import numpy as np
+import pytest
+
+import d3rl
+from d3rl.ope import OffPolicyEvaluator, critic, evaluate, rank
+from tests.helpers import QUIET, dataset_for, small
+from tests.ope.tasks import guesser, guessing
+
+
+def test_policies_are_ordered_and_told_apart(hasty):
+    policies = [guesser(0.3), guesser(0.7), guesser(0.5)]
+    ranking = rank(policies, guessing(500))
+    assert ranking.best is policies[1]
+    assert [c.name for c in ranking] == ["<lambda> #1", "<lambda> #2", "<lambda> #0"]
+    assert (ranking.estimator, ranking.decisive, ranking.warnings) == ("wdr", True, ())
+    last = ranking.candidates[2]
+    assert last.shortfall.low < 1.2 < last.shortfall.high
+    assert last.estimate == evaluate(policies[0], guessing(500))["wdr"]
+
+
+def test_equally_good_policies_are_tied(hasty):
+    def always(action):
+        return lambda x: np.tile(np.roll([0.7, 0.3], action), (len(x), 1))
+
+    ranking = rank({"heads": always(0), "tails": always(1)}, guessing(500), estimator="wpdis")
+    assert not ranking.decisive
+    assert "cannot tell" in ranking.warnings[0] and "beats the logged" in ranking.warnings[1]
+
+
+def test_fqe_ranks_where_whole_episodes_are_too_few(monkeypatch):
+    monkeypatch.setattr(critic, "_SHORTEST_STAGE", 5)
+    ranking = rank({"wrong": guesser(0.0), "right": guesser(1.0)}, guessing(60, steps=8))
+    assert (ranking.estimator, ranking.decisive) == ("fqe", True)
+    assert [c.score for c in ranking] == pytest.approx([8, 0], abs=0.4)
+
+
+@pytest.mark.filterwarnings("ignore:1 of the 3 actions have no data")
+def test_uncovered_actions_count_as_the_worst_return():
+    def half_lost(x):
+        return np.column_stack([guesser(1.0)(x) / 2, np.full(len(x), 0.5)])
+
+    def plain(x):
+        return np.column_stack([guesser(0.8)(x), np.zeros(len(x))])
+
+    ranking = rank([half_lost, plain], guessing(400, 1, action_size=3), estimator="wis")
+    lost = ranking.candidates[1]
+    assert (ranking.best, lost.estimate.value, lost.score) == (
+        plain,
+        pytest.approx(1),
+        pytest.approx(0.5),
+    )
+    assert lost.tied
+
+
+def test_a_policy_without_an_estimate_comes_last(hasty):
+    ranking = rank([guesser(1.0), guesser(0.5)], guessing(20, steps=20), estimator="wis")
+    assert ranking.candidates[1].score == -math.inf
+    assert ranking.to_dict()["candidates"][1]["score"] is None
+
+
+def test_a_run_keeps_and_ranks_its_checkpoints(hasty):
+    train, valid = guessing(400, 1).split(0.5)
+    scaler = d3rl.preprocessing.StandardObservationScaler()
+    algo = small("dqn", learning_rate=0.05, observation_scaler=scaler)
+
+    def unlearn(algo, epoch, step):
+        if epoch > 1:
+            for weights in algo.impl.q_function.parameters():
+                weights.data.zero_()
+
+    history = algo.fit(
+        train,
+        n_steps=1000,
+        n_steps_per_epoch=40,
+        evaluators={"value": OffPolicyEvaluator(valid, "wis")},
+        epoch_callback=unlearn,
+        keep_best="value",
+        early_stopping=d3rl.algos.EarlyStopping("value", patience=1),
+        seed=0,
+        show_progress=False,
+    )
+    ranking = rank(algo.log_dir, valid, estimator="wis")
+    assert [c.name for c in ranking] == ["model_40.d3", "model_80.d3"]
+    assert [c.score for c in ranking] == [metrics["value"] for _, metrics in history]
+    ranking.best.unlink()
+    assert rank(algo.log_dir, valid, estimator="wis").best == algo.log_dir / "best.d3"
+
+
+def test_the_evaluator_refuses_before_training_and_warns_once(hasty):
+    algo, evaluator = small("dqn"), OffPolicyEvaluator(guessing(5), "wis", soften=0.5)
+    with pytest.raises(ValueError, match="The policy takes"):
+        algo.fit(dataset_for("dqn"), 5, evaluators={"value": evaluator}, **QUIET)
+    assert algo.grad_step == 0
+    with pytest.warns(UserWarning, match="only 5 episodes"):
+        evaluator(guesser(0.5))
+    evaluator(guesser(0.5))
+
+
+def test_what_cannot_be_ranked_is_refused(tmp_path):
+    other = small("dqn")
+    other.build_with_dataset(dataset_for("dqn"))
+    for policies, message in (
+        ([], "no policies"),
+        (tmp_path, "no checkpoints"),
+        (other, "use evaluate"),
+        ({"fine": guesser(0.5), "odd": other}, "odd: The policy takes"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            rank(policies, guessing(10))
+    with pytest.raises(FileNotFoundError, match="not a folder"):
+        rank(tmp_path / "missing", guessing(10))
