@@ -1,6 +1,5 @@
 """Choosing among policies, cautiously."""
 
-import filecmp
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 from d3rl._devices import DeviceArg
 from d3rl._notices import warn
 from d3rl.dataset import ReplayBufferBase
+from d3rl.engine import model_file
 from d3rl.engine.recorder import BEST_FILE
 from d3rl.logging.files import checkpoints
 from d3rl.ope.choices import PolicyLike, check_spaces, is_continuous, opened
@@ -119,8 +119,9 @@ def checkpoints_of(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is not a folder. Pass a run's log_dir, or a list.")
     found, best = checkpoints(folder), folder / BEST_FILE
-    if best.is_file() and not any(filecmp.cmp(best, path, shallow=False) for path in found):
-        found.append(best)
+    if best.is_file():
+        step = model_file.read(best)["run"]["step"]
+        found += [] if folder / f"model_{step}.d3" in found else [best]
     if not found:
         raise ValueError(f"{folder} has no checkpoints. Pass the log_dir of one run.")
     return found
