@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from d3rl.engine.recorder import BEST_FILE
+from d3rl.engine.recorder import BEST_FILE, FINAL_FILE
 from d3rl.logging.files import checkpoints
-
-FINAL_FILE = "model.d3"
 
 
 def chosen_model(run: Path) -> Path:

@@ -16,6 +16,7 @@ from d3rl.logging.adapters import single_factories
 from d3rl.logging.files import checkpoints
 
 BEST_FILE = "best.d3"
+FINAL_FILE = "model.d3"  # only ``d3rl train`` writes it
 
 Totals = dict[str, list[float]]  # a sum and a count for each name
 

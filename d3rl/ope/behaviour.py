@@ -21,9 +21,9 @@ _PACES = (0.5, 0.1)
 _LEAST_GAIN = 1e-3
 _SMALLEST_PROBABILITY = 1e-6
 
-# An action is hardly covered below this share of the uniform probability,
-_RARE_SHARE = 0.05
-# or below a fifth of the density that all but 5% of the logged actions have.
+# A discrete action is rare if fewer episodes would take it, within these shares of uniform chance.
+_RARE_COUNT, _RARE_SHARES = 100, (0.01, 0.05)
+# A continuous one is rare below a fifth of the density that all but 5% of the logged ones have.
 _RARE_QUANTILE, _RARE_FACTOR = 0.05, 5
 
 
@@ -52,8 +52,10 @@ class _Network(nn.Module):
         mean, spread = parts[..., 1:].chunk(2, dim=3)
         std = _SMALLEST_STD + nn.functional.softplus(spread)
         gaps = (self._standard(actions, clip=False)[:, :, None] - mean) / std
-        each = (-gaps.square() / 2 - std.log()).sum(3) + parts[..., 0].log_softmax(2)
-        return each.logsumexp(2) - float(np.log(self._standard.std * math.sqrt(math.tau)).sum())
+        varied = torch.tensor(self._logs.varied, device=self._device)
+        each = ((-gaps.square() / 2 - std.log()) * varied).sum(3) + parts[..., 0].log_softmax(2)
+        units = self._standard.std[self._logs.varied] * math.sqrt(math.tau)
+        return each.logsumexp(2) - float(np.log(units).sum())
 
 
 class Behaviour:
@@ -66,16 +68,17 @@ class Behaviour:
         if logs.discrete:
             self.log_probs = self.log_probs.clip(math.log(_SMALLEST_PROBABILITY))
 
-    def uncovered_share(self, choices: Choices) -> float:
-        """The share of the policy's actions that the logs hardly ever take in those states."""
-        logs = self._logs
+    def uncovered(self, choices: Choices) -> NDArray:
+        """The share (N,) of the policy's actions that the logs hardly ever take in that state."""
+        logs, log_probs = self._logs, self._of(choices.actions)
         if logs.discrete:
             options = logs.action_size if logs.masks is None else logs.masks.sum(1, keepdims=True)
-            rare = np.log(_RARE_SHARE / options)
+            least, most = (share / options for share in _RARE_SHARES)
+            rare = log_probs < np.log(np.clip(_RARE_COUNT / len(logs.steps.lengths), least, most))
         else:
-            rare = np.quantile(self.log_probs, _RARE_QUANTILE) - math.log(_RARE_FACTOR)
-        uncovered = self._of(choices.actions) < rare
-        return float((choices.probabilities * uncovered).sum(1).mean())
+            usual = np.quantile(self.log_probs, _RARE_QUANTILE)
+            rare = (log_probs < usual - math.log(_RARE_FACTOR)) | logs.strays(choices.actions)
+        return np.asarray((choices.probabilities * rare).sum(1))
 
     def _of(self, actions: NDArray) -> NDArray:
         log_probs = np.empty(actions.shape[:2])

@@ -4,8 +4,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from d3rl.ope.estimators import Weights
+import numpy as np
+
+from d3rl.ope.estimators import Weights, logged_returns
 from d3rl.ope.report import Estimate
+from d3rl.ope.steps import Steps
 from d3rl.types import NDArray
 
 CANNOT_TELL = "These logs cannot tell how good the policy is."
@@ -14,34 +17,46 @@ FROM_MODEL = ("fqe", "dice")
 
 _FEWEST_EPISODES, _ENOUGH_EPISODES = 10, 30
 _FEWEST_FOR_A_SPREAD = 8
+_FEWEST_EVENTS = 5
+_MOST_UNCOVERED, _MOST_UNCOVERED_AT_A_STEP = 0.1, 0.5
 _MOST_VISITS_OFF = 2.0  # as a factor
-_MOST_UNCOVERED = 0.1
 _MOST_DISAGREEMENT = 0.5
-_SMALLEST_DISCOUNT = 0.01  # later steps hardly count
+_NOTABLE_SHARE = 0.02
+_SMALLEST_DISCOUNT = 1e-3  # later steps hardly count
 _ROUNDING = 1e-6
 _UNCONVERGED = "FQE did not converge: its value was still moving when it stopped."
 
 
 @dataclass(frozen=True)
 class ModelFit:
-    """How FQE went. ``values`` are each fold's estimate, over all starts."""
+    """``values`` are each fold's FQE estimate, over all starts. ``visits`` (N,) are DICE's."""
 
     converged: bool
     values: list[float]
     scale: float  # the spread of the logged returns, or the gain on them if that is larger
+    visits: NDArray
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """``visits`` (N,) are DICE's weights."""
+    """``uncovered`` (N,) is the share of the policy's actions that the logs hardly take."""
 
     weights: Weights
+    rewards: NDArray
     gamma: float
-    uncovered_share: float
-    estimated: bool
-    smoothed: bool
-    fit: ModelFit | None
-    visits: NDArray | None
+    uncovered: NDArray
+    estimated: bool = False
+    smoothed: bool = False
+    fit: ModelFit | None = None
+
+    @property
+    def uncovered_share(self) -> float:
+        return float(self.uncovered.mean())
+
+    def sample_size(self, key: str, weights: Weights | None = None) -> float:
+        """The smallest over the steps whose weights the estimator uses."""
+        sizes = (weights or self.weights).effective_sample_sizes
+        return float(sizes[-1] if key in ("is", "wis") else sizes[: self._steps_that_count].min())
 
     def reasons(self, key: str) -> list[str]:
         """Why the estimate is not reliable."""
@@ -49,11 +64,18 @@ class Evidence:
         if self._n < _FEWEST_EPISODES:
             reasons.append(f"There are only {self._n} episodes.")
         elif key not in FROM_MODEL:
-            reasons.append(self._few_episodes(key) or self._lost_weight() or self._heavy_tail(key))
-        elif key == "dice":
-            reasons.append(self._few_steps() or self._lost_visits())
-        if key in FROM_MODEL:
-            reasons.append(self._model())
+            reasons.append(
+                self._few_episodes(key)
+                or self._lost_weight(key)
+                or self._heavy_tail(key)
+                or self._lost_long_episodes()
+                or _rare_rewards(self.weights.normalised[self._last_that_count], self._returns)
+            )
+        elif key == "dice" and self.fit:
+            visits = self.fit.visits
+            reasons.append(self._lost_visits(visits) or _rare_rewards(visits, self.rewards))
+        if key in FROM_MODEL and self.fit:
+            reasons.append(_unsteady(self.fit))
         return [reason for reason in reasons if reason]
 
     def leaves_out(self, key: str, method: str) -> tuple[str, ...]:
@@ -64,6 +86,9 @@ class Evidence:
             "the bias of the kernel that blurs the policy's actions": (
                 key != "fqe" and self.smoothed
             ),
+            "what follows the actions that the logs hardly cover": (
+                self.uncovered_share > _NOTABLE_SHARE
+            ),
             "values beyond the range that these episodes happened to have": (
                 method in ("hoeffding", "bernstein")
             ),
@@ -73,65 +98,67 @@ class Evidence:
         }
         return tuple(phrase for phrase, applies in phrases.items() if applies)
 
-    @property
-    def _n(self) -> int:
-        return len(self.weights.steps.lengths)
-
     def _coverage(self) -> str | None:
-        if self.uncovered_share <= _MOST_UNCOVERED:
+        by_step = self._per_episode_at_each_step(self.uncovered)
+        if self.uncovered_share > _MOST_UNCOVERED:
+            which = f"{self.uncovered_share:.0%} of the policy's actions are"
+        elif by_step.max() > _MOST_UNCOVERED_AT_A_STEP:
+            which = f"At step {by_step.argmax() + 1}, most of the policy's actions are"
+        else:
             return None
         return (
-            f"{self.uncovered_share:.0%} of the policy's actions are ones that the logs hardly "
-            "ever take in those states, so what follows them is a guess."
+            f"{which} ones that the logs hardly ever take in those states, so what follows them "
+            "is a guess."
         )
 
     def _few_episodes(self, key: str) -> str | None:
-        size = self._worth(self.weights, key)
-        if size == 0:
+        if (size := self.sample_size(key)) == 0:
             return "No logged episode follows the policy to its end."
         if size >= self._enough - _ROUNDING:
             return None
         return (
-            f"Few logged episodes act like the policy: the {self._n} are worth {size:.1f}, "
+            f"Few logged episodes act like the policy: the {self._n:,} are worth {size:.1f}, "
             f"and {self._enough:.0f} are needed."
         )
 
-    def _lost_weight(self) -> str | None:
+    def _lost_weight(self, key: str) -> str | None:
         """Right weights average 1. Even ones can be wrong, if only short episodes match."""
-        steps = self.weights.steps
-        final = self.weights.values[
-            steps.first + steps.lengths.clip(max=self._steps_that_count) - 1
-        ]
-        if abs(final.mean() - 1) <= max(0.1, 4 * final.std() / math.sqrt(self._n)):
+        final = self.weights.values[self._last_that_count]
+        slack = 0.1 if key.startswith("w") else 1e-3  # dividing by the mean mends a small error
+        if abs(final.mean() - 1) <= max(slack, 4 * final.std() / math.sqrt(self._n)):
             return None
         return (
-            f"The importance weights average {final.mean():.2g} and not 1: the logs lack much of "
+            f"The importance weights average {final.mean():.3g} and not 1: the logs lack some of "
             "what the policy would do, or the propensities are wrong."
         )
 
     def _heavy_tail(self, key: str) -> str | None:
         """An interval rests on the squared weights, which need their own sample size."""
-        if self._worth(self.weights.squared, key) >= _FEWEST_FOR_A_SPREAD:
+        if self.sample_size(key, self.weights.squared) >= _FEWEST_FOR_A_SPREAD:
             return None
         return (
             "A few episodes have far larger weights than the rest, and others as large may be "
             "missing, so the interval is probably too narrow."
         )
 
-    def _worth(self, weights: Weights, key: str) -> float:
-        sizes = weights.effective_sample_sizes
-        return float(sizes[-1] if key in ("is", "wis") else sizes[: self._steps_that_count].min())
-
-    def _few_steps(self) -> str | None:
-        if self.visits is None or self.visits.sum() ** 2 > self._enough * (self.visits**2).sum():
+    def _lost_long_episodes(self) -> str | None:
+        """Many short episodes can make up the whole sample size."""
+        now = self.weights.normalised
+        arriving = np.where(self._steps.t > 0, np.roll(now, 1), 1.0)
+        reached, logged, sums, squares = (
+            self._per_episode_at_each_step(part) for part in (arriving, 1 + 0 * now, now, now**2)
+        )
+        sizes = self._n * sums**2 / np.maximum(squares, np.finfo(float).tiny)
+        few = sizes < np.minimum(_FEWEST_EVENTS, self._n * logged / 4)
+        if not (few & (reached >= _NOTABLE_SHARE)).any():
             return None
-        return "Few logged steps are like the policy's, so a handful decide the DICE estimate."
+        return "Among the long episodes, hardly any act like the policy."
 
-    def _lost_visits(self) -> str | None:
-        """Every episode ends once, by its last step or by the discount."""
-        if self.visits is None:
-            return None
-        ends = self.visits @ (1 - self.gamma * self.weights.steps.goes_on) / self._n
+    def _lost_visits(self, visits: NDArray) -> str | None:
+        if _sample_size(visits) < self._enough - _ROUNDING:
+            return "Few logged steps are like the policy's, so a handful decide the DICE estimate."
+        # Every episode ends once, by its last step or by the discount.
+        ends = visits @ (1 - self.gamma * self._steps.goes_on) / self._n
         if 1 / _MOST_VISITS_OFF <= ends <= _MOST_VISITS_OFF:
             return None
         return (
@@ -139,24 +166,54 @@ class Evidence:
             "FQE against the logged rewards."
         )
 
-    def _model(self) -> str | None:
-        if self.fit is None:
-            return None
-        if not self.fit.converged:
-            return _UNCONVERGED
-        low, high = min(self.fit.values), max(self.fit.values)
-        if high - low <= _MOST_DISAGREEMENT * self.fit.scale:
-            return None
-        return f"FQE gives {low:.4g} from one half of the episodes, and {high:.4g} from the other."
+    def _per_episode_at_each_step(self, values: NDArray) -> NDArray:
+        return np.asarray(np.bincount(self._steps.t, values)[: self._steps_that_count] / self._n)
+
+    @property
+    def _steps(self) -> Steps:
+        return self.weights.steps
+
+    @property
+    def _n(self) -> int:
+        return len(self._steps.lengths)
 
     @property
     def _enough(self) -> float:
         return max(_FEWEST_EPISODES, min(_ENOUGH_EPISODES, self._n / 2))
 
     @property
+    def _returns(self) -> NDArray:
+        return logged_returns(self._steps, self.rewards, self.gamma).per_episode
+
+    @property
+    def _last_that_count(self) -> NDArray:
+        return np.minimum(self._steps.last, self._steps.first + self._steps_that_count - 1)
+
+    @property
     def _steps_that_count(self) -> int:
-        steps = self.weights.steps
-        return int(steps.t[self.gamma**steps.t >= _SMALLEST_DISCOUNT].max()) + 1
+        return int((self.gamma ** np.arange(self._steps.horizon) >= _SMALLEST_DISCOUNT).sum())
+
+
+def _rare_rewards(weights: NDArray, outcomes: NDArray) -> str | None:
+    """Few events tell against a policy only if many were to be expected."""
+    events = outcomes != np.quantile(outcomes, 0.5, method="lower")
+    seen, expected = _sample_size(weights[events]), _sample_size(weights) * events.mean()
+    if not events.any() or max(seen, expected) >= _FEWEST_EVENTS:
+        return None
+    return "Nearly all rewards are the same, and too few of the rest follow the policy's actions."
+
+
+def _unsteady(fit: ModelFit) -> str | None:
+    if not fit.converged:
+        return _UNCONVERGED
+    low, high = min(fit.values), max(fit.values)
+    if high - low <= _MOST_DISAGREEMENT * fit.scale:
+        return None
+    return f"FQE gives {low:.4g} from one half of the episodes, and {high:.4g} from the other."
+
+
+def _sample_size(weights: NDArray) -> float:
+    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
 def warnings(

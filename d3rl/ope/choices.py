@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
 
 from d3rl import _tree
 from d3rl.algos import DiscreteRandomPolicy, QLearningAlgoBase, RandomPolicy
@@ -24,6 +23,7 @@ Policy = QLearningAlgoBase[Any, Any] | Callable[[Any], Any]
 PolicyLike = Policy | PathLike
 
 _DRAWS = 4
+_NARROWEST = 0.02
 _SUM_TOLERANCE = 1e-3
 
 
@@ -136,21 +136,37 @@ def _continuous(
     actions = _over_rows(draws, logs)
     even = np.full(actions.shape[:2], 1 / count)
     if algo is not None and sample and not soften:
-        density = _over_rows(lambda r: algo.log_prob(logs.observations(r), logs.actions[r]), logs)
-        return Choices(actions, even, density.astype(float))
+        return Choices(actions, even, _own_density(algo, logs))
 
-    low, high = logs.actions.min(0), logs.actions.max(0)
+    low, high, varied = logs.actions.min(0), logs.actions.max(0), logs.varied
     if soften:
-        bandwidth = soften * np.where(high > low, high - low, 1.0) / 2
-    elif bandwidth is None:  # Scott's rule
-        spread = np.where(high > low, logs.actions.std(0), 1.0)
-        bandwidth = spread * len(logs.steps.lengths) ** (-1 / (logs.action_size + 4))
-    kernels = log_kernel(actions, logs.actions[:, None], bandwidth)
-    log_probs = logsumexp(kernels, axis=1) - np.log(count)
+        bandwidth = soften * (high - low) / 2
+    elif bandwidth is None:
+        bandwidth = _scotts_rule(logs, actions[:, 0])
+    kernels = log_kernel(actions[..., varied], logs.actions[:, None, varied], bandwidth[varied])
+    log_probs = np.logaddexp.reduce(np.where(logs.strays(actions), -np.inf, kernels), 1) - np.log(
+        count
+    )
     if soften:  # the noise alone takes no action beyond the logged range
         noisy = actions + bandwidth * np.random.standard_normal(actions.shape)
         actions = noisy.clip(np.minimum(low, actions), np.maximum(high, actions))
     return Choices(actions, even, log_probs, smoothed=not soften)
+
+
+def _own_density(algo: QLearningAlgoBase[Any, Any], logs: Logs) -> NDArray:
+    try:
+        return _over_rows(lambda r: algo.log_prob(logs.observations(r), logs.actions[r]), logs)
+    except NotImplementedError as error:
+        raise ValueError(
+            f"{type(algo).__name__} has no distribution to sample. Drop sample, or use soften."
+        ) from error
+
+
+def _scotts_rule(logs: Logs, actions: NDArray) -> NDArray:
+    """On the spread around the policy's ``actions``: a wider kernel would outreach the logs."""
+    overall = logs.actions.std(0)
+    spread = (logs.actions - actions).std(0).clip(_NARROWEST * overall, overall)
+    return np.asarray(spread * len(logs.steps.lengths) ** (-1 / (logs.varied.sum() + 4)))
 
 
 def _over_rows(function: Callable[[NDArray], NDArray], logs: Logs) -> NDArray:

@@ -65,8 +65,7 @@ class Weights:
     @property
     def normalised(self) -> NDArray:
         """Each weight over the mean weight at its step, (N,)."""
-        means = self._log_sums - np.log(len(self.steps.lengths))
-        return _ratio(self.logs, means[self.steps.t])
+        return _ratio(self.logs, self._log_means[self.steps.t])
 
     @property
     def effective_sample_sizes(self) -> NDArray:
@@ -77,6 +76,17 @@ class Weights:
         """The weighted mean of ``values`` (N,) at each step, for ``counts`` (R, n). (R, T)."""
         shares = _ratio(self._peaks, self._log_totals(counts))
         return np.asarray(counts @ self._by_step(self._relative * values) * shares)
+
+    def after_the_end(self, values: NDArray) -> NDArray:
+        """Each episode's sum of ``values`` (T,) by its normalised weight, once it has ended."""
+
+        def total(positive: NDArray) -> NDArray:
+            with np.errstate(divide="ignore"):
+                each = np.log(positive) - np.where(positive > 0, self._log_means, 0)
+            later = np.logaddexp.accumulate(np.append(each, -np.inf)[::-1])[::-1]
+            return np.asarray(np.exp(self.logs[self.steps.last] + later[self.steps.lengths]))
+
+        return np.asarray(total(values.clip(0)) - total((-values).clip(0)))
 
     def _log_totals(self, counts: NDArray) -> NDArray:
         ends = np.where(self.steps.goes_on, 0.0, self._relative)
@@ -95,6 +105,10 @@ class Weights:
     @cached_property
     def _log_sums(self) -> NDArray:
         return np.asarray(self._log_totals(np.ones((1, len(self.steps.lengths))))[0])
+
+    @property
+    def _log_means(self) -> NDArray:
+        return np.asarray(self._log_sums - np.log(len(self.steps.lengths)))
 
     @cached_property
     def _peaks(self) -> NDArray:
@@ -117,9 +131,11 @@ class SelfNormalised:
 
     @property
     def per_episode(self) -> NDArray:
-        return np.asarray(
-            self.start + self.weights.steps.sums(self.weights.normalised * self.terms)
-        )
+        """The estimate plus each episode's influence on it, divisors included: the delta method."""
+        w, steps = self.weights, self.weights.steps
+        means = w.averages(self.terms, np.ones((1, len(self.start))))[0]
+        running = steps.sums(w.normalised * (self.terms - means[steps.t]))
+        return np.asarray(self.start + means.sum() + running - w.after_the_end(means))
 
     def resampled(self, counts: NDArray) -> NDArray:
         averages = self.weights.averages(self.terms, counts)

@@ -12,6 +12,7 @@ from d3rl.ope.report import Interval
 from d3rl.types import NDArray
 
 _RESAMPLES = 2000
+_ROUNDING = 1e-12
 _COUNTS_AT_ONCE = 4_000_000
 
 
@@ -50,7 +51,10 @@ class Draws:
     spread: NDArray
 
     def __sub__(self, other: "Draws") -> "Draws":
-        return Draws(self.value - other.value, self.spread - other.spread)
+        gaps = self.spread - other.spread
+        if abs(gaps).max() <= _ROUNDING * abs(self.spread).max():
+            return Draws(0.0, np.zeros_like(gaps))
+        return Draws(self.value - other.value, gaps)
 
 
 @dataclass(frozen=True)

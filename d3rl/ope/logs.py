@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from d3rl import _tree
 from d3rl.constants import ActionSpace
-from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase, Transition
+from d3rl.dataset.components import extras_of
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.pickers import is_built_in
@@ -30,6 +32,7 @@ class Logs:
     def __init__(self, dataset: ReplayBufferBase, continuous_policy: bool = False) -> None:
         check_dataset(dataset)
         info = dataset.dataset_info
+        _check_alike(dataset)
         self._store, self._picker = ColumnStore.of(dataset.episodes), dataset.transition_picker
         self.steps = Steps(np.array(self._store.spans.live("length"), np.int64))
         self.table = schema_of(info.metadata)
@@ -46,6 +49,7 @@ class Logs:
         self.rewards = rewards[:, 0].astype(float)
         self.masks = extras[ACTION_MASK] != 0 if check_action_masks(dataset) else None
         self.propensities = self._checked_propensities(extras.get("propensity"))
+        self._check_picker()
         self.observation_shape = _tree.row_shape(self.observations(np.arange(1)))
 
     def __len__(self) -> int:
@@ -53,11 +57,21 @@ class Logs:
 
     def observations(self, rows: NDArray) -> Any:
         """Raw, (len(rows), ...)."""
-        episodes, t = self.steps.episode[rows], self.steps.t[rows]
-        if is_built_in(self._picker):
-            return self._store.select(episodes, t).frames(t, self._picker._n_frames)
-        pairs = zip(episodes.tolist(), t.tolist(), strict=True)
-        return _tree.stack([self._picker(self._ended(i), step).observation for i, step in pairs])
+        if not is_built_in(self._picker):
+            return _tree.stack([self._picked(row).observation for row in rows])
+        t = self.steps.t[rows]
+        return self._store.select(self.steps.episode[rows], t).frames(t, self._picker._n_frames)
+
+    @cached_property
+    def varied(self) -> NDArray:
+        """The dimensions (A,) of continuous actions that are not constant, and have a density."""
+        return np.asarray(np.ptp(self.actions, axis=0) > 0)
+
+    def strays(self, actions: NDArray) -> NDArray:
+        """Whether continuous actions (..., A) leave a dimension that the logs hold constant."""
+        return np.asarray(
+            ~(np.isclose(actions, self.actions[0], atol=_ROUNDING) | self.varied).all(-1)
+        )
 
     def allowed(self, rows: NDArray) -> NDArray:
         """Which discrete actions could be taken, (len(rows), A)."""
@@ -68,10 +82,22 @@ class Logs:
     def where(self, row: int) -> str:
         return f"step {self.steps.t[row]} of episode {self.steps.episode[row]}"
 
-    def _ended(self, number: int) -> Any:
+    def _picked(self, row: int) -> Transition:
         """A picker shows the last step only of an episode that has ended."""
-        episode: Any = self._store[number]
-        return episode if episode.terminated else replace(episode, terminated=True)
+        episode: Any = self._store[int(self.steps.episode[row])]
+        ended = episode if episode.terminated else replace(episode, terminated=True)
+        return self._picker(ended, int(self.steps.t[row]))
+
+    def _check_picker(self) -> None:
+        if is_built_in(self._picker):
+            return
+        for row in range(0, len(self), 1 + len(self) // _ROWS_PER_CALL):
+            picked, logged = np.ravel(self._picked(row).action), np.ravel(self.actions[row])
+            if picked.shape != logged.shape or not np.allclose(picked, logged):
+                raise ValueError(
+                    f"The dataset's picker changes the action at {self.where(row)}. Evaluate on "
+                    "a dataset that holds the changed actions, and their propensities."
+                )
 
     def _checked_propensities(self, column: NDArray | None) -> NDArray | None:
         if column is None:
@@ -106,6 +132,13 @@ def check_dataset(dataset: Any) -> None:
         )
     if not dataset.dataset_info.has_rewards:
         raise ValueError("The dataset has no rewards, so no return can be estimated. Add them.")
+
+
+def _check_alike(dataset: ReplayBufferBase) -> None:
+    if not isinstance(dataset, MixedReplayBuffer):
+        return
+    if len({tuple(sorted(extras_of(episode))) for episode in dataset.episodes}) > 1:
+        raise ValueError("The two buffers have different extra columns. Evaluate on one of them.")
 
 
 def in_chunks(rows: NDArray, size: int = _ROWS_PER_CALL) -> Iterator[NDArray]:

@@ -9,10 +9,11 @@ from typing import Any
 
 from d3rl._devices import DeviceArg
 from d3rl._notices import warn
+from d3rl.base import load_learnable
 from d3rl.dataset import ReplayBufferBase
-from d3rl.engine import model_file
-from d3rl.engine.recorder import BEST_FILE
+from d3rl.engine.recorder import BEST_FILE, FINAL_FILE
 from d3rl.logging.files import checkpoints
+from d3rl.ope.checks import FROM_MODEL
 from d3rl.ope.choices import PolicyLike, check_spaces, is_continuous, opened
 from d3rl.ope.evaluation import checked_keys, name_of
 from d3rl.ope.logs import Logs
@@ -36,7 +37,7 @@ def rank(
         estimator: By default ``wdr`` if it is reliable for every policy, and else ``fqe``.
         options: Those of ``evaluate``, from ``gamma`` to ``device``, but not ``estimators``.
     """
-    settings, named = Options(**options), _named(policies)
+    settings, named = Options.of(options), _named(policies)
     keys = list(ESTIMATORS) if estimator is None else _keys_for(estimator)
     logs = _checked_logs(named, dataset, settings.device)
     study = Study(logs, settings)
@@ -73,7 +74,7 @@ class OffPolicyEvaluator:
     """
 
     def __init__(self, dataset: ReplayBufferBase, estimator: str = "fqe", **options: Any) -> None:
-        self._keys, self._options = checked_keys([estimator]), Options(**options)
+        self._keys, self._options = checked_keys([estimator]), Options.of(options)
         self._dataset, self._study = dataset, Study(Logs(dataset), self._options)
         self._warned = False
 
@@ -115,13 +116,13 @@ def _named(policies: Any) -> dict[str, PolicyLike]:
 
 
 def checkpoints_of(folder: Path) -> list[Path]:
-    """With the best one, unless it is among them."""
+    """With the best and the final model, unless they are among them."""
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is not a folder. Pass a run's log_dir, or a list.")
-    found, best = checkpoints(folder), folder / BEST_FILE
-    if best.is_file():
-        step = model_file.read(best)["run"]["step"]
-        found += [] if folder / f"model_{step}.d3" in found else [best]
+    found = checkpoints(folder)
+    for path in filter(Path.is_file, (folder / BEST_FILE, folder / FINAL_FILE)):
+        if folder / f"model_{load_learnable(path)._progress.step}.d3" not in found:
+            found.append(path)
     if not found:
         raise ValueError(f"{folder} has no checkpoints. Pass the log_dir of one run.")
     return found
@@ -145,7 +146,9 @@ def _keys_for(estimator: str) -> list[str]:
 def _score(study: Study, report: Report, key: str) -> float:
     if math.isnan(low := report[key].low):
         return -math.inf
-    return low - report.uncovered_share * max(low - float(study.returns.per_episode.min()), 0)
+    # With negative rewards, weight that is missing would look like a gain.
+    doubt = report.uncovered_share if key in FROM_MODEL or report[key].reliable else 1
+    return low - doubt * max(low - float(study.returns.per_episode.min()), 0)
 
 
 def _shortfall(study: Study, first: Findings, other: Findings, key: str) -> Interval:

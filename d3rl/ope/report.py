@@ -131,7 +131,8 @@ class Candidate:
         policy: What was passed for it, or the path of a run's checkpoint.
         estimate: That of the ranking's estimator.
         score: The lower end of its interval, with the uncovered share of the policy's actions
-            counted at no more than the worst logged return.
+            counted at no more than the worst logged return; all of them, if it rests on importance
+            weights that are not reliable.
         shortfall: The first candidate's estimate minus this one's, on the same episodes.
         tied: Whether the logs cannot tell it from the first. True for the first itself.
     """

@@ -1,9 +1,9 @@
 """Policies evaluated on one dataset. They share its folds, behaviour model and resamples."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,7 @@ from d3rl.ope.networks import Fold
 from d3rl.ope.report import Estimate, Report
 from d3rl.types import NDArray
 
+_FLOAT32_ROUNDING = 1e-6
 _LEVEL = Rule("a number between 0 and 1, such as 0.95", lambda x: FINITE.holds(x) and 0 < x < 1)
 
 
@@ -39,6 +40,15 @@ class Options:
     confidence: float = 0.95
     seed: int = 0
     device: DeviceArg = False
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Options":
+        names = [entry.name for entry in fields(cls)]
+        if unknown := sorted(given.keys() - names):
+            raise TypeError(
+                f"There is no option {unknown[0]}. There are: estimator, {', '.join(names)}."
+            )
+        return cls(**given)
 
     def __post_init__(self) -> None:
         check(FRACTION, gamma=self.gamma, soften=self.soften)
@@ -64,7 +74,6 @@ class _Values:
 
     q: NDArray
     v: NDArray
-    visits: NDArray
     fit: checks.ModelFit
 
 
@@ -79,7 +88,7 @@ class Study:
 
     def choices(self, policy: Policy) -> Choices:
         options = self._options
-        with self._seeded("policy"):
+        with self._seeded("policy"), torch.no_grad():
             return choose(policy, self.logs, options.sample, options.soften, self._bandwidth)
 
     def examine(self, name: str, choices: Choices, keys: Sequence[str]) -> Findings:
@@ -88,20 +97,21 @@ class Study:
         log_ratios = choices.log_probs - (
             self._behaviour.log_probs if logs.propensities is None else np.log(logs.propensities)
         )
+        log_ratios[abs(log_ratios) < _FLOAT32_ROUNDING] = 0
         weights = Weights.of(logs.steps, log_ratios)
         values = None
         if set(keys) - set(checks.FROM_RATIOS):
             values = self._values(choices, Weights(logs.steps, log_ratios).values)
         evidence = checks.Evidence(
             weights,
+            logs.rewards,
             options.gamma,
-            self._behaviour.uncovered_share(choices),
+            self._behaviour.uncovered(choices),
             estimated,
             choices.smoothed,
             values.fit if values else None,
-            values.visits if values else None,
         )
-        draws = {key: self._draws(key, weights, values) for key in keys}
+        draws = {key: self._draws(key, evidence, values) for key in keys}
         estimates = {key: self._estimate(key, draws[key], evidence) for key in keys}
         report = Report(
             policy=name,
@@ -119,12 +129,12 @@ class Study:
         )
         return Findings(report, draws)
 
-    def _draws(self, key: str, weights: Weights, values: _Values | None) -> Draws:
+    def _draws(self, key: str, evidence: checks.Evidence, values: _Values | None) -> Draws:
         steps, rewards, gamma = self.logs.steps, self.logs.rewards, self._options.gamma
-        weighted = key.startswith("w")
+        weights, weighted = evidence.weights, key.startswith("w")
         statistic: Statistic
         if values is None or key in checks.FROM_RATIOS:
-            if not weights.effective_sample_sizes[-1]:
+            if not evidence.sample_size(key):
                 # The formulas would count each unseen reward as 0.
                 return Draws(math.nan, np.full_like(self._logged.spread, math.nan))
             method = estimators.per_decision if "pd" in key else estimators.importance_sampling
@@ -133,7 +143,7 @@ class Study:
             statistic = estimators.direct(steps, values.v)
         elif key == "dice":
             statistic = estimators.marginal(
-                steps, values.visits, rewards, values.q, values.v, gamma
+                steps, values.fit.visits, rewards, values.q, values.v, gamma
             )
         else:
             statistic = estimators.doubly_robust(
@@ -160,8 +170,9 @@ class Study:
             visits[fold.unseen] = dice.visits(logs, ratios, critic, fold, gamma)
             converged &= critic.converged
             values.append(float(critic.v(logs.steps.first).mean()))
-        scale = max(float(logged.std()), abs(float(np.mean(values) - logged.mean())))
-        return _Values(q, v, visits, checks.ModelFit(converged, values, scale))
+        gain = abs(np.mean(values) - logged.mean())
+        scale = float(max(logged.std(), gain, _FLOAT32_ROUNDING * abs(logged).max()))
+        return _Values(q, v, checks.ModelFit(converged, values, scale, visits))
 
     @cached_property
     def _logged(self) -> Draws:

@@ -57,12 +57,17 @@ def random_arrays(lengths, seed):
 
 @quick
 @ragged
-def test_each_episode_has_the_value_of_the_padded_formula(lengths, gamma, seed):
+def test_the_estimates_are_those_of_the_padded_formulas(lengths, gamma, seed):
     ratios, logs, *rest = random_arrays(lengths, seed)
     steps = Steps(np.array(lengths))
     expected, weights = padded_formulas(lengths, ratios, *rest, gamma)
     for key, statistic in everything(steps, logs, *rest, gamma).items():
-        np.testing.assert_allclose(statistic.per_episode, expected[key], atol=1e-9, err_msg=key)
+        values = statistic.per_episode
+        assert values.mean() == pytest.approx(expected[key].mean(), abs=1e-9), key
+        # An episode's value is the estimate plus its slope as that episode gains on the others.
+        nudged = 1 + 1e-7 * (len(lengths) * np.eye(len(lengths)) - 1)
+        slopes = (statistic.resampled(nudged) - values.mean()) / 1e-7
+        np.testing.assert_allclose(values, values.mean() + slopes, atol=1e-4, err_msg=key)
     sizes = weights.sum(0) ** 2 / ((weights**2).sum(0) + 1e-300)
     np.testing.assert_allclose(Weights.of(steps, logs).effective_sample_sizes, sizes)
 

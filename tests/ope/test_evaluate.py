@@ -81,7 +81,7 @@ def test_continuous_actions_in_raw_units():
 def test_estimated_densities_and_coverage():
     logs = aiming(2000, logged=False)
     near, far = (evaluate(lambda x, s=s: 10 * x + s, logs, estimators="is") for s in (5, 45))
-    width = 14.1 * 2000 ** (-1 / 5)
+    width = 10 * 2000 ** (-1 / 5)
     assert near["is"].value == pytest.approx(-0.25 - width**2 / 100, abs=0.05)
     assert near.uncovered_share < 0.02 and far.uncovered_share > 0.95
     assert "hardly ever take" in far["is"].reason
@@ -128,8 +128,10 @@ def test_wrong_propensities_and_heavy_tails_are_noticed(hasty):
 
 @pytest.mark.parametrize("method", ["bootstrap", "t", "hoeffding", "bernstein"])
 def test_the_logging_policy_has_the_logged_return(hasty, method):
-    logs = guessing(50, chance=0.75)
-    report = evaluate(guesser(0.75), logs, estimators=RATIOS, interval=method)
+    exact = guessing(50, chance=0.7)
+    rounded = np.concatenate([e.extras["propensity"] for e in exact.episodes], dtype=np.float32)
+    logs = guessing(50, chance=0.7, extras={"propensity": rounded})
+    report = evaluate(guesser(0.7), logs, estimators=RATIOS, interval=method)
     assert report.logged_return == pytest.approx(
         np.mean([e.compute_return() for e in logs.episodes])
     )
@@ -137,8 +139,65 @@ def test_the_logging_policy_has_the_logged_return(hasty, method):
         assert [*vars(estimate).values()][:3] == pytest.approx(
             [*vars(report.logged_interval).values()]
         )
-        assert estimate.difference.high == pytest.approx(0, abs=1e-9)
+        assert estimate.difference == d3rl.ope.Interval(0, 0, 0)
     assert report.effective_sample_sizes == pytest.approx((50, 50, 50))
+
+
+def test_short_episodes_do_not_vouch_for_long_ones(hasty):
+    lengths = np.where(np.arange(1000) % 20, 1, 15)
+    actions, long = np.random.default_rng(0).integers(2, size=1700), np.repeat(lengths > 1, lengths)
+    ends = np.isin(np.arange(1700), np.cumsum(lengths) - 1)
+    logs = MDPDataset(1.0 * long, actions, long, ends, extras={"propensity": np.full(1700, 0.5)})
+    report = evaluate(lambda x: np.ones(len(x), int), logs, estimators="wis")
+    assert report.effective_sample_size > 400 and "long episodes" in report["wis"].reason
+
+
+def test_rare_rewards_need_enough_matches(hasty):
+    def reasons(every):
+        arms, clicks = np.arange(2000) % 10, np.arange(2000) % every == 1
+        extras = {"propensity": np.full(2000, 0.1)}
+        logs = MDPDataset(0.0 * arms, arms, clicks, np.ones(2000), extras=extras)
+        report = evaluate(lambda x: np.zeros(len(x), int), logs, estimators=["wis", "dice"])
+        return ["Nearly all rewards" in estimate.reason for estimate in report.values()]
+
+    assert reasons(every=200) == [True, True]
+    assert reasons(every=10) == [False, False]  # 20 clicks were to be expected, so none is news
+
+
+def test_steps_that_the_discount_erases_need_no_match(hasty):
+    report = evaluate(guesser(1.0), guessing(200, steps=20), gamma=0, estimators=["wpdis", "wis"])
+    assert (report["wpdis"].value, report["wpdis"].reliable) == (pytest.approx(1), True)
+    assert math.isnan(report["wis"].value) and not report["wis"].reliable
+
+
+def test_one_uncovered_step_is_enough():
+    first = np.arange(2400) % 12 == 0
+    actions = np.where(first, 0, np.random.default_rng(0).integers(2, size=2400))
+    logs = MDPDataset(1.0 * first, actions, actions, np.roll(first, -1))
+    report = evaluate(lambda x: np.ones(len(x), int), logs, estimators="wis")
+    assert report.uncovered_share == pytest.approx(1 / 12)
+    assert report["wis"].reason.startswith("At step 1, most")
+
+
+def test_the_kernel_is_narrower_than_the_logged_noise_and_skips_constant_dimensions():
+    x, z = np.random.default_rng(0).normal(size=(2, 1000, 1))
+    logs = MDPDataset(x, np.c_[x + 0.2 * z, 3 + 0 * x], -(z**2), np.ones(1000))
+    same = evaluate(lambda x: np.c_[x, 3 + 0 * x], logs, estimators=["is", "wis"])
+    assert [e.value for e in same.values()] == pytest.approx([-0.06, -0.06], abs=0.03)
+    other = evaluate(lambda x: np.c_[x, 2 + 0 * x], logs, estimators="wis")
+    assert (other.uncovered_share, other.effective_sample_size) == (1, 0)
+
+
+def test_constant_rewards_are_no_disagreement(monkeypatch):
+    monkeypatch.setattr(critic, "_SHORTEST_STAGE", 2)
+    estimate = evaluate(guesser(0.6), guessing(50, scale=0, offset=0.1), estimators="fqe")["fqe"]
+    assert (estimate.value, estimate.reason) == (pytest.approx(0.3), "")
+
+
+def test_a_function_may_give_tensors(hasty):
+    logits = torch.zeros(2, requires_grad=True)
+    report = evaluate(lambda x: logits.repeat(len(x), 1).softmax(1), guessing(20), estimators="is")
+    assert report["is"].value == pytest.approx(report.logged_return)
 
 
 def test_an_algorithm_acts_as_deployed_through_its_scalers(hasty, tmp_path):
@@ -216,10 +275,13 @@ def test_no_model_scores_an_episode_that_it_saw(hasty, monkeypatch):
     assert sorted([*calls[0][1], *calls[1][1]]) == list(range(21))
 
 
-class Doubling:
+class Changing:
+    def __init__(self, name, change):
+        self.name, self.change = name, change
+
     def __call__(self, episode, index):
-        step = d3rl.dataset.BasicTransitionPicker()(episode, index)
-        return type(step)(**vars(step) | {"observation": 2 * step.observation})
+        step = vars(d3rl.dataset.BasicTransitionPicker()(episode, index))
+        return d3rl.dataset.Transition(**step | {self.name: self.change(step[self.name])})
 
 
 @pytest.mark.parametrize(
@@ -227,7 +289,7 @@ class Doubling:
     [
         (d3rl.dataset.MultiStepTransitionPicker(2, 0.5), [[1], [2], [3], [4], [5]]),
         (d3rl.dataset.FrameStackTransitionPicker(2), [[0, 1], [1, 2], [0, 3], [3, 4], [4, 5]]),
-        (Doubling(), [[2], [4], [6], [8], [10]]),
+        (Changing("observation", lambda x: 2 * x), [[2], [4], [6], [8], [10]]),
     ],
 )
 def test_the_policy_sees_each_logged_step_as_the_picker_shows_it(hasty, picker, expected):
@@ -323,6 +385,18 @@ def test_a_policy_for_other_spaces_is_refused(name, logs, message):
 def test_a_bad_option_is_named(option):
     with pytest.raises(ValueError, match=next(iter(option)).removesuffix("s")):
         evaluate(lambda x: x, aiming(10), **option)
+
+
+def test_what_would_be_misread_is_refused():
+    with pytest.raises(ValueError, match="picker changes the action at step 0 of episode 0"):
+        evaluate(guesser(1.0), guessing(10, transition_picker=Changing("action", lambda a: 1 - a)))
+    mixed = d3rl.dataset.MixedReplayBuffer(guessing(5), guessing(5, logged=False), 0.5)
+    with pytest.raises(ValueError, match="different extra columns"):
+        evaluate(guesser(1.0), mixed)
+    td3 = small("td3")
+    td3.build_with_dataset(dataset_for("td3"))
+    with pytest.raises(ValueError, match="TD3 has no distribution"):
+        evaluate(td3, dataset_for("td3"), sample=True)
 
 
 def test_too_little_data_is_refused():

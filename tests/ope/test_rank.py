@@ -37,21 +37,32 @@ def test_fqe_ranks_where_whole_episodes_are_too_few(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:1 of the 3 actions have no data")
-def test_uncovered_actions_count_as_the_worst_return():
+def test_uncovered_actions_count_as_the_worst_return(monkeypatch):
+    monkeypatch.setattr(critic, "_SHORTEST_STAGE", 2)
+
     def half_lost(x):
         return np.column_stack([guesser(1.0)(x) / 2, np.full(len(x), 0.5)])
 
     def plain(x):
         return np.column_stack([guesser(0.8)(x), np.zeros(len(x))])
 
-    ranking = rank([half_lost, plain], guessing(400, 1, action_size=3), estimator="wis")
+    ranking = rank([half_lost, plain], guessing(400, 1, action_size=3), estimator="fqe")
     lost = ranking.candidates[1]
-    assert (ranking.best, lost.estimate.value, lost.score) == (
-        plain,
-        pytest.approx(1),
-        pytest.approx(0.5),
-    )
-    assert lost.tied
+    assert ranking.best is plain and lost.tied
+    assert lost.score == pytest.approx(lost.estimate.low / 2) and lost.score > 0.2
+
+
+def test_missing_weight_is_no_gain_when_rewards_are_negative(hasty):
+    for seed in range(4):
+        logs = guessing(100, steps=8, offset=-2, chance=0.7, seed=seed)
+        assert (
+            rank({"bad": guesser(0.02), "good": guesser(0.72)}, logs, estimator="pdis")
+            .candidates[0]
+            .name
+            == "good"
+        )
+    with pytest.raises(TypeError, match="no option estimators"):
+        rank([guesser(0.5)], logs, estimators=["is"])
 
 
 def test_a_policy_without_an_estimate_comes_last(hasty):
