@@ -15,10 +15,10 @@ from d3rl.algos import TransformerAlgoBase, assert_action_space_with_dataset
 from d3rl.cli import settings
 from d3rl.cli.dataset_options import dataset_options
 from d3rl.cli.environment import check_env, make_env
-from d3rl.cli.run_folder import FINAL_FILE
 from d3rl.constants import ActionSpace
 from d3rl.dataset import DatasetInfo, ReplayBuffer
 from d3rl.dataset.components import nested
+from d3rl.engine.recorder import FINAL_FILE
 from d3rl.logging import FileAdapterFactory
 from d3rl.logging.files import PARAMS_FILE
 from d3rl.metrics import EnvironmentEvaluator

@@ -187,7 +187,7 @@ class Evidence:
 
     @property
     def _last_that_count(self) -> NDArray:
-        return np.minimum(self._steps.last, self._steps.first + self._steps_that_count - 1)
+        return np.asarray(self._steps.last.clip(max=self._steps.first + self._steps_that_count - 1))
 
     @property
     def _steps_that_count(self) -> int:

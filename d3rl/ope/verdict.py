@@ -14,7 +14,7 @@ SCORE = (
     "the logs hardly cover. Tied means that the logs cannot tell a policy from the first."
 )
 # The first reliable one speaks for a report. The order is fixed, so no result picks its own judge.
-_PREFERENCE = ("wdr", "dr", "wpdis", "pdis", "wis", "is", "dice", "fqe")
+_PREFERENCE = ("wdr", "dr", "dice", "wpdis", "pdis", "wis", "is", "fqe")
 _HEADLINES = {
     "better": "The policy looks better than the logged behaviour.",
     "worse": "The policy looks worse than the logged behaviour.",
