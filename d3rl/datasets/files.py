@@ -56,18 +56,28 @@ def load(
 
 
 def save(
-    dataset: ReplayBufferBase, path: PathLike, format: str = "d3rlpy", force: bool = False
+    dataset: ReplayBufferBase,
+    path: PathLike,
+    format: str = "d3rlpy",
+    force: bool = False,
+    **options: Any,
 ) -> None:
     """Write a ``"d3rlpy"`` file, or a ``"minari"`` or ``"lerobot"`` folder.
 
     It warns of all that the format cannot hold. Only with ``force`` does it replace a file or a
     dataset. If it fails, ``path`` is as it was.
+
+    Args:
+        options: Only ``"lerobot"`` has any: ``video=True`` writes colour cameras as lossy MP4 in
+            place of PNG, ``fps`` is the number of steps per second, and ``task`` the task's text.
     """
     target = check_target(path, format, force)
+    write = formats.module(format).write
+    formats.check_options(format, options, write)
     if not dataset.episodes:
         raise ValueError("The dataset has no episodes to save.")
     with atomic_target(target) as temporary:
-        formats.module(format).write(dataset, temporary, target)
+        write(dataset, temporary, target, **options)
 
 
 def check_target(path: PathLike, format: str, force: bool) -> Path:

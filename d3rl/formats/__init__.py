@@ -63,13 +63,18 @@ def find(
 def read(path: Path, name: str, request: Request, options: Mapping[str, Any]) -> Log:
     """Any error, now or while the blocks are read, names the file."""
     form = module(name)
-    known = [*_options(form.read), *_options(getattr(form, "locate", form.read))]
-    if unknown := [key for key in options if key not in known]:
-        has = f"It has: {', '.join(dict.fromkeys(known))}." if known else "It has none."
-        raise ValueError(f"The format {name} has no option {unknown[0]!r}. {has}")
+    check_options(name, options, form.read, getattr(form, "locate", form.read))
     with guards.blaming(path):
         log: Log = _call(form.read, path, request, options)
     return replace(log, blocks=_blamed(log.blocks, path))
+
+
+def check_options(name: str, options: Iterable[str], *functions: Callable[..., Any]) -> None:
+    """Refuse an option that none of these functions of the format takes."""
+    known = dict.fromkeys(option for function in functions for option in _options(function))
+    if unknown := [key for key in options if key not in known]:
+        has = f"It has: {', '.join(known)}." if known else "It has none."
+        raise ValueError(f"The format {name} has no option {unknown[0]!r}. {has}")
 
 
 def _locate(

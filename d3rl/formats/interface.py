@@ -5,8 +5,9 @@
 - ``locate(name, request, *, OPTIONS) -> Path | None``, if datasets have names. ``None`` means that
   the name is not of its form, and ``FileNotFoundError`` that no such dataset can be had.
 - ``folder_of_files(path) -> Path``, if reading a file also reads others beside it.
-- ``write(dataset, path, target)``, if it can be written. It makes the file or folder ``path``,
-  which is then renamed to ``target``, and warns of all that the format cannot hold.
+- ``write(dataset, path, target, *, OPTIONS)``, if it can be written. It makes the file or folder
+  ``path``, which is then renamed to ``target``, and warns of all that the format cannot hold. Its
+  keyword-only arguments are options of ``save``.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

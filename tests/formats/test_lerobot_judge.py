@@ -11,9 +11,10 @@ from d3rl import _tree
 from d3rl.dataset import MDPDataset
 from d3rl.datasets import load, save
 from d3rl.datasets.lerobot_dataset import LeRobotDataset
-from d3rl.formats.lerobot import writer
+from d3rl.formats.lerobot import recorder, writer
 from tests.conftest import ROOT
 from tests.formats.lerobot_files import make
+from tests.formats.test_lerobot_recorder import filmed
 from tests.helpers import KINDS, random_dataset
 
 
@@ -36,6 +37,10 @@ def test_lerobot_reads_what_was_written(monkeypatch):
     datasets |= {"unusual": unusual(), "robot": load(make("source"))}
     for name, dataset in datasets.items():
         save(dataset, name, "lerobot")
+    monkeypatch.setattr(recorder, "_FILE_SECONDS", 1)
+    for fps in (10, 29.97):
+        datasets[name := f"video at {fps}"] = filmed()
+        save(datasets[name], name, "lerobot", video=True, fps=fps, task="Push the T.")
     offline = {
         "HF_HUB_OFFLINE": "1",
         "HF_DATASETS_OFFLINE": "1",

@@ -1,7 +1,7 @@
 """The features that a d3rl dataset becomes, and what is lost on the way."""
 
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from d3rl import _tree
 from d3rl.dataset import DatasetInfo, EpisodeBase
 from d3rl.dataset.action_space import takes_indices
 from d3rl.dataset.components import extras_of
+from d3rl.formats.lerobot import recorder
 from d3rl.formats.lerobot.reader import DONE, IMPLIED, OBSERVATION, OWN_KEY, REWARD, TRUNCATED
 from d3rl.types import NDArray
 
@@ -18,23 +19,35 @@ _MOST_AXES = 5
 _RESERVED = (*IMPLIED, REWARD, "action", "task", "task_index", "timestamp")
 _DEFAULT_FPS = 1  # so that a timestamp counts steps
 _DEFAULT_TASK = "unknown"
+_TOLERANCE_SECONDS = 2e-5  # well within the 1e-4 with which lerobot finds a frame
 
 
 class Layout:
     """``features`` is that of info.json, and ``losses`` lists all that changes."""
 
-    def __init__(self, info: DatasetInfo, first: EpisodeBase) -> None:
-        self._info = info
+    def __init__(
+        self,
+        info: DatasetInfo,
+        episodes: Sequence[EpisodeBase],
+        video: bool,
+        fps: float | None,
+        task: str | None,
+    ) -> None:
+        self._info, first = info, episodes[0]
         source = info.metadata.get("lerobot", {})
-        self.fps = source.get("fps", _DEFAULT_FPS)
+        self.fps = fps or source.get("fps", _DEFAULT_FPS)
         self.robot_type = source.get("robot_type")
         self.losses = [f"the metadata {key!r} is lost" for key in info.metadata if key != "lerobot"]
 
         extras = {name: array for name, array in extras_of(first).items() if array.size}
         self.losses += [f"the empty {n!r} is lost" for n in extras_of(first) if n not in extras]
         # Only those that came from a LeRobot dataset mean what the format means by these names.
-        inherited = [name for name in ("task_index", "timestamp") if source and name in extras]
-        self.tasks: list[str] = source["tasks"] if "task_index" in inherited else [_DEFAULT_TASK]
+        inherited = {name for name in ("task_index", "timestamp") if source and name in extras}
+        if task:
+            inherited.discard("task_index")
+        if "timestamp" in inherited and (video or fps) and not all(map(self._is_on_time, episodes)):
+            inherited.discard("timestamp")
+        self.tasks = source["tasks"] if "task_index" in inherited else [task or _DEFAULT_TASK]
         self._observation_names = self._name_observations(first.observations)
         self._extra_names = self._name_extras(extras, inherited)
 
@@ -46,6 +59,7 @@ class Layout:
         space = None if info.ambiguous_actions else info.action_space.name.lower()
         size = None if info.ambiguous_actions else int(info.action_size)
         self.features["action"][OWN_KEY] = {"action_space": space, "action_size": size}
+        self.videos = self._declare_videos() if video else []
 
     def columns(self, episode: EpisodeBase, number: int, first_row: int) -> dict[str, NDArray]:
         """Each feature's rows. Images are still (T, C, H, W)."""
@@ -58,13 +72,20 @@ class Layout:
             **({REWARD: episode.rewards} if self._info.has_rewards else {}),
             DONE: is_last,
             TRUNCATED: is_last & (not episode.terminated),
-            "timestamp": (steps / self.fps).astype(np.float32),
+            "timestamp": self._timestamps(episode),
             "frame_index": steps,
             "episode_index": np.full_like(steps, number),
             "index": first_row + steps,
             "task_index": np.zeros_like(steps),
             **{name: extras[key] for key, name in self._extra_names.items()},
         }
+
+    def _timestamps(self, episode: EpisodeBase) -> NDArray:
+        return np.asarray(np.arange(episode.size()) / self.fps, np.float32)
+
+    def _is_on_time(self, episode: EpisodeBase) -> bool:
+        errors = extras_of(episode)["timestamp"].ravel() - self._timestamps(episode)
+        return bool((np.abs(errors) <= _TOLERANCE_SECONDS).all())
 
     def _name_observations(self, observations: Any) -> list[str]:
         paths, arrays, _ = optree.tree_flatten_with_path(observations)
@@ -97,6 +118,22 @@ class Layout:
             shape = [math.prod(shape)]
         fits = names is not None and len(names) == math.prod(shape)
         return {"dtype": array.dtype.name, "shape": shape, "names": names if fits else None}
+
+    def _declare_videos(self) -> list[str]:
+        images = {name: f["shape"] for name, f in self.features.items() if f["dtype"] == "image"}
+        videos = [name for name, shape in images.items() if shape[2] == 3]
+        if not videos:
+            raise ValueError(
+                "video=True needs an observation of uint8 images of the shape (3, H, W), but there "
+                "is none. Put the channels first, or leave video out."
+            )
+        for name, (height, width, _) in images.items():
+            if name in videos:
+                info = recorder.describe(height, width, self.fps)
+                self.features[name] |= {"dtype": "video", "info": info}
+            else:
+                self.losses.append(f"{name} stays PNG, as a video would read back with 3 channels")
+        return videos
 
 
 def _is_image(array: NDArray) -> bool:

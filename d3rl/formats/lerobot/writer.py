@@ -1,4 +1,4 @@
-"""Writing v3.0. Images are PNG inside the data files, since video would change their pixels."""
+"""Writing v3.0. Unless video is asked for, images are PNG in the data files, which is exact."""
 
 import itertools
 import json
@@ -13,8 +13,10 @@ import pyarrow.parquet as pq
 
 from d3rl import _tree
 from d3rl._notices import warn
+from d3rl._rules import POSITIVE, Rule, optional, whole
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
 from d3rl.dataset.components import final_observation_of
+from d3rl.formats.lerobot import recorder
 from d3rl.formats.lerobot.layout import Layout
 from d3rl.formats.lerobot.meta import INFO
 from d3rl.formats.lerobot.pictures import encode_image
@@ -22,6 +24,7 @@ from d3rl.preprocessing import statistics
 from d3rl.types import NDArray
 
 _DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+_VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 _FILES_PER_CHUNK = 1000
 _FILE_BYTES = 100 << 20  # before compression, like the next
 _GROUP_BYTES = 4 << 20
@@ -36,13 +39,27 @@ _TASKS_FOR_PANDAS = {
         for n, p, t in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
     ],
 }
+_FLAG = Rule("True or False", lambda value: isinstance(value, (bool, np.bool_)))
+_TASK = Rule("a text", lambda value: isinstance(value, str) and bool(value.strip()))
 
 Columns = dict[str, NDArray]
 
 
-def write(dataset: ReplayBufferBase, path: Path, target: Path) -> None:
+def write(
+    dataset: ReplayBufferBase,
+    path: Path,
+    target: Path,
+    *,
+    video: bool = False,
+    fps: float | None = None,
+    task: str | None = None,
+) -> None:
+    """docs/lerobot.md describes the options."""
+    _FLAG.check("video", video)
+    optional(POSITIVE).check("fps", fps)
+    optional(_TASK).check("task", task)
     episodes = dataset.episodes
-    layout = Layout(dataset.dataset_info, episodes[0])
+    layout = Layout(dataset.dataset_info, episodes, video, fps and whole(float(fps)), task)
     if count := sum(final_observation_of(episode) is not None for episode in episodes):
         layout.losses.append(
             f"the final observations of {count} episodes are lost, "
@@ -51,7 +68,10 @@ def write(dataset: ReplayBufferBase, path: Path, target: Path) -> None:
     if layout.losses:
         warn(f"{target} is in LeRobot's format, where {'; '.join(layout.losses)}.")
 
+    clips = [_write_videos(path, episodes, layout, camera) for camera in layout.videos]
     index = _write_data(path, episodes, layout)
+    for of_camera in clips:
+        index = [entry | clip for entry, clip in zip(index, of_camera, strict=True)]
     _write_table(pa.Table.from_pylist(index), path / "meta/episodes/chunk-000/file-000.parquet")
     tasks = {"task_index": range(len(layout.tasks)), "task": layout.tasks}
     for_pandas = {"pandas": json.dumps(_TASKS_FOR_PANDAS)}
@@ -66,11 +86,11 @@ def write(dataset: ReplayBufferBase, path: Path, target: Path) -> None:
         "total_tasks": len(layout.tasks),
         "chunks_size": _FILES_PER_CHUNK,
         "data_files_size_in_mb": _FILE_BYTES >> 20,
-        "video_files_size_in_mb": 200,
+        "video_files_size_in_mb": recorder.FILE_BYTES >> 20,
         "fps": layout.fps,
         "splits": {"train": f"0:{len(index)}"},
         "data_path": _DATA_PATH,
-        "video_path": None,
+        "video_path": _VIDEO_PATH if video else None,
         "features": layout.features,
     }
     (path / INFO).write_text(json.dumps(info, indent=2))
@@ -83,9 +103,32 @@ def _each(episodes: Sequence[EpisodeBase], layout: Layout) -> Iterator[Columns]:
         first_row += episode.size()
 
 
+def _place(file_number: int) -> dict[str, int]:
+    chunk_index, file_index = divmod(file_number, _FILES_PER_CHUNK)
+    return {"chunk_index": chunk_index, "file_index": file_index}
+
+
+def _write_videos(
+    root: Path, episodes: Sequence[EpisodeBase], layout: Layout, camera: str
+) -> list[dict[str, Any]]:
+    """Write one camera's files, and give its part of each row of the episode table."""
+    paths = (root / _VIDEO_PATH.format(video_key=camera, **_place(n)) for n in itertools.count())
+    pictures = (columns[camera] for columns in _each(episodes, layout))
+    clips = (
+        _place(number) | {"from_timestamp": start, "to_timestamp": stop}
+        for number, start, stop in recorder.record(pictures, paths, layout.fps)
+    )
+    return [{f"videos/{camera}/{name}": value for name, value in clip.items()} for clip in clips]
+
+
 def _write_data(root: Path, episodes: Sequence[EpisodeBase], layout: Layout) -> list[Any]:
     """Write the data files, and give the rows of the episode table."""
-    row_bytes = sum(column[:1].nbytes for column in next(_each(episodes, layout)).values())
+    features = {name: f for name, f in layout.features.items() if name not in layout.videos}
+
+    def stored() -> Iterator[Columns]:
+        return ({name: columns[name] for name in features} for columns in _each(episodes, layout))
+
+    row_bytes = sum(column[:1].nbytes for column in next(stored()).values())
     rows_per_file, rows_per_group = (max(1, n // row_bytes) for n in (_FILE_BYTES, _GROUP_BYTES))
     index: list[dict[str, Any]] = []
 
@@ -93,12 +136,11 @@ def _write_data(root: Path, episodes: Sequence[EpisodeBase], layout: Layout) -> 
         index.append(_entry(columns, layout.tasks, place))
         return columns
 
-    files = itertools.groupby(_each(episodes, layout), lambda c: c["index"][0] // rows_per_file)
+    files = itertools.groupby(stored(), lambda columns: columns["index"][0] // rows_per_file)
     for number, (_, members) in enumerate(files):
-        chunk_index, file_index = divmod(number, _FILES_PER_CHUNK)
-        place = {"chunk_index": chunk_index, "file_index": file_index}
+        place = _place(number)
         groups = _regrouped(map(listed, members, itertools.repeat(place)), rows_per_group)
-        tables = (_as_table(group, layout.features) for group in groups)
+        tables = (_as_table(group, features) for group in groups)
         _write_table(next(tables), root / _DATA_PATH.format(**place), tables)
     return index
 
@@ -155,7 +197,7 @@ def _write_table(table: pa.Table, path: Path, more: Iterator[pa.Table] | None = 
 
 def _statistics(episodes: Sequence[EpisodeBase], layout: Layout, total: int) -> dict[str, Any]:
     """A camera's are by channel, from 0 to 1, and of evenly spaced pictures."""
-    cameras = [name for name, feature in layout.features.items() if feature["dtype"] == "image"]
+    cameras = [name for name, f in layout.features.items() if f["dtype"] in ("image", "video")]
     numeric = [name for name in layout.features if name not in cameras]
     stride = math.ceil(total / _PICTURES_FOR_STATISTICS)
 
