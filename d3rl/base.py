@@ -20,7 +20,8 @@ from d3rl._notices import warn
 from d3rl._random import RandomStreams
 from d3rl._rules import Count, Fraction
 from d3rl.constants import ActionSpace
-from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset import ReplayBufferBase, raw_inputs
+from d3rl.dataset.cameras import cameras_of, dataset_cameras, with_levels
 from d3rl.dataset.components import shape_of, signature_of
 from d3rl.dataset.spaces import env_actions, observation_bounds
 from d3rl.dataset.table_schema import TableSchema, check_same, schema_of
@@ -28,7 +29,7 @@ from d3rl.engine import d3rlpy_model, model_file, torch_file
 from d3rl.engine.loop import Progress
 from d3rl.preprocessing import ActionScaler, ObservationScaler, RewardScaler
 from d3rl.torch_utility import Checkpointer, Modules
-from d3rl.types import GymEnv, PathLike, Shape
+from d3rl.types import GymEnv, Observation, PathLike, Shape
 
 __all__ = [
     "DeviceArg",
@@ -176,6 +177,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         self._log_dir: Path | None = None
         self._table: TableSchema | None = None
         self._trained_with_masks = False
+        self._cameras: tuple[str, ...] = ()  # the keys that were uint8 levels in training
 
     @abstractmethod
     def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
@@ -198,6 +200,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         table = schema_of(dataset.dataset_info.metadata)
         check_same(self._table, table, "The model")
         self.create_impl(*self._shapes_of_dataset(dataset))
+        self._cameras = self._cameras or dataset_cameras(dataset.dataset_info)
         self._table = self._table or table
         if self._table and table and table.masks:
             self._table = replace(self._table, masks=table.masks)
@@ -205,6 +208,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
     def build_with_env(self, env: GymEnv) -> None:
         """Build the networks for the env's spaces."""
         self.create_impl(*self._shapes_of_env(env))
+        self._cameras = self._cameras or cameras_of(signature_of(observation_bounds(env).low))
 
     def save(self, fname: PathLike) -> None:
         """Write a ``.d3`` file with all that ``load_learnable`` needs to go on exactly."""
@@ -289,6 +293,15 @@ class LearnableBase(ABC, Generic[Impl, Config]):
             )
         return self._impl
 
+    def _checked(self, x: Observation, leading_axes: int = 1) -> Any:
+        """``x`` as finite raw arrays (B, ...), or for 2 ``leading_axes`` (B, H, ...).
+
+        Cameras that a transform has brought within [0, 1] get their levels back, since the
+        scalers and the networks were trained on those.
+        """
+        arrays = raw_inputs.observations(x, self._built.observation_shape, leading_axes)
+        return with_levels(arrays, self._cameras)
+
     def _shapes_of_dataset(self, dataset: ReplayBufferBase) -> tuple[Shape, int]:
         info, signature = dataset.dataset_info, dataset.dataset_info.observation_signature
         if dataset.transition_count:
@@ -325,6 +338,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
             "run": asdict(self._progress),
             "table": self._table and self._table.to_json(),
             "action_masks": self._trained_with_masks,
+            "cameras": self._cameras,
         }
 
     def _contents(self) -> dict[str, Any]:
@@ -349,6 +363,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         if "run" in saved:
             self._table = TableSchema.from_json(saved.get("table"))
             self._trained_with_masks = saved.get("action_masks", False)
+            self._cameras = tuple(saved.get("cameras", self._cameras))
             self._grad_step, self._progress = saved["grad_step"], Progress(**saved["run"])
             self._streams.seed = saved["random"]["seed"]
             self._streams.counts = saved["random"]["counts"]

@@ -159,7 +159,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
     def copy_policy_from(self, algo: "PolicyBase[Any, Any]") -> None:
         """Copy the policy's weights and buffers, into its target too. Scalers are not copied."""
         self._built.copy_policy_from(algo._built)
-        self._trained_with_masks |= algo._trained_with_masks
+        self._note_training_of(algo)
 
     def copy_policy_optim_from(self, algo: "PolicyBase[Any, Any]") -> None:
         """Copy the moments of the policy's optimiser. The learning rate stays this model's."""
@@ -168,7 +168,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
     def copy_q_function_from(self, algo: "PolicyBase[Any, Any]") -> None:
         """Copy the critics' weights and buffers, into their targets too. Scalers are not copied."""
         self._built.copy_q_function_from(algo._built)
-        self._trained_with_masks |= algo._trained_with_masks
+        self._note_training_of(algo)
 
     def copy_q_function_optim_from(self, algo: "PolicyBase[Any, Any]") -> None:
         """Copy the moments of the critics' optimiser. The learning rate stays this model's."""
@@ -177,6 +177,10 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
     def reset_optimizer_states(self) -> None:
         """Forget the optimisers' moments, as is usual before fine-tuning."""
         self._built.reset_optimizer_states()
+
+    def _note_training_of(self, algo: "PolicyBase[Any, Any]") -> None:
+        self._trained_with_masks |= algo._trained_with_masks
+        self._cameras = self._cameras or algo._cameras
 
     def _sample_batch(self, dataset: ReplayBufferBase) -> TransitionMiniBatch:
         return dataset.sample_transition_batch(self.batch_size)
@@ -202,8 +206,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         return EpisodeMemo()
 
     def _scaled(self, x: Observation) -> Any:
-        checked = inputs.observations(x, self._built.observation_shape)
-        return to_tensors(checked, self._device, self.observation_scaler)
+        return to_tensors(self._checked(x), self._device, self.observation_scaler)
 
     def _act(
         self, choose: Callable[..., torch.Tensor], x: Observation, action_mask: NDArray | None

@@ -10,6 +10,7 @@ from d3rl.datasets.tables import from_table
 if TYPE_CHECKING:
     from d3rl.datasets.atari import get_atari, get_atari_transitions
     from d3rl.datasets.lerobot_dataset import LeRobotDataset
+    from d3rl.datasets.offline_buffer import make_offline_buffer
     from d3rl.datasets.suites import get_d4rl, get_minari
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "get_minari",
     "get_pendulum",
     "load",
+    "make_offline_buffer",
     "save",
 ]
 
@@ -33,6 +35,7 @@ _HOMES = {
     "get_atari_transitions": "atari",
     "get_d4rl": "suites",
     "get_minari": "suites",
+    "make_offline_buffer": "offline_buffer",
 }
 
 

@@ -4,27 +4,48 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from d3rl.envs.adapter import seed_env
+from d3rl.envs.config import EnvConfig
 
 if TYPE_CHECKING:
+    from d3rl.envs.aloha import AlohaEnv
     from d3rl.envs.atari import Atari, AtariPreprocessing
+    from d3rl.envs.factory import make_env
+    from d3rl.envs.pusht import PushtEnv
     from d3rl.envs.wrappers import ChannelFirst, FrameStack, GoalConcatWrapper
+    from d3rl.envs.xarm import SimxarmEnv
 
 __all__ = [
+    "AlohaEnv",
     "Atari",
     "AtariPreprocessing",
     "ChannelFirst",
+    "EnvConfig",
     "FrameStack",
     "GoalConcatWrapper",
+    "PushtEnv",
+    "SimxarmEnv",
+    "make_env",
     "seed_env",
 ]
 
+# These import gymnasium, so they are loaded on first use.
+_HOMES = {
+    "AlohaEnv": "aloha",
+    "Atari": "atari",
+    "AtariPreprocessing": "atari",
+    "ChannelFirst": "wrappers",
+    "FrameStack": "wrappers",
+    "GoalConcatWrapper": "wrappers",
+    "PushtEnv": "pusht",
+    "SimxarmEnv": "xarm",
+    "make_env": "factory",
+}
+
 
 def __getattr__(name: str) -> Any:
-    """The wrappers are loaded on first use, because they import gymnasium."""
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "atari" if name.startswith("Atari") else "wrappers"
-    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,0 +1,82 @@
+"""Cameras: uint8 levels in datasets and envs, and within [0, 1] after a transform."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from d3rl._extras import require
+from d3rl.dataset.components import DatasetInfo, Signature, nested
+from d3rl.types import NDArray
+
+_TOP_LEVEL = 255
+_LEROBOT_PREFIX = "observation.image"
+
+
+@dataclass(frozen=True)
+class ImageTransform:
+    """Turns the ``image_keys`` of a dict from 0..255 into float32 within [0, 1], of the same shape.
+
+    It takes one observation or a batch, of arrays or tensors. A second call changes nothing.
+    """
+
+    image_keys: tuple[str, ...]
+
+    def __call__(self, observation: Any) -> Any:
+        if not self.image_keys:
+            return observation
+        return {**observation, **{key: _as_shares(observation[key]) for key in self.image_keys}}
+
+
+def _as_shares(image: Any) -> Any:
+    if holds_shares(image):
+        return image
+    is_tensor = isinstance(image, torch.Tensor)
+    return (image.float() if is_tensor else image.astype(np.float32)) / _TOP_LEVEL
+
+
+def holds_shares(image: Any) -> bool:
+    """Whether an array or tensor is floating-point, and all within [0, 1]."""
+    is_tensor = isinstance(image, torch.Tensor)
+    is_float = image.is_floating_point() if is_tensor else image.dtype.kind == "f"
+    return is_float and 0 not in image.shape and bool(image.max() <= 1 and image.min() >= 0)
+
+
+def with_levels(observations: Any, cameras: tuple[str, ...]) -> Any:
+    """The exact inverse of ``ImageTransform``, for those ``cameras`` that went through it."""
+    restored = {
+        key: np.rint(observations[key] * np.float32(_TOP_LEVEL)).astype(np.uint8)
+        for key in cameras
+        if holds_shares(observations[key])
+    }
+    return observations | restored if restored else observations
+
+
+def named_cameras(observation: Any) -> tuple[str, ...]:
+    """The keys that LeRobot's naming marks as cameras."""
+    keys = observation if isinstance(observation, Mapping) else ()
+    return tuple(key for key in keys if key.startswith(_LEROBOT_PREFIX))
+
+
+def cameras_of(signature: Signature, any_name: bool = False) -> tuple[str, ...]:
+    """The keys of the uint8 images that are named as cameras, or with ``any_name`` of all."""
+    pairs = zip(signature.dtype, signature.shape, strict=True)
+    is_image = nested(signature, [dtype == np.uint8 and len(shape) >= 3 for dtype, shape in pairs])
+    keys = is_image if any_name and isinstance(is_image, dict) else named_cameras(is_image)
+    return tuple(key for key in keys if is_image[key] is True)
+
+
+def dataset_cameras(info: DatasetInfo) -> tuple[str, ...]:
+    return cameras_of(info.observation_signature, any_name="lerobot" in info.metadata)
+
+
+def resized(picture: NDArray, size: tuple[int, int]) -> NDArray:
+    """(C, H, W) at another height and width. Datasets and envs must do this alike."""
+    if picture.shape[1:] == size:
+        return picture
+    pillow = require("PIL.Image", "video")
+    # A mean of depths would be a surface that is not there.
+    method = pillow.Resampling.BOX if picture.dtype == np.uint8 else pillow.Resampling.NEAREST
+    return np.stack([pillow.fromarray(plane).resize(size[::-1], method) for plane in picture])

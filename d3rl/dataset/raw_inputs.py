@@ -1,0 +1,47 @@
+"""Checking the raw observations that a user passes to a trained model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl.dataset import validation
+from d3rl.types import NDArray, Shape
+
+
+def observations(x: Any, shape: Shape, leading_axes: int = 1) -> Any:
+    """``x`` as finite arrays (B, ...) or (B, H, ...), arranged as the model takes them."""
+
+    def checked(like: NDArray, values: Any) -> NDArray:
+        return rows_like(like.shape[1:], values, leading_axes=leading_axes)
+
+    template = _tree.map_shape(lambda row: np.empty((0, *row), bool), shape)
+    if isinstance(template, dict) and isinstance(x, Mapping) and x.keys() != template.keys():
+        raise ValueError(
+            f"The observation must be a dict with the keys {list(template)}, but it has {list(x)}."
+        )
+    arrays = _tree.apply(checked, template, _tree.arrange_like(template, x))
+    named = dict(_tree.named_leaves(arrays, "x"))
+    validation.check_lengths(named)
+    if len(steps := {array.shape[1:leading_axes] for array in named.values()}) > 1:
+        raise ValueError(f"The parts of x have histories of different lengths: {sorted(steps)}.")
+    validation.check_finite({"x": arrays})
+    return arrays
+
+
+def rows_like(
+    row: tuple[int, ...], values: Any, name: str = "observation", leading_axes: int = 1
+) -> NDArray:
+    array = validation.as_numbers(values, f"{name}s")
+    if array.ndim == leading_axes and row == (1,):
+        return array[..., None]
+    if array.shape[leading_axes:] != row or array.ndim < leading_axes:
+        is_single = leading_axes == 1 and array.shape == row
+        hint = f" For a single {name}, add a batch axis with [None]." if is_single else ""
+        what = f"{name}s" if leading_axes == 1 else f"histories (B, H, ...) of {name}s"
+        raise ValueError(
+            f"The model takes a batch of {what}, each of shape {row}, "
+            f"but got an array of shape {array.shape}.{hint}"
+        )
+    return array

@@ -1,0 +1,138 @@
+"""``make_offline_buffer``: the dataset of an env's config, as that env would show it."""
+
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from d3rl import _tree, envs
+from d3rl.constants import ActionSpace
+from d3rl.dataset import DatasetInfo, InfiniteBuffer, ReplayBuffer
+from d3rl.dataset.action_space import Actions, size_fits
+from d3rl.dataset.agreement import check_agreement
+from d3rl.dataset.cameras import ImageTransform, dataset_cameras, named_cameras, resized
+from d3rl.dataset.components import shape_of, signature_of
+from d3rl.dataset.spaces import env_actions, observation_bounds
+from d3rl.dataset.store import ColumnStore
+from d3rl.datasets import files
+from d3rl.envs.config import ROBOTS, ConfigLike, EnvConfig, resolve, robot_shapes
+from d3rl.formats.interface import Request
+from d3rl.formats.lerobot.meta import Meta
+from d3rl.types import Shape
+
+_ADVICE = "Name a dataset that was recorded in this env, or change from_pixels or pixels_only."
+
+
+class OfflineBuffer(ReplayBuffer):
+    """A dataset that names its cameras."""
+
+    @property
+    def image_keys(self) -> list[str]:
+        """The cameras, which are uint8 (C, H, W) both here and in the env."""
+        return list(dataset_cameras(self.dataset_info))
+
+    @property
+    def transform(self) -> ImageTransform:
+        """For ``make_env``: turns each of ``image_keys`` into float32 within [0, 1]."""
+        return ImageTransform(tuple(self.image_keys))
+
+
+def make_offline_buffer(cfg: ConfigLike, **options: Any) -> OfflineBuffer:
+    """The config's dataset, with just the features and shapes that ``make_env(cfg)`` shows.
+
+    The result is a ``ReplayBuffer`` that also has ``image_keys`` and ``transform``. A robot's
+    simulator need not be installed.
+
+    Args:
+        cfg: An ``EnvConfig``, a mapping of its fields, or just the name.
+        options: Those of ``load``, such as ``episodes`` and ``mmap``.
+    """
+    config = resolve(cfg)
+    if config.dataset is None:
+        raise ValueError(
+            f"Only the robots {', '.join(ROBOTS)} have a default dataset. "
+            f"Give the config of {config.name!r} a dataset: a path or an id."
+        )
+    if "image_size" in options:
+        raise ValueError("Set image_size in the config, so that the env has it too.")
+    shape, actions = _expected(config)
+    keys = list(shape) if isinstance(shape, dict) else None
+    request, stated = Request(options.get("episodes")), options.pop("format", None)
+    path, format = files.find(config.dataset, stated, request, {"observations": keys} | options)
+    if path is not None and format == "lerobot" and isinstance(shape, dict):
+        options = _lerobot_options(path, shape) | options
+    dataset = files.load(path or format, format=format, **options)
+
+    info, store = dataset.dataset_info, dataset.buffer.store  # type: ignore[attr-defined]
+    columns = store.rows.columns
+    observations = _as_shown(columns["observations"], shape)
+    check_agreement(_ADVICE, dataset=_tree.row_shape(observations), env=shape)
+    _check_actions(info, actions)
+    return OfflineBuffer(
+        InfiniteBuffer(),
+        dataset.transition_picker,
+        dataset.trajectory_slicer,
+        episodes=ColumnStore(columns | {"observations": observations}, store.spans.columns),
+        action_space=actions.space,
+        action_size=actions.size,
+        has_rewards=info.has_rewards,
+        metadata=info.metadata,
+    )
+
+
+def _expected(config: EnvConfig) -> tuple[Shape, Actions]:
+    if robot := ROBOTS.get(config.name):
+        return _tree.as_shape(robot_shapes(config)), Actions(
+            ActionSpace.CONTINUOUS, robot.action_size
+        )
+    with closing(envs.make_env(replace(config, num_envs=1))) as env:
+        return shape_of(signature_of(observation_bounds(env).low)), env_actions(env)
+
+
+def _lerobot_options(path: Path, shape: dict[str, Any]) -> dict[str, Any]:
+    """What makes the reader decode no more than is needed. First, what the metadata can refuse."""
+    features = Meta(path).features
+    declared = {
+        key: shape[key] if features[key].is_camera else features[key].shape
+        for key in shape
+        if key in features
+    }
+    check_agreement(f"The dataset has {list(features)}. {_ADVICE}", dataset=declared, env=shape)
+    sizes = {shape[key][1:] for key in named_cameras(shape)}
+    return {"observations": list(shape)} | ({"image_size": sizes.pop()} if len(sizes) == 1 else {})
+
+
+def _as_shown(observations: Any, shape: Shape) -> Any:
+    """The features that the env has, with cameras at its size."""
+    if not isinstance(observations, dict):
+        return observations
+    if not isinstance(shape, dict):  # some formats have a name for every array
+        return next(iter(observations.values())) if len(observations) == 1 else observations
+    if not shape.keys() <= observations.keys():
+        return observations
+    kept = {key: observations[key] for key in shape}
+    for key in named_cameras(kept):
+        frames, wanted = kept[key], shape[key]
+        if frames.dtype != np.uint8:
+            raise ValueError(
+                f"{key} is {frames.dtype} in the dataset but uint8 in the env. "
+                "Store cameras as uint8, from 0 to 255."
+            )
+        if frames.ndim == 4 and frames.shape[1] == wanted[0] and frames.shape[1:] != wanted:
+            kept[key] = np.stack([resized(frame, wanted[1:]) for frame in frames])
+    return kept
+
+
+def _check_actions(info: DatasetInfo, env: Actions) -> None:
+    held = Actions(info.action_space, info.action_size)
+    if info.ambiguous_actions and env.space == ActionSpace.CONTINUOUS:
+        held = Actions(env.space, 1)
+    discrete = env.space == ActionSpace.DISCRETE
+    if held.space != env.space or not size_fits(held.size, env.size, discrete):
+        raise ValueError(
+            f"The dataset and the env disagree: the action is {held.space.name.lower()} of size "
+            f"{held.size} in the dataset but {env.space.name.lower()} of size {env.size} in the "
+            "env. Name a dataset that was recorded in this env."
+        )

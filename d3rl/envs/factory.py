@@ -1,0 +1,138 @@
+"""``make_env``: from a config to a robot or any gymnasium env."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
+
+from d3rl import _tree
+from d3rl.dataset.cameras import ImageTransform
+from d3rl.envs.aloha import AlohaEnv
+from d3rl.envs.config import IMAGE, ROBOTS, STATE, ConfigLike, EnvConfig, resolve
+from d3rl.envs.legacy_gym import Env
+from d3rl.envs.pusht import PushtEnv
+from d3rl.envs.robot import RobotEnv, as_camera
+from d3rl.envs.simulators import choose_opengl
+from d3rl.envs.xarm import SimxarmEnv
+
+_CLASSES: dict[str, type[RobotEnv]] = {"pusht": PushtEnv, "aloha": AlohaEnv, "xarm": SimxarmEnv}
+
+
+def make_env(cfg: ConfigLike, transform: Callable[[Any], Any] | None = None) -> Any:
+    """The gymnasium env that ``cfg`` names, or for several copies a ``SyncVectorEnv``.
+
+    Args:
+        cfg: An ``EnvConfig``, a mapping of its fields, or just the name.
+        transform: Applied to each observation: a buffer's ``transform``, or any function.
+    """
+    config = resolve(cfg)
+    if transform is not None and not callable(transform):
+        raise ValueError(f"transform must be a function of one observation, not {transform!r}.")
+
+    def make(number: int) -> Env:
+        env = _make_one(
+            config if config.seed is None else replace(config, seed=config.seed + number)
+        )
+        return env if transform is None else _transformed(env, transform)
+
+    if config.num_envs == 1:
+        return make(0)
+    envs = gymnasium.vector.SyncVectorEnv([partial(make, n) for n in range(config.num_envs)])
+    envs.action_space.seed(None if config.seed is None else int(config.seed))
+    return envs
+
+
+def _make_one(config: EnvConfig) -> Env:
+    if config.name in _CLASSES:
+        shown = (config.from_pixels, config.pixels_only, config.image_size)
+        return _CLASSES[config.name](config.task, *shown, config.seed)
+    env = _make_registered(config.name)
+    if config.from_pixels:
+        env = _with_camera(env, config)
+    return env if config.seed is None else _Seeded(env, int(config.seed))
+
+
+def _make_registered(name: str) -> Env:
+    choose_opengl()
+    try:
+        env = gymnasium.make(name)
+    except gymnasium.error.UnregisteredEnv as error:
+        raise ValueError(
+            f"{name!r} is none of the robots {', '.join(ROBOTS)}, and no gymnasium id: {error} "
+            "If a package registers it, write 'package:id'."
+        ) from error
+    if env.render_mode is not None or "rgb_array" not in env.metadata.get("render_modes", ()):
+        return env
+    env.close()  # only an env can tell its modes
+    return gymnasium.make(name, render_mode="rgb_array")
+
+
+def _with_camera(env: Env, config: EnvConfig) -> Env:
+    if env.render_mode != "rgb_array":
+        raise ValueError(f"{config.name} cannot render to an array. Set from_pixels=False.")
+    env.reset()
+    size: Any = config.image_size or np.shape(env.render())[:2]  # type: ignore[arg-type]
+    parts: dict[str, Any] = {IMAGE: spaces.Box(0, 255, (3, *size), np.uint8)}
+    if not config.pixels_only:
+        flat: Any = spaces.flatten_space(env.observation_space)
+        parts[STATE] = spaces.Box(flat.low.astype(np.float32), flat.high.astype(np.float32))
+
+    def observe(observation: Any) -> Any:
+        seen = {IMAGE: as_camera(np.asarray(env.render()), size)}
+        if STATE in parts:
+            seen[STATE] = np.array(spaces.flatten(env.observation_space, observation), np.float32)
+        return seen
+
+    return TransformObservation(env, observe, spaces.Dict(parts))
+
+
+def _transformed(env: Env, transform: Callable[[Any], Any]) -> Env:
+    space: Any = env.observation_space
+    if not isinstance(transform, ImageTransform):
+        return TransformObservation(env, transform, _space_after(transform, space))
+    if not transform.image_keys:
+        return env
+    shown = space.spaces if isinstance(space, spaces.Dict) else {}
+    if missing := [key for key in transform.image_keys if key not in shown]:
+        raise ValueError(
+            f"The transform is for {', '.join(missing)}, but the env shows {list(shown) or space}. "
+            "Make the buffer and the env from the same config."
+        )
+    scaled = {key: spaces.Box(0, 1, shown[key].shape) for key in transform.image_keys}
+    return TransformObservation(env, transform, spaces.Dict(shown | scaled))
+
+
+def _space_after(transform: Callable[[Any], Any], space: Any) -> Any:
+    """A function's shapes and dtypes show in one example, but its bounds do not."""
+
+    def widest(value: Any) -> Any:
+        if isinstance(value, dict):
+            return spaces.Dict({key: widest(part) for key, part in value.items()})
+        if isinstance(value, tuple):
+            return spaces.Tuple(map(widest, value))
+        if value.dtype.kind in "iu":
+            limits = np.iinfo(value.dtype)
+            return spaces.Box(limits.min, limits.max, value.shape, value.dtype)
+        low, high = (0, 1) if value.dtype == bool else (-np.inf, np.inf)
+        return spaces.Box(low, high, value.shape, value.dtype)
+
+    return widest(_tree.as_arrays(transform(deepcopy(space).sample())))
+
+
+class _Seeded(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """The first reset takes ``seed``, unless it is given another."""
+
+    def __init__(self, env: Env, seed: int) -> None:
+        super().__init__(env)
+        self._seed: int | None = seed
+        self.action_space.seed(seed)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        first, self._seed = self._seed, None
+        return self.env.reset(seed=first if seed is None else seed, options=options)

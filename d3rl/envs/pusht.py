@@ -1,0 +1,49 @@
+"""PushT, on gym-pusht."""
+
+from typing import ClassVar
+
+from gymnasium import spaces
+
+from d3rl.envs.config import SCENE, STATE
+from d3rl.envs.robot import Features, Info, RobotEnv
+from d3rl.envs.simulators import import_simulator
+from d3rl.types import NDArray
+
+
+class PushtEnv(RobotEnv):
+    """Push a T onto its outline. An action is the agent's target (2,), from 0 to 512.
+
+    It shows ``observation.state``, the agent's position (2,), and either ``observation.image``
+    or ``observation.environment_state``, the corners of the T (16,). The arguments are those of
+    ``EnvConfig``. ``info`` has ``coverage`` and ``is_success``.
+    """
+
+    _name = "pusht"
+    # The agent can push the T through a wall, but no further than its own reach.
+    _bounds: ClassVar = {STATE: (0, 512), SCENE: (-256, 768)}
+
+    def _open(self) -> spaces.Box:
+        self._simulator = import_simulator("gym_pusht.envs").PushTEnv("environment_state_agent_pos")
+        return spaces.Box(0, 512, (2,))
+
+    def _reset(self, options: Info | None) -> Info:
+        self._simulator.np_random = self.np_random
+        self._simulator._last_action = None  # or frames would mark the last episode's target
+        _, info = self._simulator.reset(options=options)
+        return {**info, "coverage": self._simulator._get_coverage()}
+
+    def _step(self, action: NDArray) -> tuple[float, Info]:
+        _, reward, _, _, info = self._simulator.step(action)
+        return reward, info
+
+    def _states(self) -> Features:
+        seen = self._simulator.get_obs()
+        return {STATE: seen["agent_pos"], SCENE: seen["environment_state"]}
+
+    def _picture(self) -> NDArray:
+        picture: NDArray = self._simulator._render()
+        return picture
+
+    def _frame(self) -> NDArray:
+        frame: NDArray = self._simulator.render()
+        return frame

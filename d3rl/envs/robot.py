@@ -1,0 +1,109 @@
+"""What the robots share: LeRobot's features, the time limit, seeding and checked actions."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from d3rl.dataset.cameras import resized
+from d3rl.envs.config import ROBOTS, EnvConfig, resolve, robot_shapes
+from d3rl.types import NDArray
+
+Features = dict[str, NDArray]
+Info = dict[str, Any]
+
+
+class RobotEnv(gymnasium.Env[Features, NDArray], ABC):
+    """The arguments are those of ``EnvConfig``."""
+
+    _name: ClassVar[str]
+    _bounds: ClassVar[dict[str, tuple[float, float]]] = {}  # of the states that have any
+
+    action_space: spaces.Box
+    render_mode = "rgb_array"
+
+    def __init__(
+        self,
+        task: str | None = None,
+        from_pixels: bool | None = None,
+        pixels_only: bool = False,
+        image_size: int | tuple[int, int] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        config = resolve(EnvConfig(self._name, task, from_pixels, pixels_only, image_size, seed))
+        self._config, self._robot, self._shapes = config, ROBOTS[self._name], robot_shapes(config)
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": self._robot.fps}
+        self.observation_space = spaces.Dict({key: self._space(key) for key in self._shapes})
+        self.action_space = self._open()
+        self.action_space.seed(None if seed is None else int(seed))
+        self._steps: int | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: Info | None = None
+    ) -> tuple[Features, Info]:
+        """Start an episode. ``options`` go to the simulator."""
+        if seed is None and self._steps is None:
+            seed = self._config.seed
+        super().reset(seed=None if seed is None else int(seed))
+        self._steps, info = 0, self._reset(options)
+        return self._observe(), info | {"is_success": False}
+
+    def step(self, action: NDArray) -> tuple[Features, float, bool, bool, Info]:
+        """Act, within the bounds of the action space. Success terminates the episode."""
+        if self._steps is None:
+            raise gymnasium.error.ResetNeeded("Call reset before step.")
+        space, action = self.action_space, np.asarray(action, np.float32)
+        if action.shape != space.shape or not np.isfinite(action).all():
+            raise ValueError(f"An action must be {space.shape} finite numbers, not {action}.")
+        reward, info = self._step(action.clip(space.low, space.high))
+        self._steps += 1
+        success, is_late = bool(info["is_success"]), self._steps >= self._robot.max_steps
+        return self._observe(), float(reward), success, is_late, info | {"is_success": success}
+
+    def render(self) -> Any:
+        """The scene for a video, (H, W, 3) uint8."""
+        if self._steps is None:
+            raise gymnasium.error.ResetNeeded("Call reset before render.")
+        return self._frame()
+
+    @abstractmethod
+    def _open(self) -> spaces.Box:
+        """Make the simulator, and give its action space."""
+
+    @abstractmethod
+    def _reset(self, options: Info | None) -> Info:
+        """Draw a start from ``np_random``."""
+
+    @abstractmethod
+    def _step(self, action: NDArray) -> tuple[float, Info]:
+        """The reward, and an info with ``is_success``."""
+
+    @abstractmethod
+    def _states(self) -> Features:
+        """Each feature but the camera."""
+
+    @abstractmethod
+    def _picture(self) -> NDArray:
+        """(H, W, 3), as the robot's datasets were recorded."""
+
+    @abstractmethod
+    def _frame(self) -> NDArray:
+        """(H, W, 3), large enough to watch."""
+
+    def _space(self, key: str) -> spaces.Box:
+        if key == self._robot.camera:
+            return spaces.Box(0, 255, self._shapes[key], np.uint8)
+        return spaces.Box(*self._bounds.get(key, (-np.inf, np.inf)), self._shapes[key])
+
+    def _observe(self) -> Features:
+        seen = {key: np.array(value, np.float32) for key, value in self._states().items()}
+        if shape := self._shapes.get(self._robot.camera):
+            seen[self._robot.camera] = as_camera(self._picture(), (shape[1], shape[2]))
+        return {key: seen[key] for key in self._shapes}
+
+
+def as_camera(picture: NDArray, size: tuple[int, int]) -> NDArray:
+    """(H, W, 3) as the dataset's reader would give it, (3, *size)."""
+    return resized(np.moveaxis(picture, 2, 0).copy(), size)

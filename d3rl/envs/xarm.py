@@ -1,0 +1,108 @@
+"""xArm, on gym-xarm, with its faults put right."""
+
+import importlib.util
+import os
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from d3rl._extras import MissingExtraError
+from d3rl.envs.config import SCENE, STATE
+from d3rl.envs.robot import Features, Info, RobotEnv
+from d3rl.envs.simulators import Camera, import_mujoco, import_simulator
+from d3rl.types import NDArray
+
+_PACKAGES = ("gym_xarm", "gymnasium_robotics", "pettingzoo")
+_INSTALL = "pip install --no-deps gym-xarm==0.1.1 gymnasium-robotics==1.4.2 pettingzoo==1.28.0"
+_FRAME_SIZE = (480, 480)
+# Places in gym-xarm's state.
+_CUBE, _TARGET_HEIGHT, _SCENE = slice(6, 9), 24, slice(3, 27)
+
+
+class SimxarmEnv(RobotEnv):
+    """Lift a cube by 15 cm. An action (4,) in [-1, 1] moves the gripper and closes it.
+
+    It shows ``observation.state``, the gripper's position and opening (4,), and either
+    ``observation.image`` or ``observation.environment_state`` (24,). Positions are measured from
+    the table's centre. The arguments are those of ``EnvConfig``. ``info`` has ``is_success``.
+    """
+
+    _name = "xarm"
+
+    def close(self) -> None:
+        """Free the camera."""
+        if camera := vars(self).pop("_camera", None):
+            camera.close()
+
+    def _open(self) -> spaces.Box:
+        self._simulator = _lift_class()()
+        if self._config.from_pixels:
+            self._picture()  # a missing library shows now, not in the first episode
+        return spaces.Box(-1, 1, (4,))
+
+    @cached_property
+    def _camera(self) -> Camera:
+        return Camera(self._simulator.model, self._simulator.data, "camera0", _FRAME_SIZE)
+
+    def _reset(self, options: Info | None) -> Info:
+        self._simulator.np_random = self.np_random
+        return dict(self._simulator.reset(options=options)[1])
+
+    def _step(self, action: NDArray) -> tuple[float, Info]:
+        _, reward, _, _, info = self._simulator.step(action)
+        return reward, info
+
+    def _states(self) -> Features:
+        state, centre = self._simulator.get_obs(), self._simulator.center_of_table
+        state[_CUBE] -= centre
+        state[_TARGET_HEIGHT] -= centre[2]
+        return {STATE: self._simulator.robot_state, SCENE: state[_SCENE]}
+
+    def _picture(self) -> NDArray:
+        return self._camera.draw(*self._robot.camera_size)
+
+    def _frame(self) -> NDArray:
+        return self._camera.draw(*_FRAME_SIZE)
+
+
+@cache
+def _lift_class() -> Any:
+    mujoco, base = import_mujoco(), _import_tasks().Lift
+
+    class Lift(base):  # type: ignore[misc, valid-type]
+        """The target, the reward and ``robot_state`` are written for the world's coordinates."""
+
+        @property
+        def eef(self) -> NDArray:
+            return np.array(self.data.site("grasp").xpos)
+
+        @property
+        def obj(self) -> NDArray:
+            return np.array(self.data.site("object_site").xpos)
+
+        def _reset_sim(self) -> bool:
+            mujoco.mj_resetData(self.model, self.data)  # or the last episode's controls go on
+            super()._reset_sim()
+            mujoco.mj_forward(self.model, self.data)
+            return True
+
+        def _initialize_renderer(self, renderer_type: str) -> None:
+            """Its own renderers need gymnasium 0.29."""
+
+    return Lift
+
+
+def _import_tasks() -> Any:
+    if missing := [name for name in _PACKAGES if importlib.util.find_spec(name) is None]:
+        raise MissingExtraError(
+            f"xArm needs the package {missing[0]}. gym-xarm asks for an old MuJoCo that it does "
+            f'not need, so after pip install ".[robots]" run: {_INSTALL}'
+        )
+    setting = os.environ.get("MUJOCO_GL")
+    try:
+        return import_simulator("gym_xarm.tasks")
+    finally:  # importing it may overwrite the setting
+        os.environ.pop("MUJOCO_GL", None)
+        os.environ.update({} if setting is None else {"MUJOCO_GL": setting})
