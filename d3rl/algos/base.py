@@ -16,10 +16,12 @@ from d3rl.base import Config
 from d3rl.constants import LoggingStrategy
 from d3rl.dataset import ReplayBufferBase, create_fifo_replay_buffer
 from d3rl.dataset.masks import with_mask
+from d3rl.dataset.spaces import one_copy
+from d3rl.engine.actor import Actor, Policy
 from d3rl.engine.control import EarlyStopping
 from d3rl.engine.loop import Callback, Metrics, Progress, Schedule
 from d3rl.engine.recorder import Recorder, run_name
-from d3rl.engine.steps import Actor, OnlineStep, Policy
+from d3rl.engine.steps import OnlineStep
 from d3rl.logging import FileAdapterFactory, LoggerAdapterFactory
 from d3rl.metrics import EnvironmentEvaluator
 from d3rl.types import GymEnv, NDArray, Observation
@@ -60,6 +62,8 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
     ) -> list[tuple[int, Metrics]]:
         """Train while acting in ``env``. Steps are env steps; other arguments are as in ``fit``.
 
+        Either env may be a vector env. Steps are then counted over all of its copies.
+
         Args:
             buffer: Receives the steps; by default it holds the last million.
             explorer: Chooses the actions; by default ``sample_action`` does.
@@ -67,7 +71,8 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
             n_updates: Updates in each round.
             update_start_step: Env steps before the first round.
             random_steps: Env steps with uniformly random allowed actions, at the start.
-            eval_env: A second env, which gives the metric ``"evaluation"`` after each epoch.
+            eval_env: A second env, which gives the metric ``"evaluation"`` after each epoch,
+                and ``"evaluation_success_rate"`` if it tells of success.
             eval_epsilon: The rate of random actions there.
             eval_n_trials: The number of episodes there.
             callback: As in ``fit``, but ``epoch`` is the number of finished epochs.
@@ -99,7 +104,10 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
         n_rounds = (n_steps - update_start_step) // update_interval
         loop = self._begin(schedule, recorder, Progress(), n_rounds * n_updates, ["rollout_return"])
         policy = self._behaviour(explorer, deterministic=False)
-        with Actor(env, buffer, policy, self._streams, seed is not None, random_steps) as actor:
+        actor = Actor(
+            env, buffer, policy, self._streams, schedule.n_steps, seed is not None, random_steps
+        )
+        with actor:
             step = OnlineStep(
                 self, actor, buffer, self._streams, update_interval, n_updates, update_start_step
             )
@@ -122,7 +130,8 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
         """Act for ``n_steps`` without learning, and return the buffer that holds the steps.
 
         Actions come from ``predict`` if ``deterministic``, else from ``explorer`` if there is
-        one, else from ``sample_action``. ``seed`` decides the env and the exploration.
+        one, else from ``sample_action``. ``seed`` decides the env and the exploration. In a
+        vector env, the copies take ``n_steps`` together.
         """
         check(INDEX, n_steps=(n_steps := whole(n_steps)))
         streams = RandomStreams(self._device, seed)
@@ -130,15 +139,15 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
             self._streams.reseed(seed)
         if buffer is None:
             buffer = create_fifo_replay_buffer(max(_DEFAULT_BUFFER_SIZE, n_steps), env=env)
-        preparation.for_env(self, env, buffer, learns=False)
+        preparation.for_env(self, one_copy(env), buffer, learns=False)
         policy = self._behaviour(explorer, deterministic)
-        with Actor(env, buffer, policy, streams, seed is not None) as actor:
-            for step in trange(1, n_steps + 1, desc="Collecting", disable=not show_progress):
-                actor.act(step)
+        with Actor(env, buffer, policy, streams, n_steps, seed is not None) as actor:
+            for _ in trange(1, n_steps + 1, desc="Collecting", disable=not show_progress):
+                actor.record_step()
         return buffer
 
     def _prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
-        preparation.for_env(self, env, buffer, learns=True)
+        preparation.for_env(self, one_copy(env), buffer, learns=True)
 
     def _behaviour(self, explorer: Explorer | None, deterministic: bool) -> Policy:
         if explorer is not None and not deterministic:

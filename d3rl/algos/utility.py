@@ -11,7 +11,7 @@ from d3rl.constants import (
     ActionSpace,
 )
 from d3rl.dataset import DatasetInfo, ReplayBufferBase
-from d3rl.dataset.spaces import env_actions
+from d3rl.dataset.spaces import env_actions, one_copy
 from d3rl.logging import LOG
 from d3rl.preprocessing import Scaler
 from d3rl.types import GymEnv
@@ -59,7 +59,7 @@ def build_scalers_with_trajectory_slicer(algo: Algo, dataset: ReplayBufferBase) 
 def build_scalers_with_env(algo: Algo, env: GymEnv) -> None:
     """Fit the observation and action scalers, if they are not built, to the env's spaces."""
     for scaler in unbuilt_scalers(algo, ["observation_scaler", "action_scaler"]):
-        scaler.fit_with_env(env)
+        scaler.fit_with_env(one_copy(env))
 
 
 def unbuilt_scalers(algo: Algo, names: Iterable[str]) -> Iterator[Scaler]:

@@ -7,6 +7,7 @@ from d3rl.algos import assert_action_space_with_env
 from d3rl.base import load_learnable
 from d3rl.constants import ActionSpace
 from d3rl.dataset.action_space import size_fits
+from d3rl.metrics.base import needs_target_return
 from d3rl.types import GymEnv, Shape
 
 
@@ -33,7 +34,7 @@ def check_env(env: GymEnv, name: str, model: Any, shapes: tuple[Shape, int], own
 
 def load_player(path: Path, target_return: float | None, device: str | None = None) -> Any:
     model = load_learnable(path, device)
-    if hasattr(model, "as_stateful_wrapper") != (target_return is not None):
+    if needs_target_return(model) != (target_return is not None):
         fix = "Add" if target_return is None else "Only a transformer takes"
         raise ValueError(f"{path} holds a {type(model).__name__}. {fix} --target-return.")
     return model

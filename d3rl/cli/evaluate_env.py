@@ -20,10 +20,13 @@ from d3rl.ope.verdict import level
 
 @dataclass(frozen=True)
 class Trial(Interval):
-    """The mean of one model's ``returns``."""
+    """The mean of one model's ``returns``. The last two fields need an env that tells them."""
 
     policy: str
     returns: list[float]
+    lengths: list[int]
+    successes: list[bool] | None
+    success_rate: float | None
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,14 @@ class Trials:
 
     def __str__(self) -> str:
         digits, n = Digits(self.policies), len(self.policies[0].returns)
-        rows = [("Policy", "Mean return", f"{level(self.confidence)} interval", "")]
+        told = any(trial.successes is not None for trial in self.policies)
+        interval = f"{level(self.confidence)} interval"
+        rows = [("Policy", "Mean return", interval, *["Success rate"] * told, "")]
         for trial in self.policies:
+            mean = (digits.number(trial.value), digits.ends(trial))
+            rate = f"{trial.success_rate or 0:.0%} ({sum(trial.successes or [])} of {n})"
             note = "all returns alike" if len(set(trial.returns)) == 1 else ""
-            rows.append((trial.policy, digits.number(trial.value), digits.ends(trial), note))
+            rows.append((trial.policy, *mean, *[rate] * told, note))
         title = f"{n:,} episodes of {self.env}, from seed {self.seed}; t intervals."
         return f"{text.paragraph(title)}\n\n{text.table(rows)}"
 
@@ -59,17 +66,24 @@ def run(
 ) -> Trials:
     trials, intervals = [], Intervals("t", confidence, seed)
     with closing(make_env(name)) as env:
-        evaluators = [
-            EnvironmentEvaluator(env, 1, seed=seed + number, target_return=target_return)
-            for number in range(episodes)
-        ]
+        evaluator = EnvironmentEvaluator(env, episodes, seed=seed, target_return=target_return)
         for path in models:
             model = load_player(path, target_return, device)
             check_env(env, name, model, (model.observation_shape, model.action_size), str(path))
             _random.seed(seed)  # some policies draw their actions
-            returns = np.array([evaluator(model) for evaluator in evaluators])
+            played = evaluator.run(model)
+            returns = played.returns
             if not np.isfinite(returns).all():
                 raise ValueError(f"{name} paid {path} a reward that is not finite.")
             mean = intervals.around(Draws(float(returns.mean()), returns))
-            trials.append(Trial(**asdict(mean), policy=str(path), returns=returns.tolist()))
+            trials.append(
+                Trial(
+                    **asdict(mean),
+                    policy=str(path),
+                    returns=returns.tolist(),
+                    lengths=played.lengths.tolist(),
+                    successes=None if played.successes is None else played.successes.tolist(),
+                    success_rate=played.success_rate,
+                )
+            )
     return Trials(name, seed, confidence, sorted(trials, key=lambda trial: -trial.value))

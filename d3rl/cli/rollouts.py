@@ -14,7 +14,6 @@ from d3rl._extras import require
 from d3rl._notices import warn
 from d3rl.cli.environment import load_player
 from d3rl.cli.options import FILE, json_option
-from d3rl.cli.video import filmed
 from d3rl.dataset.spaces import check_single
 from d3rl.metrics import EnvironmentEvaluator
 
@@ -50,15 +49,10 @@ def record(
 ) -> None:
     """Run a saved model, and write a video of each episode."""
     require("av", "video")
-    model, returns = load_player(model_path, target_return), []
+    model = load_player(model_path, target_return)
     videos = [out / f"rl-video-episode-{number}.mp4" for number in range(n_episodes)]
     with _env(env_id, env_header, "rgb_array") as env:
-        if getattr(env, "render_mode", "rgb_array") != "rgb_array":
-            raise ValueError('To be recorded, the env must be made with render_mode="rgb_array".')
-        out.mkdir(parents=True, exist_ok=True)
-        for path in videos:
-            with filmed(env, path) as on_camera:
-                returns.append(_play_once(model, on_camera, target_return))
+        returns = [_play_once(model, env, target_return, path) for path in videos]
     _report(returns, as_json, videos=list(map(str, videos)))
 
 
@@ -80,8 +74,10 @@ def play(
     _report(returns, as_json)
 
 
-def _play_once(model: Any, env: Any, target_return: float | None) -> float:
-    return EnvironmentEvaluator(env, n_trials=1, target_return=target_return)(model)
+def _play_once(
+    model: Any, env: Any, target_return: float | None, video: Path | None = None
+) -> float:
+    return EnvironmentEvaluator(env, n_trials=1, target_return=target_return, video=video)(model)
 
 
 @contextmanager

@@ -11,17 +11,19 @@ import numpy as np
 from d3rl import datasets
 from d3rl._notices import warn
 from d3rl._rules import whole
-from d3rl.algos import TransformerAlgoBase, assert_action_space_with_dataset
+from d3rl.algos import assert_action_space_with_dataset
 from d3rl.cli import settings
 from d3rl.cli.dataset_options import dataset_options
 from d3rl.cli.environment import check_env, make_env
 from d3rl.constants import ActionSpace
 from d3rl.dataset import DatasetInfo, ReplayBuffer
 from d3rl.dataset.components import nested
+from d3rl.engine.loop import Metrics
 from d3rl.engine.recorder import FINAL_FILE
 from d3rl.logging import FileAdapterFactory
 from d3rl.logging.files import PARAMS_FILE
 from d3rl.metrics import EnvironmentEvaluator
+from d3rl.metrics.base import needs_target_return
 from d3rl.types import GymEnv
 
 _STEPS_PER_EPOCH = 10_000
@@ -93,7 +95,7 @@ def train(
     scalers = _default_scalers(data.dataset_info, actions)
     model: Any = settings.make_config(algo, [*scalers, *chosen]).create(device)
     returns = [episode.compute_return() for episode in data.episodes]
-    if target_return is None and isinstance(model, TransformerAlgoBase):
+    if target_return is None and needs_target_return(model):
         target_return = max(returns)
     evaluator = env and EnvironmentEvaluator(
         _make_env(env, model, data), episodes, seed=0, target_return=target_return
@@ -120,8 +122,18 @@ def train(
     if data.dataset_info.has_rewards:
         result["logged_return"] = float(np.mean(returns))
     if evaluator:
-        result["return"] = history[-1][1]["environment"] if history else evaluator(model)
+        result |= _scores(evaluator, model, history[-1][1] if history else None)
     click.echo(json.dumps(result) if as_json else "\n".join(map(_line, result.items())))
+
+
+def _scores(evaluator: EnvironmentEvaluator, model: Any, last: Metrics | None) -> Metrics:
+    """Those of the ``last`` epoch. A resumed run that was already complete has none."""
+    if last is None:
+        played = evaluator.run(model)
+        mean, rate = played.mean_return, played.success_rate
+    else:
+        mean, rate = last["environment"], last.get("environment_success_rate")
+    return {"return": mean} | ({} if rate is None else {"success_rate": rate})
 
 
 def _default_scalers(info: DatasetInfo, actions: ActionSpace) -> Iterator[settings.Setting]:
@@ -152,4 +164,5 @@ def _make_env(name: str, model: Any, data: ReplayBuffer) -> GymEnv:
 
 def _line(item: tuple[str, Any]) -> str:
     name, value = item
-    return f"{name.replace('_', ' ')}: {f'{value:.1f}' if isinstance(value, float) else value}"
+    style = ".0%" if name == "success_rate" else ".1f" if isinstance(value, float) else ""
+    return f"{name.replace('_', ' ')}: {value:{style}}"

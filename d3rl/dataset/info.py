@@ -6,7 +6,7 @@ from d3rl import _tree
 from d3rl.constants import ActionSpace
 from d3rl.dataset.action_space import Actions, check_indices, describe_actions, takes_indices
 from d3rl.dataset.components import DatasetInfo, Signature, shape_of, signature_of
-from d3rl.dataset.spaces import env_actions, observation_bounds
+from d3rl.dataset.spaces import env_actions, observation_bounds, one_copy
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.writers import WriterPreprocessProtocol
 from d3rl.types import GymEnv
@@ -70,7 +70,7 @@ def _env_signatures(env: GymEnv, preprocess: WriterPreprocessProtocol) -> tuple[
     width = actions.size if actions.space == ActionSpace.CONTINUOUS else 1
     step = (
         preprocess.process_observation(_tree.apply(np.zeros_like, observation_bounds(env).low)),
-        preprocess.process_action(np.zeros(width, env.action_space.dtype)),
+        preprocess.process_action(np.zeros(width, one_copy(env).action_space.dtype)),
         preprocess.process_reward(np.zeros(1, np.float32)),
     )
     return tuple(signature_of(_tree.as_arrays(value)) for value in step)

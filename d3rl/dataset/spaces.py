@@ -1,5 +1,7 @@
 """Reading the spaces of gymnasium and gym, without importing either."""
 
+import math
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,34 +20,69 @@ class Bounds(NamedTuple):
 
 
 def observation_bounds(env: GymEnv) -> Bounds:
-    check_single(env)
-    return Bounds(_bound(env.observation_space, "low"), _bound(env.observation_space, "high"))
+    space = one_copy(env).observation_space
+    return Bounds(_bound(space, "low"), _bound(space, "high"))
 
 
 def action_bounds(env: GymEnv) -> Bounds:
+    space = one_copy(env).action_space
     if env_actions(env).space != ActionSpace.CONTINUOUS:
-        raise ValueError(f"The actions of {env.action_space} are discrete and cannot be scaled.")
-    return Bounds(np.ravel(env.action_space.low), np.ravel(env.action_space.high))
+        raise ValueError(f"The actions of {space} are discrete and cannot be scaled.")
+    return Bounds(np.ravel(space.low), np.ravel(space.high))
 
 
 def env_actions(env: GymEnv) -> Actions:
-    check_single(env)
-    space = env.action_space
+    space = one_copy(env).action_space
     if is_a(space, "Discrete"):
         return Actions(ActionSpace.DISCRETE, int(space.n))
     if is_a(space, "Box"):
         return Actions(ActionSpace.CONTINUOUS, int(np.prod(space.shape)))
     raise ValueError(
-        f"The action space {space} is not supported. Give the env a Box or Discrete one with an "
-        "ActionWrapper; np.unravel_index turns one index into a MultiDiscrete action."
+        f"The action space {space} is not supported. Give the env, or each copy of a vector env, "
+        f"a Box or Discrete one with an ActionWrapper{_numbering(space)}"
     )
 
 
-def check_single(env: GymEnv) -> None:
-    if is_a(env, "VectorEnv"):
-        raise ValueError("Vector envs are not supported. Pass a single env from gymnasium.make.")
+def is_vector(env: Any) -> bool:
+    return is_a(env, "VectorEnv")
+
+
+def one_copy(env: GymEnv) -> GymEnv:
+    """For reading spaces: the env itself, or a vector env with the spaces of one of its copies."""
     if not hasattr(env, "step"):
         raise ValueError(f"Expected an env, such as gymnasium.make gives, but got {env!r}.")
+    return _Unbatched(env) if is_vector(env) else env
+
+
+def check_single(env: GymEnv) -> None:
+    if one_copy(env) is not env:
+        raise ValueError("Vector envs are not supported here. Pass a single env.")
+
+
+class _Unbatched:
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self.observation_space = env.single_observation_space
+        self.action_space = env.single_action_space
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+
+def _numbering(space: Any) -> str:
+    """The end of a sentence: code that makes a MultiDiscrete space a Discrete one."""
+    if not is_a(space, "MultiDiscrete"):
+        return "."
+    sizes = space.nvec.ravel().tolist()
+    action = f"np.array(np.unravel_index(i, {sizes}))"
+    if space.nvec.ndim != 1:
+        action += f".reshape({space.nvec.shape})"
+    if np.any(getattr(space, "start", 0)):
+        action += f" + {space.start.tolist()}"
+    return (
+        ". This one numbers the combinations: gymnasium.wrappers.TransformAction("
+        f"env, lambda i: {action}, gymnasium.spaces.Discrete({math.prod(sizes)}))"
+    )
 
 
 def _bound(space: Any, side: str) -> Any:
@@ -61,12 +98,13 @@ def _bound(space: Any, side: str) -> Any:
         return tuple(_bound(part, side) for part in space.spaces)
     raise ValueError(
         f"The observation space {space} is not supported. "
-        "Wrap the env in gymnasium.wrappers.FlattenObservation, which one-hot encodes it."
+        "Wrap the env, or each copy of a vector env, in gymnasium.wrappers.FlattenObservation, "
+        "which one-hot encodes it."
     )
 
 
-def is_a(value: Any, name: str) -> bool:
+def is_a(value: Any, name: str, libraries: Collection[str] = ("gym", "gymnasium")) -> bool:
     return any(
-        cls.__name__ == name and cls.__module__.split(".")[0] in ("gym", "gymnasium")
+        cls.__name__ == name and cls.__module__.split(".")[0] in libraries
         for cls in type(value).__mro__
     )

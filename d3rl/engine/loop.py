@@ -10,6 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from d3rl._notices import warn
 from d3rl._random import RandomStreams
 from d3rl._rules import COUNT, INDEX, Rule, check, optional, whole
 from d3rl.constants import LoggingStrategy
@@ -97,10 +98,9 @@ class Loop:
             Averages(self.progress.in_epoch),
             Averages(self.progress.unlogged),
         )
-        self._unseen_goals = {goal.name for goal in self.schedule.goals()} - {
-            *self.evaluators,
-            *self.rare_metrics,
-        }
+        self._foreseen = [*self.evaluators, *self._side_scores(), *self.rare_metrics]
+        self._unscored_goals = {goal.name for goal in self.schedule.goals()}
+        self._unseen_goals = self._unscored_goals - {*self._foreseen}
         self._updates_left_to_see_them = _UPDATES_TO_SEE_EVERY_METRIC
         self._stopped = False
 
@@ -158,10 +158,7 @@ class Loop:
         step = self.progress.step
         self._check_weights()
         self._call(self.schedule.epoch_callback, epoch)
-        scores = {}
-        for name, evaluate in self.evaluators.items():
-            with self.streams.use(f"evaluator {name}"):
-                scores[name] = float(evaluate())
+        scores = self._evaluate()
 
         self._interrupts.in_step = True  # the logs, the progress and the files change together
         metrics = self._in_epoch.pop() | scores
@@ -173,6 +170,28 @@ class Loop:
             self.recorder.save(step, self.schedule.keep_last)
         self._interrupts.end_step()
         return metrics
+
+    def _evaluate(self) -> Metrics:
+        scores = {}
+        for name, evaluate in self.evaluators.items():
+            with self.streams.use(f"evaluator {name}"):
+                scores[name] = float(evaluate())
+        for name, value in self._side_scores().items():
+            if value is not None:
+                scores[name] = value
+            elif name in self._unscored_goals:
+                warn(f"No epoch is judged by {name} yet, as the env's info tells of no success.")
+        self._unscored_goals.clear()
+        return scores
+
+    def _side_scores(self) -> dict[str, float | None]:
+        """What the evaluators found beside their scores in their latest calls, if they did."""
+        return {
+            f"{name}_{what}": value
+            for name, evaluate in self.evaluators.items()
+            for what, value in getattr(getattr(evaluate, "func", None), "_side_scores", {}).items()
+            if f"{name}_{what}" not in self.evaluators
+        }
 
     def _judge(self, metrics: Metrics) -> None:
         progress, stopping = self.progress, self.schedule.early_stopping
@@ -200,7 +219,7 @@ class Loop:
         self._unseen_goals -= metrics.keys()
         self._updates_left_to_see_them -= 1
         if self._unseen_goals and not self._updates_left_to_see_them:
-            known = ", ".join([*self.evaluators, *self.rare_metrics, *metrics])
+            known = ", ".join([*self._foreseen, *metrics])
             raise ValueError(f"There is no metric {min(self._unseen_goals)!r}. There are: {known}.")
 
     def _check_weights(self) -> None:

@@ -1,6 +1,6 @@
 """An env as a policy sees it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,34 +9,52 @@ import numpy as np
 from d3rl import _tree
 from d3rl.constants import ActionSpace
 from d3rl.dataset.action_space import size_fits
-from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, as_mask
-from d3rl.dataset.spaces import check_single, env_actions, observation_bounds
-from d3rl.types import GymEnv, NDArray
+from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, as_mask, with_mask
+from d3rl.dataset.spaces import env_actions, is_a, observation_bounds, one_copy
+from d3rl.envs.copies import Starts, Step, copies_of, sample_allowed
+from d3rl.types import GymEnv, NDArray, Shape
+
+_SUCCESS_KEYS = ("is_success", "success")
 
 
 def seed_env(env: GymEnv, seed: int) -> None:
     """Seed the env, by resetting it, and its action space."""
     env.reset(seed=seed)
     env.action_space.seed(seed)
+    one_copy(env).action_space.seed(seed)
+
+
+class Sight(NamedTuple):
+    """``action_mask`` (A,) is ``None`` if the env gives none. After a last step it may be empty."""
+
+    observation: Any
+    action_mask: NDArray | None
 
 
 class Outcome(NamedTuple):
-    observation: Any
+    """``success`` is ``None`` if the step's info does not tell."""
+
+    sight: Sight
     reward: float
     terminated: bool
     truncated: bool
+    success: bool | None
+
+    @property
+    def over(self) -> bool:
+        return self.terminated or self.truncated
 
 
 class EnvAdapter:
-    """Observations are copies, as plain trees. Actions are flat vectors, or indices from 0.
+    """The copies of an env, by number. A single env is one copy.
 
-    ``action_mask`` (A,) is that of the latest observation, or ``None`` if the env gives no masks.
-    At the end of an episode it may be empty.
+    ``sights`` has what each copy shows whose episode is running. Observations are copies, as plain
+    trees. Actions are flat vectors, or indices from 0.
     """
 
     def __init__(self, env: GymEnv) -> None:
-        check_single(env)
-        self._env = env
+        self._env, self._copies = one_copy(env), copies_of(env)
+        self.n_copies = self._copies.count
         # To be evaluated in, a simulator needs only reset and step.
         self._template = self._actions = None
         with suppress(AttributeError, ValueError):
@@ -44,11 +62,20 @@ class EnvAdapter:
         with suppress(AttributeError, ValueError):
             self._actions = env_actions(env)
         self._discrete = self._actions is not None and self._actions.space == ActionSpace.DISCRETE
-        self._first_action = int(getattr(env.action_space, "start", 0)) if self._discrete else 0
-        self.action_mask: NDArray | None = None
+        self._first_action = 0
+        if self._discrete:
+            self._first_action = int(getattr(self._env.action_space, "start", 0))
+        self.sights: dict[int, Sight] = {}
+        self._masked: bool | None = None  # the first observation decides
+        self._mask_size = 0
 
-    def check_policy(self, space: ActionSpace, size: int) -> None:
-        """Refuse a policy whose actions would mean nothing to the env."""
+    def check_policy(self, space: ActionSpace, size: int, shape: Shape | None = None) -> None:
+        """Refuse a policy whose actions would mean nothing to the env, or that cannot read it."""
+        shows, takes = (getattr(self._env, f"{x}_space", None) for x in ("observation", "action"))
+        if is_a(shows, "Discrete") and shape not in (None, (1,)):
+            observation_bounds(self._env)  # raises the error that names the wrapper
+        if is_a(takes, "MultiDiscrete") and space == ActionSpace.DISCRETE:
+            env_actions(self._env)  # likewise
         if self._actions is None or space == ActionSpace.BOTH:
             return
         if space != self._actions.space or not size_fits(size, self._actions.size, self._discrete):
@@ -58,45 +85,88 @@ class EnvAdapter:
                 f"but the env has {self._env.action_space}.{hint}"
             )
 
-    def reset(self, seed: int | None = None) -> Any:
-        observation, info = self._env.reset() if seed is None else self._env.reset(seed=seed)
-        self.action_mask = self._mask_in(info, over=False)
-        return self._copy(observation)
+    def reset(self, seed: int | None = None) -> None:
+        """Start an episode in each copy, from ``seed``, ``seed + 1`` and so on."""
+        self._begin(self._copies.reset(seed))
 
-    def step(self, action: Any) -> Outcome:
-        if self.action_mask is not None and not self.action_mask[int(np.asarray(action).item())]:
-            raise ValueError(f"The policy chose the action {action}, which the env's mask forbids.")
-        if self._discrete:
-            action = np.int64(np.asarray(action).item() + self._first_action)
-        elif self._actions is not None:
-            space = self._env.action_space
-            action = np.array(action, dtype=space.dtype).reshape(space.shape)
-        observation, reward, terminated, truncated, info = self._env.step(action)
-        mask = self._mask_in(info, over=bool(terminated or truncated))
-        if mask is not None and self.action_mask is None:
-            raise ValueError(f"The env's step gives info[{ACTION_MASK!r}], so its reset must too.")
-        self.action_mask = mask
-        reward = float(np.asarray(reward).item())
-        return Outcome(self._copy(observation), reward, bool(terminated), bool(truncated))
+    def restart(self) -> None:
+        """Start anew where episodes have ended. A copy may need the next ``step`` for that."""
+        if ended := [copy for copy in range(self.n_copies) if copy not in self.sights]:
+            self._begin(self._copies.restart(ended))
 
-    def random_action(self) -> NDArray:
-        allowed = {} if self.action_mask is None else {"mask": self.action_mask.astype(np.int8)}
-        action = self._env.action_space.sample(**allowed)
+    def step(self, actions: Mapping[int, Any]) -> dict[int, Outcome]:
+        """The outcome for each copy in ``actions``. The others cannot wait, and act at random."""
+        sent = [
+            self._for_env(actions[copy], copy) if copy in actions else self._sample(copy)
+            for copy in range(self.n_copies)
+        ]
+        steps, starts = self._copies.step(sent)
+        outcomes = {copy: self._outcome(step) for copy, step in steps.items()}
+        self.sights = {copy: result.sight for copy, result in outcomes.items() if not result.over}
+        self._begin(starts)
+        return {copy: outcomes[copy] for copy in actions}
+
+    def ask(self, policy: Callable[..., Any], copies: Sequence[int], *args: Any) -> dict[int, Any]:
+        """The actions for ``copies``, from one call of ``policy(observations, *args)``."""
+        if not copies:
+            return {}
+        observations, masks = zip(*(self.sights[copy] for copy in copies), strict=True)
+        choose = with_mask(policy, np.array(masks) if self._masked else None)
+        actions = choose(_tree.stack(list(observations)), *args)
+        if len(actions) < len(copies):
+            raise ValueError(
+                f"The policy gave {len(actions)} actions for {len(copies)} observations. "
+                "In a vector env it gets a row for each copy, and must answer each."
+            )
+        return {copy: actions[row] for row, copy in enumerate(copies)}
+
+    def seed_random_actions(self, seed: int) -> None:
+        self._env.action_space.seed(seed)
+
+    def random_action(self, copy: int) -> NDArray:
+        action = self._sample(copy)
         return np.asarray(action - self._first_action) if self._discrete else np.ravel(action)
 
+    def _sample(self, copy: int) -> Any:
+        mask = self.sights[copy].action_mask if copy in self.sights else None
+        return sample_allowed(self._env.action_space, mask)
+
+    def _for_env(self, action: Any, copy: int) -> Any:
+        mask = self.sights[copy].action_mask
+        if mask is not None and not mask[int(np.asarray(action).item())]:
+            raise ValueError(f"The policy chose the action {action}, which the env's mask forbids.")
+        if self._discrete:
+            return np.int64(np.asarray(action).item() + self._first_action)
+        if self._actions is None:
+            return action
+        space = self._env.action_space
+        return np.array(action, dtype=space.dtype).reshape(space.shape)
+
+    def _begin(self, starts: Starts) -> None:
+        for copy, (observation, info) in starts.items():
+            if self._masked is None:
+                self._masked = _entry(info, ACTION_MASK) is not None
+            self.sights[copy] = Sight(self._copy(observation), self._mask_in(info, over=False))
+
+    def _outcome(self, step: Step) -> Outcome:
+        ends = (bool(step.terminated), bool(step.truncated))
+        sight = Sight(self._copy(step.observation), self._mask_in(step.info, over=any(ends)))
+        return Outcome(sight, float(np.asarray(step.reward).item()), *ends, _success_in(step.info))
+
     def _mask_in(self, info: Any, over: bool) -> NDArray | None:
-        name = f"The env's info[{ACTION_MASK!r}]"
-        values = info.get(ACTION_MASK) if isinstance(info, Mapping) else None
-        if values is None and self.action_mask is None:
-            return None
+        name, values = f"The env's info[{ACTION_MASK!r}]", _entry(info, ACTION_MASK)
         if over and (values is None or np.size(values) == 0):
-            return None if self.action_mask is None else np.zeros_like(self.action_mask)
+            return np.zeros(self._mask_size, bool) if self._masked else None
+        if values is None and not self._masked:
+            return None
         if values is None:
             raise ValueError(f"{name} is missing. Give it with every observation, or with none.")
         if self._actions is not None and not self._discrete:
             raise ValueError(f"{FOR_DISCRETE_ONLY} Take {ACTION_MASK!r} out of the env's info.")
-        size = np.size(values) if self._actions is None else self._actions.size
-        return as_mask(values, (size,), name, may_be_empty=over)
+        if not self._masked:
+            raise ValueError(f"The env gives info[{ACTION_MASK!r}], so its first reset must too.")
+        self._mask_size = np.size(values) if self._actions is None else self._actions.size
+        return as_mask(values, (self._mask_size,), name, may_be_empty=over)
 
     def _copy(self, observation: Any) -> Any:
         arranged = (
@@ -107,6 +177,16 @@ class EnvAdapter:
         return _tree.apply(lambda leaf: np.array(leaf, ndmin=1), arranged)
 
 
-def as_batch(observation: Any) -> Any:
-    """One observation, or its mask, as a batch of one."""
-    return _tree.apply(lambda leaf: leaf[None], observation)
+def _entry(info: Any, key: str) -> Any:
+    return info.get(key) if isinstance(info, Mapping) else None
+
+
+def _success_in(info: Any) -> bool | None:
+    """A success is one flag, or a number from 1. Other things under those keys tell nothing."""
+    for key in _SUCCESS_KEYS:
+        value = _entry(info, key)
+        if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+            value = value.item()
+        if isinstance(value, int | float):
+            return value >= 1
+    return None

@@ -11,6 +11,7 @@ from d3rl.metrics.environment import (
     evaluate_qlearning_with_environment,
     evaluate_transformer_with_environment,
 )
+from d3rl.metrics.evaluation import Evaluation
 from d3rl.metrics.protocols import EvaluatorProtocol
 from d3rl.metrics.values import (
     AverageValueEstimationEvaluator,
@@ -28,6 +29,7 @@ __all__ = [
     "DiscountedSumOfAdvantageEvaluator",
     "DiscreteActionMatchEvaluator",
     "EnvironmentEvaluator",
+    "Evaluation",
     "EvaluatorProtocol",
     "InitialStateValueEstimationEvaluator",
     "SoftOPCEvaluator",

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
+from d3rl.dataset.masks import takes
 from d3rl.dataset.table_schema import check_same, schema_of
 from d3rl.metrics.chunks import Chunk, chunks, copied_groups
 from d3rl.types import NDArray
@@ -36,7 +37,7 @@ class DatasetEvaluator(ABC):
 
     def _check_algo(self, algo: Any) -> None:
         """Refuse a model that this evaluator cannot score."""
-        if hasattr(algo, "as_stateful_wrapper"):
+        if needs_target_return(algo):
             raise ValueError(
                 f"{self._name} scores single steps, but a transformer acts on whole histories. "
                 "Use EnvironmentEvaluator(env, target_return=...)."
@@ -81,3 +82,8 @@ class DatasetEvaluator(ABC):
 def action_kind(algo: Any) -> Any:
     """The model's ``ActionSpace``, or None for a user's object that does not tell."""
     return algo.get_action_type() if hasattr(algo, "get_action_type") else None
+
+
+def needs_target_return(algo: Any) -> bool:
+    """Whether it is a transformer. Other models may have a stateful wrapper too."""
+    return hasattr(algo, "as_stateful_wrapper") and takes(algo.as_stateful_wrapper, "target_return")

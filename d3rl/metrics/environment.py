@@ -1,6 +1,8 @@
 """Scoring a policy by running it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,20 +10,34 @@ import numpy as np
 from d3rl._rules import COUNT, FINITE, FRACTION, check, optional
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.masks import with_mask
-from d3rl.envs.adapter import EnvAdapter, as_batch
-from d3rl.types import GymEnv
+from d3rl.envs.adapter import EnvAdapter
+from d3rl.envs.video import Camera
+from d3rl.metrics.base import needs_target_return
+from d3rl.metrics.evaluation import Evaluation
+from d3rl.types import GymEnv, PathLike
 
-# From an observation, the reward that came with it, and any action_mask=, to an action.
-_Act = Callable[[Any, float], Any]
+
+@dataclass
+class _Trial:
+    rewards: list[float] = field(default_factory=list)
+    success: bool = False
+
+
+# The actions for some copies, each given with its episode so far.
+_Act = Callable[[dict[int, _Trial]], dict[int, Any]]
 
 
 class EnvironmentEvaluator:
     """The mean return of ``n_trials`` greedy episodes, with random actions at rate ``epsilon``.
 
     With a ``seed``, the episodes start from ``reset(seed=seed)``, ``seed + 1`` and so on, so
-    that every evaluation meets the same starts. A transformer needs a ``target_return``, and
-    may have an ``action_sampler``; both are as in its ``as_stateful_wrapper``. All actions are
-    among those that the env's ``info["action_mask"]`` allows, if it has one.
+    that every evaluation meets the same starts, also in a vector env of any size. A transformer
+    needs a ``target_return``, and may have an ``action_sampler``; both are as in its
+    ``as_stateful_wrapper``. All actions are among those that the env's ``info["action_mask"]``
+    allows, if it has one. ``video`` names an MP4 file for the first episode of each evaluation.
+
+    If the env gives ``info["is_success"]`` or ``info["success"]``, a run that has this evaluator
+    as NAME also logs ``NAME_success_rate``.
     """
 
     def __init__(
@@ -33,6 +49,7 @@ class EnvironmentEvaluator:
         *,
         target_return: float | None = None,
         action_sampler: Callable[[Any], Any] | None = None,
+        video: PathLike | None = None,
     ) -> None:
         check(COUNT, n_trials=n_trials)
         check(FRACTION, epsilon=epsilon)
@@ -42,46 +59,87 @@ class EnvironmentEvaluator:
         self._env, self._adapter = env, EnvAdapter(env)
         self._n_trials, self._epsilon, self._seed = n_trials, epsilon, seed
         self._target_return, self._action_sampler = target_return, action_sampler
+        self._camera = None if video is None else Camera(env, video)
+        self._tells_success = False
+        self._side_scores: dict[str, float | None] = {"success_rate": None}  # for a run's logs
 
     def __call__(self, algo: Any, dataset: ReplayBufferBase | None = None) -> float:
-        self._check_algo(algo)
-        if self._target_return is not None:
-            wrapper = algo.as_stateful_wrapper(self._target_return, self._action_sampler)
-            return self._mean_return(wrapper.predict, wrapper.reset)
+        return self.run(algo).mean_return
 
-        def act(x: Any, reward: float, action_mask: Any = None) -> Any:
-            return with_mask(algo.predict, as_batch(action_mask))(as_batch(x))[0]
-
-        return self._mean_return(act, lambda: None)
+    def run(self, algo: Any) -> Evaluation:
+        """Play the episodes, and give each one's rewards, return, length and success."""
+        self._check_model(algo)
+        width = min(self._adapter.n_copies, self._n_trials)
+        if not hasattr(algo, "as_stateful_wrapper"):
+            return self._play(lambda trials: self._adapter.ask(algo.predict, [*trials]), width)
+        aim = () if self._target_return is None else (self._target_return, self._action_sampler)
+        return self._play_with([algo.as_stateful_wrapper(*aim) for _ in range(width)])
 
     def _check_algo(self, algo: Any) -> None:
-        if hasattr(algo, "as_stateful_wrapper") != (self._target_return is not None):
+        """A run calls this first, so as not to fail after an epoch."""
+        self._check_model(algo)
+        if self._camera is not None:
+            self._adapter.reset(self._seed)
+            self._camera.picture()
+
+    def _check_model(self, algo: Any) -> None:
+        if needs_target_return(algo) != (self._target_return is not None):
             raise ValueError("Give a target_return for a transformer, and for no other model.")
-        self._check_actions(algo)
+        if self._epsilon and hasattr(algo, "as_stateful_wrapper"):
+            raise ValueError(f"{type(algo).__name__} must choose every action. Leave epsilon 0.")
+        self._check_spaces(algo)
 
-    def _check_actions(self, algo: Any) -> None:
+    def _check_spaces(self, algo: Any) -> None:
         if hasattr(algo, "get_action_type") and algo.action_size is not None:
-            self._adapter.check_policy(algo.get_action_type(), algo.action_size)
+            shape = getattr(algo, "observation_shape", None)
+            self._adapter.check_policy(algo.get_action_type(), algo.action_size, shape)
 
-    def _mean_return(self, act: _Act, begin: Callable[[], None]) -> float:
+    def _play_with(self, wrappers: Sequence[Any]) -> Evaluation:
+        """Each stateful wrapper has a copy of the env to itself."""
+
+        def act(copy: int, trial: _Trial) -> Any:
+            if not trial.rewards:
+                wrappers[copy].reset()
+            observation, mask = self._adapter.sights[copy]
+            reward = trial.rewards[-1] if trial.rewards else 0.0
+            return with_mask(wrappers[copy].predict, mask)(observation, reward)
+
+        return self._play(lambda trials: {i: act(i, trials[i]) for i in trials}, len(wrappers))
+
+    def _play(self, act: _Act, width: int) -> Evaluation:
+        """In rounds of one episode a copy. To take the first that end would favour short ones."""
         if self._seed is not None and self._epsilon:
-            self._env.action_space.seed(self._seed)
-        returns = []
-        for trial in range(self._n_trials):
-            begin()
-            returns.append(self._play(act, None if self._seed is None else self._seed + trial))
-        return float(np.mean(returns))
+            self._adapter.seed_random_actions(self._seed)
+        trials = [_Trial() for _ in range(self._n_trials)]
+        for first in range(0, len(trials), width):
+            self._adapter.reset(None if self._seed is None else self._seed + first)
+            with self._camera.filming() if self._camera and not first else nullcontext() as shoot:
+                self._play_round(act, dict(enumerate(trials[first : first + width])), shoot)
+        successes = np.array([trial.success for trial in trials]) if self._tells_success else None
+        evaluation = Evaluation([np.array(trial.rewards) for trial in trials], successes)
+        self._side_scores = {"success_rate": evaluation.success_rate}
+        return evaluation
 
-    def _play(self, act: _Act, seed: int | None) -> float:
-        observation, reward, total = self._adapter.reset(seed), 0.0, 0.0
-        while True:
-            explore = np.random.random() < self._epsilon
-            choose = with_mask(act, self._adapter.action_mask)
-            action = self._adapter.random_action() if explore else choose(observation, reward)
-            observation, reward, terminated, truncated = self._adapter.step(action)
-            total += reward
-            if terminated or truncated:
-                return total
+    def _play_round(
+        self, act: _Act, running: dict[int, _Trial], shoot: Callable[[], None] | None
+    ) -> None:
+        env = self._adapter
+        if shoot:
+            shoot()
+        while running:
+            env.restart()  # a vector env can step only all of its copies
+            explorers = [copy for copy in running if np.random.random() < self._epsilon]
+            actions = act({copy: running[copy] for copy in running if copy not in explorers})
+            outcomes = env.step(actions | {copy: env.random_action(copy) for copy in explorers})
+            # A copy that has reset itself in this step shows another episode.
+            if shoot and 0 in outcomes and not (outcomes[0].over and 0 in env.sights):
+                shoot()
+            for copy, outcome in outcomes.items():
+                running[copy].rewards.append(outcome.reward)
+                running[copy].success |= bool(outcome.success)
+                self._tells_success |= outcome.success is not None
+                if outcome.over:
+                    del running[copy]
 
 
 def evaluate_qlearning_with_environment(
@@ -94,9 +152,9 @@ def evaluate_qlearning_with_environment(
 def evaluate_transformer_with_environment(
     algo: Any, env: GymEnv, n_trials: int = 10, seed: int | None = None
 ) -> float:
-    """The same for what a transformer's ``as_stateful_wrapper`` returns."""
+    """The same for what ``as_stateful_wrapper`` returns. It plays one episode at a time."""
     if hasattr(algo, "as_stateful_wrapper"):
-        raise ValueError("Pass algo.as_stateful_wrapper(target_return), not the model itself.")
+        raise ValueError("Pass algo.as_stateful_wrapper(...), not the model itself.")
     evaluator = EnvironmentEvaluator(env, n_trials, seed=seed)
-    evaluator._check_actions(getattr(algo, "algo", None))
-    return evaluator._mean_return(algo.predict, algo.reset)
+    evaluator._check_spaces(getattr(algo, "algo", None))
+    return evaluator._play_with([algo]).mean_return

@@ -52,7 +52,6 @@ def test_other_spaces_name_the_way_out():
     cases = {
         "ActionWrapper": SamplingEnv(box, gymnasium.spaces.MultiDiscrete([2, 3])),
         "FlattenObservation": gymnasium.make("FrozenLake-v1"),
-        "single env": gymnasium.make_vec("CartPole-v1", 2),
     }
     for advice, env in cases.items():
         with pytest.raises(ValueError, match=advice):

@@ -229,7 +229,7 @@ def test_soft_opc_says_why_it_is_nan():
 @pytest.mark.parametrize("make", ALL)
 def test_what_cannot_be_scored_is_refused(make):
     class Transformer(Formula):
-        as_stateful_wrapper = None
+        def as_stateful_wrapper(self, target_return): ...
 
     one_step, good = episode([1], terminated=False), episode([1, 2])
     for episodes, message in [

@@ -1,0 +1,124 @@
+"""Acting in an env, and recording the steps."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from d3rl._random import RandomStreams
+from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.mask_checks import check_recordable
+from d3rl.dataset.masks import ACTION_MASK, NEXT_ACTION_MASK, with_mask
+from d3rl.dataset.replay_buffer_base import end_episode
+from d3rl.engine.loop import Metrics
+from d3rl.envs.adapter import EnvAdapter, Outcome, Sight
+from d3rl.types import GymEnv, NDArray
+
+Policy = Callable[[Any, int], NDArray]
+
+
+@dataclass
+class _Episode:
+    """The ``steps`` that the buffer has yet to get, and where those that it has got lead."""
+
+    sight: Sight
+    steps: deque[tuple[Any, Outcome]] = field(default_factory=deque)
+    total_reward: float = 0.0
+
+
+class Actor:
+    """Takes ``n_steps`` in an env by ``policy(observations, step)``, and records them one by one.
+
+    A buffer has one running episode, so episodes go into it in the order in which they began, and
+    the env is stepped when the oldest has no step left to give. The buffer thus grows in the same
+    way for any number of copies. If the env gives masks, the policy gets them as ``action_mask=``,
+    and they are recorded too.
+    """
+
+    def __init__(
+        self,
+        env: GymEnv,
+        buffer: ReplayBufferBase,
+        policy: Policy,
+        streams: RandomStreams,
+        n_steps: int,
+        seed_env: bool,
+        random_steps: int = 0,
+    ) -> None:
+        self._env, self._buffer, self._policy = EnvAdapter(env), buffer, policy
+        self._streams, self._n_steps, self._random_steps = streams, n_steps, random_steps
+        self._n_taken = 0
+        self._queue: deque[_Episode] = deque()
+        self._running: dict[int, _Episode] = {}  # by copy
+        if seed_env:
+            self._env.seed_random_actions(streams.next_seed("env"))
+        buffer.clip_episode(False)  # steps that the caller left open belong to another episode
+        self._env.reset(streams.next_seed("env") if seed_env else None)
+        mask = self._env.sights[0].action_mask
+        self.has_masks = mask is not None
+        check_recordable(buffer, self.has_masks)
+        with_mask(policy, mask)  # refuses now, and not after the random steps
+
+    def record_step(self) -> Metrics:
+        """Give the buffer exactly one more step."""
+        metrics: Metrics = {}
+        while not (self._queue and self._queue[0].steps):
+            if self._n_taken < self._n_steps:
+                metrics = self._act()
+            else:
+                self._end_oldest(terminated=False)
+        return metrics | self._record()
+
+    def __enter__(self) -> "Actor":
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        """Cut off the running episodes, with the steps that a run which stopped early has left."""
+        while self._queue and error is None:
+            self._record() if self._queue[0].steps else self._end_oldest(terminated=False)
+        if self._queue:
+            self._end_oldest(terminated=False)
+
+    def _act(self) -> Metrics:
+        env, started = self._env, time.perf_counter()
+        before = dict(env.sights)
+        copies = sorted(before)[: self._n_steps - self._n_taken]
+        n_random = max(self._random_steps - self._n_taken, 0)
+        actions = {copy: env.random_action(copy) for copy in copies[:n_random]}
+        if asking := copies[n_random:]:
+            with self._streams.use("exploration"):
+                actions |= env.ask(self._policy, asking, self._n_taken + n_random + 1)
+        decided = time.perf_counter()
+        outcomes = env.step(actions)
+        stepped = time.perf_counter()
+
+        self._n_taken += len(outcomes)
+        for copy, outcome in outcomes.items():
+            if copy not in self._running:
+                self._running[copy] = _Episode(before[copy])
+                self._queue.append(self._running[copy])
+            # The policy may reuse its array while this step waits.
+            self._running[copy].steps.append((np.array(actions[copy]), outcome))
+            if outcome.over:
+                del self._running[copy]
+        env.restart()
+        return {"time_inference": decided - started, "time_environment_step": stepped - decided}
+
+    def _record(self) -> Metrics:
+        episode = self._queue[0]
+        (observation, mask), (action, outcome) = episode.sight, episode.steps.popleft()
+        masks = {ACTION_MASK: mask, NEXT_ACTION_MASK: outcome.sight.action_mask}
+        extras = {} if mask is None else {"extras": masks}
+        self._buffer.append(observation, action, outcome.reward, **extras)
+        episode.sight = outcome.sight
+        episode.total_reward += outcome.reward
+        if not outcome.over:
+            return {}
+        self._end_oldest(outcome.terminated)
+        return {"rollout_return": episode.total_reward}
+
+    def _end_oldest(self, terminated: bool) -> None:
+        end_episode(self._buffer, terminated, self._queue.popleft().sight.observation)

@@ -1,0 +1,175 @@
+"""One way to step the copies of an env, however many there are and whoever resets them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl.dataset.masks import ACTION_MASK
+from d3rl.dataset.spaces import is_a, is_vector
+
+_NEXT_STEP, _SAME_STEP, _DISABLED = "NextStep", "SameStep", "Disabled"
+_MOST_TRIES = 1000
+
+
+class Start(NamedTuple):
+    """What a single env's ``reset`` gives."""
+
+    observation: Any
+    info: Any
+
+
+class Step(NamedTuple):
+    """What a single env's ``step`` gives."""
+
+    observation: Any
+    reward: Any
+    terminated: bool
+    truncated: bool
+    info: Any
+
+
+Starts = dict[int, Start]  # by the number of the copy
+
+
+class OneCopy:
+    """A single env. Like a vector env without autoreset, it waits for ``restart``."""
+
+    count = 1
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+
+    def reset(self, seed: int | None) -> Starts:
+        """Start all copies, from ``seed``, ``seed + 1`` and so on."""
+        return {0: Start(*(self._env.reset() if seed is None else self._env.reset(seed=seed)))}
+
+    def restart(self, ended: Sequence[int]) -> Starts:
+        """Start the copies whose episodes have ended, unless the env does that itself."""
+        return self.reset(None)
+
+    def step(self, actions: Sequence[Any]) -> tuple[dict[int, Step], Starts]:
+        """The steps that copies really took, and the episodes that the env began by itself."""
+        return {0: Step(*self._env.step(actions[0]))}, {}
+
+
+class VectorCopies:
+    """A vector env, with the methods of ``OneCopy``."""
+
+    def __init__(self, env: Any) -> None:
+        self._env, self.count = env, int(env.num_envs)
+        self._mode = _autoreset_mode(env)
+        self._resetting: set[int] = set()  # those that will spend the next step on their reset
+        # Without shared memory, gymnasium's reset leaves a pending autoreset in force.
+        self._keeps_autoresets = self._mode == _NEXT_STEP and not getattr(
+            env.unwrapped, "shared_memory", True
+        )
+        self._shown: Any = None
+
+    def reset(self, seed: int | None) -> Starts:
+        observations, infos = self._env.reset(seed=None if seed is None else int(seed))
+        if self._keeps_autoresets:
+            self._use_up_autoresets(infos)
+            observations, infos = self._env.reset(seed=None if seed is None else int(seed))
+        self._resetting.clear()
+        return {copy: _start(observations, infos, copy) for copy in range(self.count)}
+
+    def restart(self, ended: Sequence[int]) -> Starts:
+        if self._mode != _DISABLED:
+            return {}
+        chosen = np.isin(np.arange(self.count), ended)
+        before = _tree.take(self._shown, ~chosen)
+        observations, infos = self._env.reset(options={"reset_mask": chosen})
+        same = _tree.apply(np.array_equal, before, _tree.take(observations, ~chosen))
+        if not all(_tree.leaves(same)):
+            raise ValueError(
+                "The vector env's reset changed copies that options['reset_mask'] leaves out. "
+                "Make it obey that mask, or use the autoreset mode NEXT_STEP."
+            )
+        return {copy: _start(observations, infos, copy) for copy in ended}
+
+    def step(self, actions: Sequence[Any]) -> tuple[dict[int, Step], Starts]:
+        batch = _tree.stack(list(actions))
+        self._shown, rewards, terminations, truncations, infos = self._env.step(batch)
+        steps, starts = {}, {}
+        for copy in range(self.count):
+            shown = _start(self._shown, infos, copy)
+            if copy in self._resetting:
+                self._resetting.remove(copy)
+                starts[copy] = shown
+                continue
+            over = terminations[copy] or truncations[copy]
+            if over and self._mode == _NEXT_STEP:
+                self._resetting.add(copy)
+            elif over and self._mode == _SAME_STEP:
+                starts[copy], shown = shown, _final(shown.info)
+            flags = (terminations[copy], truncations[copy])
+            steps[copy] = Step(shown.observation, rewards[copy], *flags, shown.info)
+        return steps, starts
+
+    def _use_up_autoresets(self, infos: Any) -> None:
+        """Step after a reset until no copy has just ended, so that the next reset is a true one."""
+        for _ in range(_MOST_TRIES):
+            masks = (_info_of(infos, copy).get(ACTION_MASK) for copy in range(self.count))
+            actions = [sample_allowed(self._env.single_action_space, mask) for mask in masks]
+            _, _, terminations, truncations, infos = self._env.step(_tree.stack(actions))
+            if not np.any(terminations | truncations):
+                return
+        raise ValueError(
+            "Some copy is always about to reset itself, which AsyncVectorEnv cannot call off "
+            "without shared memory. Pass it shared_memory=True."
+        )
+
+
+def copies_of(env: Any) -> OneCopy | VectorCopies:
+    return VectorCopies(env) if is_vector(env) else OneCopy(env)
+
+
+def sample_allowed(space: Any, mask: Any) -> Any:
+    """A random action of ``space``, among those that ``mask`` allows if there is one."""
+    return space.sample() if mask is None else space.sample(mask=np.asarray(mask, np.int8))
+
+
+def _autoreset_mode(env: Any) -> str:
+    inner = env.unwrapped
+    if is_a(inner, "VectorEnv", libraries=["gym"]):
+        return _SAME_STEP
+    # Some releases of gymnasium share the metadata among all vector envs of one task.
+    mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode", _NEXT_STEP)
+    name = str(getattr(mode, "value", mode))
+    if name not in (_NEXT_STEP, _SAME_STEP, _DISABLED):
+        raise ValueError(
+            f"The env's autoreset_mode must be a gymnasium.vector.AutoresetMode, not {mode!r}."
+        )
+    return name
+
+
+def _start(observations: Any, infos: Any, copy: int) -> Start:
+    return Start(_tree.take(observations, copy), _info_of(infos, copy))
+
+
+def _info_of(infos: Any, copy: int) -> dict[str, Any]:
+    """One copy's part of a vector env's info, in which ``_KEY`` tells which copies gave ``KEY``."""
+    if not isinstance(infos, Mapping):
+        return dict(infos[copy])
+    info = {}
+    for key, values in infos.items():
+        if f"_{key}" in infos and not infos[f"_{key}"][copy]:
+            continue
+        if isinstance(values, Mapping):
+            info[key] = _info_of(values, copy)
+        elif getattr(values, "ndim", 0) and len(values) > copy:
+            info[key] = values[copy]
+    return info
+
+
+def _final(info: Mapping[str, Any]) -> Start:
+    """The last observation and info of an episode, which the next one's first have displaced."""
+    for key in ("final_obs", "final_observation"):  # gymnasium's name, and gym's
+        if key in info:
+            return Start(info[key], info.get("final_info"))
+    raise ValueError(
+        "The vector env resets in the same step, but gives no info['final_obs']. "
+        "Have it do so, or use the autoreset mode NEXT_STEP."
+    )
