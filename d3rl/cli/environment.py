@@ -1,35 +1,47 @@
 """Getting a model and an env ready to run together."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from d3rl import envs
 from d3rl.algos import assert_action_space_with_env
 from d3rl.base import load_learnable
 from d3rl.constants import ActionSpace
 from d3rl.dataset.action_space import size_fits
+from d3rl.dataset.agreement import check_agreement
+from d3rl.envs.config import ROBOTS, SCENE, STATE, resolve
 from d3rl.metrics.base import needs_target_return
 from d3rl.types import GymEnv, Shape
 
+ENV_NAMES = "A gymnasium id, or a robot: pusht, xarm, aloha or aloha:transfer_cube."
 
-def make_env(name: str) -> Any:
+
+def make_env(name: str, shape: Shape, **options: Any) -> Any:
+    """A robot is set up to show observations of ``shape``. ``options`` are for gymnasium's envs."""
     import gymnasium
 
+    robot, _, task = name.partition(":")
+    if robot and (config := resolve(robot)).name in ROBOTS:
+        parts = shape if isinstance(shape, Mapping) else {}
+        camera = parts.get(ROBOTS[config.name].camera)
+        shown: dict[str, Any] = {"from_pixels": SCENE not in parts}
+        if camera is not None:
+            shown = {"pixels_only": STATE not in parts, "image_size": camera[1:]}
+        return envs.make_env({"name": robot, "task": task or None, **shown})
     try:
-        return gymnasium.make(name)
-    except (gymnasium.error.Error, ImportError) as error:
+        return gymnasium.make(name, **options)
+    except (gymnasium.error.Error, ImportError, TypeError) as error:  # it may take no render_mode
         raise ValueError(f"Cannot make the env {name}: {error}") from error
 
 
 def check_env(env: GymEnv, name: str, model: Any, shapes: tuple[Shape, int], owner: str) -> None:
     """``shapes`` are the shape of an observation and the action size that ``owner`` has."""
     assert_action_space_with_env(model, env)
-    of_env = model._shapes_of_env(env)
-    discrete = model.get_action_type() == ActionSpace.DISCRETE
-    if of_env[0] != shapes[0] or not size_fits(shapes[1], of_env[1], discrete):
-        raise ValueError(
-            f"{name} has observations of shape {of_env[0]} and action size {of_env[1]}, "
-            f"but {owner} has {shapes[0]} and {shapes[1]}."
-        )
+    shape, size = model._shapes_of_env(env)
+    check_agreement(f"{name} has observations of shape {shape}.", **{owner: shapes[0]}, env=shape)
+    if not size_fits(shapes[1], size, model.get_action_type() == ActionSpace.DISCRETE):
+        raise ValueError(f"{name} has action size {size}, but the {owner} has {shapes[1]}.")
 
 
 def load_player(path: Path, target_return: float | None, device: str | None = None) -> Any:

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from d3rl.cli import evaluate_env
+from d3rl.cli.environment import ENV_NAMES
 from d3rl.cli.estimation import Estimation, estimation_options
 from d3rl.cli.options import NEW_FILE, check_page, json_option, refuse_options
 from d3rl.cli.run_folder import chosen_model
@@ -20,7 +21,7 @@ _OF_BOTH = {"path", "confidence", "seed", "device", "as_json"}
 
 @click.command(context_settings={"show_default": True})
 @click.argument("path", metavar="MODEL_OR_RUN", type=click.Path(exists=True, path_type=Path))
-@click.option("--env", help="A gymnasium id. The policy is run there.")
+@click.option("--env", help=f"{ENV_NAMES} The policy is run there.")
 @click.option("--episodes", type=click.IntRange(2), default=20, help="Episodes to run in --env.")
 @click.option("--target-return", type=float, help="What a transformer aims at in --env.")
 @click.option("--html", type=NEW_FILE, callback=check_page, help="Also write the result as a page.")

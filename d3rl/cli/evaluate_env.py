@@ -65,11 +65,14 @@ def run(
     device: str,
 ) -> Trials:
     trials, intervals = [], Intervals("t", confidence, seed)
-    with closing(make_env(name)) as env:
+    shape = load_player(models[0], target_return, device).observation_shape
+    with closing(make_env(name, shape)) as env:
         evaluator = EnvironmentEvaluator(env, episodes, seed=seed, target_return=target_return)
         for path in models:
             model = load_player(path, target_return, device)
-            check_env(env, name, model, (model.observation_shape, model.action_size), str(path))
+            check_env(
+                env, name, model, (model.observation_shape, model.action_size), f"model {path}"
+            )
             _random.seed(seed)  # some policies draw their actions
             played = evaluator.run(model)
             returns = played.returns

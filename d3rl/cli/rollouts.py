@@ -12,14 +12,14 @@ import numpy as np
 
 from d3rl._extras import require
 from d3rl._notices import warn
-from d3rl.cli.environment import load_player
+from d3rl.cli.environment import ENV_NAMES, load_player, make_env
 from d3rl.cli.options import FILE, json_option
 from d3rl.dataset.spaces import check_single
 from d3rl.metrics import EnvironmentEvaluator
 
 _SHARED_OPTIONS = [
     click.argument("model_path", type=FILE),
-    click.option("--env-id", help="A gymnasium id, such as CartPole-v1."),
+    click.option("--env-id", help=ENV_NAMES),
     click.option("--env-header", help="Python code that sets the variable env, instead of an id."),
     click.option("--n-episodes", type=click.IntRange(1), default=3, help="Episodes to run."),
     click.option("--target-return", type=float, help="The return that a transformer aims for."),
@@ -51,7 +51,7 @@ def record(
     require("av", "video")
     model = load_player(model_path, target_return)
     videos = [out / f"rl-video-episode-{number}.mp4" for number in range(n_episodes)]
-    with _env(env_id, env_header, "rgb_array") as env:
+    with _env(model, env_id, env_header, "rgb_array") as env:
         returns = [_play_once(model, env, target_return, path) for path in videos]
     _report(returns, as_json, videos=list(map(str, videos)))
 
@@ -67,7 +67,7 @@ def play(
 ) -> None:
     """Run a saved model in a window."""
     model = load_player(model_path, target_return)
-    with _env(env_id, env_header, "human") as env:
+    with _env(model, env_id, env_header, "human") as env:
         if getattr(env, "render_mode", "human") != "human":
             warn('No window will open, as the env was not made with render_mode="human".')
         returns = [_play_once(model, env, target_return) for _ in range(n_episodes)]
@@ -81,29 +81,35 @@ def _play_once(
 
 
 @contextmanager
-def _env(env_id: str | None, header: str | None, render_mode: str) -> Iterator[Any]:
+def _env(model: Any, env_id: str | None, header: str | None, render_mode: str) -> Iterator[Any]:
     import gymnasium
 
     if (env_id is None) == (header is None):
         raise ValueError("Give either --env-id or --env-header.")
     with redirect_stdout(sys.stderr):  # what a simulator prints is no result
-        try:
-            if env_id is not None:
-                env: Any = gymnasium.make(env_id, render_mode=render_mode)
-            else:
-                scope: dict[str, Any] = {"gym": gymnasium, "gymnasium": gymnasium, "np": np}
-                exec(str(header), scope)  # the user's own Python, by design
-                env = scope.get("env")
-        except Exception as error:
-            raise ValueError(f"Cannot make the env: {type(error).__name__}: {error}") from error
-        if env is None:
-            raise ValueError("--env-header must set the variable env, as in: env = gym.make(...)")
+        if env_id is not None:
+            env = make_env(env_id, model.observation_shape, render_mode=render_mode)
+        else:
+            env = _from_header(str(header))
         check_single(env)
         try:
             with closing(env):
                 yield env
         except gymnasium.error.DependencyNotInstalled as error:
             raise ValueError(f"The env cannot draw itself: {error}") from error
+
+
+def _from_header(header: str) -> Any:
+    import gymnasium
+
+    scope: dict[str, Any] = {"gym": gymnasium, "gymnasium": gymnasium, "np": np}
+    try:
+        exec(header, scope)  # the user's own Python, by design
+    except Exception as error:
+        raise ValueError(f"Cannot make the env: {type(error).__name__}: {error}") from error
+    if scope.get("env") is None:
+        raise ValueError("--env-header must set the variable env, as in: env = gym.make(...)")
+    return scope["env"]
 
 
 def _report(returns: list[float], as_json: bool, **files: list[str]) -> None:

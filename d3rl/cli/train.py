@@ -14,7 +14,7 @@ from d3rl._rules import whole
 from d3rl.algos import assert_action_space_with_dataset
 from d3rl.cli import settings
 from d3rl.cli.dataset_options import dataset_options
-from d3rl.cli.environment import check_env, make_env
+from d3rl.cli.environment import ENV_NAMES, check_env, make_env
 from d3rl.constants import ActionSpace
 from d3rl.dataset import DatasetInfo, ReplayBuffer
 from d3rl.dataset.components import nested
@@ -43,7 +43,7 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
 @click.command(context_settings={"show_default": True})
 @click.argument("algo")
 @click.argument("dataset")
-@click.option("--env", help="A gymnasium id. The policy is run there after each epoch.")
+@click.option("--env", help=f"{ENV_NAMES} The policy is run there after each epoch.")
 @click.option("--steps", type=click.IntRange(1), default=100_000, help="Updates in the whole run.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Decides the run.")
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="The run's folder.")
@@ -156,9 +156,10 @@ def _scaler_for(kinds: Any) -> dict[str, Any]:
 
 
 def _make_env(name: str, model: Any, data: ReplayBuffer) -> GymEnv:
-    env: GymEnv = make_env(name)
     assert_action_space_with_dataset(model, data.dataset_info)
-    check_env(env, name, model, model._shapes_of_dataset(data), "the dataset")
+    shapes = model._shapes_of_dataset(data)
+    env: GymEnv = make_env(name, shapes[0])
+    check_env(env, name, model, shapes, "dataset")
     return env
 
 

@@ -66,7 +66,7 @@ class _Unbatched:
         self.action_space = env.single_action_space
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
+        return getattr(vars(self).get("_env"), name)  # it has none while it is unpickled
 
 
 def _numbering(space: Any) -> str:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from d3rl import _tree
+from d3rl._notices import warn
 from d3rl._random import RandomStreams
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.mask_checks import check_recordable
@@ -18,6 +20,8 @@ from d3rl.envs.adapter import EnvAdapter, Outcome, Sight
 from d3rl.types import GymEnv, NDArray
 
 Policy = Callable[[Any, int], NDArray]
+
+_SUSPECTS_TO_WARN = 3  # in a row; one may be chance
 
 
 @dataclass
@@ -50,7 +54,7 @@ class Actor:
     ) -> None:
         self._env, self._buffer, self._policy = EnvAdapter(env), buffer, policy
         self._streams, self._n_steps, self._random_steps = streams, n_steps, random_steps
-        self._n_taken = 0
+        self._n_taken = self._n_suspect_finals = 0
         self._queue: deque[_Episode] = deque()
         self._running: dict[int, _Episode] = {}  # by copy
         if seed_env:
@@ -78,7 +82,10 @@ class Actor:
     def __exit__(self, error: object, *_: object) -> None:
         """Cut off the running episodes, with the steps that a run which stopped early has left."""
         while self._queue and error is None:
-            self._record() if self._queue[0].steps else self._end_oldest(terminated=False)
+            if self._queue[0].steps:
+                self._record()
+            else:
+                self._end_oldest(terminated=False)
         if self._queue:
             self._end_oldest(terminated=False)
 
@@ -104,8 +111,20 @@ class Actor:
             self._running[copy].steps.append((np.array(actions[copy]), outcome))
             if outcome.over:
                 del self._running[copy]
+            if outcome.truncated and copy in env.sights:  # it was reset within the step
+                self._check_final(before[copy], outcome.sight, env.sights[copy])
         env.restart()
         return {"time_inference": decided - started, "time_environment_step": stepped - decided}
+
+    def _check_final(self, previous: Sight, final: Sight, start: Sight) -> None:
+        """gymnasium does not copy a final observation before the reset, which may overwrite it."""
+        suspect = _alike(final, start) and not _alike(final, previous)
+        self._n_suspect_finals = self._n_suspect_finals + 1 if suspect else 0
+        if self._n_suspect_finals == _SUSPECTS_TO_WARN:
+            warn(
+                "Episodes keep ending in the first observation of the next. If the env reuses its "
+                "arrays, the autoreset mode SAME_STEP loses the final ones: use NEXT_STEP."
+            )
 
     def _record(self) -> Metrics:
         episode = self._queue[0]
@@ -122,3 +141,7 @@ class Actor:
 
     def _end_oldest(self, terminated: bool) -> None:
         end_episode(self._buffer, terminated, self._queue.popleft().sight.observation)
+
+
+def _alike(a: Sight, b: Sight) -> bool:
+    return all(_tree.leaves(_tree.apply(np.array_equal, a.observation, b.observation)))

@@ -9,6 +9,7 @@ import numpy as np
 from d3rl import _tree
 from d3rl.constants import ActionSpace
 from d3rl.dataset.action_space import size_fits
+from d3rl.dataset.agreement import check_agreement
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, as_mask, with_mask
 from d3rl.dataset.spaces import env_actions, is_a, observation_bounds, one_copy
 from d3rl.envs.copies import Starts, Step, copies_of, sample_allowed
@@ -70,20 +71,10 @@ class EnvAdapter:
         self._mask_size = 0
 
     def check_policy(self, space: ActionSpace, size: int, shape: Shape | None = None) -> None:
-        """Refuse a policy whose actions would mean nothing to the env, or that cannot read it."""
-        shows, takes = (getattr(self._env, f"{x}_space", None) for x in ("observation", "action"))
-        if is_a(shows, "Discrete") and shape not in (None, (1,)):
-            observation_bounds(self._env)  # raises the error that names the wrapper
-        if is_a(takes, "MultiDiscrete") and space == ActionSpace.DISCRETE:
-            env_actions(self._env)  # likewise
-        if self._actions is None or space == ActionSpace.BOTH:
-            return
-        if space != self._actions.space or not size_fits(size, self._actions.size, self._discrete):
-            hint = " Number the logged actions from 0." if self._first_action else ""
-            raise ValueError(
-                f"The model has {space.name.lower()} actions of size {size}, "
-                f"but the env has {self._env.action_space}.{hint}"
-            )
+        """Refuse a policy whose actions mean nothing to the env, or that reads another shape."""
+        self._check_actions(space, size)
+        if shape is not None:
+            self._check_observations(_tree.as_shape(shape))
 
     def reset(self, seed: int | None = None) -> None:
         """Start an episode in each copy, from ``seed``, ``seed + 1`` and so on."""
@@ -126,6 +117,29 @@ class EnvAdapter:
     def random_action(self, copy: int) -> NDArray:
         action = self._sample(copy)
         return np.asarray(action - self._first_action) if self._discrete else np.ravel(action)
+
+    def _check_actions(self, space: ActionSpace, size: int) -> None:
+        takes = getattr(self._env, "action_space", None)
+        if is_a(takes, "MultiDiscrete") and space == ActionSpace.DISCRETE:
+            env_actions(self._env)  # raises the error that names the wrapper
+        if self._actions is None or space == ActionSpace.BOTH:
+            return
+        if space != self._actions.space or not size_fits(size, self._actions.size, self._discrete):
+            hint = " Number the logged actions from 0." if self._first_action else ""
+            raise ValueError(
+                f"The model has {space.name.lower()} actions of size {size}, "
+                f"but the env has {self._env.action_space}.{hint}"
+            )
+
+    def _check_observations(self, shape: Shape) -> None:
+        if is_a(getattr(self._env, "observation_space", None), "Discrete") and shape != (1,):
+            observation_bounds(self._env)  # raises the error that names the wrapper
+        if self._template is None or _tree.apply(np.shape, self._template) == shape:
+            return
+        self.reset()  # an env may declare its space carelessly, so what it shows decides
+        shown = _tree.apply(np.shape, self.sights[0].observation)
+        advice = f"Make the env show what the model was trained on, of shape {shape}."
+        check_agreement(advice, model=shape, env=shown)
 
     def _sample(self, copy: int) -> Any:
         mask = self.sights[copy].action_mask if copy in self.sights else None
