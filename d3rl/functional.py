@@ -5,10 +5,14 @@ An ``action_mask`` (B, A) is true where an action is allowed; ``None`` allows th
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
+
+# From points (B, K) and their times (B, 1) to velocities (B, K).
+Velocity = Callable[[Tensor, Tensor], Tensor]
 
 
 def forbid(scores: Tensor, action_mask: Tensor | None, fill: float = -math.inf) -> Tensor:
@@ -124,3 +128,20 @@ def mmd(x: Tensor, y: Tensor, kernel: str, sigma: float) -> Tensor:
 def masked_mean(values: Tensor, masks: Tensor) -> Tensor:
     """The mean where the mask is 1. Two of any one shape -> ()."""
     return (masks * values).sum() / masks.sum()
+
+
+def flow_matching_errors(velocity: Velocity, targets: Tensor) -> Tensor:
+    """Squared errors of the velocity along straight paths from noise, at t = 0, to ``targets``.
+
+    (B, K) -> (B, K).
+    """
+    noise, t = torch.randn_like(targets), torch.rand((len(targets), 1), device=targets.device)
+    return (velocity(torch.lerp(noise, targets, t), t) - (targets - noise)).square()
+
+
+def follow_flow(velocity: Velocity, noise: Tensor, steps: int) -> Tensor:
+    """Euler's method from t = 0 to 1. (B, K) -> (B, K)."""
+    x = noise
+    for step in range(steps):
+        x = x + velocity(x, torch.full_like(x[:, :1], step / steps)) / steps
+    return x

@@ -10,6 +10,7 @@ import torch
 import d3rl
 from d3rl import _config, _tree
 from d3rl.dataset import Episode, MDPDataset
+from d3rl.dataset.chunks import sample_chunks
 from d3rl.models import VectorEncoderFactory
 
 ALGORITHMS = {
@@ -27,6 +28,8 @@ _SMALL = {
     "warmup_steps": 1,
     "warmup_tokens": 50,
     "context_size": 3,
+    "chunk_size": 3,
+    "hidden_units": [32],
     "max_timestep": 10,
     "num_layers": 1,
     "num_heads": 2,
@@ -60,6 +63,8 @@ def small(name, hidden=(8,), device=False, encoder=None, kind="vector", algo=Non
 
 
 def sample_batch(algo, dataset, size=8):
+    if isinstance(algo, d3rl.algos.FlowBC):
+        return sample_chunks(dataset, size, algo.config.history_size, algo.config.chunk_size)
     if isinstance(algo, d3rl.algos.TransformerAlgoBase):
         return dataset.sample_trajectory_batch(size, algo.config.context_size)
     return dataset.sample_transition_batch(size)

@@ -82,7 +82,11 @@ def saved(pattern="*"):
 
 
 def test_every_algorithm_that_learns_has_a_script():
-    learners = {name for name in ALGORITHMS if not name.endswith(("random_policy", "discrete_fqe"))}
+    learners = {
+        name
+        for name in ALGORITHMS
+        if not name.endswith(("random_policy", "discrete_fqe", "flow_bc"))
+    }
     assert learners <= {script.partition("/")[2] for script in SCRIPTS}
 
 

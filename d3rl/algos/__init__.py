@@ -6,6 +6,8 @@ from d3rl.algos.bc import BC, BCConfig
 from d3rl.algos.bcq import BCQ, BCQConfig
 from d3rl.algos.bear import BEAR, BEARConfig
 from d3rl.algos.cal_ql import CalQL, CalQLConfig
+from d3rl.algos.chunked.flow_bc import FlowBC, FlowBCConfig
+from d3rl.algos.chunked.stateful import StatefulChunkWrapper
 from d3rl.algos.cql import CQL, CQLConfig
 from d3rl.algos.crr import CRR, CRRConfig
 from d3rl.algos.ddpg import DDPG, DDPGConfig
@@ -103,6 +105,8 @@ __all__ = [
     "DoubleDQNConfig",
     "EarlyStopping",
     "Explorer",
+    "FlowBC",
+    "FlowBCConfig",
     "GreedyTransformerActionSampler",
     "IQLConfig",
     "IdentityTransformerActionSampler",
@@ -122,6 +126,7 @@ __all__ = [
     "ReBRACConfig",
     "SACConfig",
     "SoftmaxTransformerActionSampler",
+    "StatefulChunkWrapper",
     "StatefulTransformerWrapper",
     "StopTraining",
     "TACRConfig",

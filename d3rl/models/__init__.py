@@ -1,6 +1,7 @@
 """Factories for the networks inside the algorithms."""
 
 from d3rl.models.encoders import (
+    CameraEncoderFactory,
     DefaultEncoderFactory,
     EncoderFactory,
     PixelEncoderFactory,
@@ -17,6 +18,7 @@ from d3rl.models.q_functions import (
 )
 
 __all__ = [
+    "CameraEncoderFactory",
     "DefaultEncoderFactory",
     "EncoderFactory",
     "IQNQFunctionFactory",

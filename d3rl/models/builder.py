@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from d3rl.models.q_functions import QFunctionFactory
 from d3rl.models.torch.critics import Critics, Multiplier, ValueFunction
 from d3rl.models.torch.distributions import Gaussian, SquashedGaussian
 from d3rl.models.torch.encoders import feature_size
+from d3rl.models.torch.flows import VelocityField
 from d3rl.models.torch.policies import (
     CategoricalPolicy,
     Decoder,
@@ -102,6 +104,9 @@ class NetworkBuilder:
             )
         kind = DiscreteTransformer if discrete else ContinuousTransformer
         return kind(body, width, self.action_size, architecture).to(self.device)
+
+    def velocity_field(self, features: int, size: int, widths: Sequence[int]) -> VelocityField:
+        return VelocityField(features, size, widths).to(self.device)
 
     def counter(self) -> Counter:
         return Counter().to(self.device)

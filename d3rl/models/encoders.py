@@ -10,7 +10,8 @@ from torch import nn
 
 from d3rl import _tree
 from d3rl._config import Serializable, register
-from d3rl._rules import COUNT, FRACTION, Count, Rule, one_of, optional
+from d3rl._rules import COUNT, FRACTION, Count, Index, Rule, one_of, optional
+from d3rl.models.torch.cameras import camera_encoder
 from d3rl.models.torch.encoders import (
     ActionInput,
     Encoder,
@@ -24,6 +25,7 @@ from d3rl.models.torch.layers import ACTIVATIONS, Activation, LayerStyle, Residu
 from d3rl.types import Shape
 
 __all__ = [
+    "CameraEncoderFactory",
     "DefaultEncoderFactory",
     "EncoderFactory",
     "PixelEncoderFactory",
@@ -32,19 +34,21 @@ __all__ = [
     "register_encoder_factory",
 ]
 
-_WIDTHS = Rule(
+WIDTHS = Rule(
     "a list of whole numbers from 1",
     lambda units: hasattr(units, "__len__") and all(map(COUNT.holds, units)),
 )
+_SOME_WIDTHS = Rule(f"{WIDTHS.description}, not empty", lambda x: WIDTHS.holds(x) and len(x) > 0)
 _FILTERS = Rule(
     "a list of [channels, kernel, stride]",
-    lambda rows: hasattr(rows, "__len__") and all(_WIDTHS.holds(f) and len(f) == 3 for f in rows),
+    lambda rows: hasattr(rows, "__len__") and all(WIDTHS.holds(f) and len(f) == 3 for f in rows),
 )
 _LastActivation = Annotated[str | None, optional(one_of(*ACTIVATIONS))]
 _DropoutRate = Annotated[float | None, optional(FRACTION)]
 
 _HIDDEN_UNITS = (256, 256)
 _FEATURE_SIZE = 512
+_SMALLEST_MAP = 8
 _ATARI_FILTERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL_FILTERS = ((32, 3, 2), (64, 3, 1))
 
@@ -95,7 +99,7 @@ class _BuiltInFactory(EncoderFactory):
 class VectorEncoderFactory(_BuiltInFactory, name="vector"):
     """An MLP. Observations with several axes or parts are flattened and joined."""
 
-    hidden_units: Annotated[Sequence[int], _WIDTHS] = field(default_factory=lambda: [256, 256])
+    hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [256, 256])
     activation: Activation = "relu"
     use_batch_norm: bool = False
     use_layer_norm: bool = False
@@ -131,11 +135,7 @@ class _ImageFactory(_BuiltInFactory):
 
     def _pixel_encoder(self, shape: tuple[int, ...], action: ActionInput) -> PixelEncoder:
         channels, height, width = shape
-        if width <= 4 < min(channels, height):
-            raise ValueError(
-                f"Images of shape {shape} look channel-last. Make them (C, H, W) with "
-                "np.moveaxis(images, -1, -3), or use VectorEncoderFactory if they are not images."
-            )
+        _check_channel_first(shape)
         filters, features = self._architecture(min(height, width))
         if not _fits(filters, min(height, width)):
             raise ValueError(f"Images of shape {shape} are too small for the filters {filters}.")
@@ -184,6 +184,36 @@ class DefaultEncoderFactory(_ImageFactory, name="default"):
 
 
 @dataclass
+class CameraEncoderFactory(_BuiltInFactory, name="camera"):
+    """For any cameras (C, H, W) and states: each camera gives keypoints, and an MLP joins all.
+
+    Args:
+        channels: The widths of a camera's convolutions, each of which halves the image's sides.
+        keypoints: How many places in each image it learns to find (Finn et al., 2016).
+        shift: In training, each image moves at random by up to this many pixels.
+        hidden_units: The widths of the MLP.
+    """
+
+    channels: Annotated[Sequence[int], _SOME_WIDTHS] = field(default_factory=lambda: [16, 32, 64])
+    keypoints: Count = 32
+    shift: Index = 4
+    hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [256])
+    activation: Activation = "relu"
+
+    def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder:
+        shapes = _tree.flatten_shape(shape)[0]
+        parts = [self._camera(part) if len(part) == 3 else nn.Identity() for part in shapes]
+        width = sum(map(feature_size, parts, shapes)) + action.size
+        return VectorEncoder(self._style.dense(width, self.hidden_units), action, parts)
+
+    def _camera(self, shape: tuple[int, ...]) -> nn.Module:
+        _check_channel_first(shape)
+        # Keypoints need a map with places, so a small image is halved less often.
+        depth = max(min(shape[1:]) // _SMALLEST_MAP, 2).bit_length() - 1
+        return camera_encoder(shape[0], self.channels[:depth], self.keypoints, self.shift)
+
+
+@dataclass
 class SimBaEncoderFactory(_BuiltInFactory, name="simba"):
     """Residual MLP blocks with layer norm (Lee et al., 2024, "SimBa")."""
 
@@ -198,6 +228,14 @@ class SimBaEncoderFactory(_BuiltInFactory, name="simba"):
             nn.LayerNorm(self.feature_size),
         )
         return VectorEncoder(layers, action)
+
+
+def _check_channel_first(shape: tuple[int, ...]) -> None:
+    if shape[2] <= 4 < min(shape[:2]):
+        raise ValueError(
+            f"Images of shape {shape} look channel-last. Make them (C, H, W) with "
+            "np.moveaxis(images, -1, -3), or use VectorEncoderFactory if they are not images."
+        )
 
 
 def _flat_size(shape: Shape) -> int:

@@ -36,6 +36,10 @@ class ModelFit:
     scale: float  # the spread of the logged returns, or the gain on them if that is larger
     visits: NDArray
 
+    @property
+    def tolerance(self) -> float:
+        return _MOST_DISAGREEMENT * self.scale
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -207,7 +211,7 @@ def _unsteady(fit: ModelFit) -> str | None:
     if not fit.converged:
         return _UNCONVERGED
     low, high = min(fit.values), max(fit.values)
-    if high - low <= _MOST_DISAGREEMENT * fit.scale:
+    if high - low <= fit.tolerance:
         return None
     return f"FQE gives {low:.4g} from one half of the episodes, and {high:.4g} from the other."
 

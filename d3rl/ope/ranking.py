@@ -156,16 +156,19 @@ def _shortfall(study: Study, first: Findings, other: Findings, key: str) -> Inte
 
 
 def _is_beaten(study: Study, first: Findings, other: Findings, key: str, count: int) -> bool:
-    """FQE's interval leaves out its own error, so the logged rewards must agree, through DICE."""
+    """FQE's interval leaves out its own error, so its gap must be large, or DICE must agree."""
     # The first was picked from ``count``, so each comparison gets its share of the risk.
     confidence = 1 - (1 - study.intervals.confidence) / max(count - 1, 1)
     strict = replace(study.intervals, confidence=confidence)
-    return all(
-        first.report[each].reliable
-        and other.report[each].reliable
-        and strict.around(first.draws[each] - other.draws[each]).low > 0
-        for each in _keys_for(key)
-    )
+
+    def shows(each: str) -> bool:
+        reliable = first.report[each].reliable and other.report[each].reliable
+        return reliable and strict.around(first.draws[each] - other.draws[each]).low > 0
+
+    if key != "fqe" or not shows(key):
+        return shows(key)
+    gap = first.report[key].value - other.report[key].value
+    return gap > max(first.model_error, other.model_error) or shows("dice")
 
 
 def _warnings(candidates: Sequence[Candidate]) -> tuple[str, ...]:

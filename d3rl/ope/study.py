@@ -66,6 +66,7 @@ class Findings:
 
     report: Report
     draws: dict[str, Draws]
+    model_error: float  # as much as the checks let FQE be off
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class Study:
             confidence=float(options.confidence),
             warnings=checks.warnings(evidence, estimates, options.soften),
         )
-        return Findings(report, draws)
+        return Findings(report, draws, values.fit.tolerance if values else math.inf)
 
     def _draws(self, key: str, evidence: checks.Evidence, values: _Values | None) -> Draws:
         steps, rewards, gamma = self.logs.steps, self.logs.rewards, self._options.gamma

@@ -3,6 +3,7 @@
 from d3rl.preprocessing.actions import ActionScaler, MinMaxActionScaler, register_action_scaler
 from d3rl.preprocessing.base import Scaler
 from d3rl.preprocessing.observations import (
+    AutoObservationScaler,
     MinMaxObservationScaler,
     ObservationScaler,
     PixelObservationScaler,
@@ -23,6 +24,7 @@ from d3rl.preprocessing.rewards import (
 
 __all__ = [
     "ActionScaler",
+    "AutoObservationScaler",
     "ClipRewardScaler",
     "ConstantShiftRewardScaler",
     "MinMaxActionScaler",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -26,6 +27,8 @@ from d3rl.preprocessing import statistics
 from d3rl.preprocessing.affine import AffineScaler, MinMaxScaler, warn_of_features
 from d3rl.preprocessing.base import BuiltInScaler, Scaler, Values, all_chunks
 from d3rl.types import GymEnv, NDArray
+
+_MID_GREY = 127.5
 
 
 @dataclass
@@ -91,6 +94,34 @@ class StandardObservationScaler(AffineScaler, ObservationScaler, name="standard"
             "observation",
             f"vary by less than eps={self.eps}, so they stay small. Lower eps to bring them out.",
         )
+
+
+@dataclass
+class AutoObservationScaler(StandardObservationScaler, name="auto"):
+    """Maps each uint8 image (C, H, W) to [-1, 1], and standardises all else.
+
+    Any other image, such as a depth map, is standardised as a whole.
+    """
+
+    def _fit(self, values: Values) -> None:
+        chunks = iter(all_chunks(values))
+        first = list(islice(chunks, 1))
+        super()._fit([(_tree.apply(_for_moments, chunk) for chunk in chain(first, chunks))])
+
+        def pooled(example: NDArray, mean: NDArray, std: NDArray) -> NDArray:
+            if example.ndim != 4:
+                return np.stack([mean, std])
+            if example.dtype == np.uint8:
+                return np.array([_MID_GREY, _MID_GREY - self.eps])
+            return np.array([mean.mean(), np.sqrt((std**2).mean() + mean.var())])
+
+        both = _tree.apply(pooled, first[0], self.mean, self.std)
+        self.mean, self.std = (_tree.apply(lambda x, i=i: np.asarray(x[i]), both) for i in (0, 1))
+
+
+def _for_moments(part: NDArray) -> NDArray:
+    """The range of uint8 images is known, so they are not read."""
+    return np.zeros((len(part), 1)) if part.ndim == 4 and part.dtype == np.uint8 else part
 
 
 @dataclass

@@ -66,6 +66,19 @@ def multiplier(weights):
     return np.exp(weights["_parameter"]).item()
 
 
+def flow_bc(c, b, old, new):
+    def linear(network, layer, x):
+        return x @ old[network][f"_layers.{layer}.weight"].T + old[network][f"_layers.{layer}.bias"]
+
+    count, chunk = len(b.actions), b.actions.reshape(len(b.actions), -1)
+    features = np.maximum(linear("encoder", 0, b.observations), 0).reshape(count, -1)
+    angles = np.tile(UNIFORM * np.pi * np.array([1, 2, 4, 8]), (count, 1))
+    point = (1 - UNIFORM) * EPSILON + UNIFORM * chunk
+    hidden = linear("flow", 0, np.hstack([features, point, np.sin(angles), np.cos(angles)]))
+    errors = linear("flow", 2, hidden * special.ndtr(hidden)) - (chunk - EPSILON)
+    return {"loss": (b.masks[..., None] * errors.reshape(b.actions.shape) ** 2).mean()}
+
+
 def bc(c, b, old, new):
     if c.policy_type == "deterministic":
         return {"loss": ((np.tanh(head(old["imitator"], b.observations)) - b.actions) ** 2).mean()}

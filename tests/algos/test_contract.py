@@ -41,12 +41,13 @@ from tests.helpers import (
 
 RANDOM = ["random_policy", "discrete_random_policy"]
 FQES = ["fqe", "discrete_fqe"]
-SAMPLE_IN_PREDICT = ["bcq", "bear", "crr", *RANDOM]
+SAMPLE_IN_PREDICT = ["bcq", "bear", "crr", "flow_bc", *RANDOM]
 POLICY_LEARNERS = [name for name in ALGORITHMS if name not in RANDOM + FQES]
-ONLINE = [name for name in ALGORITHMS if name not in [*TRANSFORMERS, *FQES, "prdc"]]
+ONLINE = [name for name in ALGORITHMS if name not in [*TRANSFORMERS, *FQES, "prdc", "flow_bc"]]
 
 every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
 VARIANTS = [
+    ("flow_bc", {"history_size": 2}),
     ("bc", {"policy_type": "stochastic"}),
     ("bc", {"policy_type": "stochastic", "maximum_likelihood": True}),
     *((name, {"masked": True}) for name in DISCRETE),
@@ -100,6 +101,7 @@ def test_losses_and_target_syncs_follow_the_formulas(name, settings, monkeypatch
         **{"gamma": 0.9, "tau": 0.25, "alpha": 1.5, "initial_temperature": 0.5},
         **{"initial_alpha": 2.0, "actor_beta": 0.3, "critic_beta": 0.4, "warmup_steps": 0},
         **{"attn_dropout": 0, "resid_dropout": 0, "embed_dropout": 0},
+        **{"observation_scaler": None, "action_scaler": None},
     }
     algo = small(name, learning_rate=0.05, n_critics=2, **unusual | settings)
     algo.build_with_dataset(dataset)
@@ -111,8 +113,8 @@ def test_losses_and_target_syncs_follow_the_formulas(name, settings, monkeypatch
     monkeypatch.setattr(torch, "rand", lambda size, **_: torch.full(size, reference.UNIFORM))
 
     batch, old = sample_batch(algo, dataset, 64), weights(algo)
-    assert batch.terminals.any()
-    assert not batch.masks.all() if name in TRANSFORMERS else (batch.intervals == 2).any()
+    assert name == "flow_bc" or batch.terminals.any()
+    assert not batch.masks.all() if hasattr(batch, "masks") else (batch.intervals == 2).any()
     others = [all_transitions(dataset)] if name == "prdc" else []
     others = [weights(algo.algo)] if name in FQES else others
     metrics, new = algo.update(batch), weights(algo)
@@ -216,7 +218,7 @@ def test_each_kind_of_observation(name, kind):
     if name not in SAMPLE_IN_PREDICT:
         one = algo.predict(optree.tree_map(lambda x: x[3:4], steps.observations))
         np.testing.assert_allclose(one[0], actions[3], atol=1e-5)
-    if name not in ("bc", "discrete_bc", *RANDOM):
+    if name not in ("bc", "discrete_bc", "flow_bc", *RANDOM):
         assert loaded.predict_value(steps.observations, steps.actions).shape == (10,)
 
 
@@ -246,6 +248,7 @@ def test_it_learns_a_toy_task(name):
     imitates = name in (
         "bc",
         "discrete_bc",
+        "flow_bc",
         "decision_transformer",
         "discrete_decision_transformer",
     )

@@ -130,7 +130,9 @@ def test_each_model_fits_its_own_copy_of_a_scaler():
 @pytest.mark.parametrize("name", [n for n in ALGORITHMS if not is_discrete(n) and n != "fqe"])
 def test_actions_out_of_the_policys_reach_get_a_warning(name):
     with pytest.warns(UserWarning, match="50.5.*MinMaxActionScaler"):
-        small(name).fit(MDPDataset([0, 1], [50.5, 50.5], [0, 0], [0, 1]), 1, **QUIET)
+        small(name, action_scaler=None).fit(
+            MDPDataset([0, 1], [50.5, 50.5], [0, 0], [0, 1]), 1, **QUIET
+        )
 
 
 def test_ambiguous_actions_train_either_kind():

@@ -51,4 +51,4 @@ def test_the_same_start_batches_and_noise_give_the_same_numbers(name):
 
 def test_every_algorithm_that_learns_has_a_case():
     learners = {c.__name__.removesuffix("Config") for c in ALGORITHMS.values()} | {"DiscreteFQE"}
-    assert learners - cases.MAIN.keys() == {"RandomPolicy", "DiscreteRandomPolicy"}
+    assert learners - cases.MAIN.keys() == {"RandomPolicy", "DiscreteRandomPolicy", "FlowBC"}

@@ -41,6 +41,12 @@ CASES = [
         if "random" not in n
     ),
     pytest.param("discrete_cql", "tuple", HARD),
+    pytest.param(
+        "flow_bc",
+        "dict",
+        {"encoder": d3rl.models.CameraEncoderFactory(), "history_size": 2},
+        marks=[exhaustive],
+    ),
     pytest.param("cql", "vector", HARD | {"max_q_backup": True}, marks=[exhaustive]),
     pytest.param(
         "dqn",

@@ -26,7 +26,7 @@ from tests.helpers import (
 )
 
 SUFFIXES = [".pt", ".pt2", ".onnx"]
-RANDOM = ["bcq", "bear", "crr", "random_policy", "discrete_random_policy"]
+RANDOM = ["flow_bc", "bcq", "bear", "crr", "random_policy", "discrete_random_policy"]
 # torch.export takes a second or two. The rest act as one of these does.
 DISTINCT = {
     *RANDOM,
@@ -69,6 +69,10 @@ def opened(path):
     return lambda *arrays: module(*map(torch.tensor, arrays)).numpy()
 
 
+def exported_call(algo):
+    return getattr(algo, "predict_chunk", algo.predict)
+
+
 def check(algo, episode, path):
     algo.save_policy(path)
     policy = opened(path)
@@ -83,7 +87,7 @@ def check(algo, episode, path):
             expected = algo.predict(TransformerInput(x, actions, 0 * returns, returns, times))
             expected = expected.argmax() if len(actions[0]) == 1 else expected
         else:
-            expected = algo.predict(x)
+            expected = exported_call(algo)(x)
         torch.manual_seed(count)
         found = policy(*arrays)
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
@@ -101,7 +105,8 @@ def test_every_algorithm(name, suffix):
     x = episode.observations[:2].repeat(4000, 0)
     levels = np.linspace(0.1, 0.9, 5)
     found, expected = (
-        np.quantile(f(x).reshape(2, 4000, -1), levels, axis=1) for f in (opened(path), algo.predict)
+        np.quantile(f(x).reshape(2, 4000, -1), levels, axis=1)
+        for f in (opened(path), exported_call(algo))
     )
     np.testing.assert_allclose(found, expected, atol=0.2)
     return None

@@ -1,0 +1,1 @@
+"""Policies that plan several actions at once."""

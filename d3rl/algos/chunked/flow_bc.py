@@ -1,0 +1,80 @@
+"""Behaviour cloning by flow matching (Lipman et al., 2023) over chunks of actions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from d3rl import _tree
+from d3rl._rules import Count, NonNegative
+from d3rl.algos.chunked.base import ChunkedAlgoBase, ChunkedConfig, ChunkLearner, Chunks
+from d3rl.algos.learner import Builder
+from d3rl.algos.settings import adam
+from d3rl.base import DeviceArg
+from d3rl.engine.plan import Loss, Minimize, Plan
+from d3rl.functional import Velocity, flow_matching_errors, follow_flow
+from d3rl.models import CameraEncoderFactory, EncoderFactory
+from d3rl.models.encoders import WIDTHS
+from d3rl.optimizers import OptimizerFactory
+from d3rl.types import TorchObservation
+
+
+@dataclass
+class FlowBCConfig(ChunkedConfig, name="flow_bc"):
+    """Learn the velocity v(s, x, t) that carries noise z to the logged chunk of actions a.
+
+    It minimises E[(v(s, (1 - t) z + t a, t) - (a - z))^2]. Where the demonstrations go two ways,
+    the policy takes either, and not the middle.
+
+    Args:
+        encoder_factory: Encodes each observation of the history.
+        hidden_units: The widths of the velocity's MLP.
+        flow_steps: Euler steps from noise to a chunk.
+    """
+
+    learning_rate: NonNegative = 3e-4
+    optim_factory: OptimizerFactory = adam()
+    encoder_factory: EncoderFactory = field(default_factory=CameraEncoderFactory)
+    hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [512] * 3)
+    flow_steps: Count = 10
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "FlowBC":
+        return FlowBC(self, device, enable_ddp)
+
+
+class FlowBCImpl(ChunkLearner[FlowBCConfig]):
+    def build(self, make: Builder) -> Plan:
+        c = self.config
+        encoder, width = make.encoder(c.encoder_factory)
+        self.encoder = encoder.to(self.device)
+        size = c.chunk_size * self.action_size
+        self.flow = make.velocity_field(c.history_size * width, size, c.hidden_units)
+        self.optim = make.optimizer(c.optim_factory, c.learning_rate, self.encoder, self.flow)
+        return [Minimize(self.loss, self.optim)]
+
+    def features(self, histories: TorchObservation) -> Tensor:
+        """(B, H, ...) -> (B, H * F)."""
+        each: Tensor = self.encoder(_tree.apply(lambda part: part.flatten(0, 1), histories))
+        return torch.unflatten(each, 0, (-1, self.config.history_size)).flatten(1)
+
+    def loss(self, b: Chunks) -> Loss:
+        velocity: Velocity = partial(self.flow, self.features(b.observations))
+        errors = flow_matching_errors(velocity, b.actions.flatten(1)).view_as(b.actions)
+        return Loss((b.masks[..., None] * errors).mean())
+
+    def inner_predict_chunk(self, histories: TorchObservation) -> Tensor:
+        c, features = self.config, self.features(histories)
+        noise = torch.randn(
+            (features.shape[0], c.chunk_size * self.action_size), device=features.device
+        )
+        chunk = follow_flow(partial(self.flow, features), noise, c.flow_steps)
+        return torch.unflatten(chunk.clamp(-1.0, 1.0), 1, (c.chunk_size, self.action_size))
+
+
+class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
+    """Behaviour cloning by flow matching; see ``FlowBCConfig``."""
+
+    _learner = FlowBCImpl

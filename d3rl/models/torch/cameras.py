@@ -1,0 +1,51 @@
+"""Seeing through a camera: random shifts, a small CNN, and the places where its features are."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+_GROUPS = 4
+
+
+class RandomShift(nn.Module):
+    """In training, moves each image (B, C, H, W) by up to ``reach`` pixels. Edges are repeated."""
+
+    def __init__(self, reach: int) -> None:
+        super().__init__()
+        self._reach = reach
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not (self.training and self._reach):
+            return images
+        draws = torch.rand((2, len(images), 1), device=images.device)
+        shifts = (draws * (2 * self._reach + 1)).long() - self._reach
+        rows, columns = (
+            (torch.arange(size, device=images.device) + shift).clamp(0, size - 1)
+            for size, shift in zip(images.shape[2:], shifts, strict=True)
+        )
+        moved = images.gather(2, rows[:, None, :, None].expand_as(images))
+        return moved.gather(3, columns[:, None, None, :].expand_as(images))
+
+
+class SpatialSoftmax(nn.Module):
+    """Where each map is strongest, as x and y in [-1, 1]. (B, K, H, W) -> (B, 2 * K)."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        attention = maps.flatten(2).softmax(2).view_as(maps)
+        y, x = (torch.linspace(-1, 1, size, device=maps.device) for size in maps.shape[2:])
+        return torch.cat([attention.sum(2) @ x, attention.sum(3) @ y], dim=1)
+
+
+def camera_encoder(inputs: int, channels: Sequence[int], keypoints: int, shift: int) -> nn.Module:
+    """(B, ``inputs``, H, W) -> (B, 2 * ``keypoints``). Each of ``channels`` halves the sides.
+
+    Group norm, unlike batch norm, treats one frame in the simulator as it treats a batch.
+    """
+    layers: list[nn.Module] = [RandomShift(shift)]
+    strided = [(width, 2) for width in channels]
+    for width, stride in [*strided, (channels[-1], 1)]:
+        groups = _GROUPS if width % _GROUPS == 0 else 1
+        layers += [nn.Conv2d(inputs, width, 3, stride, 1), nn.GroupNorm(groups, width), nn.ReLU()]
+        inputs = width
+    return nn.Sequential(*layers, nn.Conv2d(inputs, keypoints, 1), SpatialSoftmax())

@@ -1,0 +1,171 @@
+"""FlowBC's particulars, its chunks, its wrapper, and the encoder and scaler that it brings."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import d3rl
+from d3rl.algos import StatefulChunkWrapper
+from d3rl.dataset import BasicTransitionPicker, MDPDataset, MixedReplayBuffer
+from d3rl.dataset.chunks import sample_chunks
+from d3rl.models import CameraEncoderFactory
+from d3rl.models.torch.cameras import RandomShift, SpatialSoftmax
+from d3rl.preprocessing import AutoObservationScaler, MinMaxActionScaler
+from tests.export.test_save_policy import opened
+from tests.helpers import QUIET, dataset_for, small
+
+
+def test_it_takes_both_modes_where_bc_takes_the_middle():
+    """Each episode goes left or right, at 100 or 300, and keeps to its side."""
+    rng = np.random.default_rng(0)
+    actions = rng.choice([100.0, 300.0], 200).repeat(2) + rng.normal(0, 3, 400)
+    dataset = MDPDataset(np.arange(400) % 2, actions, np.zeros(400), np.arange(400) % 2)
+    settings = {"batch_size": 128, "learning_rate": 5e-3, "action_scaler": MinMaxActionScaler()}
+    flow = small("flow_bc", hidden_units=[48, 48], chunk_size=2, **settings)
+    bc = small("bc", **settings)
+    flow.fit(dataset, 500, seed=0, **QUIET)
+    bc.fit(dataset, 100, seed=0, **QUIET)
+
+    start = np.zeros((1000, 1))
+    first, second = flow.predict_chunk(start)[..., 0].T
+    assert 0.35 < (first < 200).mean() < 0.65
+    assert (abs(first - 200) < 50).mean() < 0.07
+    assert ((first < 200) == (second < 200)).mean() > 0.97
+    assert (abs(bc.predict(start) - 200) < 25).all()
+
+
+class OwnPicker:
+    def __call__(self, episode, index):
+        return BasicTransitionPicker()(episode, index)
+
+
+def counting(first, **options):
+    """Episodes of 3 and 2 steps, whose observations and actions count up."""
+    n = first + np.arange(5.0)
+    return MDPDataset({"n": n}, n + 0.5, n, [0, 0, 1, 0, 1], **options)
+
+
+@pytest.mark.parametrize("picker", [None, OwnPicker()])
+def test_chunks_and_histories_stay_within_their_episodes(picker):
+    mixed = MixedReplayBuffer(*(counting(n, transition_picker=picker) for n in (0, 10)), 0.5)
+    batch = sample_chunks(mixed, 200, history=2, length=3)
+    rows = np.hstack(
+        [batch.observations["n"][..., 0] % 10, batch.actions[..., 0] % 10, batch.masks]
+    )
+    assert np.unique(rows, axis=0).tolist() == [
+        [0, 0, 0.5, 1.5, 2.5, 1, 1, 1],
+        [0, 1, 1.5, 2.5, 2.5, 1, 1, 0],
+        [1, 2, 2.5, 2.5, 2.5, 1, 0, 0],
+        [3, 3, 3.5, 4.5, 4.5, 1, 1, 0],
+        [3, 4, 4.5, 4.5, 4.5, 1, 0, 0],
+    ]
+    assert (batch.actions[:, 0] > 10).mean() == 0.5
+
+
+class Planner:
+    """Plans 10 x, 10 x + 1 and so on for the latest observation x."""
+
+    def __init__(self, history_size=1):
+        self.config = SimpleNamespace(chunk_size=3, history_size=history_size)
+        self._built, self._checked, self.asked = (
+            SimpleNamespace(observation_shape=(1,)),
+            np.array,
+            [],
+        )
+
+    def predict_chunk(self, x):
+        self.asked.append(x.ravel().tolist())
+        return (10 * x.ravel()[-1] + np.arange(3))[None, :, None]
+
+
+def played(wrapper, steps):
+    seen = np.zeros(1)  # an env may keep overwriting one array
+    return [wrapper.predict(np.copyto(seen, t) or seen).item() for t in steps]
+
+
+def test_the_wrapper_replans_keeps_a_history_and_resets():
+    planner = Planner(history_size=3)
+    wrapper = StatefulChunkWrapper(planner, None, None)
+    assert played(wrapper, [1, 2, 3, 4, 5]) == [10, 11, 30, 31, 50]
+    wrapper.reset()
+    assert played(wrapper, [7]) == [70]
+    assert planner.asked == [[1, 1, 1], [1, 2, 3], [3, 4, 5], [7, 7, 7]]
+    assert played(StatefulChunkWrapper(Planner(), 3, None), [1, 2, 3, 4]) == [10, 11, 12, 40]
+
+
+def test_smoothing_weighs_the_oldest_chunk_most():
+    expected = [
+        10,
+        (11 + 20 / 2) / 1.5,
+        (12 + 21 / 2 + 30 / 4) / 1.75,
+        (22 + 31 / 2 + 40 / 4) / 1.75,
+    ]
+    wrapper = StatefulChunkWrapper(Planner(), None, np.log(2))
+    assert played(wrapper, [1, 2, 3, 4]) == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_cameras_with_a_history_train_act_and_export(tmp_path):
+    dataset = dataset_for("flow_bc", kind="dict")
+    algo = small("flow_bc", encoder=CameraEncoderFactory(hidden_units=[8]), history_size=2)
+    algo.fit(dataset, 2, **QUIET)
+    x = algo.sample_batch(dataset).observations
+    algo.save_policy(tmp_path / "flow.pt")
+    exported = opened(tmp_path / "flow.pt")
+    torch.manual_seed(0)
+    chunks = algo.predict_chunk(x)
+    torch.manual_seed(0)
+    np.testing.assert_allclose(exported(*x["eyes"], x["state"]), chunks, atol=1e-5)
+    assert chunks.shape == (8, 3, 2)
+
+    steps = dataset.episodes[0].observations
+    assert algo.as_stateful_wrapper().predict(d3rl._tree.take(steps, 0)).shape == (2,)
+    with pytest.raises(ValueError, match="histories"):
+        algo.predict(steps)
+    with pytest.raises(ValueError, match="history_size is 2, but x has 1"):
+        algo.predict(d3rl._tree.take(x, np.s_[:, :1]))
+    with pytest.raises(ValueError, match="only 3 actions"):
+        algo.as_stateful_wrapper(replan_every=4)
+    with pytest.raises(ValueError, match="sample_batch"):
+        algo.update(dataset.sample_transition_batch(2))
+
+
+def test_a_random_shift_is_a_crop_of_the_padded_image_and_only_in_training():
+    image = torch.arange(2 * 4 * 5.0).view(1, 2, 4, 5)
+    padded = np.pad(image[0], [(0, 0), (1, 1), (1, 1)], mode="edge")
+    crops = {padded[:, y : y + 4, x : x + 5].tobytes() for y in range(3) for x in range(3)}
+    shift = RandomShift(1)
+    assert {moved.numpy().tobytes() for moved in shift(image.repeat(200, 1, 1, 1))} == crops
+    assert shift.eval()(image) is image
+
+
+def test_keypoints_are_where_the_maps_peak():
+    maps = torch.zeros(1, 2, 3, 5)
+    maps[0, 0, 0, 3] = maps[0, 1, 1, 0] = 50
+    assert SpatialSoftmax()(maps)[0].tolist() == pytest.approx([0.5, -1, -1, 0], abs=1e-6)
+
+
+def test_each_camera_and_the_state_reach_the_features():
+    shapes = {"top": (3, 32, 48), "wrist": (1, 6, 6), "state": (2,)}
+    encoder = CameraEncoderFactory().create(shapes).eval()
+    x = {key: torch.rand(1, *shape, requires_grad=True) for key, shape in shapes.items()}
+    encoder(x).sum().backward()
+    assert all(part.grad.abs().sum() > 0 for part in x.values())
+    with pytest.raises(ValueError, match="channel-last"):
+        CameraEncoderFactory().create((32, 32, 3))
+
+
+def test_the_auto_scaler_treats_each_kind_of_part_its_own_way():
+    x = {
+        "camera": np.uint8([0, 255]).reshape(2, 1, 1, 1),
+        "depth": np.float32([[100, 100], [100, 500]]).reshape(2, 1, 1, 2),
+        "state": np.float32([[1, 10], [3, 30]]),
+    }
+    dataset, scaler = MDPDataset(x, [0.5, 0.25], [0, 0], [0, 1]), AutoObservationScaler(eps=0)
+    scaler.fit_with_transition_picker(dataset.episodes, dataset.transition_picker)
+    loaded = AutoObservationScaler.deserialize_from_dict(scaler.serialize_to_dict())
+    scaled = {key: part.ravel().tolist() for key, part in loaded.transform_numpy(x).items()}
+    assert scaled["camera"] == [-1, 1] and scaled["state"] == [-1, -1, 1, 1]
+    assert scaled["depth"] == pytest.approx(np.array([-1, -1, -1, 3]) / np.sqrt(3))
