@@ -24,7 +24,7 @@ def make_env(name: str, shape: Shape, **options: Any) -> Any:
     robot, _, task = name.partition(":")
     if robot and (config := resolve(robot)).name in ROBOTS:
         parts = shape if isinstance(shape, Mapping) else {}
-        camera = parts.get(ROBOTS[config.name].camera)
+        camera: Any = parts.get(ROBOTS[config.name].camera)
         shown: dict[str, Any] = {"from_pixels": SCENE not in parts}
         if camera is not None:
             shown = {"pixels_only": STATE not in parts, "image_size": camera[1:]}

@@ -42,6 +42,11 @@ class DatasetEvaluator(ABC):
                 f"{self._name} scores single steps, but a transformer acts on whole histories. "
                 "Use EnvironmentEvaluator(env, target_return=...)."
             )
+        if (size := getattr(getattr(algo, "config", None), "history_size", 1)) > 1:
+            raise ValueError(
+                f"{self._name} scores single steps, but {type(algo).__name__} acts on the last "
+                f"{size} observations. Use EnvironmentEvaluator(env), or history_size=1."
+            )
 
     @property
     def _name(self) -> str:

@@ -269,3 +269,12 @@ def test_actions_of_the_wrong_kind_or_size_are_refused():
         metrics.ContinuousActionDiffEvaluator()(Formula(), random_dataset())
     with pytest.raises(ValueError, match="met continuous actions"):
         metrics.DiscreteActionMatchEvaluator()(Formula(), dataset_of(episode([1, 2])))
+
+
+def test_a_policy_of_chunks_is_scored_only_if_it_reads_single_steps():
+    data, evaluator = random_dataset(), metrics.ContinuousActionDiffEvaluator()
+    single, longer = (small("flow_bc", history_size=size) for size in (1, 2))
+    single.fit(data, 0, **QUIET)
+    assert 0 < evaluator(single, data) < 8  # two actions within [-1, 1]
+    with pytest.raises(ValueError, match="history_size=1"):
+        evaluator(longer, data)
