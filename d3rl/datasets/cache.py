@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from enum import Enum
@@ -27,6 +28,7 @@ from d3rl.types import PathLike
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
 _SPANS = "spans.npz"
+_KEY = re.compile("[0-9a-f]{32}")  # in the name of a cache, finished or not
 
 
 def through(
@@ -65,10 +67,21 @@ def _plain(option: Any) -> Any:
 
 def _stamp(path: Path, home: Path) -> str:
     """Changes with any write to the source, since no copying tool can set the change time."""
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    stats = [(file, file.stat()) for file in files if file.is_file() and home not in file.parents]
+    stats = [(file, file.stat()) for file in _files_under(path, home.resolve(), set())]
     facts = [(file.name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats]
     return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _files_under(path: Path, home: Path, seen: set[Path]) -> Iterator[Path]:
+    """All but caches. Unlike ``rglob``, it follows a link to a folder, as of videos elsewhere."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and (real := path.resolve()) not in seen:
+        seen.add(real)
+        with suppress(PermissionError):
+            for entry in sorted(path.iterdir()):
+                if not (real == home and _KEY.search(entry.name)):
+                    yield from _files_under(entry, home, seen)
 
 
 def _write(log: Log, source: Path, folder: Path, origin: dict[str, Any]) -> None:

@@ -2,8 +2,9 @@
 
 import io
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ class Video:
         """The pictures with these ascending numbers."""
         ticks, done = self._ticks[frames].tolist(), 0
         with self._open() as (container, stream):
-            converter = require("av.video.reformatter", "video").VideoReformatter()
+            to_rgb = _rgb_converter()
             stream.thread_count = int(len(ticks) < _FRAMES_WORTH_THREADS)  # 0 means all cores
             # With reordered frames, a seek can land too late. Then only the start is certain.
             for origin in (ticks[0], int(self._ticks[0])):
@@ -53,15 +54,15 @@ class Video:
                     if frame.pts > ticks[done] or frame.is_corrupt:
                         break
                     if frame.pts == ticks[done]:
-                        yield self._pixels(frame, converter)
+                        yield self._pixels(frame, to_rgb)
                         if (done := done + 1) == len(ticks):
                             return
             raise ValueError(f"its frame {frames[done]} is damaged.")
 
-    def _pixels(self, frame: Any, converter: Any) -> NDArray:
+    def _pixels(self, frame: Any, to_rgb: Callable[[Any], Any]) -> NDArray:
         if not is_depth(self._camera):
-            pixels: NDArray = converter.reformat(frame, format="rgb24").to_ndarray()
-            return np.moveaxis(pixels, 2, 0)
+            pixels: NDArray = to_rgb(frame).to_ndarray()
+            return pixels.transpose(2, 0, 1)
         if frame.format.name != _DEPTH_PIXELS:
             raise ValueError(f"it holds {frame.format.name}, but depth must be {_DEPTH_PIXELS}.")
         codes = np.frombuffer(frame.planes[0], "<u2").reshape(frame.height, -1)
@@ -74,6 +75,13 @@ class Video:
             if not file.streams.video:
                 raise ValueError("it has no video stream.")
             yield file, file.streams.video[0]
+
+
+def _rgb_converter() -> Callable[[Any], Any]:
+    reformat = require("av.video.reformatter", "video").VideoReformatter().reformat
+    # Newer PyAV shares each picture among threads, which costs more than converting it.
+    threads = {"threads": 1} if "threads=" in (reformat.__doc__ or "") else {}
+    return partial(reformat, format="rgb24", **threads)
 
 
 def is_depth(camera: Feature) -> bool:
@@ -118,7 +126,9 @@ def stack(pictures: Iterable[NDArray], count: int, size: tuple[int, int] | None)
     """(count, C, H, W), with only one picture at a time held at its full size."""
     stacked = np.empty(0)
     for i, original in enumerate(pictures):
-        picture = original if size is None else _resized(original, size)
+        picture = (
+            original if size is None or size == original.shape[1:] else _resized(original, size)
+        )
         if i == 0:
             guards.check_memory((count, *picture.shape), picture.itemsize, "one episode")
             stacked = np.empty((count, *picture.shape), picture.dtype)
@@ -135,4 +145,7 @@ def _resized(picture: NDArray, size: tuple[int, int]) -> NDArray:
     pillow = require("PIL.Image", "video")
     # A mean of depths would be a surface that is not there.
     method = pillow.Resampling.BOX if picture.dtype == np.uint8 else pillow.Resampling.NEAREST
+    if len(picture) == 3:  # quicker than plane by plane
+        image = pillow.fromarray(picture.transpose(1, 2, 0))
+        return np.asarray(image.resize(size[::-1], method)).transpose(2, 0, 1)
     return np.stack([pillow.fromarray(plane).resize(size[::-1], method) for plane in picture])
