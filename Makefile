@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # The version that the tests and the figures in the docs use. Users get the range in setup.py.
 TORCH := torch==2.13.0
+# gym-xarm asks for a MuJoCo older than the other simulators allow, but runs on theirs.
+XARM := --no-deps gym-xarm==0.1.1 gymnasium-robotics==1.4.2 pettingzoo==1.28.0
 BIN := .venv/bin
 
 .PHONY: demo test lint test-compiled compare check-writers benchmark scores
@@ -43,6 +45,7 @@ scores: .venv/.core
 
 .venv/.dev: .venv/.core
 	$(BIN)/pip install --quiet $(TORCH) --editable ".[dev]"
+	$(BIN)/pip install --quiet $(XARM)
 	touch $@
 
 # d3rlpy pins an old gymnasium, so it cannot share an environment with d3rl.

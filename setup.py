@@ -5,20 +5,32 @@ from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
 
+HEADLESS_OPENCV = "opencv-python-headless>=4.8"
+VIDEO = ["av>=12", "pillow>=10"]
 EXTRAS = {
-    "atari": ["ale-py>=0.10", "opencv-python-headless>=4.8"],
+    "atari": ["ale-py>=0.10", HEADLESS_OPENCV],
     "export": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.5"],
     "gym": ["gym>=0.26"],
     "hub": ["huggingface-hub>=0.30"],
     "mujoco": ["gymnasium[mujoco]"],
     "notebook": ["ipython>=8", "pyvirtualdisplay>=3"],
     "plot": ["matplotlib>=3.8"],
+    # gym-aloha caps mujoco. Without the caps here, pip would download each newer dm-control first.
+    "robots": [
+        *VIDEO,
+        "dm-control>=1.0.15,<=1.0.41",
+        "gym-aloha>=0.1.5,<0.2",
+        "gym-pusht>=0.1.8,<0.2",
+        "huggingface-hub>=0.30",
+        "mujoco>=3,<3.9",
+    ],
     "tensorboard": ["tensorboard>=2.16"],
-    "video": ["av>=12", "pillow>=10"],
+    "video": VIDEO,
     "wandb": ["wandb>=0.19"],
 }
 DEV = [
-    *(package for packages in EXTRAS.values() for package in packages),
+    # gym-pusht brings pygame, and the full OpenCV, which has the same files as the headless one.
+    *sorted({package for packages in EXTRAS.values() for package in packages} - {HEADLESS_OPENCV}),
     "hypothesis>=6.100",
     "import-linter>=2.1",
     "minari[hdf5]>=0.5.4",
@@ -26,7 +38,6 @@ DEV = [
     "pandas>=2.1",
     "playwright>=1.45",
     "polars>=1",
-    "pygame-ce>=2.5",
     "pytest>=8",
     "pytest-xdist>=3.6",
     "ruff>=0.17,<0.18",

@@ -19,6 +19,7 @@ from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.base import Config
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
+from d3rl.dataset.cameras import check_levels
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, with_mask
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.formats.guards import blaming
@@ -132,6 +133,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         """One update on ``batch``. Returns its losses."""
         if batch.action_masks is None and ACTION_MASK in batch.extras:
             raise ValueError("Give a batch its masks as action_masks= and next_action_masks=.")
+        check_levels(batch.observations, self._cameras, "batch")
         self._note_masks(batch.action_masks, batch.actions)
         return self._update(self._to_tensors(batch), batch.actions.shape)
 
@@ -139,6 +141,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         """Export ``predict``, scalers included: ``.onnx``, ``.pt`` (TorchScript) or ``.pt2``.
 
         The file takes raw float32 observations (B, ...), one argument for each array, for any B.
+        Cameras go from 0 to 255 there, whatever ``predict`` accepts.
         With ``action_mask``, the default for a model trained with masks, it takes a last one,
         float32 (B, A). It gives -1 for a row that allows nothing.
         """

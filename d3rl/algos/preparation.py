@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from d3rl.base import SCALERS, is_unfitted
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.action_space import size_fits
+from d3rl.dataset.agreement import check_agreement
+from d3rl.dataset.cameras import USE_LEVELS, check_levels, dataset_cameras
 from d3rl.dataset.mask_checks import check_action_masks, share_without_next_mask
-from d3rl.dataset.spaces import action_bounds, env_actions
+from d3rl.dataset.spaces import action_bounds, env_actions, observation_bounds
 from d3rl.dataset.table_schema import check_same, schema_of
 from d3rl.engine import model_file
 from d3rl.engine.loop import Progress
@@ -44,6 +47,7 @@ def check_dataset(algo: Algo, dataset: ReplayBufferBase) -> None:
             "or a step that terminates it: check the terminals and timeouts."
         )
     _check_shapes(algo, *algo._shapes_of_dataset(dataset), "dataset")
+    _check_logged_cameras(algo, dataset)
 
 
 def check_masks(algo: Any, dataset: ReplayBufferBase) -> bool:
@@ -72,9 +76,15 @@ def warn_of_unknown_masks(algo: Algo, dataset: ReplayBufferBase) -> None:
 def for_env(algo: Algo, env: GymEnv, buffer: ReplayBufferBase, learns: bool) -> None:
     """Fit what the env can fit, and the rest from what ``buffer`` already holds."""
     utility.assert_action_space_with_env(algo, env)
-    _check_shapes(algo, *algo._shapes_of_env(env), "env")
+    shape, action_size = algo._shapes_of_env(env)
+    _check_shapes(algo, shape, action_size, "env")
     if learns:
         _check_rewards(algo, buffer)
+    if learns and buffer.transition_count:
+        advice = "Pass a buffer that was recorded in this env."
+        check_agreement(advice, buffer=algo._shapes_of_dataset(buffer)[0], env=shape)
+        _check_logged_cameras(algo, buffer)
+    _check_cameras(env, (*algo._cameras, *dataset_cameras(buffer.dataset_info)))
     info, actions = buffer.dataset_info, env_actions(env)
     if not info.ambiguous_actions and (info.action_space, info.action_size) != actions[:2]:
         raise ValueError(
@@ -163,14 +173,30 @@ def _check_rewards(algo: Algo, dataset: ReplayBufferBase) -> None:
 def _check_shapes(algo: Algo, observation_shape: Shape, action_size: int, source: str) -> None:
     if algo.observation_shape is None or algo.action_size is None:
         return
+    built = _tree.as_shape(algo.observation_shape)
+    advice = f"The model was built for observations of shape {built}. Create a new model."
+    check_agreement(advice, **{"model": built, source: observation_shape})
     may_lack_some = source == "dataset" and algo.get_action_type() == ActionSpace.DISCRETE
-    fits = size_fits(action_size, algo.action_size, discrete=may_lack_some)
-    if _tree.as_shape(algo.observation_shape) != observation_shape or not fits:
+    if not size_fits(action_size, algo.action_size, discrete=may_lack_some):
         raise ValueError(
-            f"The model was built for observations of shape {algo.observation_shape} and action "
-            f"size {algo.action_size}, but the {source} has {observation_shape} and {action_size}. "
+            f"The model was built for observations of shape {built} and action size "
+            f"{algo.action_size}, but the {source} has action size {action_size}. "
             "Create a new model for it."
         )
+
+
+def _check_logged_cameras(algo: Algo, dataset: ReplayBufferBase) -> None:
+    for episode in islice(dataset.episodes, 1):  # a user's own buffer may list none
+        check_levels(episode.observations, algo._cameras, "dataset")
+
+
+def _check_cameras(env: GymEnv, cameras: tuple[str, ...]) -> None:
+    """What the env shows is recorded as it is, so it must be what training has seen."""
+    highest = observation_bounds(env).high
+    check_levels(highest, cameras, "env")
+    for key in cameras:
+        if isinstance(highest, dict) and key in highest and highest[key].dtype != np.uint8:
+            raise ValueError(f"{key} is {highest[key].dtype} in the env, not uint8. {USE_LEVELS}")
 
 
 def check_action_range(algo: Algo, actions: Iterable[NDArray]) -> None:

@@ -11,6 +11,7 @@ from d3rl._extras import require
 from d3rl.dataset.components import DatasetInfo, Signature, nested
 from d3rl.types import NDArray
 
+USE_LEVELS = "Train and collect with uint8 cameras, from 0 to 255: leave out the transform."
 _TOP_LEVEL = 255
 _LEROBOT_PREFIX = "observation.image"
 
@@ -54,6 +55,20 @@ def with_levels(observations: Any, cameras: tuple[str, ...]) -> Any:
     return observations | restored if restored else observations
 
 
+def check_levels(observations: Any, cameras: tuple[str, ...], source: str) -> None:
+    """Refuse to train on cameras that lie within [0, 1]: ``cameras``, and those named as such."""
+    if not isinstance(observations, Mapping):
+        return
+    # Depths have one channel, and may truly be small.
+    colour = [key for key in named_cameras(observations) if observations[key].shape[-3:-2] == (3,)]
+    for key in dict.fromkeys([*cameras, *colour]):
+        if key in observations and holds_shares(observations[key]) and observations[key].any():
+            raise ValueError(
+                f"{key} lies within [0, 1] in the {source}, so it would be scaled twice. "
+                + USE_LEVELS
+            )
+
+
 def named_cameras(observation: Any) -> tuple[str, ...]:
     """The keys that LeRobot's naming marks as cameras."""
     keys = observation if isinstance(observation, Mapping) else ()
@@ -79,4 +94,7 @@ def resized(picture: NDArray, size: tuple[int, int]) -> NDArray:
     pillow = require("PIL.Image", "video")
     # A mean of depths would be a surface that is not there.
     method = pillow.Resampling.BOX if picture.dtype == np.uint8 else pillow.Resampling.NEAREST
+    if len(picture) == 3:  # quicker than plane by plane
+        image = pillow.fromarray(picture.transpose(1, 2, 0)).resize(size[::-1], method)
+        return np.asarray(image).transpose(2, 0, 1)
     return np.stack([pillow.fromarray(plane).resize(size[::-1], method) for plane in picture])

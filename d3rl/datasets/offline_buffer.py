@@ -67,6 +67,8 @@ def make_offline_buffer(cfg: ConfigLike, **options: Any) -> OfflineBuffer:
 
     info, store = dataset.dataset_info, dataset.buffer.store  # type: ignore[attr-defined]
     columns = store.rows.columns
+    if config.name in ROBOTS:  # the env has no timestamps and the like, so its steps could not join
+        columns = columns | {"extras": {}}
     observations = _as_shown(columns["observations"], shape)
     check_agreement(_ADVICE, dataset=_tree.row_shape(observations), env=shape)
     _check_actions(info, actions)

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from d3rl.envs.adapter import seed_env
 from d3rl.envs.config import EnvConfig
+from d3rl.envs.rollouts import rollout
+from d3rl.envs.specs import check_env_specs, describe_specs
 
 if TYPE_CHECKING:
     from d3rl.envs.aloha import AlohaEnv
@@ -24,7 +26,10 @@ __all__ = [
     "GoalConcatWrapper",
     "PushtEnv",
     "SimxarmEnv",
+    "check_env_specs",
+    "describe_specs",
     "make_env",
+    "rollout",
     "seed_env",
 ]
 

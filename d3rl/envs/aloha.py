@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from d3rl._notices import warn
 from d3rl.envs.config import STATE
 from d3rl.envs.robot import Features, Info, RobotEnv
 from d3rl.envs.simulators import Camera, import_mujoco, import_simulator
@@ -12,6 +13,7 @@ from d3rl.types import NDArray
 
 _GRIPPERS = [6, 13]
 _SECOND_FINGERS = [7, 15]  # the motors that mirror a gripper's first finger
+_FARTHEST_TARGET = 1.0  # radians from the joint. Further off, random ones soon break the physics.
 
 
 class AlohaEnv(RobotEnv):
@@ -23,6 +25,7 @@ class AlohaEnv(RobotEnv):
     """
 
     _name = "aloha"
+    reward_range = (0, 4)
 
     def close(self) -> None:
         """Free the camera."""
@@ -35,6 +38,7 @@ class AlohaEnv(RobotEnv):
         self._task.get_observation = _no_pictures
         model, data = self._physics.model.ptr, self._physics.data.ptr
         self._camera = Camera(model, data, "top", self._robot.camera_size)
+        self._camera.open()
         # gym-aloha declares [-1, 1], which does not even hold the pose that the arms start in.
         limits = np.delete(model.actuator_ctrlrange, _SECOND_FINGERS, axis=0).astype(np.float32)
         limits[_GRIPPERS] = 0, 1
@@ -45,7 +49,17 @@ class AlohaEnv(RobotEnv):
         return dict(self._simulator.reset(int(self.np_random.integers(2**32)), options)[1])
 
     def _step(self, action: NDArray) -> tuple[float, Info]:
-        _, reward, _, _, info = self._simulator.step(action)
+        joints = self._task.get_qpos(self._physics)
+        targets = action.clip(joints - _FARTHEST_TARGET, joints + _FARTHEST_TARGET)
+        before = self._physics.get_state()
+        try:
+            _, reward, _, _, info = self._simulator.step(targets.astype(np.float32))
+        except import_simulator("dm_control.rl.control").PhysicsError:
+            warn("ALOHA's physics diverged on violent actions, so the episode is cut off.")
+            with self._physics.reset_context():
+                self._physics.set_state(before)
+            self._steps = self._robot.max_steps
+            return 0, {"is_success": False}
         return reward, info
 
     def _states(self) -> Features:

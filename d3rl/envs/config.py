@@ -154,7 +154,8 @@ def _as_config(cfg: ConfigLike) -> EnvConfig:
     known = [field.name for field in fields(EnvConfig)]
     if unknown := [key for key in cfg if key not in known]:
         raise ValueError(f"EnvConfig has no setting {unknown[0]!r}. It has: {', '.join(known)}.")
-    return EnvConfig(**{"name": None, **cfg})
+    settings: dict[str, Any] = {"name": None, **cfg}
+    return EnvConfig(**settings)
 
 
 def _sides(size: Any) -> Any:

@@ -19,6 +19,7 @@ class PushtEnv(RobotEnv):
     """
 
     _name = "pusht"
+    reward_range = (0, 1)
     # The agent can push the T through a wall, but no further than its own reach.
     _bounds: ClassVar = {STATE: (0, 512), SCENE: (-256, 768)}
 

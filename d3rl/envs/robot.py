@@ -21,6 +21,7 @@ class RobotEnv(gymnasium.Env[Features, NDArray], ABC):
     _name: ClassVar[str]
     _bounds: ClassVar[dict[str, tuple[float, float]]] = {}  # of the states that have any
 
+    observation_space: Any
     action_space: spaces.Box
     render_mode = "rgb_array"
 
@@ -106,4 +107,4 @@ class RobotEnv(gymnasium.Env[Features, NDArray], ABC):
 
 def as_camera(picture: NDArray, size: tuple[int, int]) -> NDArray:
     """(H, W, 3) as the dataset's reader would give it, (3, *size)."""
-    return resized(np.moveaxis(picture, 2, 0).copy(), size)
+    return resized(picture.transpose(2, 0, 1), size).copy()

@@ -1,9 +1,11 @@
 """Importing the simulators, and MuJoCo's pictures without a display."""
 
+import atexit
 import importlib
 import os
 import sys
 import weakref
+from collections.abc import Callable
 from ctypes.util import find_library
 from typing import Any
 
@@ -71,23 +73,37 @@ class Camera:
         self._model, self._data, self._scene = model, data, mujoco.MjvScene(model, _MAX_GEOMS)
         self._view = mujoco.MjvCamera()
         self._view.type, self._view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.cam(name).id
-        model.vis.global_.offheight, model.vis.global_.offwidth = largest
+        model.vis.global_.offheight, model.vis.global_.offwidth = self._largest = largest
+        self._release: Callable[[], None] | None = None
+
+    def open(self) -> None:
+        """Start OpenGL, unless that is done."""
+        if self._release is not None:
+            return
+        mujoco = self._mujoco
         try:
-            self._opengl = _backend(mujoco).GLContext(*largest[::-1])
+            self._opengl = _backend(mujoco).GLContext(*self._largest[::-1])
             self._opengl.make_current()
-            self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
+            self._context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_100)
         except Exception as error:
             raise _cannot_draw(error) from error
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
-        self.close = weakref.finalize(self, _free, self._opengl, self._context)
+        self._release = weakref.finalize(self, _free, self._opengl, self._context)
+        atexit.register(self._release)  # ahead of MuJoCo's own handler, which shuts EGL down
+
+    def close(self) -> None:
+        if self._release is not None:
+            self._release()
+        self._release = None
 
     def draw(self, height: int, width: int) -> NDArray:
         """(height, width, 3) uint8."""
+        self.open()
         mujoco, picture = self._mujoco, np.empty((height, width, 3), np.uint8)
         shown = (mujoco.MjvOption(), None, self._view, mujoco.mjtCatBit.mjCAT_ALL)
         mujoco.mjv_updateScene(self._model, self._data, *shown, self._scene)
-        self._opengl.make_current()
         area = mujoco.MjrRect(0, 0, width, height)
+        self._opengl.make_current()
         mujoco.mjr_render(area, self._scene, self._context)
         mujoco.mjr_readPixels(picture, None, area, self._context)
         return picture[::-1].copy()

@@ -1,8 +1,10 @@
 """xArm, on gym-xarm, with its faults put right."""
 
 import importlib.util
+import io
 import os
-from functools import cache, cached_property
+from contextlib import redirect_stderr
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,7 @@ _CUBE, _TARGET_HEIGHT, _SCENE = slice(6, 9), 24, slice(3, 27)
 class SimxarmEnv(RobotEnv):
     """Lift a cube by 15 cm. An action (4,) in [-1, 1] moves the gripper and closes it.
 
-    It shows ``observation.state``, the gripper's position and opening (4,), and either
+    It shows ``observation.state``, the gripper's position and finger angle (4,), and either
     ``observation.image`` or ``observation.environment_state`` (24,). Positions are measured from
     the table's centre. The arguments are those of ``EnvConfig``. ``info`` has ``is_success``.
     """
@@ -33,18 +35,14 @@ class SimxarmEnv(RobotEnv):
 
     def close(self) -> None:
         """Free the camera."""
-        if camera := vars(self).pop("_camera", None):
-            camera.close()
+        self._camera.close()
 
     def _open(self) -> spaces.Box:
         self._simulator = _lift_class()()
+        self._camera = Camera(self._simulator.model, self._simulator.data, "camera0", _FRAME_SIZE)
         if self._config.from_pixels:
-            self._picture()  # a missing library shows now, not in the first episode
+            self._camera.open()
         return spaces.Box(-1, 1, (4,))
-
-    @cached_property
-    def _camera(self) -> Camera:
-        return Camera(self._simulator.model, self._simulator.data, "camera0", _FRAME_SIZE)
 
     def _reset(self, options: Info | None) -> Info:
         self._simulator.np_random = self.np_random
@@ -86,6 +84,9 @@ def _lift_class() -> Any:
             mujoco.mj_resetData(self.model, self.data)  # or the last episode's controls go on
             super()._reset_sim()
             mujoco.mj_forward(self.model, self.data)
+            # The cube starts 1 cm deep in the table. Coming out of it must not count as a lift.
+            heights = (self.model.geom(name).size[2] for name in ("tablegeom0", "object0"))
+            self._init_z = self.data.geom("tablegeom0").xpos[2] + sum(heights)
             return True
 
         def _initialize_renderer(self, renderer_type: str) -> None:
@@ -102,7 +103,8 @@ def _import_tasks() -> Any:
         )
     setting = os.environ.get("MUJOCO_GL")
     try:
-        return import_simulator("gym_xarm.tasks")
+        with redirect_stderr(io.StringIO()):  # gymnasium-robotics prints news of other envs
+            return import_simulator("gym_xarm.tasks")
     finally:  # importing it may overwrite the setting
         os.environ.pop("MUJOCO_GL", None)
         os.environ.update({} if setting is None else {"MUJOCO_GL": setting})

@@ -1,0 +1,117 @@
+"""``rollout``: the steps of a policy, or of random actions, as arrays."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from d3rl import _tree
+from d3rl._rules import COUNT, INDEX, check, optional
+from d3rl.dataset.masks import takes, with_mask
+from d3rl.dataset.spaces import is_a, is_vector, one_copy
+from d3rl.envs.adapter import EnvAdapter
+from d3rl.types import GymEnv, NDArray
+
+# The actions of some copies. Each comes with its latest reward, or ``None`` in a new episode.
+_Act = Callable[[dict[int, float | None]], dict[int, Any]]
+
+
+class Rollout(NamedTuple):
+    """T steps, in the order of ``MDPDataset``'s arguments. A vector env's are (T, N, ...).
+
+    Attributes:
+        observations: (T, ...), those in which the actions were chosen.
+        actions: (T, A), or (T,) indices from 0.
+        rewards: (T,).
+        terminals: (T,), true where an episode ended by itself.
+        timeouts: (T,), true where the env cut one off instead.
+    """
+
+    observations: Any
+    actions: Any
+    rewards: NDArray
+    terminals: NDArray
+    timeouts: NDArray
+
+
+def rollout(
+    env: GymEnv, policy: Any = None, n_steps: int = 100, *, seed: int | None = None
+) -> Rollout:
+    """Reset the env and take ``n_steps`` in each of its copies, with a reset after each episode.
+
+    Args:
+        policy: An algorithm, which acts greedily; what its ``as_stateful_wrapper`` gives; or a
+            function from one observation to one action. By default, actions are random.
+        seed: For the first reset and the random actions.
+    """
+    check(COUNT, n_steps=n_steps)
+    check(optional(INDEX), seed=seed)
+    adapter = EnvAdapter(env)
+    act = _random(env, adapter) if policy is None else _acting(policy, adapter)
+    if seed is not None:
+        adapter.seed_random_actions(seed := int(seed))
+    adapter.reset(seed)
+
+    steps: list[list[Rollout]] = [[] for _ in range(adapter.n_copies)]
+    rewards: dict[int, float | None] = {}
+    while unfinished := [copy for copy, taken in enumerate(steps) if len(taken) < n_steps]:
+        adapter.restart()
+        sights = dict(adapter.sights)
+        actions = act({copy: rewards.get(copy) for copy in unfinished if copy in sights})
+        for copy, outcome in adapter.step(actions).items():
+            ends = (outcome.terminated, outcome.truncated and not outcome.terminated)
+            step = (sights[copy].observation, deepcopy(actions[copy]), outcome.reward, *ends)
+            steps[copy].append(Rollout(*step))  # type: ignore[arg-type]
+            rewards[copy] = None if outcome.over else outcome.reward
+
+    copies = [Rollout(*map(_tree.stack, map(list, zip(*taken, strict=True)))) for taken in steps]
+    if not is_vector(env):
+        return copies[0]
+    stacked: Rollout = _tree.apply(lambda *parts: np.stack(parts, axis=1), *copies)
+    return stacked
+
+
+def _random(env: GymEnv, adapter: EnvAdapter) -> _Act:
+    space = one_copy(env).action_space
+    if is_a(space, "Box") or is_a(space, "Discrete"):
+        return lambda copies: {copy: adapter.random_action(copy) for copy in copies}
+    return lambda copies: {copy: space.sample() for copy in copies}
+
+
+def _acting(policy: Any, adapter: EnvAdapter) -> _Act:
+    algo = getattr(policy, "algo", policy)
+    if hasattr(algo, "get_action_type") and algo.action_size is not None:
+        adapter.check_policy(algo.get_action_type(), algo.action_size, algo.observation_shape)
+    if hasattr(policy, "as_stateful_wrapper"):
+        if takes(policy.as_stateful_wrapper, "target_return"):
+            raise ValueError("For a transformer, pass algo.as_stateful_wrapper(target_return).")
+        policy = policy.as_stateful_wrapper()
+    if hasattr(policy, "predict") and hasattr(policy, "reset"):
+        return _stateful(policy, adapter)
+    if hasattr(policy, "predict"):
+        return lambda copies: adapter.ask(policy.predict, [*copies])
+    if not callable(policy):
+        raise ValueError(
+            f"policy must be an algorithm, a stateful wrapper or a function, not {policy!r:.60}."
+        )
+
+    def act(copy: int) -> Any:
+        observation, mask = adapter.sights[copy]
+        return with_mask(policy, mask)(deepcopy(observation))
+
+    return lambda copies: {copy: act(copy) for copy in copies}
+
+
+def _stateful(wrapper: Any, adapter: EnvAdapter) -> _Act:
+    algo = getattr(wrapper, "algo", None)
+    # Each further copy needs a history of its own, but not a model.
+    wrappers = [wrapper, *(deepcopy(wrapper, {id(algo): algo}) for _ in range(1, adapter.n_copies))]
+
+    def act(copy: int, reward: float | None) -> Any:
+        if reward is None:
+            wrappers[copy].reset()
+        observation, mask = adapter.sights[copy]
+        return with_mask(wrappers[copy].predict, mask)(observation, reward or 0.0)
+
+    return lambda rewards: {copy: act(copy, reward) for copy, reward in rewards.items()}

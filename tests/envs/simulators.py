@@ -1,0 +1,14 @@
+"""Skipping the tests of a simulator that is absent."""
+
+import importlib.util
+import os
+
+import pytest
+
+
+def needs(robot):
+    is_absent = importlib.util.find_spec(f"gym_{robot}") is None
+    return pytest.mark.skipif(
+        is_absent and not os.environ.get("D3RL_REQUIRE_SIMULATORS"),
+        reason=f"gym-{robot} is not installed; see docs/robots.md",
+    )
