@@ -1,11 +1,11 @@
 """Importing the simulators, and MuJoCo's pictures without a display."""
 
-import atexit
 import importlib
 import os
 import sys
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from ctypes.util import find_library
 from typing import Any
 
@@ -83,13 +83,14 @@ class Camera:
         mujoco = self._mujoco
         try:
             self._opengl = _backend(mujoco).GLContext(*self._largest[::-1])
+            if not getattr(self._opengl, "_context", True):  # going on could abort the process
+                raise OSError("there is no OpenGL context")
             self._opengl.make_current()
             self._context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_100)
         except Exception as error:
             raise _cannot_draw(error) from error
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._release = weakref.finalize(self, _free, self._opengl, self._context)
-        atexit.register(self._release)  # ahead of MuJoCo's own handler, which shuts EGL down
 
     def close(self) -> None:
         if self._release is not None:
@@ -115,9 +116,11 @@ def _backend(mujoco: Any) -> Any:
 
 
 def _free(opengl: Any, context: Any) -> None:
-    opengl.make_current()  # or another camera's textures would be freed
-    context.free()
-    opengl.free()
+    with suppress(Exception):  # at exit, EGL may have been shut down already
+        opengl.make_current()  # or another camera's textures would be freed
+        context.free()
+        opengl.free()
+    opengl._context = None
 
 
 def _cannot_draw(error: Exception) -> RuntimeError:
