@@ -4,7 +4,6 @@ from typing import Any
 
 from d3rl.dataset import validation
 from d3rl.dataset.action_space import check_indices
-from d3rl.dataset.raw_inputs import observations as observations
 from d3rl.dataset.raw_inputs import rows_like
 from d3rl.types import NDArray
 

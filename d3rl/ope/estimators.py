@@ -6,10 +6,9 @@ policy pi and the logged behaviour b. An episode that has ended keeps its last w
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from d3rl.ope.steps import Steps
 from d3rl.types import NDArray
@@ -98,8 +97,10 @@ class Weights:
         totals[:, 1:] = np.logaddexp(totals[:, 1:], np.logaddexp.accumulate(ending, 1)[:, :-1])
         return np.asarray(totals)
 
-    def _by_step(self, values: NDArray) -> csr_array:
+    def _by_step(self, values: NDArray) -> Any:
         """(N,) -> (n, T), without memory for the steps that an episode lacks."""
+        from scipy.sparse import csr_array
+
         return csr_array((values, self.steps.t, np.append(self.steps.first, len(values))))
 
     @cached_property

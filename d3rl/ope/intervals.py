@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
 from d3rl.ope.estimators import Statistic
 from d3rl.ope.report import Interval
@@ -17,6 +16,8 @@ _COUNTS_AT_ONCE = 4_000_000
 
 
 def student(values: NDArray, alpha: float) -> float:
+    from scipy.special import stdtrit
+
     n = len(values)
     return float(stdtrit(n - 1, 1 - alpha / 2) * values.std(ddof=1) / math.sqrt(n))
 

@@ -488,4 +488,6 @@ def resting(c):
     if name.startswith("plas"):
         learners = {"policy", "targ_policy", "q_funcs", "targ_q_funcs"}
         return learners if warming else {"vae_encoder", "vae_decoder"}
+    if name == "flow_bc":
+        return {"trend"}
     return {"log_temp", "log_alpha"} if name == "bear" and warming else set()

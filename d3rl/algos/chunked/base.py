@@ -112,12 +112,7 @@ class ChunkedAlgoBase(OfflineBase[Impl, Config], Generic[Impl, Config]):
         """One update on ``batch``. Returns its losses."""
         if not isinstance(batch, ChunkMiniBatch):
             raise ValueError(f"{type(self).__name__} learns from what its sample_batch gives.")
-        x, actions, masks = to_tensors(tuple(vars(batch).values()), self._device)
-        scaled = (
-            _by_step(scale, self.observation_scaler, x),
-            _by_step(scale, self.action_scaler, actions),
-        )
-        return self._update(Chunks(*scaled, masks, self._device, batch), batch.actions.shape)
+        return self._update(self._to_tensors(batch), batch.actions.shape)
 
     def sample_batch(self, dataset: ReplayBufferBase) -> ChunkMiniBatch:
         """What ``update`` takes: histories and chunks at ``batch_size`` random steps."""
@@ -148,6 +143,11 @@ class ChunkedAlgoBase(OfflineBase[Impl, Config], Generic[Impl, Config]):
     @property
     def _history_axis(self) -> tuple[int, ...]:
         return () if self._config.history_size == 1 else (self._config.history_size,)
+
+    def _to_tensors(self, batch: ChunkMiniBatch) -> Chunks:
+        x, actions, masks = to_tensors(tuple(vars(batch).values()), self._device)
+        x = _by_step(scale, self.observation_scaler, x)
+        return Chunks(x, _by_step(scale, self.action_scaler, actions), masks, self._device, batch)
 
     def _given(self, x: Observation) -> Any:
         arrays = self._checked(x, 1 + len(self._history_axis))

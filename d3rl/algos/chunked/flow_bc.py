@@ -1,5 +1,6 @@
 """Behaviour cloning by flow matching (Lipman et al., 2023) over chunks of actions."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,17 +10,22 @@ import torch
 from torch import Tensor
 
 from d3rl import _tree
+from d3rl._random import RandomStreams
 from d3rl._rules import Count, NonNegative
 from d3rl.algos.chunked.base import ChunkedAlgoBase, ChunkedConfig, ChunkLearner, Chunks
 from d3rl.algos.learner import Builder
 from d3rl.algos.settings import adam
 from d3rl.base import DeviceArg
+from d3rl.dataset import ReplayBufferBase
 from d3rl.engine.plan import Loss, Minimize, Plan
 from d3rl.functional import Velocity, flow_matching_errors, follow_flow
 from d3rl.models import CameraEncoderFactory, EncoderFactory
 from d3rl.models.encoders import WIDTHS
+from d3rl.models.torch.flows import Trend
 from d3rl.optimizers import OptimizerFactory
-from d3rl.types import TorchObservation
+from d3rl.types import Shape, TorchObservation
+
+_ROWS_FOR_THE_TREND = 4096
 
 
 @dataclass
@@ -33,6 +39,8 @@ class FlowBCConfig(ChunkedConfig, name="flow_bc"):
         encoder_factory: Encodes each observation of the history.
         hidden_units: The widths of the velocity's MLP.
         flow_steps: Euler steps from noise to a chunk.
+        detrend: Whether a is the chunk's standardised difference from a linear fit to the
+            observations other than images. The first ``fit`` finds it.
     """
 
     learning_rate: NonNegative = 3e-4
@@ -40,6 +48,7 @@ class FlowBCConfig(ChunkedConfig, name="flow_bc"):
     encoder_factory: EncoderFactory = field(default_factory=CameraEncoderFactory)
     hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [512] * 3)
     flow_steps: Count = 10
+    detrend: bool = True
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "FlowBC":
         return FlowBC(self, device, enable_ddp)
@@ -52,6 +61,9 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
         self.encoder = encoder.to(self.device)
         size = c.chunk_size * self.action_size
         self.flow = make.velocity_field(c.history_size * width, size, c.hidden_units)
+        self.trend = Trend(c.history_size * state_size(self.observation_shape), size).to(
+            self.device
+        )
         self.optim = make.optimizer(c.optim_factory, c.learning_rate, self.encoder, self.flow)
         return [Minimize(self.loss, self.optim)]
 
@@ -62,7 +74,8 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
 
     def loss(self, b: Chunks) -> Loss:
         velocity: Velocity = partial(self.flow, self.features(b.observations))
-        errors = flow_matching_errors(velocity, b.actions.flatten(1)).view_as(b.actions)
+        residuals = self.trend.remove(states(b.observations), b.actions.flatten(1))
+        errors = flow_matching_errors(velocity, residuals).view_as(b.actions)
         return Loss((b.masks[..., None] * errors).mean())
 
     def inner_predict_chunk(self, histories: TorchObservation) -> Tensor:
@@ -70,7 +83,8 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
         noise = torch.randn(
             (features.shape[0], c.chunk_size * self.action_size), device=features.device
         )
-        chunk = follow_flow(partial(self.flow, features), noise, c.flow_steps)
+        residuals = follow_flow(partial(self.flow, features), noise, c.flow_steps)
+        chunk = self.trend.restore(states(histories), residuals)
         return torch.unflatten(chunk.clamp(-1.0, 1.0), 1, (c.chunk_size, self.action_size))
 
 
@@ -78,3 +92,24 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
     """Behaviour cloning by flow matching; see ``FlowBCConfig``."""
 
     _learner = FlowBCImpl
+
+    def _prepare(self, dataset: ReplayBufferBase) -> None:
+        super()._prepare(dataset)
+        if self._grad_step or not self._config.detrend:  # trained weights depend on their trend
+            return
+        with RandomStreams(self._device, seed=0).numpy("trend"):
+            count = math.ceil(_ROWS_FOR_THE_TREND / self.batch_size)
+            batches = (self._to_tensors(self.sample_batch(dataset)) for _ in range(count))
+            pairs = [(states(b.observations), b.actions.flatten(1)) for b in batches]
+        x, chunks = map(torch.cat, zip(*pairs, strict=True))
+        self._built.trend.fit(x, chunks, min(len(x), dataset.transition_count))
+
+
+def states(histories: TorchObservation) -> Tensor:
+    """All but the images, as (B, H * S)."""
+    parts = _tree.leaves(histories)
+    return torch.cat([part.flatten(1)[:, : 0 if part.dim() == 5 else None] for part in parts], 1)
+
+
+def state_size(shape: Shape) -> int:
+    return sum(math.prod(part) for part in _tree.flatten_shape(shape)[0] if len(part) != 3)

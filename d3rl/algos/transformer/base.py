@@ -99,7 +99,7 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
                 "To act step by step, use as_stateful_wrapper(target_return)."
             )
         impl = self._built
-        x = inputs.observations(inpt.observations, impl.observation_shape)
+        x = self._checked(inpt.observations)
         length = len(_tree.leaves(x)[0])
         actions = inputs.actions(inpt.actions, length, impl.action_size, self._is_discrete)
         rewards, returns, times = (
