@@ -96,7 +96,7 @@ def main(arguments=None):
     parser.add_argument("--out", type=Path, default=Path("d3rlpy_logs/pusht"))
     parser.add_argument("--episodes", type=int, default=300, help="demonstrations")
     parser.add_argument("--state-steps", type=int, default=12_000, help="0 leaves that policy out")
-    parser.add_argument("--pixel-steps", type=int, default=10_000, help="0 leaves that policy out")
+    parser.add_argument("--pixel-steps", type=int, default=8000, help="0 leaves that policy out")
     parser.add_argument("--trials", type=int, default=50, help="episodes for each score, 2 or more")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cpu")

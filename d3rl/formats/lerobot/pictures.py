@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from d3rl._extras import require
+from d3rl.dataset.cameras import resized
 from d3rl.formats import guards
 from d3rl.formats.lerobot.meta import Clip, Feature
 from d3rl.types import NDArray
@@ -126,9 +127,7 @@ def stack(pictures: Iterable[NDArray], count: int, size: tuple[int, int] | None)
     """(count, C, H, W), with only one picture at a time held at its full size."""
     stacked = np.empty(0)
     for i, original in enumerate(pictures):
-        picture = (
-            original if size is None or size == original.shape[1:] else _resized(original, size)
-        )
+        picture = original if size is None else resized(original, size)
         if i == 0:
             guards.check_memory((count, *picture.shape), picture.itemsize, "one episode")
             stacked = np.empty((count, *picture.shape), picture.dtype)
@@ -139,13 +138,3 @@ def stack(pictures: Iterable[NDArray], count: int, size: tuple[int, int] | None)
             )
         stacked[i] = picture
     return stacked
-
-
-def _resized(picture: NDArray, size: tuple[int, int]) -> NDArray:
-    pillow = require("PIL.Image", "video")
-    # A mean of depths would be a surface that is not there.
-    method = pillow.Resampling.BOX if picture.dtype == np.uint8 else pillow.Resampling.NEAREST
-    if len(picture) == 3:  # quicker than plane by plane
-        image = pillow.fromarray(picture.transpose(1, 2, 0))
-        return np.asarray(image.resize(size[::-1], method)).transpose(2, 0, 1)
-    return np.stack([pillow.fromarray(plane).resize(size[::-1], method) for plane in picture])
