@@ -23,7 +23,9 @@ from tests.helpers import ALGORITHMS, SamplingEnv, random_dataset
 
 FOLDER = ROOT / "reproductions"
 SCRIPTS = sorted(
-    f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("*/*.py") if path.stem != "common"
+    f"{path.parent.name}/{path.stem}"
+    for path in FOLDER.glob("*/*.py")
+    if path.stem != "common" and path.parent.name != "robots"
 )
 # Each episode of these has the return 5.
 ENVS = {

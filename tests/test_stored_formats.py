@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import d3rl
 from tests.conftest import ROOT
@@ -47,6 +48,17 @@ def test_version_1_files_of_a_table_and_of_an_fqe_with_its_policy():
     fqe = d3rl.load_learnable(FILES / "v1/table_fqe.d3")
     assert fqe.algo.predict_table({"ward": ["north", "south"]}).tolist() == ["rest", "aspirin"]
     assert fqe.predict_value([[1, 0], [0, 1]], [1, 0]) == pytest.approx([1, 2], abs=0.01)
+
+
+def test_version_1_models_remember_their_cameras_and_masks():
+    flow = d3rl.load_learnable(FILES / "v1/flow_bc.d3")
+    for image in (np.full((1, 3, 4, 4), 100, np.uint8), np.full((1, 3, 4, 4), 100 / 255)):
+        torch.manual_seed(0)
+        chunk = flow.predict_chunk({"observation.image": image, "observation.state": [[20.0]]})
+        assert chunk.ravel() == pytest.approx([21.6577, 19.955], abs=2e-4)
+    assert flow._cameras == ("observation.image",)
+    with pytest.warns(UserWarning, match="trained with action masks"):
+        d3rl.load_learnable(FILES / "v1/masked_dqn.d3").predict([[0.0]])
 
 
 def test_a_version_1_run_resumes():

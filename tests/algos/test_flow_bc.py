@@ -36,6 +36,21 @@ def test_it_takes_both_modes_where_bc_takes_the_middle():
     assert (abs(bc.predict(start) - 200) < 25).all()
 
 
+def test_the_trend_takes_out_what_is_linear_and_stays_with_trained_weights():
+    rng = np.random.default_rng(0)
+    position, step = rng.uniform(0, 500, (1000, 1)), rng.normal(0, 5, (1000, 1))
+
+    def trained(algo, actions, n_steps):
+        algo.fit(MDPDataset(position, actions, 0 * step, np.ones(1000)), n_steps, **QUIET)
+        return algo.predict(position)
+
+    # Untrained, the flow leaves its unit noise nearly as it is.
+    algo = small("flow_bc", chunk_size=1)
+    assert (trained(algo, position + step, 1) - position).std() == pytest.approx(5, rel=0.3)
+    assert (trained(algo, 500 - position, 1) - position).std() < 10
+    assert (trained(small("flow_bc", detrend=False), position + step, 1) - position).std() > 100
+
+
 class OwnPicker:
     def __call__(self, episode, index):
         return BasicTransitionPicker()(episode, index)
