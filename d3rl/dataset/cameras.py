@@ -11,7 +11,7 @@ from d3rl._extras import require
 from d3rl.dataset.components import DatasetInfo, Signature, nested
 from d3rl.types import NDArray
 
-USE_LEVELS = "Train and collect with uint8 cameras, from 0 to 255: leave out the transform."
+USE_LEVELS = "Train on cameras from 0 to 255: leave out the transform, or multiply them by 255."
 _TOP_LEVEL = 255
 _LEROBOT_PREFIX = "observation.image"
 
@@ -57,16 +57,18 @@ def with_levels(observations: Any, cameras: tuple[str, ...]) -> Any:
 
 def check_levels(observations: Any, cameras: tuple[str, ...], source: str) -> None:
     """Refuse to train on cameras that lie within [0, 1]: ``cameras``, and those named as such."""
-    if not isinstance(observations, Mapping):
-        return
-    # Depths have one channel, and may truly be small.
-    colour = [key for key in named_cameras(observations) if observations[key].shape[-3:-2] == (3,)]
-    for key in dict.fromkeys([*cameras, *colour]):
+    for key in dict.fromkeys([*cameras, *_colour_cameras(observations)]):
         if key in observations and holds_shares(observations[key]) and observations[key].any():
             raise ValueError(
                 f"{key} lies within [0, 1] in the {source}, so it would be scaled twice. "
                 + USE_LEVELS
             )
+
+
+def _colour_cameras(observation: Any) -> list[str]:
+    """Depths have one channel, and may truly be small."""
+    shapes = {key: getattr(observation[key], "shape", ()) for key in named_cameras(observation)}
+    return [key for key, shape in shapes.items() if shape[-3:-2] == (3,)]
 
 
 def named_cameras(observation: Any) -> tuple[str, ...]:
@@ -76,11 +78,15 @@ def named_cameras(observation: Any) -> tuple[str, ...]:
 
 
 def cameras_of(signature: Signature, any_name: bool = False) -> tuple[str, ...]:
-    """The keys of the uint8 images that are named as cameras, or with ``any_name`` of all."""
+    """The keys of the images in 0..255 that are named as cameras, or with ``any_name`` of all."""
     pairs = zip(signature.dtype, signature.shape, strict=True)
     is_image = nested(signature, [dtype == np.uint8 and len(shape) >= 3 for dtype, shape in pairs])
     keys = is_image if any_name and isinstance(is_image, dict) else named_cameras(is_image)
-    return tuple(key for key in keys if is_image[key] is True)
+    # Floating-point colours are in 0..255 too, since check_levels refuses the others.
+    colour = _colour_cameras(
+        nested(signature, [np.empty(shape, bool) for shape in signature.shape])
+    )
+    return tuple(key for key in keys if is_image[key] is True or key in colour)
 
 
 def dataset_cameras(info: DatasetInfo) -> tuple[str, ...]:

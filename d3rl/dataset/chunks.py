@@ -10,7 +10,7 @@ from d3rl.dataset.batches import as_float32
 from d3rl.dataset.buffers import ColumnBuffer
 from d3rl.dataset.components import EpisodeBase
 from d3rl.dataset.mixed import MixedReplayBuffer
-from d3rl.dataset.pickers import TransitionPickerProtocol, is_built_in
+from d3rl.dataset.pickers import TransitionPickerProtocol, is_built_in, picked_step
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase
 from d3rl.types import NDArray, Observation
 
@@ -53,10 +53,10 @@ def _around(index: Any, count: Any, history: int, length: int) -> tuple[NDArray,
 def _picked(
     picker: TransitionPickerProtocol, episode: EpisodeBase, index: int, history: int, length: int
 ) -> Any:
-    count = episode.size() - (not (episode.terminated or index == episode.size() - 1))
-    past, future, masks = _around(index, count, history, length)
-    observations = _tree.stack([picker(episode, t).observation for t in past.tolist()])
-    return observations, np.stack([picker(episode, t).action for t in future.tolist()]), masks
+    past, future, masks = _around(index, episode.size(), history, length)
+    observations = _tree.stack([picked_step(picker, episode, t).observation for t in past.tolist()])
+    actions = np.stack([picked_step(picker, episode, t).action for t in future.tolist()])
+    return observations, actions, masks
 
 
 def _joined(a: ChunkMiniBatch, b: ChunkMiniBatch) -> ChunkMiniBatch:

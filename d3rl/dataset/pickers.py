@@ -178,6 +178,12 @@ def pick(picker: TransitionPickerProtocol, episode: EpisodeBase, index: int) -> 
     return replace(transition, action_masks=masks_from(episode, index))
 
 
+def picked_step(picker: TransitionPickerProtocol, episode: Any, index: int) -> Transition:
+    """For any step's observation and action. A picker shows the last only if the episode ended."""
+    is_cut_off = index == episode.size() - 1 and not episode.terminated
+    return picker(replace(episode, terminated=True) if is_cut_off else episode, index)
+
+
 def picked_values(
     picker: TransitionPickerProtocol, episode: EpisodeBase, name: str
 ) -> Iterator[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from d3rl import _tree, envs
+from d3rl._notices import warn
 from d3rl.constants import ActionSpace
 from d3rl.dataset import DatasetInfo, InfiniteBuffer, ReplayBuffer
 from d3rl.dataset.action_space import Actions, size_fits
@@ -22,6 +23,7 @@ from d3rl.formats.interface import Request
 from d3rl.formats.lerobot.meta import Meta
 from d3rl.types import Shape
 
+_RANGE_MARGIN = 0.05
 _ADVICE = "Name a dataset that was recorded in this env, or change from_pixels or pixels_only."
 
 
@@ -72,6 +74,8 @@ def make_offline_buffer(cfg: ConfigLike, **options: Any) -> OfflineBuffer:
     observations = _as_shown(columns["observations"], shape)
     check_agreement(_ADVICE, dataset=_tree.row_shape(observations), env=shape)
     _check_actions(info, actions)
+    if robot := ROBOTS.get(config.name):
+        _warn_of_other_units(observations | {"action": columns["actions"]}, robot.ranges)
     return OfflineBuffer(
         InfiniteBuffer(),
         dataset.transition_picker,
@@ -82,6 +86,18 @@ def make_offline_buffer(cfg: ConfigLike, **options: Any) -> OfflineBuffer:
         has_rewards=info.has_rewards,
         metadata=info.metadata,
     )
+
+
+def _warn_of_other_units(logged: dict[str, Any], ranges: dict[str, tuple[float, float]]) -> None:
+    """Values that leave the env's range, or that all sit in one corner of it."""
+    for key in sorted(ranges.keys() & logged.keys()):
+        (low, high), least, most = ranges[key], logged[key].min(), logged[key].max()
+        margin = _RANGE_MARGIN * (high - low)
+        if least < low - margin or most > high + margin or most < low + margin:
+            warn(
+                f"{key} goes from {least:.3g} to {most:.3g} in the dataset, but from {low} to "
+                f"{high} in the env. If the units differ, convert the dataset to the env's."
+            )
 
 
 def _expected(config: EnvConfig) -> tuple[Shape, Actions]:

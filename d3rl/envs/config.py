@@ -28,6 +28,7 @@ class Robot(NamedTuple):
     action_size: int
     max_steps: int
     fps: int
+    ranges: dict[str, tuple[float, float]]  # of the features that have one for all their values
     dataset_without_pixels: str | None = None
 
 
@@ -41,6 +42,7 @@ ROBOTS = {
         action_size=2,
         max_steps=300,
         fps=10,
+        ranges={"action": (0, 512), STATE: (0, 512)},
         dataset_without_pixels="lerobot/pusht_keypoints",
     ),
     "aloha": Robot(
@@ -55,6 +57,7 @@ ROBOTS = {
         action_size=14,
         max_steps=400,
         fps=50,
+        ranges={},
     ),
     "xarm": Robot(
         {"lift": "lerobot/xarm_lift_medium"},
@@ -64,7 +67,8 @@ ROBOTS = {
         scene_size=24,
         action_size=4,
         max_steps=200,
-        fps=25,
+        fps=15,
+        ranges={"action": (-1, 1)},
     ),
 }
 _ALIASES = {"simxarm": "xarm"}
@@ -100,6 +104,8 @@ class EnvConfig:
         check(optional(_SIZE), image_size=self.image_size)
         check(optional(INDEX), seed=self.seed)
         check(COUNT, num_envs=self.num_envs)
+        if (named := self.name.partition(":"))[0] in ROBOTS and named[1]:
+            raise ValueError(f"Give the name {named[0]!r} and the task {named[2]!r} apart.")
         robot = ROBOTS.get(_ALIASES.get(self.name, self.name))
         has_no_pixels = self.from_pixels is not None and not self.from_pixels
         if self.pixels_only and has_no_pixels:
@@ -149,9 +155,10 @@ def robot_shapes(config: EnvConfig) -> dict[str, tuple[int, ...]]:
 def _as_config(cfg: ConfigLike) -> EnvConfig:
     if isinstance(cfg, EnvConfig):
         return cfg
-    if not isinstance(cfg, Mapping):
-        return EnvConfig(cfg)
     known = [field.name for field in fields(EnvConfig)]
+    if not isinstance(cfg, Mapping):  # a name, or an object such as argparse's, which may hold more
+        attributes = {name: getattr(cfg, name) for name in known if hasattr(cfg, name)}
+        return EnvConfig(**attributes or {"name": cfg})
     if unknown := [key for key in cfg if key not in known]:
         raise ValueError(f"EnvConfig has no setting {unknown[0]!r}. It has: {', '.join(known)}.")
     settings: dict[str, Any] = {"name": None, **cfg}

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from gymnasium import spaces
 
-from d3rl.envs.config import SCENE, STATE
+from d3rl.envs.config import ROBOTS, SCENE, STATE
 from d3rl.envs.robot import Features, Info, RobotEnv
 from d3rl.envs.simulators import import_simulator
 from d3rl.types import NDArray
@@ -21,11 +21,11 @@ class PushtEnv(RobotEnv):
     _name = "pusht"
     reward_range = (0, 1)
     # The agent can push the T through a wall, but no further than its own reach.
-    _bounds: ClassVar = {STATE: (0, 512), SCENE: (-256, 768)}
+    _bounds: ClassVar = {STATE: ROBOTS["pusht"].ranges[STATE], SCENE: (-256, 768)}
 
     def _open(self) -> spaces.Box:
         self._simulator = import_simulator("gym_pusht.envs").PushTEnv("environment_state_agent_pos")
-        return spaces.Box(0, 512, (2,))
+        return spaces.Box(*self._robot.ranges["action"], (2,))
 
     def _reset(self, options: Info | None) -> Info:
         self._simulator.np_random = self.np_random

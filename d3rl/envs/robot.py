@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from d3rl._rules import check, one_of, optional
 from d3rl.dataset.cameras import resized
 from d3rl.envs.config import ROBOTS, EnvConfig, resolve, robot_shapes
 from d3rl.types import NDArray
@@ -32,7 +33,10 @@ class RobotEnv(gymnasium.Env[Features, NDArray], ABC):
         pixels_only: bool = False,
         image_size: int | tuple[int, int] | None = None,
         seed: int | None = None,
+        *,
+        render_mode: str | None = None,
     ) -> None:
+        check(optional(one_of("rgb_array")), render_mode=render_mode)
         config = resolve(EnvConfig(self._name, task, from_pixels, pixels_only, image_size, seed))
         self._config, self._robot, self._shapes = config, ROBOTS[self._name], robot_shapes(config)
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": self._robot.fps}

@@ -10,6 +10,7 @@ from d3rl import _tree
 from d3rl._rules import COUNT, INDEX, check, optional
 from d3rl.dataset.masks import takes, with_mask
 from d3rl.dataset.spaces import is_a, is_vector, one_copy
+from d3rl.envs import stateful
 from d3rl.envs.adapter import EnvAdapter
 from d3rl.types import GymEnv, NDArray
 
@@ -87,8 +88,8 @@ def _acting(policy: Any, adapter: EnvAdapter) -> _Act:
         if takes(policy.as_stateful_wrapper, "target_return"):
             raise ValueError("For a transformer, pass algo.as_stateful_wrapper(target_return).")
         policy = policy.as_stateful_wrapper()
-    if hasattr(policy, "predict") and hasattr(policy, "reset"):
-        return _stateful(policy, adapter)
+    if stateful.is_wrapper(policy):
+        return stateful.by_copy(policy, adapter)
     if hasattr(policy, "predict"):
         return lambda copies: adapter.ask(policy.predict, [*copies])
     if not callable(policy):
@@ -101,17 +102,3 @@ def _acting(policy: Any, adapter: EnvAdapter) -> _Act:
         return with_mask(policy, mask)(deepcopy(observation))
 
     return lambda copies: {copy: act(copy) for copy in copies}
-
-
-def _stateful(wrapper: Any, adapter: EnvAdapter) -> _Act:
-    algo = getattr(wrapper, "algo", None)
-    # Each further copy needs a history of its own, but not a model.
-    wrappers = [wrapper, *(deepcopy(wrapper, {id(algo): algo}) for _ in range(1, adapter.n_copies))]
-
-    def act(copy: int, reward: float | None) -> Any:
-        if reward is None:
-            wrappers[copy].reset()
-        observation, mask = adapter.sights[copy]
-        return with_mask(wrappers[copy].predict, mask)(observation, reward or 0.0)
-
-    return lambda rewards: {copy: act(copy, reward) for copy, reward in rewards.items()}

@@ -1,6 +1,6 @@
 """Scoring a policy by running it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from d3rl._rules import COUNT, FINITE, FRACTION, check, optional
 from d3rl.dataset import ReplayBufferBase
-from d3rl.dataset.masks import with_mask
+from d3rl.envs import stateful
 from d3rl.envs.adapter import EnvAdapter
 from d3rl.envs.video import Camera
 from d3rl.metrics.base import needs_target_return
@@ -67,13 +67,17 @@ class EnvironmentEvaluator:
         return self.run(algo).mean_return
 
     def run(self, algo: Any) -> Evaluation:
-        """Play the episodes, and give each one's rewards, return, length and success."""
+        """Play the episodes, and give each one's rewards, return, length and success.
+
+        ``algo`` may also be what ``as_stateful_wrapper`` returns, to evaluate its settings.
+        """
         self._check_model(algo)
-        width = min(self._adapter.n_copies, self._n_trials)
-        if not hasattr(algo, "as_stateful_wrapper"):
-            return self._play(lambda trials: self._adapter.ask(algo.predict, [*trials]), width)
-        aim = () if self._target_return is None else (self._target_return, self._action_sampler)
-        return self._play_with([algo.as_stateful_wrapper(*aim) for _ in range(width)])
+        if hasattr(algo, "as_stateful_wrapper"):
+            aim = () if self._target_return is None else (self._target_return, self._action_sampler)
+            return self._play_with(algo.as_stateful_wrapper(*aim))
+        if _is_wrapped(algo):
+            return self._play_with(algo)
+        return self._play(lambda trials: self._adapter.ask(algo.predict, [*trials]))
 
     def _check_algo(self, algo: Any) -> None:
         """A run calls this first, so as not to fail after an epoch."""
@@ -85,32 +89,27 @@ class EnvironmentEvaluator:
     def _check_model(self, algo: Any) -> None:
         if needs_target_return(algo) != (self._target_return is not None):
             raise ValueError("Give a target_return for a transformer, and for no other model.")
-        if self._epsilon and hasattr(algo, "as_stateful_wrapper"):
+        if self._epsilon and (hasattr(algo, "as_stateful_wrapper") or _is_wrapped(algo)):
             raise ValueError(f"{type(algo).__name__} must choose every action. Leave epsilon 0.")
-        self._check_spaces(algo)
+        self._check_spaces(algo.algo if _is_wrapped(algo) else algo)
 
     def _check_spaces(self, algo: Any) -> None:
         if hasattr(algo, "get_action_type") and algo.action_size is not None:
             shape = getattr(algo, "observation_shape", None)
             self._adapter.check_policy(algo.get_action_type(), algo.action_size, shape)
 
-    def _play_with(self, wrappers: Sequence[Any]) -> Evaluation:
-        """Each stateful wrapper has a copy of the env to itself."""
+    def _play_with(self, wrapper: Any) -> Evaluation:
+        act = stateful.by_copy(wrapper, self._adapter)
+        return self._play(
+            lambda trials: act({i: t.rewards[-1] if t.rewards else None for i, t in trials.items()})
+        )
 
-        def act(copy: int, trial: _Trial) -> Any:
-            if not trial.rewards:
-                wrappers[copy].reset()
-            observation, mask = self._adapter.sights[copy]
-            reward = trial.rewards[-1] if trial.rewards else 0.0
-            return with_mask(wrappers[copy].predict, mask)(observation, reward)
-
-        return self._play(lambda trials: {i: act(i, trials[i]) for i in trials}, len(wrappers))
-
-    def _play(self, act: _Act, width: int) -> Evaluation:
+    def _play(self, act: _Act) -> Evaluation:
         """In rounds of one episode a copy. To take the first that end would favour short ones."""
         if self._seed is not None and self._epsilon:
             self._adapter.seed_random_actions(self._seed)
         trials = [_Trial() for _ in range(self._n_trials)]
+        width = min(self._adapter.n_copies, self._n_trials)
         for first in range(0, len(trials), width):
             self._adapter.reset(None if self._seed is None else self._seed + first)
             with self._camera.filming() if self._camera and not first else nullcontext() as shoot:
@@ -142,6 +141,11 @@ class EnvironmentEvaluator:
                     del running[copy]
 
 
+def _is_wrapped(algo: Any) -> bool:
+    """A user's own batch policy may have a ``reset`` too, but it wraps no ``algo``."""
+    return stateful.is_wrapper(algo) and hasattr(algo, "algo")
+
+
 def evaluate_qlearning_with_environment(
     algo: Any, env: GymEnv, n_trials: int = 10, epsilon: float = 0.0, seed: int | None = None
 ) -> float:
@@ -152,9 +156,9 @@ def evaluate_qlearning_with_environment(
 def evaluate_transformer_with_environment(
     algo: Any, env: GymEnv, n_trials: int = 10, seed: int | None = None
 ) -> float:
-    """The same for what ``as_stateful_wrapper`` returns. It plays one episode at a time."""
+    """The same for what ``as_stateful_wrapper`` returns."""
     if hasattr(algo, "as_stateful_wrapper"):
         raise ValueError("Pass algo.as_stateful_wrapper(...), not the model itself.")
     evaluator = EnvironmentEvaluator(env, n_trials, seed=seed)
     evaluator._check_spaces(getattr(algo, "algo", None))
-    return evaluator._play_with([algo]).mean_return
+    return evaluator._play_with(algo).mean_return

@@ -1,7 +1,6 @@
 """A dataset as the estimators read it: every step of every episode, checked."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +12,7 @@ from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase, Transition
 from d3rl.dataset.components import extras_of
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.masks import ACTION_MASK
-from d3rl.dataset.pickers import is_built_in
+from d3rl.dataset.pickers import is_built_in, picked_step
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table_schema import schema_of
 from d3rl.ope.steps import Steps
@@ -83,10 +82,8 @@ class Logs:
         return f"step {self.steps.t[row]} of episode {self.steps.episode[row]}"
 
     def _picked(self, row: int) -> Transition:
-        """A picker shows the last step only of an episode that has ended."""
-        episode: Any = self._store[int(self.steps.episode[row])]
-        ended = episode if episode.terminated else replace(episode, terminated=True)
-        return self._picker(ended, int(self.steps.t[row]))
+        episode = self._store[int(self.steps.episode[row])]
+        return picked_step(self._picker, episode, int(self.steps.t[row]))
 
     def _check_picker(self) -> None:
         if is_built_in(self._picker):

@@ -71,6 +71,8 @@ def flow_bc(c, b, old, new):
         return x @ old[network][f"_layers.{layer}.weight"].T + old[network][f"_layers.{layer}.bias"]
 
     count, chunk = len(b.actions), b.actions.reshape(len(b.actions), -1)
+    known = np.hstack([b.observations.reshape(count, -1), np.ones((count, 1))])
+    chunk = (chunk - known @ old["trend"]["weight"]) / old["trend"]["spread"]
     features = np.maximum(linear("encoder", 0, b.observations), 0).reshape(count, -1)
     angles = np.tile(UNIFORM * np.pi * np.array([1, 2, 4, 8]), (count, 1))
     point = (1 - UNIFORM) * EPSILON + UNIFORM * chunk

@@ -1,7 +1,9 @@
 """FlowBC's particulars, its chunks, its wrapper, and the encoder and scaler that it brings."""
 
 from types import SimpleNamespace
+from unittest import mock
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -9,12 +11,12 @@ import torch
 import d3rl
 from d3rl.algos import StatefulChunkWrapper
 from d3rl.dataset import BasicTransitionPicker, MDPDataset, MixedReplayBuffer
-from d3rl.dataset.chunks import sample_chunks
+from d3rl.dataset.chunks import ChunkMiniBatch, sample_chunks
 from d3rl.models import CameraEncoderFactory
 from d3rl.models.torch.cameras import RandomShift, SpatialSoftmax
 from d3rl.preprocessing import AutoObservationScaler, MinMaxActionScaler
 from tests.export.test_save_policy import opened
-from tests.helpers import QUIET, dataset_for, small
+from tests.helpers import QUIET, CountingEnv, dataset_for, greedy_actions, small
 
 
 def test_it_takes_both_modes_where_bc_takes_the_middle():
@@ -51,15 +53,47 @@ def test_the_trend_takes_out_what_is_linear_and_stays_with_trained_weights():
     assert (trained(small("flow_bc", detrend=False), position + step, 1) - position).std() > 100
 
 
+def test_building_finds_the_trend_and_a_huge_state_has_only_a_mean():
+    frames = np.random.default_rng(0).normal(size=(10, 30_000)).astype(np.float32)
+    algo = small("flow_bc", chunk_size=1, observation_scaler=None, action_scaler=None)
+    with mock.patch("d3rl.algos.chunked.flow_bc._ROWS_FOR_THE_TREND", 8):
+        algo.build_with_dataset(MDPDataset(frames, np.full(10, 0.25), np.zeros(10), np.ones(10)))
+    assert algo.predict(frames) == pytest.approx(0.25, abs=0.05)
+
+
+def test_an_evaluator_takes_a_wrapper_with_its_settings():
+    env = CountingEnv(length=4, action_space=gymnasium.spaces.Box(-99, 99, (1,)))
+    d3rl.metrics.EnvironmentEvaluator(env, 2)(StatefulChunkWrapper(Planner(), 3, None))
+    assert np.ravel(env.actions).tolist() == [0, 1, 2, 30] * 2
+
+
+def test_cameras_may_be_nested_or_floating_point_but_not_within_0_and_1():
+    def trained(seen):
+        algo = small("flow_bc")
+        algo.fit(MDPDataset(seen, [0.5, 0.25], [0, 0], [0, 1]), 1, **QUIET)
+        return algo
+
+    levels = np.arange(24.0).reshape(2, 3, 2, 2)
+    assert trained({"observation.images": {"top": np.uint8(levels)}}).grad_step == 1
+    algo = trained({"observation.image": levels})
+    raw, shares = (greedy_actions(algo, {"observation.image": x}) for x in (levels, levels / 255))
+    np.testing.assert_array_equal(raw, shares)
+    batch = ChunkMiniBatch(
+        {"observation.image": levels[:, None] / 255}, np.zeros((2, 3, 1)), np.ones((2, 3))
+    )
+    with pytest.raises(ValueError, match="scaled twice"):
+        algo.update(batch)
+
+
 class OwnPicker:
     def __call__(self, episode, index):
         return BasicTransitionPicker()(episode, index)
 
 
 def counting(first, **options):
-    """Episodes of 3 and 2 steps, whose observations and actions count up."""
+    """Episodes of 3 steps, cut off, and of 2, whose observations and actions count up."""
     n = first + np.arange(5.0)
-    return MDPDataset({"n": n}, n + 0.5, n, [0, 0, 1, 0, 1], **options)
+    return MDPDataset({"n": n}, n + 0.5, n, [0, 0, 0, 0, 1], [0, 0, 1, 0, 0], **options)
 
 
 @pytest.mark.parametrize("picker", [None, OwnPicker()])
@@ -72,7 +106,6 @@ def test_chunks_and_histories_stay_within_their_episodes(picker):
     assert np.unique(rows, axis=0).tolist() == [
         [0, 0, 0.5, 1.5, 2.5, 1, 1, 1],
         [0, 1, 1.5, 2.5, 2.5, 1, 1, 0],
-        [1, 2, 2.5, 2.5, 2.5, 1, 0, 0],
         [3, 3, 3.5, 4.5, 4.5, 1, 1, 0],
         [3, 4, 4.5, 4.5, 4.5, 1, 0, 0],
     ]

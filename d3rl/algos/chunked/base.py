@@ -18,6 +18,7 @@ from d3rl.algos.offline import OfflineBase
 from d3rl.base import LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.cameras import check_levels
 from d3rl.dataset.chunks import ChunkMiniBatch, sample_chunks
 from d3rl.preprocessing import (
     ActionScaler,
@@ -112,6 +113,7 @@ class ChunkedAlgoBase(OfflineBase[Impl, Config], Generic[Impl, Config]):
         """One update on ``batch``. Returns its losses."""
         if not isinstance(batch, ChunkMiniBatch):
             raise ValueError(f"{type(self).__name__} learns from what its sample_batch gives.")
+        check_levels(batch.observations, self._cameras, "batch")
         return self._update(self._to_tensors(batch), batch.actions.shape)
 
     def sample_batch(self, dataset: ReplayBufferBase) -> ChunkMiniBatch:

@@ -15,7 +15,7 @@ from d3rl._rules import Count, NonNegative
 from d3rl.algos.chunked.base import ChunkedAlgoBase, ChunkedConfig, ChunkLearner, Chunks
 from d3rl.algos.learner import Builder
 from d3rl.algos.settings import adam
-from d3rl.base import DeviceArg
+from d3rl.base import DeviceArg, is_unfitted
 from d3rl.dataset import ReplayBufferBase
 from d3rl.engine.plan import Loss, Minimize, Plan
 from d3rl.functional import Velocity, flow_matching_errors, follow_flow
@@ -40,7 +40,7 @@ class FlowBCConfig(ChunkedConfig, name="flow_bc"):
         hidden_units: The widths of the velocity's MLP.
         flow_steps: Euler steps from noise to a chunk.
         detrend: Whether a is the chunk's standardised difference from a linear fit to the
-            observations other than images. The first ``fit`` finds it.
+            observations other than images. It is found once, by ``fit`` or ``build_with_dataset``.
     """
 
     learning_rate: NonNegative = 3e-4
@@ -93,10 +93,17 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
 
     _learner = FlowBCImpl
 
-    def _prepare(self, dataset: ReplayBufferBase) -> None:
-        super()._prepare(dataset)
-        if self._grad_step or not self._config.detrend:  # trained weights depend on their trend
-            return
+    def build_with_dataset(self, dataset: ReplayBufferBase) -> None:
+        """Build the networks and, once the scalers are fitted, find the trend."""
+        super().build_with_dataset(dataset)
+        is_settled = self._grad_step or self._built.trend.is_fitted  # weights depend on their trend
+        is_ready = dataset.transition_count and not any(
+            map(is_unfitted, (self.observation_scaler, self.action_scaler))
+        )
+        if self._config.detrend and is_ready and not is_settled:
+            self._fit_trend(dataset)
+
+    def _fit_trend(self, dataset: ReplayBufferBase) -> None:
         with RandomStreams(self._device, seed=0).numpy("trend"):
             count = math.ceil(_ROWS_FOR_THE_TREND / self.batch_size)
             batches = (self._to_tensors(self.sample_batch(dataset)) for _ in range(count))
@@ -108,8 +115,8 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
 def states(histories: TorchObservation) -> Tensor:
     """All but the images, as (B, H * S)."""
     parts = _tree.leaves(histories)
-    return torch.cat([part.flatten(1)[:, : 0 if part.dim() == 5 else None] for part in parts], 1)
+    return torch.cat([part.flatten(1)[:, : 0 if part.dim() >= 5 else None] for part in parts], 1)
 
 
 def state_size(shape: Shape) -> int:
-    return sum(math.prod(part) for part in _tree.flatten_shape(shape)[0] if len(part) != 3)
+    return sum(math.prod(part) for part in _tree.flatten_shape(shape)[0] if len(part) < 3)

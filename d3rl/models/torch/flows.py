@@ -43,13 +43,17 @@ class Trend(nn.Module):
         self.register_buffer("weight", torch.zeros(inputs + 1, size))
         self.register_buffer("spread", torch.ones(size))
 
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self.weight.any() or (self.spread != 1).any())
+
     def fit(self, x: Tensor, targets: Tensor, distinct: int) -> None:
         """Least squares. With too few ``distinct`` rows to trust it, the guess is the mean."""
-        enough = distinct >= _ROWS_PER_INPUT * x.shape[1]
-        rows = _with_ones(x * enough).double()
+        used = x.shape[1] if distinct >= _ROWS_PER_INPUT * x.shape[1] else 0
+        rows = _with_ones(x[:, :used]).double()
         gram = rows.T @ rows
         ridge = torch.diag(_RIDGE * gram.diag() + _RIDGE)
-        self.weight.copy_(torch.linalg.solve(gram + ridge, rows.T @ targets.double()))
+        self.weight[-1 - used :] = torch.linalg.solve(gram + ridge, rows.T @ targets.double())
         self.spread.copy_((targets - self(x)).square().mean(0).sqrt().clamp(min=_SMALLEST_SPREAD))
 
     def forward(self, x: Tensor) -> Tensor:
