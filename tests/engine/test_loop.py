@@ -27,6 +27,14 @@ from tests.helpers import (
 DATA = random_dataset()
 
 
+@pytest.fixture(autouse=True)
+def _ctrl_c_interrupts():
+    """A shell's background job starts with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def fit(algo, *args, **options):
     return algo.fit(DATA, *args, show_progress=False, **options)
 
