@@ -61,9 +61,8 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
         self.encoder = encoder.to(self.device)
         size = c.chunk_size * self.action_size
         self.flow = make.velocity_field(c.history_size * width, size, c.hidden_units)
-        self.trend = Trend(c.history_size * state_size(self.observation_shape), size).to(
-            self.device
-        )
+        inputs = c.history_size * state_size(self.observation_shape)
+        self.trend = Trend(inputs, size).to(self.device)
         self.optim = make.optimizer(c.optim_factory, c.learning_rate, self.encoder, self.flow)
         return [Minimize(self.loss, self.optim)]
 
