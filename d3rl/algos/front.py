@@ -11,7 +11,7 @@ import torch
 from d3rl import export
 from d3rl._batches import TorchBatch
 from d3rl._notices import warn
-from d3rl.algos import preparation
+from d3rl.algos import preparation, utility
 from d3rl.algos.learner import Planned
 from d3rl.base import Config, DeviceArg, Impl, LearnableBase
 from d3rl.constants import ActionSpace
@@ -67,9 +67,11 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     def _example_masks(self, dataset: ReplayBufferBase) -> NDArray | None:
         """The action masks of a small batch."""
 
-    @abstractmethod
     def _prepare(self, dataset: ReplayBufferBase) -> None:
         """Fit the scalers and build the networks."""
+        utility.build_scalers_with_transition_picker(self, dataset)
+        preparation.check_action_range(self, (episode.actions for episode in dataset.episodes))
+        self.build_with_dataset(dataset)
 
     def _mask(self, action_mask: Any, *rows: int) -> torch.Tensor | None:
         """A user's mask as checked booleans (*rows, A) on the device."""

@@ -12,7 +12,7 @@ import torch
 
 from d3rl import _tree, export
 from d3rl._batches import TorchMiniBatch, returns_to_go, scale, to_tensors, unscale
-from d3rl.algos import inputs, preparation, utility
+from d3rl.algos import inputs
 from d3rl.algos.densities import raw_log_density
 from d3rl.algos.front import AlgoBase
 from d3rl.algos.impl import QLearningAlgoImplBase
@@ -190,11 +190,6 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
 
     def _example_masks(self, dataset: ReplayBufferBase) -> NDArray | None:
         return dataset.sample_transition_batch(1).action_masks
-
-    def _prepare(self, dataset: ReplayBufferBase) -> None:
-        utility.build_scalers_with_transition_picker(self, dataset)
-        preparation.check_action_range(self, (episode.actions for episode in dataset.episodes))
-        self.build_with_dataset(dataset)
 
     def _to_tensors(self, batch: TransitionMiniBatch) -> TorchMiniBatch:
         scalers = (self.observation_scaler, self.action_scaler, self.reward_scaler)

@@ -11,7 +11,7 @@ from d3rl.constants import ActionSpace
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.agreement import check_agreement
 from d3rl.envs.config import ROBOTS, SCENE, STATE, resolve
-from d3rl.metrics.base import needs_target_return
+from d3rl.envs.stateful import needs_target_return
 from d3rl.types import GymEnv, Shape
 
 ENV_NAMES = "A gymnasium id, or a robot: pusht, xarm, aloha or aloha:transfer_cube."

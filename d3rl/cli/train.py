@@ -20,10 +20,10 @@ from d3rl.dataset import DatasetInfo, ReplayBuffer
 from d3rl.dataset.components import nested
 from d3rl.engine.loop import Metrics
 from d3rl.engine.recorder import FINAL_FILE
+from d3rl.envs.stateful import needs_target_return
 from d3rl.logging import FileAdapterFactory
 from d3rl.logging.files import PARAMS_FILE
 from d3rl.metrics import EnvironmentEvaluator
-from d3rl.metrics.base import needs_target_return
 from d3rl.types import GymEnv
 
 _STEPS_PER_EPOCH = 10_000

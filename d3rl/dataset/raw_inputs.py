@@ -30,6 +30,12 @@ def observations(x: Any, shape: Shape, leading_axes: int = 1) -> Any:
     return arrays
 
 
+def one_observation(x: Any, shape: Shape) -> Any:
+    """A copy of ``x``, which an env may overwrite, arranged as the model takes it."""
+    arranged = _tree.arrange_like(_tree.map_shape(np.empty, shape), x)
+    return _tree.apply(lambda leaf: np.array(leaf, ndmin=1), arranged)
+
+
 def rows_like(
     row: tuple[int, ...], values: Any, name: str = "observation", leading_axes: int = 1
 ) -> NDArray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from d3rl import _tree
 from d3rl._rules import COUNT, INDEX, check, optional
-from d3rl.dataset.masks import takes, with_mask
+from d3rl.dataset.masks import with_mask
 from d3rl.dataset.spaces import is_a, is_vector, one_copy
 from d3rl.envs import stateful
 from d3rl.envs.adapter import EnvAdapter
@@ -85,7 +85,7 @@ def _acting(policy: Any, adapter: EnvAdapter) -> _Act:
     if hasattr(algo, "get_action_type") and algo.action_size is not None:
         adapter.check_policy(algo.get_action_type(), algo.action_size, algo.observation_shape)
     if hasattr(policy, "as_stateful_wrapper"):
-        if takes(policy.as_stateful_wrapper, "target_return"):
+        if stateful.needs_target_return(policy):
             raise ValueError("For a transformer, pass algo.as_stateful_wrapper(target_return).")
         policy = policy.as_stateful_wrapper()
     if stateful.is_wrapper(policy):

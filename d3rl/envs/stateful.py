@@ -4,12 +4,17 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
-from d3rl.dataset.masks import with_mask
+from d3rl.dataset.masks import takes, with_mask
 from d3rl.envs.adapter import EnvAdapter
 
 
 def is_wrapper(policy: Any) -> bool:
     return all(hasattr(policy, name) for name in ("predict", "reset"))
+
+
+def needs_target_return(algo: Any) -> bool:
+    """Whether it is a transformer. Other models may have a stateful wrapper too."""
+    return hasattr(algo, "as_stateful_wrapper") and takes(algo.as_stateful_wrapper, "target_return")
 
 
 def by_copy(

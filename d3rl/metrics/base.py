@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
-from d3rl.dataset.masks import takes
 from d3rl.dataset.table_schema import check_same, schema_of
+from d3rl.envs.stateful import needs_target_return
 from d3rl.metrics.chunks import Chunk, chunks, copied_groups
 from d3rl.types import NDArray
 
@@ -87,8 +87,3 @@ class DatasetEvaluator(ABC):
 def action_kind(algo: Any) -> Any:
     """The model's ``ActionSpace``, or None for a user's object that does not tell."""
     return algo.get_action_type() if hasattr(algo, "get_action_type") else None
-
-
-def needs_target_return(algo: Any) -> bool:
-    """Whether it is a transformer. Other models may have a stateful wrapper too."""
-    return hasattr(algo, "as_stateful_wrapper") and takes(algo.as_stateful_wrapper, "target_return")

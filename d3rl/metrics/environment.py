@@ -11,8 +11,8 @@ from d3rl._rules import COUNT, FINITE, FRACTION, check, optional
 from d3rl.dataset import ReplayBufferBase
 from d3rl.envs import stateful
 from d3rl.envs.adapter import EnvAdapter
+from d3rl.envs.stateful import needs_target_return
 from d3rl.envs.video import Camera
-from d3rl.metrics.base import needs_target_return
 from d3rl.metrics.evaluation import Evaluation
 from d3rl.types import GymEnv, PathLike
 

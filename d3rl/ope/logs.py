@@ -40,9 +40,11 @@ class Logs:
         )
 
         everything = self._store.select(self.steps.episode, self.steps.t)
-        actions, rewards, extras = (
-            everything.take(name, everything.index) for name in ("actions", "rewards", "extras")
+        actions, rewards = (
+            everything.take(name, everything.index) for name in ("actions", "rewards")
         )
+        used = everything.columns["extras"].keys() & {ACTION_MASK, "propensity"}
+        extras = {name: everything.take_extra(name, everything.index) for name in used}
         self.actions = actions[:, 0].astype(np.int64) if self.discrete else actions.astype(float)
         self.action_size = info.action_size if self.discrete else actions.shape[1]
         self.rewards = rewards[:, 0].astype(float)

@@ -165,8 +165,10 @@ def _is_beaten(study: Study, first: Findings, other: Findings, key: str, count: 
         reliable = first.report[each].reliable and other.report[each].reliable
         return reliable and strict.around(first.draws[each] - other.draws[each]).low > 0
 
-    if key != "fqe" or not shows(key):
-        return shows(key)
+    if not shows(key):
+        return False
+    if key != "fqe":
+        return True
     gap = first.report[key].value - other.report[key].value
     return gap > max(first.model_error, other.model_error) or shows("dice")
 

@@ -11,7 +11,6 @@ from torch import Tensor
 from d3rl import _tree, export
 from d3rl._batches import TorchBatch, scale, to_tensors, unscale
 from d3rl._rules import Count
-from d3rl.algos import preparation, utility
 from d3rl.algos.chunked.stateful import StatefulChunkWrapper
 from d3rl.algos.learner import Planned
 from d3rl.algos.offline import OfflineBase
@@ -171,11 +170,6 @@ class ChunkedAlgoBase(OfflineBase[Impl, Config], Generic[Impl, Config]):
 
     def _example_masks(self, dataset: ReplayBufferBase) -> None:
         return None
-
-    def _prepare(self, dataset: ReplayBufferBase) -> None:
-        utility.build_scalers_with_transition_picker(self, dataset)
-        preparation.check_action_range(self, (episode.actions for episode in dataset.episodes))
-        self.build_with_dataset(dataset)
 
 
 def _by_step(apply: Any, scaler: Scaler | None, tree: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from d3rl import _tree
 from d3rl._rules import COUNT, NON_NEGATIVE, check, optional
+from d3rl.dataset.raw_inputs import one_observation
 from d3rl.types import NDArray, Observation
 
 
@@ -37,10 +38,7 @@ class StatefulChunkWrapper:
 
     def predict(self, x: Observation, reward: float = 0.0) -> NDArray:
         """The raw action (A,) for one raw observation. ``reward`` is ignored."""
-        template = _tree.map_shape(np.empty, self._algo._built.observation_shape)
-        one = _tree.apply(
-            lambda leaf: np.array(leaf, ndmin=1)[None], _tree.arrange_like(template, x)
-        )
+        one = _tree.take(one_observation(x, self._algo._built.observation_shape), np.newaxis)
         seen, size = self._algo._checked(one), self._algo.config.history_size
         self._history.extend([seen] * (1 if self._history else size))
         if self._count % self._replan_every == 0:

@@ -10,6 +10,7 @@ from d3rl._rules import FINITE, POSITIVE, check
 from d3rl.algos.transformer.inputs import TransformerInput
 from d3rl.constants import ActionSpace
 from d3rl.dataset.masks import with_mask
+from d3rl.dataset.raw_inputs import one_observation
 from d3rl.types import NDArray, Observation
 
 
@@ -74,8 +75,7 @@ class StatefulTransformerWrapper:
         """
         impl, reward = self._algo._built, np.asarray(reward, dtype=np.float64).item()
         discrete = self._algo.get_action_type() == ActionSpace.DISCRETE
-        template = _tree.map_shape(np.empty, impl.observation_shape)
-        seen = _tree.apply(lambda leaf: np.array(leaf, ndmin=1), _tree.arrange_like(template, x))
+        seen = one_observation(x, impl.observation_shape)
         action = np.zeros(1 if discrete else impl.action_size)
         time = min(self._count + 1, self._algo.config.max_timestep)
         step = [seen, action, [reward], [self._wanted - reward], time]
