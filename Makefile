@@ -4,14 +4,17 @@ TORCH := torch==2.13.0
 # gym-xarm asks for a MuJoCo older than the other simulators allow, but runs on theirs.
 XARM := --no-deps gym-xarm==0.1.1 gymnasium-robotics==1.4.2 pettingzoo==1.28.0
 BIN := .venv/bin
+CORE_TESTS := $(addprefix tests/,algos cli dataset datasets dynamics engine formats metrics models \
+	ope optimizers preprocessing test_api.py test_functional.py test_stored_formats.py)
 
-.PHONY: demo test lint test-compiled compare check-writers benchmark scores
+.PHONY: demo test lint docs test-compiled compare check-writers check-install check-oldest \
+	check-newest check-crashes benchmark scores
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
 
-test: lint
-	$(BIN)/pytest -n 2 -m "not exhaustive"
+test: lint docs
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not exhaustive"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -19,8 +22,12 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.dev
+	$(BIN)/mkdocs build --quiet
+
 test-compiled: .venv/.dev
 	$(BIN)/pytest -n 2 tests/engine/test_compiled.py tests/export
+	$(BIN)/pytest -n 2 -m exhaustive tests/algos tests/engine --ignore tests/engine/test_compiled.py
 
 compare: .venv/.dev .venv-d3rlpy/.ready
 	.venv-d3rlpy/bin/python -m tests.comparison.record build/comparison
@@ -30,12 +37,30 @@ check-writers: .venv/.dev .venv-d3rlpy/.ready .venv-lerobot/.ready
 	$(BIN)/pytest -v tests/test_stored_formats.py::test_d3rlpy_reads_a_dump \
 		tests/formats/test_minari_judge.py tests/formats/test_lerobot_judge.py
 
-benchmark: .venv/.core .venv-d3rlpy/.ready
-	$(BIN)/python benchmarks/speed.py --d3rlpy-python .venv-d3rlpy/bin/python $(ARGS)
+check-install: .venv/.dev
+	$(BIN)/python -m tests.installs $(TORCH)
+
+# The two ends of the ranges in setup.py. WITH names the interpreter.
+check-oldest: WITH ?= python3.10
+check-oldest: RESOLUTION := lowest-direct
+check-newest: WITH ?= python3.14
+check-newest: RESOLUTION := highest
+check-oldest check-newest: .venv/.dev
+	$(BIN)/uv venv --clear --no-python-downloads --python $(WITH) .venv-$@
+	$(BIN)/uv pip install --python .venv-$@ --resolution $(RESOLUTION) --editable ".[test]"
+	.venv-$@/bin/pytest -n 2 --dist loadgroup -m "not exhaustive" $(CORE_TESTS)
+
+check-crashes: .venv/.dev
+	rm -rf build/crashes
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.crashes build/crashes 100 $(SMALL_DISK)
+
+benchmark: .venv/.core .venv-d3rlpy/.ready .venv-jax/.ready
+	$(BIN)/python benchmarks/speed.py --d3rlpy-python .venv-d3rlpy/bin/python \
+		--jax-python .venv-jax/bin/python $(ARGS)
 
 scores: .venv/.core
-	$(BIN)/pip install --quiet $(TORCH) --editable ".[mujoco]"
-	$(BIN)/python reproductions/short_runs.py $(ARGS)
+	$(BIN)/pip install --quiet $(TORCH) --editable ".[mujoco,plot]"
+	$(BIN)/d3rl sweep reproductions/scores/scores.toml --plot docs/scores.png $(ARGS)
 
 .venv/.core: setup.py
 	$(PYTHON) -m venv .venv
@@ -53,6 +78,11 @@ scores: .venv/.core
 	$(PYTHON) -m venv .venv-d3rlpy
 	.venv-d3rlpy/bin/pip install --quiet $(TORCH)
 	.venv-d3rlpy/bin/pip install --quiet $(TORCH) d3rlpy==2.8.1
+	touch $@
+
+.venv-jax/.ready:
+	$(PYTHON) -m venv .venv-jax
+	.venv-jax/bin/pip install --quiet jax==0.10.2 optax==0.2.9
 	touch $@
 
 # Only what lerobot needs to read a dataset, without its robots, its policies and its own torch.

@@ -1,37 +1,58 @@
-"""Time d3rl and d3rlpy in alternation, and print a Markdown table. `make benchmark` runs it.
+"""Time d3rl against d3rlpy, JAX and its own matrix products. `make benchmark` runs it.
 
-Each library has a process of its own, and only one works at a time. Times are medians over the
-rounds. A speed-up is the median of the rounds' ratios, with the lowest and the highest.
+Each contender has a process of its own, and only one works at a time, in turns. Times are medians
+over the rounds. A ratio is the median of the rounds' ratios, with the lowest and the highest.
 """
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 from statistics import geometric_mean, median
 
-ALGORITHMS = ["BC", "DQN", "DiscreteCQL", "TD3PlusBC", "IQL", "SAC"]
+HEADLINE = ["BC", "DQN", "DiscreteCQL", "TD3PlusBC", "IQL", "SAC"]
+HEAVY = ["CQL", "BCQ", "ReBRAC", "EDAC", "DecisionTransformer", "DQN on frames"]
+IN_JAX = ["IQL", "TD3PlusBC"]
+EAGER, COMPILED = {"compile_graph": False}, {"compile_graph": True}
 DATA_TASKS = {
     "build": "build the dataset",
     "sample": "sample a batch of 256",
     "scaler": "fit a standard scaler",
 }
+EVALUATORS = ["TDError", "AverageValueEstimation", "ContinuousActionDiff"]
+WHOLE_RUNS = [("DQN", 1), ("DQN", 1000), ("IQL", 200), ("DecisionTransformer", 5), ("DQN", 30_000)]
 
 
 class Contender:
-    def __init__(self, python, library, device, threads):
-        script = Path(__file__).with_name("speed_worker.py")
-        limits = {f"{name}_NUM_THREADS": str(threads) for name in ("OMP", "MKL", "OPENBLAS")}
+    """A worker, held to as many cores as it has threads."""
+
+    def __init__(self, options, library, folder=None, **environment):
+        python = {"d3rlpy": options.d3rlpy_python, "jax": options.jax_python}.get(library)
+        script = Path(__file__).with_name("speed_jax.py" if library == "jax" else "speed_worker.py")
+        threads, cores = str(options.threads), sorted(os.sched_getaffinity(0))[: options.threads]
+        limits = {f"{name}_NUM_THREADS": threads for name in ("OMP", "MKL", "OPENBLAS")}
+        command = [Path(python or sys.executable).absolute(), script.absolute()]
         self.process = subprocess.Popen(
-            [python, script, library, device, str(threads)],
+            [*command, library, options.device, threads],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=os.environ | limits,
+            cwd=folder,
+            env=os.environ | limits | environment,
+            preexec_fn=lambda: os.sched_setaffinity(0, cores),
         )
         self.answer()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.communicate()
 
     def ask(self, *task):
         print(json.dumps(task), file=self.process.stdin, flush=True)
@@ -45,21 +66,28 @@ class Contender:
 
 
 def alternate(rounds, *requests):
-    """One list of results for each (contender, *task), taken in turns."""
-    results = [[contender.ask(*task) for contender, *task in requests] for _ in range(rounds)]
-    return list(zip(*results, strict=True))
+    """One list of results for each (contender, *task), taken in turns. ``None`` is left out."""
+    results = [[r and r[0].ask(*r[1:]) for r in requests] for _ in range(rounds)]
+    return [times if times[0] else None for times in zip(*results, strict=True)]
 
 
-def ratios(theirs, ours):
-    return [a / b for a, b in zip(theirs, ours, strict=True)]
+def ratios(a, b):
+    return [x / y for x, y in zip(a, b, strict=True)]
 
 
-def spread(values):
-    return f"{median(values):.2f}x ({min(values):.2f} to {max(values):.2f})"
+def spread(a, b):
+    if not (a and b):
+        return ""
+    values = ratios(a, b)
+    return f"{median(values):.2f} ({min(values):.2f}-{max(values):.2f})"
 
 
-def milliseconds(times):
-    return f"{median(times) * 1000:,.2f} ms"
+def amount(times, per_second=1000):
+    """A median, by default in milliseconds, with three digits or more."""
+    if not times:
+        return ""
+    value = median(times) * per_second
+    return f"{value:,.{max(2 - math.floor(math.log10(value)), 0)}f}"
 
 
 def row(*cells):
@@ -72,58 +100,157 @@ def header(*cells):
     row(*["---"] * len(cells))
 
 
-def compare_data(theirs, ours, rounds):
-    header("Work", "d3rlpy", "d3rl", "Speed-up")
+def data(theirs, ours, options):
+    header("Work, ms", "d3rlpy", "d3rl", "d3rlpy / d3rl")
     for task, label in DATA_TASKS.items():
-        slow, fast = alternate(rounds, (theirs, task), (ours, task))
-        row(label, milliseconds(slow), milliseconds(fast), spread(ratios(slow, fast)))
+        slow, fast = alternate(options.rounds, (theirs, task), (ours, task))
+        row(label, amount(slow), amount(fast), spread(slow, fast))
     row("memory held, over the raw arrays", *(f"{c.ask('memory'):.2f}" for c in (theirs, ours)), "")
-    extra = median(import_time() for _ in range(rounds))
-    row("`import d3rl`, after `import torch`", "", f"{extra:.2f} s", "")
 
 
-def import_time():
-    code = (
-        "import time, torch; t = time.perf_counter(); import d3rl; print(time.perf_counter() - t)"
-    )
-    return float(subprocess.check_output([sys.executable, "-c", code]))
-
-
-def compare_steps(theirs, ours, options):
+def steps(theirs, ours, options):
     on_gpu = options.device.startswith("cuda")  # d3rlpy compiles only there
-    labels = ["d3rlpy", *["d3rlpy compiled"] * on_gpu, "d3rl eager", "d3rl compiled"]
-    modes = [(theirs, False), *[(theirs, True)] * on_gpu, (ours, False), (ours, True)]
-    header("Step", *labels, "Speed-up, eager", "Speed-up, compiled")
-    gains = []
-    for name in options.algorithms:
-        requests = [(who, "step", name, compiled, options.steps) for who, compiled in modes]
-        times = alternate(options.rounds, *requests)
-        gains.append([ratios(times[0], fast) for fast in times[-2:]])
-        row(name, *map(milliseconds, times), *map(spread, gains[-1]))
-    means = (geometric_mean(map(median, mode)) for mode in zip(*gains, strict=True))
-    row("geometric mean", *[""] * len(labels), *(f"{mean:.2f}x" for mean in means))
+    names = options.algorithms or dict.fromkeys([*HEADLINE, *HEAVY, *ours.ask("names")])
+    jax = options.jax_python and not on_gpu and Contender(options, "jax")
+    rival = "d3rlpy compiled" if on_gpu else "JAX"
+    times = ("d3rlpy", rival, "limit", "eager", "compiled")
+    gains = ("d3rlpy / eager", "d3rlpy / compiled", f"{rival} / compiled", "compiled / limit")
+    header("Step, ms", *times, *gains)
+    headline = []
+    for name in names:
+        count, has_it = steps_in_a_round(ours, name, options), theirs.ask("has", name)
+        in_jax = jax and name in IN_JAX and (jax, "step", name, count)
+        slow, other, limit, eager, compiled = alternate(
+            options.rounds,
+            has_it and (theirs, "step", name, count, EAGER),
+            has_it and (theirs, "step", name, count, COMPILED) if on_gpu else in_jax,
+            (ours, "limit", name, count),
+            (ours, "step", name, count, EAGER),
+            (ours, "step", name, count, COMPILED),
+        )
+        pairs = ((slow, eager), (slow, compiled), (other, compiled), (compiled, limit))
+        row(name, *map(amount, (slow, other, limit, eager, compiled)), *(spread(*p) for p in pairs))
+        if name in HEADLINE:
+            headline.append([median(ratios(*pair)) for pair in pairs[:2]])
+        for contender in (theirs, ours):
+            contender.ask("forget")
+        if len(headline) == len(HEADLINE):
+            means = (f"**{geometric_mean(mode):.2f}**" for mode in zip(*headline, strict=True))
+            row("geometric mean of these six", *[""] * len(times), *means, "", "")
+            headline.clear()
+    if jax:
+        jax.process.communicate()
+
+
+def steps_in_a_round(ours, name, options):
+    """Whole cycles of the phases, whose products take about ``options.seconds``."""
+    period = ours.ask("period", name)
+    return period * math.ceil(options.seconds / ours.ask("limit", name, 1) / period)
+
+
+def precision(theirs, ours, options):
+    header("Compiled step, ms", "float32", "bf16", "float32 / bf16")
+    for name in options.algorithms or ["IQL"]:
+        count = steps_in_a_round(ours, name, options)
+        kinds = [COMPILED, COMPILED | {"precision": "bf16"}]
+        full, half = alternate(options.rounds, *((ours, "step", name, count, k) for k in kinds))
+        row(name, amount(full), amount(half), spread(full, half))
+
+
+def predict(theirs, ours, options):
+    header("`predict` on one row, µs", "d3rlpy", "d3rl", "d3rlpy / d3rl")
+    for name, scaled in [*((name, False) for name in HEADLINE), ("IQL", True)]:
+        requests = [(who, "predict", name, scaled) for who in (theirs, ours)]
+        slow, fast = alternate(options.rounds, *requests)
+        label = name + " with a standard scaler" * scaled
+        row(label, amount(slow, 1e6), amount(fast, 1e6), spread(slow, fast))
+
+
+def online(theirs, ours, options):
+    header("`fit_online`, ms", "d3rlpy", "eager", "compiled", "d3rlpy / eager", "d3rlpy / compiled")
+    for task in [("DQN", "CartPole-v1", 500), ("SAC", "Pendulum-v1", 50)]:
+        modes = [(theirs, False), (ours, False), (ours, True)]
+        slow, *fast = alternate(options.rounds, *((who, "online", *task, c) for who, c in modes))
+        row(" on ".join(task[:2]), *map(amount, (slow, *fast)), *(spread(slow, f) for f in fast))
+
+
+def evaluators(theirs, ours, options):
+    header("100,000 steps, s", "Episode length", "d3rlpy", "d3rl", "d3rlpy / d3rl")
+    for name in EVALUATORS:
+        for length in (20, 1000):
+            requests = [(who, "evaluate", name, length) for who in (theirs, ours)]
+            slow, fast = alternate(options.rounds, *requests)
+            row(name, str(length), amount(slow, 1), amount(fast, 1), spread(slow, fast))
+
+
+def process_seconds(options, library, *run, is_cold=False):
+    """From the start of the interpreter to the end of ``fit``."""
+    with tempfile.TemporaryDirectory() as folder:
+        # Inductor keeps its compiled headers apart from its cache, but both under TMPDIR.
+        caches = {"TMPDIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder} if is_cold else {}
+        started = time.perf_counter()
+        with Contender(options, library, folder, **caches) as contender:
+            contender.ask("whole_run", *run)
+            return time.perf_counter() - started
+
+
+def start(theirs, ours, options):
+    header("A new process, up to its fifth compiled step, s", "Compiled before")
+    for name in options.algorithms or ["DQN", "IQL", "TD3PlusBC", "SAC"]:
+        times = [process_seconds(options, "d3rl", name, 6, COMPILED) for _ in range(4)][1:]
+        row(name, f"{amount(times, 1)} ({min(times):.1f}-{max(times):.1f})")
+
+
+def runs(theirs, ours, options):
+    header("A whole program, with no cache, s", "Steps", "d3rlpy", "d3rl", "d3rlpy / d3rl")
+    for name, n_steps in WHOLE_RUNS:
+        rounds = [
+            [
+                process_seconds(options, library, name, n_steps, {}, is_cold=True)
+                for library in ("d3rlpy", "d3rl")
+            ]
+            for _ in range(options.rounds if n_steps <= 1000 else 1)
+        ]
+        slow, fast = zip(*rounds, strict=True)
+        row(name, f"{n_steps:,}", amount(slow, 1), amount(fast, 1), spread(slow, fast))
+
+
+def growth(theirs, ours, options):
+    header("Compiled step, ms", "1M rows", "10M rows", "10M / 1M")
+    for name in options.algorithms or ["DQN", "BC", "IQL"]:
+        count = steps_in_a_round(ours, name, options)
+        requests = [(ours, "step", name, count, COMPILED, n) for n in (10**6, 10**7)]
+        small, large = alternate(options.rounds, *requests)
+        row(name, amount(small), amount(large), spread(large, small))
+    with Contender(options, "d3rl") as fresh:
+        times, megabytes = zip(*fresh.ask("long_run", "DQN", 200_000, 5), strict=True)
+    header("DQN, up to step", *(f"{40_000 * epoch:,}" for epoch in range(1, 6)))
+    row("memory, MB", *(f"{size:.0f}" for size in megabytes))
+    row("a step, ms", *(amount([each]) for each in times))
+
+
+PARTS = {
+    part.__name__: part
+    for part in (data, steps, precision, predict, online, evaluators, start, runs, growth)
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--d3rlpy-python", required=True, help="a Python that has d3rlpy 2.8.1")
+    parser.add_argument("--jax-python", help="one that has jax and optax")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=200, help="timed steps in each round")
-    parser.add_argument("--algorithms", nargs="+", default=ALGORITHMS)
-    parser.add_argument("--only", choices=["data", "steps"])
+    parser.add_argument("--seconds", type=float, default=0.25, help="of products in each round")
+    parser.add_argument("--algorithms", nargs="+", help="such as TD3PlusBC; by default all")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
 
-    device = "cuda:0" if options.device == "cuda" else options.device
-    theirs = Contender(options.d3rlpy_python, "d3rlpy", device, options.threads)
-    ours = Contender(sys.executable, "d3rl", device, options.threads)
-    if options.only != "steps":
-        compare_data(theirs, ours, options.rounds)
-    if options.only != "data":
-        compare_steps(theirs, ours, options)
-    for contender in (theirs, ours):
-        contender.process.communicate()
+    options.device = "cuda:0" if options.device == "cuda" else options.device
+    with Contender(options, "d3rlpy") as theirs, Contender(options, "d3rl") as ours:
+        for name in options.only:
+            PARTS[name](theirs, ours, options)
 
 
 if __name__ == "__main__":

@@ -5,96 +5,199 @@ It runs in d3rlpy's environment too, so it imports nothing of d3rl's unless aske
 
 import gc
 import importlib
-import json
+import inspect
 import logging
+import math
+import resource
 import sys
-import time
 import tracemalloc
+from dataclasses import fields
+from functools import cache, partial
+from pathlib import Path
 
+import gymnasium
 import numpy as np
 import structlog
 import torch
+from products import Products
+from speed_common import N_ACTIONS, N_OBSERVATIONS, N_ROWS, logs, seconds, serve
 
-N_ROWS, N_OBSERVATIONS, N_ACTIONS, EPISODE_LENGTH = 1_000_000, 17, 6, 1000
-WARMUP_STEPS = 10
+library, device, threads = sys.argv[1:]
+torch.set_num_threads(int(threads))
+lib = importlib.import_module(library)  # d3rlpy configures structlog as it is imported
+structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
+QUIET = {"logger_adapter": lib.logging.NoopAdapterFactory(), "show_progress": False}
+
+PIXELS = "DQN on frames"
+# PRDC's search takes seconds among a million random rows. Frames take 7 kB each.
+FEW_ROWS = 10_000
+
+
+@cache
+def dataset(kind, n_rows=N_ROWS, episode_length=1000):
+    observations, actions, rewards, terminals = logs(n_rows, episode_length)
+    rng, picker = np.random.default_rng(0), None
+    if kind != "CONTINUOUS":
+        actions = rng.integers(N_ACTIONS, size=n_rows)
+    if kind == PIXELS:
+        observations = rng.integers(256, size=(n_rows, 1, 84, 84), dtype=np.uint8)
+        picker = lib.dataset.FrameStackTransitionPicker(4)
+    arrays = (observations, actions, rewards, terminals)
+    return lib.dataset.MDPDataset(*arrays, transition_picker=picker)
+
+
+def create(name, **settings):
+    """With default settings, but past any warm-up."""
+    if name == "FQE":
+        policy = create("IQL")
+        policy.build_with_dataset(dataset("CONTINUOUS"))
+        return lib.ope.FQE(policy, lib.ope.FQEConfig(**settings), device)
+    if name == PIXELS:
+        name, settings["observation_scaler"] = "DQN", lib.preprocessing.PixelObservationScaler()
+    config = getattr(lib.algos, f"{name}Config")
+    names = {entry.name for entry in fields(config)}
+    if name == "BC":
+        settings["batch_size"] = 256
+    if "warmup_steps" in names:
+        settings["warmup_steps"] = 0
+    if "dynamics" in names:  # no round of rollouts falls among the timed steps
+        settings["dynamics"] = lib.dynamics.DynamicsConfig(max_epochs=1, n_steps_per_epoch=10)
+        settings |= {"n_rollouts": 1000, "rollout_interval": 10**6}
+    return config(**settings).create(device)
+
+
+def data_for(name, algo, n_rows=N_ROWS):
+    if name in (PIXELS, "PRDC"):
+        return dataset(PIXELS if name == PIXELS else "CONTINUOUS", FEW_ROWS)
+    return dataset(algo.get_action_type().name, n_rows)
+
+
+def epochs(algo, data, n_steps):
+    if hasattr(algo, "fitter"):
+        return algo.fitter(data, 1000 * n_steps, n_steps, **QUIET)
+    return iter(partial(algo.fit, data, n_steps, n_steps, **QUIET), object())
 
 
 class Worker:
-    def __init__(self, library, device):
-        self.lib, self.device = importlib.import_module(library), device
-        rng = np.random.default_rng(0)
-        observations = rng.standard_normal((N_ROWS, N_OBSERVATIONS), dtype=np.float32)
-        rewards = rng.standard_normal(N_ROWS, dtype=np.float32)
-        terminals = (np.arange(1, N_ROWS + 1) % EPISODE_LENGTH == 0).astype(np.float32)
-        actions = rng.uniform(-1, 1, (N_ROWS, N_ACTIONS)).astype(np.float32)
-        self.arrays = (observations, actions, rewards, terminals)
-        self.continuous = self.lib.dataset.MDPDataset(*self.arrays)
-        indices = rng.integers(N_ACTIONS, size=N_ROWS)
-        self.discrete = self.lib.dataset.MDPDataset(observations, indices, rewards, terminals)
-        self.algos = {}
+    def __init__(self):
+        self.kept = {}
+
+    def forget(self):
+        self.kept.clear()
+        gc.collect()
+
+    def has(self, name):
+        return name in ("FQE", PIXELS) or hasattr(lib.algos, f"{name}Config")
+
+    def names(self):
+        configs = (name for name in lib.algos.__all__ if name.endswith("Config"))
+        own = [c for c in configs if "create" in vars(getattr(lib.algos, c)) and "Random" not in c]
+        return [*(name.removesuffix("Config") for name in own if name[:11] != "Transformer"), "FQE"]
 
     def build(self):
-        return seconds(lambda: self.lib.dataset.MDPDataset(*self.arrays))
+        arrays = self.kept.setdefault("arrays", logs())
+        return seconds(lambda: lib.dataset.MDPDataset(*arrays))
 
     def sample(self):
-        return seconds(lambda: self.continuous.sample_transition_batch(256), repeats=200)
+        return seconds(partial(dataset("CONTINUOUS").sample_transition_batch, 256), repeats=200)
 
     def scaler(self):
-        scaler, data = self.lib.preprocessing.StandardObservationScaler(), self.continuous
+        scaler, data = lib.preprocessing.StandardObservationScaler(), dataset("CONTINUOUS")
         return seconds(
             lambda: scaler.fit_with_transition_picker(data.episodes, data.transition_picker)
         )
 
     def memory(self):
         """Bytes still held once the caller has dropped the arrays, over the arrays' bytes."""
+        arrays = logs()
         tracemalloc.start()
-        dataset = self.lib.dataset.MDPDataset(*(array.copy() for array in self.arrays))
-        dataset.sample_transition_batch(256)
-        len(dataset.episodes)
+        data = lib.dataset.MDPDataset(*(array.copy() for array in arrays))
+        data.sample_transition_batch(256)
+        len(data.episodes)
         gc.collect()
         held, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        return held / sum(array.nbytes for array in self.arrays)
+        return held / sum(array.nbytes for array in arrays)
 
-    def step(self, name, compiled, n_steps):
-        """Seconds per step of ``fit``, after the first few, in which it compiles."""
-        if (name, compiled) not in self.algos:
-            settings = {"batch_size": 256} if name == "BC" else {}
-            config = getattr(self.lib.algos, f"{name}Config")(compile_graph=compiled, **settings)
-            self.algos[name, compiled] = config.create(self.device)
-        algo, total, times = self.algos[name, compiled], WARMUP_STEPS + n_steps, []
-        algo.fit(
-            self.discrete if algo.get_action_type().name == "DISCRETE" else self.continuous,
-            n_steps=total,
-            n_steps_per_epoch=total,
-            logger_adapter=self.lib.logging.NoopAdapterFactory(),
-            show_progress=False,
-            callback=lambda *_: times.append(time.perf_counter()),
-        )
-        if compiled and not algo.compiled:
-            raise RuntimeError(f"{name} did not compile.")
-        return (times[-1] - times[WARMUP_STEPS - 1]) / n_steps
+    def step(self, name, n_steps, settings, n_rows=N_ROWS):
+        """Seconds per step over an epoch of ``fit``. The first steps, which compile, are apart."""
+        key = (name, str(settings), n_rows)
+        if key not in self.kept:
+            algo = create(name, **settings)
+            data = data_for(name, algo, n_rows)
+            warm_up = 1 + 2 * self._period(algo)
+            algo.fit(data, warm_up, warm_up, **QUIET)
+            if settings["compile_graph"] and not algo.compiled:
+                raise RuntimeError(f"{name} did not compile.")
+            self.kept[key] = epochs(algo, data, n_steps)
+            if inspect.isgenerator(self.kept[key]) and n_steps > 2:
+                next(self.kept[key])
+        return seconds(self.kept[key].__next__) / n_steps
 
+    def limit(self, name, n_steps):
+        """Seconds per step of the products alone, and the steps in which its phases repeat."""
+        if name not in self.kept:
+            algo = create(name, compile_graph=False)
+            data, period = data_for(name, algo), self._period(algo)
+            algo.fit(data, 0, **QUIET)
+            algo.sample_batch(data)  # the first makes the rollouts of a model-based algorithm
+            with Products() as products:
+                for _ in range(period):
+                    algo.update(algo.sample_batch(data))
+            products.seconds()
+            self.kept[name] = products, period
+        products, period = self.kept[name]
+        count = math.ceil(n_steps / period)
+        return sum(products.seconds() for _ in range(count)) / (count * period)
 
-def seconds(function, repeats=1):
-    started = time.perf_counter()
-    for _ in range(repeats):
-        function()
-    return (time.perf_counter() - started) / repeats
+    def period(self, name):
+        return self._period(create(name))
 
+    def predict(self, name, scaled):
+        if (key := ("predict", name, scaled)) not in self.kept:
+            statistics = np.zeros(N_OBSERVATIONS), np.ones(N_OBSERVATIONS)
+            scaler = lib.preprocessing.StandardObservationScaler(*statistics) if scaled else None
+            algo = self.kept[key] = create(name, observation_scaler=scaler)
+            algo.create_impl((N_OBSERVATIONS,), N_ACTIONS)
+        return seconds(partial(self.kept[key].predict, logs(1)[0]), repeats=1000)
 
-def main():
-    library, device, threads = sys.argv[1:]
-    answers, sys.stdout = sys.stdout, sys.stderr
-    torch.set_num_threads(int(threads))
-    importlib.import_module(library)  # d3rlpy configures structlog as it is imported
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
-    worker = Worker(library, device)
-    print(json.dumps("ready"), file=answers, flush=True)
-    for line in sys.stdin:
-        task, *arguments = json.loads(line)
-        print(json.dumps(getattr(worker, task)(*arguments)), file=answers, flush=True)
+    def online(self, name, env_id, n_steps, compiled):
+        """Seconds per env step, each with an update."""
+        if (key := ("online", name, compiled)) not in self.kept:
+            algo, env = create(name, compile_graph=compiled), gymnasium.make(env_id)
+            buffer = lib.dataset.create_fifo_replay_buffer(1_000_000, env=env)
+            explorer = lib.algos.ConstantEpsilonGreedy(0.1) if name == "DQN" else None
+            fit = self.kept[key] = partial(algo.fit_online, env, buffer, explorer, **QUIET)
+            fit(1010, 1010, random_steps=1000, update_start_step=1000)
+        return seconds(partial(self.kept[key], n_steps, n_steps)) / n_steps
+
+    def evaluate(self, name, episode_length):
+        data, algo = dataset("CONTINUOUS", 100_000, episode_length), create("IQL")
+        algo.build_with_dataset(data)
+        return seconds(partial(getattr(lib.metrics, f"{name}Evaluator")(), algo, data))
+
+    def whole_run(self, name, n_steps, settings):
+        """As a short script would, with its files."""
+        algo = create(name, **settings)
+        algo.fit(data_for(name, algo, 100_000), n_steps, min(n_steps, 10_000), show_progress=False)
+
+    def long_run(self, name, n_steps, n_epochs):
+        """Each epoch's seconds per step, and the megabytes in memory after it."""
+        algo, page = create(name), resource.getpagesize()
+        return [
+            (
+                metrics["time_step"],
+                int(Path("/proc/self/statm").read_text().split()[1]) * page / 1e6,
+            )
+            for _, metrics in algo.fitter(
+                data_for(name, algo), n_steps, n_steps // n_epochs, **QUIET
+            )
+        ]
+
+    def _period(self, algo):
+        names = ("update_actor_interval", "utd_ratio")
+        return max(getattr(algo.config, name, 1) for name in names)
 
 
 if __name__ == "__main__":
-    main()
+    serve(Worker)

@@ -1,16 +1,17 @@
 """Batches as scaled tensors on a device."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from d3rl import _tree
+from d3rl._devices import upload
 from d3rl.dataset import TrajectoryMiniBatch, TransitionMiniBatch
 from d3rl.dataset.masks import or_anything
 from d3rl.dataset.memo import EpisodeMemo
@@ -21,10 +22,11 @@ from d3rl.types import NDArray, TorchObservation
 def to_tensors(tree: Any, device: str, scaler: Scaler | None = None) -> Any:
     """Arrays as float32 tensors on ``device``, then scaled."""
 
-    def convert(array: NDArray) -> Tensor:
+    def convert(array: NDArray | Tensor) -> Tensor:
+        if isinstance(array, Tensor):  # gathered on the device
+            return array
         floats = np.ascontiguousarray(array, np.float32)
-        tensor = torch.from_numpy(floats if floats.flags.writeable else floats.copy())
-        return tensor if device.startswith("cpu") else tensor.to(device)
+        return upload(torch.from_numpy(floats if floats.flags.writeable else floats.copy()), device)
 
     return scale(scaler, _tree.apply(convert, tree))
 
@@ -42,12 +44,24 @@ class TorchBatch:
 
     device: str
 
+    @property
+    def _rows(self) -> int:
+        """B, or for sequences B * L."""
+        return int(vars(self)["actions"].shape[:-1].numel())
+
     def copy_(self, src: "TorchBatch") -> None:
         """Overwrite the tensors in place."""
         theirs = src._tensors()
         for name, ours in self._tensors().items():
             if ours is not None and theirs[name] is not None:
                 _tree.apply(Tensor.copy_, ours, theirs[name])
+
+    def _split(self, size: int) -> Iterator["TorchBatch"]:
+        """Views of ``size`` rows each."""
+        tensors, kind = self._tensors(), cast(Any, type(self))
+        structure = _tree.structure(tensors)
+        for parts in zip(*(tensor.split(size) for tensor in _tree.leaves(tensors)), strict=True):
+            yield kind(**cast(Any, structure.unflatten(parts)), device=self.device)
 
     def _tensors(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in ("device", "numpy_batch")}
@@ -57,7 +71,8 @@ class TorchBatch:
 class TorchMiniBatch(TorchBatch):
     """A ``TransitionMiniBatch`` on a device, scaled. ``returns_to_go`` is (B, 1).
 
-    ``extras`` are for what an algorithm works out on the host, before its losses.
+    ``extras`` are for what an algorithm works out on the host, before its losses. ``cut_off``
+    (B, 1) is as in the NumPy batch.
 
     The last three are ``None`` without action masks. Both masks are (B, A) booleans, and no row
     is empty. ``td_weights`` (B, 1) turn the mean of a TD loss into its mean over the rows whose
@@ -75,6 +90,7 @@ class TorchMiniBatch(TorchBatch):
     device: str
     numpy_batch: TransitionMiniBatch | None = None
     extras: Mapping[str, Tensor] = field(default_factory=dict, kw_only=True)
+    cut_off: Tensor | None = field(default=None, kw_only=True)
     action_masks: Tensor | None = field(default=None, kw_only=True)
     next_action_masks: Tensor | None = field(default=None, kw_only=True)
     td_weights: Tensor | None = field(default=None, kw_only=True)
@@ -107,6 +123,7 @@ class TorchMiniBatch(TorchBatch):
             intervals=to_tensors(batch.intervals, device),
             device=device,
             numpy_batch=batch,
+            cut_off=None if batch.cut_off is None else to_tensors(batch.cut_off, device),
             action_masks=_as_flags(batch.action_masks, device),
             next_action_masks=_as_flags(batch.next_action_masks, device),
             td_weights=_td_weights(batch, gamma, device),
@@ -153,7 +170,7 @@ class TorchTrajectoryMiniBatch(TorchBatch):
             rewards=to_tensors(batch.rewards, device, reward_scaler),
             returns_to_go=to_tensors(batch.returns_to_go, device, reward_scaler),
             terminals=to_tensors(batch.terminals, device),
-            timesteps=torch.tensor(batch.timesteps, dtype=torch.long, device=device),
+            timesteps=upload(torch.tensor(batch.timesteps, dtype=torch.long), device),
             masks=to_tensors(batch.masks, device),
             device=device,
             numpy_batch=batch,
@@ -182,7 +199,7 @@ class TorchTrajectoryMiniBatch(TorchBatch):
 
 
 def _as_flags(masks: NDArray | None, device: str) -> Tensor | None:
-    return None if masks is None else torch.from_numpy(or_anything(masks)).to(device)
+    return None if masks is None else upload(torch.from_numpy(or_anything(masks)), device)
 
 
 def _td_weights(batch: TransitionMiniBatch, gamma: float, device: str) -> Tensor | None:

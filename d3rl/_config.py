@@ -27,13 +27,13 @@ class Serializable:
     _kind: ClassVar[str]
     _registry: ClassVar[dict[str, type[Any]]]
 
-    def __init_subclass__(cls, kind: str | None = None, name: str | None = None) -> None:
-        """``name=`` gives a class its ``get_type()`` and registers it."""
+    def __init_subclass__(cls, kind: str | None = None, type_name: str | None = None) -> None:
+        """``type_name=`` gives a class its ``get_type()`` and registers it."""
         super().__init_subclass__()
         if kind is not None:
             cls._kind, cls._registry = kind, {}
-        if name is not None:
-            cls.get_type = staticmethod(lambda: name)  # type: ignore[method-assign]
+        if type_name is not None:
+            cls.get_type = staticmethod(lambda: type_name)  # type: ignore[method-assign]
             register(cls)
 
     def __post_init__(self) -> None:
@@ -118,23 +118,31 @@ def from_choice(choice: Any, family: type[T]) -> T:
     """Make the member of ``family`` that ``choice`` names; a bare name takes the defaults."""
     name = choice.get("type") if isinstance(choice, Mapping) else choice
     if not isinstance(name, str) or name not in family._registry:
+        own = f"For a class of your own, call {_registrar(family)}(YourClass) first."
+        is_closed = [*family._registry.values()] == [family]
         raise ValueError(
             f"Unknown {family._kind} {name!r}. Known: {', '.join(sorted(family._registry))}. "
-            f"For a class of your own, call {_registrar(family)}(YourClass) first."
+            + ("It takes settings, and no file." if is_closed else own)
         )
     params = choice.get("params", {}) if isinstance(choice, Mapping) else {}
     return members(family)[name].deserialize_from_dict(params)
 
 
-def unregistered(config: Serializable) -> Iterator[str]:
-    """Advice for each part of ``config`` that could not be loaded again."""
-    if config._registry.get(_type_name(config)) is not type(config):
-        name = type(config).__name__
-        yield f"give {name} its own get_type() and call {_registrar(type(config))}({name})"
+def parts(config: Serializable) -> Iterator[Serializable]:
+    """``config``, and the factories and scalers within it at any depth."""
+    yield config
     for value in vars(config).values():
         for part in value if isinstance(value, (list, tuple)) else [value]:
             if isinstance(part, Serializable):
-                yield from unregistered(part)
+                yield from parts(part)
+
+
+def unregistered(config: Serializable) -> Iterator[str]:
+    """Advice for each part of ``config`` that could not be loaded again."""
+    for part in parts(config):
+        if part._registry.get(_type_name(part)) is not type(part):
+            name = type(part).__name__
+            yield f"give {name} its own get_type() and call {_registrar(type(part))}({name})"
 
 
 def differences(ours: Any, theirs: Any, unset_matches: bool, path: str = "") -> list[str]:

@@ -1,5 +1,6 @@
 """Writes that leave either the old file or the whole new one."""
 
+import errno
 import os
 import shutil
 import uuid
@@ -10,6 +11,7 @@ from pathlib import Path
 from d3rl.types import PathLike
 
 PARTIAL_SUFFIX = ".partial"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -20,6 +22,8 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot write {path}: it is a device or a pipe. Name a file.")
     with atomic_target(target) as temporary:
         yield temporary
 
@@ -28,7 +32,9 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 def atomic_target(target: Path) -> Iterator[Path]:
     """The same for a file or a folder, which replaces either. Missing parents are made last."""
     parent = next(folder for folder in target.parents if folder.is_dir())
-    temporary, old = (parent / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}" for _ in range(2))
+    temporary = parent / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+    # In plain sight, should a kill come between the two renames that replace a folder.
+    old = target.with_name(f"{target.name[:100]}.replaced-{uuid.uuid4().hex[:8]}")
     try:
         yield temporary
         for path in filter(Path.is_file, (temporary, *temporary.rglob("*"))):
@@ -38,11 +44,35 @@ def atomic_target(target: Path) -> Iterator[Path]:
         if target.exists() and (target.is_dir() or temporary.is_dir()):
             target.replace(old)  # only a file can be renamed over another
         temporary.replace(target)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        advice = f"There is no room for {target}. Nothing was changed: free some, and try again"
+        raise OSError(error.errno, advice) from error
     finally:
         if old.exists() and not target.exists():
             old.replace(target)
-        for path in (temporary, old):
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        remove(temporary)
+        if old.exists():
+            remove(old.replace(temporary))  # never half of it under a name that looks whole
+
+
+def remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def append_line(path: Path, line: str, header: str = "") -> None:
+    """All of it or nothing. A new file begins with ``header``."""
+    if not path.exists():
+        write_bytes(path, f"{header}{line}\n".encode())
+        return
+    size = path.stat().st_size
+    try:
+        with path.open("ab") as file:
+            file.write(f"{line}\n".encode())
+    except OSError:
+        os.truncate(path, size)
+        raise
 
 
 def write_bytes(path: PathLike, content: bytes) -> None:

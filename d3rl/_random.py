@@ -1,5 +1,6 @@
-"""Random streams: what is drawn depends on a seed, a purpose and a count, and nothing else."""
+"""Random streams: what is drawn depends on a seed, a rank, a purpose and a count alone."""
 
+import copy
 import hashlib
 import random
 from collections.abc import Iterator
@@ -40,11 +41,18 @@ class RandomStreams:
     state is ``seed`` and ``counts``, the number of blocks that each purpose has had.
     """
 
-    def __init__(self, device: str, seed: int | None = None) -> None:
+    def __init__(self, device: str, seed: int | None = None, rank: int = 0) -> None:
+        self.rank = rank
         self.seed = None if seed is None else check_seed(seed)
         self.counts: dict[str, int] = {}
         self._device = torch.device(device)
         self._idle: list[np.random.MT19937] = []  # reused, because making one is slow
+
+    def copy(self) -> "RandomStreams":
+        """One that gives what this one is about to."""
+        other = copy.copy(self)
+        other.counts = dict(self.counts)
+        return other
 
     def reseed(self, seed: int | None) -> None:
         """``None`` draws a seed from torch's generator, so that ``d3rl.seed`` decides it."""
@@ -56,7 +64,8 @@ class RandomStreams:
             self.reseed(None)
         count = self.counts.get(purpose, 0)
         self.counts[purpose] = count + 1
-        return (_key(self.seed, purpose) + count * _GOLDEN_RATIO) % 2**32
+        key = _key(self.seed, f"{purpose}/{self.rank}" if self.rank else purpose)
+        return (key + count * _GOLDEN_RATIO) % 2**32
 
     @contextmanager
     def numpy(self, purpose: str) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """Observations as trees: an array, or a tuple or dict of trees. Dicts go by sorted key."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -40,6 +40,11 @@ def named_leaves(tree: Any, root: str) -> list[tuple[str, Any]]:
 def take(tree: Any, index: Any) -> Any:
     """Index each leaf along its first axis."""
     return apply(lambda leaf: leaf[index], tree)
+
+
+def concatenate(trees: Iterable[Any]) -> Any:
+    """Join trees of one structure along their arrays' first axis."""
+    return apply(lambda *arrays: np.concatenate(arrays), *trees)
 
 
 def stack(trees: list[Any]) -> Any:

@@ -5,12 +5,9 @@ import io
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
-
-import torch
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from d3rl import _config, _tree
 from d3rl._config import Serializable
@@ -18,7 +15,8 @@ from d3rl._devices import DeviceArg, check_available, device_name
 from d3rl._files import write_bytes
 from d3rl._notices import warn
 from d3rl._random import RandomStreams
-from d3rl._rules import Count, Fraction
+from d3rl._ranks import Ranks
+from d3rl._rules import Count, Fraction, one_of
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase, raw_inputs
 from d3rl.dataset.cameras import cameras_of, dataset_cameras, with_levels
@@ -26,9 +24,10 @@ from d3rl.dataset.components import shape_of, signature_of
 from d3rl.dataset.spaces import env_actions, observation_bounds
 from d3rl.dataset.table_schema import TableSchema, check_same, schema_of
 from d3rl.engine import d3rlpy_model, model_file, torch_file
+from d3rl.engine.impl import ImplBase
 from d3rl.engine.loop import Progress
 from d3rl.preprocessing import ActionScaler, ObservationScaler, RewardScaler
-from d3rl.torch_utility import Checkpointer, Modules
+from d3rl.torch_utility import Checkpointer
 from d3rl.types import GymEnv, Observation, PathLike, Shape
 
 __all__ = [
@@ -47,69 +46,6 @@ SCALERS: dict[str, type[Any]] = {
 }
 
 
-class ImplBase:
-    """A model's networks and optimisers, on one device."""
-
-    def __init__(
-        self, observation_shape: Shape, action_size: int, modules: Modules, device: str
-    ) -> None:
-        self._observation_shape, self._action_size = observation_shape, action_size
-        self._modules, self._device = modules, device
-
-    def save_model(self, f: BinaryIO) -> None:
-        """Write the state of the modules with ``torch.save``."""
-        config = getattr(self, "config", None)
-        flags = {name: getattr(config, name) for name in getattr(config, "_d3rlpy_flags", ())}
-        self.modules.create_checkpointer(self.device).save(f, json.dumps({"flags": flags}))
-
-    def load_model(self, f: BinaryIO) -> None:
-        """The inverse of ``save_model``, d3rl's or d3rlpy's."""
-        saved = torch_file.read(f.read(), getattr(f, "name", "The file"))
-        self._take_state(saved, getattr(self, "config", None))
-
-    @property
-    def observation_shape(self) -> Shape:
-        return self._observation_shape
-
-    @property
-    def action_size(self) -> int:
-        return self._action_size
-
-    @property
-    def device(self) -> str:
-        return self._device
-
-    @property
-    def modules(self) -> Modules:
-        return self._modules
-
-    @property
-    def _obeys_masks(self) -> bool:
-        """Whether it may be trained on batches with action masks."""
-        return False
-
-    def _take_state(self, saved: dict[str, Any], config: object) -> None:
-        """Load the modules, and set those flags of ``config`` that their weights depend on."""
-        checkpointer, state = self.modules.create_checkpointer(self.device), saved["modules"]
-        names = getattr(config, "_d3rlpy_flags", ())
-        flags = saved["config"]["params"] if "config" in saved else saved.get("flags", {})
-        if saved.get("d3rlpy"):
-            state = d3rlpy_model.adapt(state, checkpointer.modules, config)
-            flags = dict.fromkeys(names, True)
-        checkpointer.load_state_dict(state)
-        for name in flags.keys() & names:
-            setattr(config, name, flags[name])
-
-    def _set_training(self, training: bool) -> None:
-        # Looking is much cheaper than setting, and this runs on every step.
-        if any(layer.training != training for layer in self._all_layers):
-            self.modules.set_train() if training else self.modules.set_eval()
-
-    @cached_property
-    def _all_layers(self) -> list[torch.nn.Module]:
-        return list(torch.nn.ModuleList(self.modules.get_torch_modules().values()).modules())[1:]
-
-
 @dataclass
 class LearnableConfig(Serializable, kind="learnable"):
     """The settings that every algorithm has.
@@ -121,6 +57,8 @@ class LearnableConfig(Serializable, kind="learnable"):
         action_scaler: Maps continuous actions to [-1, 1] and back.
         reward_scaler: Applied to each step's reward.
         compile_graph: Whether to compile the update. ``None`` compiles for long runs.
+        precision: ``"bf16"`` trains with the products of wide layers in bfloat16. The weights and
+            ``predict`` stay float32.
     """
 
     # Flags that keep a fault of d3rlpy's. They are loaded with the weights, which depend on them.
@@ -132,11 +70,15 @@ class LearnableConfig(Serializable, kind="learnable"):
     action_scaler: ActionScaler | None = None
     reward_scaler: RewardScaler | None = None
     compile_graph: bool | None = None
+    precision: Annotated[str, one_of("float32", "bf16")] = field(default="float32", kw_only=True)
 
     def create(
         self, device: DeviceArg = False, enable_ddp: bool = False
     ) -> "LearnableBase[Any, Any]":
-        """Make the algorithm. ``device`` is a torch device, a GPU's number, or True for GPU 0."""
+        """Make the algorithm. ``device`` is a torch device, a GPU's number, or True for GPU 0.
+
+        With ``enable_ddp``, it trains together with the other processes of ``d3rl.distributed``.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define create().")
 
     def _create_for(self, saved: dict[str, Any], device: DeviceArg) -> "LearnableBase[Any, Any]":
@@ -164,15 +106,15 @@ class LearnableBase(ABC, Generic[Impl, Config]):
     def __init__(
         self, config: Config, device: DeviceArg, enable_ddp: bool, impl: Impl | None = None
     ) -> None:
-        if enable_ddp:
-            raise NotImplementedError("d3rl trains on one device only. Leave enable_ddp False.")
         self._config = copy.copy(config)
         for name in SCALERS:
             if is_unfitted(scaler := getattr(config, name)):
                 setattr(self._config, name, copy.deepcopy(scaler))
         self._device, self._enable_ddp, self._impl = device_name(device), enable_ddp, impl
         self._grad_step = 0
-        self._streams = RandomStreams(self._device)
+        self._ranks = Ranks.of_process_group(self._device) if enable_ddp else Ranks()
+        self._follows_leader = False
+        self._streams = RandomStreams(self._device, rank=self._ranks.rank)
         self._progress = Progress()
         self._log_dir: Path | None = None
         self._table: TableSchema | None = None
@@ -415,4 +357,7 @@ def _read(path: PathLike) -> dict[str, Any]:
         for kind in (torch_file, d3rlpy_model):
             if start.startswith(kind.MAGIC):
                 return dict(kind.read(Path(path).read_bytes(), path))
-    return model_file.read(path)
+    saved = model_file.read(path)
+    if "dynamics" in saved:
+        raise ValueError(f"{path} holds a dynamics model, not a policy. Use d3rl.dynamics.load.")
+    return saved

@@ -37,9 +37,9 @@ def td_target(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor
     return rewards + discounts * next_values.detach()
 
 
-def huber(errors: Tensor) -> Tensor:
-    """Half the square within [-1, 1], and linear outside. Keeps the shape."""
-    return huber_loss(errors, torch.zeros_like(errors), reduction="none")
+def huber(errors: Tensor, delta: float = 1.0) -> Tensor:
+    """Half the square within [-delta, delta], and linear outside. Keeps the shape."""
+    return huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=delta)
 
 
 def ensemble_sum(losses: Tensor) -> Tensor:
@@ -57,6 +57,29 @@ def quantile_huber(quantiles: Tensor, levels: Tensor, targets: Tensor) -> Tensor
 def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
     """Squared error, weighted by ``expectile`` above 0 and by the rest below. Any shape -> ()."""
     return (torch.where(errors < 0, 1 - expectile, expectile) * errors.square()).mean()
+
+
+def gumbel_loss(errors: Tensor, clip: float) -> Tensor:
+    """exp(z) - z - 1, which is least where E[exp(z)] = 1. Any shape -> ().
+
+    It stays stable since z is at most ``clip``, and all is divided by the largest exp(z).
+    """
+    z = errors.clamp(max=clip)
+    peak = z.detach().max().clamp(min=-1)
+    return ((z - peak).exp() - (z + 1) * (-peak).exp()).mean()
+
+
+def advantage_weights(advantages: Tensor, max_weight: float) -> Tensor:
+    """How much to imitate each action, without gradient. Keeps the shape."""
+    return advantages.detach().exp().clamp(max=max_weight)
+
+
+def alignment(vectors: Tensor) -> Tensor:
+    """The sum of the cosines over all ordered pairs of N vectors, over N - 1. (N, B, A) -> ()."""
+    units = vectors / (vectors.norm(dim=2, keepdim=True) + 1e-10)
+    pairs = units.sum(0).square().sum(1) - units.square().sum((0, 2))
+    mean: Tensor = pairs.mean() / (len(vectors) - 1)
+    return mean
 
 
 def conservative_gap(candidate_values: Tensor, data_values: Tensor) -> Tensor:

@@ -104,11 +104,11 @@ class Modules:
 
     def set_eval(self) -> None:
         for module in self.get_torch_modules().values():
-            module.eval()
+            _switch(module, False)
 
     def set_train(self) -> None:
         for module in self.get_torch_modules().values():
-            module.train()
+            _switch(module, True)
 
     def reset_optimizer_states(self) -> None:
         """Forget the optimisers' moments. Schedules go on."""
@@ -116,3 +116,15 @@ class Modules:
             optim = value.optim if isinstance(value, OptimizerWrapper) else value
             if isinstance(optim, Optimizer):
                 optim.state.clear()
+
+
+def _switch(layer: nn.Module, training: bool) -> None:
+    """``layer.train(training)``, several times quicker. Online, it runs twice for each step."""
+    kind = type(layer)
+    if kind.train is not nn.Module.train or kind.__setattr__ is not nn.Module.__setattr__:
+        layer.train(training)
+        return
+    layer.__dict__["training"] = training
+    for child in layer._modules.values():
+        if child is not None:
+            _switch(child, training)

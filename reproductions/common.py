@@ -21,6 +21,7 @@ from d3rl.preprocessing import MinMaxActionScaler, PixelObservationScaler
 # The default numbers of steps, at which the warm-ups have their published lengths.
 FULL_LENGTH = 1_000_000
 TRANSFORMER_LENGTH = 100_000
+LONG_LENGTH = 3_000_000
 
 # The env of each task. Gymnasium has none with the observations of D4RL's antmaze.
 ENVS = {
@@ -42,6 +43,11 @@ REFERENCE_RETURNS = {
 }
 # The returns that Decision Transformer is asked for.
 TARGET_RETURNS = {"halfcheetah": 6000, "hopper": 3600, "walker2d": 5000}
+# When a rollout in a dynamics model ends. Other tasks learn it.
+TERMINATIONS = {
+    "hopper": lambda x, action, after: ~((after[:, 0] > 0.7) & (abs(after[:, 1]) < 0.2)),
+    "walker2d": lambda x, action, after: ~((abs(after[:, 0] - 1.4) < 0.6) & (abs(after[:, 1]) < 1)),
+}
 
 
 @dataclass(frozen=True)
@@ -86,13 +92,34 @@ def offline_settings(name):
     return runpy.run_path(str(script))["configure"]
 
 
+def listed(table, task):
+    """The settings in ``table`` for the task's name and quality, as keyword arguments."""
+    if (task.name, task.quality) not in table:
+        note("No settings are listed for this dataset, so they are the config's defaults.")
+    return table.get((task.name, task.quality), {})
+
+
+def by_dataset(names, **tasks):
+    """Such a table, from each task's values for medium, medium-replay and medium-expert."""
+    return {
+        (task, quality): dict(zip(names, values, strict=True))
+        for task, rows in tasks.items()
+        for quality, values in zip(("medium", "medium-replay", "medium-expert"), rows, strict=True)
+    }
+
+
 def count(text):
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number from 1, not {text!r}")
     return int(text)
 
 
-class CommandLine(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
+    def error(self, message):
+        self.exit(2, f"Error: {' '.join(message.splitlines())}\n")
+
+
+class CommandLine(Parser):
     """The options of every script. A script may add its own before it calls ``run``."""
 
     def __init__(self, description, n_steps=FULL_LENGTH, online=False):
@@ -105,9 +132,6 @@ class CommandLine(argparse.ArgumentParser):
         self.add_argument("--device", default="cpu", help="such as cpu or cuda:0")
         self.add_argument("--n-steps", type=count, default=n_steps, help="default: %(default)s")
         self.add_argument("--n-trials", type=count, default=10, help="episodes in an evaluation")
-
-    def error(self, message):
-        self.exit(2, f"Error: {' '.join(message.splitlines())}\n")
 
     @contextmanager
     def run(self):
@@ -171,9 +195,12 @@ class Run:
             raise ValueError(f"Cannot make the env {self.task.env_id}: {error}") from error
 
     def create(self, config):
-        """The model, with the scalers that the env calls for."""
+        """The model, with the scalers that the env calls for, and the task's termination rule."""
         d3rl.algos.assert_action_space_with_env(config.create(), self.eval_env)
-        return replace(config, **self.scalers()).create(self.options.device)
+        algo = replace(config, **self.scalers()).create(self.options.device)
+        if hasattr(algo, "termination"):
+            algo.termination = TERMINATIONS.get(self.task.name)
+        return algo
 
     def scalers(self):
         """The published settings suppose actions within [-1, 1], and no raw pixels."""
@@ -191,17 +218,16 @@ class Run:
         algo.fit(
             self.dataset if dataset is None else dataset,
             n_steps or self.n_steps,
-            evaluators={"environment": self._evaluator(algo)},
+            evaluators={"environment": self.evaluator(algo)},
             **self.fit_options(algo),
         )
         return algo
 
-    def fit_online(self, config, explorer=None):
+    def fit_online(self, config, explorer=None, most_random=10_000):
         """A model trained in the env from the start. It learns after some random steps."""
-        algo, n_random = self.create(config), min(self.n_steps // 10, 10_000)
-        self._go_online(
-            algo, self.n_steps, explorer=explorer, random_steps=n_random, update_start_step=n_random
-        )
+        algo, n_random = self.create(config), min(self.n_steps // 10, most_random)
+        start = {"random_steps": n_random, "update_start_step": n_random}
+        self._go_online(algo, self.n_steps, buffer=self.dataset, explorer=explorer, **start)
         return algo
 
     def finetune(self, algo, whole_episodes=False):
@@ -222,7 +248,7 @@ class Run:
 
     def report(self, algo, stage=""):
         """Print the mean return of episodes from ``reset(seed=0)`` on, and its score."""
-        mean, prefix = self._evaluator(algo)(algo), f"{stage} ".lstrip()
+        mean, prefix = self.evaluator(algo)(algo), f"{stage} ".lstrip()
         if isinstance(algo, d3rl.algos.TransformerAlgoBase):
             origin = "published" if self.task.name in TARGET_RETURNS else "the best in the logs"
             print(f"{prefix}target return: {self._target_return():.1f} ({origin})")
@@ -249,7 +275,7 @@ class Run:
             **self.fit_options(algo, "online"),
         )
 
-    def _evaluator(self, algo):
+    def evaluator(self, algo):
         is_transformer = isinstance(algo, d3rl.algos.TransformerAlgoBase)
         target = self._target_return() if is_transformer else None
         return d3rl.metrics.EnvironmentEvaluator(

@@ -1,4 +1,4 @@
-"""Short runs on real data whose scores under d3rlpy are known. `make scores` runs it.
+"""Short runs on real data whose scores under d3rlpy are known.
 
 Each run has default settings and a standard observation scaler, and is compiled. Its score is
 the mean return of 10 episodes, from reset(seed=0) to reset(seed=9).

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import d3rl
 ROOT = Path(__file__).resolve().parent.parent
 
 os.environ["OMP_NUM_THREADS"] = "1"  # for the programs that tests start
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits 'ignore'
 torch.set_num_threads(1)
 settings.register_profile(
     "seeded",

@@ -5,12 +5,13 @@ import dataclasses
 import gymnasium
 import numpy as np
 import optree
+import pytest
 import torch
 
 import d3rl
 from d3rl import _config, _tree
 from d3rl.dataset import Episode, MDPDataset
-from d3rl.dataset.chunks import sample_chunks
+from d3rl.dynamics import DynamicsConfig
 from d3rl.models import VectorEncoderFactory
 
 ALGORITHMS = {
@@ -18,6 +19,8 @@ ALGORITHMS = {
     for name, config in _config.members(d3rl.base.LearnableConfig).items()
     if config.__module__.startswith("d3rl.")
 } | {"discrete_fqe": d3rl.ope.FQEConfig}
+MODELS = ALGORITHMS | {"chunked_fql": d3rl.algos.FQLConfig}  # a config may create another class
+MODEL_BASED = [n for n, c in ALGORITHMS.items() if hasattr(c, "rollout_length")]
 TRANSFORMERS = [n for n, c in ALGORITHMS.items() if issubclass(c, d3rl.algos.TransformerConfig)]
 QUIET = {"logger_adapter": d3rl.logging.NoopAdapterFactory(), "show_progress": False}
 KINDS = ["vector", "image", "tuple", "dict"]
@@ -33,13 +36,20 @@ _SMALL = {
     "max_timestep": 10,
     "num_layers": 1,
     "num_heads": 2,
+    "utd_ratio": 2,
+    "dynamics": DynamicsConfig(3, 2, [8], batch_size=8, max_epochs=1, n_steps_per_epoch=2),
+    # So that even a short run starts new rounds and drops old ones.
+    "rollout_interval": 2,
+    "n_kept_rounds": 2,
+    "n_rollouts": 6,
+    "rollout_length": 2,
 }
 
 
 def is_discrete(name):
     if name.endswith("fqe"):
         return name == "discrete_fqe"
-    return ALGORITHMS[name]().create().get_action_type() == d3rl.ActionSpace.DISCRETE
+    return MODELS[name]().create().get_action_type() == d3rl.ActionSpace.DISCRETE
 
 
 def small(name, hidden=(8,), device=False, encoder=None, kind="vector", algo=None, **settings):
@@ -47,27 +57,21 @@ def small(name, hidden=(8,), device=False, encoder=None, kind="vector", algo=Non
 
     FQE evaluates ``algo``, or else always the same untrained policy for that ``kind`` of data.
     """
-    names = [field.name for field in dataclasses.fields(ALGORITHMS[name])]
+    names = [field.name for field in dataclasses.fields(MODELS[name])]
     encoder = encoder or VectorEncoderFactory(list(hidden))
     chosen = _SMALL | {key: encoder for key in names if key.endswith("encoder_factory")}
+    if name == "fql":
+        chosen["chunk_size"] = 1
     for common in ("learning_rate", "optim_factory"):
         if common in settings:
             chosen |= {key: settings[common] for key in names if key.endswith(common)}
-    config = ALGORITHMS[name](**{k: v for k, v in (chosen | settings).items() if k in names})
+    config = MODELS[name](**{k: v for k, v in (chosen | settings).items() if k in names})
     if not name.endswith("fqe"):
         return config.create(device)
     if algo is None:
         algo = small("dqn" if is_discrete(name) else "td3")
         algo.fit(dataset_for(name, kind=kind), 0, seed=0, **QUIET)
     return (d3rl.ope.DiscreteFQE if is_discrete(name) else d3rl.ope.FQE)(algo, config, device)
-
-
-def sample_batch(algo, dataset, size=8):
-    if isinstance(algo, d3rl.algos.FlowBC):
-        return sample_chunks(dataset, size, algo.config.history_size, algo.config.chunk_size)
-    if isinstance(algo, d3rl.algos.TransformerAlgoBase):
-        return dataset.sample_trajectory_batch(size, algo.config.context_size)
-    return dataset.sample_transition_batch(size)
 
 
 def greedy_actions(algo, observations, target_return=1.0):
@@ -172,3 +176,13 @@ class SamplingEnv(gymnasium.Env):
         assert self.action_space.contains(action)
         self.t += 1
         return self.observation_space.sample(), 1.0, False, self.t == 5, {}
+
+
+def assert_close(actual, expected, **tolerances):
+    """In shape and dtype too, which NumPy 1 cannot check by itself."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(actual, expected, **tolerances)
+
+
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="no TorchScript")

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import d3rl
 
-ABSENT = "d3rl.distributed"
 DEEPER = {
     "models.encoders": ["EncoderFactory", "VectorEncoderFactory", "register_encoder_factory"],
     "models.q_functions": ["QFunctionFactory", "QRQFunctionFactory"],
@@ -45,8 +44,6 @@ def test_every_name_on_the_list_is_there_and_takes_d3rlpys_arguments(samples):
     }
     checked = 0
     for module, name, member, arguments in listed(samples):
-        if module == ABSENT:
-            continue
         package = attrgetter(module)(SimpleNamespace(d3rl=d3rl))
         assert name in package.__all__, name
         target = getattr(package, name)

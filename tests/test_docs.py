@@ -9,20 +9,21 @@ import pytest
 
 from tests.conftest import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^```(python|sh|toml|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # test_tutorial.py runs that page.
 WITH_EXAMPLES = [p for p in PAGES if BLOCK.search(p.read_text()) and p.name != "tutorial.md"]
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda p: p.name)
-def test_the_examples_of_a_page_run_in_order(page, tmp_path):
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     scope, targets = {"__name__": "example"}, (ROOT / "Makefile").read_text()
     for language, text in BLOCK.findall(page.read_text()):
-        if language == "python":
+        if name := re.match(r"# (\w+\.\w+)\n", text):  # a file for a later command
+            (tmp_path / name[1]).write_text(text)
+        elif language == "python":
             exec(compile(text, str(page), "exec"), scope)
-        elif language == "toml":  # its first line is a comment with the file's name
-            (tmp_path / text.split()[1]).write_text(text)
         else:
             for program, *arguments in (
                 shlex.split(line, comments=True) for line in text.splitlines()
@@ -33,7 +34,8 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path):
                     script, *options = arguments
                     subprocess.run([sys.executable, ROOT / script, *options], check=True)
                 else:
-                    subprocess.run([sys.executable, "-m", program, *arguments], check=True)
+                    module = "torch.distributed.run" if program == "torchrun" else program
+                    subprocess.run([sys.executable, "-m", module, *arguments], check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

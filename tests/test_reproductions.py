@@ -5,6 +5,7 @@ import math
 import re
 import runpy
 import sys
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,8 +15,10 @@ import numpy as np
 import pytest
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Discrete
+from torch.nn import Linear
 
 import d3rl
+from d3rl.algos import COMBOConfig, FQLConfig, MOPOConfig, RLPDConfig, SACNConfig
 from d3rl.dataset import ReplayBuffer
 from d3rl.dataset.slicers import RELABELLED_RETURN
 from tests.conftest import ROOT
@@ -25,7 +28,7 @@ FOLDER = ROOT / "reproductions"
 SCRIPTS = sorted(
     f"{path.parent.name}/{path.stem}"
     for path in FOLDER.glob("*/*.py")
-    if path.stem != "common" and path.parent.name != "robots"
+    if path.stem != "common" and path.parent.name not in ("robots", "scores")
 )
 # Each episode of these has the return 5.
 ENVS = {
@@ -51,10 +54,17 @@ def common(monkeypatch, _own_folder_and_seed):
 
 
 @pytest.fixture
-def run(monkeypatch, capsys):
+def run(common, monkeypatch, capsys):
     """Runs a script for two steps, and gives its globals and what it printed."""
-    for method in ("sample_transition_batch", "sample_trajectory_batch"):
-        monkeypatch.setattr(ReplayBuffer, method, with_two_rows(getattr(ReplayBuffer, method)))
+    create = common.Run.create
+
+    def create_cheaply(run, config):
+        if not isinstance(config, RLPDConfig):  # it refuses a buffer whose sampling is patched
+            for name in ("sample_transition_batch", "sample_trajectory_batch"):
+                monkeypatch.setattr(ReplayBuffer, name, with_two_rows(getattr(ReplayBuffer, name)))
+        return create(run, cheap(config))
+
+    monkeypatch.setattr(common.Run, "create", create_cheaply)
 
     def run(script, arguments):
         path, short = str(FOLDER / f"{script}.py"), ["--n-steps", "2", "--n-trials", "1"]
@@ -78,21 +88,31 @@ def with_two_rows(sample):
     return lambda buffer, _, *length: sample(buffer, 2, *length)
 
 
+def cheap(config):
+    """At their published sizes, dynamics models and ensembles take minutes on a CPU."""
+    if isinstance(config, (MOPOConfig, COMBOConfig)):
+        model = replace(config.dynamics, hidden_units=[8], max_epochs=1, n_steps_per_epoch=2)
+        return replace(config, dynamics=model, batch_size=4)
+    if isinstance(config, (SACNConfig, FQLConfig, RLPDConfig)):
+        narrow = {
+            name: replace(getattr(config, name), hidden_units=[4])
+            for name in ("actor_encoder_factory", "critic_encoder_factory")
+        }
+        return replace(config, batch_size=4, **narrow)
+    return config
+
+
 def saved(pattern="*"):
     (path,) = Path("d3rlpy_logs").glob(f"{pattern}/model_*.d3")
     return d3rl.load_learnable(path)
 
 
 def test_every_algorithm_that_learns_has_a_script():
-    learners = {
-        name
-        for name in ALGORITHMS
-        if not name.endswith(("random_policy", "discrete_fqe", "flow_bc"))
-    }
+    learners = {name for name in ALGORITHMS if not name.endswith(("random_policy", "discrete_fqe"))}
     assert learners <= {script.partition("/")[2] for script in SCRIPTS}
 
 
-@pytest.mark.parametrize("folder", ["offline", "online", "finetuning"])
+@pytest.mark.parametrize("folder", ["offline", "online", "finetuning", "scores"])
 def test_each_folder_links_to_the_one_helper(folder):
     assert (FOLDER / folder / "common.py").resolve() == FOLDER / "common.py"
 
@@ -102,7 +122,7 @@ def test_a_script_trains_and_prints_its_return_and_score(run, script):
     stage, name = script.split("/")
     discrete = re.search("discrete|dqn|iqn|nfq", name)
     # Online, updates start once the buffer holds more than a batch.
-    n_steps = (70 if discrete else 260) if stage == "online" else 2
+    n_steps = (70 if discrete else 260) if stage == "online" and name != "rlpd" else 2
     out = run(script, f"{FOR_DISCRETE if discrete else FOR_CONTINUOUS} --n-steps {n_steps}").out
 
     assert "return: 5.0\n" in out
@@ -187,6 +207,14 @@ def test_rebrac_says_when_a_dataset_has_no_row(configure, capsys):
         ("cal_ql", "initial_alpha", 1, math.e),
         ("cal_ql", "alpha_learning_rate", 1e-4, 3e-4),
         ("cal_ql", "max_q_backup", False, True),
+        ("sac_n", "n_critics", 500, 25),
+        ("edac", "n_critics", 50, 10),
+        ("edac", "eta", 1, 1),
+        ("xql", "beta", 5, 0.6),
+        ("xql", "max_clip", 7, 7),
+        ("xql", "batch_size", 1024, 256),
+        ("xql", "weight_temp", 3, 10),
+        ("fql", "normalize_q", True, False),
     ],
 )
 def test_settings_follow_the_task(configure, script, setting, on_hopper, on_antmaze):
@@ -196,7 +224,13 @@ def test_settings_follow_the_task(configure, script, setting, on_hopper, on_antm
 
 @pytest.mark.parametrize(
     ("script", "expected"),
-    [("iql", [-1, 0]), ("rebrac", [0, 100]), ("cal_ql", [-5, 5])],
+    [
+        ("iql", [-1, 0]),
+        ("rebrac", [0, 100]),
+        ("cal_ql", [-5, 5]),
+        ("xql", [-1, 0]),
+        ("fql", [-1, 0]),
+    ],
 )
 def test_the_rewards_of_antmaze(configure, script, expected):
     scaler = configure(script, "antmaze-umaze-v2").reward_scaler
@@ -210,6 +244,9 @@ def test_the_rewards_of_antmaze(configure, script, expected):
         ("plas_with_perturbation", "warmup_steps", 1_000_000, 500_000),
         ("bear", "warmup_steps", 1_000_000, 40_000),
         ("iql", "actor_optim_factory.lr_scheduler_factory.T_max", 1_000_000, 1_000_000),
+        ("xql", "actor_optim_factory.lr_scheduler_factory.T_max", 1_000_000, 1_000_000),
+        ("mopo", "actor_optim_factory.lr_scheduler_factory.T_max", 3_000_000, 3_000_000),
+        ("combo", "actor_optim_factory.lr_scheduler_factory.T_max", 1_000_000, 1_000_000),
         (
             "decision_transformer",
             "optim_factory.lr_scheduler_factory.warmup_steps",
@@ -225,6 +262,118 @@ def test_schedules_scale_with_the_run(configure, script, setting, full_length, p
     assert read(configure(script, n_steps=full_length)) == published
     assert read(configure(script, n_steps=full_length // 2)) == published // 2
     assert read(configure(script, n_steps=1)) >= 1
+
+
+# For halfcheetah, hopper and walker2d, each as medium, medium-replay and medium-expert.
+@pytest.mark.parametrize(
+    ("script", "setting", "published"),
+    [
+        ("sac_n", "n_critics", [10, 10, 10, 500, 200, 200, 20, 20, 20]),
+        ("edac", "n_critics", [10, 10, 10, 50, 50, 50, 10, 10, 10]),
+        ("edac", "eta", [1, 1, 5, 1, 1, 1, 1, 1, 5]),
+        ("xql", "beta", [1, 1, 1, 5, 2, 2, 10, 5, 2]),
+        ("xql", "max_clip", [7, 5, 5, 7, 7, 7, 7, 5, 5]),
+        ("xql", "batch_size", [1024, 256, 1024, 1024, 256, 1024, 1024, 1024, 256]),
+        ("xql", "action_noise", [0.1, 0, 0, 0, 0, 0, 0, 0, 0]),
+        ("xql", "n_uniform_actions", [0, 0, 0, 0, 0, 1, 0, 0, 0]),
+        ("mopo", "rollout_length", [5, 5, 5, 5, 5, 5, 5, 1, 1]),
+        ("mopo", "lam", [0.5, 0.5, 2.5, 5, 2.5, 5, 0.5, 2.5, 2.5]),
+        ("combo", "rollout_length", [5, 5, 5, 5, 5, 5, 1, 1, 1]),
+        ("combo", "conservative_weight", [0.5, 0.5, 5, 5, 0.5, 5, 5, 0.5, 5]),
+    ],
+)
+def test_the_published_settings_of_each_dataset(configure, script, setting, published):
+    datasets = [
+        f"{task}-medium{kind}-v2"
+        for task in ("halfcheetah", "hopper", "walker2d")
+        for kind in ("", "-replay", "-expert")
+    ]
+    assert [getattr(configure(script, name), setting) for name in datasets] == published
+
+
+MODEL_BASED = {
+    "actor_learning_rate": 1e-4,
+    "critic_learning_rate": 3e-4,
+    "temp_learning_rate": 1e-4,
+    "n_critics": 2,
+    "n_rollouts": 50_000,
+    "rollout_interval": 1000,
+    "n_kept_rounds": 5,
+    "dynamics.standardize_targets": False,
+}
+RLPD = {
+    "n_critics": 10,
+    "utd_ratio": 20,
+    "offline_ratio": 0.5,
+    "critic_encoder_factory.use_layer_norm": True,
+    "critic_encoder_factory.norm_first": True,
+    "critic_encoder_factory.xavier": True,
+    "actor_encoder_factory.use_layer_norm": False,
+}
+FQL = {
+    "flow_steps": 10,
+    "q_aggregation": "mean",
+    "critic_encoder_factory.activation": "gelu",
+    "critic_encoder_factory.use_layer_norm": True,
+    "critic_encoder_factory.norm_first": False,
+    "actor_encoder_factory.use_layer_norm": False,
+}
+RLPD_ON_ANTMAZE = {"n_target_critics": 1, "soft_q_backup": False, "reward_scaler.shift": -1}
+
+
+@pytest.mark.parametrize(
+    ("script", "dataset", "widths", "published"),
+    [
+        ("offline/sac_n", "hopper-medium-v2", [256] * 3, {"actor_learning_rate": 3e-4}),
+        ("offline/mopo", "hopper-medium-v2", [256] * 2, MODEL_BASED | {"real_ratio": 0.05}),
+        ("offline/combo", "hopper-medium-v2", [256] * 3, MODEL_BASED | {"real_ratio": 0.5}),
+        ("offline/fql", "antmaze-medium-play-v2", [512] * 4, FQL | {"alpha": 10}),
+        ("offline/fql", "antmaze-large-play-v2", [512] * 4, FQL | {"alpha": 3}),
+        ("online/rlpd", "hopper-v2", [256] * 2, RLPD | {"n_target_critics": 2, "soft_q_backup": 1}),
+        ("online/rlpd", "antmaze-umaze-v2", [256] * 3, RLPD | RLPD_ON_ANTMAZE),
+    ],
+)
+def test_the_published_networks_and_other_settings(common, script, dataset, widths, published):
+    configure = runpy.run_path(str(FOLDER / f"{script}.py"))["configure"]
+    config = configure(common.identify(dataset), 1000)
+    assert {name: attrgetter(name)(config) for name in published} == published
+    assert config.batch_size == 256
+    for factory in (config.actor_encoder_factory, config.critic_encoder_factory):
+        layers = factory.create((3,)).mix
+        assert [layer.out_features for layer in layers if isinstance(layer, Linear)] == widths
+
+
+def test_xql_keeps_its_actors_rate_on_antmaze(configure):
+    assert configure("xql", "antmaze-umaze-v2").actor_optim_factory.lr_scheduler_factory is None
+
+
+@pytest.mark.parametrize(
+    ("task", "alive", "fallen"),
+    [
+        ("hopper", [[0.71, 0.19], [9, -0.19]], [[0.69, 0], [1, 0.21], [1, -0.21]]),
+        ("walker2d", [[0.81, 0.9], [1.99, -0.9]], [[0.79, 0], [2.01, 0], [1, 1.1], [1, -1.1]]),
+    ],
+)
+def test_the_published_rules_of_termination(common, task, alive, fallen):
+    ends = common.TERMINATIONS[task](None, None, np.array(alive + fallen))
+    assert ends.tolist() == [False] * len(alive) + [True] * len(fallen)
+
+
+@pytest.mark.parametrize(("dataset", "has_rule"), [("hopper-medium.h5", True), ("logs.h5", False)])
+def test_termination_is_learned_where_the_task_has_no_rule(run, dataset, has_rule):
+    made = run("offline/mopo", f"--dataset {dataset} --env Steering-v0")
+    assert (made.run.create(MOPOConfig()).termination is not None) == has_rule
+
+
+def test_fql_takes_the_options_of_q_chunking(run):
+    run("offline/fql", f"{FOR_CONTINUOUS} --chunk-size 5 --alpha 100 --raw-q")
+    config = saved().config
+    assert (config.chunk_size, config.alpha, config.normalize_q) == (5, 100, False)
+
+
+def test_rlpd_replays_its_dataset_from_the_first_step(run):
+    run("online/rlpd", FOR_CONTINUOUS)
+    assert saved().grad_step == 2 * 20
 
 
 def test_finetuning_goes_on_with_the_model_and_its_schedule(run):
@@ -312,6 +461,9 @@ def test_the_seed_decides_the_weights(run):
         ("offline/iql", f"{FOR_CONTINUOUS} --device abacus", "abacus"),
         ("offline/bc", f"{FOR_CONTINUOUS} --device cuda:99", "cuda:99"),
         ("offline/fqe", f"{FOR_CONTINUOUS} --model logs.h5", "logs.h5"),
+        ("offline/fql", f"{FOR_CONTINUOUS} --alpha -1", "alpha"),
+        ("offline/fql", f"{FOR_CONTINUOUS} --chunk-size 11", "chunk_size is 11"),
+        ("online/rlpd", "--env Steering-v0", "--dataset"),
         ("online/sac", "", "--env or --dataset"),
         ("online/dqn", "--dataset pendulum", "continuous"),
     ],

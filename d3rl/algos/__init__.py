@@ -14,6 +14,7 @@ from d3rl.algos.ddpg import DDPG, DDPGConfig
 from d3rl.algos.discrete_bc import DiscreteBC, DiscreteBCConfig
 from d3rl.algos.discrete_bcq import DiscreteBCQ, DiscreteBCQConfig
 from d3rl.algos.discrete_cql import DiscreteCQL, DiscreteCQLConfig
+from d3rl.algos.discrete_iql import DiscreteIQL, DiscreteIQLConfig
 from d3rl.algos.discrete_sac import DiscreteSAC, DiscreteSACConfig
 from d3rl.algos.dqn import DQN, DoubleDQN, DoubleDQNConfig, DQNConfig
 from d3rl.algos.explorers import (
@@ -22,8 +23,11 @@ from d3rl.algos.explorers import (
     LinearDecayEpsilonGreedy,
     NormalNoise,
 )
+from d3rl.algos.fql import FQL, ChunkedFQL, FQLConfig
 from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.algos.iql import IQL, IQLConfig
+from d3rl.algos.model_based.combo import COMBO, COMBOConfig
+from d3rl.algos.model_based.mopo import MOPO, MOPOConfig
 from d3rl.algos.nfq import NFQ, NFQConfig
 from d3rl.algos.plas import PLAS, PLASConfig, PLASWithPerturbation, PLASWithPerturbationConfig
 from d3rl.algos.prdc import PRDC, PRDCConfig
@@ -34,7 +38,9 @@ from d3rl.algos.random_policy import (
     RandomPolicyConfig,
 )
 from d3rl.algos.rebrac import ReBRAC, ReBRACConfig
+from d3rl.algos.rlpd import RLPD, RLPDConfig
 from d3rl.algos.sac import SAC, SACConfig
+from d3rl.algos.sac_n import EDAC, SACN, EDACConfig, SACNConfig
 from d3rl.algos.td3 import TD3, TD3Config
 from d3rl.algos.td3_plus_bc import TD3PlusBC, TD3PlusBCConfig
 from d3rl.algos.transformer.base import TransformerAlgoBase
@@ -58,6 +64,7 @@ from d3rl.algos.transformer.stateful import (
 )
 from d3rl.algos.transformer.tacr import TACR, TACRConfig
 from d3rl.algos.utility import assert_action_space_with_dataset, assert_action_space_with_env
+from d3rl.algos.xql import XQL, XQLConfig
 from d3rl.engine.control import EarlyStopping, NonFiniteLossError, StopTraining
 
 __all__ = [
@@ -65,25 +72,34 @@ __all__ = [
     "BC",
     "BCQ",
     "BEAR",
+    "COMBO",
     "CQL",
     "CRR",
     "DDPG",
     "DQN",
+    "EDAC",
+    "FQL",
     "IQL",
+    "MOPO",
     "NFQ",
     "PLAS",
     "PRDC",
+    "RLPD",
     "SAC",
+    "SACN",
     "TACR",
     "TD3",
+    "XQL",
     "AWACConfig",
     "BCConfig",
     "BCQConfig",
     "BEARConfig",
+    "COMBOConfig",
     "CQLConfig",
     "CRRConfig",
     "CalQL",
     "CalQLConfig",
+    "ChunkedFQL",
     "ConstantEpsilonGreedy",
     "DDPGConfig",
     "DQNConfig",
@@ -97,20 +113,25 @@ __all__ = [
     "DiscreteCQLConfig",
     "DiscreteDecisionTransformer",
     "DiscreteDecisionTransformerConfig",
+    "DiscreteIQL",
+    "DiscreteIQLConfig",
     "DiscreteRandomPolicy",
     "DiscreteRandomPolicyConfig",
     "DiscreteSAC",
     "DiscreteSACConfig",
     "DoubleDQN",
     "DoubleDQNConfig",
+    "EDACConfig",
     "EarlyStopping",
     "Explorer",
+    "FQLConfig",
     "FlowBC",
     "FlowBCConfig",
     "GreedyTransformerActionSampler",
     "IQLConfig",
     "IdentityTransformerActionSampler",
     "LinearDecayEpsilonGreedy",
+    "MOPOConfig",
     "NFQConfig",
     "NonFiniteLossError",
     "NormalNoise",
@@ -120,11 +141,13 @@ __all__ = [
     "PRDCConfig",
     "QLearningAlgoBase",
     "QLearningAlgoImplBase",
+    "RLPDConfig",
     "RandomPolicy",
     "RandomPolicyConfig",
     "ReBRAC",
     "ReBRACConfig",
     "SACConfig",
+    "SACNConfig",
     "SoftmaxTransformerActionSampler",
     "StatefulChunkWrapper",
     "StatefulTransformerWrapper",
@@ -138,6 +161,7 @@ __all__ = [
     "TransformerAlgoImplBase",
     "TransformerConfig",
     "TransformerInput",
+    "XQLConfig",
     "assert_action_space_with_dataset",
     "assert_action_space_with_env",
     "relabel_returns",

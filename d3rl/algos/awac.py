@@ -14,7 +14,7 @@ from d3rl.engine.plan import Loss, Minimize, Plan, Track
 
 
 @dataclass
-class AWACConfig(ActorCriticSettings, name="awac"):
+class AWACConfig(ActorCriticSettings, type_name="awac"):
     """Imitate the logged actions, weighted by a softmax of their advantages over the batch.
 
     Args:
@@ -47,8 +47,7 @@ class AWACImpl(Learner[AWACConfig]):
     def critic_loss(self, b: Batch) -> Loss:
         with torch.no_grad():
             actions = self.policy(b.next_observations).sample()
-            next_q = self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
-        return self.td_loss(b, next_q)
+        return self.td_loss(b, self.next_q(b, actions).lowest())
 
     def actor_loss(self, b: Batch) -> Loss:
         c, policy = self.config, self.policy(b.observations)

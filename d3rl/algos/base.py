@@ -1,6 +1,7 @@
 """``fit_online`` and ``collect``: thin fronts on the engine's loop."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Generic
 
@@ -8,7 +9,7 @@ from tqdm import trange
 
 from d3rl._random import RandomStreams
 from d3rl._rules import COUNT, INDEX, check, whole
-from d3rl.algos import preparation
+from d3rl.algos import parallel, preparation
 from d3rl.algos.explorers import Explorer
 from d3rl.algos.offline import OfflineBase
 from d3rl.algos.policy_base import Impl, PolicyBase
@@ -17,14 +18,16 @@ from d3rl.constants import LoggingStrategy
 from d3rl.dataset import ReplayBufferBase, create_fifo_replay_buffer
 from d3rl.dataset.masks import with_mask
 from d3rl.dataset.spaces import one_copy
+from d3rl.engine import journal
 from d3rl.engine.actor import Actor, Policy
 from d3rl.engine.control import EarlyStopping
-from d3rl.engine.loop import Callback, Metrics, Progress, Schedule
+from d3rl.engine.loop import Callback, Progress, Schedule
+from d3rl.engine.readings import Metrics
 from d3rl.engine.recorder import Recorder, run_name
 from d3rl.engine.steps import OnlineStep
 from d3rl.logging import FileAdapterFactory, LoggerAdapterFactory
 from d3rl.metrics import EnvironmentEvaluator
-from d3rl.types import GymEnv, NDArray, Observation
+from d3rl.types import GymEnv, NDArray, Observation, PathLike
 
 _DEFAULT_BUFFER_SIZE = 1_000_000
 
@@ -56,6 +59,7 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
         callback: Callback | None = None,
         *,
         seed: int | None = None,
+        resume: PathLike | None = None,
         keep_best: str | None = None,
         keep_last: int | None = None,
         early_stopping: EarlyStopping | None = None,
@@ -77,10 +81,13 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
             eval_n_trials: The number of episodes there.
             callback: As in ``fit``, but ``epoch`` is the number of finished epochs.
             seed: As in ``fit``. If it is given, it seeds both envs too.
+            resume: As in ``fit``. Pass the buffer as it was at the start of that run: it gets the
+                run's steps again. The episode that was running is cut off, and a new one begins.
         """
         update_interval, n_updates, update_start_step, random_steps = map(
             whole, (update_interval, n_updates, update_start_step, random_steps)
         )
+        preparation.check_env_and_buffer(env, buffer)
         check(COUNT, update_interval=update_interval, n_updates=n_updates)
         check(INDEX, update_start_step=update_start_step, random_steps=random_steps)
         if eval_env is not None and _innermost(eval_env) is _innermost(env):
@@ -95,23 +102,52 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
             eval_seed = None if seed is None else self._streams.next_seed("eval_env")
             evaluator = EnvironmentEvaluator(eval_env, eval_n_trials, eval_epsilon, eval_seed)
             scores["evaluation"] = partial(evaluator, self)
-        if buffer is None:
-            buffer = create_fifo_replay_buffer(_DEFAULT_BUFFER_SIZE, env=env)
-        self._prepare_online(env, buffer)
+        rhythm = (update_interval, n_updates * self._updates_per_round, update_start_step)
+        folder = self._folder_to_resume(resume)
+        schedule = parallel.agreed(schedule, self._ranks, *rhythm)
+        if resume is not None and self._ranks.size > 1:
+            raise ValueError("Only rank 0 keeps its steps, so this run cannot be resumed online.")
+        given = buffer
+        if given is None:
+            given = create_fifo_replay_buffer(_DEFAULT_BUFFER_SIZE, env=env)
 
-        name = run_name(experiment_name or f"{type(self).__name__}_online", with_timestamp)
-        recorder = Recorder(self, logger_adapter, name, n_steps_per_epoch, None)
-        n_rounds = (n_steps - update_start_step) // update_interval
-        loop = self._begin(schedule, recorder, Progress(), n_rounds * n_updates, ["rollout_return"])
-        policy = self._behaviour(explorer, deterministic=False)
-        actor = Actor(
-            env, buffer, policy, self._streams, schedule.n_steps, seed is not None, random_steps
-        )
-        with actor:
-            step = OnlineStep(
-                self, actor, buffer, self._streams, update_interval, n_updates, update_start_step
+        def begin() -> Progress:
+            progress = preparation.take_up(
+                self, folder, cleanup, schedule.n_steps, seed, is_online=True
             )
-            history = list(loop(step, scores).epochs())
+            if progress.step == 0:
+                progress.transition_count = given.transition_count
+                progress.last_transition = journal.checksum_of_newest(given.buffer.episodes)
+            return progress
+
+        def updates_by(step: int) -> int:
+            n_rounds = step // update_interval - update_start_step // update_interval
+            return int(max(n_rounds, 0) * rhythm[1])
+
+        with ExitStack() as cleanup:
+            progress = parallel.prepare(self, begin, partial(self._prepare_online, env, given))
+            goes_on = folder is not None and progress.step > 0
+            holds_steps = goes_on and journal.is_holder(given, folder)
+            if refill := goes_on and not holds_steps:
+                journal.check_unchanged(given, progress.transition_count, progress.last_transition)
+            buffer = self._replay(given, progress.transition_count if holds_steps else None)
+            name = run_name(experiment_name or f"{type(self).__name__}_online", with_timestamp)
+            recorder = Recorder(self, logger_adapter, name, n_steps_per_epoch, folder)
+            cleanup.callback(recorder.close)
+            policy = self._behaviour(explorer, deterministic=False)
+            actor = Actor(
+                env, buffer, policy, self._streams, schedule.n_steps, seed is not None, random_steps
+            )
+            if recorder.folder is not None:
+                recorder.journal = journal.Journal(recorder.folder, buffer, progress.step)
+                actor.keep_journal(recorder.journal, progress.step, refill)
+                journal.note_holder(given, recorder.folder)
+
+            loop = self._begin(schedule, recorder, progress, updates_by, ["rollout_return"])
+            self._warm_up(buffer, schedule.show_progress)
+            with actor:
+                step = OnlineStep(self, actor, buffer, self._streams, *rhythm)
+                history = list(loop(step, scores).epochs())
         if actor.has_masks:
             preparation.warn_of_unknown_masks(self, buffer)
         return history
@@ -133,6 +169,7 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
         one, else from ``sample_action``. ``seed`` decides the env and the exploration. In a
         vector env, the copies take ``n_steps`` together.
         """
+        preparation.check_env_and_buffer(env, buffer)
         check(INDEX, n_steps=(n_steps := whole(n_steps)))
         streams = RandomStreams(self._device, seed)
         if self._impl is None:
@@ -144,6 +181,18 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
         with Actor(env, buffer, policy, streams, n_steps, seed is not None) as actor:
             for _ in trange(1, n_steps + 1, desc="Collecting", disable=not show_progress):
                 actor.record_step()
+        return buffer
+
+    @property
+    def _updates_per_round(self) -> int:
+        """What ``n_updates=1`` means."""
+        return 1
+
+    def _replay(self, buffer: ReplayBufferBase, n_logged: int | None) -> ReplayBufferBase:
+        """What ``fit_online`` records into and samples from, given the user's buffer.
+
+        ``n_logged`` is given if that holds steps of this run already, after so many others.
+        """
         return buffer
 
     def _prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:

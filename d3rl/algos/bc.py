@@ -18,7 +18,7 @@ from d3rl.types import TorchObservation
 
 
 @dataclass
-class BCConfig(LearnableConfig, name="bc"):
+class BCConfig(LearnableConfig, type_name="bc"):
     """Regress the logged actions: minimise E[(pi(s) - a)^2].
 
     Args:

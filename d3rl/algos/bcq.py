@@ -19,7 +19,7 @@ from d3rl.types import TorchObservation
 
 
 @dataclass
-class BCQConfig(VAESettings, name="bcq"):
+class BCQConfig(VAESettings, type_name="bcq"):
     """Act by the best of many actions from a VAE of the data, each nudged by a learned actor.
 
     ``predict`` is therefore random.
@@ -73,7 +73,7 @@ class BCQImpl(WithVAE[BCQConfig], GreedyLearner[BCQConfig]):
         c = self.config
         with torch.no_grad():
             actions = self.propose(b.next_observations, self.targ_policy, c.n_action_samples)
-            each = self.targ_q_funcs.estimate(b.next_observations, actions).blend(c.lam)
+            each = self.next_q(b, actions).blend(c.lam)
             each = each.unflatten(0, (-1, c.n_action_samples))
         return self.td_loss(b, best_of(each, each))
 

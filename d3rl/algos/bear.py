@@ -28,7 +28,7 @@ _LOG_ALPHA_RANGE = (-5.0, 10.0)
 
 
 @dataclass
-class BEARConfig(DecoderSetting, name="bear"):
+class BEARConfig(DecoderSetting, type_name="bear"):
     """SAC whose actor stays within a maximum mean discrepancy (MMD) of a VAE of the data.
 
     Args:
@@ -113,7 +113,7 @@ class BEARImpl(SACImpl[BEARConfig], WithVAE[BEARConfig]):
     def next_value(self, b: Batch) -> Tensor:
         c = self.config
         actions, log_probs = self.policy_next(b).sample_many(c.n_target_samples)
-        each = self.targ_q_funcs.estimate(b.next_observations, actions).blend(c.lam)
+        each = self.next_q(b, actions).blend(c.lam)
         each = each.unflatten(0, (-1, c.n_target_samples))
         return best_of(soft_value(each, log_probs, self.log_temp.value), each)
 

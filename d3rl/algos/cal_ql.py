@@ -11,7 +11,7 @@ from d3rl.base import DeviceArg
 
 
 @dataclass
-class CalQLConfig(CQLConfig, name="cal_ql"):
+class CalQLConfig(CQLConfig, type_name="cal_ql"):
     """CQL that pushes the policy's values down only as far as the logged return from the state.
 
     That keeps Q at the right scale for fine-tuning online. The settings are ``CQLConfig``'s.

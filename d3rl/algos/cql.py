@@ -1,6 +1,5 @@
 """Conservative Q-Learning (Kumar et al., 2020) for continuous actions."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -17,14 +16,14 @@ from d3rl.engine.plan import Loss, Minimize, Plan, once_per_update
 from d3rl.functional import best_of, conservative_gap
 from d3rl.models import EncoderFactory, QFunctionFactory
 from d3rl.models.torch.critics import Estimate
-from d3rl.models.torch.distributions import Sample
+from d3rl.models.torch.distributions import proposals
 from d3rl.optimizers import OptimizerFactory
 
 _MAX_MULTIPLIER = 1e6
 
 
 @dataclass
-class CQLConfig(LearnableConfig, name="cql"):
+class CQLConfig(LearnableConfig, type_name="cql"):
     """SAC whose critics are also penalised for the gap E[logsumexp Q(s, .) - Q(s, a)].
 
     Args:
@@ -85,17 +84,6 @@ class CQLImpl(SACImpl[CQLConfig]):
     def data_q(self, b: Batch) -> Estimate:
         return self.q_funcs.estimate(b.observations, b.actions)
 
-    def candidates(self, b: Batch) -> Sample:
-        """3n actions in each state, (B, 3n, A), with the densities that they were drawn from."""
-        policies = (self.policy_now(b), self.policy_next(b))
-        with torch.no_grad():
-            now, later = (policy.sample_many(self.config.n_action_samples) for policy in policies)
-        uniform = Sample(
-            2 * torch.rand(now.actions.shape, device=now.actions.device) - 1,
-            torch.full_like(now.log_probs, -self.action_size * math.log(2)),
-        )
-        return Sample(*(torch.cat(parts, dim=1) for parts in zip(now, later, uniform, strict=True)))
-
     def candidate_values(self, b: Batch, actions: Tensor) -> Tensor:
         """(N, B, 3n)."""
         return self.q_funcs(b.observations, actions).view(-1, *actions.shape[:2])
@@ -103,10 +91,11 @@ class CQLImpl(SACImpl[CQLConfig]):
     @once_per_update
     def penalty(self, b: Batch) -> Tensor:
         """The weighted excess of each critic's gap over the threshold, (N,)."""
-        actions, log_probs = self.candidates(b)
+        c = self.config
+        actions, log_probs = proposals(self.policy_now(b), self.policy_next(b), c.n_action_samples)
         q = self.candidate_values(b, actions)
         gaps = conservative_gap(q - log_probs[..., 0], self.data_q(b).values)
-        return self.config.conservative_weight * (gaps - self.config.alpha_threshold)
+        return c.conservative_weight * (gaps - c.alpha_threshold)
 
     @torch.no_grad()
     def next_value(self, b: Batch) -> Tensor:
@@ -115,10 +104,10 @@ class CQLImpl(SACImpl[CQLConfig]):
             return super().next_value(b)
         if c.max_q_backup:
             actions = policy.sample_many(c.n_action_samples).actions
-            each = self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
+            each = self.next_q(b, actions).lowest()
             each = each.view(*actions.shape[:2], -1)
             return best_of(each, each)
-        return self.targ_q_funcs.estimate(b.next_observations, policy.mode).lowest()
+        return self.next_q(b, policy.mode).lowest()
 
     def alpha_loss(self, b: Batch) -> Loss:
         return Loss(-(self.alpha * self.penalty(b).detach()).mean())

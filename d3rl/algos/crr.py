@@ -13,12 +13,12 @@ from d3rl.algos.settings import ActorCriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
-from d3rl.functional import choose
+from d3rl.functional import advantage_weights, choose
 from d3rl.types import TorchObservation
 
 
 @dataclass
-class CRRConfig(ActorCriticSettings, name="crr"):
+class CRRConfig(ActorCriticSettings, type_name="crr"):
     """Imitate the logged actions that the critic prefers to the policy's own.
 
     Args:
@@ -67,8 +67,7 @@ class CRRImpl(Learner[CRRConfig]):
     def critic_loss(self, b: Batch) -> Loss:
         with torch.no_grad():
             actions = self.targ_policy(b.next_observations).sample()
-            next_q = self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
-        return self.td_loss(b, next_q)
+        return self.td_loss(b, self.next_q(b, actions).lowest())
 
     def actor_loss(self, b: Batch) -> Loss:
         c, policy = self.config, self.policy(b.observations)
@@ -79,7 +78,7 @@ class CRRImpl(Learner[CRRConfig]):
             summarise = torch.mean if c.advantage_type == "mean" else torch.amax
             advantage = logged.mean(0) - summarise(sampled.mean(0), 1, keepdim=True)
             if c.weight_type == "exp":
-                weight = (advantage / c.beta).exp().clamp(max=c.max_weight)
+                weight = advantage_weights(advantage / c.beta, c.max_weight)
             else:
                 weight = (advantage > 0).float()
         return Loss(-(weight * policy.log_prob(b.actions)).mean())

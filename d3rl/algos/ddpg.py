@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class DDPGConfig(ActorCriticSettings, name="ddpg"):
+class DDPGConfig(ActorCriticSettings, type_name="ddpg"):
     """A deterministic actor that climbs the first critic; the lowest target critic bootstraps.
 
     Args:
@@ -59,7 +59,7 @@ class DDPGImpl(Learner[Settings]):
         return actions
 
     def next_value(self, b: Batch, actions: Tensor) -> Tensor:
-        return self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
+        return self.next_q(b, actions).lowest()
 
     def critic_loss(self, b: Batch) -> Loss:
         with torch.no_grad():

@@ -18,7 +18,7 @@ from d3rl.types import TorchObservation
 
 
 @dataclass
-class DiscreteBCConfig(LearnableConfig, name="discrete_bc"):
+class DiscreteBCConfig(LearnableConfig, type_name="discrete_bc"):
     """Classify the logged actions: minimise -E[log pi(a|s)] + beta * E[(log pi(.|s))^2].
 
     Args:

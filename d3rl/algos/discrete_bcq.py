@@ -21,7 +21,7 @@ from d3rl.types import TorchObservation
 
 
 @dataclass
-class DiscreteBCQConfig(CriticSettings, name="discrete_bcq"):
+class DiscreteBCQConfig(CriticSettings, type_name="discrete_bcq"):
     """Double DQN over only the actions that an imitator finds likely; see also ``DQNConfig``.
 
     Args:

@@ -14,7 +14,7 @@ from d3rl.functional import conservative_gap, forbid, huber
 
 
 @dataclass
-class DiscreteCQLConfig(CriticSettings, name="discrete_cql"):
+class DiscreteCQLConfig(CriticSettings, type_name="discrete_cql"):
     """Double DQN plus alpha * E[logsumexp Q(s, .) - Q(s, a)]; see also ``DQNConfig``.
 
     Args:

@@ -21,7 +21,7 @@ _SHARE_OF_FULL_ENTROPY = 0.98
 
 
 @dataclass
-class DiscreteSACConfig(LearnableConfig, name="discrete_sac"):
+class DiscreteSACConfig(LearnableConfig, type_name="discrete_sac"):
     """SAC with exact sums over the actions in place of samples.
 
     Args:

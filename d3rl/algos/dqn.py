@@ -1,5 +1,6 @@
 """DQN (Mnih et al., 2015) and Double DQN (van Hasselt et al., 2016)."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class DQNConfig(CriticSettings, name="dqn"):
+class DQNConfig(CriticSettings, type_name="dqn"):
     """Regress Q(s, a) on r + gamma * max Q'(s', .), with the Huber loss.
 
     Args:
@@ -39,17 +40,40 @@ class DQNConfig(CriticSettings, name="dqn"):
 
 
 @dataclass
-class DoubleDQNConfig(DQNConfig, name="double_dqn"):
+class DoubleDQNConfig(DQNConfig, type_name="double_dqn"):
     """DQN in which Q, and not its target, picks the next action."""
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DoubleDQN":
         return DoubleDQN(self, device, enable_ddp)
 
 
-Settings = TypeVar("Settings", bound="DQNConfig | DiscreteCQLConfig | DiscreteBCQConfig")
+Settings = TypeVar("Settings", bound=CriticSettings)
 
 
-class DQNImpl(GreedyLearner[Settings]):
+class QLearner(GreedyLearner[Settings]):
+    """Takes the discrete action with the highest Q, and regresses Q on its ``target``."""
+
+    @abstractmethod
+    def target(self, b: Batch) -> Tensor: ...
+
+    def loss(self, b: Batch) -> Loss:
+        target = self.target(b)
+        q = self.q_funcs.estimate(b.observations, b.actions)
+        return Loss(q.loss(target, huber, b.td_weights))
+
+    def inner_predict_best_action(
+        self, x: TorchObservation, action_mask: Tensor | None = None
+    ) -> Tensor:
+        return self.q_funcs.estimate(x).best_actions(action_mask)
+
+    def _greedy_network(self) -> torch.nn.Module | None:
+        return self.q_funcs if self._predicts_as(QLearner) else None
+
+
+WithTarget = TypeVar("WithTarget", bound="DQNConfig | DiscreteCQLConfig | DiscreteBCQConfig")
+
+
+class DQNImpl(QLearner[WithTarget]):
     double: ClassVar[bool] = False
 
     def build(self, make: Builder) -> Plan:
@@ -77,16 +101,6 @@ class DQNImpl(GreedyLearner[Settings]):
         else:
             best = next_q.best_actions(b.next_action_masks)
         return self.backup(b, next_q.at(best).lowest())
-
-    def loss(self, b: Batch) -> Loss:
-        target = self.target(b)
-        q = self.q_funcs.estimate(b.observations, b.actions)
-        return Loss(q.loss(target, huber, b.td_weights))
-
-    def inner_predict_best_action(
-        self, x: TorchObservation, action_mask: Tensor | None = None
-    ) -> Tensor:
-        return self.q_funcs.estimate(x).best_actions(action_mask)
 
 
 class DoubleDQNImpl(DQNImpl[DQNConfig]):

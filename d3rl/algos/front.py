@@ -1,31 +1,37 @@
 """What Q-learning algorithms and transformers share: a learner, and the run on a dataset."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Generic
 
 import torch
 
-from d3rl import export
+from d3rl import _config, export
 from d3rl._batches import TorchBatch
 from d3rl._notices import warn
-from d3rl.algos import preparation, utility
+from d3rl._overrides import is_built_in, is_built_in_method, is_stock
+from d3rl.algos import parallel, preparation, utility
 from d3rl.algos.learner import Planned
-from d3rl.base import Config, DeviceArg, Impl, LearnableBase
+from d3rl.base import SCALERS, Config, DeviceArg, Impl, LearnableBase
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, as_mask, check_allowed
-from d3rl.engine.loop import Loop, Metrics, Progress, Schedule
+from d3rl.engine.loop import Loop, Progress, Schedule
+from d3rl.engine.readings import Metrics, Unread
 from d3rl.engine.recorder import Recorder, run_name
-from d3rl.engine.steps import learn
+from d3rl.engine.runner import Shortcuts
+from d3rl.engine.steps import offline_steps
 from d3rl.logging import LoggerAdapterFactory
 from d3rl.metrics import EvaluatorProtocol
 from d3rl.types import NDArray, PathLike, Shape
 
 # From about here, the time saved on the steps pays for compiling them.
-_UPDATES_WORTH_COMPILING = 50_000
+_UPDATES_WORTH_COMPILING = 30_000
 
 
 class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
@@ -46,6 +52,11 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         learner: Any = self._learner(self._config, observation_shape, action_size, self._device)
         self._impl = learner
 
+    def create_impl(self, observation_shape: Shape, action_size: int) -> None:
+        super().create_impl(observation_shape, action_size)
+        if self._config.precision != "float32" and not isinstance(self._impl, Planned):
+            raise ValueError("precision has no effect on an inner_update of your own. Remove it.")
+
     def get_action_type(self) -> ActionSpace:
         return self._actions
 
@@ -60,18 +71,28 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         return self._learner.needs_rewards if hasattr(self, "_learner") else None
 
     @abstractmethod
-    def _sample_batch(self, dataset: ReplayBufferBase) -> Any:
-        """What ``update`` takes."""
+    def sample_batch(self, dataset: ReplayBufferBase) -> Any:
+        """What ``update`` takes: ``batch_size`` random rows or windows of raw data."""
 
     @abstractmethod
     def _example_masks(self, dataset: ReplayBufferBase) -> NDArray | None:
         """The action masks of a small batch."""
+
+    def _check_episodes(self, dataset: ReplayBufferBase) -> None:
+        """Refuse episodes that are too short or too long for these settings."""
 
     def _prepare(self, dataset: ReplayBufferBase) -> None:
         """Fit the scalers and build the networks."""
         utility.build_scalers_with_transition_picker(self, dataset)
         preparation.check_action_range(self, (episode.actions for episode in dataset.episodes))
         self.build_with_dataset(dataset)
+
+    def _warm_up(self, dataset: ReplayBufferBase, show_progress: bool) -> None:
+        """Long work before the first update. It comes after every check."""
+
+    def _require_own_batch(self, is_own: bool) -> None:
+        if not is_own:
+            raise ValueError(f"{type(self).__name__} learns from what its sample_batch gives.")
 
     def _mask(self, action_mask: Any, *rows: int) -> torch.Tensor | None:
         """A user's mask as checked booleans (*rows, A) on the device."""
@@ -123,19 +144,49 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             )
             self._warned_of_masks = True
 
-    def _update(self, batch: TorchBatch, action_shape: tuple[int, ...]) -> dict[str, float]:
+    def _check_batch(self, batch: Any) -> None:
+        size, shape = self._built.action_size, batch.actions.shape
+        if self.get_action_type() == ActionSpace.CONTINUOUS and shape[-1] != size:
+            raise ValueError(f"The model takes actions (..., {size}), not {tuple(shape)}.")
+
+    @abstractmethod
+    def _to_tensors(self, batch: Any) -> TorchBatch: ...
+
+    def _update(self, batch: Any) -> dict[str, float]:
+        self._check_batch(batch)
+        if not self._follows_leader:  # in a loop of the user's own
+            parallel.follow_leader(self)
         impl: Any = self._built
-        if (
-            self.get_action_type() == ActionSpace.CONTINUOUS
-            and action_shape[-1] != impl.action_size
-        ):
-            raise ValueError(
-                f"The model takes actions (..., {impl.action_size}), not {tuple(action_shape)}."
-            )
+        tensors = self._to_tensors(batch)
         with self._streams.torch("updates"):
-            metrics = impl.update(batch, self._grad_step)
+            metrics = impl.update(tensors, self._grad_step)
         self._grad_step += 1
         return {name: float(value) for name, value in metrics.items()}
+
+    def _launch(self, batch: TorchBatch, shortcuts: Shortcuts) -> Unread:
+        """What remains of ``_update`` if all is built in."""
+        impl: Any = self._built
+        with self._streams.torch("updates"):
+            metrics: Unread = impl.runner.launch(batch, self._grad_step, shortcuts)
+        self._grad_step += 1
+        return metrics
+
+    def _is_all_built_in(self) -> bool:
+        """Whether an update is the learner's plan and no more, with no code of the user's."""
+        impl: Any = self._impl
+        scalers = [getattr(self, name) for name in SCALERS if getattr(self, name) is not None]
+        methods = (self, "update"), (self, "sample_batch"), (impl, "update")
+        return (
+            is_stock(impl, Planned, "inner_update")  # type: ignore[type-abstract]
+            and all(map(is_built_in, (self, impl, *chain(*map(_config.parts, scalers)))))
+            and all(is_built_in_method(getattr(owner, name)) for owner, name in methods)
+            and impl.runner.is_all_built_in()
+        )
+
+    @property
+    def _samples_transitions(self) -> bool:
+        """Whether its batches are the picker's, with each row prepared by itself."""
+        return False
 
     def _fit(
         self,
@@ -148,57 +199,77 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         seed: int | None,
         resume: PathLike | None,
     ) -> Iterator[tuple[int, Metrics]]:
+        def begin() -> Progress:
+            preparation.check_dataset(self, dataset)
+            progress = preparation.take_up(
+                self, folder, cleanup, schedule.n_steps, seed, is_online=False
+            )
+            if progress.step == 0:
+                self._streams.reseed(seed)
+            preparation.note_dataset(progress, dataset)
+            return progress
+
+        def build() -> None:
+            preparation.check_dataset(self, dataset)  # against a model that was just loaded
+            masked = preparation.check_masks(self, dataset)
+            self._check_episodes(dataset)
+            self._prepare(dataset)
+            if masked:
+                self._require_learning_with_masks()
+                preparation.warn_of_unknown_masks(self, dataset)
+            for evaluator in evaluators.values():
+                getattr(evaluator, "_check_algo", lambda _: None)(self)
+
         if odd := [name for name, score in evaluators.items() if not callable(score)]:
             raise ValueError(f"The evaluator {odd[0]!r} must be a function of (algo, dataset).")
-        folder = None if resume is None else Path(resume)
-        preparation.check_dataset(self, dataset)
+        folder, schedule = self._folder_to_resume(resume), parallel.agreed(schedule, self._ranks)
+        with ExitStack() as cleanup:
+            progress = parallel.prepare(self, begin, build)
+            name = run_name(experiment_name or type(self).__name__, with_timestamp)
+            recorder = Recorder(self, logger, name, schedule.n_steps_per_epoch, folder)
+            cleanup.callback(recorder.close)
+            loop = self._begin(schedule, recorder, progress, updates_by=lambda step: step)
+            self._warm_up(dataset, schedule.show_progress)
+            scores = {name: partial(score, self, dataset) for name, score in evaluators.items()}
+            steps = offline_steps(self, dataset, self._streams, schedule, progress.step)
+            yield from loop(lambda _: next(steps), scores).epochs()
 
-        progress = Progress()
-        if folder is not None:
-            progress = preparation.resume(self, folder, schedule.n_steps, seed, dataset)
-        if progress.step == 0:
-            self._streams.reseed(seed)
-        progress.transition_count = dataset.transition_count
-        masked = preparation.check_masks(self, dataset)
-        self._prepare(dataset)
-        if masked:
-            self._require_learning_with_masks()
-            preparation.warn_of_unknown_masks(self, dataset)
-        for evaluator in evaluators.values():
-            getattr(evaluator, "_check_algo", lambda _: None)(self)
-
-        name = run_name(experiment_name or type(self).__name__, with_timestamp)
-        recorder = Recorder(self, logger, name, schedule.n_steps_per_epoch, folder)
-        loop = self._begin(schedule, recorder, progress, n_updates=schedule.n_steps)
-        scores = {name: partial(score, self, dataset) for name, score in evaluators.items()}
-        yield from loop(lambda _: learn(self, dataset, self._streams), scores).epochs()
+    def _folder_to_resume(self, resume: PathLike | None) -> Path | None:
+        if not isinstance(resume, str | os.PathLike | None):
+            raise ValueError(f"resume takes a run's folder, its log_dir, but it is {resume!r}.")
+        return Path(resume) if resume is not None and self._ranks.leads else None
 
     def _begin(
         self,
         schedule: Schedule,
         recorder: Recorder,
         progress: Progress,
-        n_updates: int,
+        updates_by: Callable[[int], int],
         rare_metrics: Collection[str] = (),
     ) -> Callable[..., Loop]:
-        """Open the run. The result needs only its step and its evaluators."""
+        """Open the run. The result needs only its step and its evaluators.
+
+        ``updates_by`` gives the number of updates that the run has made after a step.
+        """
         if recorder.folder is None and (schedule.keep_best or schedule.keep_last):
             raise ValueError("keep_best and keep_last need a FileAdapterFactory as logger_adapter.")
         if isinstance(self._impl, Planned):
-            runner, last = self._impl.runner, self._grad_step + n_updates - progress.step - 1
+            runner, n_updates = self._impl.runner, updates_by(schedule.n_steps)
+            n_left = n_updates - updates_by(progress.step)
             if self._config.compile_graph is None:
                 worth_it = progress.compiled or n_updates >= _UPDATES_WORTH_COMPILING
-                runner.request_compilation(worth_it and runner.is_all_built_in())
-            if n_updates > 0 and (missed := runner.late_losses(last)):
+                wanted = worth_it and runner.is_all_built_in()
+                runner.request_compilation(all(self._ranks.gather(wanted)))
+            if n_left > 0 and (missed := runner.late_losses(self._grad_step + n_left - 1)):
                 warn(
                     f"This run ends within the warm-up of {max(missed.values())} updates, before "
                     "the policy learns from rewards. Train for longer, or shorten the warm-up."
                 )
-            rare_metrics = [*rare_metrics, *runner.late_losses(self._grad_step)]
+            rare_metrics = [*rare_metrics, *runner.rare_losses(self._grad_step)]
         if progress.step and progress.compiled != self.compiled:
             warn("Only one part of this run is compiled, so it will differ by rounding.")
-        self._progress, self._log_dir = progress, recorder.folder
-        recorder.adapter.write_params(self._params())
+        self._progress, self._log_dir = progress, self._ranks.share(recorder.folder)
+        recorder.begin(self._params(), progress.step)
         return partial(
             Loop, self, schedule, recorder, progress, self._streams, rare_metrics=rare_metrics
         )

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,9 @@ class QLearningAlgoImplBase(ImplBase, ABC):
     To support action masks, give ``inner_predict_best_action`` and ``inner_sample_action`` a
     parameter ``action_mask=None``, (B, A) booleans, and use the batch's masks in ``inner_update``.
     """
+
+    # The other networks that the policy acts through, or is held to.
+    policy_parts: ClassVar[tuple[str, ...]] = ()
 
     def update(self, batch: TorchMiniBatch, grad_step: int) -> dict[str, float]:
         """One update, after ``grad_step`` earlier ones. Returns its metrics."""
@@ -80,6 +83,9 @@ class QLearningAlgoImplBase(ImplBase, ABC):
 
     def copy_policy_from(self, impl: "QLearningAlgoImplBase") -> None:
         self._copy(impl.policy, self.policy, "policy")
+        for name in self.policy_parts:
+            if (theirs := getattr(impl.modules, name, None)) is not None:
+                self._copy(theirs, getattr(self.modules, name), name)
 
     def copy_policy_optim_from(self, impl: "QLearningAlgoImplBase") -> None:
         copy_optimizer_state(impl.policy_optim, self.policy_optim)
@@ -96,6 +102,10 @@ class QLearningAlgoImplBase(ImplBase, ABC):
     @cached_property
     def _obeys_masks(self) -> bool:
         return takes(self.inner_predict_best_action)
+
+    def _greedy_network(self) -> nn.Module | None:
+        """The one whose best action is all that ``predict_best_action`` gives, if there is one."""
+        return None
 
     def _q_values(self, x: TorchObservation) -> Tensor:
         """The Q value of each discrete action, (B, A)."""

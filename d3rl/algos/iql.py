@@ -1,6 +1,7 @@
 """Implicit Q-Learning (Kostrikov et al., 2021)."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,21 +13,17 @@ from d3rl.algos.settings import adam, default_encoder
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss, Minimize, Plan, Track, once_per_update
-from d3rl.functional import expectile_loss
+from d3rl.functional import advantage_weights, expectile_loss
 from d3rl.models import EncoderFactory, MeanQFunctionFactory
 from d3rl.optimizers import OptimizerFactory
 
+if TYPE_CHECKING:
+    from d3rl.algos.discrete_iql import DiscreteIQLConfig
+
 
 @dataclass
-class IQLConfig(LearnableConfig, name="iql"):
-    """Learn values from logged actions alone, then imitate the actions that beat the value.
-
-    Args:
-        tau: How far the target critics move towards the critics in each update.
-        expectile: The expectile of Q that V learns; 0.5 is the mean, and near 1 the maximum.
-        weight_temp: An action's weight is exp(weight_temp * advantage).
-        max_weight: The cap on that weight.
-    """
+class IQLSettings(LearnableConfig):
+    """What IQL shares with its variants."""
 
     actor_learning_rate: NonNegative = 3e-4
     critic_learning_rate: NonNegative = 3e-4
@@ -37,6 +34,23 @@ class IQLConfig(LearnableConfig, name="iql"):
     value_encoder_factory: EncoderFactory = default_encoder()
     tau: Fraction = 0.005
     n_critics: Count = 2
+
+    if TYPE_CHECKING:  # each variant has these fields, after one of its own
+        weight_temp: float = 3.0
+        max_weight: float = 100.0
+
+
+@dataclass
+class IQLConfig(IQLSettings, type_name="iql"):
+    """Learn values from logged actions alone, then imitate the actions that beat the value.
+
+    Args:
+        tau: How far the target critics move towards the critics in each update.
+        expectile: The expectile of Q that V learns; 0.5 is the mean, and near 1 the maximum.
+        weight_temp: An action's weight is exp(weight_temp * advantage).
+        max_weight: The cap on that weight.
+    """
+
     expectile: Fraction = 0.7
     weight_temp: NonNegative = 3.0
     max_weight: Limit = 100.0
@@ -45,14 +59,60 @@ class IQLConfig(LearnableConfig, name="iql"):
         return IQL(self, device, enable_ddp)
 
 
-class IQLImpl(Learner[IQLConfig]):
-    def build(self, make: Builder) -> Plan:
+Settings = TypeVar("Settings", bound=IQLSettings)
+
+
+class InSampleLearner(Learner[Settings]):
+    """A value function beside the critics, so that no action but a logged one is ever valued."""
+
+    needs_next_masks = False
+
+    def build_networks(self, make: Builder, discrete: bool = False) -> None:
         c = self.config
-        self.policy = make.gaussian_policy(c.actor_encoder_factory, (-5, 2), shared_std=True)
-        self.q_funcs = make.critics(c.critic_encoder_factory, MeanQFunctionFactory(), c.n_critics)
+        self.policy = (
+            make.categorical_policy(c.actor_encoder_factory)
+            if discrete
+            else make.gaussian_policy(c.actor_encoder_factory, (-5, 2), shared_std=True)
+        )
+        head = MeanQFunctionFactory()
+        self.q_funcs = make.critics(c.critic_encoder_factory, head, c.n_critics, discrete)
         self.targ_q_funcs = make.target(self.q_funcs)
         self.value_func = make.value(c.value_encoder_factory)
         self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, self.policy)
+
+    @once_per_update  # the target moves last
+    @torch.no_grad()
+    def data_q(self, b: Batch) -> Tensor:
+        return self.targ_q_funcs(b.observations, b.actions).amin(0)
+
+    def advantage(self, b: Batch) -> Tensor:
+        values: Tensor = self.value_func(b.observations)
+        return self.data_q(b) - values
+
+    @torch.no_grad()
+    def target(self, b: Batch) -> Tensor:
+        return self.backup(b, self.value_func(b.next_observations))
+
+    def log_prob(self, b: Batch) -> Tensor:
+        log_probs: Tensor = self.policy(b.observations).log_prob(b.actions)
+        return log_probs
+
+    def actor_loss(self, b: Batch) -> Loss:
+        c = self.config
+        with torch.no_grad():
+            weight = advantage_weights(c.weight_temp * self.advantage(b), c.max_weight)
+        return Loss(-(weight * self.log_prob(b)).mean())
+
+
+WithExpectile = TypeVar("WithExpectile", bound="IQLConfig | DiscreteIQLConfig")
+
+
+class IQLImpl(InSampleLearner[WithExpectile]):
+    discrete: ClassVar[bool] = False
+
+    def build(self, make: Builder) -> Plan:
+        c = self.config
+        self.build_networks(make, self.discrete)
         self.critic_optim = make.optimizer(
             c.critic_optim_factory, c.critic_learning_rate, self.q_funcs, self.value_func
         )
@@ -62,28 +122,14 @@ class IQLImpl(Learner[IQLConfig]):
             Track(self.targ_q_funcs, self.q_funcs, c.tau),
         ]
 
-    @once_per_update  # the target moves last
-    @torch.no_grad()
-    def data_q(self, b: Batch) -> Tensor:
-        return self.targ_q_funcs(b.observations, b.actions).amin(0)
-
     def critic_loss(self, b: Batch) -> Loss:
-        with torch.no_grad():
-            target = self.backup(b, self.value_func(b.next_observations))
+        target = self.target(b)
         q_loss = self.q_funcs.estimate(b.observations, b.actions).loss(target)
-        advantage = self.data_q(b) - self.value_func(b.observations)
-        v_loss = expectile_loss(advantage, self.config.expectile)
+        v_loss = expectile_loss(self.advantage(b), self.config.expectile)
         return Loss(q_loss + v_loss, q_loss=q_loss, v_loss=v_loss)
 
-    def actor_loss(self, b: Batch) -> Loss:
-        c = self.config
-        with torch.no_grad():
-            advantage = self.data_q(b) - self.value_func(b.observations)
-            weight = (c.weight_temp * advantage).exp().clamp(max=c.max_weight)
-        return Loss(-(weight * self.policy(b.observations).log_prob(b.actions)).mean())
 
-
-class IQL(QLearningAlgoBase[IQLImpl, IQLConfig]):
+class IQL(QLearningAlgoBase[IQLImpl[IQLConfig], IQLConfig]):
     """Implicit Q-Learning; see ``IQLConfig``."""
 
     _learner, _actions = IQLImpl, ActionSpace.CONTINUOUS

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from d3rl._batches import TorchMiniBatch
+from d3rl._overrides import is_stock
 from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.base import Config, ImplBase
 from d3rl.dataset.masks import with_mask
@@ -15,6 +16,7 @@ from d3rl.engine.plan import Loss, Plan
 from d3rl.engine.runner import Runner
 from d3rl.functional import td_target
 from d3rl.models.builder import NetworkBuilder
+from d3rl.models.torch.critics import Estimate
 from d3rl.models.torch.distributions import NO_DENSITY
 from d3rl.optimizers import OptimizerFactory, OptimizerWrapper
 from d3rl.torch_utility import Modules
@@ -48,6 +50,8 @@ class Planned(ImplBase, ABC, Generic[Config]):
     """
 
     needs_rewards: ClassVar[bool] = True
+    needs_next_masks: ClassVar[bool] = True
+    stacks_critics: ClassVar[bool] = False
 
     def __init__(
         self, config: Config, observation_shape: Shape, action_size: int, device: str
@@ -66,9 +70,8 @@ class Planned(ImplBase, ABC, Generic[Config]):
     def build_actor_critic(self, make: Builder, *actors: nn.Module, discrete: bool = False) -> None:
         """The critics, their targets and both optimisers, from the config's usual fields."""
         c: Any = self.config
-        self.q_funcs = make.critics(
-            c.critic_encoder_factory, c.q_func_factory, c.n_critics, discrete
-        )
+        critics = make.stacked_critics if self.stacks_critics else make.critics
+        self.q_funcs = critics(c.critic_encoder_factory, c.q_func_factory, c.n_critics, discrete)
         self.targ_q_funcs = make.target(self.q_funcs)
         self.actor_optim = make.optimizer(c.actor_optim_factory, c.actor_learning_rate, *actors)
         self.critic_optim = make.optimizer(
@@ -86,6 +89,11 @@ class Learner(Planned[Config], QLearningAlgoImplBase):
         """The TD target (B, K) for the values (B, K) of the next states."""
         return td_target(b.rewards, b.discounts(self.config.gamma), next_values)
 
+    @torch.no_grad()
+    def next_q(self, b: Batch, actions: Tensor) -> Estimate:
+        """What the target critics say of ``actions``, (B, A) or (B, M, A), in the next states."""
+        return self.targ_q_funcs.estimate(b.next_observations, actions)
+
     def td_loss(self, b: Batch, next_values: Tensor) -> Loss:
         """The critics' squared error towards that target."""
         q = self.q_funcs.estimate(b.observations, b.actions)
@@ -102,6 +110,12 @@ class Learner(Planned[Config], QLearningAlgoImplBase):
     def inner_predict_value(self, x: TorchObservation, action: Tensor) -> Tensor:
         values: Tensor = self.q_function(x, action)
         return values.mean(0).flatten()
+
+    def _greedy_network(self) -> nn.Module | None:
+        return self.policy if self._predicts_as(Learner) else None
+
+    def _predicts_as(self, base: type[Any]) -> bool:
+        return is_stock(self, base, "predict_best_action", "inner_predict_best_action")
 
     def _q_values(self, x: TorchObservation) -> Tensor:
         values: Tensor = self.q_function(x)
@@ -132,6 +146,10 @@ class CategoricalLearner(Learner[Config]):
 
     def inner_sample_action(self, x: TorchObservation, action_mask: Tensor | None = None) -> Tensor:
         return torch.multinomial(self._log_probs(x, action_mask).exp(), 1)[:, 0]
+
+    def _greedy_network(self) -> nn.Module | None:
+        plain = is_stock(self, CategoricalLearner, "_log_probs")  # type: ignore[type-abstract]
+        return self.policy if plain and self._predicts_as(CategoricalLearner) else None
 
     def _log_probs(self, x: TorchObservation, action_mask: Tensor | None) -> Tensor:
         log_probs: Tensor = self.policy(x, action_mask)

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from d3rl import _tree
 from d3rl._batches import to_tensors
 from d3rl.base import LearnableConfig
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.pickers import picked_values
+from d3rl.models.torch.encoders import flat
 from d3rl.types import NDArray, TorchObservation
 
 
@@ -38,11 +38,7 @@ class NearestActions:
 
     def _column(self, name: str, scaler: Any) -> Tensor:
         chunks = (c for e in self._episodes for c in picked_values(self._picker, e, name))
-        return torch.cat([_flat(to_tensors(chunk, "cpu", scaler)) for chunk in chunks])
+        return torch.cat([flat(to_tensors(chunk, "cpu", scaler)) for chunk in chunks])
 
     def _points(self, x: TorchObservation, actions: Tensor) -> NDArray:
-        return torch.cat([self._weight * _flat(x), actions], dim=1).cpu().numpy()
-
-
-def _flat(x: TorchObservation) -> Tensor:
-    return torch.cat([part.reshape(len(part), -1) for part in _tree.leaves(x)], dim=1)
+        return torch.cat([self._weight * flat(x), actions], dim=1).cpu().numpy()

@@ -8,7 +8,8 @@ from d3rl.base import Config, Impl
 from d3rl.constants import LoggingStrategy
 from d3rl.dataset import ReplayBufferBase
 from d3rl.engine.control import EarlyStopping
-from d3rl.engine.loop import Callback, Metrics, Schedule
+from d3rl.engine.loop import Callback, Schedule
+from d3rl.engine.readings import Metrics
 from d3rl.logging import FileAdapterFactory, LoggerAdapterFactory
 from d3rl.metrics import EvaluatorProtocol
 from d3rl.types import PathLike

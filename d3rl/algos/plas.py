@@ -19,7 +19,7 @@ _LATENT_BOUND = 2.0
 
 
 @dataclass
-class PLASConfig(VAESettings, name="plas"):
+class PLASConfig(VAESettings, type_name="plas"):
     """First fit a VAE to the logged actions. Then freeze it, and learn to choose its latent.
 
     Args:
@@ -39,7 +39,7 @@ class PLASConfig(VAESettings, name="plas"):
 
 
 @dataclass
-class PLASWithPerturbationConfig(PLASConfig, name="plas_with_perturbation"):
+class PLASWithPerturbationConfig(PLASConfig, type_name="plas_with_perturbation"):
     """PLAS with a second actor, which may move the decoded action by ``action_flexibility``."""
 
     action_flexibility: NonNegative = 0.05
@@ -81,8 +81,7 @@ class PLASImpl(WithVAE[Settings], GreedyLearner[Settings]):
     def critic_loss(self, b: Batch) -> Loss:
         with torch.no_grad():
             actions = self.act(b.next_observations, by_target=True)
-            next_q = self.targ_q_funcs.estimate(b.next_observations, actions)
-        return self.td_loss(b, next_q.blend(self.config.lam))
+        return self.td_loss(b, self.next_q(b, actions).blend(self.config.lam))
 
     def actor_loss(self, b: Batch) -> Loss:
         return Loss(-self.q_funcs.first(b.observations, self.act(b.observations)).mean())
@@ -92,6 +91,8 @@ class PLASImpl(WithVAE[Settings], GreedyLearner[Settings]):
 
 
 class PLASWithPerturbationImpl(PLASImpl[PLASWithPerturbationConfig]):
+    policy_parts = (*PLASImpl.policy_parts, "perturbation")
+
     def build_actors(self, make: Builder) -> dict[nn.Module, nn.Module]:
         targets = super().build_actors(make)
         self.perturbation = make.perturbation(self.config.actor_encoder_factory)

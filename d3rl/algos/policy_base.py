@@ -12,23 +12,26 @@ import torch
 
 from d3rl import _tree, export
 from d3rl._batches import TorchMiniBatch, returns_to_go, scale, to_tensors, unscale
-from d3rl.algos import inputs
+from d3rl._overrides import is_built_in, is_stock
+from d3rl.algos import lean
 from d3rl.algos.densities import raw_log_density
 from d3rl.algos.front import AlgoBase
 from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.base import Config
 from d3rl.constants import ActionSpace
-from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
+from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch, raw_inputs
 from d3rl.dataset.cameras import check_levels
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, with_mask
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.formats.guards import blaming
 from d3rl.functional import if_any_allowed
-from d3rl.types import NDArray, Observation, PathLike
+from d3rl.preprocessing.base import BuiltInScaler
+from d3rl.types import NDArray, Observation, PathLike, TorchObservation
 
 Impl = TypeVar("Impl", bound=QLearningAlgoImplBase)
 
 _ROWS_PER_PREDICTION = 1024
+_LARGEST_LEAN_INPUT = np.float32(1e18)  # NumPy would warn of an overflow, and torch does not
 
 
 class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
@@ -44,6 +47,8 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
 
         ``action_mask`` (B, A) is true or 1 for the discrete actions that are allowed.
         """
+        if action_mask is None and (actions := self._predict_one(x)) is not None:
+            return actions
         return self._act(self._built.predict_best_action, x, action_mask)
 
     def predict_table(
@@ -72,7 +77,9 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
     def predict_value(self, x: Observation, action: NDArray) -> NDArray:
         """The critics' mean Q, (B,), in the units of the scaled rewards."""
         observations, discrete = self._scaled(x), self._are_indices(action)
-        checked = inputs.actions(action, _count(observations), self._built.action_size, discrete)
+        checked = raw_inputs.actions(
+            action, _count(observations), self._built.action_size, discrete
+        )
         actions = to_tensors(checked, self._device, self.action_scaler)
         with torch.no_grad():
             values = self._built.predict_value(
@@ -118,24 +125,22 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         """
         if self._are_indices(action):
             each = self._log_probabilities(x, action_mask)
-            indices = inputs.actions(action, len(each), each.shape[1], discrete=True)
+            indices = raw_inputs.actions(action, len(each), each.shape[1], discrete=True)
             return np.asarray(each[np.arange(len(each)), indices.astype(np.int64)])
         if action_mask is not None:
             raise ValueError(FOR_DISCRETE_ONLY)
         with self._inspecting() as impl:
             observations = self._scaled(x)
-            checked = inputs.actions(action, _count(observations), impl.action_size, discrete=False)
+            checked = raw_inputs.actions(
+                action, _count(observations), impl.action_size, discrete=False
+            )
             actions = to_tensors(checked, self._device, self.action_scaler)
             densities = impl._log_densities(observations, actions)
         return raw_log_density(densities, actions, self.action_scaler).cpu().double().numpy()
 
     def update(self, batch: TransitionMiniBatch) -> dict[str, float]:
         """One update on ``batch``. Returns its losses."""
-        if batch.action_masks is None and ACTION_MASK in batch.extras:
-            raise ValueError("Give a batch its masks as action_masks= and next_action_masks=.")
-        check_levels(batch.observations, self._cameras, "batch")
-        self._note_masks(batch.action_masks, batch.actions)
-        return self._update(self._to_tensors(batch), batch.actions.shape)
+        return self._update(batch)
 
     def save_policy(self, fname: PathLike, action_mask: bool | None = None) -> None:
         """Export ``predict``, scalers included: ``.onnx``, ``.pt`` (TorchScript) or ``.pt2``.
@@ -152,7 +157,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         def policy(*arrays: torch.Tensor) -> torch.Tensor:
             x = scale(self.observation_scaler, structure.unflatten(arrays[: structure.num_leaves]))
             if not mask:
-                return unscale(self.action_scaler, impl.predict_best_action(x))
+                return self._exported_actions(x)
             allowed = arrays[-1] > 0
             return if_any_allowed(with_mask(impl.predict_best_action, allowed)(x), allowed)
 
@@ -160,7 +165,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         export.save(fname, policy, arrays, impl.modules.get_torch_modules(), self._export_names())
 
     def copy_policy_from(self, algo: "PolicyBase[Any, Any]") -> None:
-        """Copy the policy's weights and buffers, into its target too. Scalers are not copied."""
+        """Copy the policy and its VAE or flow, into targets too. Scalers are not copied."""
         self._built.copy_policy_from(algo._built)
         self._note_training_of(algo)
 
@@ -181,15 +186,31 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         """Forget the optimisers' moments, as is usual before fine-tuning."""
         self._built.reset_optimizer_states()
 
+    def _exported_actions(self, x: TorchObservation) -> torch.Tensor:
+        return unscale(self.action_scaler, self._built.predict_best_action(x))
+
     def _note_training_of(self, algo: "PolicyBase[Any, Any]") -> None:
         self._trained_with_masks |= algo._trained_with_masks
         self._cameras = self._cameras or algo._cameras
 
-    def _sample_batch(self, dataset: ReplayBufferBase) -> TransitionMiniBatch:
+    def sample_batch(self, dataset: ReplayBufferBase) -> TransitionMiniBatch:
         return dataset.sample_transition_batch(self.batch_size)
 
     def _example_masks(self, dataset: ReplayBufferBase) -> NDArray | None:
         return dataset.sample_transition_batch(1).action_masks
+
+    @property
+    def _samples_transitions(self) -> bool:
+        if self._trained_with_masks:  # it has to point out that they are missing
+            return False
+        return is_stock(self, PolicyBase, "sample_batch", "_to_tensors")
+
+    def _check_batch(self, batch: TransitionMiniBatch) -> None:
+        if batch.action_masks is None and ACTION_MASK in batch.extras:
+            raise ValueError("Give a batch its masks as action_masks= and next_action_masks=.")
+        check_levels(batch.observations, self._cameras, "batch")
+        self._note_masks(batch.action_masks, batch.actions)
+        super()._check_batch(batch)
 
     def _to_tensors(self, batch: TransitionMiniBatch) -> TorchMiniBatch:
         scalers = (self.observation_scaler, self.action_scaler, self.reward_scaler)
@@ -205,6 +226,29 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
 
     def _scaled(self, x: Observation) -> Any:
         return to_tensors(self._checked(x), self._device, self.observation_scaler)
+
+    def _predict_one(self, x: Observation) -> NDArray | None:
+        """``None`` unless ``x`` is one sound vector, and ``lean`` knows the networks."""
+        impl, c = self._built, self._config
+        if not (
+            type(x) is np.ndarray
+            and x.ndim == 2
+            and x.shape == (1, *impl.observation_shape)
+            and x.dtype.kind == "f"
+            and (network := impl._greedy_network()) is not None
+            and not self._trained_with_masks
+            and _is_quick(c.observation_scaler)
+            and _is_quick(c.action_scaler)
+            and np.maximum.reduce(abs(x), None) <= _LARGEST_LEAN_INPUT
+        ):
+            return None
+        row = x.astype(np.float32, copy=False)
+        if c.observation_scaler is not None:
+            row = c.observation_scaler.transform_numpy(row)
+        actions = lean.best_action(network, row)
+        if actions is None or c.action_scaler is None:
+            return actions
+        return np.asarray(c.action_scaler.reverse_transform_numpy(actions))
 
     def _act(
         self, choose: Callable[..., torch.Tensor], x: Observation, action_mask: NDArray | None
@@ -240,6 +284,11 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
                 f"{method} lists discrete actions, and those of {type(self).__name__} are "
                 f"continuous. Use {instead}."
             )
+
+
+def _is_quick(scaler: object) -> bool:
+    """A user's own scaler need not work on arrays."""
+    return scaler is None or (isinstance(scaler, BuiltInScaler) and is_built_in(scaler))
 
 
 def _count(observations: Any) -> int:

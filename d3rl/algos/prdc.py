@@ -18,7 +18,7 @@ from d3rl.types import GymEnv
 
 
 @dataclass
-class PRDCConfig(TD3Settings, name="prdc"):
+class PRDCConfig(TD3Settings, type_name="prdc"):
     """TD3+BC that imitates the action of the logged row nearest to (beta * s, pi(s)).
 
     The rows are no part of a saved model: ``fit`` or ``build_with_dataset`` gives them to it.

@@ -1,7 +1,8 @@
 """Making a model ready for a dataset, an env or a resumed run. All refusals come from here."""
 
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,14 +23,26 @@ from d3rl.dataset.cameras import USE_LEVELS, check_levels, dataset_cameras
 from d3rl.dataset.mask_checks import check_action_masks, share_without_next_mask
 from d3rl.dataset.spaces import action_bounds, env_actions, observation_bounds
 from d3rl.dataset.table_schema import check_same, schema_of
-from d3rl.engine import model_file
+from d3rl.engine import journal, model_file
 from d3rl.engine.loop import Progress
 from d3rl.logging import LOG
-from d3rl.logging.files import checkpoints, rewind
+from d3rl.logging.files import checkpoints, held, set_aside_results
 from d3rl.models.torch.distributions import BOUND_TOLERANCE
 from d3rl.types import GymEnv, NDArray, Shape
 
 _NOTABLE_SHARE = 0.05
+
+
+def check_env_and_buffer(env: GymEnv, buffer: ReplayBufferBase | None) -> None:
+    if not hasattr(env, "reset") or not hasattr(env, "step"):
+        raise ValueError(
+            f"env must be an env, such as gymnasium.make gives, not a {type(env).__name__}."
+        )
+    if buffer is not None and not hasattr(buffer, "dataset_info"):
+        raise ValueError(
+            f"buffer must be a dataset or a replay buffer, not a {type(buffer).__name__}. "
+            "Use d3rl.datasets.load for a file, or leave it out to start with an empty one."
+        )
 
 
 def check_dataset(algo: Algo, dataset: ReplayBufferBase) -> None:
@@ -65,7 +78,8 @@ def check_masks(algo: Any, dataset: ReplayBufferBase) -> bool:
 
 def warn_of_unknown_masks(algo: Algo, dataset: ReplayBufferBase) -> None:
     bootstraps = algo._needs_rewards is not False and algo.gamma > 0
-    if bootstraps and (share := share_without_next_mask(dataset)) > _NOTABLE_SHARE:
+    needs_them = bootstraps and getattr(algo.impl, "needs_next_masks", True)
+    if needs_them and (share := share_without_next_mask(dataset)) > _NOTABLE_SHARE:
         warn(
             f"{share:.0%} of the transitions end in a final observation whose action mask is "
             "unknown, so they are left out of the TD loss. Give those masks as the last row of "
@@ -110,41 +124,62 @@ def for_env(algo: Algo, env: GymEnv, buffer: ReplayBufferBase, learns: bool) -> 
         check_masks(algo, buffer)
 
 
-def resume(
-    algo: Algo, folder: Path, n_steps: int, seed: int | None, dataset: ReplayBufferBase
+def take_up(
+    algo: Algo,
+    folder: Path | None,
+    cleanup: ExitStack,
+    n_steps: int,
+    seed: int | None,
+    is_online: bool,
 ) -> Progress:
-    """Load the latest checkpoint in ``folder``. If there is none, the run starts afresh."""
+    """Where the run starts. A ``folder`` to resume stays held until ``cleanup`` closes."""
+    if folder is None:
+        return Progress(is_online=is_online)
     if not folder.is_dir():
         raise FileNotFoundError(f"Cannot resume: {folder} is not a folder. Pass a run's log_dir.")
+    cleanup.enter_context(held(folder))
+    return replace(_resume(algo, folder, n_steps, seed, is_online), is_online=is_online)
+
+
+def _resume(algo: Algo, folder: Path, n_steps: int, seed: int | None, is_online: bool) -> Progress:
+    """Load the latest checkpoint in ``folder``. If there is none, the run starts afresh."""
     found = checkpoints(folder)
     if not found:
         if any(path.is_dir() and checkpoints(path) for path in folder.iterdir()):
             raise ValueError(f"{folder} holds several runs. Pass the folder of one of them.")
+        set_aside_results(folder)
         LOG.info("No checkpoint yet, so the run starts with the model as it is", folder=str(folder))
-        rewind(folder, 0)
         return Progress()
 
     saved = model_file.read(found[-1])
     progress = Progress(**saved["run"])
-    problems = _setting_differences(algo, saved["config"]) or [*algo._other_differences(saved)]
+    problems = setting_differences(algo, saved["config"]) or [*algo._other_differences(saved)]
     if seed not in (None, saved["random"]["seed"]):
         problems.append(f"seed is {seed} here and {saved['random']['seed']} there")
     if n_steps < progress.step:
         problems.append(f"n_steps is the total, and the run is already at step {progress.step}")
+    if progress.is_online not in (None, is_online):
+        problems = [f"that run is one of {'fit' if is_online else 'fit_online'}"]
     if problems:
         raise ValueError(
             f"Cannot resume from {found[-1]}: {'; '.join(problems)}. "
             "To start a new run from these weights, use load_model."
         )
-    if progress.transition_count != (n_transitions := dataset.transition_count):
-        warn(f"The run had {progress.transition_count} transitions, and now has {n_transitions}.")
     algo._adopt(saved)
-    check_dataset(algo, dataset)
-    rewind(folder, progress.step)
     return progress
 
 
-def _setting_differences(algo: Algo, theirs: dict[str, Any]) -> list[str]:
+def note_dataset(progress: Progress, dataset: ReplayBufferBase) -> None:
+    """A run may go on with other data, but not unawares."""
+    count, checksum = dataset.transition_count, journal.checksum_of_newest(dataset.episodes)
+    if progress.step and progress.transition_count != count:
+        warn(f"The run had {progress.transition_count} transitions, and now has {count}.")
+    elif progress.step and progress.last_transition not in (0, checksum):
+        warn("The run had other transitions than this dataset's, though as many.")
+    progress.transition_count, progress.last_transition = count, checksum
+
+
+def setting_differences(algo: Algo, theirs: dict[str, Any]) -> list[str]:
     ours = _config.to_choice(algo.config)
     if ours["type"] != theirs["type"]:
         return [f"the algorithm is {ours['type']} here and {theirs['type']} there"]

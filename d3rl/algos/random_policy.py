@@ -20,7 +20,7 @@ from d3rl.types import TorchObservation
 
 
 @dataclass
-class RandomPolicyConfig(LearnableConfig, name="random_policy"):
+class RandomPolicyConfig(LearnableConfig, type_name="random_policy"):
     """Random actions within [-1, 1], or within the range of the ``action_scaler``.
 
     Args:
@@ -36,7 +36,7 @@ class RandomPolicyConfig(LearnableConfig, name="random_policy"):
 
 
 @dataclass
-class DiscreteRandomPolicyConfig(LearnableConfig, name="discrete_random_policy"):
+class DiscreteRandomPolicyConfig(LearnableConfig, type_name="discrete_random_policy"):
     """Each allowed action is equally likely."""
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DiscreteRandomPolicy":

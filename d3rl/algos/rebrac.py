@@ -1,10 +1,9 @@
 """ReBRAC (Tarasov et al., 2023)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch import Tensor
 
-from d3rl._batches import to_tensors
 from d3rl._rules import Count, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch
@@ -16,7 +15,7 @@ from d3rl.functional import relative_value
 
 
 @dataclass
-class ReBRACConfig(TD3Settings, name="rebrac"):
+class ReBRACConfig(TD3Settings, type_name="rebrac"):
     """TD3 whose actor and whose TD target both pay for leaving the logged actions.
 
     The paper's networks have three hidden layers, with layer norm in the critics.
@@ -38,14 +37,9 @@ class ReBRACConfig(TD3Settings, name="rebrac"):
 
 
 class ReBRACImpl(TD3Impl[ReBRACConfig]):
-    def inner_update(self, batch: Batch, grad_step: int) -> dict[str, float]:
-        flags = getattr(batch.numpy_batch, "cut_off", None)
-        cut_off = 0 * batch.terminals if flags is None else to_tensors(flags, self.device)
-        return super().inner_update(replace(batch, extras={"cut_off": cut_off}), grad_step)
-
     def next_value(self, b: Batch, actions: Tensor) -> Tensor:
         distance = (actions - b.next_actions).square().sum(1, keepdim=True)
-        logged = 1 - b.extras["cut_off"]  # no action was taken in a final observation
+        logged = 1 if b.cut_off is None else 1 - b.cut_off  # a final observation has no action
         return super().next_value(b, actions) - self.config.critic_beta * logged * distance
 
     def actor_loss(self, b: Batch) -> Loss:

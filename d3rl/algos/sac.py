@@ -1,7 +1,7 @@
 """Soft Actor-Critic (Haarnoja et al., 2018)."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -24,13 +24,8 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class SACConfig(LearnableConfig, name="sac"):
-    """Maximise the return plus the policy's entropy, weighted by a learned temperature.
-
-    Args:
-        temp_learning_rate: The temperature aims at an entropy of minus the action size. 0 fixes it.
-        tau: How far the target critics move towards the critics in each update.
-    """
+class SACSettings(LearnableConfig):
+    """What SAC shares with its variants."""
 
     actor_learning_rate: NonNegative = 3e-4
     critic_learning_rate: NonNegative = 3e-4
@@ -45,17 +40,29 @@ class SACConfig(LearnableConfig, name="sac"):
     n_critics: Count = 2
     initial_temperature: Positive = 1.0
 
+
+@dataclass
+class SACConfig(SACSettings, type_name="sac"):
+    """Maximise the return plus the policy's entropy, weighted by a learned temperature.
+
+    Args:
+        temp_learning_rate: The temperature aims at an entropy of minus the action size. 0 fixes it.
+        tau: How far the target critics move towards the critics in each update.
+    """
+
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "SAC":
         return SAC(self, device, enable_ddp)
 
 
-Settings = TypeVar("Settings", bound="SACConfig | CQLConfig | BEARConfig")
+Settings = TypeVar("Settings", bound="SACSettings | CQLConfig | BEARConfig")
 
 
 class SACImpl(Learner[Settings]):
+    log_std_range: ClassVar[tuple[float, float]] = (-20, 2)
+
     def build(self, make: Builder) -> Plan:
         c = self.config
-        self.policy = make.squashed_gaussian_policy(c.actor_encoder_factory)
+        self.policy = make.squashed_gaussian_policy(c.actor_encoder_factory, self.log_std_range)
         self.build_actor_critic(make, self.policy)
         self.log_temp = make.multiplier(c.initial_temperature)
         self.temp_optim = make.optimizer(c.temp_optim_factory, c.temp_learning_rate, self.log_temp)
@@ -66,7 +73,7 @@ class SACImpl(Learner[Settings]):
             Track(self.targ_q_funcs, self.q_funcs, c.tau),
         ]
 
-    @once_per_update  # the policy steps last
+    @once_per_update  # valid until the policy steps
     def policy_now(self, b: Batch) -> SquashedGaussian:
         policy: SquashedGaussian = self.policy(b.observations)
         return policy
@@ -84,8 +91,7 @@ class SACImpl(Learner[Settings]):
     @torch.no_grad()
     def next_value(self, b: Batch) -> Tensor:
         actions, log_probs = self.policy_next(b).sample_with_log_prob()
-        next_q = self.targ_q_funcs.estimate(b.next_observations, actions).lowest()
-        return soft_value(next_q, log_probs, self.log_temp.value)
+        return soft_value(self.next_q(b, actions).lowest(), log_probs, self.log_temp.value)
 
     def critic_loss(self, b: Batch) -> Loss:
         return self.td_loss(b, self.next_value(b))
@@ -94,9 +100,12 @@ class SACImpl(Learner[Settings]):
         log_probs, target_entropy = self.sample(b).log_probs, -self.action_size
         return Loss(temperature_loss(self.log_temp.value, log_probs, target_entropy))
 
+    def actor_value(self, b: Batch, actions: Tensor) -> Tensor:
+        return self.q_funcs(b.observations, actions).amin(0)
+
     def actor_loss(self, b: Batch) -> Loss:
         actions, log_probs = self.sample(b)
-        q, temperature = self.q_funcs(b.observations, actions).amin(0), self.log_temp.value
+        q, temperature = self.actor_value(b, actions), self.log_temp.value
         return Loss(-soft_value(q, log_probs, temperature).mean(), temp=temperature)
 
 

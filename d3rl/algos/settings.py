@@ -1,6 +1,8 @@
 """Runs of fields that several configs begin with, in d3rlpy's order."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
+from typing import Any
 
 from d3rl._rules import Count, NonNegative
 from d3rl.base import LearnableConfig
@@ -8,6 +10,7 @@ from d3rl.models import (
     DefaultEncoderFactory,
     EncoderFactory,
     MeanQFunctionFactory,
+    MLPEncoderFactory,
     QFunctionFactory,
 )
 from d3rl.optimizers import AdamFactory, OptimizerFactory
@@ -21,6 +24,11 @@ def adam() -> OptimizerFactory:
 def default_encoder() -> EncoderFactory:
     """The default of a config's encoder field."""
     return field(default_factory=DefaultEncoderFactory)
+
+
+def mlp(**settings: Any) -> EncoderFactory:
+    """The same, where the paper's network is part of the method."""
+    return field(default_factory=lambda: MLPEncoderFactory(**deepcopy(settings)))
 
 
 def mean_q() -> QFunctionFactory:

@@ -29,7 +29,7 @@ class TD3Settings(ActorCriticSettings):
 
 
 @dataclass
-class TD3Config(TD3Settings, name="td3"):
+class TD3Config(TD3Settings, type_name="td3"):
     """DDPG with two critics, noise on the next action, and a delayed actor.
 
     Args:

@@ -13,7 +13,7 @@ from d3rl.functional import relative_value
 
 
 @dataclass
-class TD3PlusBCConfig(TD3Settings, name="td3_plus_bc"):
+class TD3PlusBCConfig(TD3Settings, type_name="td3_plus_bc"):
     """TD3 whose actor also imitates the data; see also ``TD3Config``.
 
     The paper standardises the observations: give it a ``StandardObservationScaler``.

@@ -1,12 +1,13 @@
 """The conditional VAE of the logged actions, which BCQ, BEAR and PLAS keep their actors near."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
 
 from d3rl._rules import Count, Fraction, NonNegative
+from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.base import LearnableConfig
@@ -59,6 +60,8 @@ Settings = TypeVar("Settings", bound="VAESettings | BEARConfig")
 
 
 class WithVAE(Learner[Settings]):
+    policy_parts: ClassVar[tuple[str, ...]] = ("vae_encoder", "vae_decoder")
+
     @property
     def latent_size(self) -> int:
         return 2 * self.action_size
@@ -69,6 +72,11 @@ class WithVAE(Learner[Settings]):
         self.vae_optim = make.optimizer(
             c.imitator_optim_factory, c.imitator_learning_rate, self.vae_encoder, self.vae_decoder
         )
+
+    def copy_policy_from(self, impl: QLearningAlgoImplBase) -> None:
+        super().copy_policy_from(impl)
+        if isinstance(impl, WithVAE):
+            self.config.d3rlpy_decoder = impl.config.d3rlpy_decoder
 
     def prior(self, *rows: int) -> Tensor:
         """Latents (*rows, L) from near the middle of the prior."""

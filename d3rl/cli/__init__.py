@@ -18,14 +18,20 @@ from d3rl.cli.predict import predict
 from d3rl.cli.report import report
 from d3rl.cli.rollouts import play, record
 from d3rl.cli.stats import stats
+from d3rl.cli.sweep import sweep
 from d3rl.cli.train import train
 
 __all__ = ["main"]
 
+_TO_GO_ON = {
+    "train": "Run the command again with --out RUN_FOLDER --resume.",
+    "sweep": "The same command goes on from here.",
+}
+
 
 @click.group(
     commands=[
-        *(train, evaluate, report, predict, inspect, convert),
+        *(train, sweep, evaluate, report, predict, inspect, convert),
         *(stats, plot, plot_all, export, record, play),
     ]
 )
@@ -49,8 +55,7 @@ def main() -> None:
         except NonFiniteLossError as error:
             _fail(str(error), 1)
         except click.Abort:
-            advice = " Run the command again with --out RUN_FOLDER --resume."
-            _fail(f"interrupted.{advice if sys.argv[1:2] == ['train'] else ''}", 130)
+            _fail(f"interrupted. {_TO_GO_ON.get(''.join(sys.argv[1:2]), '')}".strip(), 130)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -62,7 +62,7 @@ config_option = click.option(
     "--config",
     type=FILE,
     callback=lambda _, __, path: settings.read_file(path) if path else {},
-    help="A TOML or JSON file, whose table [dataset] has options of datasets.load.",
+    help="A TOML, YAML or JSON file, whose table [dataset] has options of datasets.load.",
 )
 
 

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from d3rl import envs
-from d3rl.algos import assert_action_space_with_env
+from d3rl.algos import assert_action_space_with_dataset, assert_action_space_with_env
 from d3rl.base import load_learnable
 from d3rl.constants import ActionSpace
+from d3rl.dataset import ReplayBuffer
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.agreement import check_agreement
 from d3rl.envs.config import ROBOTS, SCENE, STATE, resolve
 from d3rl.envs.stateful import needs_target_return
+from d3rl.metrics import EnvironmentEvaluator
 from d3rl.types import GymEnv, Shape
 
 ENV_NAMES = "A gymnasium id, or a robot: pusht, xarm, aloha or aloha:transfer_cube."
@@ -42,6 +44,26 @@ def check_env(env: GymEnv, name: str, model: Any, shapes: tuple[Shape, int], own
     check_agreement(f"{name} has observations of shape {shape}.", **{owner: shapes[0]}, env=shape)
     if not size_fits(shapes[1], size, model.get_action_type() == ActionSpace.DISCRETE):
         raise ValueError(f"{name} has action size {size}, but the {owner} has {shapes[1]}.")
+
+
+def env_for(name: str, model: Any, data: ReplayBuffer) -> Any:
+    """One in which ``model`` can act once it is trained on ``data``."""
+    assert_action_space_with_dataset(model, data.dataset_info)
+    shapes = model._shapes_of_dataset(data)
+    env = make_env(name, shapes[0])
+    check_env(env, name, model, shapes, "dataset")
+    return env
+
+
+def evaluator_for(
+    env: GymEnv, model: Any, data: ReplayBuffer, episodes: int, target_return: float | None
+) -> EnvironmentEvaluator:
+    """By default a transformer aims at the best logged return."""
+    if not needs_target_return(model):
+        target_return = None
+    elif target_return is None:
+        target_return = max(episode.compute_return() for episode in data.episodes)
+    return EnvironmentEvaluator(env, episodes, seed=0, target_return=target_return)
 
 
 def load_player(path: Path, target_return: float | None, device: str | None = None) -> Any:

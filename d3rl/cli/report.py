@@ -12,11 +12,14 @@ from d3rl.cli.metric_file import Curve, curves_in
 from d3rl.cli.options import NEW_FILE, check_page, json_option, refuse_options
 from d3rl.cli.run_folder import chosen_model
 from d3rl.cli.stats import summary
+from d3rl.cli.sweep.summary import Summary
+from d3rl.logging.files import SWEEP_FILE
 from d3rl.ope import page, text
 from d3rl.ope.report import Ranking, Report
 from d3rl.ope.report import as_json as json_values
 
 _RUN = click.Path(exists=True, file_okay=False, path_type=Path)
+_ALWAYS = {"runs", "out", "as_json"}
 _COLUMNS = {"last_value": "Last", "min_value": "Lowest", "max_value": "Highest"}
 
 
@@ -30,11 +33,16 @@ def report(runs: tuple[Path, ...], out: Path, as_json: bool, estimation: Estimat
 
     With --dataset, it also estimates the return of each run's best.d3, or else of its latest
     checkpoint. The episodes should be ones that the policies were not trained on.
+
+    For the folder of a sweep, it gives the interquartile means of the trials' scores.
     """
+    if any((run / SWEEP_FILE).exists() for run in runs):
+        _report_sweep(runs, out, as_json)
+        return
     curves = {str(run): {unquote(c.path.stem): c for c in curves_in(run)} for run in runs}
     evaluation: Report | Ranking | None = None
     if estimation.dataset is None:
-        refuse_options(lambda name: name not in {"runs", "out", "as_json"}, "goes with --dataset")
+        refuse_options(lambda name: name not in _ALWAYS, "goes with --dataset")
         if empty := next((run for run, metrics in curves.items() if not metrics), None):
             raise ValueError(
                 f"{empty} holds no metrics. Pass the folder of one run, with its loss.csv."
@@ -59,6 +67,18 @@ def report(runs: tuple[Path, ...], out: Path, as_json: bool, estimation: Estimat
     else:
         sections = [_table(facts), evaluation, f"The page is {out}"]
         click.echo("\n\n".join(str(section) for section in sections if section))
+
+
+def _report_sweep(folders: tuple[Path, ...], out: Path, as_json: bool) -> None:
+    if len(folders) > 1:
+        raise ValueError("A sweep is reported by itself. Pass its folder alone.")
+    refuse_options(lambda name: name not in _ALWAYS, "is for runs: a sweep has its scores already")
+    sweep = Summary.of(folders[0])
+    page.write(out, sweep=sweep)
+    if as_json:
+        click.echo(json.dumps({"page": str(out), "sweep": sweep.to_dict()}, allow_nan=False))
+    else:
+        click.echo(f"{sweep.markdown()}\nThe page is {out}")
 
 
 def _facts(curve: Curve) -> dict[str, Any]:

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from d3rl.engine.recorder import BEST_FILE, FINAL_FILE
-from d3rl.logging.files import checkpoints
+from d3rl.logging.files import BEST_FILE, FINAL_FILE, checkpoints
 
 
 def chosen_model(run: Path) -> Path:

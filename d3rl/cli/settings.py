@@ -6,8 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from d3rl import _config
 from d3rl.base import LearnableConfig
+from d3rl.constants import ActionSpace
+from d3rl.dataset import DatasetInfo
+from d3rl.dataset.components import nested
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -20,19 +25,39 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def read_file(path: Path) -> dict[str, Any]:
-    """A JSON file, or else TOML."""
+    """A JSON or YAML file, by its suffix, or else TOML."""
     try:
         if path.suffix.lower() == ".json":
             content = json.loads(path.read_bytes())
+        elif path.suffix.lower() in (".yaml", ".yml"):
+            content = _read_yaml(path.read_bytes())
         else:
             content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except ValueError as error:
-        raise ValueError(f"{path} must be TOML, or JSON in a .json file: {error}") from error
+        raise ValueError(
+            f"{path} must be TOML, or else JSON or YAML with that suffix: {error}"
+        ) from error
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold settings by name, not a {type(content).__name__}.")
-    return content
+    try:  # so that all keys are text, and all values of JSON's kinds
+        return dict(json.loads(json.dumps(content)))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{path} has a value, such as a date, that needs quotes: {error}"
+        ) from error
+
+
+def _read_yaml(content: bytes) -> Any:
+    """Version 1.2, in which 3e-4 is a number and ``on`` is a word."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        return YAML(typ="safe", pure=True).load(content)
+    except YAMLError as error:
+        raise ValueError(str(error)) from error
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[Setting]:
@@ -84,6 +109,31 @@ def make_config(algorithm: str, settings: Iterable[Setting]) -> LearnableConfig:
             value = table[name] if same else {"type": value or "none", "params": {}}
         table[name] = value
     return known[algorithm].deserialize_from_dict(values)
+
+
+def config_for(algorithm: str, info: DatasetInfo, settings: Iterable[Setting]) -> LearnableConfig:
+    """``make_config``, beginning with the scalers that such data calls for."""
+    actions = make_config(algorithm, []).create().get_action_type()
+    return make_config(algorithm, [*_default_scalers(info, actions), *settings])
+
+
+def _default_scalers(info: DatasetInfo, actions: ActionSpace) -> Iterator[Setting]:
+    """Standardise vectors, scale uint8 images, and map continuous actions to [-1, 1]."""
+    signature = info.observation_signature
+    parts = zip(signature.dtype, signature.shape, strict=True)
+    kinds = [
+        "pixel" if len(shape) == 3 and dtype == np.uint8 else "standard" for dtype, shape in parts
+    ]
+    yield from flatten({"observation_scaler": _scaler_for(nested(signature, kinds))})
+    if actions == ActionSpace.CONTINUOUS:
+        yield "action_scaler", "min_max"
+
+
+def _scaler_for(kinds: Any) -> dict[str, Any]:
+    if isinstance(kinds, str):
+        return {"type": kinds}
+    parts = [kinds[key] for key in sorted(kinds)] if isinstance(kinds, dict) else kinds
+    return {"type": "tuple", "params": {"observation_scalers": list(map(_scaler_for, parts))}}
 
 
 def _is_choice(value: Any) -> bool:

@@ -1,30 +1,28 @@
 """``d3rl train``."""
 
 import json
+import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 
-from d3rl import datasets
+from d3rl import datasets, distributed
+from d3rl._devices import check_available, device_name
 from d3rl._notices import warn
+from d3rl._ranks import Ranks
 from d3rl._rules import whole
-from d3rl.algos import assert_action_space_with_dataset
 from d3rl.cli import settings
 from d3rl.cli.dataset_options import dataset_options
-from d3rl.cli.environment import ENV_NAMES, check_env, make_env
-from d3rl.constants import ActionSpace
-from d3rl.dataset import DatasetInfo, ReplayBuffer
-from d3rl.dataset.components import nested
-from d3rl.engine.loop import Metrics
-from d3rl.engine.recorder import FINAL_FILE
+from d3rl.cli.environment import ENV_NAMES, env_for, evaluator_for
+from d3rl.engine.readings import Metrics
 from d3rl.envs.stateful import needs_target_return
 from d3rl.logging import FileAdapterFactory
-from d3rl.logging.files import PARAMS_FILE
+from d3rl.logging.files import FINAL_FILE, PARAMS_FILE, checkpoints, held
 from d3rl.metrics import EnvironmentEvaluator
-from d3rl.types import GymEnv
 
 _STEPS_PER_EPOCH = 10_000
 _FILE_OPTIONS = ("env", "steps", "seed", "out", "device", "episodes", "target_return")
@@ -53,7 +51,7 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     is_eager=True,
     callback=_read_config,
-    help="A TOML or JSON file of settings and options.",
+    help="A TOML, YAML or JSON file of settings and options.",
 )
 @click.option("--resume", is_flag=True, help="Go on from the latest checkpoint in --out.")
 @click.option("--device", default="cpu", help="A torch device.")
@@ -81,38 +79,36 @@ def train(
 ) -> None:
     """Train ALGO, such as iql or discrete_cql, on DATASET: a path, a hub id or cartpole."""
     chosen = [*settings.flatten(config), *(s for text in assignments for s in settings.parse(text))]
-    actions = settings.make_config(algo, []).create().get_action_type()
+    settings.make_config(algo, []).create()
     if resume and out is None:
         raise ValueError("--resume needs --out, the folder of the run.")
-    started = out is not None and (out / PARAMS_FILE).exists()
-    if out is not None and not resume and any(out.glob("model*.d3")):
-        raise ValueError(f"{out} already holds a run. Add --resume, or choose another --out.")
+    with _process_group(device) as (ranks, device):
+        with ranks.failing_together():
+            resumed = _folder_to_resume(out, resume) if ranks.leads else None
+            data = datasets.load(dataset, **read_options)
+            recipe = settings.config_for(algo, data.dataset_info, chosen)
+            model: Any = recipe.create(device, enable_ddp=ranks.size > 1)
+            if target_return is not None and not needs_target_return(model):
+                raise ValueError("Only a transformer takes --target-return.")
+            evaluator = None
+            if env and ranks.leads:
+                made = env_for(env, model, data)
+                evaluator = evaluator_for(made, model, data, episodes, target_return)
 
-    if resume and not started:
-        warn(f"{out} holds no run yet, so one starts there.")
-
-    data = datasets.load(dataset, **read_options)
-    scalers = _default_scalers(data.dataset_info, actions)
-    model: Any = settings.make_config(algo, [*scalers, *chosen]).create(device)
-    returns = [episode.compute_return() for episode in data.episodes]
-    if target_return is None and needs_target_return(model):
-        target_return = max(returns)
-    evaluator = env and EnvironmentEvaluator(
-        _make_env(env, model, data), episodes, seed=0, target_return=target_return
-    )
-
-    folder = out and out.resolve()
-    history = model.fit(
-        data,
-        steps,
-        _STEPS_PER_EPOCH,
-        experiment_name=folder and folder.name,
-        with_timestamp=folder is None,
-        logger_adapter=FileAdapterFactory(folder.parent) if folder else FileAdapterFactory(),
-        evaluators={"environment": evaluator} if evaluator else None,
-        seed=seed,
-        resume=out if started and resume else None,
-    )
+        folder = out and out.resolve()
+        history = model.fit(
+            data,
+            steps,
+            _STEPS_PER_EPOCH,
+            experiment_name=folder and folder.name,
+            with_timestamp=folder is None,
+            logger_adapter=FileAdapterFactory(folder.parent) if folder else FileAdapterFactory(),
+            evaluators={"environment": evaluator} if evaluator else None,
+            seed=seed,
+            resume=resumed,
+        )
+    if not ranks.leads:
+        return
     model.save(model.log_dir / FINAL_FILE)
 
     result = {
@@ -120,10 +116,42 @@ def train(
         "steps": model.grad_step,
     }
     if data.dataset_info.has_rewards:
-        result["logged_return"] = float(np.mean(returns))
+        result["logged_return"] = float(np.mean([e.compute_return() for e in data.episodes]))
     if evaluator:
         result |= _scores(evaluator, model, history[-1][1] if history else None)
     click.echo(json.dumps(result) if as_json else "\n".join(map(_line, result.items())))
+
+
+@contextmanager
+def _process_group(device: str) -> Iterator[tuple[Ranks, str]]:
+    """Under torchrun, the ranks train together, and ``cuda`` means each one's own GPU."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Ranks(), device
+        return
+    if device == "cuda":
+        device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    check_available(device_name(device))
+    distributed.init_process_group("nccl" if device.startswith("cuda") else "gloo")
+    try:
+        yield Ranks.of_process_group(device), device
+    finally:
+        distributed.destroy_process_group()
+
+
+def _folder_to_resume(out: Path | None, resume: bool) -> Path | None:
+    if out is not None and out.is_dir():
+        held(out).close()
+        if not resume and any(out.glob("model*.d3")):
+            raise ValueError(f"{out} already holds a run. Add --resume, or choose another --out.")
+        if (out / FINAL_FILE).exists() and not checkpoints(out):
+            raise ValueError(
+                f"{out} has a model, but no checkpoint to resume. Choose another --out."
+            )
+        if resume and (out / PARAMS_FILE).exists():
+            return out
+    if resume:
+        warn(f"{out} holds no run yet, so one starts there.")
+    return None
 
 
 def _scores(evaluator: EnvironmentEvaluator, model: Any, last: Metrics | None) -> Metrics:
@@ -134,33 +162,6 @@ def _scores(evaluator: EnvironmentEvaluator, model: Any, last: Metrics | None) -
     else:
         mean, rate = last["environment"], last.get("environment_success_rate")
     return {"return": mean} | ({} if rate is None else {"success_rate": rate})
-
-
-def _default_scalers(info: DatasetInfo, actions: ActionSpace) -> Iterator[settings.Setting]:
-    """Standardise vectors, scale uint8 images, and map continuous actions to [-1, 1]."""
-    signature = info.observation_signature
-    parts = zip(signature.dtype, signature.shape, strict=True)
-    kinds = [
-        "pixel" if len(shape) == 3 and dtype == np.uint8 else "standard" for dtype, shape in parts
-    ]
-    yield from settings.flatten({"observation_scaler": _scaler_for(nested(signature, kinds))})
-    if actions == ActionSpace.CONTINUOUS:
-        yield "action_scaler", "min_max"
-
-
-def _scaler_for(kinds: Any) -> dict[str, Any]:
-    if isinstance(kinds, str):
-        return {"type": kinds}
-    parts = [kinds[key] for key in sorted(kinds)] if isinstance(kinds, dict) else kinds
-    return {"type": "tuple", "params": {"observation_scalers": list(map(_scaler_for, parts))}}
-
-
-def _make_env(name: str, model: Any, data: ReplayBuffer) -> GymEnv:
-    assert_action_space_with_dataset(model, data.dataset_info)
-    shapes = model._shapes_of_dataset(data)
-    env: GymEnv = make_env(name, shapes[0])
-    check_env(env, name, model, shapes, "dataset")
-    return env
 
 
 def _line(item: tuple[str, Any]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
+from torch import Tensor
 
 from d3rl import _tree
 from d3rl.dataset.components import PartialTrajectory, Transition
@@ -14,7 +15,12 @@ T = TypeVar("T")
 
 
 def as_float32(tree: Any) -> Any:
-    return _tree.apply(lambda array: np.asarray(array, dtype=np.float32), tree)
+    return _tree.apply(_float32, tree)
+
+
+def _float32(array: Any) -> Any:
+    """A column on a device gives tensors."""
+    return array.float() if isinstance(array, Tensor) else np.asarray(array, dtype=np.float32)
 
 
 class LazySequence(Sequence[T]):
@@ -198,7 +204,7 @@ def _joined_arrays(a: _Batch, b: _Batch) -> dict[str, Any]:
             f"{b.observation_shape}. Give both buffers the same observations and picker."
         )
     first, second = ({name: getattr(x, name) for name in _array_fields(x)} for x in (a, b))
-    return dict(_tree.apply(lambda *parts: np.concatenate(parts), first, second))
+    return dict(_tree.concatenate([first, second]))
 
 
 def _stack(items: Sequence[Any], name: str) -> Any:

@@ -40,6 +40,9 @@ class ColumnBuffer:
         self._runs = Table({name: np.empty(0, int) for name in ("episode", "ends", "offset")})
         self._total = 0
         self._growing: EpisodeBase | None = None
+        # An episode that grows on after ``extend`` is stored anew. Its first copy is not listed.
+        self._interrupted: tuple[EpisodeBase, int] | None = None
+        self._superseded: set[int] = set()
         self._episodes: list[EpisodeBase] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -56,8 +59,16 @@ class ColumnBuffer:
     def episodes(self) -> Sequence[EpisodeBase]:
         """The episodes, each whole as long as any of its transitions is held."""
         if self._episodes is None:
-            self._episodes = list(self.store or ())
+            self._episodes = list(self.listed or ())
         return self._episodes
+
+    @property
+    def listed(self) -> ColumnStore | None:
+        """The store of ``episodes``."""
+        if self.store is None or not self._superseded:
+            return self.store
+        numbers = np.arange(self.store.spans.first, self.store.spans.stop)
+        return self.store.subset(np.flatnonzero(~np.isin(numbers, list(self._superseded))))
 
     def __getitem__(self, index: int) -> tuple[EpisodeBase, int]:
         store, episodes, steps = self._locate(np.array([range(len(self))[index]]))
@@ -73,6 +84,8 @@ class ColumnBuffer:
         if self.store is None or episode is not self._growing:
             store = self._add_rows(ColumnStore.of([episode]))
             self._growing = episode
+            if self._interrupted and self._interrupted[0] is episode:
+                self._superseded.add(self._interrupted[1])
         else:
             store = self.store
             store.catch_up(episode)
@@ -90,6 +103,8 @@ class ColumnBuffer:
 
     def extend(self, episodes: ColumnStore, counts: NDArray) -> None:
         """Take over a new store, and add the first ``counts`` transitions of its episodes."""
+        if self.store is not None and self._growing is not None:
+            self._interrupted = self._growing, self.store.spans.stop - 1
         store = self._add_rows(episodes)
         ends = self._total + np.cumsum(counts)
         numbers = np.arange(store.spans.stop - len(counts), store.spans.stop)

@@ -8,10 +8,15 @@ import numpy as np
 import torch
 
 from d3rl._extras import require
+from d3rl._rules import COUNT, Rule
 from d3rl.dataset.components import DatasetInfo, Signature, nested
 from d3rl.types import NDArray
 
 USE_LEVELS = "Train on cameras from 0 to 255: leave out the transform, or multiply them by 255."
+IMAGE_SIZE = Rule(
+    "a side or (height, width)",
+    lambda size: len(sides := as_sides(size)) == 2 and all(map(COUNT.holds, sides)),
+)
 _TOP_LEVEL = 255
 _LEROBOT_PREFIX = "observation.image"
 
@@ -91,6 +96,11 @@ def cameras_of(signature: Signature, any_name: bool = False) -> tuple[str, ...]:
 
 def dataset_cameras(info: DatasetInfo) -> tuple[str, ...]:
     return cameras_of(info.observation_signature, any_name="lerobot" in info.metadata)
+
+
+def as_sides(size: Any) -> Any:
+    """(height, width), from those or from the side of a square."""
+    return tuple(size) if isinstance(size, (list, tuple)) else (size, size)
 
 
 def resized(picture: NDArray, size: tuple[int, int]) -> NDArray:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from d3rl.constants import ActionSpace
 from d3rl.dataset.components import EpisodeBase
-from d3rl.dataset.dump_file import open_hdf5
+from d3rl.dataset.dump_file import hdf5_member, open_hdf5
 from d3rl.dataset.flat_logs import cut_episodes
 from d3rl.dataset.validation import as_flags, check_lengths
 from d3rl.types import NDArray, PathLike
@@ -19,14 +19,14 @@ COLUMNS = ("observations", "actions", "rewards")
 def load_v1(f: BinaryIO | PathLike) -> Sequence[EpisodeBase]:
     """Read the episodes of a file that d3rlpy 1.x wrote."""
     with open_hdf5(f) as file:
-        observations, actions, rewards = (file[name][()] for name in COLUMNS)
+        observations, actions, rewards = (hdf5_member(file, name)[()] for name in COLUMNS)
         return list(cut_episodes(observations, actions, rewards, *end_flags(file), copy=False))
 
 
 def end_flags(file: "h5py.File") -> tuple[NDArray, NDArray]:
     """The terminals, and all the ends of episodes."""
     flags = {
-        name: as_flags(file[name][()], name)
+        name: as_flags(hdf5_member(file, name)[()], name)
         for name in ("terminals", "episode_terminals")
         if name == "terminals" or name in file
     }

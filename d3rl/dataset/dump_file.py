@@ -17,6 +17,7 @@ import optree
 
 from d3rl import _tree
 from d3rl._files import atomic_path
+from d3rl._hdf5 import new_hdf5
 from d3rl.constants import ActionSpace
 from d3rl.dataset.components import DatasetInfo, EpisodeBase, extras_of, final_observation_of
 from d3rl.types import PathLike
@@ -89,7 +90,6 @@ def write(
 
 
 def _write(episodes: Sequence[EpisodeBase], path: Path, info: DatasetInfo | None) -> None:
-    import h5py
 
     columns = [name for name in episodes[0].serialize() if name not in _OWN_FIELDS]
     structure = _tree.structure(episodes[0].observations)
@@ -103,7 +103,7 @@ def _write(episodes: Sequence[EpisodeBase], path: Path, info: DatasetInfo | None
     if info is not None:
         header |= {"has_rewards": info.has_rewards, "metadata": dict(info.metadata)}
 
-    with h5py.File(path, "w") as file:
+    with new_hdf5(path) as file:
         file["version"], file["num_episodes"] = D3RLPY_VERSION, len(episodes)
         file["columns"], file["d3rl/header"] = columns, json.dumps(header)
         for i, episode in enumerate(episodes):

@@ -15,7 +15,7 @@ from d3rl.dataset.masks import (
     takes,
 )
 from d3rl.dataset.mixed import MixedReplayBuffer
-from d3rl.dataset.pickers import is_built_in
+from d3rl.dataset.pickers import gathers_batches
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase
 
 _EPISODES_PER_CHECK = 256
@@ -68,7 +68,7 @@ def check_recordable(buffer: ReplayBufferBase, masked: bool) -> None:
 def share_without_next_mask(dataset: ReplayBufferBase) -> float:
     """The share of the transitions that end in a final observation whose mask is unknown."""
     picker = dataset.transition_picker
-    if not is_built_in(picker):
+    if not gathers_batches(picker):
         return 0.0
     count = sum(
         min(picker._n_steps, episode.size())

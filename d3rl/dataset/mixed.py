@@ -24,6 +24,7 @@ from d3rl.dataset.components import (
     shape_of,
 )
 from d3rl.dataset.pickers import TransitionPickerProtocol
+from d3rl.dataset.replay_buffer import samples_evenly
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase, end_episode
 from d3rl.dataset.slicers import TrajectorySlicerProtocol
 from d3rl.dataset.table_schema import check_same, schema_of
@@ -138,3 +139,43 @@ class MixedReplayBuffer(ReplayBufferBase):
         if secondary in (0, size):
             return sample(self._secondary if secondary else self._primary, size)
         return join(sample(self._primary, size - secondary), sample(self._secondary, secondary))
+
+
+class OldAndNew(MixedReplayBuffer):
+    """Adds new steps to ``whole``, but samples them apart from its first ``n_old`` transitions.
+
+    By default those are all that it holds.
+    """
+
+    def __init__(self, whole: ReplayBufferBase, old_share: float, n_old: int | None = None) -> None:
+        if not samples_evenly(whole):
+            raise ValueError(
+                "This buffer samples in a way of its own, so its logs cannot be kept apart from "
+                "the new steps. Pass MixedReplayBuffer(a buffer for new steps, the logs, 0.5)."
+            )
+        whole.clip_episode(False)
+        limit, positions = getattr(whole.buffer, "_limit", None), np.arange(whole.size())
+        is_old = positions >= 0
+        if n_old is not None:
+            ends = np.cumsum([episode.transition_count for episode in whole.episodes])
+            if n_old not in ends or whole.transition_count == limit:
+                raise ValueError(
+                    "The logs cannot be told from the run's own steps in this buffer any more. "
+                    "Pass one with the logs alone: the steps are added again."
+                )
+            is_old = ends <= n_old
+        new, old = whole._part(positions[~is_old], limit), whole._part(positions[is_old])
+        super().__init__(new, old, old_share)
+        self._whole = whole
+
+    def append(self, observation: Observation, action: Any, reward: Any, **kwargs: Any) -> None:
+        self._whole.append(observation, action, reward, **kwargs)
+        super().append(observation, action, reward, **kwargs)
+
+    def append_episode(self, episode: EpisodeBase) -> None:
+        self._whole.append_episode(episode)
+        super().append_episode(episode)
+
+    def clip_episode(self, terminated: bool, final_observation: Observation | None = None) -> None:
+        end_episode(self._whole, terminated, final_observation)
+        super().clip_episode(terminated, final_observation)

@@ -7,8 +7,8 @@ from typing import Any, Protocol, TypeGuard
 import numpy as np
 
 from d3rl import _tree
+from d3rl._overrides import is_stock
 from d3rl._rules import COUNT, FRACTION, check
-from d3rl.dataset._overrides import is_stock
 from d3rl.dataset.batches import LazySequence, RewardTerms, TransitionMiniBatch, as_float32
 from d3rl.dataset.components import EpisodeBase, Transition, extras_of, final_observation_of
 from d3rl.dataset.masks import ACTION_MASK, NEXT_ACTION_MASK, masks_from
@@ -121,7 +121,7 @@ class WindowPicker:
         if self._n_frames == 1:
             return frame(step)
         frames = map(frame, range(step + 1 - self._n_frames, step + 1))
-        return _tree.apply(lambda *parts: np.concatenate(parts), *frames)
+        return _tree.concatenate(frames)
 
 
 class BasicTransitionPicker(WindowPicker):
@@ -165,7 +165,7 @@ class SparseRewardTransitionPicker(WindowPicker):
         return np.array([[self._failure_return]], dtype=np.float32) if failed else rewards
 
 
-def is_built_in(picker: TransitionPickerProtocol) -> TypeGuard[WindowPicker]:
+def gathers_batches(picker: TransitionPickerProtocol) -> TypeGuard[WindowPicker]:
     """Only these pickers gather batches and know of final observations."""
     return is_stock(picker, WindowPicker, "__call__")
 
@@ -191,7 +191,7 @@ def picked_values(
 
     A multi-step transition gives its first reward, since scalers apply before the sum.
     """
-    if not is_built_in(picker):
+    if not gathers_batches(picker):
         count = min(episode.transition_count, episode.size() - (not episode.terminated))
         for indices in _ranges(count):
             transitions = [picker(episode, int(index)) for index in indices]

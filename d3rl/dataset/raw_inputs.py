@@ -1,4 +1,4 @@
-"""Checking the raw observations that a user passes to a trained model."""
+"""Checking the raw arrays that a user passes to a trained model."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from d3rl import _tree
 from d3rl.dataset import validation
+from d3rl.dataset.action_space import check_indices
 from d3rl.types import NDArray, Shape
 
 
@@ -50,4 +51,21 @@ def rows_like(
             f"The model takes a batch of {what}, each of shape {row}, "
             f"but got an array of shape {array.shape}.{hint}"
         )
+    return array
+
+
+def actions(values: Any, count: int, size: int, discrete: bool) -> NDArray:
+    """``values`` as (count, A) finite actions, or as (count,) indices."""
+    array = rows(values, "actions", count, 1 if discrete else size)
+    if discrete:
+        check_indices(array, size)
+    return array[:, 0] if discrete else array
+
+
+def rows(values: Any, name: str, count: int, width: int = 1) -> NDArray:
+    """``values`` as (count, width) finite numbers."""
+    array = rows_like((width,), values, name.removesuffix("s"))
+    if len(array) != count:
+        raise ValueError(f"There are {count} observations but {len(array)} {name}.")
+    validation.check_finite({name: array})
     return array

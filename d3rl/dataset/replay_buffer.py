@@ -3,15 +3,15 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeGuard
 
 import numpy as np
 
 from d3rl import _tree
+from d3rl._overrides import is_stock
 from d3rl._rules import COUNT, check
 from d3rl.constants import ActionSpace
 from d3rl.dataset import dump_file
-from d3rl.dataset._overrides import is_stock
 from d3rl.dataset.batches import TrajectoryMiniBatch, TransitionMiniBatch
 from d3rl.dataset.buffers import BufferProtocol, ColumnBuffer, FIFOBuffer, InfiniteBuffer
 from d3rl.dataset.components import (
@@ -26,7 +26,12 @@ from d3rl.dataset.components import (
 from d3rl.dataset.flat_logs import cut_episodes
 from d3rl.dataset.info import check_episodes, describe
 from d3rl.dataset.masks import ACTION_MASK, NEXT_ACTION_MASK
-from d3rl.dataset.pickers import BasicTransitionPicker, TransitionPickerProtocol, is_built_in, pick
+from d3rl.dataset.pickers import (
+    BasicTransitionPicker,
+    TransitionPickerProtocol,
+    gathers_batches,
+    pick,
+)
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase
 from d3rl.dataset.slicers import BasicTrajectorySlicer, TrajectorySlicerProtocol, WindowSlicer, cut
 from d3rl.dataset.store import ColumnStore
@@ -129,7 +134,7 @@ class ReplayBuffer(ReplayBufferBase):
         episode = self._writer.finish(terminated, final_observation)
         if self._write_at_termination or episode.size() == 1:
             self._add(ColumnStore.of([episode]))
-        elif terminated or (final_observation is not None and is_built_in(self._picker)):
+        elif terminated or (final_observation is not None and gathers_batches(self._picker)):
             self._buffer.append(episode, episode.size() - 1)
 
     def append_episode(self, episode: EpisodeBase) -> None:
@@ -148,13 +153,9 @@ class ReplayBuffer(ReplayBufferBase):
                 f"split needs a fraction between 0 and 1 and at least 2 episodes, "
                 f"but got {fraction} and {count}."
             )
-        store = getattr(self._buffer, "store", None) or ColumnStore.of(self.episodes)
         held_out = min(max(round(fraction * count), 1), count - 1)
         order = np.random.default_rng(seed).permutation(count)
-        first, second = copy.copy(self), copy.copy(self)
-        first._fill(InfiniteBuffer(), store.subset(np.sort(order[held_out:])))
-        second._fill(InfiniteBuffer(), store.subset(np.sort(order[:held_out])))
-        return first, second
+        return self._part(np.sort(order[held_out:])), self._part(np.sort(order[:held_out]))
 
     def sample_transition(self) -> Transition:
         return pick(self._picker, *self._buffer[int(self._draw(1)[0])])
@@ -164,7 +165,7 @@ class ReplayBuffer(ReplayBufferBase):
 
     def sample_transition_batch(self, batch_size: int) -> TransitionMiniBatch:
         columns = self._columns_for("sample_transition")
-        if columns is None or not is_built_in(self._picker):
+        if columns is None or not gathers_batches(self._picker):
             return super().sample_transition_batch(batch_size)
         return self._picker.gather(columns.select(self._draw(batch_size)))
 
@@ -198,6 +199,14 @@ class ReplayBuffer(ReplayBufferBase):
     def dataset_info(self) -> DatasetInfo:
         return self._info
 
+    def _part(self, positions: NDArray, limit: int | None = None) -> "ReplayBuffer":
+        """A dataset like this one, of the episodes at ascending ``positions``."""
+        store = getattr(self._buffer, "listed", None) or ColumnStore.of(self.episodes)
+        part = copy.copy(self)
+        buffer = InfiniteBuffer() if limit is None else FIFOBuffer(limit)
+        part._fill(buffer, store.subset(positions) if len(positions) else None)
+        return part
+
     def _fill(self, buffer: BufferProtocol, store: ColumnStore | None) -> None:
         self._buffer = buffer
         extras = {} if store is None else _tree.take(store.rows.columns["extras"], slice(1))
@@ -219,7 +228,7 @@ class ReplayBuffer(ReplayBufferBase):
         self._writer = EpisodeWriter(self._info, self._preprocess, columns)
 
     def _add(self, store: ColumnStore) -> None:
-        counts = store.transition_counts(use_final=is_built_in(self._picker))
+        counts = store.transition_counts(use_final=gathers_batches(self._picker))
         if is_stock(self._buffer, ColumnBuffer, "append"):
             self._buffer.extend(store, counts)
             return
@@ -277,6 +286,14 @@ class MDPDataset(ReplayBuffer):
             action_space=action_space,
             action_size=action_size,
         )
+
+
+def samples_evenly(dataset: object) -> TypeGuard[ReplayBuffer]:
+    """Whether its transitions are drawn by d3rl's own code alone, and so are equally likely."""
+    methods = ("sample_transition", "sample_transition_batch")
+    return is_stock(dataset, ReplayBuffer, *methods) and is_stock(
+        dataset.buffer, ColumnBuffer, "__getitem__"
+    )
 
 
 def create_fifo_replay_buffer(

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from d3rl import _tree
+from d3rl._rules import Rule
 from d3rl.types import NDArray
 
+FLAG = Rule("True or False", lambda value: value in (True, False))
+FLOAT32_MAX = np.finfo(np.float32).max  # training is in float32
 _CHUNK_VALUES = 1 << 17
-_FLOAT32_MAX = np.finfo(np.float32).max
 
 
 def as_columns(
@@ -64,7 +66,7 @@ def check_finite(columns: Mapping[str, Any], where: str = "") -> None:
         if array.dtype.kind != "f":
             continue
         for start, chunk in chunks(array):
-            finite = np.isfinite(chunk) if chunk.itemsize <= 4 else np.abs(chunk) <= _FLOAT32_MAX
+            finite = np.isfinite(chunk) if chunk.itemsize <= 4 else np.abs(chunk) <= FLOAT32_MAX
             if not finite.all():
                 first = tuple(np.argwhere(~finite)[0])
                 raise ValueError(

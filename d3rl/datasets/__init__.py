@@ -1,8 +1,8 @@
 """Getting a dataset: from a file, a table or a hub, or by name. And saving one."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from d3rl._extras import on_first_use
 from d3rl.datasets.files import load, save
 from d3rl.datasets.named import get_cartpole, get_dataset, get_pendulum
 from d3rl.datasets.tables import from_table
@@ -37,13 +37,4 @@ _HOMES = {
     "get_minari": "suites",
     "make_offline_buffer": "offline_buffer",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = on_first_use(__name__, _HOMES)

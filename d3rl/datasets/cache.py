@@ -103,7 +103,7 @@ def _write(log: Log, source: Path, folder: Path, origin: dict[str, Any]) -> None
             n_rows += len(store.rows)
     if not spans:
         raise ValueError(f"{source}: there are no episodes.")
-    np.savez(folder / _SPANS, **_tree.apply(lambda *parts: np.concatenate(parts), *spans))
+    np.savez(folder / _SPANS, **_tree.concatenate(spans))
     arrays = _tree.leaves(first)
     manifest = {
         "origin": origin,

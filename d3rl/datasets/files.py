@@ -18,6 +18,7 @@ from d3rl.dataset.store import ColumnStore
 from d3rl.datasets import cache, named
 from d3rl.formats.guards import blaming
 from d3rl.formats.interface import Log, Request
+from d3rl.logging.files import is_output
 from d3rl.types import PathLike
 
 # All that the folder of a Minari or LeRobot dataset holds, and where each counts its episodes.
@@ -110,13 +111,18 @@ def find(
     source: PathLike, format: str | None, request: Request, options: dict[str, Any]
 ) -> tuple[Path | None, str]:
     """The path and the format; for a built-in dataset, ``None`` and its name."""
-    if isinstance(source, str) and source in named.NAMES and not Path(source).exists():
+    if isinstance(source, str) and source in named.NAMES and not _hides_a_name(Path(source)):
         return None, source
     try:
         name = source if isinstance(source, str) else Path(source)
         return formats.find(name, format, request, options)
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{error} Built in are {', '.join(named.NAMES)}.") from error
+
+
+def _hides_a_name(path: Path) -> bool:
+    """A user's file goes before a built-in dataset. The results of training on that do not."""
+    return path.exists() and not (is_output(path) and formats.detect(path) is None)
 
 
 def read(path: Path | None, name: str, request: Request, options: dict[str, Any]) -> Log:

@@ -136,7 +136,7 @@ def _minari(
     with guards.blaming(path):
         spec = folder.embedded(facts, "eval_env_spec") or folder.embedded(facts, "env_spec")
     if not isinstance(spec, dict) or not isinstance(spec.get("id"), str):
-        raise ValueError(f"{path} names no env. d3rl.datasets.load gives the data alone.")
+        raise ValueError(f"{path} names no env. {suites_envs.DATA_ALONE}")
     env = suites_envs.make(spec, _how_to_register(spec, facts), **settings)
     observations, actions = (
         spaces.parse(facts[key], key) if key in facts else None

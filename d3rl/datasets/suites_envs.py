@@ -18,7 +18,7 @@ from d3rl.formats.minari import spaces
 from d3rl.formats.minari.actions import ActionCodec
 from d3rl.types import GymEnv, Shape
 
-_DATA_ALONE = "d3rl.datasets.load gives the data alone."
+DATA_ALONE = "d3rl.datasets.load gives the data alone."
 
 
 class Scored(ForwardingWrapper):
@@ -43,7 +43,7 @@ def make(
     env_id = spec["id"]
     # Checked first, since make() imports the module of an id such as "module:Name".
     if env_id not in gymnasium.registry:
-        raise ValueError(f"The env {env_id!r:.100} is not registered. {advice} {_DATA_ALONE}")
+        raise ValueError(f"The env {env_id!r:.100} is not registered. {advice} {DATA_ALONE}")
     own_limit = spec.get("max_episode_steps", gymnasium.registry[env_id].max_episode_steps)
     limit = min((n for n in (own_limit, most_steps) if n and COUNT.holds(n)), default=None)
     try:
@@ -53,7 +53,7 @@ def make(
         env = gymnasium.make(env_id, max_episode_steps=limit, **arguments)
         wrappers = [wrapper["name"] for wrapper in spec.get("additional_wrappers") or ()]
     except (TypeError, KeyError) as error:
-        raise ValueError(f"{env_id} cannot be made as it was: {error}. {_DATA_ALONE}") from error
+        raise ValueError(f"{env_id} cannot be made as it was: {error}. {DATA_ALONE}") from error
     if wrappers:
         warn(f"The data was recorded through the wrappers {wrappers}. Apply them to the env too.")
     return env
@@ -67,7 +67,7 @@ def like_the_data(env: Env, observation_space: Any, action_space: Any) -> Env:
         env = TransformObservation(env, partial(_observation, observation_space), shown)
     if action_space and not (codec := ActionCodec(action_space)).is_plain:
         if None in optree.tree_leaves(action_space, none_is_leaf=True):
-            raise ValueError(f"The env needs text in its actions. {_DATA_ALONE}")
+            raise ValueError(f"The env needs text in its actions. {DATA_ALONE}")
         env = TransformAction(env, partial(_action, action_space, codec), _taken_space(codec))
     return env
 

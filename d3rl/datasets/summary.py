@@ -17,7 +17,6 @@ from d3rl.dataset.table_schema import schema_of
 from d3rl.formats.interface import Log
 from d3rl.types import NDArray
 
-_LARGEST = np.finfo(np.float32).max  # training is in float32
 _KEPT_ACTIONS = 20_000
 _KEPT_FRAMES = 8
 
@@ -55,7 +54,7 @@ class Column:
 
     def add(self, rows: NDArray, place: Callable[[int], Place]) -> None:
         self.dtype = np.result_type(self.dtype, rows.dtype)
-        if rows.dtype.kind == "f" and not (finite := np.abs(rows) <= _LARGEST).all():
+        if rows.dtype.kind == "f" and not (finite := np.abs(rows) <= validation.FLOAT32_MAX).all():
             self.non_finite += int(finite.size - np.count_nonzero(finite))
             first = place(int(finite.argmin()) // self.low.size)
             self.first_non_finite = self.first_non_finite or first
@@ -89,7 +88,7 @@ class Summary:
         parts = [self._add(store) for block in log.blocks for store in _stores(block)]
         if not parts:
             raise ValueError("there are no episodes.")
-        spans = _tree.apply(lambda *arrays: np.concatenate(arrays), *parts)
+        spans = _tree.concatenate(parts)
         self.lengths, self.returns = spans["length"], spans["return"]
         self.terminated, self.has_final = spans["terminated"], spans["has_final"]
         self.actions = self._describe_actions()
@@ -190,7 +189,7 @@ def _stores(block: Sequence[EpisodeBase]) -> Iterator[ColumnStore]:
         if (final := final_observation_of(episode)) is not None:
             last = _tree.take(columns, slice(-1, None))
             last["observations"] = _tree.apply(lambda leaf: np.atleast_1d(leaf)[None], final)
-            columns = _tree.apply(lambda *parts: np.concatenate(parts), columns, last)
+            columns = _tree.concatenate([columns, last])
         span = {"start": 0, "length": episode.size(), "terminated": bool(episode.terminated)}
         span["has_final"] = final is not None
         yield ColumnStore(columns, {name: np.array([value]) for name, value in span.items()})

@@ -15,7 +15,8 @@ from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.mask_checks import check_recordable
 from d3rl.dataset.masks import ACTION_MASK, NEXT_ACTION_MASK, with_mask
 from d3rl.dataset.replay_buffer_base import end_episode
-from d3rl.engine.loop import Metrics
+from d3rl.engine.journal import Journal, Step
+from d3rl.engine.readings import Metrics
 from d3rl.envs.adapter import EnvAdapter, Outcome, Sight
 from d3rl.types import GymEnv, NDArray
 
@@ -31,6 +32,7 @@ class _Episode:
     sight: Sight
     steps: deque[tuple[Any, Outcome]] = field(default_factory=deque)
     total_reward: float = 0.0
+    is_new: bool = True
 
 
 class Actor:
@@ -55,6 +57,7 @@ class Actor:
         self._env, self._buffer, self._policy = EnvAdapter(env), buffer, policy
         self._streams, self._n_steps, self._random_steps = streams, n_steps, random_steps
         self._n_taken = self._n_suspect_finals = 0
+        self._journal: Journal | None = None
         self._queue: deque[_Episode] = deque()
         self._running: dict[int, _Episode] = {}  # by copy
         if seed_env:
@@ -65,6 +68,12 @@ class Actor:
         self.has_masks = mask is not None
         check_recordable(buffer, self.has_masks)
         with_mask(policy, mask)  # refuses now, and not after the random steps
+
+    def keep_journal(self, journal: Journal, n_taken: int, refill: bool) -> None:
+        """Write the steps there too. It has ``n_taken`` already, which the buffer may lack."""
+        self._journal, self._n_taken = journal, n_taken
+        if refill:
+            journal.refill(_tree.structure(self._env.sights[0].observation))
 
     def record_step(self) -> Metrics:
         """Give the buffer exactly one more step."""
@@ -130,9 +139,19 @@ class Actor:
         episode = self._queue[0]
         (observation, mask), (action, outcome) = episode.sight, episode.steps.popleft()
         masks = {ACTION_MASK: mask, NEXT_ACTION_MASK: outcome.sight.action_mask}
-        extras = {} if mask is None else {"extras": masks}
-        self._buffer.append(observation, action, outcome.reward, **extras)
-        episode.sight = outcome.sight
+        step = Step(
+            observation,
+            action,
+            outcome.reward,
+            extras={} if mask is None else masks,
+            following=outcome.sight.observation,
+            starts=episode.is_new,
+            terminated=outcome.terminated,
+        )
+        step.append_to(self._buffer)
+        if self._journal:
+            self._journal.add(step)
+        episode.sight, episode.is_new = outcome.sight, False
         episode.total_reward += outcome.reward
         if not outcome.over:
             return {}

@@ -15,10 +15,10 @@ from d3rl._random import RandomStreams
 from d3rl._rules import COUNT, INDEX, Rule, check, optional, whole
 from d3rl.constants import LoggingStrategy
 from d3rl.engine.control import EarlyStopping, Goal, Interrupts, NonFiniteLossError, StopTraining
+from d3rl.engine.readings import Metrics, Unread, read_all
 from d3rl.engine.recorder import Averages, Recorder, Totals
 from d3rl.logging import LOG
 
-Metrics = dict[str, float]
 Callback = Callable[[Any, int, int], None]
 
 _STEPS_BETWEEN_BAR_LABELS = 100
@@ -59,6 +59,11 @@ class Schedule:
         """From all the arguments of a ``fit``, by name."""
         return cls(**{entry.name: arguments[entry.name] for entry in fields(cls)})
 
+    def next_log_point(self, step: int) -> int:
+        """The first step past ``step`` after which a logger or the user's code may run."""
+        periods = (self.logging_steps, self.n_steps_per_epoch) if self.callback is None else (1,)
+        return min(self.n_steps, *(step + period - step % period for period in periods))
+
     def goals(self) -> list[Goal]:
         texts = (self.keep_best, self.early_stopping.metric if self.early_stopping else None)
         return [Goal.parse(text) for text in texts if text is not None]
@@ -77,6 +82,8 @@ class Progress:
     epochs_without_gain: int = 0
     compiled: bool = False
     transition_count: int = 0
+    last_transition: int = 0  # the checksum of the newest; online, from when the run began
+    is_online: bool | None = None
 
 
 @dataclass
@@ -88,7 +95,7 @@ class Loop:
     recorder: Recorder
     progress: Progress
     streams: RandomStreams
-    step: Callable[[int], Metrics]
+    step: Callable[[int], Metrics | Unread]
     evaluators: Mapping[str, Callable[[], float]]
     rare_metrics: Collection[str] = ()  # those that ``step`` reports only now and then
 
@@ -103,45 +110,67 @@ class Loop:
         self._unseen_goals = self._unscored_goals - {*self._foreseen}
         self._updates_left_to_see_them = _UPDATES_TO_SEE_EVERY_METRIC
         self._stopped = False
+        self._unread: list[Unread] = []
 
     def epochs(self) -> Iterator[tuple[int, Metrics]]:
-        try:
-            while self.progress.closed_step < self.schedule.n_steps and not self._should_stop():
-                epoch = self.progress.closed_step // self.schedule.n_steps_per_epoch + 1
-                # Not across the yield: there the caller's code runs.
-                with self._interrupts.installed():
-                    try:
-                        self._train(epoch)
-                        metrics = self._close(epoch)
-                    except KeyboardInterrupt:
-                        self._save_interrupted()
-                        raise
-                yield epoch, metrics
-        finally:
-            self.recorder.adapter.close()
+        self._agree_on_stopping()
+        while self.progress.closed_step < self.schedule.n_steps and not self._stopped:
+            epoch = self.progress.closed_step // self.schedule.n_steps_per_epoch + 1
+            # Not across the yield: there the caller's code runs.
+            with self._interrupts.installed():
+                try:
+                    self._train(epoch)
+                    metrics = self._close(epoch)
+                except KeyboardInterrupt:
+                    self._save_interrupted()
+                    raise
+            yield epoch, metrics
 
     def _train(self, epoch: int) -> None:
         schedule, progress = self.schedule, self.progress
         last = min(epoch * schedule.n_steps_per_epoch, schedule.n_steps)
         n_epochs = math.ceil(schedule.n_steps / schedule.n_steps_per_epoch)
         stepwise = schedule.logging_strategy == LoggingStrategy.STEPS
-        steps = range(progress.step + 1, last + 1)
+        steps, next_label = range(progress.step + 1, last + 1), 0
         with tqdm(steps, f"Epoch {epoch}/{n_epochs}", disable=not schedule.show_progress) as bar:
             for step in bar:
                 metrics = self._take_step(step)
-                if step % _STEPS_BETWEEN_BAR_LABELS == 1:
+                if metrics and step >= next_label:
+                    next_label = step + _STEPS_BETWEEN_BAR_LABELS
                     bar.set_postfix(_losses(metrics), refresh=False)
-                self._call(schedule.callback, epoch)
+                if schedule.callback is not None:
+                    self._call(schedule.callback, epoch)
+                    self._agree_on_stopping()
                 if self._stopped:
                     return
                 if stepwise and step % schedule.logging_steps == 0 and step < last:
                     self.recorder.write(epoch, step, self._unlogged.pop())
 
     def _take_step(self, step: int) -> Metrics:
+        """Returns its metrics, or none if they wait for the next log point."""
         self._interrupts.in_step = True
         started = time.perf_counter()
         metrics = self.step(step)
-        metrics["time_step"] = time.perf_counter() - started
+        if isinstance(metrics, Unread):
+            metrics.known["time_step"] = time.perf_counter() - started
+            self._unread.append(metrics)
+            metrics = self._read(step) if step == self.schedule.next_log_point(step - 1) else {}
+        else:
+            metrics["time_step"] = time.perf_counter() - started
+            self._note(metrics, step)
+        self.progress.step, self.progress.compiled = step, self.algo.compiled
+        self._interrupts.end_step()
+        return metrics
+
+    def _read(self, last_step: int) -> Metrics:
+        started, unread, self._unread = time.perf_counter(), self._unread, []
+        steps = read_all(unread)
+        steps[-1]["time_step"] += time.perf_counter() - started  # the device has now caught up
+        for step, metrics in enumerate(steps, last_step + 1 - len(steps)):
+            self._note(metrics, step)
+        return steps[-1]
+
+    def _note(self, metrics: Metrics, step: int) -> None:
         losses = _losses(metrics)
         for name, value in losses.items():
             if not math.isfinite(value):
@@ -150,23 +179,24 @@ class Loop:
             self._check_goals(metrics)
         self._in_epoch.add(metrics)
         self._unlogged.add(metrics)
-        self.progress.step, self.progress.compiled = step, self.algo.compiled
-        self._interrupts.end_step()
-        return metrics
 
     def _close(self, epoch: int) -> Metrics:
         step = self.progress.step
         self._check_weights()
+        self.algo._ranks.keep_in_step(self.algo.impl.modules.get_torch_modules())
         self._call(self.schedule.epoch_callback, epoch)
         scores = self._evaluate()
 
         self._interrupts.in_step = True  # the logs, the progress and the files change together
         metrics = self._in_epoch.pop() | scores
         self.recorder.write(epoch, step, self._unlogged.pop() | scores)
-        LOG.info(f"{self.recorder.name}: epoch={epoch} step={step}", metrics=metrics)
+        if self.algo._ranks.leads:
+            LOG.info(f"{self.recorder.name}: epoch={epoch} step={step}", metrics=metrics)
         self.progress.closed_step = step
-        self._judge(metrics)
-        if epoch % self.schedule.save_interval == 0 or self._should_stop():
+        is_best = self._judge(metrics)
+        self._agree_on_stopping()
+        # A resumed run must know of the best score, or a worse model would replace that one.
+        if epoch % self.schedule.save_interval == 0 or self._stopped or is_best:
             self.recorder.save(step, self.schedule.keep_last)
         self._interrupts.end_step()
         return metrics
@@ -193,7 +223,8 @@ class Loop:
             if f"{name}_{what}" not in self.evaluators
         }
 
-    def _judge(self, metrics: Metrics) -> None:
+    def _judge(self, metrics: Metrics) -> bool:
+        """Returns whether this epoch was kept as the best."""
         progress, stopping = self.progress, self.schedule.early_stopping
         if stopping and (goal := Goal.parse(stopping.metric)).name in metrics:
             gained = goal.beats(progress.stopping_scores, metrics, stopping.min_delta)
@@ -201,11 +232,13 @@ class Loop:
         best = self.schedule.keep_best
         if best and Goal.parse(best).beats(progress.kept_scores, metrics):
             self.recorder.save_best()
+            return True
+        return False
 
-    def _should_stop(self) -> bool:
+    def _agree_on_stopping(self) -> None:
         stopping = self.schedule.early_stopping
         out_of_patience = stopping and self.progress.epochs_without_gain >= stopping.patience
-        return self._stopped or bool(out_of_patience)
+        self._stopped = any(self.algo._ranks.gather(self._stopped or bool(out_of_patience)))
 
     def _call(self, callback: Callback | None, epoch: int) -> None:
         if callback is not None:
@@ -239,6 +272,8 @@ class Loop:
         if self._interrupts.in_step:
             return
         with suppress(NonFiniteLossError):
+            if self._unread:
+                self._read(self.progress.step)
             self._check_weights()
             self.recorder.save(self.progress.step, self.schedule.keep_last)
             LOG.info("Interrupted", checkpoint=str(self.recorder.latest()))

@@ -1,9 +1,9 @@
 """An update as an ordered list of phases."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -31,15 +31,23 @@ class Loss:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Phase(ABC):
-    """Runs on the updates from ``start`` to before ``stop`` that ``every`` divides; 0 is first."""
+    """Runs on the updates from ``start`` to before ``stop``, of which 0 is the first.
+
+    Of each ``every`` updates, it runs on the one numbered ``offset``.
+    """
 
     every: int = 1
+    offset: int = 0
     start: int = 0
     stop: int | None = None
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.offset < self.every:
+            raise ValueError(f"offset must be below every, {self.every}, or the phase never runs.")
+
     def is_due(self, step: int) -> bool:
         ended = self.stop is not None and step >= self.stop
-        return step >= self.start and not ended and step % self.every == 0
+        return step >= self.start and not ended and step % self.every == self.offset
 
     @abstractmethod
     def run(self, batch: TorchBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]: ...
@@ -106,6 +114,38 @@ class Clamp(Phase):
 
 
 Plan = Sequence[Phase]
+
+
+@dataclass(frozen=True, eq=False)
+class Together(Phase):
+    """Runs ``phases`` on this phase's schedule, and steps their optimisers only after the last.
+
+    So they all see the weights from before the update.
+    """
+
+    phases: Plan
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        optimizers = [phase.optimizer for phase in minimizers(self.phases)]
+        if len(set(optimizers)) < len(optimizers):
+            raise ValueError("Phases that run together need an optimiser each. Add their losses.")
+
+    def run(self, batch: TorchBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
+        waiting: list[OptimizerWrapper] = []
+        metrics = [phase.run(batch, waiting.append) for phase in self.phases]
+        for optimizer in waiting:
+            step_optimizer(optimizer)
+        return {name: value for part in metrics for name, value in part.items()}
+
+
+def minimizers(plan: Plan) -> Iterator[Minimize]:
+    """Those within ``Together`` too, with the ``start`` that holds for them."""
+    for phase in plan:
+        if isinstance(phase, Minimize):
+            yield phase
+        elif isinstance(phase, Together):
+            yield from (replace(inner, start=phase.start) for inner in minimizers(phase.phases))
 
 
 def once_per_update(

@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from d3rl.engine.journal import Journal
 from d3rl.logging import (
     CombineAdapter,
     FileAdapter,
@@ -13,10 +14,7 @@ from d3rl.logging import (
     LoggerAdapterFactory,
 )
 from d3rl.logging.adapters import single_factories
-from d3rl.logging.files import checkpoints
-
-BEST_FILE = "best.d3"
-FINAL_FILE = "model.d3"  # only ``d3rl train`` writes it
+from d3rl.logging.files import BEST_FILE, checkpoints, rewind
 
 Totals = dict[str, list[float]]  # a sum and a count for each name
 
@@ -40,7 +38,10 @@ class Averages:
 
 
 class Recorder:
-    """Opens the loggers of a new run, or of the run in the folder ``resume``."""
+    """Opens the loggers of a new run, or of the run in the folder ``resume``.
+
+    Of several ranks, only the leader has any.
+    """
 
     def __init__(
         self,
@@ -55,10 +56,21 @@ class Recorder:
         adapters += [
             part.create(algo, self.name, n_steps_per_epoch)
             for part in single_factories(factory)
-            if resume is None or not isinstance(part, FileAdapterFactory)
+            if algo._ranks.leads and (resume is None or not isinstance(part, FileAdapterFactory))
         ]
         self.adapter = CombineAdapter(adapters)
         self.folder = next((Path(a.logdir) for a in adapters if isinstance(a, FileAdapter)), None)
+        self._resumed = resume
+        self.journal: Journal | None = None
+
+    def begin(self, params: dict[str, Any], step: int) -> None:
+        """Only now, after every check, does a resumed run lose what it logged after ``step``."""
+        if self._resumed is not None:
+            rewind(self._resumed, step)
+        self.adapter.write_params(params)
+
+    def close(self) -> None:
+        self.adapter.close()
 
     def write(self, epoch: int, step: int, metrics: Mapping[str, float]) -> None:
         self.adapter.before_write_metric(epoch, step)
@@ -68,7 +80,11 @@ class Recorder:
         self.adapter.watch_model(epoch, step)
 
     def save(self, step: int, keep_last: int | None) -> None:
+        if self.journal:
+            self.journal.flush()
         self.adapter.save_model(step, self._algo)
+        if self.journal:
+            self.journal.forget_evicted()
         if self.folder is not None and keep_last is not None:
             for path in checkpoints(self.folder)[:-keep_last]:
                 path.unlink()

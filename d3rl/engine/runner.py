@@ -5,23 +5,31 @@ import shutil
 import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
+from types import NoneType
 from typing import Any
 
 import optree
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR
 
 from d3rl import _tree
 from d3rl._batches import TorchBatch
+from d3rl._devices import upload
 from d3rl._notices import warn
+from d3rl._overrides import is_built_in
+from d3rl._ranks import Ranks
 from d3rl.engine import tracing, update_rules
-from d3rl.engine.plan import Minimize, Plan, run_phases
+from d3rl.engine.plan import Plan, StepOptimizer, minimizers, run_phases
+from d3rl.engine.precision import products_in
+from d3rl.engine.readings import Metrics, Unread
 from d3rl.logging import LOG
 from d3rl.optimizers import OptimizerWrapper
 from d3rl.optimizers.fused_adam import is_unaltered
 
 _MAX_GRAPHS = 16
+_CHANGE_ONLY_RATES = (NoneType, LambdaLR, CosineAnnealingLR)  # OneCycleLR moves the betas too
 
 
 @dataclass
@@ -33,16 +41,30 @@ class _Graph:
     trained: list[nn.Parameter]
 
 
+@dataclass
+class _Bound:
+    """A graph with the tensors that it changes."""
+
+    graph: _Graph
+    state: list[Tensor]
+    optimizers: list[OptimizerWrapper]
+
+
+# What a caller may keep between steps, as long as nothing but those steps touches the model.
+Shortcuts = dict[Plan, _Bound]
+
+
 class Runner:
     """Updates ``layers`` by ``plan``. ``config`` is what the losses read their settings from."""
 
-    def __init__(self, plan: Plan, layers: Sequence[nn.Module], config: object) -> None:
-        self.plan, self._layers = plan, layers
+    def __init__(self, plan: Plan, layers: Sequence[nn.Module], config: Any) -> None:
+        self.plan, self._layers, self._config = plan, layers, config
         self._parameters = list(nn.ModuleList(layers).parameters())
         # Where a callback may anneal a number between steps.
         self._adjustable = [config] + [
-            layer for layer in self._layers if not _is_built_in(layer) or hasattr(layer, "p")
+            layer for layer in self._layers if not is_built_in(layer) or hasattr(layer, "p")
         ]
+        self.ranks = Ranks()
         self._wanted = False
         self._failed = False
         self._graphs: dict[Hashable, _Graph] = {}
@@ -59,50 +81,69 @@ class Runner:
 
     def is_all_built_in(self) -> bool:
         """Whether no code of the user's would be traced, and frozen in its present state."""
-        minimizers = [phase for phase in self.plan if isinstance(phase, Minimize)]
-        owners = [getattr(phase.loss, "__self__", phase.loss) for phase in minimizers]
-        parts = (*self._layers, *owners, *(phase.optimizer.optim for phase in minimizers))
-        return all(map(_is_built_in, parts)) and not any(
-            layer._forward_hooks or layer._forward_pre_hooks for layer in self._layers
+        owners = [getattr(phase.loss, "__self__", phase.loss) for phase in minimizers(self.plan)]
+        wrappers = _optimizers(self.plan)
+        parts = (*self._layers, *owners, *wrappers, *(wrapper.optim for wrapper in wrappers))
+        return (
+            all(map(is_built_in, parts))
+            and all(type(wrapper._lr_scheduler) in _CHANGE_ONLY_RATES for wrapper in wrappers)
+            and not any(layer._forward_hooks or layer._forward_pre_hooks for layer in self._layers)
         )
 
     def late_losses(self, step: int) -> dict[str, int]:
         """The losses that have not begun by update ``step``, and the update at which each does."""
-        minimizers = [phase for phase in self.plan if isinstance(phase, Minimize)]
-        return {phase.metric: phase.start for phase in minimizers if phase.start > step}
+        return {phase.metric: phase.start for phase in minimizers(self.plan) if phase.start > step}
 
-    def run(self, batch: TorchBatch, step: int) -> dict[str, float]:
+    def rare_losses(self, step: int) -> list[str]:
+        """Those that the updates from ``step`` on may not report for a while."""
+        return [p.metric for p in minimizers(self.plan) if p.start > step or p.every > 1]
+
+    def run(self, batch: TorchBatch, step: int) -> Metrics:
+        return self.launch(batch, step, {}).read()
+
+    def launch(self, batch: TorchBatch, step: int, shortcuts: Shortcuts) -> Unread:
+        """``run``, without waiting for the device."""
+        if (step + 1) % update_rules.STEPS_BETWEEN_FLUSHES == 0:
+            for optimizer in _optimizers(self.plan):
+                update_rules.flush_moments(optimizer.optim)
         phases = tuple(phase for phase in self.plan if phase.is_due(step))
-        if self.compiled and phases and (metrics := self._run_compiled(phases, batch)) is not None:
-            return metrics
-        tensors = run_phases(phases, batch, lambda optimizer: optimizer.step())
-        return dict(zip(tensors, _stack(tensors).tolist(), strict=True))
+        if self.compiled and phases:
+            inputs = [tensor.contiguous() for tensor in _tree.leaves(batch._tensors())]
+            if bound := shortcuts.get(phases) or self._bind(phases, batch, inputs):
+                shortcuts[phases] = bound
+                return self._run_compiled(bound, inputs)
+        tensors = self._run_phases(phases, batch, lambda optimizer: optimizer.step())
+        return Unread(list(tensors), _stack(tensors, batch.device), {})
 
-    def _run_compiled(self, phases: Plan, batch: TorchBatch) -> dict[str, float] | None:
+    def _run_phases(
+        self, phases: Plan, batch: TorchBatch, step_optimizer: StepOptimizer
+    ) -> dict[str, Tensor]:
+        with products_in(self._config.precision, batch.device, batch._rows):
+            return run_phases(phases, batch, step_optimizer)
+
+    def _bind(self, phases: Plan, batch: TorchBatch, inputs: list[Tensor]) -> _Bound | None:
         optimizers = _optimizers(phases)
-        groups = [group for optimizer in optimizers for group in optimizer.optim.param_groups]
-        # Gathered anew on each step, because loading and resetting replace these tensors.
+        # Gathered anew, because loading and resetting replace these tensors.
         state = self._state(optimizers)
-        inputs = [tensor.contiguous() for tensor in _tree.leaves(batch._tensors())]
-        inputs.append(torch.tensor([float(g["lr"]) for g in groups], device=batch.device))
-
         key = (  # all that a graph freezes
             phases,
             len(state),
-            tuple(tensor.shape for tensor in inputs),
-            tuple(parameter.requires_grad for parameter in self._parameters),
-            tuple(_settings(group) for group in groups),
+            tuple((tensor.shape, tensor.dtype) for tensor in inputs),
+            tuple((p.requires_grad, p.stride(), p.dtype) for p in self._parameters),
+            tuple(_settings(group) for group in _groups(optimizers)),
             tuple(_settings(vars(part)) for part in self._adjustable),
         )
         graph = self._graphs.get(key) or self._compile(key, phases, batch, state, inputs)
-        if graph is None:
-            return None
-        metrics, *gradients = graph.function(*state, *inputs)
+        return None if graph is None else _Bound(graph, state, optimizers)
+
+    def _run_compiled(self, bound: _Bound, inputs: list[Tensor]) -> Unread:
+        graph, rates = bound.graph, _rates(bound.optimizers, inputs[0].device)
+        metrics, *gradients = graph.function(*bound.state, *inputs, rates)
         for parameter, gradient in zip(graph.trained, gradients, strict=True):
             parameter.grad = gradient
-        for optimizer in optimizers:
+        for optimizer in bound.optimizers:
             optimizer._tick()
-        return dict(zip(graph.metric_names, metrics.tolist(), strict=True))
+        return Unread(graph.metric_names, metrics.clone(), {})  # a replay overwrites its outputs
 
     def _state(self, optimizers: Sequence[OptimizerWrapper]) -> list[Tensor]:
         state: list[Tensor] = [*self._parameters]
@@ -122,11 +163,14 @@ class Runner:
         inputs: list[Tensor],
     ) -> _Graph | None:
         """``None`` means that this step has to run eagerly."""
-        if torch.device(batch.device).type == "cpu" and not _has_compiler():
+        # Compiling may reorder the exchanges between ranks, so either all of them do it or none.
+        can_compile = torch.device(batch.device).type != "cpu" or _has_compiler()
+        if not all(self.ranks.gather(can_compile)):
             self._failed = True
             return None
         try:
-            self._graphs[key] = self._build(phases, batch, state, inputs)
+            with self.ranks.failing_together():
+                self._graphs[key] = self._build(phases, batch, state, inputs)
         except update_rules.NoStateYet:
             return None
         except Exception as error:  # the eager step will raise it again if it is a real fault
@@ -143,7 +187,9 @@ class Runner:
         optimizers = _optimizers(phases)
         if len(self._graphs) >= _MAX_GRAPHS:
             raise tracing.NotTraceable("its settings or the size of its batches keep changing")
-        _check_optimizers(optimizers)
+        _check_optimizers([phase.optimizer for phase in minimizers(phases)])
+        if any(update_rules.is_new(optimizer.optim) for optimizer in optimizers):
+            raise update_rules.NoStateYet
         structure = _tree.structure(batch._tensors())
         names: list[str] = []
         trained: list[nn.Parameter] = []
@@ -153,32 +199,47 @@ class Runner:
             rates = dict(zip(optimizers, tensors[-1].split(sizes), strict=True))
 
             def step_optimizer(optimizer: OptimizerWrapper) -> None:
-                optimizer._clip()
+                optimizer._finish_gradients()
                 update_rules.step(optimizer.optim, rates[optimizer])
 
             fields: Any = optree.tree_unflatten(structure, tensors[:-1])
             traced = type(batch)(**fields | {"device": batch.device})
-            metrics = run_phases(phases, traced, step_optimizer)
+            metrics = self._run_phases(phases, traced, step_optimizer)
             if any(a is not b for a, b in zip(state, self._state(optimizers), strict=True)):
                 raise tracing.NotTraceable("a module replaces a buffer instead of changing it")
             gradients = {p: p.grad for o in optimizers for p in o._params if p.grad is not None}
             names[:], trained[:] = metrics, gradients
-            return [_stack(metrics), *gradients.values()]
+            return [_stack(metrics, batch.device), *gradients.values()]
 
         # Copies, since the tracer would take one tensor in two fields for one input.
-        examples = [tensor.clone() for tensor in inputs]
-        function = tracing.compile_function(update, state, examples, not self.is_all_built_in())
+        examples = [tensor.clone() for tensor in (*inputs, _rates(optimizers, inputs[0].device))]
+        function = tracing.compile_function(
+            update, state, examples, not self.is_all_built_in(), may_replay=self.ranks.size == 1
+        )
         return _Graph(function, names, trained)
 
 
 def _optimizers(phases: Plan) -> list[OptimizerWrapper]:
-    return [phase.optimizer for phase in phases if isinstance(phase, Minimize)]
+    return list(dict.fromkeys(phase.optimizer for phase in minimizers(phases)))
+
+
+def _groups(optimizers: Sequence[OptimizerWrapper]) -> list[dict[str, Any]]:
+    return [group for optimizer in optimizers for group in optimizer.optim.param_groups]
+
+
+def _rates(optimizers: Sequence[OptimizerWrapper], device: torch.device) -> Tensor:
+    return _tensor_of(tuple(float(group["lr"]) for group in _groups(optimizers)), device)
+
+
+@lru_cache(maxsize=_MAX_GRAPHS)
+def _tensor_of(values: tuple[float, ...], device: torch.device) -> Tensor:
+    return upload(torch.tensor(values), str(device))
 
 
 def _check_optimizers(optimizers: Sequence[OptimizerWrapper]) -> None:
-    if len(set(optimizers)) < len(optimizers):
-        raise tracing.NotTraceable("one optimiser steps twice in it")
     for optimizer in optimizers:
+        if optimizer._lr_scheduler and optimizers.count(optimizer) > 1:
+            raise tracing.NotTraceable("an optimiser with a schedule steps twice in it")
         optim = optimizer.optim
         if (
             type(optimizer) is not OptimizerWrapper
@@ -188,13 +249,9 @@ def _check_optimizers(optimizers: Sequence[OptimizerWrapper]) -> None:
             raise tracing.NotTraceable("only plain Adam, AdamW, SGD and RMSprop can be compiled")
 
 
-def _is_built_in(part: object) -> bool:
-    return type(part).__module__.startswith(("torch.", "d3rl."))
-
-
-def _stack(metrics: dict[str, Tensor]) -> Tensor:
+def _stack(metrics: dict[str, Tensor], device: str) -> Tensor:
     values = [value.reshape(()) for value in metrics.values()]
-    return torch.stack(values) if values else torch.empty(0)
+    return torch.stack(values) if values else torch.empty(0, device=device)
 
 
 def _settings(values: dict[str, Any]) -> Hashable:

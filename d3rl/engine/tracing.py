@@ -14,6 +14,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from d3rl._random import preserved_torch_generators
+from d3rl.engine import replay, rewrites
+from d3rl.engine.undo import undone
 
 Function = Callable[..., list[Tensor]]
 
@@ -27,6 +29,14 @@ _DRAWS: dict[Any, Callable[..., Tensor]] = {
 _INDUCTOR_OPTIONS = {
     "fallback_random": True,  # dropout draws from the seeded generator
     "loop_ordering_after_fusion": False,  # this pass can crash in torch 2.11 on CUDA
+    "size_asserts": False,  # the runner's key has checked the shapes
+    "alignment_asserts": False,
+    # It would run the kernels on random floats, and discrete actions among them are indices.
+    "triton.autotune_at_compile_time": False,
+}
+_CPU_OPTIONS = {
+    "cpp_wrapper": True,  # no Python between the kernels
+    "pattern_matcher": False,  # it would undo the rewrites
 }
 
 
@@ -44,7 +54,11 @@ class _NoHostReads(TorchFunctionMode):
 
 
 def compile_function(
-    function: Function, state: Sequence[Tensor], inputs: Sequence[Tensor], check_twice: bool
+    function: Function,
+    state: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    check_twice: bool,
+    may_replay: bool,
 ) -> Function:
     """Compile ``function(*inputs)``, which reads and changes the tensors of ``state``.
 
@@ -59,14 +73,23 @@ def compile_function(
             raise NotTraceable("it does something else on each call, through Python or NumPy")
     finally:
         np.random.set_state(numpy_state)
-    draws = _move_draws_out(graph)
+    suppliers = _make_inputs(graph)
+    options = _INDUCTOR_OPTIONS | (_CPU_OPTIONS if state[0].is_cpu else {})
     with torch.no_grad(), preserved_torch_generators(state[0].device):
-        examples: list[Any] = [x.detach() for x in (*state, *inputs, *(draw() for draw in draws))]
-        compiled = torch._inductor.compile(graph, examples, options=dict(_INDUCTOR_OPTIONS))
+        examples: list[Any] = [x.detach() for x in (*state, *inputs, *(s() for s in suppliers))]
+        # Unlike ``torch._inductor.compile``, this uses the caches on disk.
+        compiled: replay.Function = torch._inductor.standalone_compile(
+            graph,
+            examples,
+            dynamic_shapes="from_example_inputs",
+            options={"config_patches": options},
+        )
+    if may_replay and replay.can_record(examples):
+        compiled = replay.Replayed(compiled, len(state))
 
     def run(*tensors: Tensor) -> list[Tensor]:
         with torch.no_grad():
-            return list(compiled(*tensors, *[draw() for draw in draws]))
+            return list(compiled(*tensors, *[supply() for supply in suppliers]))
 
     return run
 
@@ -74,6 +97,8 @@ def compile_function(
 def _trace(
     function: Function, state: Sequence[Tensor], inputs: Sequence[Tensor]
 ) -> torch.fx.GraphModule:
+    from torch._guards import TracingContext, tracing
+    from torch._subclasses import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
 
     # The tracer knows tensors by identity, so the modules' own parameters become graph inputs.
@@ -81,14 +106,10 @@ def _trace(
         with _NoHostReads():
             return function(*tensors[len(state) :])
 
-    before = [tensor.detach().clone() for tensor in state]
-    try:
-        with preserved_torch_generators(state[0].device):
-            graph: torch.fx.GraphModule = make_fx(with_state)(*state, *inputs)
-    finally:
-        with torch.no_grad():
-            for tensor, value in zip(state, before, strict=True):
-                tensor.copy_(value)
+    # Without a context, the tracer makes a FakeTensorMode for each operation, a second in all.
+    with undone(state), tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))):
+        tracer = make_fx(with_state, rewrites.FOR_CPU if state[0].is_cpu else {})
+        graph: torch.fx.GraphModule = tracer(*state, *inputs)
     return graph
 
 
@@ -97,22 +118,29 @@ def _same(a: torch.fx.GraphModule, b: torch.fx.GraphModule) -> bool:
     return a.code == b.code and all(torch.equal(getattr(a, c), getattr(b, c)) for c in constants)
 
 
-def _move_draws_out(module: torch.fx.GraphModule) -> list[Callable[[], Tensor]]:
-    """Make noise an input. Drawn in the eager order, it is the eager noise."""
-    graph, draws = module.graph, list[Callable[[], Tensor]]()
+def _make_inputs(module: torch.fx.GraphModule) -> list[Callable[[], Tensor]]:
+    """Turn noise and constants into inputs, and return what supplies each.
+
+    Drawn in the eager order, it is the eager noise. Inductor's cache looks only at the shapes of
+    constants, so it would hand one model the graph of another.
+    """
+    graph, suppliers = module.graph, list[Callable[[], Tensor]]()
     last_input = graph.find_nodes(op="placeholder")[-1]
     for node in list(graph.nodes):
         if node.target in _DRAWS:
             like = node.meta["val"]
-            draws.append(
-                partial(_DRAWS[node.target], like.shape, dtype=like.dtype, device=like.device)
-            )
-            with graph.inserting_after(last_input):
-                last_input = graph.placeholder(f"noise_{len(draws)}")
-            node.replace_all_uses_with(last_input)
-            graph.erase_node(node)
+            draw = partial(_DRAWS[node.target], like.shape, dtype=like.dtype, device=like.device)
+            suppliers.append(draw)
+        elif node.op == "get_attr" and torch.is_tensor(constant := getattr(module, node.target)):
+            suppliers.append(constant.detach)
+        else:
+            continue
+        with graph.inserting_after(last_input):
+            last_input = graph.placeholder(f"supplied_{len(suppliers)}")
+        node.replace_all_uses_with(last_input)
+        graph.erase_node(node)
     for node in graph.nodes:
         node.meta.clear()  # the tracer's example values would clash with Inductor's
     graph.set_codegen(torch.fx.graph.CodeGen())
     module.recompile()
-    return draws
+    return suppliers

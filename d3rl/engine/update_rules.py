@@ -14,6 +14,9 @@ from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
 State = dict[str, Tensor]
 Group = dict[str, Any]
 
+# Between two flushes, a moment does not decay from here to float32's 1e-38.
+_DEAD, STEPS_BETWEEN_FLUSHES = 1e-30, 100
+
 
 class NoStateYet(Exception):
     """The optimiser makes its state in its first step, which therefore runs eagerly."""
@@ -27,7 +30,7 @@ def step(optim: Optimizer, rates: Tensor) -> None:
                 if parameter.grad is None:
                     continue
                 state = optim.state.get(parameter, {})
-                if not state and (type(optim) is not SGD or group["momentum"]):
+                if not state and _keeps_state(optim, group):
                     raise NoStateYet
                 grad = -parameter.grad if group["maximize"] else parameter.grad
                 if group.get("decoupled_weight_decay"):
@@ -35,6 +38,32 @@ def step(optim: Optimizer, rates: Tensor) -> None:
                 elif group["weight_decay"]:
                     grad = grad + group["weight_decay"] * parameter
                 parameter.sub_(RULES[type(optim)](grad, lr, state, group))
+
+
+def is_new(optim: Optimizer) -> bool:
+    """Whether it has yet to make any state, although it has something to train."""
+    return not optim.state and any(
+        _keeps_state(optim, group) and any(p.requires_grad for p in group["params"])
+        for group in optim.param_groups
+    )
+
+
+def flush_moments(optim: Optimizer) -> None:
+    """The moments of a dead unit decay into denormal numbers, which a CPU is slow to work on."""
+    if type(optim) in RULES and all(map(_can_spare_them, optim.param_groups)):
+        for moments in optim.state.values():
+            for moment in moments.values():
+                if moment is not None and moment.is_cpu:
+                    moment.copy_(torch.hardshrink(moment, _DEAD))
+
+
+def _can_spare_them(group: Group) -> bool:
+    """Not if eps is as small, nor if a square is subtracted from a moment, as when centred."""
+    return bool(group.get("eps", 1) ** 2 > 1e4 * _DEAD) and not group.get("centered")
+
+
+def _keeps_state(optim: Optimizer, group: Group) -> bool:
+    return type(optim) is not SGD or bool(group["momentum"])
 
 
 def _adam(grad: Tensor, lr: Tensor, state: State, group: Group) -> Tensor:

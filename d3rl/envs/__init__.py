@@ -1,8 +1,8 @@
 """Working with gymnasium and gym envs."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from d3rl._extras import on_first_use
 from d3rl.envs.adapter import seed_env
 from d3rl.envs.config import EnvConfig
 from d3rl.envs.rollouts import rollout
@@ -45,13 +45,4 @@ _HOMES = {
     "SimxarmEnv": "xarm",
     "make_env": "factory",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = on_first_use(__name__, _HOMES)

@@ -70,10 +70,12 @@ class EnvAdapter:
         self._masked: bool | None = None  # the first observation decides
         self._mask_size = 0
 
-    def check_policy(self, space: ActionSpace, size: int, shape: Shape | None = None) -> None:
-        """Refuse a policy whose actions mean nothing to the env, or that reads another shape."""
-        self._check_actions(space, size)
-        if shape is not None:
+    def check_policy(self, algo: Any) -> None:
+        """Refuse a model whose actions mean nothing to the env, or that reads another shape."""
+        if not hasattr(algo, "get_action_type") or algo.action_size is None:
+            return  # a user's own policy, or one that is not built, does not tell
+        self._check_actions(algo.get_action_type(), algo.action_size)
+        if (shape := getattr(algo, "observation_shape", None)) is not None:
             self._check_observations(_tree.as_shape(shape))
 
     def reset(self, seed: int | None = None) -> None:

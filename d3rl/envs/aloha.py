@@ -8,7 +8,7 @@ from gymnasium import spaces
 from d3rl._notices import warn
 from d3rl.envs.config import STATE
 from d3rl.envs.robot import Features, Info, RobotEnv
-from d3rl.envs.simulators import Camera, import_mujoco, import_simulator
+from d3rl.envs.simulators import MujocoCamera, import_mujoco, import_simulator
 from d3rl.types import NDArray
 
 _GRIPPERS = [6, 13]
@@ -37,7 +37,7 @@ class AlohaEnv(RobotEnv):
         self._physics, self._task = self._simulator._env.physics, self._simulator._env.task
         self._task.get_observation = _no_pictures
         model, data = self._physics.model.ptr, self._physics.data.ptr
-        self._camera = Camera(model, data, "top", self._robot.camera_size)
+        self._camera = MujocoCamera(model, data, "top", self._robot.camera_size)
         self._camera.open()
         # gym-aloha declares [-1, 1], which does not even hold the pose that the arms start in.
         limits = np.delete(model.actuator_ctrlrange, _SECOND_FINGERS, axis=0).astype(np.float32)

@@ -5,16 +5,13 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 from d3rl._rules import COUNT, INDEX, Rule, check, one_of, optional
+from d3rl.dataset.cameras import IMAGE_SIZE, as_sides
+from d3rl.dataset.validation import FLAG
 from d3rl.types import PathLike
 
 IMAGE, STATE, SCENE = "observation.image", "observation.state", "observation.environment_state"
 
-_FLAG = Rule("True or False", lambda value: value in (True, False))
 _NAME = Rule("a robot's name or a gymnasium id", lambda name: isinstance(name, str) and bool(name))
-_SIZE = Rule(
-    "a side or (height, width)",
-    lambda size: len(sides := _sides(size)) == 2 and all(map(COUNT.holds, sides)),
-)
 
 
 class Robot(NamedTuple):
@@ -100,8 +97,8 @@ class EnvConfig:
 
     def __post_init__(self) -> None:
         check(_NAME, name=self.name)
-        check(optional(_FLAG), from_pixels=self.from_pixels, pixels_only=self.pixels_only)
-        check(optional(_SIZE), image_size=self.image_size)
+        check(optional(FLAG), from_pixels=self.from_pixels, pixels_only=self.pixels_only)
+        check(optional(IMAGE_SIZE), image_size=self.image_size)
         check(optional(INDEX), seed=self.seed)
         check(COUNT, num_envs=self.num_envs)
         if (named := self.name.partition(":"))[0] in ROBOTS and named[1]:
@@ -130,7 +127,7 @@ def resolve(cfg: ConfigLike) -> EnvConfig:
     """With every default filled in, and ``image_size`` as a pair."""
     config = _as_config(cfg)
     name = _ALIASES.get(config.name, config.name)
-    robot, size = ROBOTS.get(name), config.image_size and _sides(config.image_size)
+    robot, size = ROBOTS.get(name), config.image_size and as_sides(config.image_size)
     pixels = config.from_pixels
     if pixels is None:
         pixels = robot is not None or bool(config.pixels_only)
@@ -148,7 +145,7 @@ def robot_shapes(config: EnvConfig) -> dict[str, tuple[int, ...]]:
     robot = ROBOTS[config.name]
     if not config.from_pixels:
         return {SCENE: (robot.scene_size or 0,), STATE: (robot.state_size,)}
-    camera = {robot.camera: (3, *_sides(config.image_size))}
+    camera = {robot.camera: (3, *as_sides(config.image_size))}
     return camera if config.pixels_only else camera | {STATE: (robot.state_size,)}
 
 
@@ -163,7 +160,3 @@ def _as_config(cfg: ConfigLike) -> EnvConfig:
         raise ValueError(f"EnvConfig has no setting {unknown[0]!r}. It has: {', '.join(known)}.")
     settings: dict[str, Any] = {"name": None, **cfg}
     return EnvConfig(**settings)
-
-
-def _sides(size: Any) -> Any:
-    return tuple(size) if isinstance(size, (list, tuple)) else (size, size)

@@ -81,9 +81,7 @@ def _random(env: GymEnv, adapter: EnvAdapter) -> _Act:
 
 
 def _acting(policy: Any, adapter: EnvAdapter) -> _Act:
-    algo = getattr(policy, "algo", policy)
-    if hasattr(algo, "get_action_type") and algo.action_size is not None:
-        adapter.check_policy(algo.get_action_type(), algo.action_size, algo.observation_shape)
+    adapter.check_policy(getattr(policy, "algo", policy))
     if hasattr(policy, "as_stateful_wrapper"):
         if stateful.needs_target_return(policy):
             raise ValueError("For a transformer, pass algo.as_stateful_wrapper(target_return).")

@@ -61,7 +61,7 @@ def import_mujoco() -> Any:
         raise _cannot_draw(error) from error
 
 
-class Camera:
+class MujocoCamera:
     """One camera of a MuJoCo model.
 
     ``mujoco.Renderer`` keeps to the backend that was set when MuJoCo was first imported, and

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from d3rl._extras import MissingExtraError
 from d3rl.envs.config import SCENE, STATE
 from d3rl.envs.robot import Features, Info, RobotEnv
-from d3rl.envs.simulators import Camera, import_mujoco, import_simulator
+from d3rl.envs.simulators import MujocoCamera, import_mujoco, import_simulator
 from d3rl.types import NDArray
 
 _PACKAGES = ("gym_xarm", "gymnasium_robotics", "pettingzoo")
@@ -39,7 +39,9 @@ class SimxarmEnv(RobotEnv):
 
     def _open(self) -> spaces.Box:
         self._simulator = _lift_class()()
-        self._camera = Camera(self._simulator.model, self._simulator.data, "camera0", _FRAME_SIZE)
+        self._camera = MujocoCamera(
+            self._simulator.model, self._simulator.data, "camera0", _FRAME_SIZE
+        )
         if self._config.from_pixels:
             self._camera.open()
         return spaces.Box(-1, 1, (4,))

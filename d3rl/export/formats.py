@@ -17,6 +17,11 @@ _ADVICE = "A network must not branch on values in Python, and must write x.shape
 
 
 def write_torchscript(policy: nn.Module, inputs: Inputs, notes: dict[str, str], path: Path) -> None:
+    if not hasattr(torch.jit, "trace"):
+        raise ValueError(
+            f"torch {torch.__version__} has no TorchScript any more. End the name in .pt2 or .onnx,"
+            " or install torch 2.13 to write a .pt file."
+        )
     arrays = tuple(inputs.values())
     with _quiet():
         traced = torch.jit.trace(policy, arrays, check_trace=False)

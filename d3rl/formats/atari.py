@@ -47,7 +47,7 @@ def sample(folders: Sequence[Path], fraction: float) -> ColumnStore:
     for folder in folders:
         with guards.blaming(folder):
             plans[folder] = _some(_spans(folder), fraction)
-    spans = _tree.apply(lambda *parts: np.concatenate(parts), *plans.values())
+    spans = _tree.concatenate(plans.values())
     counts = spans["length"] + spans["has_final"]
 
     # Joining the epochs afterwards would take twice the memory.

@@ -26,5 +26,5 @@ def read(path: Path, request: Request) -> Log:
     with h5py.File(path, "r") as file:
         if (space := d3rlpy_v1.action_space(file)) == ActionSpace.CONTINUOUS:
             return Log(blocks(), space)
-        found = flat.actions_of_all([file["actions"]], request)
+        found = flat.actions_of_all([hdf5_member(file, "actions")], request)
     return Log(blocks(), space or found.get("action_space"), found.get("action_size"))

@@ -58,7 +58,8 @@ def read(path: Path, request: Request, *, terminal_runs: str = "auto") -> Log:
                 for name in (*_COLUMNS, _OPTIONAL_COLUMN)
                 if name in file
             }
-            validation.check_lengths(columns | {n: file[n] for n in _FLAGS if n in file})
+            flags = {name: hdf5_member(file, name) for name in _FLAGS if name in file}
+            validation.check_lengths(columns | flags)
             terminals = _flags(file, "terminals")
             timeouts = _flags(file, "timeouts") if "timeouts" in file else _resets(file)
             wanted = request
@@ -108,8 +109,9 @@ def _stems(name: Name) -> list[str]:
 
 
 def _whole(file: h5py.File, name: str) -> NDArray:
-    guards.check_memory(file[name].shape, file[name].dtype.itemsize, name)
-    return np.asarray(file[name])
+    array = hdf5_member(file, name)
+    guards.check_memory(array.shape, array.dtype.itemsize, name)
+    return np.asarray(array)
 
 
 def _flags(file: h5py.File, name: str) -> NDArray:

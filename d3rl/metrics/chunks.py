@@ -16,7 +16,7 @@ from d3rl.dataset import (
 )
 from d3rl.dataset.buffers import ColumnBuffer
 from d3rl.dataset.masks import with_mask
-from d3rl.dataset.pickers import is_built_in, pick
+from d3rl.dataset.pickers import gathers_batches, pick
 from d3rl.dataset.store import ColumnStore
 from d3rl.types import NDArray
 
@@ -75,8 +75,9 @@ def copied_groups(episodes: Sequence[EpisodeBase]) -> Iterator[Group]:
 
 def _own_groups(dataset: ReplayBufferBase) -> Iterator[Group]:
     buffer = dataset.buffer if isinstance(dataset, ReplayBuffer) else None
-    if isinstance(buffer, ColumnBuffer) and buffer.store and dataset.episodes is buffer.episodes:
-        yield buffer.store, buffer.store
+    if isinstance(buffer, ColumnBuffer) and dataset.episodes is buffer.episodes and buffer.listed:
+        store = buffer.listed
+        yield store, store
     else:
         yield from copied_groups(dataset.episodes)
 
@@ -87,7 +88,7 @@ def _chunks_of(
     picker: TransitionPickerProtocol,
     starts_only: bool,
 ) -> Iterator[Chunk]:
-    counts = store.transition_counts(use_final=is_built_in(picker))
+    counts = store.transition_counts(use_final=gathers_batches(picker))
     if starts_only:
         counts = np.minimum(counts, 1)
     ends = np.cumsum(counts)
@@ -95,7 +96,7 @@ def _chunks_of(
         rows = np.arange(first, min(first + _CHUNK_SIZE, ends[-1]))
         positions = ends.searchsorted(rows, side="right")
         indices = rows - ends[positions] + counts[positions]
-        if is_built_in(picker):
+        if gathers_batches(picker):
             batch = picker.gather(store.select(positions + store.spans.first, indices))
         else:
             steps = zip(positions.tolist(), indices.tolist(), strict=True)

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from d3rl._rules import COUNT, FINITE, FRACTION, check, optional
+from d3rl._rules import COUNT, FINITE, FRACTION, INDEX, check, optional
 from d3rl.dataset import ReplayBufferBase
 from d3rl.envs import stateful
 from d3rl.envs.adapter import EnvAdapter
-from d3rl.envs.stateful import needs_target_return
 from d3rl.envs.video import Camera
 from d3rl.metrics.evaluation import Evaluation
 from d3rl.types import GymEnv, PathLike
@@ -53,11 +52,13 @@ class EnvironmentEvaluator:
     ) -> None:
         check(COUNT, n_trials=n_trials)
         check(FRACTION, epsilon=epsilon)
+        check(optional(INDEX), seed=seed)
         check(optional(FINITE), target_return=(target_return := np.asarray(target_return).item()))
         if epsilon and target_return is not None:
             raise ValueError("A transformer explores through its action_sampler. Leave epsilon 0.")
         self._env, self._adapter = env, EnvAdapter(env)
-        self._n_trials, self._epsilon, self._seed = n_trials, epsilon, seed
+        self._n_trials, self._epsilon = n_trials, epsilon
+        self._seed = None if seed is None else int(seed)  # gymnasium refuses NumPy's integers
         self._target_return, self._action_sampler = target_return, action_sampler
         self._camera = None if video is None else Camera(env, video)
         self._tells_success = False
@@ -87,16 +88,11 @@ class EnvironmentEvaluator:
             self._camera.picture()
 
     def _check_model(self, algo: Any) -> None:
-        if needs_target_return(algo) != (self._target_return is not None):
+        if stateful.needs_target_return(algo) != (self._target_return is not None):
             raise ValueError("Give a target_return for a transformer, and for no other model.")
         if self._epsilon and (hasattr(algo, "as_stateful_wrapper") or _is_wrapped(algo)):
             raise ValueError(f"{type(algo).__name__} must choose every action. Leave epsilon 0.")
-        self._check_spaces(algo.algo if _is_wrapped(algo) else algo)
-
-    def _check_spaces(self, algo: Any) -> None:
-        if hasattr(algo, "get_action_type") and algo.action_size is not None:
-            shape = getattr(algo, "observation_shape", None)
-            self._adapter.check_policy(algo.get_action_type(), algo.action_size, shape)
+        self._adapter.check_policy(algo.algo if _is_wrapped(algo) else algo)
 
     def _play_with(self, wrapper: Any) -> Evaluation:
         act = stateful.by_copy(wrapper, self._adapter)
@@ -160,5 +156,5 @@ def evaluate_transformer_with_environment(
     if hasattr(algo, "as_stateful_wrapper"):
         raise ValueError("Pass algo.as_stateful_wrapper(...), not the model itself.")
     evaluator = EnvironmentEvaluator(env, n_trials, seed=seed)
-    evaluator._check_spaces(getattr(algo, "algo", None))
+    evaluator._adapter.check_policy(getattr(algo, "algo", None))
     return evaluator._play_with(algo).mean_return

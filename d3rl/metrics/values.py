@@ -22,6 +22,11 @@ from d3rl.types import NDArray, Observation
 class _ValueEvaluator(DatasetEvaluator):
     def _check_algo(self, algo: Any) -> None:
         super()._check_algo(algo)
+        if hasattr(algo, "predict_chunk") and hasattr(algo, "predict_value"):
+            raise ValueError(
+                f"{self._name} values single actions, and {type(algo).__name__} only whole chunks. "
+                "Use ContinuousActionDiffEvaluator or EnvironmentEvaluator."
+            )
         if _lacks_critic(algo):
             raise ValueError(
                 f"{self._name} needs Q-values, and {type(algo).__name__} has none. Use "

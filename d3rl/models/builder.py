@@ -18,10 +18,12 @@ from d3rl.models.torch.policies import (
     CategoricalPolicy,
     Decoder,
     DeterministicPolicy,
+    Flow,
     GaussianPolicy,
     Perturbation,
     Posterior,
 )
+from d3rl.models.torch.stacked import stack
 from d3rl.models.torch.transformers import (
     Architecture,
     ContinuousTransformer,
@@ -59,10 +61,15 @@ class NetworkBuilder:
         body = self.encoder(encoder, self.action_size)
         return Perturbation(*body, self.action_size).to(self.device)
 
+    def decoder(self, encoder: EncoderFactory, latent_size: int) -> Decoder:
+        return Decoder(*self.encoder(encoder, latent_size), self.action_size).to(self.device)
+
+    def flow(self, encoder: EncoderFactory) -> Flow:
+        return Flow(*self.encoder(encoder, self.action_size + 1), self.action_size).to(self.device)
+
     def vae(self, encoder: EncoderFactory, latent_size: int) -> tuple[Posterior, Decoder]:
         posterior = Posterior(*self.encoder(encoder, self.action_size), latent_size)
-        decoder = Decoder(*self.encoder(encoder, latent_size), self.action_size)
-        return posterior.to(self.device), decoder.to(self.device)
+        return posterior.to(self.device), self.decoder(encoder, latent_size)
 
     def gaussian_policy(
         self, encoder: EncoderFactory, log_std: tuple[float, float], shared_std: bool = False
@@ -72,9 +79,11 @@ class NetworkBuilder:
         )
         return policy.to(self.device)
 
-    def squashed_gaussian_policy(self, encoder: EncoderFactory) -> GaussianPolicy[SquashedGaussian]:
+    def squashed_gaussian_policy(
+        self, encoder: EncoderFactory, log_std: tuple[float, float] = (-20, 2)
+    ) -> GaussianPolicy[SquashedGaussian]:
         policy = GaussianPolicy(
-            *self.encoder(encoder), self.action_size, SquashedGaussian, (-20, 2), False
+            *self.encoder(encoder), self.action_size, SquashedGaussian, log_std, False
         )
         return policy.to(self.device)
 
@@ -92,6 +101,13 @@ class NetworkBuilder:
         ]
         members = [member.to(self.device) for member in members]
         return Critics(members, shared[0] if shared else None, discrete)
+
+    def stacked_critics(
+        self, encoder: EncoderFactory, head: QFunctionFactory, count: int, discrete: bool = False
+    ) -> Critics:
+        """For large ensembles: continuous critics that are plain MLPs run as one network."""
+        critics: Critics = stack(self.critics(encoder, head, count, discrete))
+        return critics
 
     def transformer(
         self, encoder: EncoderFactory, architecture: Architecture, discrete: bool = False

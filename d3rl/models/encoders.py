@@ -28,6 +28,7 @@ __all__ = [
     "CameraEncoderFactory",
     "DefaultEncoderFactory",
     "EncoderFactory",
+    "MLPEncoderFactory",
     "PixelEncoderFactory",
     "SimBaEncoderFactory",
     "VectorEncoderFactory",
@@ -96,7 +97,7 @@ class _BuiltInFactory(EncoderFactory):
 
 
 @dataclass
-class VectorEncoderFactory(_BuiltInFactory, name="vector"):
+class VectorEncoderFactory(_BuiltInFactory, type_name="vector"):
     """An MLP. Observations with several axes or parts are flattened and joined."""
 
     hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [256, 256])
@@ -124,14 +125,7 @@ class _ImageFactory(_BuiltInFactory):
         shapes, structure = _tree.flatten_shape(shape)
         if structure == _tree.LEAF and len(shapes[0]) == 3:
             return self._pixel_encoder(shapes[0], action)
-        parts = [
-            self._pixel_encoder(part, ActionInput()) if len(part) == 3 else nn.Identity()
-            for part in shapes
-        ]
-        width = sum(map(feature_size, parts, shapes)) + action.size
-        has_images = any(len(part) == 3 for part in shapes)
-        layers = self._style.dense(width, _HIDDEN_UNITS)
-        return VectorEncoder(layers, action, parts if has_images else ())
+        return _joined(shape, action, self._style, _HIDDEN_UNITS, self)
 
     def _pixel_encoder(self, shape: tuple[int, ...], action: ActionInput) -> PixelEncoder:
         channels, height, width = shape
@@ -145,7 +139,7 @@ class _ImageFactory(_BuiltInFactory):
 
 
 @dataclass
-class PixelEncoderFactory(_ImageFactory, name="pixel"):
+class PixelEncoderFactory(_ImageFactory, type_name="pixel"):
     """A CNN for images (C, H, W). Each filter is [channels, kernel, stride], without padding."""
 
     filters: Annotated[Sequence[Sequence[int]], _FILTERS] = field(
@@ -168,7 +162,7 @@ class PixelEncoderFactory(_ImageFactory, name="pixel"):
 
 
 @dataclass
-class DefaultEncoderFactory(_ImageFactory, name="default"):
+class DefaultEncoderFactory(_ImageFactory, type_name="default"):
     """The default pixel encoder for images, the default vector encoder for the rest.
 
     Images under 36 pixels a side get smaller filters.
@@ -184,7 +178,31 @@ class DefaultEncoderFactory(_ImageFactory, name="default"):
 
 
 @dataclass
-class CameraEncoderFactory(_BuiltInFactory, name="camera"):
+class MLPEncoderFactory(_BuiltInFactory, type_name="mlp"):
+    """An MLP over any observation. Each image first passes the default pixel encoder.
+
+    Args:
+        norm_first: Whether the layer norm comes before the activation, and not after it.
+        xavier: Whether the MLP starts with Xavier-uniform weights and zero biases.
+    """
+
+    hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [256, 256])
+    activation: Activation = "relu"
+    use_layer_norm: bool = False
+    norm_first: bool = False
+    xavier: bool = False
+
+    def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder:
+        encoder = _joined(shape, action, self._style, self.hidden_units, DefaultEncoderFactory())
+        for layer in encoder.mix.children():
+            if self.xavier and isinstance(layer, nn.Linear):
+                nn.init.xavier_uniform_(layer.weight)
+                nn.init.zeros_(layer.bias)
+        return encoder
+
+
+@dataclass
+class CameraEncoderFactory(_BuiltInFactory, type_name="camera"):
     """For any cameras (C, H, W) and states: each camera gives keypoints, and an MLP joins all.
 
     Args:
@@ -214,7 +232,7 @@ class CameraEncoderFactory(_BuiltInFactory, name="camera"):
 
 
 @dataclass
-class SimBaEncoderFactory(_BuiltInFactory, name="simba"):
+class SimBaEncoderFactory(_BuiltInFactory, type_name="simba"):
     """Residual MLP blocks with layer norm (Lee et al., 2024, "SimBa")."""
 
     feature_size: Count = 256
@@ -228,6 +246,20 @@ class SimBaEncoderFactory(_BuiltInFactory, name="simba"):
             nn.LayerNorm(self.feature_size),
         )
         return VectorEncoder(layers, action)
+
+
+def _joined(
+    shape: Shape, action: ActionInput, style: LayerStyle, widths: Sequence[int], eyes: _ImageFactory
+) -> VectorEncoder:
+    """An MLP over all parts of an observation, with a CNN of ``eyes`` for each image."""
+    shapes = _tree.flatten_shape(shape)[0]
+    parts = [
+        eyes._pixel_encoder(part, ActionInput()) if len(part) == 3 else nn.Identity()
+        for part in shapes
+    ]
+    layers = style.dense(sum(map(feature_size, parts, shapes)) + action.size, widths)
+    has_images = any(len(part) == 3 for part in shapes)
+    return VectorEncoder(layers, action, parts if has_images else ())
 
 
 def _check_channel_first(shape: tuple[int, ...]) -> None:

@@ -39,7 +39,7 @@ def register_q_func_factory(cls: type[QFunctionFactory]) -> None:
 
 
 @dataclass
-class MeanQFunctionFactory(QFunctionFactory, name="mean"):
+class MeanQFunctionFactory(QFunctionFactory, type_name="mean"):
     """The expected return."""
 
     def create_discrete(self, encoder: nn.Module, hidden_size: int, action_size: int) -> nn.Module:
@@ -47,7 +47,7 @@ class MeanQFunctionFactory(QFunctionFactory, name="mean"):
 
 
 @dataclass
-class QRQFunctionFactory(QFunctionFactory, name="qr"):
+class QRQFunctionFactory(QFunctionFactory, type_name="qr"):
     """Quantile regression (Dabney et al., 2017)."""
 
     n_quantiles: Count = 32
@@ -57,7 +57,7 @@ class QRQFunctionFactory(QFunctionFactory, name="qr"):
 
 
 @dataclass
-class IQNQFunctionFactory(QFunctionFactory, name="iqn"):
+class IQNQFunctionFactory(QFunctionFactory, type_name="iqn"):
     """Implicit quantile networks (Dabney et al., 2018)."""
 
     n_quantiles: Count = 64

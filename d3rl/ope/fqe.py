@@ -13,11 +13,11 @@ from d3rl.base import DeviceArg, restore
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
 from d3rl.functional import huber
-from d3rl.ope.evaluation_base import POLICY_ACTIONS, EvaluationBase
+from d3rl.ope.fqe_base import POLICY_ACTIONS, FQEBase
 
 
 @dataclass
-class FQEConfig(CriticSettings, name="fqe"):
+class FQEConfig(CriticSettings, type_name="fqe"):
     """Learn the Q of another model's ``predict``, by regressing on r + gamma * Q'(s', pi(s')).
 
     The scalers here are the critics' own; the policy always sees raw data through its own.
@@ -73,7 +73,7 @@ class DiscreteFQEImpl(FQEImpl):
     discrete = _obeys_masks = True
 
 
-class FQE(EvaluationBase[FQEImpl, FQEConfig]):
+class FQE(FQEBase[FQEImpl, FQEConfig]):
     """Evaluates ``algo``, which has continuous actions; see ``FQEConfig``."""
 
     _learner, _actions = FQEImpl, ActionSpace.CONTINUOUS

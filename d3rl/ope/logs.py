@@ -12,7 +12,7 @@ from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase, Transition
 from d3rl.dataset.components import extras_of
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.masks import ACTION_MASK
-from d3rl.dataset.pickers import is_built_in, picked_step
+from d3rl.dataset.pickers import gathers_batches, picked_step
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table_schema import schema_of
 from d3rl.ope.steps import Steps
@@ -58,7 +58,7 @@ class Logs:
 
     def observations(self, rows: NDArray) -> Any:
         """Raw, (len(rows), ...)."""
-        if not is_built_in(self._picker):
+        if not gathers_batches(self._picker):
             return _tree.stack([self._picked(row).observation for row in rows])
         t = self.steps.t[rows]
         return self._store.select(self.steps.episode[rows], t).frames(t, self._picker._n_frames)
@@ -88,7 +88,7 @@ class Logs:
         return picked_step(self._picker, episode, int(self.steps.t[row]))
 
     def _check_picker(self) -> None:
-        if is_built_in(self._picker):
+        if gathers_batches(self._picker):
             return
         for row in range(0, len(self), 1 + len(self) // _ROWS_PER_CALL):
             picked, logged = np.ravel(self._picked(row).action), np.ravel(self.actions[row])

@@ -11,8 +11,7 @@ from d3rl._devices import DeviceArg
 from d3rl._notices import warn
 from d3rl.base import load_learnable
 from d3rl.dataset import ReplayBufferBase
-from d3rl.engine.recorder import BEST_FILE, FINAL_FILE
-from d3rl.logging.files import checkpoints
+from d3rl.logging.files import BEST_FILE, FINAL_FILE, checkpoints
 from d3rl.ope.checks import FROM_MODEL
 from d3rl.ope.choices import PolicyLike, check_spaces, is_continuous, opened
 from d3rl.ope.evaluation import checked_keys, name_of

@@ -43,7 +43,7 @@ def register_optimizer_factory(cls: type[OptimizerFactory]) -> None:
 
 
 @dataclass
-class SGDFactory(OptimizerFactory, name="sgd"):
+class SGDFactory(OptimizerFactory, type_name="sgd"):
     """``torch.optim.SGD``."""
 
     momentum: NonNegative = 0.0
@@ -71,7 +71,7 @@ class _AdamSettings(OptimizerFactory):
 
 
 @dataclass
-class AdamFactory(_AdamSettings, name="adam"):
+class AdamFactory(_AdamSettings, type_name="adam"):
     """``torch.optim.Adam``."""
 
     def create_optimizer(self, named_modules: NamedModules, lr: float) -> Optimizer:
@@ -79,7 +79,7 @@ class AdamFactory(_AdamSettings, name="adam"):
 
 
 @dataclass
-class AdamWFactory(_AdamSettings, name="adam_w"):
+class AdamWFactory(_AdamSettings, type_name="adam_w"):
     """``torch.optim.AdamW``."""
 
     def create_optimizer(self, named_modules: NamedModules, lr: float) -> Optimizer:
@@ -87,12 +87,16 @@ class AdamWFactory(_AdamSettings, name="adam_w"):
 
 
 @dataclass
-class GPTAdamWFactory(_AdamSettings, name="gpt_adam_w"):
+class GPTAdamWFactory(_AdamSettings, type_name="gpt_adam_w"):
     """AdamW that decays only the weights of linear and convolutional layers."""
 
     def create_optimizer(self, named_modules: NamedModules, lr: float) -> Optimizer:
         modules = list(named_modules)
-        decayed = {m.weight for _, m in modules if isinstance(m, (nn.Linear, nn.Conv2d))}
+        decayed = {
+            m.weight
+            for _, m in modules
+            if isinstance(m, (nn.Linear, nn.Conv2d)) or getattr(m, "is_linear", False)
+        }
         everything = _parameters(modules)
         groups: list[dict[str, Any]] = [
             {"params": [p for p in everything if p in decayed]},
@@ -102,7 +106,7 @@ class GPTAdamWFactory(_AdamSettings, name="gpt_adam_w"):
 
 
 @dataclass
-class RMSpropFactory(OptimizerFactory, name="rmsprop"):
+class RMSpropFactory(OptimizerFactory, type_name="rmsprop"):
     """``torch.optim.RMSprop``, with the defaults of the DQN paper."""
 
     alpha: Fraction = 0.95

@@ -25,7 +25,7 @@ def register_lr_scheduler_factory(cls: type[LRSchedulerFactory]) -> None:
 
 
 @dataclass
-class WarmupSchedulerFactory(LRSchedulerFactory, name="warmup"):
+class WarmupSchedulerFactory(LRSchedulerFactory, type_name="warmup"):
     """Rises linearly, and reaches the full rate on step ``warmup_steps``."""
 
     warmup_steps: Count
@@ -35,7 +35,7 @@ class WarmupSchedulerFactory(LRSchedulerFactory, name="warmup"):
 
 
 @dataclass
-class CosineAnnealingLRFactory(LRSchedulerFactory, name="cosine_annealing"):
+class CosineAnnealingLRFactory(LRSchedulerFactory, type_name="cosine_annealing"):
     """Falls along half a cosine, and reaches ``eta_min`` after ``T_max`` steps."""
 
     T_max: Count

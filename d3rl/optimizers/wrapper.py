@@ -8,6 +8,7 @@ from torch import nn
 from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from d3rl._ranks import Ranks
 from d3rl.optimizers.fused_adam import step_directly
 
 # How an optimiser computes is a matter of this machine, not of the saved state.
@@ -21,6 +22,8 @@ class OptimizerWrapper:
 
     ``compiled`` has no effect: eager and compiled steps share the state in ``optim``.
     """
+
+    _ranks = Ranks()  # in a data-parallel run, the gradients are first averaged over them
 
     def __init__(
         self,
@@ -42,7 +45,7 @@ class OptimizerWrapper:
             parameter.grad = None
 
     def step(self) -> None:
-        self._clip()
+        self._finish_gradients()
         if not step_directly(self._optim):
             self._optim.step()
         self._tick()
@@ -56,7 +59,9 @@ class OptimizerWrapper:
         if self._lr_scheduler and state_dict["lr_scheduler"]:
             self._lr_scheduler.load_state_dict(copy.deepcopy(state_dict["lr_scheduler"]))
 
-    def _clip(self) -> None:
+    def _finish_gradients(self) -> None:
+        if self._ranks.size > 1:
+            self._ranks.average([p.grad for p in self._params if p.grad is not None])
         if self._clip_grad_norm:
             nn.utils.clip_grad_norm_(self._params, self._clip_grad_norm)
 

@@ -22,7 +22,7 @@ def register_action_scaler(cls: type[ActionScaler]) -> None:
 
 
 @dataclass
-class MinMaxActionScaler(MinMaxScaler, ActionScaler, name="min_max"):
+class MinMaxActionScaler(MinMaxScaler, ActionScaler, type_name="min_max"):
     """Maps [``minimum``, ``maximum``], each (A,), to [-1, 1]."""
 
     def fit_with_env(self, env: GymEnv) -> None:

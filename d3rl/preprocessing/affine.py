@@ -38,10 +38,8 @@ class AffineScaler(BuiltInScaler):
 
     def _forward(self, x: Any) -> Any:
         def scale(part: Any, centre: NDArray, width: NDArray) -> Any:
-            # A constant feature is only shifted.
-            return (part - _like(centre, part)) / _like(
-                np.where(width < _FLOAT32_TINY, 1, width), part
-            )
+            width = width + (abs(width) < _FLOAT32_TINY)  # a constant feature is only shifted
+            return (part - _like(centre, part)) / _like(width, part)
 
         return self._map(scale, x)
 
@@ -53,15 +51,14 @@ class AffineScaler(BuiltInScaler):
     def _map(self, function: Callable[[Any, Any, Any], Any], x: Any) -> Any:
         def one(part: Any, first: NDArray, second: NDArray) -> Any:
             centre, width = self._centre_and_width(first, second)
-            sizes = zip(reversed(centre.shape), reversed(part.shape), strict=False)
-            if any(ours not in (1, theirs) for ours, theirs in sizes):
+            if centre.shape != part.shape[1:] and not _broadcasts(centre.shape, part.shape):
                 raise ValueError(
                     f"{type(self).__name__} has statistics of shape {centre.shape}, "
                     f"which do not fit a batch of shape {tuple(part.shape)}."
                 )
             return function(part, centre, width)
 
-        return _tree.apply(one, x, *(getattr(self, name) for name in self._fitted))
+        return _tree.apply(one, x, *[getattr(self, name) for name in self._fitted])
 
     def _warn_of_rounding(self, centre: Any, spread: Any) -> None:
         lost = _tree.apply(lambda c, s: (s > 0) & (s < 100 * _FLOAT32_EPS * abs(c)), centre, spread)
@@ -123,6 +120,10 @@ def warn_of_features(flags: Any, root: str, problem: str) -> None:
         if len(features := np.flatnonzero(flagged)):
             more = f" and {len(features) - 8} more" if len(features) > 8 else ""
             warn(f"The features {features[:8].tolist()}{more} of the {name} {problem}")
+
+
+def _broadcasts(ours: tuple[int, ...], theirs: tuple[int, ...]) -> bool:
+    return all(a in (1, b) for a, b in zip(reversed(ours), reversed(theirs), strict=False))
 
 
 def _like(constant: NDArray, x: Any) -> Any:

@@ -135,4 +135,4 @@ def _as_float(x: Any) -> Any:
     """Integers would wrap around, and half precision would overflow."""
     if isinstance(x, torch.Tensor):
         return x if x.dtype == torch.float64 else x.float()
-    return x.astype(np.result_type(x.dtype, np.float32), copy=False)
+    return x if x.dtype == np.float32 else x.astype(np.result_type(x.dtype, np.float32), copy=False)

@@ -21,8 +21,8 @@ from d3rl.dataset import (
     TransitionPickerProtocol,
 )
 from d3rl.dataset.components import final_observation_of
-from d3rl.dataset.pickers import is_built_in
-from d3rl.dataset.spaces import observation_bounds
+from d3rl.dataset.pickers import gathers_batches
+from d3rl.dataset.spaces import observation_bounds, one_copy
 from d3rl.preprocessing import statistics
 from d3rl.preprocessing.affine import AffineScaler, MinMaxScaler, warn_of_features
 from d3rl.preprocessing.base import BuiltInScaler, Scaler, Values, all_chunks
@@ -44,7 +44,7 @@ def register_observation_scaler(cls: type[ObservationScaler]) -> None:
 
 
 @dataclass
-class PixelObservationScaler(BuiltInScaler, ObservationScaler, name="pixel"):
+class PixelObservationScaler(BuiltInScaler, ObservationScaler, type_name="pixel"):
     """x / 255. In a tuple or dict, only the images (B, C, H, W) are scaled."""
 
     def _forward(self, x: Any) -> Any:
@@ -64,7 +64,7 @@ class PixelObservationScaler(BuiltInScaler, ObservationScaler, name="pixel"):
 
 
 @dataclass
-class MinMaxObservationScaler(MinMaxScaler, ObservationScaler, name="min_max"):
+class MinMaxObservationScaler(MinMaxScaler, ObservationScaler, type_name="min_max"):
     """Maps [``minimum``, ``maximum``], each shaped like one observation, to [-1, 1]."""
 
     def fit_with_env(self, env: GymEnv) -> None:
@@ -72,7 +72,7 @@ class MinMaxObservationScaler(MinMaxScaler, ObservationScaler, name="min_max"):
 
 
 @dataclass
-class StandardObservationScaler(AffineScaler, ObservationScaler, name="standard"):
+class StandardObservationScaler(AffineScaler, ObservationScaler, type_name="standard"):
     """(x - ``mean``) / (``std`` + ``eps``), with statistics shaped like one observation."""
 
     _fitted = ("mean", "std")
@@ -97,7 +97,7 @@ class StandardObservationScaler(AffineScaler, ObservationScaler, name="standard"
 
 
 @dataclass
-class AutoObservationScaler(StandardObservationScaler, name="auto"):
+class AutoObservationScaler(StandardObservationScaler, type_name="auto"):
     """Maps each uint8 image (C, H, W) to [-1, 1], and standardises all else.
 
     Any other image, such as a depth map, is standardised as a whole.
@@ -125,7 +125,7 @@ def _for_moments(part: NDArray) -> NDArray:
 
 
 @dataclass
-class TupleObservationScaler(ObservationScaler, name="tuple"):
+class TupleObservationScaler(ObservationScaler, type_name="tuple"):
     """One scaler for each part of a tuple, or of a dict by sorted key.
 
     Fitting leaves the scalers that are already built as they are.
@@ -141,7 +141,7 @@ class TupleObservationScaler(ObservationScaler, name="tuple"):
         self, episodes: Sequence[EpisodeBase], transition_picker: TransitionPickerProtocol
     ) -> None:
         for i, scaler in self._unbuilt():
-            if is_built_in(transition_picker):
+            if gathers_batches(transition_picker):
                 parts = [self._episode_part(episode, i) for episode in episodes]
                 scaler.fit_with_transition_picker(parts, transition_picker)
                 continue
@@ -168,9 +168,10 @@ class TupleObservationScaler(ObservationScaler, name="tuple"):
 
     def fit_with_env(self, env: GymEnv) -> None:
         for i, scaler in self._unbuilt():
-            space = self._parts(getattr(env.observation_space, "spaces", None))[i]
+            one = one_copy(env)
+            space = self._parts(getattr(one.observation_space, "spaces", None))[i]
             part = SimpleNamespace(
-                observation_space=space, action_space=env.action_space, step=env.step
+                observation_space=space, action_space=one.action_space, step=one.step
             )
             scaler.fit_with_env(cast(GymEnv, part))
 

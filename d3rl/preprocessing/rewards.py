@@ -51,14 +51,14 @@ class _LinearRewardScaler(BuiltInScaler, RewardScaler):
 
 
 @dataclass
-class MultiplyRewardScaler(_LinearRewardScaler, name="multiply"):
+class MultiplyRewardScaler(_LinearRewardScaler, type_name="multiply"):
     """``multiplier`` * r."""
 
     multiplier: Finite = 1.0
 
 
 @dataclass
-class ClipRewardScaler(_LinearRewardScaler, name="clip"):
+class ClipRewardScaler(_LinearRewardScaler, type_name="clip"):
     """``multiplier`` * clip(r, ``low``, ``high``). The reverse undoes only the multiplier."""
 
     low: float | None = None
@@ -76,7 +76,7 @@ class ClipRewardScaler(_LinearRewardScaler, name="clip"):
 
 
 @dataclass
-class MinMaxRewardScaler(_LinearRewardScaler, name="min_max"):
+class MinMaxRewardScaler(_LinearRewardScaler, type_name="min_max"):
     """``multiplier`` * (r - ``minimum``) / (``maximum`` - ``minimum``)."""
 
     _fitted = ("minimum", "maximum")
@@ -95,7 +95,7 @@ class MinMaxRewardScaler(_LinearRewardScaler, name="min_max"):
 
 
 @dataclass
-class StandardRewardScaler(_LinearRewardScaler, name="standard"):
+class StandardRewardScaler(_LinearRewardScaler, type_name="standard"):
     """``multiplier`` * (r - ``mean``) / (``std`` + ``eps``)."""
 
     _fitted = ("mean", "std")
@@ -119,7 +119,7 @@ class StandardRewardScaler(_LinearRewardScaler, name="standard"):
 
 
 @dataclass
-class ReturnBasedRewardScaler(_LinearRewardScaler, name="return"):
+class ReturnBasedRewardScaler(_LinearRewardScaler, type_name="return"):
     """``multiplier`` * r / (``return_max`` - ``return_min``), over the episodes' returns."""
 
     _fitted = ("return_max", "return_min")
@@ -139,7 +139,7 @@ class ReturnBasedRewardScaler(_LinearRewardScaler, name="return"):
 
 
 @dataclass
-class ConstantShiftRewardScaler(BuiltInScaler, RewardScaler, name="shift"):
+class ConstantShiftRewardScaler(BuiltInScaler, RewardScaler, type_name="shift"):
     """``multiplier`` * (r + ``shift``); with ``multiply_first`` the shift comes last."""
 
     shift: Finite

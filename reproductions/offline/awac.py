@@ -4,6 +4,11 @@ import common
 
 from d3rl.algos import AWACConfig
 
+
+def configure(task, n_steps):
+    return AWACConfig()
+
+
 if __name__ == "__main__":
     with common.offline(__doc__) as run:
-        run.report(run.fit(AWACConfig()))
+        run.report(run.fit(configure(run.task, run.n_steps)))

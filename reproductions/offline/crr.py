@@ -4,6 +4,11 @@ import common
 
 from d3rl.algos import CRRConfig
 
+
+def configure(task, n_steps):
+    return CRRConfig()
+
+
 if __name__ == "__main__":
     with common.offline(__doc__) as run:
-        run.report(run.fit(CRRConfig()))
+        run.report(run.fit(configure(run.task, run.n_steps)))

@@ -4,6 +4,11 @@ import common
 
 from d3rl.algos import DiscreteBCConfig
 
+
+def configure(task, n_steps):
+    return DiscreteBCConfig()
+
+
 if __name__ == "__main__":
     with common.offline(__doc__) as run:
-        run.report(run.fit(DiscreteBCConfig()))
+        run.report(run.fit(configure(run.task, run.n_steps)))

@@ -4,6 +4,11 @@ import common
 
 from d3rl.algos import NFQConfig
 
+
+def configure(task, n_steps):
+    return NFQConfig()
+
+
 if __name__ == "__main__":
     with common.offline(__doc__) as run:
-        run.report(run.fit(NFQConfig()))
+        run.report(run.fit(configure(run.task, run.n_steps)))

@@ -4,6 +4,11 @@ import common
 
 from d3rl.algos import TACRConfig
 
+
+def configure(task, n_steps):
+    return TACRConfig()
+
+
 if __name__ == "__main__":
     with common.offline(__doc__, common.TRANSFORMER_LENGTH) as run:
-        run.report(run.fit(TACRConfig()))
+        run.report(run.fit(configure(run.task, run.n_steps)))

@@ -55,8 +55,8 @@ def log_normal(x, mean, log_std):
     return -(((x - mean) / np.exp(log_std)) ** 2) / 2 - log_std - np.log(2 * np.pi) / 2
 
 
-def squashed(policy, x):
-    mean, log_std = head(policy, x, "_mu"), head(policy, x, "_logstd").clip(-20, 2)
+def squashed(policy, x, lowest=-20):
+    mean, log_std = head(policy, x, "_mu"), head(policy, x, "_logstd").clip(lowest, 2)
     u = mean + np.exp(log_std) * EPSILON
     log_prob = log_normal(u, mean, log_std) - np.log(1 - np.tanh(u) ** 2)
     return np.tanh(u), log_prob.sum(1, keepdims=True)
@@ -492,4 +492,8 @@ def resting(c):
         return learners if warming else {"vae_encoder", "vae_decoder"}
     if name == "flow_bc":
         return {"trend"}
+    if name in ("mopo", "combo"):
+        return {"dynamics", "past_policies"}
+    if name == "rlpd" and c.utd_ratio > 1:
+        return {"policy", "log_temp"}
     return {"log_temp", "log_alpha"} if name == "bear" and warming else set()

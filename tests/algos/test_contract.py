@@ -1,7 +1,9 @@
 """What every registered algorithm must do. A new one is picked up by its name."""
 
 import copy
+import itertools
 import pickle
+from dataclasses import replace
 from functools import partial
 
 import gymnasium
@@ -12,6 +14,7 @@ import torch
 
 import d3rl
 from d3rl.dataset import MDPDataset, MultiStepTransitionPicker
+from d3rl.dynamics import DynamicsConfig
 from d3rl.models import (
     DefaultEncoderFactory,
     IQNQFunctionFactory,
@@ -20,11 +23,13 @@ from d3rl.models import (
 )
 from d3rl.optimizers import AdamFactory, CosineAnnealingLRFactory
 from d3rl.preprocessing import MinMaxActionScaler, StandardObservationScaler, StandardRewardScaler
-from tests.algos import reference
+from tests.algos import reference, reference_recent
 from tests.algos.masked import DISCRETE, masked_dataset
 from tests.helpers import (
     ALGORITHMS,
     KINDS,
+    MODEL_BASED,
+    MODELS,
     QUIET,
     TRANSFORMERS,
     SamplingEnv,
@@ -35,17 +40,17 @@ from tests.helpers import (
     greedy_actions,
     is_discrete,
     losses,
-    sample_batch,
     small,
 )
 
 RANDOM = ["random_policy", "discrete_random_policy"]
 FQES = ["fqe", "discrete_fqe"]
-SAMPLE_IN_PREDICT = ["bcq", "bear", "crr", "flow_bc", *RANDOM]
-POLICY_LEARNERS = [name for name in ALGORITHMS if name not in RANDOM + FQES]
-ONLINE = [name for name in ALGORITHMS if name not in [*TRANSFORMERS, *FQES, "prdc", "flow_bc"]]
+SAMPLE_IN_PREDICT = ["bcq", "bear", "crr", "flow_bc", "fql", "chunked_fql", *RANDOM]
+POLICY_LEARNERS = [name for name in MODELS if name not in RANDOM + FQES]
+NEED_EPISODES = [*MODEL_BASED, "chunked_fql"]  # they refuse logs of single decisions
+ONLINE = [name for name in MODELS if name not in [*TRANSFORMERS, *FQES, "prdc", "flow_bc"]]
 
-every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
+every_algorithm = pytest.mark.parametrize("name", MODELS)
 VARIANTS = [
     ("flow_bc", {"history_size": 2}),
     ("bc", {"policy_type": "stochastic"}),
@@ -63,14 +68,33 @@ VARIANTS = [
     ("bear", {"mmd_kernel": "gaussian", "mmd_sigma": 0.5}),
     ("bear", {"warmup_steps": 1}),
     ("plas", {"warmup_steps": 1}),
+    ("edac", {"n_critics": 4, "eta": 2.5}),
+    ("xql", {"beta": 0.3, "max_clip": 0.5, "max_weight": 1.1}),
+    ("xql", {"action_noise": 0.2}),
+    ("xql", {"action_noise": 2.0}),
+    ("xql", {"n_uniform_actions": 2}),
+    ("xql", {"large_rewards": True}),
+    ("discrete_iql", {"expectile": 0.9, "max_weight": 1.1}),
+    ("fql", {"q_aggregation": "min", "n_critics": 3}),
+    ("fql", {"normalize_q": True, "flow_steps": 3}),
+    ("chunked_fql", {"q_aggregation": "min", "normalize_q": True}),
+    ("rlpd", {"utd_ratio": 1}),
+    ("rlpd", {"soft_q_backup": False}),
+    ("combo", {"n_critics": 3, "real_ratio": 0.7}),
 ]
 
+TOY_DYNAMICS = DynamicsConfig(2, 2, [32], learning_rate=0.02, batch_size=64, max_epochs=2)
+ROLLOUTS = {"n_rollouts": 200, "rollout_interval": 50, "rollout_length": 1}
 # The logs are uniform, so those that stay near them need room, or sharp weights.
 TOY_SETTINGS = {
     "plas": {"warmup_steps": 100, "beta": 0.05, "critic_learning_rate": 0.03},
     "plas_with_perturbation": {"warmup_steps": 100, "beta": 0.05, "critic_learning_rate": 0.03},
     "bcq": {"beta": 0.05, "action_flexibility": 0.5},
     "awac": {"lam": 0.2},
+    "rebrac": {"actor_learning_rate": 0.003},
+    **{name: {"gamma": 0, "dynamics": TOY_DYNAMICS, **ROLLOUTS} for name in MODEL_BASED},
+    "fql": {"alpha": 0.3, "flow_steps": 2},
+    "chunked_fql": {"alpha": 0.3, "flow_steps": 2, "gamma": 0},
     "crr": {"n_action_samples": 4, "advantage_type": "max", "weight_type": "binary"},
 }
 
@@ -93,44 +117,113 @@ def stateful(name, **options):
     )
 
 
-@pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in ALGORITHMS] + VARIANTS)
-def test_losses_and_target_syncs_follow_the_formulas(name, settings, monkeypatch):
-    make = masked_dataset if "masked" in settings else partial(dataset_for, name)
-    dataset = make(transition_picker=MultiStepTransitionPicker(2, 0.9))
+def disturbed(name, dataset, **settings):
+    """Built with unusual settings, and with targets that differ from their sources."""
     unusual = {
+        **{"learning_rate": 0.05, "n_critics": 2, "batch_size": 64, "real_ratio": 0.5, "lam": 0.6},
         **{"gamma": 0.9, "tau": 0.25, "alpha": 1.5, "initial_temperature": 0.5},
         **{"initial_alpha": 2.0, "actor_beta": 0.3, "critic_beta": 0.4, "warmup_steps": 0},
         **{"attn_dropout": 0, "resid_dropout": 0, "embed_dropout": 0},
         **{"observation_scaler": None, "action_scaler": None},
     }
-    algo = small(name, learning_rate=0.05, n_critics=2, **unusual | settings)
-    algo.build_with_dataset(dataset)
+    if name == "chunked_fql":  # few of its chunks end just at a terminal step
+        unusual["batch_size"] = 256
+    algo = small(name, **unusual | settings)
+    if name in MODEL_BASED:  # their batches need a trained model
+        algo.fit(dataset, 0, **QUIET)
+    else:
+        algo.build_with_dataset(dataset)
     for network in algo.impl.modules.get_torch_modules().values():
-        for parameter in network.parameters():  # so that targets differ from their sources
+        for parameter in network.parameters():
             parameter.data += 0.2 * torch.randn_like(parameter)
-    monkeypatch.setattr(torch, "randn", lambda *size, **_: torch.full(size, reference.EPSILON))
-    monkeypatch.setattr(torch, "randn_like", lambda x: torch.full_like(x, reference.EPSILON))
+    return algo
+
+
+def fix_normal_draws(monkeypatch):
+    def normal(*size, **_):
+        return torch.empty(*size).fill_(reference.EPSILON)
+
+    monkeypatch.setattr(torch, "randn", normal)
+    monkeypatch.setattr(torch, "randn_like", lambda x: normal(x.shape))
+
+
+def close_to(metrics):
+    return pytest.approx(metrics, rel=1e-4, abs=1e-7)
+
+
+@pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in MODELS] + VARIANTS)
+def test_losses_and_target_syncs_follow_the_formulas(name, settings, monkeypatch):
+    make = masked_dataset if "masked" in settings else partial(dataset_for, name)
+    dataset = make(transition_picker=MultiStepTransitionPicker(2, 0.9))
+    algo = disturbed(name, dataset, **settings)
+    batch, old = algo.sample_batch(dataset), weights(algo)
+    fix_normal_draws(monkeypatch)
     monkeypatch.setattr(torch, "rand", lambda size, **_: torch.full(size, reference.UNIFORM))
 
-    batch, old = sample_batch(algo, dataset, 64), weights(algo)
+    if "large_rewards" in settings:
+        batch = replace(batch, rewards=30 * batch.rewards)
     assert name == "flow_bc" or batch.terminals.any()
     assert not batch.masks.all() if hasattr(batch, "masks") else (batch.intervals == 2).any()
     others = [all_transitions(dataset)] if name == "prdc" else []
     others = [weights(algo.algo)] if name in FQES else others
+    others = [dataset.episodes] if name == "chunked_fql" else others
     metrics, new = algo.update(batch), weights(algo)
-    expected = getattr(reference, name)(algo.config, batch, old, new, *others)
-    assert metrics == pytest.approx(expected, rel=1e-4, abs=1e-7)
+    formulas = getattr(reference, name, None) or getattr(reference_recent, name)
+    expected = formulas(algo.config, batch, old, new, *others)
+    assert metrics == close_to(expected)
     assert all(type(value) is float for value in metrics.values())
 
     hard = getattr(algo.config, "target_update_type", "soft") == "hard"
     tau, resting = 1 if hard else getattr(algo.config, "tau", 1), reference.resting(algo.config)
+    sources = old if name.endswith("fql") else new
     for network, tensors in new.items():
         moved = [not np.array_equal(value, old[network][key]) for key, value in tensors.items()]
         assert not any(moved) if network in resting else all(moved), network
         if network.startswith("targ_") and network not in resting:
             for key, value in tensors.items():
-                expected = (1 - tau) * old[network][key] + tau * new[network[5:]][key]
+                expected = (1 - tau) * old[network][key] + tau * sources[network[5:]][key]
                 np.testing.assert_allclose(value, expected, atol=1e-6)
+
+
+def test_sac_n_has_a_higher_floor_on_its_spread(monkeypatch):
+    dataset = dataset_for("sac_n")
+    algo, batch = disturbed("sac_n", dataset), dataset.sample_transition_batch(64)
+    algo.impl.policy._logstd.bias.data -= 5
+    fix_normal_draws(monkeypatch)
+    old, metrics, new = weights(algo), algo.update(batch), weights(algo)
+    assert metrics == close_to(reference_recent.sac_n(algo.config, batch, old, new))
+
+
+def test_xql_takes_all_its_value_steps_before_the_others():
+    dataset, algos = dataset_for("xql"), []
+    for steps in (1, 2):
+        d3rl.seed(0)
+        algos.append(disturbed("xql", dataset, n_value_steps=steps, tau=0))
+    (single, double), batch = algos, dataset.sample_transition_batch(64)
+    start = weights(double)
+    single.update(batch)
+    halfway = start | {"value_func": weights(single)["value_func"]}
+    single.update(batch)
+    metrics, new = double.update(batch), weights(double)
+    assert_trees_equal(new["value_func"], weights(single)["value_func"])
+    assert metrics == close_to(reference_recent.xql(double.config, batch, halfway, new))
+
+
+def test_rlpd_draws_a_pair_of_targets_for_each_batch_and_delays_its_actor(monkeypatch):
+    dataset = dataset_for("rlpd")
+    algo = disturbed("rlpd", dataset, n_critics=3, utd_ratio=3, learning_rate=0.01, tau=0.01)
+    fix_normal_draws(monkeypatch)
+    pairs, drawn = list(itertools.combinations(range(3), 2)), set()
+    for step in range(15):
+        batch, acts = dataset.sample_transition_batch(64), step % 3 == 2
+        old, metrics, new = weights(algo), algo.update(batch), weights(algo)
+        config = replace(algo.config, utd_ratio=1) if acts else algo.config
+        options = {pair: reference_recent.rlpd(config, batch, old, new, pair) for pair in pairs}
+        (pair,) = (pair for pair in pairs if metrics == close_to(options[pair]))
+        drawn.add(pair)
+        moved = {n for n in new if any((new[n][key] != old[n][key]).any() for key in new[n])}
+        assert moved == (new.keys() if acts else {"q_funcs", "targ_q_funcs"})
+    assert drawn == set(pairs)
 
 
 @every_algorithm
@@ -194,7 +287,7 @@ def test_a_reloaded_model_predicts_and_learns_as_the_original(name, way):
     if name == "prdc":  # its neighbours are the dataset, which no file holds
         loaded.build_with_dataset(dataset)
     x = dataset.episodes[0].observations
-    for batch in [sample_batch(algo, dataset) for _ in range(5)]:
+    for batch in [algo.sample_batch(dataset) for _ in range(5)]:
         np.testing.assert_array_equal(greedy_actions(loaded, x), greedy_actions(algo, x))
         assert loaded.update(batch) == algo.update(batch)
     assert_same_state(algo, loaded)
@@ -206,6 +299,10 @@ def test_each_kind_of_observation(name, kind):
     dataset = dataset_for(name, kind=kind)
     scaler = StandardObservationScaler()
     algo = small(name, kind=kind, encoder=DefaultEncoderFactory(), observation_scaler=scaler)
+    if name in MODEL_BASED and kind in ("image", "dict"):
+        with pytest.raises(ValueError, match=r"not images of shape \(1, 8, 8\)"):
+            algo.fit(dataset, 2, **QUIET)
+        return
     algo.fit(dataset, 2, show_progress=False)
     steps = dataset.episodes[0]
     actions = greedy_actions(algo, steps.observations)
@@ -219,7 +316,8 @@ def test_each_kind_of_observation(name, kind):
         one = algo.predict(optree.tree_map(lambda x: x[3:4], steps.observations))
         np.testing.assert_allclose(one[0], actions[3], atol=1e-5)
     if name not in ("bc", "discrete_bc", "flow_bc", *RANDOM):
-        assert loaded.predict_value(steps.observations, steps.actions).shape == (10,)
+        valued = algo.predict_chunk(steps.observations) if name == "chunked_fql" else steps.actions
+        assert loaded.predict_value(steps.observations, valued).shape == (10,)
 
 
 @pytest.mark.parametrize("name", ONLINE)
@@ -232,10 +330,15 @@ def test_online_with_nested_observations(name):
     scalers = {"observation_scaler": d3rl.preprocessing.MinMaxObservationScaler()}
     algo = small(name, **scalers, action_scaler=None if is_discrete(name) else MinMaxActionScaler())
     envs = [SamplingEnv(seen, actions) for _ in range(2)]
+    if name in MODEL_BASED:
+        with pytest.raises(ValueError, match="The dynamics need logs"):
+            algo.fit_online(envs[0], n_steps=14, **QUIET)
+        algo.fit(algo.collect(envs[0], n_steps=10, show_progress=False), 0, **QUIET)
     ((_, metrics),) = algo.fit_online(
         envs[0], n_steps=14, random_steps=3, eval_env=envs[1], eval_n_trials=1, **QUIET
     )
-    assert (algo.grad_step, metrics["evaluation"]) == (5, 5)
+    updates = 5 * getattr(algo.config, "utd_ratio", 1)
+    assert (algo.grad_step, metrics["evaluation"]) == (updates, 5)
 
 
 @pytest.mark.parametrize("name", POLICY_LEARNERS)
@@ -253,7 +356,8 @@ def test_it_learns_a_toy_task(name):
         "discrete_decision_transformer",
     )
     actions = best if imitates else explored
-    dataset = MDPDataset(signs, actions, -4.0 * (actions - best) ** 2, np.ones(400))
+    ends = np.arange(400) % 20 == 19 if name in NEED_EPISODES else np.ones(400)
+    dataset = MDPDataset(signs, actions, -4.0 * (actions - best) ** 2, ends)
     settings = {
         **{"initial_temperature": 0.05, "conservative_weight": 0.1, "tau": 0.1, "context_size": 2},
         **{"alpha": 1 if is_discrete(name) else 10, "n_action_samples": 8},
@@ -276,8 +380,11 @@ def test_it_learns_a_toy_task(name):
 def test_quantile_heads_learn_a_return(name, head):
     rng = np.random.default_rng(0)
     actions = rng.integers(2, size=64) if is_discrete(name) else rng.uniform(-1, 1, 64)
-    dataset = MDPDataset(np.ones(64), actions, np.full(64, 2.0), np.ones(64))
+    ends = np.arange(64) % 8 == 7 if name in NEED_EPISODES else np.ones(64)
+    dataset = MDPDataset(np.ones(64), actions, np.full(64, 2.0), ends)
     settings = {"learning_rate": 0.02, "conservative_weight": 0, "max_q_backup": True}
+    if name in NEED_EPISODES:
+        settings |= {"gamma": 0, "lam": 0, **ROLLOUTS}
     if name in FQES:
         settings["algo"] = small("discrete_random_policy" if is_discrete(name) else "random_policy")
         settings["algo"].build_with_dataset(dataset)

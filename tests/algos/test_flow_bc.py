@@ -160,8 +160,8 @@ def test_cameras_with_a_history_train_act_and_export(tmp_path):
     algo = small("flow_bc", encoder=CameraEncoderFactory(hidden_units=[8]), history_size=2)
     algo.fit(dataset, 2, **QUIET)
     x = algo.sample_batch(dataset).observations
-    algo.save_policy(tmp_path / "flow.pt")
-    exported = opened(tmp_path / "flow.pt")
+    algo.save_policy(tmp_path / "flow.pt2")
+    exported = opened(tmp_path / "flow.pt2")
     torch.manual_seed(0)
     chunks = algo.predict_chunk(x)
     torch.manual_seed(0)

@@ -34,6 +34,7 @@ from tests.helpers import (
     assert_same_state,
     dataset_for,
     losses,
+    needs_torchscript,
     small,
     state_of,
 )
@@ -374,11 +375,10 @@ def test_a_transformer_obeys_the_envs_masks():
 
 
 def export_cases(names, quick):
-    return [
-        pytest.param(name, suffix, marks=[] if suffix == ".pt" or name == quick else [exhaustive])
-        for name in names
-        for suffix in SUFFIXES
-    ]
+    def marks(name, suffix):
+        return [needs_torchscript] if suffix == ".pt" else [exhaustive] * (name != quick)
+
+    return [pytest.param(n, s, marks=marks(n, s)) for n in names for s in SUFFIXES]
 
 
 @pytest.mark.parametrize(("name", "suffix"), export_cases(STEPWISE, quick="discrete_bcq"))
@@ -407,8 +407,8 @@ def test_an_exported_transformer_takes_the_last_steps_mask(name, suffix):
 
 def test_the_mask_input_can_be_left_out():
     algo = trained("dqn")
-    algo.save_policy("policy.pt", action_mask=False)
-    np.testing.assert_array_equal(opened(Path("policy.pt"))(X), algo.q_values(X).argmax(1))
+    algo.save_policy("policy.pt2", action_mask=False)
+    np.testing.assert_array_equal(opened(Path("policy.pt2"))(X), algo.q_values(X).argmax(1))
     with pytest.raises(ValueError, match="True, False or None"):
         algo.save_policy("policy.pt", action_mask=MASKS)
 

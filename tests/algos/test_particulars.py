@@ -212,3 +212,18 @@ def test_copying_an_optimiser_takes_its_moments_and_leaves_the_learning_rate(sou
 def test_a_cap_may_be_infinite():
     built("iql", max_weight=float("inf")).save("m.d3")
     assert d3rl.load_learnable("m.d3").config.max_weight == float("inf")
+
+
+@pytest.mark.parametrize("name", ["plas", "plas_with_perturbation", "fql"])
+def test_a_copied_policy_acts_and_is_restrained_as_its_source(name):
+    source, copy, dataset = small(name), small(name), random_dataset()
+    found = []
+    for algo in (source, copy):
+        algo.build_with_dataset(dataset)
+    copy.copy_policy_from(source)
+    for algo in (source, copy):
+        torch.manual_seed(0)
+        found.append([algo.predict(dataset.episodes[0].observations)])
+        if name == "fql":
+            found[-1] += [weight.detach().numpy() for weight in algo.impl.flow.parameters()]
+    np.testing.assert_equal(*found)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import d3rl
-from tests.helpers import CountingEnv, small
+from tests.helpers import CountingEnv, needs_torchscript, small
 
 HEADER = "--env-header 'from tests.cli.test_model_commands import Lamp; print(1); env = Lamp({})'"
 
@@ -49,6 +49,7 @@ def test_record_films_each_episode(command):
 
 @pytest.mark.parametrize("name", ["record", "play"])
 def test_an_env_is_made_from_its_id(command, monkeypatch, name):
+    pytest.importorskip("pygame")
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
     short = gymnasium.envs.registration.EnvSpec(
@@ -104,7 +105,9 @@ def run_onnx(path, x):
 @pytest.mark.parametrize(
     ("path", "run"),
     [
-        ("p.pt", lambda path, x: torch.jit.load(path)(torch.tensor(x))),
+        pytest.param(
+            "p.pt", lambda path, x: torch.jit.load(path)(torch.tensor(x)), marks=needs_torchscript
+        ),
         ("p.pt2", lambda path, x: torch.export.load(path).module()(torch.tensor(x))),
         ("p.onnx", run_onnx),
     ],

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 import d3rl
 from d3rl.cli import cli
 from d3rl.datasets import from_table
-from tests.helpers import QUIET, dataset_for, small
+from tests.helpers import QUIET, dataset_for, needs_torchscript, small
 
 NAMES = {"episode": "id", "observations": ["ward", "age"], "action": "drug", "ending": "terminal"}
 NEW = pd.DataFrame({"AGE": [30, 60], "note": ["", "x"], "ward": ["south", "north"]})
@@ -99,6 +99,7 @@ def test_a_table_that_is_encoded_otherwise_is_refused_until_it_is_made_alike():
     algo.fit(alike, 1, **QUIET)
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_exported_files_carry_the_names_and_labels():
     algo = trained()

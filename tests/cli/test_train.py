@@ -1,29 +1,17 @@
 import json
-import sys
 from pathlib import Path
 
 import gymnasium
 import pytest
 
 import d3rl
-from d3rl.cli import main
 from tests.helpers import assert_same_state, random_dataset
 
 
 @pytest.fixture
-def d3rl_train(monkeypatch, capsys):
+def d3rl_train(command):
     random_dataset().dump("data.h5")
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["d3rl", "train", *line.split()])
-        status = 0
-        try:
-            main()
-        except SystemExit as exit:
-            status = exit.code
-        return (status, *capsys.readouterr())
-
-    return run
+    return lambda line: command(f"train {line}")
 
 
 def test_results_go_to_standard_output_and_the_model_to_the_folder(d3rl_train):

@@ -21,6 +21,7 @@ RECORDS = ROOT / (FRESH or "tests/files/d3rlpy-2.8.1")
 # What only d3rlpy has, and what only d3rl reports. docs/migrating.md lists each.
 ONLY_THEIRS = {"NFQ": ["targ_q_funcs"], "AWAC": ["log_temp", "temp", "temp_loss"]}
 ONLY_OURS = ["alpha_loss", "temp", "temp_loss"]
+NOT_IN_D3RLPY = ["FlowBC", "SACN", "EDAC", "XQL", "DiscreteIQL", "FQL", "RLPD", "MOPO", "COMBO"]
 
 
 def unpack(name):
@@ -51,4 +52,4 @@ def test_the_same_start_batches_and_noise_give_the_same_numbers(name):
 
 def test_every_algorithm_that_learns_has_a_case():
     learners = {c.__name__.removesuffix("Config") for c in ALGORITHMS.values()} | {"DiscreteFQE"}
-    assert learners - cases.MAIN.keys() == {"RandomPolicy", "DiscreteRandomPolicy", "FlowBC"}
+    assert learners - cases.MAIN.keys() == {"RandomPolicy", "DiscreteRandomPolicy", *NOT_IN_D3RLPY}

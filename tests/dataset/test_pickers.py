@@ -22,7 +22,7 @@ from d3rl.dataset import (
     batch_pad_observations,
     create_infinite_replay_buffer,
 )
-from tests.helpers import KINDS, all_transitions, episode, observations
+from tests.helpers import KINDS, all_transitions, assert_close, episode, observations
 
 
 def column(transitions, name):
@@ -110,7 +110,7 @@ def episode_lists(draw):
 def assert_same_batch(a, b):
     for name in {field.name for field in fields(a)} - {"transitions", "reward_terms"}:
         optree.tree_map(
-            lambda x, y: np.testing.assert_allclose(x, y, atol=1e-6, strict=True),
+            lambda x, y: assert_close(x, y, atol=1e-6),
             getattr(a, name),
             getattr(b, name),
         )

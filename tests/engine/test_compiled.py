@@ -15,7 +15,7 @@ from d3rl.engine import tracing
 from d3rl.models import DefaultEncoderFactory, IQNQFunctionFactory, VectorEncoderFactory
 from d3rl.optimizers import AdamFactory, OptimizerFactory, RMSpropFactory, WarmupSchedulerFactory
 from tests.helpers import (
-    ALGORITHMS,
+    MODELS,
     QUIET,
     CountingEnv,
     assert_same_state,
@@ -37,10 +37,11 @@ HARD = {
 CASES = [
     *(
         pytest.param(n, "vector", {}, marks=[] if n in ("sac", "prdc") else [exhaustive])
-        for n in ALGORITHMS
+        for n in MODELS
         if "random" not in n
     ),
     pytest.param("discrete_cql", "tuple", HARD),
+    pytest.param("xql", "vector", {"n_value_steps": 2, "n_uniform_actions": 1}, marks=[exhaustive]),
     pytest.param(
         "flow_bc",
         "dict",
@@ -74,8 +75,8 @@ DEVICES = [
 def compilations(monkeypatch):
     done, compile_function = [], tracing.compile_function
 
-    def counted(*args):
-        done.append(compile_function(*args))
+    def counted(*args, **kwargs):
+        done.append(compile_function(*args, **kwargs))
         return done[-1]
 
     monkeypatch.setattr(tracing, "compile_function", counted)
@@ -92,6 +93,8 @@ def test_compiled_equals_eager(name, kind, settings, device, compilations, monke
     )
     expected, found = (algo.fit(dataset, 8, 1, seed=0, **QUIET) for algo in (eager, compiled))
     assert compilations and compiled.compiled and not eager.compiled
+    if name == "rlpd":
+        assert len(compilations) == 2  # with the actor and without
     for (_, a), (_, b) in zip(expected, found, strict=True):
         assert losses(b) == pytest.approx(losses(a), rel=1e-3, abs=1e-5)
     assert_same_state(eager, compiled, tolerance=1e-4)
@@ -218,3 +221,14 @@ def test_a_number_that_a_callback_changes_in_a_layer_is_not_frozen():
         algo.fit(dataset_for("bc"), 8, seed=0, callback=anneal, **QUIET)
     assert algos[1].compiled
     assert_same_state(*algos, tolerance=1e-4)
+
+
+def test_graphs_that_differ_only_in_a_constant_are_not_confused():
+    for factor in (1.0, -2.0):
+        constant = torch.full((4,), factor)
+        settings = STEADY | own_encoder(constant.mul)
+        algos = [small("bc", compile_graph=c, **settings) for c in (False, True)]
+        for algo in algos:
+            algo.fit(dataset_for("bc"), 4, seed=0, **QUIET)
+        assert algos[1].compiled
+        assert_same_state(*algos, tolerance=1e-4)

@@ -5,7 +5,8 @@ import torch
 import d3rl
 from tests.algos.test_contract import SAMPLE_IN_PREDICT, stateful
 from tests.helpers import (
-    ALGORITHMS,
+    MODEL_BASED,
+    MODELS,
     QUIET,
     CountingEnv,
     assert_same_state,
@@ -17,10 +18,11 @@ from tests.helpers import (
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", MODELS)
 def test_a_gpu_run_resumes_exactly_and_opens_on_the_cpu(name):
-    dataset = dataset_for(name, kind="dict")
-    whole, first, second = (stateful(name, device="cuda", kind="dict") for _ in range(3))
+    kind = "tuple" if name in MODEL_BASED else "dict"  # they take no images
+    dataset = dataset_for(name, kind=kind)
+    whole, first, second = (stateful(name, device="cuda", kind=kind) for _ in range(3))
     whole.fit(dataset, 8, seed=0, **QUIET)
     first.fit(dataset, 4, seed=0, show_progress=False)
     second.fit(dataset, 8, resume=first.log_dir, show_progress=False)

@@ -15,7 +15,14 @@ from hypothesis import strategies as st
 import d3rl
 from tests.comparison import cases
 from tests.conftest import ROOT
-from tests.helpers import QUIET, assert_same_state, dataset_for, greedy_actions, small
+from tests.helpers import (
+    QUIET,
+    assert_same_state,
+    dataset_for,
+    greedy_actions,
+    needs_torchscript,
+    small,
+)
 
 
 def kept(name):
@@ -158,6 +165,7 @@ def test_a_cut_or_damaged_file_is_refused_or_loads_the_same_weights(path):
     assert_same_state(algo, original)
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_foreign_files_are_named():
     parts, algo = kept("DQN"), small("dqn")

@@ -16,20 +16,22 @@ from d3rl.algos import TransformerInput
 from d3rl.models import DefaultEncoderFactory, IQNQFunctionFactory, VectorEncoderFactory
 from d3rl.preprocessing import MinMaxActionScaler, MultiplyRewardScaler, StandardObservationScaler
 from tests.helpers import (
-    ALGORITHMS,
+    MODELS,
     QUIET,
     TRANSFORMERS,
     assert_same_state,
     dataset_for,
+    greedy_actions,
     is_discrete,
     small,
 )
 
 SUFFIXES = [".pt", ".pt2", ".onnx"]
 RANDOM = ["flow_bc", "bcq", "bear", "crr", "random_policy", "discrete_random_policy"]
+RANDOM += ["fql", "chunked_fql"]
 # torch.export takes a second or two. The rest act as one of these does.
 DISTINCT = {
-    *RANDOM,
+    *(name for name in RANDOM if name != "fql"),
     *("iql", "td3", "dqn", "discrete_bcq", "discrete_sac", "plas_with_perturbation", "fqe"),
     *("decision_transformer", "discrete_decision_transformer"),
 }
@@ -37,7 +39,7 @@ CASES = [
     pytest.param(
         name, suffix, marks=[] if suffix == ".pt" or name in DISTINCT else [pytest.mark.exhaustive]
     )
-    for name in ALGORITHMS
+    for name in MODELS
     for suffix in SUFFIXES
 ]
 
@@ -125,6 +127,15 @@ def test_nested_observations_images_and_other_layers(name, kind, settings, suffi
     check(*trained(name, kind, **settings), Path(f"policy{suffix}"))
 
 
+def test_chunked_fql_exports_whole_chunks():
+    algo, episode = trained("chunked_fql")
+    algo.save_policy("p.pt")
+    torch.manual_seed(0)
+    chunks = opened(Path("p.pt"))(episode.observations)
+    assert chunks.shape == (10, 3, 2)
+    np.testing.assert_allclose(chunks[:, 0], greedy_actions(algo, episode.observations), atol=1e-5)
+
+
 def test_the_inputs_have_d3rlpys_names():
     for name, names in [
         ("dqn", ["input_0", "input_1"]),
@@ -194,3 +205,11 @@ def test_mistakes_are_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[export\]"'):
         algo.save_policy("p.onnx")
+
+
+def test_a_torch_without_torchscript_names_the_other_formats(monkeypatch):
+    monkeypatch.delattr(torch.jit, "trace")
+    algo = small("bc")
+    algo.create_impl((2,), 1)
+    with pytest.raises(ValueError, match=r"no TorchScript.*\.pt2"):
+        algo.save_policy("p.pt")

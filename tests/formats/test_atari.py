@@ -51,6 +51,7 @@ def test_only_the_chosen_episodes_are_held(write):
 
 
 def test_stacks_are_the_same_from_the_picker_or_from_memory(write):
+    pytest.importorskip("cv2")
     write()
     batches = []
     for pre_stack in (False, True):
@@ -67,6 +68,7 @@ def test_stacks_are_the_same_from_the_picker_or_from_memory(write):
 
 
 def test_a_fraction_of_every_epoch_is_kept(write):
+    pytest.importorskip("cv2")
     for epoch in range(1, 51):
         write(f"Pong/2/{epoch}", n=30)
     dataset, env = get_atari_transitions("pong", fraction=0.4, index=1)

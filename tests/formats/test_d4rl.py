@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from d3rl import formats
+from d3rl.dataset import load_v1
 from d3rl.datasets import load
 from d3rl.formats import d4rl, flat
 from d3rl.formats.interface import Request
@@ -111,3 +112,16 @@ def test_names_are_found_in_d4rls_folder(name, stem, monkeypatch):
         load(name)
     write("01", "00", f"home/{stem}.hdf5")
     assert load(name).transition_count == 2
+
+
+@pytest.mark.parametrize(
+    ("format", "name"),
+    [("d4rl", "terminals"), ("d4rl", "timeouts"), ("d3rlpy_v1", "terminals"), (None, "rewards")],
+)
+def test_no_array_is_taken_from_another_file(format, name):
+    other, path = write("0010", "0001", "other.hdf5"), write("0010", "0001")
+    with h5py.File(path, "r+") as file:
+        del file[name]
+        file[name] = h5py.ExternalLink(other, name)
+    with pytest.raises(ValueError, match=f"{name} refers to another file"):
+        load(path, format=format) if format else load_v1(path)

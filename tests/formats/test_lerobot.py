@@ -129,7 +129,7 @@ def test_a_loose_writer():
     edit_info(root, lambda info: info.update(fps=10.0, features=info["features"] | odd))
     with pytest.warns(UserWarning, match="gone.*language_events.*images.none .a camera") as caught:
         assert_episodes(load(root))
-    assert len(caught) == 1
+    assert [each.category for each in caught].count(UserWarning) == 1
 
 
 def test_rows_in_any_order(root):

@@ -177,3 +177,11 @@ def test_a_video_that_cannot_be_made_is_refused_before_any_work(monkeypatch):
     with pytest.raises(ImportError, match=r"\[video\]"):
         EnvironmentEvaluator(Seeded(), video="a.mp4")
     assert not list(Path().iterdir())
+
+
+def test_a_seed_may_be_a_numpy_integer_and_is_checked_at_once():
+    env = gymnasium.make("CartPole-v1")
+    scores = [EnvironmentEvaluator(env, 2, seed=seed)(ALWAYS_ONE) for seed in (7, np.int64(7))]
+    assert scores[0] == scores[1]
+    with pytest.raises(ValueError, match="seed must be a whole number from 0"):
+        EnvironmentEvaluator(env, seed=-1)

@@ -9,6 +9,7 @@ import d3rl
 from d3rl.dataset import Episode, MDPDataset, create_infinite_replay_buffer
 from d3rl.ope import critic, evaluate, study
 from d3rl.ope.logs import Logs
+from d3rl.ope.report import Interval
 from tests.helpers import QUIET, CountingEnv, dataset_for, random_dataset, small
 from tests.ope.tasks import RATIOS, aiming, guesser, guessing
 
@@ -139,7 +140,7 @@ def test_the_logging_policy_has_the_logged_return(hasty, method):
         assert [*vars(estimate).values()][:3] == pytest.approx(
             [*vars(report.logged_interval).values()]
         )
-        assert estimate.difference == d3rl.ope.Interval(0, 0, 0)
+        assert estimate.difference == Interval(0, 0, 0)
     assert report.effective_sample_sizes == pytest.approx((50, 50, 50))
 
 

@@ -59,32 +59,58 @@ def test_values_stay_in_the_units_of_the_scaled_rewards():
     assert fqe.predict_value([0, 1], [0, 0]) == pytest.approx([1, -1], abs=0.02)
 
 
-@pytest.mark.parametrize(("name", "rows"), [("td3", 57), ("random_policy", 40 * 8)])
-def test_only_a_policy_that_draws_nothing_is_asked_once_for_each_row(name, rows):
+def rows_asked(name, n_steps, **options):
+    """Of a policy with 57 rows of logs, in batches of 8. Two first calls test whether it draws."""
     dataset, policy, asked = dataset_for(name), small(name), []
     policy.build_with_dataset(dataset)
     predict = policy.predict
     policy.predict = lambda x: asked.append(len(x)) or predict(x)
-    small("fqe", algo=policy).fit(dataset, 40, **QUIET)
-    assert sum(asked[2:]) == rows
+    small("fqe", algo=policy).fit(dataset, n_steps, **options, **QUIET)
+    return sum(asked[2:])
+
+
+@pytest.mark.parametrize(
+    ("name", "n_steps", "rows"),
+    [("td3", 2, 2 * 8), ("td3", 40, 8 * 8 + 57), ("random_policy", 40, 40 * 8)],
+)
+def test_only_a_long_run_remembers_a_policy_that_draws_nothing(name, n_steps, rows):
+    assert rows_asked(name, n_steps) == rows
+
+
+def test_a_policy_that_keeps_changing_is_asked_for_its_batches_alone():
+    def nudge(fqe, epoch, step):
+        fqe.algo.copy_policy_from(fqe.algo)
+
+    assert rows_asked("td3", 40, callback=nudge) == 40 * 8
 
 
 def test_remembered_actions_train_as_fresh_ones_do():
     dataset, remembering, asking = dataset_for("fqe"), small("fqe"), small("fqe")
-    asking._sample_batch = lambda data: data.sample_transition_batch(8)
+    asking.sample_batch = lambda data: data.sample_transition_batch(8)
     for fqe in (remembering, asking):
-        fqe.fit(dataset, 10, seed=0, **QUIET)
+        fqe.fit(dataset, 20, seed=0, **QUIET)
     assert_same_state(remembering, asking, tolerance=1e-6)
 
 
 def test_a_policy_that_changes_during_the_run_is_asked_again():
     dataset, fqe, other = dataset_for("fqe"), small("fqe"), small("td3")
     other.fit(dataset, 0, seed=5, **QUIET)
-    fqe.fit(dataset, 5, **QUIET)
+    fqe.fit(dataset, 20, **QUIET)
     fqe.algo.copy_policy_from(other)
-    batch = fqe._sample_batch(dataset)
+    for _ in range(10):  # until it is remembered again
+        fqe.update(fqe.sample_batch(dataset))
+    batch = fqe.sample_batch(dataset)
     expected = other.predict(batch.next_observations)
     np.testing.assert_allclose(batch.extras["policy_next_actions"], expected, atol=1e-6)
+
+
+def test_a_run_that_remembers_resumes_exactly():
+    dataset, whole = dataset_for("fqe"), small("fqe")
+    first, second = (small("fqe", algo=whole.algo) for _ in range(2))
+    whole.fit(dataset, 20, seed=0, **QUIET)
+    first.fit(dataset, 12, seed=0, show_progress=False)
+    second.fit(dataset, 20, resume=first.log_dir, show_progress=False)
+    assert_same_state(whole, second)
 
 
 def test_a_run_resumes_only_with_its_own_policy():

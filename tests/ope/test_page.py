@@ -70,9 +70,7 @@ def test_a_point_between_gaps_is_a_dot():
 def browser():
     if (program := shutil.which("chromium")) is None:
         pytest.skip("there is no chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=OFFLINE.split())
 
 

@@ -22,7 +22,7 @@ from d3rl.dataset import (
     TransitionMiniBatch,
     create_infinite_replay_buffer,
 )
-from tests.helpers import KINDS, SamplingEnv, all_transitions, episode, random_dataset
+from tests.helpers import KINDS, SamplingEnv, all_transitions, assert_close, episode, random_dataset
 
 FITTED = [
     p.MinMaxObservationScaler,
@@ -172,7 +172,7 @@ def test_statistics_are_those_of_what_the_picker_gives(kind, picker, own):
         (extremes.maximum, np.max),
     ):
         optree.tree_map(
-            lambda a, b, f=reduce: np.testing.assert_allclose(a, f(b, axis=0), strict=True),
+            lambda a, b, f=reduce: assert_close(a, f(b, axis=0)),
             found,
             rows,
         )
@@ -261,3 +261,19 @@ def test_misuse_is_explained(kind):
 def test_a_constant_action_is_the_only_one_a_policy_can_take():
     scaler = p.MinMaxActionScaler([0, 0.02], [2, 0.02])
     assert scaler.reverse_transform_numpy(np.array([[0.5, 0.5]])).tolist() == [[1.5, 0.02]]
+
+
+def test_a_tuple_scaler_fits_to_one_copy_of_a_vector_env():
+    def make():
+        env = gymnasium.make("Pendulum-v1")
+        pair = gymnasium.spaces.Tuple([env.observation_space] * 2)
+        return gymnasium.wrappers.TransformObservation(env, lambda x: (x, x), pair)
+
+    scaler = p.TupleObservationScaler([p.MinMaxObservationScaler() for _ in range(2)])
+    scaler.fit_with_env(gymnasium.vector.SyncVectorEnv([make, make]))
+    assert [part.maximum.tolist() for part in scaler.observation_scalers] == [[1, 1, 8]] * 2
+
+
+def test_a_negative_std_is_not_taken_for_a_constant_feature():
+    scaler = p.StandardObservationScaler([100], [-1], eps=0)
+    assert both_ways(scaler, np.array([[102.0]]))[0] == pytest.approx([-2])

@@ -110,10 +110,7 @@ class ChunkedAlgoBase(OfflineBase[Impl, Config], Generic[Impl, Config]):
 
     def update(self, batch: ChunkMiniBatch) -> dict[str, float]:
         """One update on ``batch``. Returns its losses."""
-        if not isinstance(batch, ChunkMiniBatch):
-            raise ValueError(f"{type(self).__name__} learns from what its sample_batch gives.")
-        check_levels(batch.observations, self._cameras, "batch")
-        return self._update(self._to_tensors(batch), batch.actions.shape)
+        return self._update(batch)
 
     def sample_batch(self, dataset: ReplayBufferBase) -> ChunkMiniBatch:
         """What ``update`` takes: histories and chunks at ``batch_size`` random steps."""
@@ -145,6 +142,11 @@ class ChunkedAlgoBase(OfflineBase[Impl, Config], Generic[Impl, Config]):
     def _history_axis(self) -> tuple[int, ...]:
         return () if self._config.history_size == 1 else (self._config.history_size,)
 
+    def _check_batch(self, batch: ChunkMiniBatch) -> None:
+        self._require_own_batch(isinstance(batch, ChunkMiniBatch))
+        check_levels(batch.observations, self._cameras, "batch")
+        super()._check_batch(batch)
+
     def _to_tensors(self, batch: ChunkMiniBatch) -> Chunks:
         x, actions, masks = to_tensors(tuple(vars(batch).values()), self._device)
         x = _by_step(scale, self.observation_scaler, x)
@@ -164,9 +166,6 @@ class ChunkedAlgoBase(OfflineBase[Impl, Config], Generic[Impl, Config]):
         chunk = self._built.predict_chunk(_by_step(scale, self.observation_scaler, histories))
         actions: Tensor = _by_step(unscale, self.action_scaler, chunk)
         return actions
-
-    def _sample_batch(self, dataset: ReplayBufferBase) -> ChunkMiniBatch:
-        return self.sample_batch(dataset)
 
     def _example_masks(self, dataset: ReplayBufferBase) -> None:
         return None

@@ -29,7 +29,7 @@ _ROWS_FOR_THE_TREND = 4096
 
 
 @dataclass
-class FlowBCConfig(ChunkedConfig, name="flow_bc"):
+class FlowBCConfig(ChunkedConfig, type_name="flow_bc"):
     """Learn the velocity v(s, x, t) that carries noise z to the logged chunk of actions a.
 
     It minimises E[(v(s, (1 - t) z + t a, t) - (a - z))^2]. Where the demonstrations go two ways,

@@ -15,6 +15,7 @@ class StatefulChunkWrapper:
     """Keeps an episode's latest observations and planned actions. Reset it for the next."""
 
     def __init__(self, algo: Any, replan_every: int | None, smoothing: float | None) -> None:
+        self._history_size = getattr(algo.config, "history_size", 1)
         check(optional(COUNT), replan_every=replan_every)
         check(optional(NON_NEGATIVE), smoothing=smoothing)
         size = algo.config.chunk_size
@@ -32,14 +33,14 @@ class StatefulChunkWrapper:
 
     def reset(self) -> None:
         """Start a new episode."""
-        self._history: deque[Any] = deque(maxlen=self._algo.config.history_size)
+        self._history: deque[Any] = deque(maxlen=self._history_size)
         self._plans: list[NDArray] = []  # what is left of each chunk, oldest first
         self._count = 0
 
     def predict(self, x: Observation, reward: float = 0.0) -> NDArray:
         """The raw action (A,) for one raw observation. ``reward`` is ignored."""
         one = _tree.take(one_observation(x, self._algo._built.observation_shape), np.newaxis)
-        seen, size = self._algo._checked(one), self._algo.config.history_size
+        seen, size = self._algo._checked(one), self._history_size
         self._history.extend([seen] * (1 if self._history else size))
         if self._count % self._replan_every == 0:
             given = seen if size == 1 else _tree.apply(lambda *x: np.stack(x, 1), *self._history)

@@ -9,7 +9,7 @@ import torch
 from d3rl import _tree, export
 from d3rl._batches import TorchTrajectoryMiniBatch, to_tensors, unscale
 from d3rl._notices import warn
-from d3rl.algos import inputs, preparation, utility
+from d3rl.algos import preparation, utility
 from d3rl.algos.front import AlgoBase
 from d3rl.algos.transformer.impl import Config, TransformerAlgoImplBase
 from d3rl.algos.transformer.inputs import TransformerInput, as_window
@@ -20,9 +20,10 @@ from d3rl.algos.transformer.stateful import (
     TransformerActionSampler,
 )
 from d3rl.constants import ActionSpace, LoggingStrategy
-from d3rl.dataset import ReplayBufferBase, TrajectoryMiniBatch
+from d3rl.dataset import ReplayBufferBase, TrajectoryMiniBatch, raw_inputs
 from d3rl.engine.control import EarlyStopping
-from d3rl.engine.loop import Callback, Metrics, Schedule
+from d3rl.engine.loop import Callback, Schedule
+from d3rl.engine.readings import Metrics
 from d3rl.functional import forbid, if_any_allowed
 from d3rl.logging import FileAdapterFactory, LoggerAdapterFactory
 from d3rl.metrics import EnvironmentEvaluator, EvaluatorProtocol
@@ -81,12 +82,7 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
 
     def update(self, batch: TrajectoryMiniBatch) -> dict[str, float]:
         """One update on ``batch``. Returns its losses."""
-        self._check_time(batch.timesteps.max(), "The batch")
-        real = batch.masks > 0
-        self._note_masks(_tree.take(batch.action_masks, real), batch.actions[real])
-        scalers = (self.observation_scaler, self.action_scaler, self.reward_scaler)
-        tensors = TorchTrajectoryMiniBatch.from_batch(batch, self._device, *scalers)
-        return self._update(tensors, batch.actions.shape)
+        return self._update(batch)
 
     def predict(self, inpt: TransformerInput, action_mask: NDArray | None = None) -> NDArray:
         """The last step's raw action (A,), or for discrete actions its logits (A,).
@@ -101,9 +97,9 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         impl = self._built
         x = self._checked(inpt.observations)
         length = len(_tree.leaves(x)[0])
-        actions = inputs.actions(inpt.actions, length, impl.action_size, self._is_discrete)
+        actions = raw_inputs.actions(inpt.actions, length, impl.action_size, self._is_discrete)
         rewards, returns, times = (
-            inputs.rows(getattr(inpt, name), name, length)
+            raw_inputs.rows(getattr(inpt, name), name, length)
             for name in ("rewards", "returns_to_go", "timesteps")
         )
         if length == 0 or times.min() < 0:
@@ -166,8 +162,18 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         window = as_window(self._config, self._config.context_size, *steps)
         return unscale(self.action_scaler, self._built.predict(window)[None])[0]
 
-    def _sample_batch(self, dataset: ReplayBufferBase) -> TrajectoryMiniBatch:
+    def sample_batch(self, dataset: ReplayBufferBase) -> TrajectoryMiniBatch:
         return dataset.sample_trajectory_batch(self.batch_size, self._config.context_size)
+
+    def _check_batch(self, batch: TrajectoryMiniBatch) -> None:
+        self._check_time(batch.timesteps.max(), "The batch")
+        real = batch.masks > 0
+        self._note_masks(_tree.take(batch.action_masks, real), batch.actions[real])
+        super()._check_batch(batch)
+
+    def _to_tensors(self, batch: TrajectoryMiniBatch) -> TorchTrajectoryMiniBatch:
+        scalers = (self.observation_scaler, self.action_scaler, self.reward_scaler)
+        return TorchTrajectoryMiniBatch.from_batch(batch, self._device, *scalers)
 
     def _example_observation(self, dataset: ReplayBufferBase) -> Any:
         return _tree.take(_tree.as_arrays(dataset.sample_trajectory(1).observations), 0)
@@ -175,9 +181,11 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
     def _example_masks(self, dataset: ReplayBufferBase) -> NDArray | None:
         return dataset.sample_trajectory_batch(1, 1).action_masks
 
-    def _prepare(self, dataset: ReplayBufferBase) -> None:
+    def _check_episodes(self, dataset: ReplayBufferBase) -> None:
         longest = max(episode.transition_count for episode in dataset.episodes)
         self._check_time(longest, "The longest episode")
+
+    def _prepare(self, dataset: ReplayBufferBase) -> None:
         if isinstance(self.reward_scaler, ClipRewardScaler):
             warn(
                 "A transformer scales a return-to-go as if it were one reward, so "

@@ -32,7 +32,7 @@ class DecisionTransformerSettings(TransformerConfig):
 
 
 @dataclass
-class DecisionTransformerConfig(DecisionTransformerSettings, name="decision_transformer"):
+class DecisionTransformerConfig(DecisionTransformerSettings, type_name="decision_transformer"):
     """Regress each logged action on the returns-to-go, states and actions before it.
 
     Args:

@@ -19,7 +19,7 @@ _LOWEST_SHARE_OF_RATE = 0.1
 
 @dataclass
 class DiscreteDecisionTransformerConfig(
-    DecisionTransformerSettings, name="discrete_decision_transformer"
+    DecisionTransformerSettings, type_name="discrete_decision_transformer"
 ):
     """Classify each logged action; see also ``DecisionTransformerConfig``.
 
@@ -64,7 +64,8 @@ class DiscreteDecisionTransformerImpl(TransformerLearner[DiscreteDecisionTransfo
 
     def inner_update(self, batch: Windows, grad_step: int) -> dict[str, float]:
         metrics = super().inner_update(batch, grad_step)
-        rate = self.config.learning_rate * self.share_of_rate(self.tokens.add(batch.masks.sum()))
+        tokens = sum(self.runner.ranks.gather(int(batch.masks.sum())))
+        rate = self.config.learning_rate * self.share_of_rate(self.tokens.add(tokens))
         for group in self.optim.optim.param_groups:
             group["lr"] = rate
         return metrics | {"learning_rate": rate}

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from d3rl import _tree
+from d3rl._overrides import is_stock
 from d3rl._random import RandomStreams
 from d3rl._rules import COUNT, check
 from d3rl.algos import preparation
 from d3rl.algos.policy_base import PolicyBase
 from d3rl.dataset import InfiniteBuffer, ReplayBuffer, ReplayBufferBase
-from d3rl.dataset._overrides import is_stock
 from d3rl.dataset.masks import ACTION_MASK, with_mask
 from d3rl.dataset.pickers import picked_values
 from d3rl.dataset.slicers import RELABELLED_RETURN, WindowSlicer

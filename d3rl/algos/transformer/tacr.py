@@ -22,7 +22,7 @@ from d3rl.optimizers import OptimizerFactory
 
 
 @dataclass
-class TACRConfig(TransformerConfig, name="tacr"):
+class TACRConfig(TransformerConfig, type_name="tacr"):
     """TD3+BC whose actor is a Decision Transformer; see also those two configs.
 
     Args:

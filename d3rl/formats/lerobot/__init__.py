@@ -3,11 +3,9 @@
 from pathlib import Path
 
 from d3rl.formats.lerobot.meta import INFO
-from d3rl.formats.lerobot.reader import read
-from d3rl.formats.lerobot.search import locate
-from d3rl.formats.lerobot.writer import write
-
-__all__ = ["locate", "read", "recognises", "write"]
+from d3rl.formats.lerobot.reader import read as read
+from d3rl.formats.lerobot.search import locate as locate
+from d3rl.formats.lerobot.writer import write as write
 
 
 def recognises(path: Path) -> bool:

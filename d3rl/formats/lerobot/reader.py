@@ -13,6 +13,7 @@ from d3rl._notices import warn
 from d3rl._rules import COUNT, check, one_of, optional
 from d3rl.constants import ActionSpace
 from d3rl.dataset import Episode
+from d3rl.dataset.cameras import IMAGE_SIZE, as_sides
 from d3rl.formats import guards
 from d3rl.formats.interface import Log, Request
 from d3rl.formats.lerobot.frames import Frames, report_left_out
@@ -45,7 +46,8 @@ def read(
 ) -> Log:
     """docs/lerobot.md describes the options."""
     check(optional(one_of("terminal", "timeout")), ending=ending)
-    size = _as_size(image_size)
+    check(optional(IMAGE_SIZE), image_size=image_size)
+    size: Any = image_size and tuple(map(int, as_sides(image_size)))
     frames = Frames(meta := Meta(path))
     chosen = meta.chosen(request.episodes)
     roles = _assign(frames, chosen[0], observations, action, reward)
@@ -178,15 +180,6 @@ def _action_space(
         optional(COUNT).check(f"action_size in {INFO}", own.get("action_size"))
         return spaces.get(own.get("action_space", "")), own.get("action_size")
     return ActionSpace.CONTINUOUS if any(feature.is_float for feature in features) else None, None
-
-
-def _as_size(size: Any) -> tuple[int, int] | None:
-    if size is None:
-        return None
-    sides = tuple(size) if isinstance(size, (list, tuple)) else (size, size)
-    if len(sides) != 2 or not all(map(COUNT.holds, sides)):
-        raise ValueError(f"image_size must be a side or (height, width), not {size!r}.")
-    return int(sides[0]), int(sides[1])
 
 
 def _facts(meta: Meta, roles: _Roles) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from d3rl._notices import warn
 from d3rl._rules import POSITIVE, Rule, optional, whole
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
 from d3rl.dataset.components import final_observation_of
+from d3rl.dataset.validation import FLAG
 from d3rl.formats.lerobot import recorder
 from d3rl.formats.lerobot.layout import Layout
 from d3rl.formats.lerobot.meta import INFO
@@ -39,7 +40,6 @@ _TASKS_FOR_PANDAS = {
         for n, p, t in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
     ],
 }
-_FLAG = Rule("True or False", lambda value: isinstance(value, (bool, np.bool_)))
 _TASK = Rule("a text", lambda value: isinstance(value, str) and bool(value.strip()))
 
 Columns = dict[str, NDArray]
@@ -55,7 +55,7 @@ def write(
     task: str | None = None,
 ) -> None:
     """docs/lerobot.md describes the options."""
-    _FLAG.check("video", video)
+    FLAG.check("video", video)
     optional(POSITIVE).check("fps", fps)
     optional(_TASK).check("task", task)
     episodes = dataset.episodes
@@ -169,7 +169,7 @@ def _regrouped(episodes: Iterator[Columns], size: int) -> Iterator[Columns]:
         for start in range(0, len(columns["index"]), size)
     )
     for _, members in itertools.groupby(pieces, lambda piece: piece["index"][0] // size):
-        yield _tree.apply(lambda *parts: np.concatenate(parts), *members)
+        yield _tree.concatenate(members)
 
 
 def _as_table(columns: Columns, features: Mapping[str, Any]) -> pa.Table:

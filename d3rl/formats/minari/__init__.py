@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-from d3rl.formats.minari.folder import recognises
-from d3rl.formats.minari.ids import locate
-from d3rl.formats.minari.reader import read
-from d3rl.formats.minari.writer import write
-
-__all__ = ["folder_of_files", "locate", "read", "recognises", "write"]
+from d3rl.formats.minari.folder import recognises as recognises
+from d3rl.formats.minari.ids import locate as locate
+from d3rl.formats.minari.reader import read as read
+from d3rl.formats.minari.writer import write as write
 
 
 def folder_of_files(path: Path) -> Path:

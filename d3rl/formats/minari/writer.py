@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from d3rl import _tree
+from d3rl._hdf5 import new_hdf5
 from d3rl._notices import warn
 from d3rl.constants import ActionSpace
 from d3rl.dataset import DatasetInfo, EpisodeBase, ReplayBufferBase
@@ -37,7 +37,7 @@ def write(dataset: ReplayBufferBase, path: Path, target: Path) -> None:
     encoder = _Encoder(observation_space, action_space, episodes, info.has_rewards)
 
     (data := path / "data").mkdir(parents=True)
-    with h5py.File(data / folder.MAIN_DATA, "w") as file:
+    with new_hdf5(data / folder.MAIN_DATA) as file:
         for number, episode in enumerate(episodes):
             group = file.create_group(f"episode_{number}")
             group.attrs.update(id=number, total_steps=_n_steps(episode))

@@ -45,9 +45,8 @@ def _array(cells: Any) -> Any:
         array = (
             cells.to_arrow() if hasattr(cells, "to_arrow") else pa.array(cells, from_pandas=True)
         )
-        if "pandas." not in str(
-            array.type
-        ):  # intervals and periods read best as pandas prints them
+        # Intervals and periods read best as pandas prints them.
+        if "pandas." not in str(array.type):
             return array
         return pa.array(map(as_text, cells), pa.string())
     plain = [_python(cell) for cell in cells]

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from d3rl.dataset.validation import FLOAT32_MAX
 from d3rl.formats.table.decimals import Decimals
 from d3rl.types import NDArray
 
 _TRUE, _FALSE = ["true", "yes", "t", "y"], ["false", "no", "f", "n"]
 _FILL = "Fill it in, or remove that episode."
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 # Amounts, measures with units, dates and times. As categories they would lose their order.
 _QUANTITY = re.compile(r"[(+-]?([$€£¥]|[A-Z]{3} )?\s*-?\d[\d\s.,/:'-]*(T[\d:.+-]+)?\D{0,12}")
 _SPELLED_OUT = re.compile(r"\[.*\d.*\]|\{.*\}|tensor\(.*", re.DOTALL)
@@ -78,7 +78,7 @@ class Column:
     def numbers(self, check: bool = True) -> NDArray:
         """(N,) float64. Without ``check``, an empty cell is NaN, and only text is refused."""
         values = self._parsed
-        wrong = ~(np.abs(values) <= _FLOAT32_MAX)
+        wrong = ~(np.abs(values) <= FLOAT32_MAX)
         if not wrong.any():
             return values
         if check:
@@ -176,9 +176,9 @@ class Column:
         if not (is_text(texts.type) or pa.types.is_integer(texts.type)):
             texts = pa.array(map(as_text, texts.to_pylist()), pa.string())
         texts = texts.cast(pa.string()).fill_null("")
-        texts = pc.utf8_normalize(
-            pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, *_QUOTED)), "NFC"
-        )
+        texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, *_QUOTED))
+        if not pc.all(pc.string_is_ascii(texts)).as_py():  # older pyarrows cannot compose letters
+            texts = pa.array([unicodedata.normalize("NFC", t) for t in texts.to_pylist()], "string")
         for pattern, canonical in _SPELLINGS.items():
             texts = pc.replace_substring_regex(texts, pattern, canonical)
         words = texts.unique().sort()

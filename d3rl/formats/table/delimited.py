@@ -94,9 +94,11 @@ def _parse_with_care(content: bytes, layout: _Layout, width: int) -> tuple[pa.Ta
     ragged: list[Any] = []
 
     def skip_if_blank(row: Any) -> str:
-        is_blank = not row.text.replace(layout.delimiter, "").strip()
-        blank.append(row.number) if is_blank else ragged.append(row)
-        return "skip" if is_blank else "error"
+        if row.text.replace(layout.delimiter, "").strip():
+            ragged.append(row)
+            return "error"
+        blank.append(row.number)
+        return "skip"
 
     try:
         return _parse(content, layout, width, skip_if_blank), blank

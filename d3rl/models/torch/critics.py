@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from d3rl import _tree
 from d3rl.functional import ensemble_sum, forbid, quantile_huber
 from d3rl.models.torch.encoders import pair_up
 from d3rl.models.torch.q_heads import QHead
@@ -122,16 +123,28 @@ class Critics(nn.ModuleList):
         if self._discrete and actions is not None:
             return self.estimate(x).at(actions)
         inputs = (x,) if actions is None else self._inputs(x, actions)
-        outputs = [critic(*inputs) for critic in self]
-        if outputs[0].quantiles is None:
-            return Estimate(torch.stack([out.q_value for out in outputs]).unsqueeze(3), None)
-        quantiles = torch.stack([out.quantiles for out in outputs])
-        return Estimate(quantiles, torch.stack([out.taus for out in outputs]))
+        return _gathered([critic(*inputs) for critic in self])
+
+    def estimate_each(self, x: TorchObservation, actions: Tensor) -> Estimate:
+        """Each critic values actions of its own, (N, B, A)."""
+        return _gathered([critic(x, own) for critic, own in zip(self, actions, strict=True)])
+
+    def estimate_by(self, chosen: Tensor, x: TorchObservation, actions: Tensor) -> Estimate:
+        """What the critics with the numbers ``chosen`` say."""
+        everyone = self.estimate(x, actions)
+        return Estimate(everyone.atoms[chosen], _tree.take(everyone.taus, chosen))
 
     def _inputs(self, x: TorchObservation, actions: Tensor) -> tuple[Any, Tensor]:
         # A head of the user's own may do more with the actions than pass them on.
         built_in = type(self[0]).forward is QHead.forward
         return pair_up(self.first_encoder if built_in else None, x, actions)
+
+
+def _gathered(outputs: Sequence[Any]) -> Estimate:
+    if outputs[0].quantiles is None:
+        return Estimate(torch.stack([out.q_value for out in outputs]).unsqueeze(3), None)
+    quantiles = torch.stack([out.quantiles for out in outputs])
+    return Estimate(quantiles, torch.stack([out.taus for out in outputs]))
 
 
 class ValueFunction(nn.Module):
@@ -157,3 +170,7 @@ class Multiplier(nn.Module):
     @property
     def value(self) -> Tensor:
         return self._parameter.exp()
+
+    @property
+    def log_value(self) -> Tensor:
+        return self._parameter

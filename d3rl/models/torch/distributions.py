@@ -115,6 +115,21 @@ class SquashedGaussian(_Noisy):
         )
 
 
+def proposals(now: SquashedGaussian, later: SquashedGaussian, count: int) -> Sample:
+    """For CQL's soft maximum: ``count`` actions each of both, and of the uniform distribution.
+
+    (B, 3 * count, A), with the densities that they were drawn from, and without gradients.
+    """
+    with torch.no_grad():
+        drawn = [policy.sample_many(count) for policy in (now, later)]
+    like = drawn[0].actions
+    uniform = Sample(
+        2 * torch.rand(like.shape, device=like.device) - 1,
+        torch.full_like(drawn[0].log_probs, -like.shape[2] * math.log(2)),
+    )
+    return Sample(*(torch.cat(parts, dim=1) for parts in zip(*drawn, uniform, strict=True)))
+
+
 def within_bounds(log_densities: Tensor, actions: Tensor) -> Tensor:
     """No density outside [-1, 1]. Keeps the shape."""
     return log_densities.masked_fill(_is_outside(actions), -math.inf)

@@ -1,9 +1,10 @@
 """Encoders turn observations, and perhaps actions, into features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeGuard, cast
 
 import torch
 from torch import Tensor, nn
@@ -51,10 +52,14 @@ class StagedEncoder(Encoder, EncoderWithAction):
     def mix(self) -> nn.Module: ...
 
     def forward(self, x: TorchObservation, action: Tensor | None = None) -> Tensor:
-        features = self.perceive(x)
+        return self.combine(self.perceive(x), action)
+
+    def combine(self, features: Tensor, action: Tensor | None) -> Tensor:
         if action is not None:
             if self._action.discrete:
                 action = nn.functional.one_hot(action.flatten().long(), self._action.size)
+            if action.dim() == 3 and _starts_linearly(self.mix):
+                return _mix_each(self.mix, features, action)
             if action.dim() == 3:
                 features, action = repeat_rows(features, action.shape[1]), action.flatten(0, 1)
             features = torch.cat([features, action], dim=1)
@@ -76,8 +81,7 @@ class VectorEncoder(StagedEncoder):
         arrays: list[Tensor] = _tree.leaves(x)
         if self._parts is not None:
             arrays = [encode(array) for encode, array in zip(self._parts, arrays, strict=True)]
-        flat = [array.flatten(1) for array in arrays]
-        return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
+        return flat(arrays)
 
     @property
     def mix(self) -> nn.Module:
@@ -92,12 +96,43 @@ class PixelEncoder(StagedEncoder):
         self._cnn_layers, self._last_layers = cnn, last
 
     def perceive(self, x: TorchObservation) -> Tensor:
-        maps: Tensor = self._cnn_layers(x)
+        maps: Tensor = self._cnn_layers(_channels_last(x))
         return maps.flatten(1)
 
     @property
     def mix(self) -> nn.Module:
         return self._last_layers
+
+
+def _starts_linearly(mix: nn.Module) -> TypeGuard[nn.Sequential]:
+    """Whether its first layer can be taken apart without anything being skipped."""
+    if type(mix) is not nn.Sequential or len(mix) == 0 or type(mix[0]) is not nn.Linear:
+        return False
+    return not any(part._forward_hooks or part._forward_pre_hooks for part in (mix, mix[0]))
+
+
+def _mix_each(mix: nn.Sequential, features: Tensor, actions: Tensor) -> Tensor:
+    """The states' share of the first layer is worked out once, and not for each of M actions."""
+    first, *rest = cast(Any, mix)
+    of_states, of_actions = first.weight.tensor_split([first.in_features - actions.shape[2]], 1)
+    shared = nn.functional.linear(features, of_states, first.bias)
+    x: Tensor = nn.functional.linear(actions.flatten(0, 1), of_actions)
+    x = (x.unflatten(0, (-1, actions.shape[1])) + shared[:, None]).flatten(0, 1)
+    for layer in rest:
+        x = layer(x)
+    return x
+
+
+def _channels_last(images: Any) -> Tensor:
+    """The layout in which convolutions are quickest."""
+    arranged: Tensor = images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+    return arranged
+
+
+def flat(x: Any) -> Tensor:
+    """All the tensors (B, ...) of a tree, flattened and joined as (B, F)."""
+    rows: list[Tensor] = [part.flatten(1) for part in _tree.leaves(x)]
+    return rows[0] if len(rows) == 1 else torch.cat(rows, dim=1)
 
 
 def repeat_rows(x: Tensor, times: int) -> Tensor:
@@ -110,6 +145,13 @@ def pair_up(encoder: object, x: TorchObservation, actions: Tensor) -> tuple[Any,
     if actions.dim() == 2 or isinstance(encoder, StagedEncoder):
         return x, actions
     return _tree.apply(lambda part: repeat_rows(part, actions.shape[1]), x), actions.flatten(0, 1)
+
+
+def in_states(encoder: nn.Module, x: TorchObservation) -> Callable[[Tensor], Tensor]:
+    """``encoder`` as a function of the actions alone. A built-in one perceives ``x`` only once."""
+    if type(encoder).forward is StagedEncoder.forward and isinstance(encoder, StagedEncoder):
+        return partial(encoder.combine, encoder.perceive(x))
+    return partial(encoder, x)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ class GEGLU(nn.Module):
 
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "relu": partial(nn.ReLU, inplace=True),  # it always follows a weight layer
+    "relu": partial(nn.ReLU, inplace=True),  # no layer before it needs its own output
     "gelu": nn.GELU,
     "tanh": nn.Tanh,
     "swish": nn.SiLU,
@@ -31,7 +31,10 @@ Activation = Annotated[str, one_of(*ACTIVATIONS)]
 
 @dataclass(frozen=True)
 class LayerStyle:
-    """What follows each weight layer: activation, batch norm, layer norm, dropout."""
+    """What follows each weight layer: activation, batch norm, layer norm, dropout.
+
+    ``norm_first`` moves the layer norm before the activation.
+    """
 
     activation: str = "relu"
     use_batch_norm: bool = False
@@ -39,6 +42,7 @@ class LayerStyle:
     dropout_rate: float | None = None
     exclude_last_activation: bool = False
     last_activation: str | None = None
+    norm_first: bool = False
 
     def dense(self, width: int, hidden_units: Sequence[int]) -> nn.Sequential:
         layers = nn.Sequential()
@@ -66,12 +70,14 @@ class LayerStyle:
         batch_norm: Callable[[int], nn.Module],
         dropout: Callable[[float], nn.Module],
     ) -> int:
+        if self.use_layer_norm and self.norm_first:
+            layers.append(nn.LayerNorm(width))
         if activation is not None:
             layers.append(ACTIVATIONS[activation]())
         width = width // 2 if activation == "geglu" else width
         if self.use_batch_norm:
             layers.append(batch_norm(width))
-        if self.use_layer_norm:
+        if self.use_layer_norm and not self.norm_first:
             layers.append(nn.LayerNorm(width))
         if self.dropout_rate is not None:
             layers.append(dropout(self.dropout_rate))

@@ -5,9 +5,9 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from d3rl.functional import forbid
+from d3rl.functional import Velocity, forbid
 from d3rl.models.torch.distributions import Deterministic, Gaussian, SquashedGaussian
-from d3rl.models.torch.encoders import pair_up
+from d3rl.models.torch.encoders import in_states, pair_up
 from d3rl.types import TorchObservation
 
 D = TypeVar("D", Gaussian, SquashedGaussian)
@@ -46,6 +46,13 @@ class Perturbation(Decoder):
         """Move actions, (B, A) or (B, M, A), by at most ``reach``, and stay within [-1, 1]."""
         shift: Tensor = self(x, actions).tanh()
         return (actions + reach * shift).clamp(-1.0, 1.0)
+
+
+class Flow(_LinearPolicy):
+    def forward(self, x: TorchObservation) -> Velocity:
+        """The velocity in these states, of points (B, K) at their times (B, 1)."""
+        encode = in_states(self._encoder, x)
+        return lambda points, t: self._fc(encode(torch.cat([points, t], dim=1)))
 
 
 class Posterior(nn.Module):

@@ -11,6 +11,7 @@ from d3rl.models.torch.layers import ACTIVATIONS
 from d3rl.types import TorchObservation
 
 _TOKENS_PER_STEP = 3
+_ALL, _STATES = slice(None), slice(1, None, _TOKENS_PER_STEP)
 _NORM_EPS = 0.003
 
 
@@ -37,14 +38,14 @@ class Attention(nn.Module):
         self._n_heads = a.num_heads
         self._attn_dropout, self._proj_dropout = map(nn.Dropout, (a.attn_dropout, a.resid_dropout))
 
-    def forward(self, x: Tensor, visible: Tensor) -> Tensor:
-        """Tokens (B, T, F), and which of them each one may see (B, 1, T, T) -> (B, T, F)."""
+    def forward(self, x: Tensor, visible: Tensor, wanted: slice = _ALL) -> Tensor:
+        """Tokens (B, T, F), and which of them each may see (B, 1, T, T) -> the ``wanted`` ones."""
         q, k, v = (
-            project(x).unflatten(2, (self._n_heads, -1)).transpose(1, 2)
-            for project in (self._q, self._k, self._v)
+            projected.unflatten(2, (self._n_heads, -1)).transpose(1, 2)
+            for projected in (self._q(x[:, wanted]), self._k(x), self._v(x))
         )
         rate = self._attn_dropout.p if self.training else 0.0
-        heads = nn.functional.scaled_dot_product_attention(q, k, v, visible, rate)
+        heads = nn.functional.scaled_dot_product_attention(q, k, v, visible[:, :, wanted], rate)
         mixed: Tensor = self._proj_dropout(self._proj(heads.transpose(1, 2).flatten(2)))
         return mixed
 
@@ -64,8 +65,8 @@ class Block(nn.Module):
         self._attention, self._mlp = Attention(width, a), MLP(width, a)
         self._layer_norm1, self._layer_norm2 = (nn.LayerNorm(width, _NORM_EPS) for _ in range(2))
 
-    def forward(self, x: Tensor, visible: Tensor) -> Tensor:
-        x = x + self._attention(self._layer_norm1(x), visible)
+    def forward(self, x: Tensor, visible: Tensor, wanted: slice = _ALL) -> Tensor:
+        x = x[:, wanted] + self._attention(self._layer_norm1(x), visible, wanted)
         return torch.add(x, self._mlp(self._layer_norm2(x)))
 
 
@@ -76,15 +77,16 @@ class GPT(nn.Module):
         self._layer_norm = nn.LayerNorm(width, _NORM_EPS)
         self._dropout = nn.Dropout(a.embed_dropout)
 
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:
-        """Tokens (B, T, F), of which ``real`` (B, T) are no padding -> (B, T, F)."""
+    def forward(self, x: Tensor, real: Tensor, wanted: slice = _ALL) -> Tensor:
+        """Tokens (B, T, F), of which ``real`` (B, T) are no padding -> the ``wanted`` ones."""
         order = torch.arange(x.shape[1], device=x.device)
         earlier, itself = order < order[:, None], order == order[:, None]
         visible = (earlier & real[:, None, None]) | itself
         x = self._dropout(x)
-        for block in self._transformer:
+        *blocks, last = self._transformer
+        for block in blocks:
             x = block(x, visible)
-        normalised: Tensor = self._layer_norm(x)
+        normalised: Tensor = self._layer_norm(last(x, visible, wanted))
         return normalised
 
 
@@ -136,8 +138,8 @@ class _Sequencer(nn.Module):
         """What the transformer makes of each state's token, (B, L, F)."""
         real = (masks > 0)[..., None].expand(-1, -1, _TOKENS_PER_STEP).flatten(1)
         # Nothing that is read comes after the last action.
-        outputs: Tensor = self._gpt2(tokens.flatten(1, 2)[:, :-1], real[:, :-1])
-        return outputs[:, 1::_TOKENS_PER_STEP]
+        outputs: Tensor = self._gpt2(tokens.flatten(1, 2)[:, :-1], real[:, :-1], _STATES)
+        return outputs
 
 
 class ContinuousTransformer(_Sequencer):
@@ -186,9 +188,9 @@ class Counter(nn.Module):
         super().__init__()
         self.register_buffer("total", torch.zeros((), dtype=torch.long))
 
-    def add(self, count: Tensor) -> int:
+    def add(self, count: int) -> int:
         """Returns the new total."""
-        return int(self.total.add_(int(count)))
+        return int(self.total.add_(count))
 
 
 def last_timestep(max_timestep: int) -> int:

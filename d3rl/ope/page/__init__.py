@@ -7,7 +7,7 @@ import numpy as np
 
 from d3rl._files import write_bytes
 from d3rl.ope import digits, verdict
-from d3rl.ope.page.bars import BarChart
+from d3rl.ope.page.bars import BarChart, PlainBarChart
 from d3rl.ope.page.lines import LineChart, Series
 from d3rl.ope.report import ESTIMATORS, Ranking, Report
 from d3rl.types import PathLike
@@ -20,8 +20,12 @@ def write(
     reports: Sequence[Report] = (),
     ranking: Ranking | None = None,
     runs: Mapping[str, Mapping[str, Series]] | None = None,
+    sweep: object = None,
 ) -> None:
-    """``runs`` holds learning curves: ``runs[name][metric]`` is the steps and the values."""
+    """``runs`` holds learning curves: ``runs[name][metric]`` is the steps and the values.
+
+    ``sweep`` has ``unfinished`` trials, and ``tables`` with ``rows``, ``means`` and a ``legend``.
+    """
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "templates"),
         autoescape=True,
@@ -34,10 +38,15 @@ def write(
         "ESTIMATORS": ESTIMATORS,
         "verdict": verdict,
         "BarChart": BarChart,
+        "PlainBarChart": PlainBarChart,
         "sample_size_chart": _sample_size_chart,
     }
     page = templates.get_template("page.html").render(
-        reports=reports, ranking=ranking, runs=list(runs or {}), curves=_curves(runs or {})
+        reports=reports,
+        ranking=ranking,
+        sweep=sweep,
+        runs=list(runs or {}),
+        curves=_curves(runs or {}),
     )
     write_bytes(path, page.encode(errors="replace"))  # a file's name need not be Unicode
 

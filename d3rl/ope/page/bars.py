@@ -1,7 +1,7 @@
 """The geometry of intervals, one under another, beside the logged return."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import median_low
 from typing import NamedTuple
 
@@ -45,6 +45,13 @@ class BarChart:
         start, stop, dot = self.axis.place(np.array([*ends, interval.value])).tolist()
         left, right = min(start, dot) == 0, max(stop, dot) == 100
         return Bar(start, stop, dot if 0 < dot < 100 else None, left, right)
+
+
+class PlainBarChart(BarChart):
+    """All of ``intervals`` are in view."""
+
+    def __init__(self, intervals: Iterable[Interval]) -> None:
+        self.axis = Axis(np.array([x for i in intervals for x in (i.low, i.value, i.high)]))
 
 
 def _reach(interval: Interval, centre: float) -> float:

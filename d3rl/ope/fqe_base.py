@@ -27,7 +27,7 @@ _ROWS_PER_CALL = 256
 Policy = QLearningAlgoBase[Any, Any]
 
 
-class EvaluationBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
+class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
     """Gives its learner ``extras[POLICY_ACTIONS]``: what ``algo`` predicts in each next state."""
 
     def __init__(
@@ -98,28 +98,34 @@ class EvaluationBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
         with RandomStreams(self._device, seed=0).use("example"):
             batch = dataset.sample_transition_batch(_ROWS_PER_CALL)
             self._repeatable = np.array_equal(self._next_actions(batch), self._next_actions(batch))
-        self._memo = EpisodeMemo()
+        self._memo, self._policy_seen, self._seen_since = EpisodeMemo(), self._policy_version(), 0
         utility.build_scalers_with_transition_picker(self, dataset)
         self.build_with_dataset(dataset)
 
-    def _sample_batch(self, dataset: ReplayBufferBase) -> TransitionMiniBatch:
-        """A policy that draws nothing is asked only once for each row."""
-        batch = super()._sample_batch(dataset)
+    def sample_batch(self, dataset: ReplayBufferBase) -> TransitionMiniBatch:
+        """Once the batches add up to the dataset, a policy that draws nothing is remembered.
+
+        That takes a pass over every episode, which a shorter run would not win back.
+        """
+        batch = super().sample_batch(dataset)
         if not self._repeatable:
             return batch
-        # A callback may train the policy, or load other weights into it.
-        layers = self.algo._built._all_layers
-        changes = sum(
-            p._version for layer in layers for p in layer._parameters.values() if p is not None
-        )
-        known = self._memo.look_up(
-            batch.transitions, (self.algo.grad_step, changes), self._episode_actions
-        )
+        if (version := self._policy_version()) != self._policy_seen:
+            self._policy_seen, self._seen_since = version, self.grad_step
+        if (self.grad_step - self._seen_since) * self.batch_size < dataset.transition_count:
+            return batch
+        known = self._memo.look_up(batch.transitions, version, self._episode_actions)
         return (
             batch
             if known is None
             else replace(batch, extras={**batch.extras, POLICY_ACTIONS: known})
         )
+
+    def _policy_version(self) -> tuple[int, int]:
+        """It changes if a callback trains the policy, or loads other weights into it."""
+        layers = self.algo._built._all_layers
+        weights = (p for layer in layers for p in layer._parameters.values() if p is not None)
+        return self.algo.grad_step, sum(p._version for p in weights)
 
     def _episode_actions(self, picker: WindowPicker, steps: Selection) -> NDArray:
         starts = range(0, len(steps.index), _ROWS_PER_CALL)

@@ -1,0 +1,94 @@
+"""What the processes of a data-parallel run do together. All of them must make the same calls."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+T = TypeVar("T")
+
+_DRIFT_OF_ROUNDING = 1e-4  # ranks may have different processors
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """This process among ``size``. Rank 0 leads. By default it is alone, and nothing is sent."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def of_process_group(cls, device: str) -> "Ranks":
+        if not (dist.is_available() and dist.is_initialized()):
+            raise ValueError(
+                "enable_ddp=True needs a process group. Start the program with torchrun, "
+                "and call d3rl.distributed.init_process_group first."
+            )
+        if (gpu := torch.device(device)).type == "cuda" and gpu.index is not None:
+            torch.cuda.set_device(gpu)  # NCCL sends objects through the current one
+        return cls(dist.get_rank(), dist.get_world_size())
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        """Each rank's ``value``."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def share(self, value: T) -> T:
+        """The leader's ``value``."""
+        box = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(box, 0)
+        return box[0]
+
+    def share_tensors(self, tensors: Sequence[Tensor]) -> None:
+        """Overwrite them with the leader's."""
+        for tensor in tensors if self.size > 1 else ():
+            dist.broadcast(tensor.detach(), 0)
+
+    @torch.no_grad()
+    def keep_in_step(self, networks: Mapping[str, nn.Module]) -> None:
+        """Take the leader's buffers, such as batch norm's. The weights must be its own already."""
+        for name, network in networks.items() if self.size > 1 else ():
+            self.share_tensors(list(network.buffers()))
+            sizes = self.gather(sum(p.abs().sum().item() for p in network.parameters()))
+            if not math.isclose(min(sizes), max(sizes), rel_tol=_DRIFT_OF_ROUNDING):
+                raise ValueError(
+                    f"The ranks' weights of {name} have drifted apart. A callback that changes "
+                    "the model or a learning rate has to do so on every rank."
+                )
+
+    @torch.no_grad()
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """Overwrite them with their means over the ranks, in one exchange that can be traced."""
+        if self.size == 1 or not tensors:
+            return
+        import torch.distributed._functional_collectives as collectives
+
+        group: Any = dist.group.WORLD
+        total = collectives.all_reduce(torch.cat([t.flatten() for t in tensors]), "sum", group)
+        means = (total / self.size).split([tensor.numel() for tensor in tensors])
+        for tensor, mean in zip(tensors, means, strict=True):
+            tensor.copy_(mean.view_as(tensor))
+
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """An error within the block on one rank stops them all, so that none waits for ever."""
+        try:
+            yield
+        except Exception as error:
+            self.gather(str(error) or type(error).__name__)
+            raise
+        for rank, problem in enumerate(self.gather("")):
+            if problem:
+                raise ValueError(f"Rank {rank} cannot go on: {problem}")

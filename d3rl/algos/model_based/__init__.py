@@ -1,0 +1,1 @@
+"""Algorithms that also learn from rollouts in a model of the env."""

@@ -1,0 +1,175 @@
+"""One algorithm, its settings, a dataset and a seed: training, the score, and their folder."""
+
+import hashlib
+import json
+import math
+import os
+import re
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from d3rl import _random, _tree, datasets, ope
+from d3rl._files import write_bytes
+from d3rl.algos import relabel_returns
+from d3rl.base import LearnableConfig
+from d3rl.cli import settings
+from d3rl.cli.environment import env_for, evaluator_for
+from d3rl.cli.sweep.file import Task
+from d3rl.dataset import ReplayBuffer
+from d3rl.dataset.components import extras_of, final_observation_of
+
+# A ``return``, whether it is ``reliable`` and the CPU ``minutes`` of training; or an ``error``.
+Outcome = dict[str, Any]
+
+RESULT_FILE, ERROR_FILE = "result.json", "error.txt"
+_STEPS_PER_EPOCH = 10_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    algorithm: str
+    settings: list[settings.Setting]
+
+    def create(self, data: ReplayBuffer, device: str) -> Any:
+        return self._config(data).create(device)
+
+    def in_order(self, data: ReplayBuffer) -> "Recipe":
+        """Sorted, unless that changes the config, so that moving a file's lines changes nothing."""
+        wanted = self._config(data).serialize()
+        ordered = Recipe(self.algorithm, sorted(dict(self.settings).items()))
+        with suppress(ValueError):  # a setting may be for a type that a later one replaces
+            if ordered._config(data).serialize() == wanted:
+                return ordered
+        return self
+
+    def _config(self, data: ReplayBuffer) -> LearnableConfig:
+        return settings.config_for(self.algorithm, data.dataset_info, self.settings)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """``label`` is the file's ``entry`` with its point of the grid."""
+
+    entry: str
+    label: str
+    dataset: str
+    task: Task
+    seed: int
+    data_digest: str
+    recipe: Recipe
+    relabel: Recipe | None
+    device: str
+    threads: int
+
+    @classmethod
+    def from_json(cls, text: str) -> "Trial":
+        parts = json.loads(text)
+        recipes = {name: parts[name] and Recipe(**parts[name]) for name in ("recipe", "relabel")}
+        return cls(**parts | recipes | {"task": Task(**parts["task"])})
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @property
+    def name(self) -> str:
+        return f"{self.label} on {self.dataset}, seed {self.seed}"
+
+    @cached_property
+    def path(self) -> Path:
+        """Within the sweep's folder. Other data or settings give another, so no result is stale."""
+        task = {k: v for k, v in asdict(self.task).items() if k not in ("source", "seeds")}
+        recipes = [recipe and asdict(recipe) for recipe in (self.recipe, self.relabel)]
+        inputs = json.dumps(
+            [self.dataset, self.label, self.data_digest, task, recipes], sort_keys=True
+        )
+        digest = hashlib.sha256(inputs.encode()).hexdigest()[:10]
+        return Path(_safe(self.dataset), f"{_safe(self.label)}-{digest}", f"seed{self.seed}")
+
+    def result(self, out: Path) -> Outcome | None:
+        return result_in(out / self.path)
+
+    def keep(self, out: Path, outcome: Outcome) -> None:
+        folder = out / self.path
+        folder.mkdir(parents=True, exist_ok=True)
+        if "error" in outcome:
+            write_bytes(folder / ERROR_FILE, outcome["error"].encode())
+        else:
+            write_bytes(folder / RESULT_FILE, json.dumps(outcome).encode())
+            (folder / ERROR_FILE).unlink(missing_ok=True)
+
+    def run(self, out: Path) -> Outcome:
+        """Train from the latest checkpoint, if there is one, and score the last weights."""
+        task, folder = self.task, out / self.path
+        folder.mkdir(parents=True, exist_ok=True)
+        data = datasets.load(task.source, **task.read)
+        if digest_of(data) != self.data_digest:
+            raise ValueError(f"{task.source} has changed since the sweep began. Start it again.")
+        train, held_out = (data, data) if task.env else data.split(task.held_out)
+        model, clock = self.recipe.create(train, self.device), _Clock(folder)
+        if self.relabel:
+            critic = self.relabel.create(train, self.device)
+            self._fit(critic, train, folder.with_name(f"{folder.name}-critic"), clock)
+            train = relabel_returns(train, critic, seed=self.seed)
+        self._fit(model, train, folder, clock)
+        outcome: Outcome = {"minutes": clock.minutes, "reliable": True}
+
+        if task.env:
+            _random.seed(self.seed)  # some policies draw their actions
+            with env_for(task.env, model, data) as env:
+                evaluator = evaluator_for(env, model, data, task.episodes, task.target_return)
+                outcome["return"] = evaluator(model)
+        else:
+            options: Any = {"gamma": task.gamma, "seed": self.seed, "device": self.device}
+            report = ope.evaluate(model, held_out, estimators=[task.estimator], **options)
+            estimate = report[task.estimator]
+            outcome |= {"return": estimate.value, "reliable": estimate.reliable}
+        if not math.isfinite(outcome["return"]):
+            raise ValueError(f"Its score is {outcome['return']}. Try an env or another estimator.")
+        return outcome
+
+    def _fit(self, model: Any, data: ReplayBuffer, folder: Path, clock: "_Clock") -> None:
+        folder.mkdir(exist_ok=True)
+        options = {"resume": folder, "keep_last": 1, "show_progress": False, "seed": self.seed}
+        model.fit(data, self.task.steps, _STEPS_PER_EPOCH, epoch_callback=clock.note, **options)
+
+
+class _Clock:
+    """CPU minutes, with the compiler's and those before an interruption."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "minutes.txt"
+        before = float(self._path.read_text()) if self._path.exists() else 0
+        self._offset = before - sum(os.times()[:4]) / 60
+
+    @property
+    def minutes(self) -> float:
+        return sum(os.times()[:4]) / 60 + self._offset
+
+    def note(self, *_: object) -> None:
+        write_bytes(self._path, str(self.minutes).encode())
+
+
+def digest_of(data: ReplayBuffer) -> str:
+    """Of the observations it reads only each episode's ends, since they may be videos."""
+    digest = hashlib.sha256()
+    for e in data.episodes:
+        first, terminated = _tree.take(e.observations, 0), np.array(e.terminated)
+        parts = (first, e.actions, e.rewards, terminated, extras_of(e), final_observation_of(e))
+        for array in _tree.leaves(parts):
+            digest.update(np.asarray(array).tobytes())
+    return digest.hexdigest()
+
+
+def result_in(folder: Path) -> Outcome | None:
+    """``None`` until the trial has finished."""
+    path = folder / RESULT_FILE
+    return dict(json.loads(path.read_bytes())) if path.exists() else None
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w=.,+-]+", "_", name).strip("._")[:60] or "_"

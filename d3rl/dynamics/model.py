@@ -1,0 +1,178 @@
+"""A dynamics model as its user sees it: raw NumPy data in and out, and a file."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from d3rl import _tree
+from d3rl._batches import to_tensors
+from d3rl._devices import DeviceArg, check_available, device_name
+from d3rl._random import RandomStreams
+from d3rl.dataset import ReplayBufferBase, raw_inputs
+from d3rl.dataset.agreement import check_agreement
+from d3rl.dynamics.config import DynamicsConfig
+from d3rl.dynamics.ensemble import Belief, Ensemble
+from d3rl.dynamics.rows import flattened, rows_of, state_size, unflattened
+from d3rl.dynamics.training import train
+from d3rl.engine import model_file
+from d3rl.types import NDArray, Observation, PathLike, Shape
+
+_ROWS_AT_ONCE = 4096
+
+
+class Prediction(NamedTuple):
+    """What follows B steps: raw ``next_observations`` (B, ...), and three arrays (B,).
+
+    ``terminals`` are chances from ``predict``, and 0 or 1 from ``sample``. ``uncertainties`` are
+    MOPO's: the largest norm of a member's standard deviations.
+    """
+
+    next_observations: Any
+    rewards: NDArray
+    terminals: NDArray
+    uncertainties: NDArray
+
+
+class Dynamics:
+    """Predicts the next observation, the reward and the termination; see ``DynamicsConfig``."""
+
+    def __init__(self, config: DynamicsConfig, device: DeviceArg = False) -> None:
+        self._config, self._device = copy.copy(config), device_name(device)
+        self._ensemble: Ensemble | None = None
+        self._shapes: tuple[Shape, int] = ((), 0)
+
+    @property
+    def config(self) -> DynamicsConfig:
+        return self._config
+
+    def fit(
+        self, dataset: ReplayBufferBase, *, seed: int | None = None, show_progress: bool = True
+    ) -> list[dict[str, float]]:
+        """Train from new weights. Returns each epoch's ``loss`` and ``held_out_error``.
+
+        The last step of an episode with no final observation teaches only the reward and the
+        termination. ``seed`` is as in an algorithm's ``fit``.
+        """
+        check_available(self._device)
+        rows, shape = rows_of(dataset, self._device)
+        if not rows.known[:, 0].any():
+            raise ValueError(
+                "No step of the dataset has a next observation, so there are no dynamics to learn. "
+                "For single decisions, use an algorithm without a model, such as IQL."
+            )
+        action_size = rows.inputs.shape[1] - state_size(shape)
+        with RandomStreams(self._device, seed).torch("dynamics"):
+            ensemble = Ensemble(self._config, state_size(shape), action_size).to(self._device)
+            history = train(ensemble, rows, self._config, show_progress)
+        self._take(ensemble, shape, action_size)
+        return history
+
+    def predict(self, x: Observation, action: NDArray) -> Prediction:
+        """The elites' mean, for raw observations (B, ...) and actions (B, A)."""
+        return self._step(x, action, self._mean)
+
+    def sample(self, x: Observation, action: NDArray) -> Prediction:
+        """The same, but each row is drawn from a random elite, with torch's generator."""
+        return self._step(x, action, self._draw)
+
+    def score(self, dataset: ReplayBufferBase) -> dict[str, float]:
+        """The errors of ``predict`` over all steps of ``dataset``, which is best a held-out one.
+
+        ``observation_rmse`` and ``reward_rmse`` are in raw units. ``unchanged_rmse`` is the
+        first for a model that says that nothing changes. ``termination_brier`` is the mean
+        squared error of the chance of termination, and ``uncertainty`` a mean. The errors of
+        observations are NaN if no step has a next one.
+        """
+        rows, shape = rows_of(dataset, self._device)
+        self._check_shapes(shape, rows.inputs.shape[1] - state_size(shape))
+        outcomes, terminals, uncertainties = self._outcomes(rows.inputs, self._mean)
+        moved = rows.known[:, 0] > 0
+        errors, changes = (outcomes - rows.targets).double(), rows.targets.double()
+        scores = {
+            "observation_rmse": errors[moved, :-1].square().mean().sqrt(),
+            "unchanged_rmse": changes[moved, :-1].square().mean().sqrt(),
+            "reward_rmse": errors[:, -1].square().mean().sqrt(),
+            "termination_brier": (terminals - rows.terminals).square().mean(),
+            "uncertainty": uncertainties.mean(),
+        }
+        return {name: value.item() for name, value in scores.items()}
+
+    def save(self, fname: PathLike) -> None:
+        """Write a file that ``d3rl.dynamics.load`` opens."""
+        contents = {"dynamics": self._config.serialize_to_dict(), "shapes": self._shapes}
+        model_file.write(fname, contents | {"weights": self._trained.state_dict()})
+
+    @property
+    def _trained(self) -> Ensemble:
+        if self._ensemble is None:
+            raise RuntimeError("This dynamics model is not trained yet. Call its fit first.")
+        return self._ensemble
+
+    def _take(self, ensemble: Ensemble, shape: Shape, action_size: int) -> "Dynamics":
+        self._ensemble = ensemble.requires_grad_(False)
+        self._shapes = (_tree.as_shape(shape), action_size)
+        return self
+
+    def _check_shapes(self, shape: Shape, action_size: int) -> None:
+        self._trained  # noqa: B018 (it has no shapes before)
+        advice = "The dynamics model was trained on other data."
+        check_agreement(advice, **{"dynamics model": self._shapes[0], "dataset": shape})
+        if action_size != self._shapes[1]:
+            raise ValueError(
+                f"{advice} Its actions have size {self._shapes[1]}, not {action_size}."
+            )
+
+    def _step(self, x: Observation, action: NDArray, choose: "_Choose") -> Prediction:
+        self._trained  # noqa: B018 (it has no shapes before)
+        shape, action_size = self._shapes
+        states = flattened(raw_inputs.observations(x, shape))
+        actions = raw_inputs.rows(action, "actions", len(states), action_size)
+        inputs = to_tensors(np.column_stack([states, actions]), self._device)
+        outcomes, terminals, spread = (t.cpu().numpy() for t in self._outcomes(inputs, choose))
+        following = unflattened(states + outcomes[:, :-1], shape)
+        return Prediction(following, outcomes[:, -1], terminals[:, 0], spread)
+
+    def _outcomes(self, inputs: Tensor, choose: "_Choose") -> list[Tensor]:
+        """Raw changes and rewards (B, S + 1), terminals (B, 1) and uncertainties (B,)."""
+        parts = []
+        for chunk in inputs.split(_ROWS_AT_ONCE):
+            belief = self._trained(chunk)
+            outcomes, terminals = choose(belief)
+            uncertainties = belief.log_variances.exp().sum(2).sqrt().amax(0)
+            parts.append((self._trained.target_units.restore(outcomes), terminals, uncertainties))
+        return [torch.cat(column) for column in zip(*parts, strict=True)]
+
+    def _mean(self, belief: Belief) -> tuple[Tensor, Tensor]:
+        elites, chances = self._trained.elites, self._trained.terminal_chances(belief)
+        return belief.means[elites].mean(0), chances[elites].mean(0)
+
+    def _draw(self, belief: Belief) -> tuple[Tensor, Tensor]:
+        elites, count = self._trained.elites, belief.means.shape[1]
+        own = elites[torch.randint(len(elites), (count,))], torch.arange(count)
+        means, stds = belief.means[own], (belief.log_variances[own] / 2).exp()
+        chances = self._trained.terminal_chances(belief)[own]
+        return means + stds * torch.randn_like(means), (torch.rand_like(chances) < chances).float()
+
+
+_Choose = Callable[[Belief], tuple[Tensor, Tensor]]
+
+
+def load(fname: PathLike, device: DeviceArg = False) -> Dynamics:
+    """Open a file that ``Dynamics.save`` wrote. No code in it can run."""
+    saved = model_file.read(fname)
+    if "dynamics" not in saved:
+        raise ValueError(
+            f"{fname} holds an algorithm. Open it with d3rl.load_learnable; "
+            "MOPO and COMBO then have their model as .dynamics."
+        )
+    model = DynamicsConfig.deserialize_from_dict(saved["dynamics"]).create(device)
+    check_available(model._device)
+    shape, action_size = saved["shapes"]
+    with RandomStreams("cpu", seed=0).torch("weights"):  # loading draws nothing from the caller
+        ensemble = Ensemble(model.config, state_size(shape), action_size)
+    ensemble.load_state_dict(saved["weights"])
+    return model._take(ensemble.to(model._device), shape, action_size)

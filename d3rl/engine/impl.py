@@ -1,0 +1,74 @@
+"""What holds a model's networks, and takes their state from a file."""
+
+import json
+from functools import cached_property
+from typing import Any, BinaryIO
+
+import torch
+
+from d3rl.engine import d3rlpy_model, torch_file
+from d3rl.torch_utility import Modules
+from d3rl.types import Shape
+
+
+class ImplBase:
+    """A model's networks and optimisers, on one device."""
+
+    def __init__(
+        self, observation_shape: Shape, action_size: int, modules: Modules, device: str
+    ) -> None:
+        self._observation_shape, self._action_size = observation_shape, action_size
+        self._modules, self._device = modules, device
+
+    def save_model(self, f: BinaryIO) -> None:
+        """Write the state of the modules with ``torch.save``."""
+        config = getattr(self, "config", None)
+        flags = {name: getattr(config, name) for name in getattr(config, "_d3rlpy_flags", ())}
+        self.modules.create_checkpointer(self.device).save(f, json.dumps({"flags": flags}))
+
+    def load_model(self, f: BinaryIO) -> None:
+        """The inverse of ``save_model``, d3rl's or d3rlpy's."""
+        saved = torch_file.read(f.read(), getattr(f, "name", "The file"))
+        self._take_state(saved, getattr(self, "config", None))
+
+    @property
+    def observation_shape(self) -> Shape:
+        return self._observation_shape
+
+    @property
+    def action_size(self) -> int:
+        return self._action_size
+
+    @property
+    def device(self) -> str:
+        return self._device
+
+    @property
+    def modules(self) -> Modules:
+        return self._modules
+
+    @property
+    def _obeys_masks(self) -> bool:
+        """Whether it may be trained on batches with action masks."""
+        return False
+
+    def _take_state(self, saved: dict[str, Any], config: object) -> None:
+        """Load the modules, and set those flags of ``config`` that their weights depend on."""
+        checkpointer, state = self.modules.create_checkpointer(self.device), saved["modules"]
+        names = getattr(config, "_d3rlpy_flags", ())
+        flags = saved["config"]["params"] if "config" in saved else saved.get("flags", {})
+        if saved.get("d3rlpy"):
+            state = d3rlpy_model.adapt(state, checkpointer.modules, config)
+            flags = dict.fromkeys(names, True)
+        checkpointer.load_state_dict(state)
+        for name in flags.keys() & names:
+            setattr(config, name, flags[name])
+
+    def _set_training(self, training: bool) -> None:
+        # Looking is much cheaper than setting, and this runs on every step.
+        if any(layer.training != training for layer in self._all_layers):
+            self.modules.set_train() if training else self.modules.set_eval()
+
+    @cached_property
+    def _all_layers(self) -> list[torch.nn.Module]:
+        return list(torch.nn.ModuleList(self.modules.get_torch_modules().values()).modules())[1:]

@@ -1,0 +1,26 @@
+"""Metrics that are still on the device. Reading one makes the host wait for all queued work."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+Metrics = dict[str, float]
+
+
+class Unread(NamedTuple):
+    """``values`` (len(names),), beside the metrics that are ``known`` on the host."""
+
+    names: Sequence[str]
+    values: Tensor
+    known: Metrics
+
+    def read(self) -> Metrics:
+        return self.known | dict(zip(self.names, self.values.tolist(), strict=True))
+
+
+def read_all(steps: Sequence[Unread]) -> list[Metrics]:
+    """With one transfer."""
+    values = iter(torch.cat([step.values for step in steps]).tolist())
+    return [step.known | {name: next(values) for name in step.names} for step in steps]
