@@ -112,6 +112,11 @@ def map_shape(function: Callable[[tuple[int, ...]], Any], shape: Shape) -> Any:
     return optree.tree_unflatten(tree, map(function, shapes))
 
 
+def row_count(tree: Any) -> int:
+    """The length of the first axis, which all leaves share."""
+    return len(leaves(tree)[0])
+
+
 def row_shape(tree: Any) -> Shape:
     """The shape of each leaf without its first axis."""
     shape: Shape = apply(lambda leaf: tuple(leaf.shape[1:]), tree)

@@ -20,6 +20,7 @@ ALGORITHMS = {
     if config.__module__.startswith("d3rl.")
 } | {"discrete_fqe": d3rl.ope.FQEConfig}
 MODELS = ALGORITHMS | {"chunked_fql": d3rl.algos.FQLConfig}  # a config may create another class
+LEARNERS = [name for name in MODELS if "random" not in name]
 MODEL_BASED = [n for n, c in ALGORITHMS.items() if hasattr(c, "rollout_length")]
 TRANSFORMERS = [n for n, c in ALGORITHMS.items() if issubclass(c, d3rl.algos.TransformerConfig)]
 QUIET = {"logger_adapter": d3rl.logging.NoopAdapterFactory(), "show_progress": False}

@@ -109,7 +109,7 @@ class QLearningAlgoImplBase(ImplBase, ABC):
 
     def _q_values(self, x: TorchObservation) -> Tensor:
         """The Q value of each discrete action, (B, A)."""
-        first = torch.zeros(len(_tree.leaves(x)[0]), dtype=torch.long, device=self.device)
+        first = torch.zeros(_tree.row_count(x), dtype=torch.long, device=self.device)
         each = [self.predict_value(x, first + action) for action in range(self.action_size)]
         return torch.stack([values.flatten() for values in each], dim=1)
 

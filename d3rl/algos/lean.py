@@ -34,10 +34,11 @@ _views = weakref.WeakKeyDictionary()
 
 def best_action(network: nn.Module, x: NDArray) -> NDArray | None:
     """A policy's mode, or the action that discrete critics prefer: (1, S) -> (1, A) or (1,)."""
-    members = network._modules.values() if type(network) is Critics else [network]
-    total = None
-    for member in members:
-        if (outputs := _outputs(member, x)) is None or _is_altered(network):
+    is_ensemble, total = type(network) is Critics, None
+    if is_ensemble and _is_altered(network):
+        return None
+    for member in network._modules.values() if is_ensemble else [network]:
+        if (outputs := _outputs(member, x)) is None:
             return None
         total = outputs if total is None else total + outputs
     if total is None:

@@ -78,7 +78,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         """The critics' mean Q, (B,), in the units of the scaled rewards."""
         observations, discrete = self._scaled(x), self._are_indices(action)
         checked = raw_inputs.actions(
-            action, _count(observations), self._built.action_size, discrete
+            action, _tree.row_count(observations), self._built.action_size, discrete
         )
         actions = to_tensors(checked, self._device, self.action_scaler)
         with torch.no_grad():
@@ -132,7 +132,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         with self._inspecting() as impl:
             observations = self._scaled(x)
             checked = raw_inputs.actions(
-                action, _count(observations), impl.action_size, discrete=False
+                action, _tree.row_count(observations), impl.action_size, discrete=False
             )
             actions = to_tensors(checked, self._device, self.action_scaler)
             densities = impl._log_densities(observations, actions)
@@ -255,13 +255,15 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
     ) -> NDArray:
         with torch.no_grad():
             observations = self._scaled(x)
-            actions = with_mask(choose, self._mask(action_mask, _count(observations)))(observations)
+            mask = self._mask(action_mask, _tree.row_count(observations))
+            actions = with_mask(choose, mask)(observations)
             return unscale(self.action_scaler, actions).cpu().numpy()
 
     def _log_probabilities(self, x: Observation, action_mask: NDArray | None) -> NDArray:
         with self._inspecting() as impl:
             observations = self._scaled(x)
-            log_probs = impl._log_probs(observations, self._mask(action_mask, _count(observations)))
+            mask = self._mask(action_mask, _tree.row_count(observations))
+            log_probs = impl._log_probs(observations, mask)
         if log_probs is not None:  # normalised again, so that rows sum to 1 in float64 too
             return log_probs.cpu().double().log_softmax(1).numpy()
         greedy = with_mask(self.predict, action_mask)(x).reshape(-1, 1)
@@ -289,7 +291,3 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
 def _is_quick(scaler: object) -> bool:
     """A user's own scaler need not work on arrays."""
     return scaler is None or (isinstance(scaler, BuiltInScaler) and is_built_in(scaler))
-
-
-def _count(observations: Any) -> int:
-    return len(_tree.leaves(observations)[0])

@@ -90,7 +90,6 @@ def write(
 
 
 def _write(episodes: Sequence[EpisodeBase], path: Path, info: DatasetInfo | None) -> None:
-
     columns = [name for name in episodes[0].serialize() if name not in _OWN_FIELDS]
     structure = _tree.structure(episodes[0].observations)
     header: dict[str, Any] = {

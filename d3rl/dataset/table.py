@@ -22,7 +22,7 @@ class Table:
         self.columns = columns
         self.base = 0  # the number of the row at position 0 of the arrays
         self.first = 0
-        self.stop = len(_tree.leaves(columns)[0])
+        self.stop = _tree.row_count(columns)
 
     def __len__(self) -> int:
         return self.stop - self.first
@@ -38,7 +38,7 @@ class Table:
 
     def extend(self, rows: dict[str, Any]) -> None:
         """Append rows. A column is widened if its dtype cannot hold them."""
-        count = len(_tree.leaves(rows)[0])
+        count = _tree.row_count(rows)
         dtypes = _tree.apply(lambda old, new: dtype_for(new, old.dtype), self.columns, rows)
         pairs = zip(_tree.leaves(self.columns), _tree.leaves(dtypes), strict=True)
         if any(old.dtype != new or self.stop + count > self.base + len(old) for old, new in pairs):

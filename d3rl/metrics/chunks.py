@@ -75,8 +75,11 @@ def copied_groups(episodes: Sequence[EpisodeBase]) -> Iterator[Group]:
 
 def _own_groups(dataset: ReplayBufferBase) -> Iterator[Group]:
     buffer = dataset.buffer if isinstance(dataset, ReplayBuffer) else None
-    if isinstance(buffer, ColumnBuffer) and dataset.episodes is buffer.episodes and buffer.listed:
-        store = buffer.listed
+    if (
+        isinstance(buffer, ColumnBuffer)
+        and dataset.episodes is buffer.episodes
+        and (store := buffer.listed)
+    ):
         yield store, store
     else:
         yield from copied_groups(dataset.episodes)

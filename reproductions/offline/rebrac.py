@@ -9,23 +9,22 @@ from d3rl.algos import ReBRACConfig
 from d3rl.models import VectorEncoderFactory
 from d3rl.preprocessing import MultiplyRewardScaler
 
-# (task, quality): (actor_beta, critic_beta)
-BETAS = {
-    ("halfcheetah", "medium"): (0.001, 0.01),
-    ("halfcheetah", "medium-replay"): (0.01, 0.001),
-    ("halfcheetah", "medium-expert"): (0.01, 0.1),
-    ("hopper", "medium"): (0.01, 0.01),
-    ("hopper", "medium-replay"): (0.05, 0.5),
-    ("hopper", "medium-expert"): (0.1, 0.01),
-    ("walker2d", "medium"): (0.05, 0.1),
-    ("walker2d", "medium-replay"): (0.05, 0.01),
-    ("walker2d", "medium-expert"): (0.01, 0.01),
-    ("antmaze", "umaze"): (0.003, 0.002),
-    ("antmaze", "umaze-diverse"): (0.003, 0.001),
-    ("antmaze", "medium-play"): (0.001, 0.0005),
-    ("antmaze", "medium-diverse"): (0.001, 0.0),
-    ("antmaze", "large-play"): (0.002, 0.001),
-    ("antmaze", "large-diverse"): (0.002, 0.002),
+SETTINGS = {
+    ("halfcheetah", "medium"): {"actor_beta": 0.001, "critic_beta": 0.01},
+    ("halfcheetah", "medium-replay"): {"actor_beta": 0.01, "critic_beta": 0.001},
+    ("halfcheetah", "medium-expert"): {"actor_beta": 0.01, "critic_beta": 0.1},
+    ("hopper", "medium"): {"actor_beta": 0.01, "critic_beta": 0.01},
+    ("hopper", "medium-replay"): {"actor_beta": 0.05, "critic_beta": 0.5},
+    ("hopper", "medium-expert"): {"actor_beta": 0.1, "critic_beta": 0.01},
+    ("walker2d", "medium"): {"actor_beta": 0.05, "critic_beta": 0.1},
+    ("walker2d", "medium-replay"): {"actor_beta": 0.05, "critic_beta": 0.01},
+    ("walker2d", "medium-expert"): {"actor_beta": 0.01, "critic_beta": 0.01},
+    ("antmaze", "umaze"): {"actor_beta": 0.003, "critic_beta": 0.002},
+    ("antmaze", "umaze-diverse"): {"actor_beta": 0.003, "critic_beta": 0.001},
+    ("antmaze", "medium-play"): {"actor_beta": 0.001, "critic_beta": 0.0005},
+    ("antmaze", "medium-diverse"): {"actor_beta": 0.001, "critic_beta": 0.0},
+    ("antmaze", "large-play"): {"actor_beta": 0.002, "critic_beta": 0.001},
+    ("antmaze", "large-diverse"): {"actor_beta": 0.002, "critic_beta": 0.002},
 }
 ANTMAZE = {
     "actor_learning_rate": 3e-4,
@@ -37,16 +36,12 @@ ANTMAZE = {
 
 
 def configure(task, n_steps):
-    config = ReBRACConfig(
+    return ReBRACConfig(
         actor_encoder_factory=VectorEncoderFactory([256, 256, 256]),
         critic_encoder_factory=VectorEncoderFactory([256, 256, 256], use_layer_norm=True),
         **(ANTMAZE if task.name == "antmaze" else {}),
+        **common.listed(SETTINGS, task),
     )
-    if (task.name, task.quality) in BETAS:
-        config.actor_beta, config.critic_beta = BETAS[task.name, task.quality]
-    else:
-        common.note("No betas are listed for this dataset, so they are the config's defaults.")
-    return config
 
 
 if __name__ == "__main__":

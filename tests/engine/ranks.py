@@ -17,9 +17,8 @@ from d3rl.dataset import create_infinite_replay_buffer
 from d3rl.models import VectorEncoderFactory
 from d3rl.optimizers import SGDFactory
 from d3rl.preprocessing import StandardObservationScaler
-from tests.helpers import MODELS, QUIET, CountingEnv, dataset_for, small, state_of
+from tests.helpers import LEARNERS, QUIET, CountingEnv, dataset_for, small, state_of
 
-LEARNERS = [name for name in MODELS if "random" not in name]
 PLAIN_MEANS = ["bc", "dqn", "discrete_cql", "iql"]
 # Adam would hide a sum that should be a mean.
 PLAIN = {"optim_factory": SGDFactory(clip_grad_norm=5.0), "learning_rate": 0.1}

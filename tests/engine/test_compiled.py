@@ -15,7 +15,7 @@ from d3rl.engine import tracing
 from d3rl.models import DefaultEncoderFactory, IQNQFunctionFactory, VectorEncoderFactory
 from d3rl.optimizers import AdamFactory, OptimizerFactory, RMSpropFactory, WarmupSchedulerFactory
 from tests.helpers import (
-    MODELS,
+    LEARNERS,
     QUIET,
     CountingEnv,
     assert_same_state,
@@ -37,8 +37,7 @@ HARD = {
 CASES = [
     *(
         pytest.param(n, "vector", {}, marks=[] if n in ("sac", "prdc") else [exhaustive])
-        for n in MODELS
-        if "random" not in n
+        for n in LEARNERS
     ),
     pytest.param("discrete_cql", "tuple", HARD),
     pytest.param("xql", "vector", {"n_value_steps": 2, "n_uniform_actions": 1}, marks=[exhaustive]),

@@ -15,8 +15,8 @@ import torch
 import d3rl
 from d3rl.dataset.batches import join_transitions
 from tests.conftest import ROOT
-from tests.engine.ranks import LEARNERS, PLAIN, PLAIN_MEANS
-from tests.helpers import QUIET, dataset_for, small, state_of
+from tests.engine.ranks import PLAIN, PLAIN_MEANS
+from tests.helpers import LEARNERS, QUIET, dataset_for, small, state_of
 
 pytestmark = pytest.mark.xdist_group("distributed")
 SCENES = [

@@ -31,7 +31,7 @@ from d3rl.preprocessing import (
     StandardObservationScaler,
 )
 from tests.helpers import (
-    MODELS,
+    LEARNERS,
     QUIET,
     assert_same_state,
     dataset_for,
@@ -40,7 +40,6 @@ from tests.helpers import (
     small,
 )
 
-LEARNERS = [name for name in MODELS if "random" not in name]
 # They search, imagine or count tokens on the host, between their updates.
 NEED_THE_HOST = ["prdc", "mopo", "combo", "discrete_decision_transformer"]
 PICKERS = [

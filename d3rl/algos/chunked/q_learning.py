@@ -37,7 +37,7 @@ class ChunkedQLearningBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config
                 f"and not actions of shape {np.shape(action)}."
             )
         observations = self._scaled(x)
-        count = len(_tree.leaves(observations)[0])
+        count = _tree.row_count(observations)
         steps = [
             raw_inputs.actions(step, count, self._built.action_size, discrete=False)
             for step in np.swapaxes(action, 0, 1)

@@ -96,7 +96,7 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
             )
         impl = self._built
         x = self._checked(inpt.observations)
-        length = len(_tree.leaves(x)[0])
+        length = _tree.row_count(x)
         actions = raw_inputs.actions(inpt.actions, length, impl.action_size, self._is_discrete)
         rewards, returns, times = (
             raw_inputs.rows(getattr(inpt, name), name, length)

@@ -43,7 +43,7 @@ def relabel_returns(
     def values(episode: Any) -> Iterator[NDArray]:
         masks, stop = episode.extras.get(ACTION_MASK), 0
         for x in picked_values(dataset.transition_picker, episode, "observation"):
-            start, stop = stop, stop + len(_tree.leaves(x)[0])
+            start, stop = stop, stop + _tree.row_count(x)
             sample = with_mask(algo.sample_action, _tree.take(masks, slice(start, stop)))
             each = [algo.predict_value(x, sample(x)) for _ in range(n_action_samples)]
             yield np.asarray(np.mean(each, axis=0, dtype=np.float64) / unit)
