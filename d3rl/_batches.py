@@ -71,8 +71,8 @@ class TorchBatch:
 class TorchMiniBatch(TorchBatch):
     """A ``TransitionMiniBatch`` on a device, scaled. ``returns_to_go`` is (B, 1).
 
-    ``extras`` are for what an algorithm works out on the host, before its losses. ``cut_off``
-    (B, 1) is as in the NumPy batch.
+    ``extras`` has the dataset's extra columns, not scaled, and whatever an algorithm works out on
+    the host before its losses. ``cut_off`` (B, 1) is as in the NumPy batch.
 
     The last three are ``None`` without action masks. Both masks are (B, A) booleans, and no row
     is empty. ``td_weights`` (B, 1) turn the mean of a TD loss into its mean over the rows whose
@@ -123,6 +123,7 @@ class TorchMiniBatch(TorchBatch):
             intervals=to_tensors(batch.intervals, device),
             device=device,
             numpy_batch=batch,
+            extras={name: _as_extra(column, device) for name, column in batch.extras.items()},
             cut_off=None if batch.cut_off is None else to_tensors(batch.cut_off, device),
             action_masks=_as_flags(batch.action_masks, device),
             next_action_masks=_as_flags(batch.next_action_masks, device),
@@ -196,6 +197,12 @@ class TorchTrajectoryMiniBatch(TorchBatch):
             device=self.device,
         )
         return transitions, now(self.masks).view(-1, 1)
+
+
+def _as_extra(column: NDArray, device: str) -> Tensor:
+    """Flags stay booleans and whole numbers become int64, so that ids keep their values."""
+    dtype = {"b": np.bool_, "i": np.int64, "u": np.int64}.get(column.dtype.kind, np.float32)
+    return upload(torch.from_numpy(np.array(column, dtype)), device)
 
 
 def _as_flags(masks: NDArray | None, device: str) -> Tensor | None:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar, Union, get_args, get_origin, get_type
 import cattrs
 import numpy as np
 
+from d3rl._auto import AUTO, Auto
 from d3rl._rules import COUNT, INDEX, Rule, optional, whole
 from d3rl.types import PathLike
 
@@ -40,6 +41,11 @@ class Serializable:
         for field in dataclasses.fields(self):
             rules = _rules(field.type)
             value: Any = getattr(self, field.name, None)
+            if isinstance(field.default, Auto) and (isinstance(value, Auto) or _says_auto(value)):
+                setattr(self, field.name, field.default)
+                continue
+            if isinstance(value, Auto):  # taken from another config, for a setting without a rule
+                setattr(self, field.name, value := value.fallback)
             is_whole = COUNT in rules or INDEX in rules
             if is_whole or isinstance(value, np.generic):
                 value = whole(value) if is_whole else value.item()
@@ -58,7 +64,9 @@ class Serializable:
         choices = {field.name for field in dataclasses.fields(self) if _family(field.type)}
         values = {name: getattr(self, name) for name in names}
         return {
-            name: to_choice(value) if name in choices else _plain(value)
+            name: to_choice(value)
+            if name in choices and not isinstance(value, Auto)
+            else _plain(value)
             for name, value in values.items()
         }
 
@@ -75,7 +83,12 @@ class Serializable:
                 f"{cls.__name__} has no setting {unknown[0]!r}. It has: {', '.join(known)}."
             )
         hints = _type_hints(cls)
-        values = {name: _structure(v, hints[name], name) for name, v in dict_config.items()}
+        may_be_auto = {f.name for f in dataclasses.fields(cls) if isinstance(f.default, Auto)}
+        values = {
+            name: _structure(value, hints[name], name)
+            for name, value in dict_config.items()
+            if not (name in may_be_auto and _says_auto(value))
+        }
         try:
             return cls(**values)
         except TypeError as error:  # a setting without a default is missing
@@ -180,7 +193,13 @@ def _type_name(value: Serializable) -> str:
     return cls.get_type() if "get_type" in vars(cls) else cls.__name__
 
 
+def _says_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == AUTO
+
+
 def _plain(value: Any) -> Any:
+    if isinstance(value, Auto):
+        return AUTO
     if isinstance(value, Serializable):
         return to_choice(value)
     if isinstance(value, Mapping):

@@ -42,6 +42,14 @@ def huber(errors: Tensor, delta: float = 1.0) -> Tensor:
     return huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=delta)
 
 
+def half_square(errors: Tensor) -> Tensor:
+    """Half the square, which ``huber`` is for small errors. Keeps the shape."""
+    return 0.5 * errors.square()
+
+
+TD_LOSSES: dict[str, Callable[[Tensor], Tensor]] = {"squared": half_square, "huber": huber}
+
+
 def ensemble_sum(losses: Tensor) -> Tensor:
     """The mean over the batch, summed over the critics. (N, B, ...) -> ()."""
     return losses.mean() * len(losses)

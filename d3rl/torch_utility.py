@@ -1,6 +1,7 @@
 """The collection of a model's networks and optimisers, and the batches that they learn from."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -15,8 +16,8 @@ from d3rl.types import NDArray
 
 __all__ = ["Modules", "TorchMiniBatch", "TorchTrajectoryMiniBatch", "hard_sync", "soft_sync"]
 
-# Beside the modules in a torch.save file, with JSON. d3rlpy's files do not have it.
-HEADER_KEY = "d3rl"
+# Beside the modules in a torch.save file: JSON, and other tensors. d3rlpy's files have neither.
+HEADER_KEY, TENSORS_KEY = "d3rl", "d3rl_tensors"
 
 
 def soft_sync(targ_model: nn.Module, model: nn.Module, tau: float) -> None:
@@ -40,8 +41,8 @@ class Checkpointer:
     def __init__(self, modules: Mapping[str, Stateful], device: str) -> None:
         self.modules, self._device = modules, device
 
-    def save(self, f: BinaryIO, header: str = "{}") -> None:
-        torch.save(self.state_dict() | {HEADER_KEY: header}, f)
+    def save(self, f: BinaryIO, header: str = "{}", tensors: Mapping[str, Tensor] = {}) -> None:
+        torch.save(self.state_dict() | {HEADER_KEY: header, TENSORS_KEY: dict(tensors)}, f)
 
     def load(self, f: BinaryIO) -> None:
         self.load_state_dict(torch.load(f, map_location="cpu", weights_only=True))
@@ -107,8 +108,23 @@ class Modules:
             _switch(module, False)
 
     def set_train(self) -> None:
+        """Switch to training mode. Frozen parts stay in evaluation mode, with their statistics."""
         for module in self.get_torch_modules().values():
             _switch(module, True)
+        for part in self._frozen_parts():
+            _switch(part, False)
+
+    def _frozen_parts(self) -> Iterator[nn.Module]:
+        """Yield the largest parts of the networks that have weights, and train none of them.
+
+        A target network trains no weight either, so its parts go by those of its source.
+        """
+        networks = self.get_torch_modules()
+        for name, network in networks.items():
+            if "targ" not in name:
+                paths = list(_frozen_paths(network))
+                for each in (network, networks.get(f"targ_{name}")):
+                    yield from () if each is None else map(each.get_submodule, paths)
 
     def reset_optimizer_states(self) -> None:
         """Forget the optimisers' moments. Schedules go on."""
@@ -116,6 +132,28 @@ class Modules:
             optim = value.optim if isinstance(value, OptimizerWrapper) else value
             if isinstance(optim, Optimizer):
                 optim.state.clear()
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Put ``module`` in evaluation mode for a while. Afterwards each layer has its mode again."""
+    modes = [(layer, layer.training) for layer in module.modules()]
+    _switch(module, False)
+    try:
+        yield
+    finally:
+        _switch(module, modes[0][1])
+        for layer, training in modes:
+            layer.__dict__["training"] = training
+
+
+def _frozen_paths(module: nn.Module, path: str = "") -> Iterator[str]:
+    trained = [parameter.requires_grad for parameter in module.parameters()]
+    if trained and not any(trained):
+        yield path
+    elif not all(trained):
+        for name, child in module.named_children():
+            yield from _frozen_paths(child, f"{path}.{name}".lstrip("."))
 
 
 def _switch(layer: nn.Module, training: bool) -> None:

@@ -24,7 +24,7 @@ import numpy as np
 import structlog
 
 import d3rl
-from d3rl.logging.files import checkpoints
+from d3rl.logging.run_folder import checkpoints
 from tests.helpers import CountingEnv, assert_same_state, random_dataset, small
 
 FORMATS = ["d3rlpy", "minari", "lerobot"]

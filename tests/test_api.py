@@ -9,6 +9,7 @@ from operator import attrgetter
 from types import SimpleNamespace
 
 import d3rl
+from d3rl._auto import Auto
 
 DEEPER = {
     "models.encoders": ["EncoderFactory", "VectorEncoderFactory", "register_encoder_factory"],
@@ -65,6 +66,7 @@ def test_every_name_on_the_list_is_there_and_takes_d3rlpys_arguments(samples):
                 assert vars(default) == vars(theirs.default)
             else:
                 wanted = None if ours.name == "compile_graph" else theirs.default
+                default = default.fallback if isinstance(default, Auto) else default
                 assert default == wanted, (name, member, ours.name)
         checked += 1
     assert checked > 330

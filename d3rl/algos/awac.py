@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from d3rl._rules import Count, Fraction, Positive
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import ActorCriticSettings
@@ -24,7 +25,7 @@ class AWACConfig(ActorCriticSettings, type_name="awac"):
     """
 
     batch_size: Count = 1024
-    tau: Fraction = 0.005
+    tau: Fraction = defaults.sync_rate()
     lam: Positive = 1.0
     n_action_samples: Count = 1
     n_critics: Count = 2

@@ -9,13 +9,14 @@ from tqdm import trange
 
 from d3rl._random import RandomStreams
 from d3rl._rules import COUNT, INDEX, check, whole
-from d3rl.algos import parallel, preparation
+from d3rl.algos import defaults, parallel, preparation
 from d3rl.algos.explorers import Explorer
 from d3rl.algos.offline import OfflineBase
 from d3rl.algos.policy_base import Impl, PolicyBase
 from d3rl.base import Config
 from d3rl.constants import LoggingStrategy
 from d3rl.dataset import ReplayBufferBase, create_fifo_replay_buffer
+from d3rl.dataset.fingerprints import fingerprints
 from d3rl.dataset.masks import with_mask
 from d3rl.dataset.spaces import one_copy
 from d3rl.engine import journal
@@ -124,8 +125,12 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
             n_rounds = step // update_interval - update_start_step // update_interval
             return int(max(n_rounds, 0) * rhythm[1])
 
+        def build() -> None:
+            defaults.choose_schedules(self, updates_by(schedule.n_steps))
+            self._prepare_online(env, given)
+
         with ExitStack() as cleanup:
-            progress = parallel.prepare(self, begin, partial(self._prepare_online, env, given))
+            progress = parallel.prepare(self, begin, build)
             goes_on = folder is not None and progress.step > 0
             holds_steps = goes_on and journal.is_holder(given, folder)
             if refill := goes_on and not holds_steps:
@@ -143,11 +148,14 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
                 actor.keep_journal(recorder.journal, progress.step, refill)
                 journal.note_holder(given, recorder.folder)
 
-            loop = self._begin(schedule, recorder, progress, updates_by, ["rollout_return"])
+            loop = self._begin(buffer, schedule, recorder, progress, updates_by, ["rollout_return"])
+            self._note_episodes(fingerprints(buffer.episodes))
             self._warm_up(buffer, schedule.show_progress)
             with actor:
-                step = OnlineStep(self, actor, buffer, self._streams, *rhythm)
+                choose = partial(defaults.choose_scaler_from_first_steps, self, buffer)
+                step = OnlineStep(self, actor, buffer, self._streams, *rhythm, choose)
                 history = list(loop(step, scores).epochs())
+        self._note_episodes(fingerprints(buffer.episodes))
         if actor.has_masks:
             preparation.warn_of_unknown_masks(self, buffer)
         return history

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from d3rl._rules import Count, Finite, Fraction, Index, NonNegative, Positive, one_of
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.sac import SACImpl
@@ -39,7 +40,7 @@ class BEARConfig(DecoderSetting, type_name="bear"):
         n_target_samples: The backup takes the best of this many.
         n_mmd_action_samples: The MMD compares this many actions from each side.
         mmd_kernel: ``"laplacian"`` or ``"gaussian"``, of the width ``mmd_sigma``.
-        warmup_steps: Updates in which the actor only reduces the MMD.
+        warmup_steps: Updates in which the actor only reduces the MMD; by default 4% of the run.
     """
 
     actor_learning_rate: NonNegative = 1e-4
@@ -56,7 +57,7 @@ class BEARConfig(DecoderSetting, type_name="bear"):
     critic_encoder_factory: EncoderFactory = default_encoder()
     imitator_encoder_factory: EncoderFactory = default_encoder()
     q_func_factory: QFunctionFactory = mean_q()
-    tau: Fraction = 0.005
+    tau: Fraction = defaults.sync_rate()
     n_critics: Count = 2
     initial_temperature: Positive = 1.0
     initial_alpha: Positive = 1.0
@@ -68,7 +69,7 @@ class BEARConfig(DecoderSetting, type_name="bear"):
     mmd_kernel: Annotated[str, one_of("laplacian", "gaussian")] = "laplacian"
     mmd_sigma: Positive = 20.0
     vae_kl_weight: NonNegative = 0.5
-    warmup_steps: Index = 40000
+    warmup_steps: Index = defaults.warm_up(40000, share=0.04)
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "BEAR":
         return BEAR(self, device, enable_ddp)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from d3rl._rules import Count, Finite, Fraction, NonNegative, Positive
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.sac import SACImpl
@@ -48,7 +49,7 @@ class CQLConfig(LearnableConfig, type_name="cql"):
     actor_encoder_factory: EncoderFactory = default_encoder()
     critic_encoder_factory: EncoderFactory = default_encoder()
     q_func_factory: QFunctionFactory = mean_q()
-    tau: Fraction = 0.005
+    tau: Fraction = defaults.sync_rate()
     n_critics: Count = 2
     initial_temperature: Positive = 1.0
     initial_alpha: Positive = 1.0

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from d3rl._rules import Count, Fraction, Limit, Positive, one_of
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import ActorCriticSettings
@@ -39,8 +40,8 @@ class CRRConfig(ActorCriticSettings, type_name="crr"):
     max_weight: Limit = 20.0
     n_critics: Count = 1
     target_update_type: Annotated[str, one_of("hard", "soft")] = "hard"
-    tau: Fraction = 0.005
-    target_update_interval: Count = 100
+    tau: Fraction = defaults.sync_rate()
+    target_update_interval: Count = defaults.sync_interval(100)
     update_actor_interval: Count = 1
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "CRR":

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from d3rl._rules import Count, Fraction
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import ActorCriticSettings
@@ -26,7 +27,7 @@ class DDPGConfig(ActorCriticSettings, type_name="ddpg"):
         tau: How far the targets move towards their networks in each update.
     """
 
-    tau: Fraction = 0.005
+    tau: Fraction = defaults.sync_rate()
     n_critics: Count = 1
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DDPG":

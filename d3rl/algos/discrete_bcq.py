@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from d3rl._rules import Count, Fraction, NonNegative
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.dqn import DQNImpl
 from d3rl.algos.learner import Batch, Builder
@@ -14,7 +15,7 @@ from d3rl.algos.settings import CriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss
-from d3rl.functional import classification_losses, forbid, huber
+from d3rl.functional import TD_LOSSES, classification_losses, forbid
 from d3rl.models.torch.critics import Estimate
 from d3rl.models.torch.encoders import outputs_of
 from d3rl.types import TorchObservation
@@ -33,7 +34,7 @@ class DiscreteBCQConfig(CriticSettings, type_name="discrete_bcq"):
 
     action_flexibility: Fraction = 0.3
     beta: NonNegative = 0.5
-    target_update_interval: Count = 8000
+    target_update_interval: Count = defaults.sync_interval(8000)
     share_encoder: bool = True
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DiscreteBCQ":
@@ -59,7 +60,7 @@ class DiscreteBCQImpl(DQNImpl[DiscreteBCQConfig]):
     def loss(self, b: Batch) -> Loss:
         target = self.target(b)
         q, log_probs = self.heads(b.observations, b.action_masks)
-        td_loss = q.at(b.actions).loss(target, huber, b.td_weights)
+        td_loss = q.at(b.actions).loss(target, TD_LOSSES[self.config.td_loss], b.td_weights)
         imitation, spread = classification_losses(log_probs, b.actions, b.action_masks)
         imitator_loss = imitation + self.config.beta * spread
         return Loss(td_loss + imitator_loss, td_loss=td_loss, imitator_loss=imitator_loss)

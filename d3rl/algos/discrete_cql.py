@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from d3rl._rules import Count, NonNegative
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.dqn import DQNImpl
 from d3rl.algos.learner import Batch
@@ -10,7 +11,7 @@ from d3rl.algos.settings import CriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss
-from d3rl.functional import conservative_gap, forbid, huber
+from d3rl.functional import TD_LOSSES, conservative_gap, forbid
 
 
 @dataclass
@@ -21,7 +22,7 @@ class DiscreteCQLConfig(CriticSettings, type_name="discrete_cql"):
         alpha: How hard the values of actions that were not logged are pushed down.
     """
 
-    target_update_interval: Count = 8000
+    target_update_interval: Count = defaults.sync_interval(8000)
     alpha: NonNegative = 1.0
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DiscreteCQL":
@@ -35,7 +36,7 @@ class DiscreteCQLImpl(DQNImpl[DiscreteCQLConfig]):
         target = self.target(b)
         q = self.q_funcs.estimate(b.observations)
         logged = q.at(b.actions)
-        td_loss = logged.loss(target, huber, b.td_weights)
+        td_loss = logged.loss(target, TD_LOSSES[self.config.td_loss], b.td_weights)
         gap = conservative_gap(forbid(q.values.mean(0), b.action_masks), logged.values.mean(0))
         return Loss(td_loss + self.config.alpha * gap, td_loss=td_loss, conservative_loss=gap)
 

@@ -1,18 +1,19 @@
 """Soft Actor-Critic for discrete actions (Christodoulou, 2019)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from d3rl._rules import Count, NonNegative
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, CategoricalLearner
-from d3rl.algos.settings import adam, default_encoder, mean_q
+from d3rl.algos.settings import TDLoss, adam, default_encoder, mean_q
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss, Minimize, Plan, Track, once_per_update
-from d3rl.functional import forbid, huber, log_action_count, soft_value, temperature_loss
+from d3rl.functional import TD_LOSSES, forbid, log_action_count, soft_value, temperature_loss
 from d3rl.models import EncoderFactory, QFunctionFactory
 from d3rl.models.torch.critics import Multiplier
 from d3rl.optimizers import OptimizerFactory
@@ -28,6 +29,7 @@ class DiscreteSACConfig(LearnableConfig, type_name="discrete_sac"):
         temp_learning_rate: The temperature aims at 98% of the greatest entropy. 0 fixes it.
         initial_temperature: 0 removes the entropy terms.
         target_update_interval: Updates between copies of the critics into their targets.
+        td_loss: As in ``DQNConfig``.
     """
 
     batch_size: Count = 64
@@ -42,7 +44,8 @@ class DiscreteSACConfig(LearnableConfig, type_name="discrete_sac"):
     q_func_factory: QFunctionFactory = mean_q()
     n_critics: Count = 2
     initial_temperature: NonNegative = 1.0
-    target_update_interval: Count = 8000
+    target_update_interval: Count = defaults.sync_interval(8000)
+    td_loss: TDLoss = field(default=defaults.td_loss(), kw_only=True)
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DiscreteSAC":
         return DiscreteSAC(self, device, enable_ddp)
@@ -91,7 +94,7 @@ class DiscreteSACImpl(CategoricalLearner[DiscreteSACConfig]):
             log_probs = self.policy(b.next_observations, b.next_action_masks)
             target = self.backup(b, self.state_value(next_q, log_probs, b.next_action_masks))
         q = self.q_funcs.estimate(b.observations, b.actions)
-        return Loss(q.loss(target, huber, b.td_weights))
+        return Loss(q.loss(target, TD_LOSSES[self.config.td_loss], b.td_weights))
 
     def temp_loss(self, b: Batch) -> Loss:
         log_probs = self.log_probs(b)

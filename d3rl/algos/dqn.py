@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from d3rl._rules import Count
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.settings import CriticSettings
@@ -15,7 +16,7 @@ from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.dataset.masks import with_mask
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
-from d3rl.functional import huber
+from d3rl.functional import TD_LOSSES
 from d3rl.types import TorchObservation
 
 if TYPE_CHECKING:
@@ -25,15 +26,17 @@ if TYPE_CHECKING:
 
 @dataclass
 class DQNConfig(CriticSettings, type_name="dqn"):
-    """Regress Q(s, a) on r + gamma * max Q'(s', .), with the Huber loss.
+    """Regress Q(s, a) on r + gamma * max Q'(s', .), where Q' is an earlier copy of Q.
 
     Args:
         n_critics: Their mean picks the next action, and their minimum values it.
-        target_update_interval: Updates between copies of Q into its target Q'. Runs of only a
-            few thousand steps need far less than the default.
+        target_update_interval: Updates between copies of Q into its target Q'. By default a
+            run has 100 copies.
+        td_loss: The penalty on a TD error. By default it is ``"squared"``; the paper's is
+            ``"huber"``, which overlooks rare large rewards.
     """
 
-    target_update_interval: Count = 8000
+    target_update_interval: Count = defaults.sync_interval(8000)
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DQN":
         return DQN(self, device, enable_ddp)
@@ -59,7 +62,7 @@ class QLearner(GreedyLearner[Settings]):
     def loss(self, b: Batch) -> Loss:
         target = self.target(b)
         q = self.q_funcs.estimate(b.observations, b.actions)
-        return Loss(q.loss(target, huber, b.td_weights))
+        return Loss(q.loss(target, TD_LOSSES[self.config.td_loss], b.td_weights))
 
     def inner_predict_best_action(
         self, x: TorchObservation, action_mask: Tensor | None = None

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from d3rl import _tree
 from d3rl._rules import Count, Fraction, NonNegative, one_of
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.chunked.q_learning import ChunkedQLearningBase
 from d3rl.algos.learner import Batch, Builder, GreedyLearner
@@ -39,7 +40,7 @@ class FQLConfig(ActorCriticSettings, type_name="fql"):
 
     actor_encoder_factory: EncoderFactory = mlp(**_NETWORK)
     critic_encoder_factory: EncoderFactory = mlp(**_NETWORK, use_layer_norm=True)
-    tau: Fraction = 0.005
+    tau: Fraction = defaults.sync_rate()
     n_critics: Count = 2
     alpha: NonNegative = 10.0
     normalize_q: bool = False

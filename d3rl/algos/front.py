@@ -4,7 +4,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Generic
@@ -15,12 +15,16 @@ from d3rl import _config, export
 from d3rl._batches import TorchBatch
 from d3rl._notices import warn
 from d3rl._overrides import is_built_in, is_built_in_method, is_stock
-from d3rl.algos import parallel, preparation, utility
+from d3rl.algos import defaults, parallel, preparation
+from d3rl.algos.d3rlpy_hooks import check_overrides
+from d3rl.algos.divergence import ValueWatch
 from d3rl.algos.learner import Planned
 from d3rl.base import SCALERS, Config, DeviceArg, Impl, LearnableBase
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.fingerprints import fingerprints, merged
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, as_mask, check_allowed
+from d3rl.dataset.pickers import picked_values
 from d3rl.engine.loop import Loop, Progress, Schedule
 from d3rl.engine.readings import Metrics, Unread
 from d3rl.engine.recorder import Recorder, run_name
@@ -28,6 +32,7 @@ from d3rl.engine.runner import Shortcuts
 from d3rl.engine.steps import offline_steps
 from d3rl.logging import LoggerAdapterFactory
 from d3rl.metrics import EvaluatorProtocol
+from d3rl.preprocessing import Scaler
 from d3rl.types import NDArray, PathLike, Shape
 
 # From about here, the time saved on the steps pays for compiling them.
@@ -44,7 +49,7 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         self, config: Config, device: DeviceArg, enable_ddp: bool, impl: Impl | None = None
     ) -> None:
         super().__init__(config, device, enable_ddp, impl)
-        if config.action_scaler is not None and self.get_action_type() == ActionSpace.DISCRETE:
+        if config.action_scaler and self.get_action_type() == ActionSpace.DISCRETE:
             raise ValueError("Discrete actions cannot be scaled. Remove the action_scaler.")
         self._warned_of_masks = False
 
@@ -56,6 +61,12 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         super().create_impl(observation_shape, action_size)
         if self._config.precision != "float32" and not isinstance(self._impl, Planned):
             raise ValueError("precision has no effect on an inner_update of your own. Remove it.")
+
+    def _choose(self, **values: Any) -> dict[str, Any]:
+        chosen = super()._choose(**values)
+        if isinstance(self._impl, Planned) and chosen.keys() - {*SCALERS, "reward_unit"}:
+            self._impl.runner.take_up_choices()
+        return chosen
 
     def get_action_type(self) -> ActionSpace:
         return self._actions
@@ -82,10 +93,23 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         """Refuse episodes that are too short or too long for these settings."""
 
     def _prepare(self, dataset: ReplayBufferBase) -> None:
-        """Fit the scalers and build the networks."""
-        utility.build_scalers_with_transition_picker(self, dataset)
+        """Check the fitted scalers against the data, and build the networks."""
         preparation.check_action_range(self, (episode.actions for episode in dataset.episodes))
-        self.build_with_dataset(dataset)
+        self._take_dataset(dataset)
+
+    def _fit_scaler(self, scaler: Scaler, dataset: ReplayBufferBase) -> None:
+        scaler.fit_with_transition_picker(dataset.episodes, dataset.transition_picker)
+
+    def _reward_unit_for(self, dataset: ReplayBufferBase) -> float:
+        if self._needs_rewards is False:
+            return 1.0
+        picked = (picked_values(dataset.transition_picker, e, "reward") for e in dataset.episodes)
+        return defaults.unit_of_rewards(chain.from_iterable(picked))
+
+    def _note_episodes(self, prints: NDArray) -> None:
+        """Remember the fingerprints of episodes that any rank trains on."""
+        for theirs in self._ranks.gather(prints):
+            self._seen_episodes = merged(self._seen_episodes, theirs)
 
     def _warm_up(self, dataset: ReplayBufferBase, show_progress: bool) -> None:
         """Long work before the first update. It comes after every check."""
@@ -157,10 +181,16 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         if not self._follows_leader:  # in a loop of the user's own
             parallel.follow_leader(self)
         impl: Any = self._built
+        if (
+            not self._has_learned and self._progress.is_online is None
+        ):  # in a loop of the user's own
+            preparation.check_action_range(self, [batch.actions])
+        if isinstance(impl, Planned):
+            check_overrides(impl)
         tensors = self._to_tensors(batch)
         with self._streams.torch("updates"):
             metrics = impl.update(tensors, self._grad_step)
-        self._grad_step += 1
+        self._grad_step, self._has_learned = self._grad_step + 1, True
         return {name: float(value) for name, value in metrics.items()}
 
     def _launch(self, batch: TorchBatch, shortcuts: Shortcuts) -> Unread:
@@ -168,7 +198,7 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         impl: Any = self._built
         with self._streams.torch("updates"):
             metrics: Unread = impl.runner.launch(batch, self._grad_step, shortcuts)
-        self._grad_step += 1
+        self._grad_step, self._has_learned = self._grad_step + 1, True
         return metrics
 
     def _is_all_built_in(self) -> bool:
@@ -206,13 +236,15 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             )
             if progress.step == 0:
                 self._streams.reseed(seed)
-            preparation.note_dataset(progress, dataset)
+            preparation.note_dataset(progress, dataset, prints())
             return progress
 
         def build() -> None:
             preparation.check_dataset(self, dataset)  # against a model that was just loaded
             masked = preparation.check_masks(self, dataset)
             self._check_episodes(dataset)
+            defaults.choose_schedules(self, schedule.n_steps)
+            preparation.fit_scalers(self, dataset)
             self._prepare(dataset)
             if masked:
                 self._require_learning_with_masks()
@@ -222,13 +254,16 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
         if odd := [name for name, score in evaluators.items() if not callable(score)]:
             raise ValueError(f"The evaluator {odd[0]!r} must be a function of (algo, dataset).")
+        prints = cache(lambda: fingerprints(dataset.episodes))
         folder, schedule = self._folder_to_resume(resume), parallel.agreed(schedule, self._ranks)
         with ExitStack() as cleanup:
             progress = parallel.prepare(self, begin, build)
             name = run_name(experiment_name or type(self).__name__, with_timestamp)
             recorder = Recorder(self, logger, name, schedule.n_steps_per_epoch, folder)
             cleanup.callback(recorder.close)
-            loop = self._begin(schedule, recorder, progress, updates_by=lambda step: step)
+            loop = self._begin(dataset, schedule, recorder, progress, updates_by=lambda step: step)
+            if schedule.n_steps:
+                self._note_episodes(prints())
             self._warm_up(dataset, schedule.show_progress)
             scores = {name: partial(score, self, dataset) for name, score in evaluators.items()}
             steps = offline_steps(self, dataset, self._streams, schedule, progress.step)
@@ -241,6 +276,7 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
     def _begin(
         self,
+        dataset: ReplayBufferBase,
         schedule: Schedule,
         recorder: Recorder,
         progress: Progress,
@@ -254,6 +290,7 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         if recorder.folder is None and (schedule.keep_best or schedule.keep_last):
             raise ValueError("keep_best and keep_last need a FileAdapterFactory as logger_adapter.")
         if isinstance(self._impl, Planned):
+            check_overrides(self._impl)
             runner, n_updates = self._impl.runner, updates_by(schedule.n_steps)
             n_left = n_updates - updates_by(progress.step)
             if self._config.compile_graph is None:
@@ -270,6 +307,8 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             warn("Only one part of this run is compiled, so it will differ by rounding.")
         self._progress, self._log_dir = progress, self._ranks.share(recorder.folder)
         recorder.begin(self._params(), progress.step)
-        return partial(
-            Loop, self, schedule, recorder, progress, self._streams, rare_metrics=rare_metrics
-        )
+        watches: dict[str, Any] = {
+            "rare_metrics": rare_metrics,
+            "find_runaway": ValueWatch(self, dataset),
+        }
+        return partial(Loop, self, schedule, recorder, progress, self._streams, **watches)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from d3rl._rules import Count, Fraction, Limit, NonNegative
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import adam, default_encoder
@@ -32,7 +33,7 @@ class IQLSettings(LearnableConfig):
     actor_encoder_factory: EncoderFactory = default_encoder()
     critic_encoder_factory: EncoderFactory = default_encoder()
     value_encoder_factory: EncoderFactory = default_encoder()
-    tau: Fraction = 0.005
+    tau: Fraction = defaults.sync_rate()
     n_critics: Count = 2
 
     if TYPE_CHECKING:  # each variant has these fields, after one of its own

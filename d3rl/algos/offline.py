@@ -52,7 +52,7 @@ class OfflineBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
             logging_strategy: Whether to log by epoch or by ``logging_steps``.
             logger_adapter: Where metrics and checkpoints go.
             show_progress: Whether to draw a progress bar.
-            save_interval: Epochs between checkpoints.
+            save_interval: Epochs between checkpoints. The last epoch is always saved.
             evaluators: Scores to take after each epoch, by name.
             callback: Called as ``callback(algo, epoch, step)`` after each update.
             epoch_callback: The same after each epoch, before the evaluators.

@@ -46,6 +46,7 @@ def follow_leader(algo: Algo) -> None:
         if not ranks.leads:
             if problems := preparation.setting_differences(algo, saved["config"]):
                 raise ValueError(f"Its settings are not those of rank 0: {'; '.join(problems)}.")
+            algo._keep_stored_choices(saved["config"]["params"])
             algo._adopt(saved)
     if not algo._follows_leader:
         algo._follows_leader = True
@@ -71,7 +72,7 @@ def _state(algo: Algo) -> dict[str, Any]:
     """On the host: a pickled tensor would come back on the leader's GPU."""
     state = algo._checkpointer().state_dict()
     on_host = _tree.apply(lambda x: x.cpu() if torch.is_tensor(x) else x, state)
-    return algo._header() | {"modules": on_host}
+    return algo._header() | algo._tensors() | {"modules": on_host}
 
 
 def _average_gradients(impl: Any, ranks: Ranks) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from d3rl._rules import Fraction, Index, NonNegative
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.vae import VAESettings, WithVAE
@@ -25,13 +26,14 @@ class PLASConfig(VAESettings, type_name="plas"):
     Args:
         lam: The share of the lowest target critic in the backup; the highest has the rest.
         warmup_steps: Updates that train the VAE. Only those after them train the policy.
+            By default they are half of the run.
         beta: The weight of the VAE's KL term.
     """
 
     actor_learning_rate: NonNegative = 1e-4
     imitator_learning_rate: NonNegative = 1e-4
     lam: Fraction = 0.75
-    warmup_steps: Index = 500000
+    warmup_steps: Index = defaults.warm_up(500000, share=0.5)
     beta: NonNegative = 0.5
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "PLAS":

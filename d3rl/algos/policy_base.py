@@ -10,17 +10,19 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 
-from d3rl import _tree, export
+from d3rl import _config, _tree, export
 from d3rl._batches import TorchMiniBatch, returns_to_go, scale, to_tensors, unscale
+from d3rl._notices import warn
 from d3rl._overrides import is_built_in, is_stock
 from d3rl.algos import lean
 from d3rl.algos.densities import raw_log_density
 from d3rl.algos.front import AlgoBase
 from d3rl.algos.impl import QLearningAlgoImplBase
-from d3rl.base import Config
+from d3rl.base import Config, is_unfitted
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch, raw_inputs
 from d3rl.dataset.cameras import check_levels
+from d3rl.dataset.fingerprints import merged
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, with_mask
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.formats.guards import blaming
@@ -75,7 +77,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         return self._act(self._built.sample_action, x, action_mask)
 
     def predict_value(self, x: Observation, action: NDArray) -> NDArray:
-        """The critics' mean Q, (B,), in the units of the scaled rewards."""
+        """The critics' mean Q, (B,). With a ``reward_scaler``, it is in the scaled units."""
         observations, discrete = self._scaled(x), self._are_indices(action)
         checked = raw_inputs.actions(
             action, _tree.row_count(observations), self._built.action_size, discrete
@@ -85,7 +87,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
             values = self._built.predict_value(
                 observations, actions.long() if discrete else actions
             )
-        return values.cpu().numpy()
+        return self._in_reward_units(values)
 
     def q_values(self, x: Observation) -> NDArray:
         """``predict_value`` for each discrete action, (B, A)."""
@@ -93,7 +95,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         with self._inspecting() as impl:
             observations = self._scaled(x)
             try:
-                return impl._q_values(observations).cpu().numpy()
+                return self._in_reward_units(impl._q_values(observations))
             except NotImplementedError as error:
                 raise NotImplementedError(
                     f"{type(self).__name__} has no Q function. Use action_probabilities, or fit a "
@@ -165,18 +167,20 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         export.save(fname, policy, arrays, impl.modules.get_torch_modules(), self._export_names())
 
     def copy_policy_from(self, algo: "PolicyBase[Any, Any]") -> None:
-        """Copy the policy and its VAE or flow, into targets too. Scalers are not copied."""
+        """Copy the policy and its VAE or flow, into targets too, with the scalers that it needs."""
+        scaling = self._scaling_for(algo, "observation_scaler", "action_scaler")
         self._built.copy_policy_from(algo._built)
-        self._note_training_of(algo)
+        self._note_training_of(algo, scaling)
 
     def copy_policy_optim_from(self, algo: "PolicyBase[Any, Any]") -> None:
         """Copy the moments of the policy's optimiser. The learning rate stays this model's."""
         self._built.copy_policy_optim_from(algo._built)
 
     def copy_q_function_from(self, algo: "PolicyBase[Any, Any]") -> None:
-        """Copy the critics' weights and buffers, into their targets too. Scalers are not copied."""
+        """Copy the critics' weights and buffers, into their targets too, with their scalers."""
+        scaling = self._scaling_for(algo, "observation_scaler", "action_scaler", "reward_unit")
         self._built.copy_q_function_from(algo._built)
-        self._note_training_of(algo)
+        self._note_training_of(algo, scaling)
 
     def copy_q_function_optim_from(self, algo: "PolicyBase[Any, Any]") -> None:
         """Copy the moments of the critics' optimiser. The learning rate stays this model's."""
@@ -189,7 +193,31 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
     def _exported_actions(self, x: TorchObservation) -> torch.Tensor:
         return unscale(self.action_scaler, self._built.predict_best_action(x))
 
-    def _note_training_of(self, algo: "PolicyBase[Any, Any]") -> None:
+    def _in_reward_units(self, values: torch.Tensor) -> NDArray:
+        return (values * float(self._config.reward_unit)).cpu().numpy()
+
+    def _scaling_for(self, algo: "PolicyBase[Any, Any]", *names: str) -> dict[str, Any]:
+        """Return the settings of ``algo`` that its copied weights need here.
+
+        A scaler that the user has given with its statistics stays, and so does an explicit None.
+        """
+        scaling = {}
+        for name in names:
+            theirs, ours = getattr(algo.config, name), getattr(self._config, name)
+            if name == "reward_unit":
+                scaling[name] = 1.0 if self.reward_scaler else float(theirs)
+            elif name in self._choices or (is_unfitted(ours) and theirs):
+                if self._has_learned and _config.to_choice(ours) != _config.to_choice(theirs):
+                    warn(f"The {name} is replaced by the one that the copied weights need.")
+                scaling[name] = theirs
+            elif ours is None and theirs:
+                warn(f"The copied weights were trained with an {name}, but here it is None.")
+        return scaling
+
+    def _note_training_of(self, algo: "PolicyBase[Any, Any]", scaling: dict[str, Any]) -> None:
+        self._replace_settings(**scaling)
+        self._has_learned = True
+        self._seen_episodes = merged(self._seen_episodes, algo._seen_episodes)
         self._trained_with_masks |= algo._trained_with_masks
         self._cameras = self._cameras or algo._cameras
 
@@ -213,11 +241,11 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         super()._check_batch(batch)
 
     def _to_tensors(self, batch: TransitionMiniBatch) -> TorchMiniBatch:
-        scalers = (self.observation_scaler, self.action_scaler, self.reward_scaler)
+        scalers = (self.observation_scaler, self.action_scaler, self._config._reward_map)
         tensors = TorchMiniBatch.from_batch(batch, self.gamma, False, self._device, *scalers)
         if not self.need_returns_to_go:
             return tensors
-        returns = returns_to_go(batch, self.gamma, self.reward_scaler, self._memo)
+        returns = returns_to_go(batch, self.gamma, self._config._reward_map, self._memo)
         return replace(tensors, returns_to_go=to_tensors(returns, self._device))
 
     @cached_property

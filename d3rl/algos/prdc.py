@@ -14,6 +14,7 @@ from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
 from d3rl.engine.plan import Loss
 from d3rl.functional import relative_value
+from d3rl.torch_utility import evaluating
 from d3rl.types import GymEnv
 
 
@@ -43,10 +44,10 @@ class PRDCImpl(TD3Impl[PRDCConfig]):
         if self.nearest is None:
             raise ValueError("PRDC needs logged rows. Call fit or build_with_dataset first.")
         if grad_step % self.delay == 0:
-            with torch.no_grad():
-                actions = self.policy.eval()(batch.observations).mode
-            self.policy.train()
-            batch = replace(batch, extras={"nearest": self.nearest(batch.observations, actions)})
+            with torch.no_grad(), evaluating(self.policy):
+                actions = self.policy(batch.observations).mode
+            nearest = self.nearest(batch.observations, actions)
+            batch = replace(batch, extras={**batch.extras, "nearest": nearest})
         return super().inner_update(batch, grad_step)
 
     def actor_loss(self, b: Batch) -> Loss:
@@ -61,9 +62,9 @@ class PRDC(QLearningAlgoBase[PRDCImpl, PRDCConfig]):
 
     _learner, _actions = PRDCImpl, ActionSpace.CONTINUOUS
 
-    def build_with_dataset(self, dataset: ReplayBufferBase) -> None:
+    def _take_dataset(self, dataset: ReplayBufferBase) -> None:
         """Also take the dataset's rows as the neighbours."""
-        super().build_with_dataset(dataset)
+        super()._take_dataset(dataset)
         self._built.nearest = NearestActions(dataset, self._config, self._config.beta)
 
     def _prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
@@ -73,4 +74,4 @@ class PRDC(QLearningAlgoBase[PRDCImpl, PRDCConfig]):
             return
         if buffer.transition_count == 0:
             raise ValueError("PRDC needs logged rows. Call fit first, or pass a buffer with some.")
-        self.build_with_dataset(buffer)
+        self._take_dataset(buffer)

@@ -12,7 +12,7 @@ import numpy as np
 from d3rl import _config, _tree
 from d3rl._notices import warn
 from d3rl._random import RandomStreams
-from d3rl.algos import utility
+from d3rl.algos import defaults, utility
 from d3rl.algos.utility import Algo
 from d3rl.base import SCALERS, is_unfitted
 from d3rl.constants import ActionSpace
@@ -20,13 +20,14 @@ from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.agreement import check_agreement
 from d3rl.dataset.cameras import USE_LEVELS, check_levels, dataset_cameras
+from d3rl.dataset.fingerprints import checksum
 from d3rl.dataset.mask_checks import check_action_masks, share_without_next_mask
 from d3rl.dataset.spaces import action_bounds, env_actions, observation_bounds
 from d3rl.dataset.table_schema import check_same, schema_of
 from d3rl.engine import journal, model_file
 from d3rl.engine.loop import Progress
 from d3rl.logging import LOG
-from d3rl.logging.files import checkpoints, held, set_aside_results
+from d3rl.logging.run_folder import RunFolder, checkpoints, held
 from d3rl.models.torch.distributions import BOUND_TOLERANCE
 from d3rl.types import GymEnv, NDArray, Shape
 
@@ -87,6 +88,16 @@ def warn_of_unknown_masks(algo: Algo, dataset: ReplayBufferBase) -> None:
         )
 
 
+def fit_scalers(algo: Any, dataset: ReplayBufferBase) -> None:
+    """Choose the scalers that the user has left out, and fit those that have no statistics."""
+    with RandomStreams(algo._device, algo._streams.seed).use("scalers"):  # a picker may draw
+        defaults.heed_features_that_vary(algo, dataset)
+        defaults.choose_scalers(algo)
+        defaults.choose_reward_unit(algo, dataset)
+        for scaler in utility.unbuilt_scalers(algo, SCALERS):
+            algo._fit_scaler(scaler, dataset)
+
+
 def for_env(algo: Algo, env: GymEnv, buffer: ReplayBufferBase, learns: bool) -> None:
     """Fit what the env can fit, and the rest from what ``buffer`` already holds."""
     utility.assert_action_space_with_env(algo, env)
@@ -106,6 +117,11 @@ def for_env(algo: Algo, env: GymEnv, buffer: ReplayBufferBase, learns: bool) -> 
             f" but the env has {env.action_space}. Pass env= when you create the buffer."
         )
 
+    if learns and buffer.transition_count:
+        defaults.choose_scalers(algo)
+        defaults.choose_reward_unit(algo, buffer)
+    else:
+        defaults.choose_action_scaler(algo)
     for scaler in utility.unbuilt_scalers(algo, ["observation_scaler", "action_scaler"]):
         with suppress(NotImplementedError):
             scaler.fit_with_env(env)
@@ -119,7 +135,9 @@ def for_env(algo: Algo, env: GymEnv, buffer: ReplayBufferBase, learns: bool) -> 
         scaler.fit_with_transition_picker(buffer.episodes, buffer.transition_picker)
     if actions.space == ActionSpace.CONTINUOUS:
         check_action_range(algo, action_bounds(env))
-    algo.build_with_env(env)
+    if learns:
+        defaults.heed_features_that_vary(algo, None)
+    algo._take_env(env)
     if learns and buffer.transition_count:
         check_masks(algo, buffer)
 
@@ -147,7 +165,9 @@ def _resume(algo: Algo, folder: Path, n_steps: int, seed: int | None, is_online:
     if not found:
         if any(path.is_dir() and checkpoints(path) for path in folder.iterdir()):
             raise ValueError(f"{folder} holds several runs. Pass the folder of one of them.")
-        set_aside_results(folder)
+        if (earlier := RunFolder(folder)).has_results:
+            aside = earlier.move_aside()
+            warn(f"{folder} has no checkpoint, so the run starts again. Its files are in {aside}.")
         LOG.info("No checkpoint yet, so the run starts with the model as it is", folder=str(folder))
         return Progress()
 
@@ -165,18 +185,25 @@ def _resume(algo: Algo, folder: Path, n_steps: int, seed: int | None, is_online:
             f"Cannot resume from {found[-1]}: {'; '.join(problems)}. "
             "To start a new run from these weights, use load_model."
         )
+    algo._keep_stored_choices(saved["config"]["params"])
     algo._adopt(saved)
     return progress
 
 
-def note_dataset(progress: Progress, dataset: ReplayBufferBase) -> None:
-    """A run may go on with other data, but not unawares."""
-    count, checksum = dataset.transition_count, journal.checksum_of_newest(dataset.episodes)
+def note_dataset(progress: Progress, dataset: ReplayBufferBase, prints: NDArray) -> None:
+    """Warn if a resumed run has other data than before. ``prints`` are the episodes' hashes."""
+    count, whole = dataset.transition_count, checksum(prints)
+    newest = journal.checksum_of_newest(dataset.episodes)  # all that version 1 has stored
+    is_other = progress.data_checksum not in ("", whole) or progress.last_transition not in (
+        0,
+        newest,
+    )
     if progress.step and progress.transition_count != count:
         warn(f"The run had {progress.transition_count} transitions, and now has {count}.")
-    elif progress.step and progress.last_transition not in (0, checksum):
+    elif progress.step and is_other:
         warn("The run had other transitions than this dataset's, though as many.")
-    progress.transition_count, progress.last_transition = count, checksum
+    progress.transition_count, progress.last_transition = count, newest
+    progress.data_checksum = whole
 
 
 def setting_differences(algo: Algo, theirs: dict[str, Any]) -> list[str]:
@@ -184,10 +211,13 @@ def setting_differences(algo: Algo, theirs: dict[str, Any]) -> list[str]:
     if ours["type"] != theirs["type"]:
         return [f"the algorithm is {ours['type']} here and {theirs['type']} there"]
     unfitted = [name for name in SCALERS if is_unfitted(getattr(algo, name))]
+    # What the user has left to d3rl is taken from the other side, unless it has been built upon.
+    scaling = [name for name in (*SCALERS, "reward_unit") if name in algo._choices]
+    skipped = {"compile_graph", *scaling, *algo._choices.undecided}
     return [
         difference
         for name, value in ours["params"].items()
-        if name != "compile_graph" and name in theirs["params"]
+        if name not in skipped and name in theirs["params"]
         for difference in _config.differences(value, theirs["params"][name], name in unfitted, name)
     ]
 
@@ -241,5 +271,5 @@ def check_action_range(algo: Algo, actions: Iterable[NDArray]) -> None:
     if largest > 1 + BOUND_TOLERANCE:
         warn(
             f"The actions reach {largest:g} in size, but the policy acts only within [-1, 1]. "
-            "Set action_scaler=d3rl.preprocessing.MinMaxActionScaler() in the config."
+            "Give the config a fitted MinMaxActionScaler, or leave action_scaler out and call fit."
         )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from d3rl._rules import Count, Fraction, NonNegative, Positive
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import adam, default_encoder, mean_q
@@ -36,7 +37,7 @@ class SACSettings(LearnableConfig):
     actor_encoder_factory: EncoderFactory = default_encoder()
     critic_encoder_factory: EncoderFactory = default_encoder()
     q_func_factory: QFunctionFactory = mean_q()
-    tau: Fraction = 0.005
+    tau: Fraction = defaults.sync_rate()
     n_critics: Count = 2
     initial_temperature: Positive = 1.0
 

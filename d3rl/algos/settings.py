@@ -2,10 +2,12 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from d3rl._rules import Count, NonNegative
+from d3rl._rules import Count, NonNegative, one_of
+from d3rl.algos import defaults
 from d3rl.base import LearnableConfig
+from d3rl.functional import TD_LOSSES
 from d3rl.models import (
     DefaultEncoderFactory,
     EncoderFactory,
@@ -14,6 +16,8 @@ from d3rl.models import (
     QFunctionFactory,
 )
 from d3rl.optimizers import AdamFactory, OptimizerFactory
+
+TDLoss = Annotated[str, one_of(*TD_LOSSES)]
 
 
 def adam() -> OptimizerFactory:
@@ -38,7 +42,11 @@ def mean_q() -> QFunctionFactory:
 
 @dataclass
 class CriticSettings(LearnableConfig):
-    """For algorithms that have critics and no actor."""
+    """For algorithms that have critics and no actor.
+
+    Args:
+        td_loss: The penalty on a TD error, ``"squared"`` or ``"huber"``. ``fit`` chooses the first.
+    """
 
     batch_size: Count = 32
     learning_rate: NonNegative = 6.25e-5
@@ -46,6 +54,7 @@ class CriticSettings(LearnableConfig):
     encoder_factory: EncoderFactory = default_encoder()
     q_func_factory: QFunctionFactory = mean_q()
     n_critics: Count = 1
+    td_loss: TDLoss = field(default=defaults.td_loss(), kw_only=True)
 
 
 @dataclass

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 from torch import Tensor
 
 from d3rl._rules import Count, Fraction, Limit, NonNegative
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.ddpg import DDPGImpl
 from d3rl.algos.learner import Batch
@@ -19,7 +20,7 @@ from d3rl.functional import smooth_actions
 class TD3Settings(ActorCriticSettings):
     """What TD3 shares with its variants."""
 
-    tau: Fraction = 0.005
+    tau: Fraction = defaults.sync_rate()
     n_critics: Count = 2
     target_smoothing_sigma: NonNegative = 0.2
     target_smoothing_clip: Limit = 0.5

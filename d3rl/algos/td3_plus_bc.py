@@ -16,8 +16,6 @@ from d3rl.functional import relative_value
 class TD3PlusBCConfig(TD3Settings, type_name="td3_plus_bc"):
     """TD3 whose actor also imitates the data; see also ``TD3Config``.
 
-    The paper standardises the observations: give it a ``StandardObservationScaler``.
-
     Args:
         alpha: The weight of Q, once divided by its mean size, against imitation.
     """

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from d3rl._rules import Count, Fraction, NonNegative
+from d3rl.algos import defaults
 from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import adam, default_encoder, mean_q
@@ -52,7 +53,7 @@ class VAESettings(DecoderSetting):
     critic_encoder_factory: EncoderFactory = default_encoder()
     imitator_encoder_factory: EncoderFactory = default_encoder()
     q_func_factory: QFunctionFactory = mean_q()
-    tau: Fraction = 0.005
+    tau: Fraction = defaults.sync_rate()
     n_critics: Count = 2
 
 

@@ -87,7 +87,7 @@ def estimation_options(command: Callable[..., None]) -> Callable[..., None]:
     decorators: list[Callable[..., Callable[..., None]]] = [
         click.option(
             "--dataset",
-            help="Logs to estimate from. Use episodes that the policy was not trained on.",
+            help="Logs to estimate from. The episodes that were trained on are left out.",
         ),
         click.option(
             "--estimator",

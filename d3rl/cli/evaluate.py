@@ -38,9 +38,9 @@ def evaluate(
 ) -> None:
     """Tell how good a model is, or rank the checkpoints of a run.
 
-    With --dataset, the return is estimated from logs. They should be episodes that the policy was
-    not trained on, or it will look better than it is. A table is encoded as the model's own was.
-    With --env, the policy is run.
+    With --dataset, the return is estimated from logs. The episodes that the policy was trained on
+    are left out, so hold some out with d3rl train --held-out. A table is encoded as the model's
+    own was. With --env, the policy is run.
     """
     if (env is None) == (estimation.dataset is None):
         raise click.UsageError("Give either --env or --dataset.")

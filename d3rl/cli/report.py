@@ -13,7 +13,7 @@ from d3rl.cli.options import NEW_FILE, check_page, json_option, refuse_options
 from d3rl.cli.run_folder import chosen_model
 from d3rl.cli.stats import summary
 from d3rl.cli.sweep.summary import Summary
-from d3rl.logging.files import SWEEP_FILE
+from d3rl.logging.run_folder import SWEEP_FILE
 from d3rl.ope import page, text
 from d3rl.ope.report import Ranking, Report
 from d3rl.ope.report import as_json as json_values

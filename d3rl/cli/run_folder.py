@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from d3rl.logging.files import BEST_FILE, FINAL_FILE, checkpoints
+from d3rl.logging.run_folder import BEST_FILE, FINAL_FILE, checkpoints
 
 
 def chosen_model(run: Path) -> Path:

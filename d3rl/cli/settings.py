@@ -6,13 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from d3rl import _config
-from d3rl.base import LearnableConfig
-from d3rl.constants import ActionSpace
-from d3rl.dataset import DatasetInfo
-from d3rl.dataset.components import nested
+from d3rl._auto import AUTO
+from d3rl.base import SCALERS, LearnableConfig
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -21,6 +17,8 @@ else:
 
 Setting = tuple[str, Any]
 
+# Setting a part of a scaler, such as action_scaler.minimum, names the default one.
+_DEFAULT_SCALERS = {"observation_scaler": "auto", "action_scaler": "min_max"}
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -101,39 +99,16 @@ def make_config(algorithm: str, settings: Iterable[Setting]) -> LearnableConfig:
         *parents, name = key.split(".")
         table = values
         for parent in parents:
+            if table.get(parent) == AUTO and parent in _DEFAULT_SCALERS:
+                table[parent] = {"type": _DEFAULT_SCALERS[parent], "params": {}}
             if not _is_choice(table.get(parent)) or table[parent]["type"] == "none":
                 raise ValueError(f"Cannot set {key}: first set {parent} to one of its types.")
             table = table[parent]["params"]
-        if name.endswith(("_factory", "_scaler")):
+        if name.endswith(("_factory", "_scaler")) and (value != AUTO or name not in SCALERS):
             same = _is_choice(table.get(name)) and table[name]["type"] == value
             value = table[name] if same else {"type": value or "none", "params": {}}
         table[name] = value
     return known[algorithm].deserialize_from_dict(values)
-
-
-def config_for(algorithm: str, info: DatasetInfo, settings: Iterable[Setting]) -> LearnableConfig:
-    """``make_config``, beginning with the scalers that such data calls for."""
-    actions = make_config(algorithm, []).create().get_action_type()
-    return make_config(algorithm, [*_default_scalers(info, actions), *settings])
-
-
-def _default_scalers(info: DatasetInfo, actions: ActionSpace) -> Iterator[Setting]:
-    """Standardise vectors, scale uint8 images, and map continuous actions to [-1, 1]."""
-    signature = info.observation_signature
-    parts = zip(signature.dtype, signature.shape, strict=True)
-    kinds = [
-        "pixel" if len(shape) == 3 and dtype == np.uint8 else "standard" for dtype, shape in parts
-    ]
-    yield from flatten({"observation_scaler": _scaler_for(nested(signature, kinds))})
-    if actions == ActionSpace.CONTINUOUS:
-        yield "action_scaler", "min_max"
-
-
-def _scaler_for(kinds: Any) -> dict[str, Any]:
-    if isinstance(kinds, str):
-        return {"type": kinds}
-    parts = [kinds[key] for key in sorted(kinds)] if isinstance(kinds, dict) else kinds
-    return {"type": "tuple", "params": {"observation_scalers": list(map(_scaler_for, parts))}}
 
 
 def _is_choice(value: Any) -> bool:

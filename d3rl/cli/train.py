@@ -21,11 +21,11 @@ from d3rl.cli.environment import ENV_NAMES, env_for, evaluator_for
 from d3rl.engine.readings import Metrics
 from d3rl.envs.stateful import needs_target_return
 from d3rl.logging import FileAdapterFactory
-from d3rl.logging.files import FINAL_FILE, PARAMS_FILE, checkpoints, held
+from d3rl.logging.run_folder import FINAL_FILE, RunFolder, checkpoints, held
 from d3rl.metrics import EnvironmentEvaluator
 
 _STEPS_PER_EPOCH = 10_000
-_FILE_OPTIONS = ("env", "steps", "seed", "out", "device", "episodes", "target_return")
+_FILE_OPTIONS = ("env", "steps", "seed", "out", "device", "episodes", "target_return", "held_out")
 
 
 def _read_config(context: click.Context, _: click.Parameter, path: Path | None) -> dict[str, Any]:
@@ -59,6 +59,12 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
 @click.option(
     "--target-return", type=float, help="What a transformer aims at; by default the best logged."
 )
+@click.option(
+    "--held-out",
+    type=click.FloatRange(0, 1, max_open=True),
+    default=0.0,
+    help="The share of the episodes to keep out of training, for d3rl evaluate.",
+)
 @dataset_options
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def train(
@@ -74,19 +80,22 @@ def train(
     device: str,
     episodes: int,
     target_return: float | None,
+    held_out: float,
     read_options: dict[str, Any],
     as_json: bool,
 ) -> None:
     """Train ALGO, such as iql or discrete_cql, on DATASET: a path, a hub id or cartpole."""
     chosen = [*settings.flatten(config), *(s for text in assignments for s in settings.parse(text))]
-    settings.make_config(algo, []).create()
+    recipe = settings.make_config(algo, chosen)
+    recipe.create()
     if resume and out is None:
         raise ValueError("--resume needs --out, the folder of the run.")
     with _process_group(device) as (ranks, device):
         with ranks.failing_together():
             resumed = _folder_to_resume(out, resume) if ranks.leads else None
             data = datasets.load(dataset, **read_options)
-            recipe = settings.config_for(algo, data.dataset_info, chosen)
+            # Not by --seed, so that runs with different seeds can be compared.
+            data = data.split(held_out)[0] if held_out else data
             model: Any = recipe.create(device, enable_ddp=ranks.size > 1)
             if target_return is not None and not needs_target_return(model):
                 raise ValueError("Only a transformer takes --target-return.")
@@ -109,10 +118,10 @@ def train(
         )
     if not ranks.leads:
         return
-    model.save(model.log_dir / FINAL_FILE)
+    model.save(path := RunFolder(model.log_dir).own_path(FINAL_FILE))
 
     result = {
-        "model": str(model.log_dir / FINAL_FILE),
+        "model": str(path),
         "steps": model.grad_step,
     }
     if data.dataset_info.has_rewards:
@@ -147,7 +156,7 @@ def _folder_to_resume(out: Path | None, resume: bool) -> Path | None:
             raise ValueError(
                 f"{out} has a model, but no checkpoint to resume. Choose another --out."
             )
-        if resume and (out / PARAMS_FILE).exists():
+        if resume and RunFolder(out).has_run:
             return out
     if resume:
         warn(f"{out} holds no run yet, so one starts there.")

@@ -18,7 +18,7 @@ from d3rl.dataset.store import ColumnStore
 from d3rl.datasets import cache, named
 from d3rl.formats.guards import blaming
 from d3rl.formats.interface import Log, Request
-from d3rl.logging.files import is_output
+from d3rl.logging.run_folder import is_output
 from d3rl.types import PathLike
 
 # All that the folder of a Minari or LeRobot dataset holds, and where each counts its episodes.

@@ -16,7 +16,10 @@ class StopTraining(Exception):
 
 
 class NonFiniteLossError(FloatingPointError):
-    """Training has diverged. The checkpoints on disk are from before that."""
+    """Training has diverged. The checkpoints on disk are from before that.
+
+    A loss or a weight is not finite, or the values are far beyond what the rewards allow.
+    """
 
 
 @dataclass(frozen=True)
@@ -68,33 +71,49 @@ class EarlyStopping:
         check(NON_NEGATIVE, min_delta=self.min_delta)
 
 
+class Terminated(SystemExit):
+    """The process was told to end, as by a cluster's scheduler. The exit status is a shell's."""
+
+
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
 class Interrupts:
-    """Holds Ctrl-C back during a step, when the weights are half updated. A second gets through."""
+    """Turns Ctrl-C, SIGTERM and SIGHUP into exceptions that leave time for a checkpoint.
+
+    During a step the weights are half updated, so the exception waits for the step's end. Only a
+    second Ctrl-C does not wait. A signal that the program handles or ignores is left to it.
+    """
 
     def __init__(self) -> None:
         self.in_step = False
-        self._pending = False
+        self._stop: BaseException | None = None
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        ours = (
-            threading.current_thread() is threading.main_thread()
-            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        usual = {signal.SIGINT: signal.default_int_handler} | dict.fromkeys(
+            _ENDING_SIGNALS, signal.SIG_DFL
         )
-        if ours:
-            signal.signal(signal.SIGINT, self._handle)
+        is_main = threading.current_thread() is threading.main_thread()
+        taken = [n for n, handler in usual.items() if is_main and signal.getsignal(n) is handler]
+        for number in taken:
+            signal.signal(number, self._handle)
         try:
             yield
         finally:
-            if ours:
-                signal.signal(signal.SIGINT, signal.default_int_handler)
+            for number in taken:
+                signal.signal(number, usual[number])
 
     def end_step(self) -> None:
         self.in_step = False
-        if self._pending:
-            raise KeyboardInterrupt
+        if self._stop is not None:
+            raise self._stop
 
-    def _handle(self, *_: Any) -> None:
-        if self._pending or not self.in_step:
-            raise KeyboardInterrupt
-        self._pending = True
+    def _handle(self, number: int, _: Any) -> None:
+        if self._stop is not None:
+            if number == signal.SIGINT:
+                raise KeyboardInterrupt
+            return  # a scheduler and a launcher may both send theirs
+        self._stop = KeyboardInterrupt() if number == signal.SIGINT else Terminated(128 + number)
+        if not self.in_step:
+            raise self._stop

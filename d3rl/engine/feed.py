@@ -11,10 +11,11 @@ import torch
 
 from d3rl import _devices, _tree
 from d3rl._batches import TorchBatch
+from d3rl._overrides import is_stock
 from d3rl._random import RandomStreams
 from d3rl.dataset import TransitionMiniBatch
 from d3rl.dataset.masks import ACTION_MASK
-from d3rl.dataset.pickers import gathers_batches
+from d3rl.dataset.pickers import WindowPicker
 from d3rl.dataset.replay_buffer import samples_evenly
 from d3rl.dataset.validation import chunks
 from d3rl.types import NDArray
@@ -54,11 +55,15 @@ class Feed:
 
     @property
     def is_usable(self) -> bool:
-        """The weights that action masks call for depend on the other rows of a batch."""
+        """Whether many batches can be gathered at once.
+
+        They cannot with a buffer or picker of the user's, which may draw random numbers. Nor can
+        they with action masks, because their loss weights are normalised within each batch.
+        """
         dataset: Any = self._dataset
         return (
             samples_evenly(self._dataset)
-            and gathers_batches(dataset.transition_picker)
+            and is_stock(dataset.transition_picker, WindowPicker, "__call__", "gather")
             and ACTION_MASK not in dataset.buffer.store.rows.columns["extras"]
         )
 
@@ -75,7 +80,9 @@ class Feed:
                 with ahead.numpy("batches"):
                     drawn.append(dataset._draw(size))
             steps = dataset.buffer.select(np.concatenate(drawn))
-            steps = replace(steps, columns=steps.columns | {"observations": self._observations})
+            # No built-in loss reads an extra column.
+            used = {"observations": self._observations, "extras": {}}
+            steps = replace(steps, columns=steps.columns | used)
             for batch in to_tensors(dataset.transition_picker.gather(steps))._split(size):
                 self._streams.next_seed("batches")  # a checkpoint counts only those that were used
                 yield batch

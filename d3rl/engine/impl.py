@@ -66,8 +66,18 @@ class ImplBase:
 
     def _set_training(self, training: bool) -> None:
         # Looking is much cheaper than setting, and this runs on every step.
-        if any(layer.training != training for layer in self._all_layers):
+        if any(layer.training != training for layer in self._all_layers) or (
+            training and self._has_frozen_weights()
+        ):
             self.modules.set_train() if training else self.modules.set_eval()
+
+    def _has_frozen_weights(self) -> bool:
+        return not all(parameter.requires_grad for parameter in self._weights_outside_targets)
+
+    @cached_property
+    def _weights_outside_targets(self) -> list[torch.nn.Parameter]:
+        networks = self.modules.get_torch_modules()
+        return [p for name, net in networks.items() if "targ" not in name for p in net.parameters()]
 
     @cached_property
     def _all_layers(self) -> list[torch.nn.Module]:

@@ -19,7 +19,7 @@ from d3rl._files import atomic_target
 from d3rl._notices import warn
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
 from d3rl.dataset.replay_buffer_base import end_episode
-from d3rl.logging.files import STEPS_FOLDER
+from d3rl.logging.run_folder import STEPS_FOLDER, RunFolder
 from d3rl.types import NDArray
 
 FORMAT_VERSION = 1
@@ -47,7 +47,8 @@ class Journal:
     """Goes on after the first ``count`` steps of the run in ``run_folder``, and drops any later."""
 
     def __init__(self, run_folder: Path, buffer: ReplayBufferBase, count: int) -> None:
-        self._folder, self._buffer, self._count = run_folder / STEPS_FOLDER, buffer, count
+        self._folder = RunFolder(run_folder).own_path(STEPS_FOLDER)
+        self._buffer, self._count = buffer, count
         self._waiting: list[Step] = []
         self._capacity = getattr(buffer.buffer, "_limit", None) or math.inf
         if count and count not in self._files():

@@ -14,7 +14,14 @@ from d3rl._notices import warn
 from d3rl._random import RandomStreams
 from d3rl._rules import COUNT, INDEX, Rule, check, optional, whole
 from d3rl.constants import LoggingStrategy
-from d3rl.engine.control import EarlyStopping, Goal, Interrupts, NonFiniteLossError, StopTraining
+from d3rl.engine.control import (
+    EarlyStopping,
+    Goal,
+    Interrupts,
+    NonFiniteLossError,
+    StopTraining,
+    Terminated,
+)
 from d3rl.engine.readings import Metrics, Unread, read_all
 from d3rl.engine.recorder import Averages, Recorder, Totals
 from d3rl.logging import LOG
@@ -23,6 +30,11 @@ Callback = Callable[[Any, int, int], None]
 
 _STEPS_BETWEEN_BAR_LABELS = 100
 _UPDATES_TO_SEE_EVERY_METRIC = 32
+_FOR_NON_FINITE = "Scale the observations and rewards, or lower the learning rate."
+_FOR_RUNAWAY_VALUES = (
+    "The values have diverged. On logs, use a method that keeps closer to the logged actions, "
+    "such as CQL or IQL. Or lower the learning rate, or sync the target network less often."
+)
 
 
 @dataclass(frozen=True)
@@ -84,6 +96,7 @@ class Progress:
     transition_count: int = 0
     last_transition: int = 0  # the checksum of the newest; online, from when the run began
     is_online: bool | None = None
+    data_checksum: str = ""  # of all episodes of an offline run
 
 
 @dataclass
@@ -98,6 +111,7 @@ class Loop:
     step: Callable[[int], Metrics | Unread]
     evaluators: Mapping[str, Callable[[], float]]
     rare_metrics: Collection[str] = ()  # those that ``step`` reports only now and then
+    find_runaway: Callable[[], str | None] = lambda: None  # says what is wrong with the values
 
     def __post_init__(self) -> None:
         self._interrupts = Interrupts()
@@ -121,7 +135,7 @@ class Loop:
                 try:
                     self._train(epoch)
                     metrics = self._close(epoch)
-                except KeyboardInterrupt:
+                except (KeyboardInterrupt, Terminated):
                     self._save_interrupted()
                     raise
             yield epoch, metrics
@@ -183,6 +197,7 @@ class Loop:
     def _close(self, epoch: int) -> Metrics:
         step = self.progress.step
         self._check_weights()
+        self._check_values(next(filter(None, self.algo._ranks.gather(self.find_runaway())), None))
         self.algo._ranks.keep_in_step(self.algo.impl.modules.get_torch_modules())
         self._call(self.schedule.epoch_callback, epoch)
         scores = self._evaluate()
@@ -195,8 +210,9 @@ class Loop:
         self.progress.closed_step = step
         is_best = self._judge(metrics)
         self._agree_on_stopping()
+        is_last = self._stopped or step == self.schedule.n_steps
         # A resumed run must know of the best score, or a worse model would replace that one.
-        if epoch % self.schedule.save_interval == 0 or self._stopped or is_best:
+        if epoch % self.schedule.save_interval == 0 or is_last or is_best:
             self.recorder.save(step, self.schedule.keep_last)
         self._interrupts.end_step()
         return metrics
@@ -260,13 +276,14 @@ class Loop:
             if not all(parameter.isfinite().all() for parameter in network.parameters()):
                 raise self._diverged(f"{name} has non-finite weights at step {self.progress.step}")
 
-    def _diverged(self, what: str) -> NonFiniteLossError:
+    def _check_values(self, problem: str | None) -> None:
+        if problem:
+            raise self._diverged(f"at step {self.progress.step} {problem}", _FOR_RUNAWAY_VALUES)
+
+    def _diverged(self, what: str, advice: str = _FOR_NON_FINITE) -> NonFiniteLossError:
         latest = self.recorder.latest()
         kept = f"The last good checkpoint is {latest}." if latest else "There is no checkpoint."
-        return NonFiniteLossError(
-            f"Training stopped: {what}. {kept} "
-            "Scale the observations and rewards, or lower the learning rate."
-        )
+        return NonFiniteLossError(f"Training stopped: {what}. {kept} {advice}")
 
     def _save_interrupted(self) -> None:
         if self._interrupts.in_step:
@@ -275,6 +292,7 @@ class Loop:
             if self._unread:
                 self._read(self.progress.step)
             self._check_weights()
+            self._check_values(self.find_runaway())
             self.recorder.save(self.progress.step, self.schedule.keep_last)
             LOG.info("Interrupted", checkpoint=str(self.recorder.latest()))
 

@@ -15,7 +15,7 @@ from d3rl._files import write_bytes
 from d3rl._version import __version__
 from d3rl.types import PathLike
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write(path: PathLike, contents: Mapping[str, Any]) -> None:
@@ -61,7 +61,8 @@ def recognises(start: bytes) -> bool:
 def _checksum(contents: str, tensors: Mapping[str, torch.Tensor]) -> str:
     total = zlib.crc32(contents.encode())
     for name in sorted(tensors):
-        total = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, total)
+        if (values := tensors[name].reshape(-1)).numel():  # an empty one cannot be viewed
+            total = zlib.crc32(values.view(torch.uint8).numpy().data, total)
     return str(total)
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import wraps
@@ -10,9 +11,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from d3rl._auto import Auto
 from d3rl._batches import TorchBatch
 from d3rl.optimizers import OptimizerWrapper
-from d3rl.torch_utility import soft_sync
+from d3rl.torch_utility import evaluating, soft_sync
 
 Owner = TypeVar("Owner")
 Result = TypeVar("Result")
@@ -71,13 +73,8 @@ class Minimize(Phase):
         return self.name or self.loss.__name__
 
     def run(self, batch: TorchBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
-        if self.judge is not None:
-            self.judge.eval()
-        try:
+        with nullcontext() if self.judge is None else evaluating(self.judge):
             loss = self.loss(batch)
-        finally:
-            if self.judge is not None:
-                self.judge.train()
         self.optimizer.zero_grad()
         if trained := [p for p in self.optimizer._params if p.requires_grad]:
             loss.value.backward(inputs=trained)
@@ -137,6 +134,23 @@ class Together(Phase):
         for optimizer in waiting:
             step_optimizer(optimizer)
         return {name: value for part in metrics for name, value in part.items()}
+
+
+def with_choices(plan: Plan, config: Any) -> Plan:
+    """Return ``plan`` with the values in ``config`` for the settings that were undecided in it."""
+
+    def updated(phase: Phase) -> Phase:
+        fields = vars(phase).items()
+        changes = {k: _plain(getattr(config, v.name)) for k, v in fields if isinstance(v, Auto)}
+        if isinstance(phase, Together):
+            changes["phases"] = with_choices(phase.phases, config)
+        return replace(phase, **changes) if changes else phase
+
+    return [updated(phase) for phase in plan]
+
+
+def _plain(setting: Any) -> Any:
+    return setting.fallback if isinstance(setting, Auto) else setting
 
 
 def minimizers(plan: Plan) -> Iterator[Minimize]:

@@ -14,7 +14,7 @@ from d3rl.logging import (
     LoggerAdapterFactory,
 )
 from d3rl.logging.adapters import single_factories
-from d3rl.logging.files import BEST_FILE, checkpoints, rewind
+from d3rl.logging.run_folder import BEST_FILE, RunFolder, checkpoints
 
 Totals = dict[str, list[float]]  # a sum and a count for each name
 
@@ -66,7 +66,7 @@ class Recorder:
     def begin(self, params: dict[str, Any], step: int) -> None:
         """Only now, after every check, does a resumed run lose what it logged after ``step``."""
         if self._resumed is not None:
-            rewind(self._resumed, step)
+            RunFolder(self._resumed).rewind(step)
         self.adapter.write_params(params)
 
     def close(self) -> None:
@@ -86,12 +86,11 @@ class Recorder:
         if self.journal:
             self.journal.forget_evicted()
         if self.folder is not None and keep_last is not None:
-            for path in checkpoints(self.folder)[:-keep_last]:
-                path.unlink()
+            RunFolder(self.folder).keep_last_checkpoints(keep_last)
 
     def save_best(self) -> None:
         if self.folder is not None:
-            self._algo.save(self.folder / BEST_FILE)
+            self._algo.save(RunFolder(self.folder).own_path(BEST_FILE))
 
     def latest(self) -> Path | None:
         return None if self.folder is None else next(reversed(checkpoints(self.folder)), None)

@@ -21,7 +21,7 @@ from d3rl._notices import warn
 from d3rl._overrides import is_built_in
 from d3rl._ranks import Ranks
 from d3rl.engine import tracing, update_rules
-from d3rl.engine.plan import Plan, StepOptimizer, minimizers, run_phases
+from d3rl.engine.plan import Plan, StepOptimizer, minimizers, run_phases, with_choices
 from d3rl.engine.precision import products_in
 from d3rl.engine.readings import Metrics, Unread
 from d3rl.logging import LOG
@@ -58,7 +58,9 @@ class Runner:
     """Updates ``layers`` by ``plan``. ``config`` is what the losses read their settings from."""
 
     def __init__(self, plan: Plan, layers: Sequence[nn.Module], config: Any) -> None:
-        self.plan, self._layers, self._config = plan, layers, config
+        self._declared, self._layers, self._config = plan, layers, config
+        self.plan = with_choices(plan, config)
+        self._last_batch: TorchBatch | None = None
         self._parameters = list(nn.ModuleList(layers).parameters())
         # Where a callback may anneal a number between steps.
         self._adjustable = [config] + [
@@ -70,7 +72,7 @@ class Runner:
         self._graphs: dict[Hashable, _Graph] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_graphs": {}}
+        return vars(self) | {"_graphs": {}, "_last_batch": None}
 
     @property
     def compiled(self) -> bool:
@@ -78,6 +80,15 @@ class Runner:
 
     def request_compilation(self, wanted: bool) -> None:
         self._wanted = wanted
+
+    def take_up_choices(self) -> None:
+        """Follow the schedules that have been chosen since the plan was made."""
+        self.plan = with_choices(self._declared, self._config)
+
+    def take_last_batch(self) -> TorchBatch | None:
+        """Return the batch of the latest update, and let go of it."""
+        batch, self._last_batch = self._last_batch, None
+        return batch
 
     def is_all_built_in(self) -> bool:
         """Whether no code of the user's would be traced, and frozen in its present state."""
@@ -103,6 +114,7 @@ class Runner:
 
     def launch(self, batch: TorchBatch, step: int, shortcuts: Shortcuts) -> Unread:
         """``run``, without waiting for the device."""
+        self._last_batch = batch
         if (step + 1) % update_rules.STEPS_BETWEEN_FLUSHES == 0:
             for optimizer in _optimizers(self.plan):
                 update_rules.flush_moments(optimizer.optim)
@@ -128,6 +140,7 @@ class Runner:
         key = (  # all that a graph freezes
             phases,
             len(state),
+            _tree.structure(batch._tensors()),
             tuple((tensor.shape, tensor.dtype) for tensor in inputs),
             tuple((p.requires_grad, p.stride(), p.dtype) for p in self._parameters),
             tuple(_settings(group) for group in _groups(optimizers)),

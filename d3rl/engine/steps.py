@@ -1,14 +1,16 @@
 """What one step of a run does: learn from a batch, or act in an env and then perhaps learn."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from d3rl import _devices
 from d3rl._batches import TorchBatch
+from d3rl._overrides import is_built_in
 from d3rl._random import RandomStreams
-from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase
 from d3rl.engine.actor import Actor
 from d3rl.engine.feed import Feed
 from d3rl.engine.loop import Schedule
@@ -20,7 +22,7 @@ from d3rl.engine.runner import Shortcuts
 def learn(algo: Any, dataset: ReplayBufferBase, streams: RandomStreams) -> Metrics:
     """Sample a batch and pass it to ``algo.update``, which programs may have wrapped."""
     started = time.perf_counter()
-    with streams.numpy("batches"):
+    with _sampling(dataset, streams):
         batch = algo.sample_batch(dataset)
         sampled = time.perf_counter()
         losses = algo.update(batch)
@@ -52,8 +54,17 @@ def offline_steps(
             yield from _unattended(algo, (_one_batch(algo, dataset, streams) for _ in range(count)))
 
 
+@contextmanager
+def _sampling(dataset: ReplayBufferBase, streams: RandomStreams) -> Iterator[None]:
+    """Seed what sampling draws from. Only a user's own parts may draw from torch's generator."""
+    parts = (dataset, dataset.buffer, dataset.transition_picker, dataset.trajectory_slicer)
+    is_stock = all(map(is_built_in, parts)) and not isinstance(dataset, MixedReplayBuffer)
+    with streams.numpy("batches"), nullcontext() if is_stock else streams.torch("own sampling"):
+        yield
+
+
 def _one_batch(algo: Any, dataset: ReplayBufferBase, streams: RandomStreams) -> TorchBatch:
-    with streams.numpy("batches"):
+    with _sampling(dataset, streams):
         batch = algo.sample_batch(dataset)
         algo._check_batch(batch)
         tensors: TorchBatch = algo._to_tensors(batch)
@@ -84,6 +95,7 @@ class OnlineStep:
     update_interval: int
     n_updates: int
     update_start_step: int
+    before_first_update: Callable[[], None]
     _has_enough: bool = False
 
     def __call__(self, step: int) -> Metrics:
@@ -93,6 +105,8 @@ class OnlineStep:
         if due and not self._has_enough:
             is_enough = self.buffer.transition_count > self.algo.batch_size
             self._has_enough = all(self.algo._ranks.gather(is_enough))
+            if self._has_enough:
+                self.before_first_update()
         if due and self._has_enough:
             for _ in range(self.n_updates):
                 averages.add(learn(self.algo, self.buffer, self.streams))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from d3rl.torch_utility import HEADER_KEY
+from d3rl.torch_utility import HEADER_KEY, TENSORS_KEY
 from d3rl.types import PathLike
 
 MAGIC = b"PK\x03\x04"
@@ -32,6 +32,7 @@ def read(content: bytes, path: PathLike) -> dict[str, Any]:
     try:
         modules = dict(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True))
         header = json.loads(modules.pop(HEADER_KEY, '{"d3rlpy": true}'))
+        header |= modules.pop(TENSORS_KEY, {})
     except Exception as error:
         raise ValueError(foreign) from error
     if not all(isinstance(state, dict) for state in modules.values()):

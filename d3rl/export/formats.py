@@ -1,10 +1,13 @@
-"""One writer for each kind of exported file."""
+"""The content of each kind of exported file.
 
+Each is made in memory, because torch's own writers abort the process when the disk is full.
+"""
+
+import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -16,28 +19,31 @@ Inputs = Mapping[str, Tensor]
 _ADVICE = "A network must not branch on values in Python, and must write x.shape[0] for len(x)."
 
 
-def write_torchscript(policy: nn.Module, inputs: Inputs, notes: dict[str, str], path: Path) -> None:
+def as_torchscript(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> bytes:
     if not hasattr(torch.jit, "trace"):
         raise ValueError(
             f"torch {torch.__version__} has no TorchScript any more. End the name in .pt2 or .onnx,"
             " or install torch 2.13 to write a .pt file."
         )
-    arrays = tuple(inputs.values())
+    arrays, content = tuple(inputs.values()), io.BytesIO()
     with _quiet():
         traced = torch.jit.trace(policy, arrays, check_trace=False)
         # Tracing freezes whatever Python decided, and says little about it.
         for others in ([torch.cat([x.flip(0), x[:2]]) for x in arrays], [x[:1] for x in arrays]):
             if not _agree(policy, traced, others):
                 raise ValueError(f"The traced policy is wrong on other inputs. {_ADVICE}")
-        torch.jit.save(traced, path, notes)
+        torch.jit.save(traced, content, notes)
+    return content.getvalue()
 
 
-def write_program(policy: nn.Module, inputs: Inputs, notes: dict[str, str], path: Path) -> None:
-    with _quiet(), path.open("wb") as file:
-        torch.export.save(_program(policy, inputs), file, extra_files=notes)
+def as_program(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> bytes:
+    content = io.BytesIO()
+    with _quiet():
+        torch.export.save(_program(policy, inputs), content, extra_files=notes)
+    return content.getvalue()
 
 
-def write_onnx(policy: nn.Module, inputs: Inputs, notes: dict[str, str], path: Path) -> None:
+def as_onnx(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> bytes:
     require("onnxscript", "export")
     with _quiet():
         model = torch.onnx.export(
@@ -49,13 +55,13 @@ def write_onnx(policy: nn.Module, inputs: Inputs, notes: dict[str, str], path: P
     proto = model.model_proto  # type: ignore[union-attr]
     for key, value in notes.items():
         proto.metadata_props.add(key=key, value=value)
-    path.write_bytes(proto.SerializeToString())
+    return bytes(proto.SerializeToString())
 
 
-WRITERS: dict[str, Callable[[nn.Module, Inputs, dict[str, str], Path], None]] = {
-    ".onnx": write_onnx,
-    ".pt": write_torchscript,
-    ".pt2": write_program,
+FORMATS: dict[str, Callable[[nn.Module, Inputs, dict[str, str]], bytes]] = {
+    ".onnx": as_onnx,
+    ".pt": as_torchscript,
+    ".pt2": as_program,
 }
 
 

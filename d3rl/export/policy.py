@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from d3rl import _tree
 from d3rl._files import atomic_path
 from d3rl._random import preserved_torch_generators
-from d3rl.export.formats import WRITERS
+from d3rl.export.formats import FORMATS
 from d3rl.types import PathLike, Shape
 
 _EXAMPLE_ROWS = 3  # a tracer would take 0 or 1 for a fixed size
@@ -50,7 +50,7 @@ def save(
     Only the networks that it uses are stored. Nothing about them, or any generator, changes.
     """
     suffix = Path(path).suffix.lower()
-    if suffix not in WRITERS:
+    if suffix not in FORMATS:
         raise ValueError(
             f"Cannot export to {path}. End the name in .onnx, .pt (TorchScript) or .pt2."
         )
@@ -61,7 +61,7 @@ def save(
         _frozen(nn.ModuleDict(networks)),
     ):
         policy = Policy(function, _used(function, arrays, networks)).eval()
-        WRITERS[suffix](policy, inputs, dict(notes), temporary)
+        temporary.write_bytes(FORMATS[suffix](policy, inputs, dict(notes)))
 
 
 @contextmanager

@@ -1,23 +1,23 @@
 """Logging to a folder: params.json, one CSV file per metric, and checkpoints."""
 
-import itertools
 import json
 import re
 from contextlib import ExitStack
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
-from d3rl._files import PARTIAL_SUFFIX, append_line, remove, write_bytes
+from d3rl._files import append_line, write_bytes
 from d3rl._notices import warn
 from d3rl.logging.adapters import NoopAdapter
+from d3rl.logging.run_folder import (
+    GRADIENT_HEADER,
+    PARAMS_FILE,
+    RunFolder,
+    claim_folder,
+    try_to_hold,
+)
 from d3rl.types import PathLike
 
-PARAMS_FILE = "params.json"
-BEST_FILE = "best.d3"
-FINAL_FILE = "model.d3"  # only ``d3rl train`` writes it
-SWEEP_FILE = "sweep.json"
-STEPS_FOLDER = "steps"
-_LOCK_FILE = ".lock"
 _UNSAFE_IN_FILE_NAMES = re.compile(r'[\x00-\x1f/\\:*?"<>|%]')
 _TIMESTAMP = re.compile(r"_\d{14}$")
 
@@ -27,34 +27,38 @@ class FileAdapter(NoopAdapter):
 
     def __init__(self, algo: Any, logdir: PathLike) -> None:
         super().__init__()
-        self._algo, self._folder = algo, Path(logdir)
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._algo, self._folder = algo, RunFolder(Path(logdir))
+        self._folder.path.mkdir(parents=True, exist_ok=True)
+        self._logs: dict[str, Path] = {}
         self._hold = ExitStack()
 
     @property
     def logdir(self) -> str:
-        return str(self._folder)
+        return str(self._folder.path)
 
     def write_params(self, params: dict[str, Any]) -> None:
-        write_bytes(self._folder / PARAMS_FILE, json.dumps(params, indent=2, default=str).encode())
+        text = json.dumps(params, indent=2, default=str)
+        write_bytes(self._folder.own_path(PARAMS_FILE), text.encode())
 
     def write_metric(self, epoch: int, step: int, name: str, value: float) -> None:
-        self._append(name, f"{epoch},{step},{value}")
+        append_line(self._log(name), f"{epoch},{step},{value}")
 
     def save_model(self, epoch: int, algo: Any) -> None:
-        algo.save(str(self._folder / f"model_{epoch}.d3"))
+        algo.save(str(self._folder.own_path(f"model_{epoch}.d3")))
 
     def watch_model(self, epoch: int, step: int) -> None:
         for name, grad in self._algo.impl.modules.get_gradients():
             row = f"{epoch},{step},{grad.min()},{grad.max()},{grad.mean()},{grad.std()}"
-            self._append(f"{name}_grad", row, header="epoch,step,min,max,mean,std\n")
+            append_line(self._log(f"{name}_grad"), row, GRADIENT_HEADER)
 
     def close(self) -> None:
         self._hold.close()
 
-    def _append(self, name: str, row: str, header: str = "") -> None:
-        safe = _UNSAFE_IN_FILE_NAMES.sub(lambda match: f"%{ord(match[0]):02X}", name)
-        append_line(self._folder / f"{safe}.csv", row, header)
+    def _log(self, name: str) -> Path:
+        if name not in self._logs:
+            safe = _UNSAFE_IN_FILE_NAMES.sub(lambda match: f"%{ord(match[0]):02X}", name)
+            self._logs[name] = self._folder.own_path(f"{safe}.csv")
+        return self._logs[name]
 
 
 class FileAdapterFactory:
@@ -68,17 +72,17 @@ class FileAdapterFactory:
         self._root_dir = root_dir
 
     def create(self, algo: Any, experiment_name: str, n_steps_per_epoch: int) -> FileAdapter:
-        folder = Path(self._root_dir) / experiment_name
+        folder = folder_within(self._root_dir, experiment_name)
         is_stamped = _TIMESTAMP.search(experiment_name)  # two runs may start within one second
         folder.mkdir(parents=True, exist_ok=True)
-        hold = None if is_stamped else _try_to_hold(folder)
+        hold = None if is_stamped else try_to_hold(folder)
         if hold is None:
-            wanted, (folder, hold) = folder, _claim(folder, first=0)
+            wanted, (folder, hold) = folder, claim_folder(folder, first=0)
             if not is_stamped:
                 warn(f"Another run is writing to {wanted}, so this one writes to {folder}.")
-        elif (folder / PARAMS_FILE).exists():
+        elif (earlier := RunFolder(folder)).has_run:
             warn(
-                f"{folder} held an earlier run, now in {_move_run_aside(folder)}. "
+                f"{folder} held an earlier run, now in {earlier.move_aside()}. "
                 "To continue a run, pass resume= to fit."
             )
         adapter = FileAdapter(algo, folder)
@@ -86,87 +90,8 @@ class FileAdapterFactory:
         return adapter
 
 
-def held(folder: Path) -> ExitStack:
-    """Keep other runs out of ``folder`` until the result is closed, or this process ends."""
-    if (hold := _try_to_hold(folder)) is None:
-        raise ValueError(f"Another run is writing to {folder}. Wait for it, or stop it first.")
-    return hold
-
-
-def is_output(folder: Path) -> bool:
-    """Whether it is the folder of a run or a sweep, which may only just have claimed it."""
-    names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
-    return bool(names & {PARAMS_FILE, SWEEP_FILE}) or names == {_LOCK_FILE}
-
-
-def checkpoints(folder: Path) -> list[Path]:
-    """The periodic checkpoints of a run, oldest first."""
-    matches = ((re.fullmatch(r"model_(\d+)\.d3", path.name), path) for path in folder.iterdir())
-    return [path for _, path in sorted((int(match[1]), path) for match, path in matches if match)]
-
-
-def set_aside_results(folder: Path) -> None:
-    """Those of a run that has no checkpoint to go on from."""
-    if (folder / PARAMS_FILE).exists() and _results(folder):
-        aside = _move_run_aside(folder)
-        warn(f"{folder} has no checkpoint, so the run starts again. Its files are now in {aside}.")
-
-
-def rewind(folder: Path, step: int) -> None:
-    """Remove the rows logged after ``step``, and whatever a killed run left half written."""
-    for path in (p for f in (folder, folder / STEPS_FOLDER) for p in f.glob(f".*{PARTIAL_SUFFIX}")):
-        remove(path)
-    for path in folder.glob("*.csv"):
-        lines = path.read_bytes().splitlines(keepends=True)
-        if _is_log(lines):
-            rows = ((re.match(rb"\d+,(\d+),", line), line) for line in lines if line[-1:] == b"\n")
-            kept = [line for row, line in rows if row is None or int(row[1]) <= step]
-            if kept != lines:
-                write_bytes(path, b"".join(kept))
-
-
-def _is_log(lines: list[bytes]) -> bool:
-    """Users keep their own tables in run folders too."""
-    pattern = rb"epoch,step,min,max,mean,std\s*|\d+,\d+,[^,]*"
-    return bool(lines) and re.fullmatch(pattern, lines[0]) is not None
-
-
-def _try_to_hold(folder: Path) -> ExitStack | None:
-    import filelock
-
-    hold = ExitStack()
-    try:
-        hold.enter_context(filelock.FileLock(folder / _LOCK_FILE, timeout=0, thread_local=False))
-    except filelock.Timeout:
-        return None
-    return hold
-
-
-def _claim(folder: Path, first: int) -> tuple[Path, ExitStack]:
-    """The first of ``folder``, ``folder.1``, ... that has no run and is about to get none."""
-    numbers = itertools.count(first)
-    while True:
-        number = next(numbers)
-        candidate = folder.with_name(f"{folder.name}.{number}") if number else folder
-        candidate.mkdir(exist_ok=True)
-        if not (candidate / PARAMS_FILE).exists() and (hold := _try_to_hold(candidate)):
-            if not (candidate / PARAMS_FILE).exists():  # a whole run may have come between
-                return candidate, hold
-            hold.close()
-
-
-def _results(folder: Path) -> list[Path]:
-    """Only the run's own files: a program may have put others there for a new run."""
-    logs = [path for path in folder.glob("*.csv") if _is_log(path.read_bytes().splitlines())]
-    others = (path for name in (BEST_FILE, FINAL_FILE, STEPS_FOLDER) for path in folder.glob(name))
-    return [*logs, *checkpoints(folder), *others]
-
-
-def _move_run_aside(folder: Path) -> Path:
-    aside, hold = _claim(folder.resolve(), first=1)
-    with hold:
-        # First, so that the folder counts as taken; and as a copy, so that a kill leaves both so.
-        write_bytes(aside / PARAMS_FILE, (folder / PARAMS_FILE).read_bytes())
-        for path in _results(folder):
-            path.replace(aside / path.name)
-    return aside
+def folder_within(root: PathLike, experiment_name: str) -> Path:
+    """Return a run's folder. Its name may have subfolders, but cannot lead out of ``root``."""
+    name = PurePath(experiment_name)
+    parts = ("%2E%2E" if part == ".." else part for part in name.relative_to(name.anchor).parts)
+    return Path(root, *parts)

@@ -6,6 +6,7 @@ from typing import Any
 
 from d3rl._extras import require
 from d3rl.logging.adapters import NoopAdapter, finite_gradients
+from d3rl.logging.files import folder_within
 from d3rl.types import PathLike
 
 
@@ -20,7 +21,7 @@ class TensorboardAdapter(NoopAdapter):
         super().__init__()
         require("tensorboard", "tensorboard")
         self._tensorboard = require("torch.utils.tensorboard", "tensorboard")
-        self._algo, self._folder = algo, Path(root_dir) / "runs" / experiment_name
+        self._algo, self._folder = algo, folder_within(Path(root_dir, "runs"), experiment_name)
         self._folder.mkdir(parents=True, exist_ok=True)
         self._writers: dict[Path, Any] = {}
         self._settings: dict[str, Any] = {}

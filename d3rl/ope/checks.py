@@ -25,6 +25,10 @@ _NOTABLE_SHARE = 0.02
 _SMALLEST_DISCOUNT = 1e-3  # later steps hardly count
 _ROUNDING = 1e-6
 _UNCONVERGED = "FQE did not converge: its value was still moving when it stopped."
+_IN_SAMPLE = (
+    "The policy was trained on these episodes, and has fitted their luck. "
+    "Evaluate it on others: hold some out with dataset.split, or with d3rl train --held-out."
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Evidence:
     estimated: bool = False
     smoothed: bool = False
     fit: ModelFit | None = None
+    n_seen: int = 0  # as in ``Logs``
+    is_in_sample: bool = False
 
     @property
     def uncovered_share(self) -> float:
@@ -64,7 +70,7 @@ class Evidence:
 
     def reasons(self, key: str) -> list[str]:
         """Why the estimate is not reliable."""
-        reasons = [self._coverage()]
+        reasons = [_IN_SAMPLE if self.is_in_sample else None, self._coverage()]
         if self._n < _FEWEST_EPISODES:
             reasons.append(f"There are only {self._n} episodes.")
         elif key not in FROM_MODEL:
@@ -226,6 +232,8 @@ def warnings(
     """What holds for the whole report, and then each reason once."""
     reliable = {key: estimate for key, estimate in estimates.items() if estimate.reliable}
     notes = [] if reliable else [CANNOT_TELL]
+    if evidence.n_seen and not evidence.is_in_sample:
+        notes.append(f"The {evidence.n_seen:,} episodes that were used in training are left out.")
     if evidence.estimated:
         notes.append(
             "No propensities were logged, so they are estimated by a model of the logged "

@@ -32,8 +32,9 @@ def evaluate(
         policy: An algorithm or the path of one, which acts by ``predict``. Or a function from
             raw observations (B, ...) to probabilities (B, A), or to actions (B,) or (B, A). It
             gets the dataset's masks (B, A) if it has a parameter ``action_mask``.
-        dataset: Whole episodes that the policy was not trained on. Its extra column
-            ``"propensity"`` is the probability, or density, of each logged action.
+        dataset: Whole episodes. Those that the policy was trained on are left out; if there are
+            no others, no estimate is reliable. Its extra column ``"propensity"``
+            is the probability, or density, of each logged action.
         gamma: The discount. The algorithm's own plays no part.
         estimators: Some of ``fqe``, ``is``, ``wis``, ``pdis``, ``wpdis``, ``dr``, ``wdr`` and
             ``dice``; by default all. The four of importance sampling are much quicker.
@@ -50,7 +51,7 @@ def evaluate(
     options = Options(gamma, soften, sample, bandwidth, interval, confidence, seed, device)
     keys = checked_keys(list(ESTIMATORS) if estimators is None else estimators)
     actor = opened(policy, device)
-    logs = Logs(dataset, is_continuous(actor))
+    logs = Logs(dataset, is_continuous(actor), [actor])
     check_spaces(actor, logs)
     study = Study(logs, options)
     return study.examine(name_of(policy), study.choices(actor), keys).report

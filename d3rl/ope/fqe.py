@@ -7,12 +7,13 @@ from typing import Any, ClassVar, NoReturn
 import torch
 
 from d3rl._rules import Count, NonNegative
+from d3rl.algos import defaults
 from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.settings import CriticSettings
 from d3rl.base import DeviceArg, restore
 from d3rl.constants import ActionSpace
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
-from d3rl.functional import huber
+from d3rl.functional import TD_LOSSES
 from d3rl.ope.fqe_base import POLICY_ACTIONS, FQEBase
 
 
@@ -26,11 +27,12 @@ class FQEConfig(CriticSettings, type_name="fqe"):
     Args:
         n_critics: The lowest one bootstraps, so more than one biases the estimate downwards.
         target_update_interval: Updates between copies of Q into its target Q'.
+        td_loss: For ``DiscreteFQE``, as in ``DQNConfig``. ``FQE`` always squares its errors.
     """
 
     batch_size: Count = 100
     learning_rate: NonNegative = 1e-4
-    target_update_interval: Count = 100
+    target_update_interval: Count = defaults.sync_interval(100)
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> NoReturn:
         raise NotImplementedError("Write FQE(algo, config), or DiscreteFQE(algo, config).")
@@ -66,7 +68,8 @@ class FQEImpl(GreedyLearner[FQEConfig]):
             next_q = self.targ_q_funcs.estimate(b.next_observations, b.extras[POLICY_ACTIONS])
             target = self.backup(b, next_q.lowest())
         q = self.q_funcs.estimate(b.observations, b.actions)
-        return Loss(q.loss(target, huber if self.discrete else torch.square, b.td_weights))
+        penalty = TD_LOSSES[self.config.td_loss] if self.discrete else torch.square
+        return Loss(q.loss(target, penalty, b.td_weights))
 
 
 class DiscreteFQEImpl(FQEImpl):

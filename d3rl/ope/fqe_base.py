@@ -99,8 +99,7 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
             batch = dataset.sample_transition_batch(_ROWS_PER_CALL)
             self._repeatable = np.array_equal(self._next_actions(batch), self._next_actions(batch))
         self._memo, self._policy_seen, self._seen_since = EpisodeMemo(), self._policy_version(), 0
-        utility.build_scalers_with_transition_picker(self, dataset)
-        self.build_with_dataset(dataset)
+        self._take_dataset(dataset)
 
     def sample_batch(self, dataset: ReplayBufferBase) -> TransitionMiniBatch:
         """Once the batches add up to the dataset, a policy that draws nothing is remembered.
@@ -142,7 +141,8 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
             with self._streams.use("policy"):
                 raw = self._next_actions(batch)
         actions = to_tensors(raw.reshape(len(raw), -1), self._device, self.action_scaler)
-        return replace(super()._to_tensors(batch), extras={POLICY_ACTIONS: actions})
+        tensors = super()._to_tensors(batch)
+        return replace(tensors, extras={**tensors.extras, POLICY_ACTIONS: actions})
 
     def _contents(self) -> dict[str, Any]:
         policy = {} if self._algo is None else {"policy": self._algo._contents()}

@@ -1,7 +1,7 @@
 """A dataset as the estimators read it: every step of every episode, checked."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from d3rl import _tree
 from d3rl.constants import ActionSpace
 from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase, Transition
 from d3rl.dataset.components import extras_of
+from d3rl.dataset.fingerprints import fingerprints, seen_in_training
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.pickers import gathers_batches, picked_step
@@ -26,13 +27,26 @@ class Logs:
     """``actions`` are (N,) indices or (N, A); ``rewards`` and ``propensities`` are (N,).
 
     Observations are those that the dataset's picker shows, and are gathered when asked for.
+
+    A policy looks too good on the episodes that it was trained on. So those that any of the
+    ``policies`` has seen are left out, and ``n_seen`` counts them. If fewer than two would remain,
+    all are kept, and ``is_in_sample`` is true.
     """
 
-    def __init__(self, dataset: ReplayBufferBase, continuous_policy: bool = False) -> None:
+    def __init__(
+        self,
+        dataset: ReplayBufferBase,
+        continuous_policy: bool = False,
+        policies: Iterable[object] = (),
+    ) -> None:
         check_dataset(dataset)
         info = dataset.dataset_info
         _check_alike(dataset)
         self._store, self._picker = ColumnStore.of(dataset.episodes), dataset.transition_picker
+        seen = _seen_by(policies, self._store)
+        self.n_seen, self.is_in_sample = int(seen.sum()), (~seen).sum() < 2
+        self._numbers = np.flatnonzero(~seen | self.is_in_sample)  # in the user's dataset
+        self._store = self._store.subset(self._numbers)
         self.steps = Steps(np.array(self._store.spans.live("length"), np.int64))
         self.table = schema_of(info.metadata)
         self.discrete = info.action_space == ActionSpace.DISCRETE and not (
@@ -81,7 +95,7 @@ class Logs:
         return np.asarray(self.masks[rows])
 
     def where(self, row: int) -> str:
-        return f"step {self.steps.t[row]} of episode {self.steps.episode[row]}"
+        return f"step {self.steps.t[row]} of episode {self._numbers[self.steps.episode[row]]}"
 
     def _picked(self, row: int) -> Transition:
         episode = self._store[int(self.steps.episode[row])]
@@ -131,6 +145,16 @@ def check_dataset(dataset: Any) -> None:
         )
     if not dataset.dataset_info.has_rewards:
         raise ValueError("The dataset has no rewards, so no return can be estimated. Add them.")
+
+
+def _seen_by(policies: Iterable[object], episodes: ColumnStore) -> NDArray:
+    """Return which episodes any of the policies was trained on, (N,). A function tells nothing."""
+    prints, seen = cache(lambda: fingerprints(episodes)), np.zeros(len(episodes), bool)
+    for policy in policies:
+        actor = getattr(policy, "_algo", None) or policy  # an FQE acts by the policy that it holds
+        if len(trained := getattr(actor, "_seen_episodes", ())):
+            seen |= seen_in_training(prints(), np.asarray(trained))
+    return seen
 
 
 def _check_alike(dataset: ReplayBufferBase) -> None:

@@ -11,7 +11,7 @@ from d3rl._devices import DeviceArg
 from d3rl._notices import warn
 from d3rl.base import load_learnable
 from d3rl.dataset import ReplayBufferBase
-from d3rl.logging.files import BEST_FILE, FINAL_FILE, checkpoints
+from d3rl.logging.run_folder import BEST_FILE, FINAL_FILE, checkpoints
 from d3rl.ope.checks import FROM_MODEL
 from d3rl.ope.choices import PolicyLike, check_spaces, is_continuous, opened
 from d3rl.ope.evaluation import checked_keys, name_of
@@ -32,7 +32,7 @@ def rank(
 
     Args:
         policies: A run's folder, for its checkpoints; a list of policies; or a dict by name.
-        dataset: Episodes that none of them was trained on.
+        dataset: Episodes. Those that any of the policies was trained on are left out.
         estimator: By default ``wdr`` if it is reliable for every policy, and else ``fqe``.
         options: Those of ``evaluate``, from ``gamma`` to ``device``, but not ``estimators``.
     """
@@ -67,7 +67,7 @@ class OffPolicyEvaluator:
     """An evaluator for ``keep_best`` and ``early_stopping``: a policy's score, as in ``rank``.
 
     Args:
-        dataset: Episodes that the policy is not trained on.
+        dataset: Episodes that the policy is not trained on. Any that it is are left out.
         estimator: ``fqe`` and the doubly robust ones fit models on each call.
         options: As in ``rank``.
     """
@@ -88,8 +88,9 @@ class OffPolicyEvaluator:
 
     def _check_algo(self, algo: Any) -> None:
         policy = opened(algo, self._options.device)
-        if is_continuous(policy) and self._study.logs.discrete:
-            self._study = Study(Logs(self._dataset, continuous_policy=True), self._options)
+        logs, studied = Logs(self._dataset, is_continuous(policy), [policy]), self._study.logs
+        if (logs.discrete, logs.n_seen) != (studied.discrete, studied.n_seen):
+            self._study = Study(logs, self._options)
         check_spaces(policy, self._study.logs)
 
 
@@ -129,7 +130,8 @@ def checkpoints_of(folder: Path) -> list[Path]:
 
 def _checked_logs(named: Mapping[str, PolicyLike], dataset: Any, device: DeviceArg) -> Logs:
     """Each file is opened now and again later, so that only one is in memory at a time."""
-    logs = Logs(dataset, is_continuous(opened(next(iter(named.values())), device)))
+    continuous = is_continuous(opened(next(iter(named.values())), device))
+    logs = Logs(dataset, continuous, (opened(policy, device) for policy in named.values()))
     for name, policy in named.items():
         try:
             check_spaces(opened(policy, device), logs)

@@ -111,6 +111,8 @@ class Study:
             estimated,
             choices.smoothed,
             values.fit if values else None,
+            logs.n_seen,
+            logs.is_in_sample,
         )
         draws = {key: self._draws(key, evidence, values) for key in keys}
         estimates = {key: self._estimate(key, draws[key], evidence) for key in keys}

@@ -17,7 +17,7 @@ from d3rl.types import NDArray
 
 S = TypeVar("S", bound="AffineScaler")
 
-_FLOAT32_EPS = float(np.finfo(np.float32).eps)
+FLOAT32_EPS = float(np.finfo(np.float32).eps)
 _FLOAT32_TINY = float(np.finfo(np.float32).tiny)
 _UNBOUNDED = 1e30  # some envs write "no bound" as the largest float32
 
@@ -38,14 +38,13 @@ class AffineScaler(BuiltInScaler):
 
     def _forward(self, x: Any) -> Any:
         def scale(part: Any, centre: NDArray, width: NDArray) -> Any:
-            width = width + (abs(width) < _FLOAT32_TINY)  # a constant feature is only shifted
-            return (part - _like(centre, part)) / _like(width, part)
+            return (part - like(centre, part)) / like(usable_width(width), part)
 
         return self._map(scale, x)
 
     def _backward(self, x: Any) -> Any:
         return self._map(
-            lambda part, centre, width: part * _like(width, part) + _like(centre, part), x
+            lambda part, centre, width: part * like(width, part) + like(centre, part), x
         )
 
     def _map(self, function: Callable[[Any, Any, Any], Any], x: Any) -> Any:
@@ -61,7 +60,7 @@ class AffineScaler(BuiltInScaler):
         return _tree.apply(one, x, *[getattr(self, name) for name in self._fitted])
 
     def _warn_of_rounding(self, centre: Any, spread: Any) -> None:
-        lost = _tree.apply(lambda c, s: (s > 0) & (s < 100 * _FLOAT32_EPS * abs(c)), centre, spread)
+        lost = _tree.apply(lambda c, s: (s > 0) & (s < 100 * FLOAT32_EPS * abs(c)), centre, spread)
         warn_of_features(
             lost,
             self._scales,
@@ -71,7 +70,7 @@ class AffineScaler(BuiltInScaler):
 
     def serialize_to_dict(self) -> dict[str, Any]:
         # In JSON, a tuple of arrays would look like one array.
-        marked = {name: _mark_tuples(getattr(self, name)) for name in self._fitted}
+        marked = {name: mark_tuples(getattr(self, name)) for name in self._fitted}
         return super().serialize_to_dict() | marked
 
     @classmethod
@@ -122,21 +121,26 @@ def warn_of_features(flags: Any, root: str, problem: str) -> None:
             warn(f"The features {features[:8].tolist()}{more} of the {name} {problem}")
 
 
+def usable_width(width: NDArray) -> NDArray:
+    """Return 1 in place of the width of a constant feature, which is then only shifted."""
+    return np.asarray(width + (abs(width) < _FLOAT32_TINY))
+
+
 def _broadcasts(ours: tuple[int, ...], theirs: tuple[int, ...]) -> bool:
     return all(a in (1, b) for a, b in zip(reversed(ours), reversed(theirs), strict=False))
 
 
-def _like(constant: NDArray, x: Any) -> Any:
+def like(constant: NDArray, x: Any) -> Any:
     if isinstance(x, torch.Tensor):
         return torch.as_tensor(constant, dtype=x.dtype, device=x.device)
     return constant.astype(x.dtype)
 
 
-def _mark_tuples(value: Any) -> Any:
+def mark_tuples(value: Any) -> Any:
     if isinstance(value, tuple):
-        return {"tuple": [_mark_tuples(part) for part in value]}
+        return {"tuple": [mark_tuples(part) for part in value]}
     if isinstance(value, dict):
-        return {"dict": {key: _mark_tuples(part) for key, part in value.items()}}
+        return {"dict": {key: mark_tuples(part) for key, part in value.items()}}
     return None if value is None else np.asarray(value).tolist()
 
 

@@ -1,6 +1,6 @@
 """Observation scalers. Each works on an array, and part by part on tuples and dicts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from types import SimpleNamespace
@@ -24,11 +24,20 @@ from d3rl.dataset.components import final_observation_of
 from d3rl.dataset.pickers import gathers_batches
 from d3rl.dataset.spaces import observation_bounds, one_copy
 from d3rl.preprocessing import statistics
-from d3rl.preprocessing.affine import AffineScaler, MinMaxScaler, warn_of_features
+from d3rl.preprocessing.affine import (
+    FLOAT32_EPS,
+    AffineScaler,
+    MinMaxScaler,
+    like,
+    mark_tuples,
+    usable_width,
+    warn_of_features,
+)
 from d3rl.preprocessing.base import BuiltInScaler, Scaler, Values, all_chunks
 from d3rl.types import GymEnv, NDArray
 
 _MID_GREY = 127.5
+_FLOAT64_NOISE = 1e-12  # what float64 arithmetic leaves of a difference of 0
 
 
 @dataclass
@@ -64,15 +73,87 @@ class PixelObservationScaler(BuiltInScaler, ObservationScaler, type_name="pixel"
 
 
 @dataclass
-class MinMaxObservationScaler(MinMaxScaler, ObservationScaler, type_name="min_max"):
+class IgnoresConstants(AffineScaler):
+    """Maps a feature that was constant where it was fitted to 0, whatever that reads later.
+
+    A network has learned nothing about such a feature, so a change in it could only do harm.
+
+    Args:
+        gain: Multiplies the scaled features, and is shaped like the statistics. Fitting sets it
+            to 0 for the constant features, if there are any.
+    """
+
+    gain: Any = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.gain is not None:
+            self.gain = _tree.apply(lambda x: np.array(x, np.float64), _tree.as_arrays(self.gain))
+
+    @property
+    def ignores_some(self) -> bool:
+        """Whether there is a feature that has no effect."""
+        return any((part == 0).any() for part in _tree.leaves(self.gain))
+
+    def heeding(self, found: "StandardObservationScaler | None") -> "IgnoresConstants":
+        """Return a copy that no longer ignores the features which differ in ``found``'s data.
+
+        Without ``found`` it ignores none. Each is then measured against its own size, or 1.
+        """
+        statistics = [getattr(self, name) for name in self._fitted]
+
+        def new_gain(gain: NDArray, first: NDArray, second: NDArray, *moments: NDArray) -> NDArray:
+            centre, width = self._centre_and_width(first, second)
+            distance = abs(moments[0] - centre) + moments[1] if moments else np.inf
+            heeded = (gain == 0) & ~_is_constant(centre, distance)
+            return np.where(heeded, usable_width(width) / np.maximum(abs(centre), 1), gain)
+
+        moments = (found.mean, found.std) if found else ()
+        return replace(self, gain=_tree.apply(new_gain, self.gain, *statistics, *moments))
+
+    def serialize_to_dict(self) -> dict[str, Any]:
+        values = super().serialize_to_dict()
+        del values["gain"]
+        return values if self.gain is None else values | {"gain": mark_tuples(self.gain)}
+
+    def _ignore_constants(self, centre: Any, spread: Any) -> None:
+        gain = _tree.apply(lambda c, s: np.where(_is_constant(c, s), 0.0, 1.0), centre, spread)
+        self.gain = None if all(part.all() for part in _tree.leaves(gain)) else gain
+
+    def _forward(self, x: Any) -> Any:
+        scaled = super()._forward(x)
+        if self.gain is None:
+            return scaled
+        return _tree.apply(lambda part, gain: part * like(gain, part), scaled, self.gain)
+
+    def _backward(self, x: Any) -> Any:
+        if self.gain is not None:
+            x = _tree.apply(lambda part, gain: part / like(gain + (gain == 0), part), x, self.gain)
+        return super()._backward(x)
+
+
+def _is_constant(centre: NDArray, spread: Any) -> NDArray:
+    """Whether a feature varies only by rounding. A huge one, such as a time, has to be closer."""
+    rounding = FLOAT32_EPS * np.minimum(abs(centre), 1e4) + _FLOAT64_NOISE * (1 + abs(centre))
+    return np.asarray(spread <= rounding)
+
+
+@dataclass
+class MinMaxObservationScaler(
+    IgnoresConstants, MinMaxScaler, ObservationScaler, type_name="min_max"
+):
     """Maps [``minimum``, ``maximum``], each shaped like one observation, to [-1, 1]."""
 
     def fit_with_env(self, env: GymEnv) -> None:
         self._fit_bounds(observation_bounds(env))
 
+    def _fit(self, values: Values) -> None:
+        super()._fit(values)
+        self._ignore_constants(self.minimum, _tree.apply(np.subtract, self.maximum, self.minimum))
+
 
 @dataclass
-class StandardObservationScaler(AffineScaler, ObservationScaler, type_name="standard"):
+class StandardObservationScaler(IgnoresConstants, ObservationScaler, type_name="standard"):
     """(x - ``mean``) / (``std`` + ``eps``), with statistics shaped like one observation."""
 
     _fitted = ("mean", "std")
@@ -85,7 +166,8 @@ class StandardObservationScaler(AffineScaler, ObservationScaler, type_name="stan
         return first, second + self.eps
 
     def _fit(self, values: Values) -> None:
-        self.mean, self.std = statistics.moments(all_chunks(values))
+        self.mean, self.std = self._moments(all_chunks(values))
+        self._ignore_constants(self.mean, self.std)
         # The mean's own rounding leaves a trace of spread in a constant feature.
         spread = _tree.apply(lambda m, s: s * (s > 1e-12 * np.abs(m)), self.mean, self.std)
         self._warn_of_rounding(self.mean, spread)
@@ -95,28 +177,54 @@ class StandardObservationScaler(AffineScaler, ObservationScaler, type_name="stan
             f"vary by less than eps={self.eps}, so they stay small. Lower eps to bring them out.",
         )
 
+    def _moments(self, chunks: Iterable[Any]) -> tuple[Any, Any]:
+        return statistics.moments(chunks)
+
 
 @dataclass
 class AutoObservationScaler(StandardObservationScaler, type_name="auto"):
-    """Maps each uint8 image (C, H, W) to [-1, 1], and standardises all else.
+    """The default: maps each uint8 image (C, H, W) to [-1, 1], and standardises all else.
 
-    Any other image, such as a depth map, is standardised as a whole.
+    Any other image, such as a depth map, is standardised as a whole. A feature of 0s and 1s is
+    divided by 0.5, since its own standard deviation would make a rare 1 huge.
     """
 
-    def _fit(self, values: Values) -> None:
-        chunks = iter(all_chunks(values))
-        first = list(islice(chunks, 1))
-        super()._fit([(_tree.apply(_for_moments, chunk) for chunk in chain(first, chunks))])
+    eps: NonNegative = 0.0
 
-        def pooled(example: NDArray, mean: NDArray, std: NDArray) -> NDArray:
-            if example.ndim != 4:
+    def shrinking_only(self) -> "AutoObservationScaler":
+        """Return a copy that divides each feature by its size, if that is above 1, and no more.
+
+        The uint8 images are scaled as before.
+        """
+
+        def of_part(mean: NDArray, std: NDArray) -> NDArray:
+            if mean.ndim == 0 and mean == _MID_GREY:
                 return np.stack([mean, std])
+            return np.stack([0 * mean, np.maximum(np.hypot(mean, std), 1)])
+
+        mean, std = _unstacked(_tree.apply(of_part, self.mean, self.std))
+        return replace(self, mean=mean, std=std, gain=None)
+
+    def _moments(self, chunks: Iterable[Any]) -> tuple[Any, Any]:
+        rest = iter(chunks)
+        first = list(islice(rest, 1))
+        moments = super()._moments(_tree.apply(_for_moments, chunk) for chunk in chain(first, rest))
+
+        def of_part(example: NDArray, mean: NDArray, std: NDArray) -> NDArray:
+            if example.ndim != 4:
+                # Only a feature of 0s and 1s has the variance mean * (1 - mean).
+                is_flag = np.isclose(std**2, mean * (1 - mean), atol=0) & ~_is_constant(mean, std)
+                return np.stack([mean, np.where(is_flag, 0.5, std)])
             if example.dtype == np.uint8:
                 return np.array([_MID_GREY, _MID_GREY - self.eps])
             return np.array([mean.mean(), np.sqrt((std**2).mean() + mean.var())])
 
-        both = _tree.apply(pooled, first[0], self.mean, self.std)
-        self.mean, self.std = (_tree.apply(lambda x, i=i: np.asarray(x[i]), both) for i in (0, 1))
+        return _unstacked(_tree.apply(of_part, first[0], *moments))
+
+
+def _unstacked(pairs: Any) -> tuple[Any, Any]:
+    first, second = (_tree.apply(lambda x, i=i: np.asarray(x[i]), pairs) for i in (0, 1))
+    return first, second
 
 
 def _for_moments(part: NDArray) -> NDArray:

@@ -10,7 +10,7 @@ import common
 import gymnasium
 
 import d3rl
-from d3rl.logging.files import checkpoints
+from d3rl.logging.run_folder import checkpoints
 
 command = common.Parser(description=__doc__)
 command.add_argument("trial", type=Path, help="a folder such as scores/pendulum/bear-*/seed0")

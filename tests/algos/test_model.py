@@ -95,7 +95,7 @@ def test_any_torch_device_is_accepted(device, name):
 
 
 def test_predictions_pass_through_the_scalers():
-    plain = trained("td3")
+    plain = trained("td3", observation_scaler=None, action_scaler=None)
     scalers = {
         "observation_scaler": StandardObservationScaler([1, 2, 3], [2, 2, 2], 0),
         "action_scaler": MinMaxActionScaler([0, 0], [10, 10]),
@@ -131,7 +131,7 @@ def test_each_model_fits_its_own_copy_of_a_scaler():
 def test_actions_out_of_the_policys_reach_get_a_warning(name):
     with pytest.warns(UserWarning, match="50.5.*MinMaxActionScaler"):
         small(name, action_scaler=None).fit(
-            MDPDataset([0, 1], [50.5, 50.5], [0, 0], [0, 1]), 1, **QUIET
+            MDPDataset([0, 1], [50.5, 50.5], [0, 0], [0, 1]), 2, **QUIET
         )
 
 

@@ -61,7 +61,7 @@ def test_bears_multiplier_is_bounded():
 
 
 def test_plas_acts_within_bounds_and_trains_its_vae_with_the_imitators_optimiser():
-    algo = built("plas", imitator_optim_factory=SGDFactory())
+    algo = built("plas", action_scaler=None, imitator_optim_factory=SGDFactory())
     algo.impl.vae_decoder._fc.bias.data.fill_(50)
     assert algo.predict(np.ones((1, 3))).tolist() == [[1, 1]]
     assert type(algo.impl.vae_optim.optim) is torch.optim.SGD
@@ -77,7 +77,7 @@ def test_a_run_that_ends_within_the_warm_up_says_so(name):
 
 
 def test_each_prdc_has_its_own_neighbours():
-    algos = [small("prdc"), small("prdc")]
+    algos = [small("prdc", action_scaler=None) for _ in range(2)]
     for algo, action in zip(algos, (0.25, -0.75), strict=True):
         algo.fit(MDPDataset([0, 1], [action] * 2, [0, 0], [0, 1]), 1, **QUIET)
     found = [algo.impl.nearest(torch.zeros(1, 1), torch.zeros(1, 1)).item() for algo in algos]
@@ -186,7 +186,10 @@ def test_random_policies_fill_their_ranges():
 
 
 def test_prdc_keeps_its_offline_neighbours_online():
-    env, algo = CountingEnv(action_space=gymnasium.spaces.Box(-1, 1, (1,))), small("prdc")
+    env, algo = (
+        CountingEnv(action_space=gymnasium.spaces.Box(-1, 1, (1,))),
+        small("prdc", action_scaler=None),
+    )
     algo.fit(MDPDataset([0, 1], [0.25] * 2, [0, 0], [0, 1]), 1, **QUIET)
     algo.fit_online(env, algo.collect(env, n_steps=9, show_progress=False), n_steps=2, **QUIET)
     assert algo.impl.nearest(torch.ones(1, 1), -torch.ones(1, 1)).item() == 0.25

@@ -21,7 +21,7 @@ from d3rl.cli.sweep import trial as trial_module
 from d3rl.cli.sweep.summary import Table
 from d3rl.cli.sweep.trial import Trial
 from d3rl.dataset import MDPDataset
-from d3rl.logging.files import held
+from d3rl.logging.run_folder import held
 from tests.cli.ray_head import LOCAL_ONLY
 from tests.conftest import ROOT
 from tests.helpers import assert_same_state

@@ -265,7 +265,7 @@ def test_a_resume_with_other_settings_is_refused():
     first = small("sac")
     fit(first, 4, seed=1)
     cases = [
-        (small("sac", tau=0.5), {}, "tau is 0.5 here and 0.005 there"),
+        (small("sac", tau=0.5), {}, "tau is 0.5 here and 0.05 there"),
         (small("sac", hidden=(9,)), {}, "actor_encoder_factory.hidden_units"),
         (small("td3"), {}, "td3 here and sac there"),
         (small("sac"), {"seed": 2}, "seed is 2"),
@@ -303,7 +303,7 @@ small("sac").fit(random_dataset(), 10**4, 7, "run", False, show_progress=False, 
 def test_whole_numbers_may_be_written_as_floats():
     algo = small("td3", update_actor_interval=1e1, batch_size=4.0)
     assert len(fit(algo, 1e1, 5.0, save_interval=float("inf"))) == 2
-    assert saved(algo) == []
+    assert saved(algo) == ["model_10.d3"]
 
 
 def test_a_delayed_loss_or_a_new_goal_can_be_kept():

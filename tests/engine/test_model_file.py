@@ -85,7 +85,7 @@ def test_cut_foreign_and_newer_files_are_refused():
     safetensors.torch.save_file({"x": torch.ones(1)}, "other.d3")
     with pytest.raises(ValueError, match="not a d3rl model"):
         d3rl.load_learnable("other.d3")
-    Path("new.d3").write_bytes(whole.replace(b'"format_version":"1"', b'"format_version":"9"'))
+    Path("new.d3").write_bytes(whole.replace(b'"format_version":"2"', b'"format_version":"9"'))
     with pytest.raises(ValueError, match="Upgrade"):
         d3rl.load_learnable("new.d3")
 

@@ -43,6 +43,7 @@ def test_metrics_gradients_and_settings_can_be_read_back():
 
 def test_a_resumed_run_hides_what_was_logged_after_its_checkpoint():
     first, _ = run(6, save_interval=2, evaluators={"run": lambda *_: 1})
+    (first.log_dir / "model_6.d3").unlink()
     for path in list(
         FOLDER.rglob("events.*")
     ):  # files are read by name, which starts with the time

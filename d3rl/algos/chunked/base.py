@@ -1,7 +1,7 @@
 """What policies that plan a chunk of actions share, around their loss."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -20,10 +20,6 @@ from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.cameras import check_levels
 from d3rl.dataset.chunks import ChunkMiniBatch, sample_chunks
 from d3rl.preprocessing import (
-    ActionScaler,
-    AutoObservationScaler,
-    MinMaxActionScaler,
-    ObservationScaler,
     Scaler,
 )
 from d3rl.types import NDArray, Observation, PathLike, TorchObservation
@@ -31,15 +27,13 @@ from d3rl.types import NDArray, Observation, PathLike, TorchObservation
 
 @dataclass
 class ChunkedConfig(LearnableConfig):
-    """Observations and actions are scaled unless a scaler is set to ``None``.
+    """The settings of a policy that plans several actions.
 
     Args:
         chunk_size: L, how many actions are planned at once.
         history_size: H, how many of the latest observations the policy sees.
     """
 
-    observation_scaler: ObservationScaler | None = field(default_factory=AutoObservationScaler)
-    action_scaler: ActionScaler | None = field(default_factory=MinMaxActionScaler)
     chunk_size: Count = 5
     history_size: Count = 1
 

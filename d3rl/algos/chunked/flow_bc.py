@@ -12,10 +12,11 @@ from torch import Tensor
 from d3rl import _tree
 from d3rl._random import RandomStreams
 from d3rl._rules import Count, NonNegative
+from d3rl.algos import preparation
 from d3rl.algos.chunked.base import ChunkedAlgoBase, ChunkedConfig, ChunkLearner, Chunks
 from d3rl.algos.learner import Builder
 from d3rl.algos.settings import adam
-from d3rl.base import DeviceArg, is_unfitted
+from d3rl.base import DeviceArg
 from d3rl.dataset import ReplayBufferBase
 from d3rl.engine.plan import Loss, Minimize, Plan
 from d3rl.functional import Velocity, flow_matching_errors, follow_flow
@@ -93,13 +94,16 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
     _learner = FlowBCImpl
 
     def build_with_dataset(self, dataset: ReplayBufferBase) -> None:
-        """Build the networks and, once the scalers are fitted, find the trend."""
-        super().build_with_dataset(dataset)
-        is_settled = self._grad_step or self._built.trend.is_fitted  # weights depend on their trend
-        is_ready = dataset.transition_count and not any(
-            map(is_unfitted, (self.observation_scaler, self.action_scaler))
-        )
-        if self._config.detrend and is_ready and not is_settled:
+        """Build new networks, fit the scalers and find the trend, which depends on them."""
+        self._build_anew(*self._shapes_of_dataset(dataset))
+        if dataset.transition_count:
+            preparation.fit_scalers(self, dataset)
+        self._take_dataset(dataset)
+
+    def _take_dataset(self, dataset: ReplayBufferBase) -> None:
+        super()._take_dataset(dataset)
+        # Trained weights depend on the trend that they have.
+        if self._config.detrend and dataset.transition_count and not self._has_learned:
             self._fit_trend(dataset)
 
     def _fit_trend(self, dataset: ReplayBufferBase) -> None:

@@ -44,7 +44,7 @@ class ChunkedQLearningBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config
         ]
         with torch.no_grad():
             values = self._built.predict_value(observations, self._flat(np.stack(steps, axis=1)))
-        return values.cpu().numpy()
+        return self._in_reward_units(values)
 
     def as_stateful_wrapper(
         self, *, replan_every: int | None = None, smoothing: float | None = None

@@ -148,7 +148,7 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
         super().inner_create_impl(observation_shape, action_size)
         if self._given is not None:
             self._built.dynamics.load_state_dict(self._given._trained.state_dict())
-            self._given = None
+        self._rounds = {}
 
     def sample_batch(self, dataset: ReplayBufferBase) -> TransitionMiniBatch:
         """What ``update`` takes: logged rows, and then imagined ones."""

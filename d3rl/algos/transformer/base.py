@@ -9,7 +9,6 @@ import torch
 from d3rl import _tree, export
 from d3rl._batches import TorchTrajectoryMiniBatch, to_tensors, unscale
 from d3rl._notices import warn
-from d3rl.algos import preparation, utility
 from d3rl.algos.front import AlgoBase
 from d3rl.algos.transformer.impl import Config, TransformerAlgoImplBase
 from d3rl.algos.transformer.inputs import TransformerInput, as_window
@@ -19,7 +18,7 @@ from d3rl.algos.transformer.stateful import (
     StatefulTransformerWrapper,
     TransformerActionSampler,
 )
-from d3rl.constants import ActionSpace, LoggingStrategy
+from d3rl.constants import LoggingStrategy
 from d3rl.dataset import ReplayBufferBase, TrajectoryMiniBatch, raw_inputs
 from d3rl.engine.control import EarlyStopping
 from d3rl.engine.loop import Callback, Schedule
@@ -28,7 +27,7 @@ from d3rl.functional import forbid, if_any_allowed
 from d3rl.logging import FileAdapterFactory, LoggerAdapterFactory
 from d3rl.metrics import EnvironmentEvaluator, EvaluatorProtocol
 from d3rl.models.torch.transformers import last_timestep
-from d3rl.preprocessing import ClipRewardScaler
+from d3rl.preprocessing import ClipRewardScaler, Scaler
 from d3rl.types import GymEnv, NDArray, PathLike
 
 Impl = TypeVar("Impl", bound=TransformerAlgoImplBase)
@@ -154,10 +153,6 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         arrays |= mask
         export.save(fname, policy, arrays, impl.modules.get_torch_modules(), self._export_names())
 
-    @property
-    def _is_discrete(self) -> bool:
-        return self.get_action_type() == ActionSpace.DISCRETE
-
     def _predict(self, *steps: Any) -> torch.Tensor:
         window = as_window(self._config, self._config.context_size, *steps)
         return unscale(self.action_scaler, self._built.predict(window)[None])[0]
@@ -172,7 +167,7 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         super()._check_batch(batch)
 
     def _to_tensors(self, batch: TrajectoryMiniBatch) -> TorchTrajectoryMiniBatch:
-        scalers = (self.observation_scaler, self.action_scaler, self.reward_scaler)
+        scalers = (self.observation_scaler, self.action_scaler, self._config._reward_map)
         return TorchTrajectoryMiniBatch.from_batch(batch, self._device, *scalers)
 
     def _example_observation(self, dataset: ReplayBufferBase) -> Any:
@@ -191,9 +186,14 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
                 "A transformer scales a return-to-go as if it were one reward, so "
                 "ClipRewardScaler clips whole returns. Clip the rewards in the dataset instead."
             )
-        utility.build_scalers_with_trajectory_slicer(self, dataset)
-        preparation.check_action_range(self, (episode.actions for episode in dataset.episodes))
-        self.build_with_dataset(dataset)
+        super()._prepare(dataset)
+
+    def _fit_scaler(self, scaler: Scaler, dataset: ReplayBufferBase) -> None:
+        scaler.fit_with_trajectory_slicer(dataset.episodes, dataset.trajectory_slicer)
+
+    def _reward_unit_for(self, dataset: ReplayBufferBase) -> float:
+        """Returns-to-go are inputs, so the unit brings the logged ones to about [-1, 1]."""
+        return max((abs(e.compute_return()) for e in dataset.episodes), default=0) or 1.0
 
     def _check_time(self, latest: float | np.number[Any], what: str) -> None:
         if latest > last_timestep(self._config.max_timestep):

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from d3rl._auto import auto
 from d3rl._rules import Count, Index, NonNegative
 from d3rl.algos.learner import Builder
 from d3rl.algos.transformer.base import TransformerAlgoBase
@@ -17,6 +18,10 @@ from d3rl.models.torch.layers import Activation
 _LOWEST_SHARE_OF_RATE = 0.1
 
 
+def _tokens_in_run(n_updates: int, config: DecisionTransformerSettings) -> int:
+    return n_updates * config.batch_size * config.context_size
+
+
 @dataclass
 class DiscreteDecisionTransformerConfig(
     DecisionTransformerSettings, type_name="discrete_decision_transformer"
@@ -27,6 +32,7 @@ class DiscreteDecisionTransformerConfig(
         embed_activation_type: Applied to the tokens before their positions are added.
         warmup_tokens: The learning rate rises until this many logged steps have been seen.
         final_tokens: It then falls along a cosine, to a tenth at this many. After that it rises.
+            By default it is the most that the run can see.
     """
 
     batch_size: Count = 128
@@ -37,7 +43,7 @@ class DiscreteDecisionTransformerConfig(
     embed_activation_type: Activation = "tanh"
     position_encoding_type: PositionEncodingType = PositionEncodingType.GLOBAL
     warmup_tokens: Index = 10240
-    final_tokens: Index = 30000000
+    final_tokens: Index = auto(30000000, _tokens_in_run)
 
     def create(
         self, device: DeviceArg = False, enable_ddp: bool = False

@@ -68,8 +68,8 @@ def as_window(
     fields = (
         scale(config.observation_scaler, _tree.apply(fit, observations)),
         scale(config.action_scaler, fit(actions)),
-        scale(config.reward_scaler, fit(rewards)),
-        scale(config.reward_scaler, fit(returns_to_go)),
+        scale(config._reward_map, fit(rewards)),
+        scale(config._reward_map, fit(returns_to_go)),
         fit(timesteps.long()),
         fit(torch.ones_like(timesteps).float()),
     )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from d3rl import _tree
 from d3rl._rules import Count, Fraction, Limit, NonNegative
+from d3rl.algos import defaults
 from d3rl.algos.learner import Builder
 from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.algos.transformer.base import TransformerAlgoBase
@@ -46,7 +47,7 @@ class TACRConfig(TransformerConfig, type_name="tacr"):
     position_encoding_type: PositionEncodingType = PositionEncodingType.SIMPLE
     n_critics: Count = 2
     alpha: NonNegative = 2.5
-    tau: Fraction = 0.005
+    tau: Fraction = defaults.sync_rate()
     target_smoothing_sigma: NonNegative = 0.2
     target_smoothing_clip: Limit = 0.5
 

@@ -13,7 +13,7 @@ from d3rl._files import write_bytes
 from d3rl.cli.options import FILE, NEW_FILE, json_option, refuse_options
 from d3rl.cli.sweep import launch, plan, summary
 from d3rl.cli.sweep.trial import Trial
-from d3rl.logging.files import held
+from d3rl.logging.run_folder import held
 
 __all__: list[str] = []
 
@@ -68,6 +68,8 @@ def sweep(
     out.mkdir(parents=True, exist_ok=True)
     with held(out):
         summary.write_index(out, planned)
+        for trial in waiting:
+            trial.clear_stale_folder(out)
         outcomes = (
             launch.on_ray(waiting, out, address)
             if address and waiting

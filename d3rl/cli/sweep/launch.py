@@ -28,7 +28,7 @@ def locally(trials: list[Trial], out: Path, jobs: int) -> Outcomes:
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         for process in list(_running):
-            process.kill()
+            process.terminate()  # it writes a checkpoint first
 
 
 def on_ray(trials: list[Trial], out: Path, address: str) -> Outcomes:

@@ -20,7 +20,7 @@ from d3rl.cli import settings
 from d3rl.cli.environment import env_for
 from d3rl.cli.settings import Setting
 from d3rl.cli.sweep.file import LIST, Entry, SweepFile, Task
-from d3rl.cli.sweep.trial import Recipe, Trial, digest_of
+from d3rl.cli.sweep.trial import Recipe, Trial, checksum_of, digest_of
 from d3rl.dataset import ReplayBuffer
 from d3rl.envs.stateful import needs_target_return
 from d3rl.ope import logs
@@ -52,7 +52,7 @@ def read(path: Path) -> Plan:
 
 
 def _trials_on(file: SweepFile, name: str, data: ReplayBuffer) -> list[Trial]:
-    task, digest = file.tasks[name], digest_of(data)
+    task, digests = file.tasks[name], (digest_of(data), checksum_of(data))
     trials: list[Trial] = []
     for key, entry in file.entries.items():
         try:
@@ -63,11 +63,11 @@ def _trials_on(file: SweepFile, name: str, data: ReplayBuffer) -> list[Trial]:
         for point in _grid(file, entry):
             label = " ".join([key, *(f"{k}={_text(v)}" for k, v in sorted(point.items()))])
             with _within(label):
-                recipe = _recipe(file, entry, name, point).in_order(data)
+                recipe = _recipe(file, entry, name, point).in_order()
                 critic = file.entries[entry.relabel] if entry.relabel else None
-                relabel = _recipe(file, critic, name, {}).in_order(data) if critic else None
+                relabel = _recipe(file, critic, name, {}).in_order() if critic else None
                 _check(task, data, recipe, relabel, is_first=not trials)
-            common = (digest, recipe, relabel, file.device, file.threads)
+            common = (*digests, recipe, relabel, file.device, file.threads)
             trials += [
                 Trial(
                     key, label, name, replace(task, seeds=[seed], score_range=None), seed, *common
@@ -137,7 +137,7 @@ def _check(
 
 def _built(recipe: Recipe, data: ReplayBuffer) -> Any:
     """With the checks and the networks of ``fit``, but with no pass over the data."""
-    model = recipe.create(data, "cpu")
+    model = recipe.create("cpu")
     preparation.check_dataset(model, data)
     model._check_episodes(data)
     model.create_impl(*model._shapes_of_dataset(data))

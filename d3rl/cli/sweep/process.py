@@ -1,18 +1,24 @@
 """The process of one trial. Its first argument is the sweep's folder, and its input the trial."""
 
 import os
+import signal
 import sys
 import threading
+import time
 from pathlib import Path
 
 import torch
 
 from d3rl.cli.sweep.trial import Trial
 
+_SECONDS_TO_SAVE = 20
+
 
 def _end_with_parent() -> None:
     """The input closes when the sweep is killed. An orphan would keep its folder locked."""
     os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)  # a running fit writes a checkpoint first
+    time.sleep(_SECONDS_TO_SAVE)
     os._exit(1)
 
 

@@ -15,7 +15,7 @@ from d3rl._files import atomic_path, write_bytes
 from d3rl.cli import settings
 from d3rl.cli.sweep.plan import Plan
 from d3rl.cli.sweep.trial import ERROR_FILE, Outcome, result_in
-from d3rl.logging.files import SWEEP_FILE
+from d3rl.logging.run_folder import SWEEP_FILE
 from d3rl.ope.aggregate import aggregate
 from d3rl.ope.report import Interval, as_json
 from d3rl.types import NDArray
@@ -156,14 +156,23 @@ class Summary:
             if t["outcome"] is None
         ]
 
+    @property
+    def warnings(self) -> list[str]:
+        """Each warning of the finished trials once, after the names of those that gave it."""
+        givers: dict[str, dict[str, None]] = {}
+        for t in self.trials:
+            for warning in (t["outcome"] or {}).get("warnings", ()):
+                givers.setdefault(warning, {})[f"{t['label']} on {t['dataset']}"] = None
+        return [f"Warning from {', '.join(names)}: {text}" for text, names in givers.items()]
+
     def markdown(self) -> str:
         blocks = []
         for table in self.tables:
             heading, *rows = ([_escaped(cell) for cell in row] for row in table.rows)
             lines = (f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows))
             blocks += ["\n".join(lines), _escaped(table.legend)]
-        if self.unfinished:
-            blocks.append("\n".join(f"- {_escaped(line)}" for line in self.unfinished))
+        if remarks := [*self.unfinished, *self.warnings]:
+            blocks.append("\n".join(f"- {_escaped(line)}" for line in remarks))
         return "\n\n".join(blocks) + "\n"
 
     def to_dict(self) -> dict[str, Any]:

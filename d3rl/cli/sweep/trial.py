@@ -1,10 +1,13 @@
 """One algorithm, its settings, a dataset and a seed: training, the score, and their folder."""
 
 import hashlib
+import itertools
 import json
 import math
 import os
 import re
+import sys
+import warnings
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -22,11 +25,14 @@ from d3rl.cli.environment import env_for, evaluator_for
 from d3rl.cli.sweep.file import Task
 from d3rl.dataset import ReplayBuffer
 from d3rl.dataset.components import extras_of, final_observation_of
+from d3rl.dataset.fingerprints import checksum, fingerprints
 
-# A ``return``, whether it is ``reliable`` and the CPU ``minutes`` of training; or an ``error``.
+# A ``return``, whether it is ``reliable``, the CPU ``minutes`` of training and the ``warnings``;
+# or else an ``error``.
 Outcome = dict[str, Any]
 
 RESULT_FILE, ERROR_FILE = "result.json", "error.txt"
+_CHECKSUM_FILE = "data.txt"
 _STEPS_PER_EPOCH = 10_000
 
 
@@ -35,25 +41,29 @@ class Recipe:
     algorithm: str
     settings: list[settings.Setting]
 
-    def create(self, data: ReplayBuffer, device: str) -> Any:
-        return self._config(data).create(device)
+    def create(self, device: str) -> Any:
+        return self._config().create(device)
 
-    def in_order(self, data: ReplayBuffer) -> "Recipe":
+    def in_order(self) -> "Recipe":
         """Sorted, unless that changes the config, so that moving a file's lines changes nothing."""
-        wanted = self._config(data).serialize()
+        wanted = self._config().serialize()
         ordered = Recipe(self.algorithm, sorted(dict(self.settings).items()))
         with suppress(ValueError):  # a setting may be for a type that a later one replaces
-            if ordered._config(data).serialize() == wanted:
+            if ordered._config().serialize() == wanted:
                 return ordered
         return self
 
-    def _config(self, data: ReplayBuffer) -> LearnableConfig:
-        return settings.config_for(self.algorithm, data.dataset_info, self.settings)
+    def _config(self) -> LearnableConfig:
+        return settings.make_config(self.algorithm, self.settings)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """``label`` is the file's ``entry`` with its point of the grid."""
+    """``label`` is the file's ``entry`` with its point of the grid.
+
+    ``data_digest`` names its folder. ``data_checksum`` also covers the observations within the
+    episodes, and is kept in that folder.
+    """
 
     entry: str
     label: str
@@ -61,6 +71,7 @@ class Trial:
     task: Task
     seed: int
     data_digest: str
+    data_checksum: str
     recipe: Recipe
     relabel: Recipe | None
     device: str
@@ -91,7 +102,21 @@ class Trial:
         return Path(_safe(self.dataset), f"{_safe(self.label)}-{digest}", f"seed{self.seed}")
 
     def result(self, out: Path) -> Outcome | None:
-        return result_in(out / self.path)
+        """Return the outcome, or ``None`` if the trial has not finished on the present data."""
+        return None if self._is_stale(out / self.path) else result_in(out / self.path)
+
+    def clear_stale_folder(self, out: Path) -> None:
+        """Rename the trial's folder if it was made from other observations."""
+        if self._is_stale(folder := out / self.path):
+            names = (folder.with_name(f"{folder.name}.{n}") for n in itertools.count(1))
+            aside = next(name for name in names if not name.exists())
+            with suppress(FileNotFoundError):
+                _critic_folder(folder).rename(_critic_folder(aside))
+            folder.rename(aside)
+
+    def _is_stale(self, folder: Path) -> bool:
+        path = folder / _CHECKSUM_FILE
+        return path.exists() and path.read_text() != self.data_checksum
 
     def keep(self, out: Path, outcome: Outcome) -> None:
         folder = out / self.path
@@ -104,16 +129,27 @@ class Trial:
 
     def run(self, out: Path) -> Outcome:
         """Train from the latest checkpoint, if there is one, and score the last weights."""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            try:
+                outcome = self._run(out)
+            finally:
+                said = [str(w.message) for w in caught if w.category is UserWarning]
+                print(*dict.fromkeys(said), sep="\n", file=sys.stderr)
+        return outcome | {"warnings": list(dict.fromkeys(said))}
+
+    def _run(self, out: Path) -> Outcome:
         task, folder = self.task, out / self.path
         folder.mkdir(parents=True, exist_ok=True)
         data = datasets.load(task.source, **task.read)
-        if digest_of(data) != self.data_digest:
+        if (digest_of(data), checksum_of(data)) != (self.data_digest, self.data_checksum):
             raise ValueError(f"{task.source} has changed since the sweep began. Start it again.")
+        write_bytes(folder / _CHECKSUM_FILE, self.data_checksum.encode())
         train, held_out = (data, data) if task.env else data.split(task.held_out)
-        model, clock = self.recipe.create(train, self.device), _Clock(folder)
+        model, clock = self.recipe.create(self.device), _Clock(folder)
         if self.relabel:
-            critic = self.relabel.create(train, self.device)
-            self._fit(critic, train, folder.with_name(f"{folder.name}-critic"), clock)
+            critic = self.relabel.create(self.device)
+            self._fit(critic, train, _critic_folder(folder), clock)
             train = relabel_returns(train, critic, seed=self.seed)
         self._fit(model, train, folder, clock)
         outcome: Outcome = {"minutes": clock.minutes, "reliable": True}
@@ -163,6 +199,14 @@ def digest_of(data: ReplayBuffer) -> str:
         for array in _tree.leaves(parts):
             digest.update(np.asarray(array).tobytes())
     return digest.hexdigest()
+
+
+def checksum_of(data: ReplayBuffer) -> str:
+    return checksum(fingerprints(data.episodes))
+
+
+def _critic_folder(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}-critic")
 
 
 def result_in(folder: Path) -> Outcome | None:

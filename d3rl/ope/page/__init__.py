@@ -24,7 +24,7 @@ def write(
 ) -> None:
     """``runs`` holds learning curves: ``runs[name][metric]`` is the steps and the values.
 
-    ``sweep`` has ``unfinished`` trials, and ``tables`` with ``rows``, ``means`` and a ``legend``.
+    ``sweep`` is a sweep's summary, with its ``tables``, ``unfinished`` trials and ``warnings``.
     """
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "templates"),

@@ -1,0 +1,68 @@
+"""Noticing that the critics' values have run away, long before they stop being finite."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from d3rl._batches import TorchMiniBatch, TorchTrajectoryMiniBatch, scale
+from d3rl.algos.learner import Planned
+from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.pickers import picked_values
+
+# How many times the largest possible return a mean value may be. An entropy bonus adds to the
+# rewards, and cautious methods push values far down on purpose.
+_HIGHEST, _LOWEST = 10, -100
+_UPDATES_TO_SETTLE = 100  # random weights may start out far off, on inputs that are not scaled
+
+
+class ValueWatch:
+    """Compares the critics' values on the latest batch with what ``dataset``'s rewards allow."""
+
+    def __init__(self, algo: Any, dataset: ReplayBufferBase) -> None:
+        self._algo, self._dataset = algo, dataset
+        self._largest_reward = 1.0  # at least; the logs may have shown no reward yet
+
+    def __call__(self) -> str | None:
+        """Return what is wrong with the values, or ``None``."""
+        impl = self._algo.impl
+        if not isinstance(impl, Planned) or not hasattr(impl, "q_funcs"):
+            return None
+        batch = impl.runner.take_last_batch()
+        if isinstance(batch, TorchTrajectoryMiniBatch):
+            batch = batch.to_transition_batch()[0]
+        if not isinstance(batch, TorchMiniBatch) or self._algo.grad_step < _UPDATES_TO_SETTLE:
+            return None
+        impl._set_training(False)
+        with torch.no_grad():
+            value = impl.q_funcs(batch.observations, batch.actions).mean().item()
+        if self._allows(value):
+            return None
+        self._read_rewards()  # this takes a pass over the data, so it is done only in doubt
+        if self._allows(value):
+            return None
+        unit, bound = self._algo.config.reward_unit, self._largest_reward * self._horizon
+        return (
+            f"the critics' mean value is {value * unit:.3g}, where the rewards allow no return "
+            f"beyond ±{bound * unit:.3g}"
+        )
+
+    def _allows(self, value: float) -> bool:
+        bound = self._largest_reward * self._horizon
+        return not (value > _HIGHEST * bound or value < _LOWEST * bound)
+
+    @property
+    def _horizon(self) -> float:
+        """The most that the discounts of one episode can add up to."""
+        if self._algo.gamma < 1:
+            return float(1 / (1 - self._algo.gamma))
+        episodes = self._dataset.episodes
+        return max((e.size() if e.terminated else math.inf for e in episodes), default=math.inf)
+
+    def _read_rewards(self) -> None:
+        dataset, scaler = self._dataset, self._algo.config._reward_map
+        for episode in dataset.episodes:
+            for rewards in picked_values(dataset.transition_picker, episode, "reward"):
+                scaled = scale(scaler, torch.tensor(np.asarray(rewards, np.float32)))
+                self._largest_reward = max(self._largest_reward, scaled.abs().max().item())
