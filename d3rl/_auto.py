@@ -57,9 +57,13 @@ class Choices:
     """The settings of ``config`` that the user has left to d3rl, and the means to set them."""
 
     def __init__(self, config: Any) -> None:
-        self._values = vars(config)
+        self._config = config
         self._defaults = {k: v for k, v in self._values.items() if isinstance(v, Auto)}
         self._chosen: dict[str, Any] = dict(self._defaults)
+
+    @property
+    def _values(self) -> dict[str, Any]:
+        return vars(self._config)
 
     def __contains__(self, name: str) -> bool:
         """Whether the setting is d3rl's to choose. It is not once the user has assigned it."""
@@ -78,7 +82,7 @@ class Choices:
         return chosen
 
     def stored_values(self, stored: Mapping[str, Any]) -> dict[str, Any]:
-        """Return what a serialised config has for the undecided settings that have a rule.
+        """Return what a serialised config has for the undecided settings.
 
         A model from before a setting existed was trained with its fallback.
         """

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from d3rl import _config, _tree
-from d3rl._auto import AUTO, Auto, Choices, auto
+from d3rl._auto import Auto, Choices, auto
 from d3rl._config import Serializable
 from d3rl._devices import DeviceArg, check_available, device_name
 from d3rl._files import write_bytes
@@ -58,6 +58,8 @@ SCALERS: dict[str, type[Any]] = {
     "action_scaler": ActionScaler,
     "reward_scaler": RewardScaler,
 }
+# The settings that come between raw values and the networks, with the values that change nothing.
+RAW: dict[str, Any] = dict.fromkeys(SCALERS) | {"reward_unit": 1.0}
 
 
 @dataclass
@@ -231,7 +233,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
     def load_model(self, fname: PathLike) -> None:
         """Take over the state in a file of ``save_model`` or ``save``, d3rl's or d3rlpy's.
 
-        The optimisers' state includes their learning rates; other settings stay this model's.
+        The optimisers' state includes their learning rates; the settings that you have given stay.
         The observation and action scalers come with the weights, which mean nothing without
         them, and so does the ``reward_unit``. A reward scaler comes only if you
         have set none, or the same one, unfitted.
@@ -342,13 +344,9 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         """Set those of ``values`` that the user has left to d3rl, and return them."""
         return self._choices.choose(**values)
 
-    def _keep_stored_choices(self, stored: dict[str, Any]) -> None:
-        """Decide the schedules as the config ``stored`` had them."""
-        self._choose(**self._choices.stored_values(stored))
-
     def _choose_no_scalers(self) -> None:
         """Until ``fit`` chooses them, the networks work on raw values."""
-        self._choices.choose(**dict.fromkeys(self._choices.undecided.keys() & SCALERS))
+        self._choose(**{name: RAW[name] for name in self._choices.undecided.keys() & RAW})
 
     def _replace_settings(self, **values: Any) -> None:
         """Set them all. Those that were d3rl's to choose remain so."""
@@ -423,9 +421,9 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         described = "config" in saved
         if described:
             scaling = self._scaling_of(saved["config"]["params"])
+            self._choose(**self._choices.stored_values(saved["config"]["params"]))
         else:  # d3rlpy's bare weights, which had no scaler that the user does not give here
-            raw = dict.fromkeys(SCALERS) | {"reward_unit": 1.0}
-            scaling = {name: value for name, value in raw.items() if name in self._choices}
+            scaling = {name: value for name, value in RAW.items() if name in self._choices}
         if self._impl is None and described:
             self._streams.seed = 0  # loading draws nothing from the caller's generator
             self.create_impl(saved["observation_shape"], saved["action_size"])
@@ -464,7 +462,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
                 scaling[name] = _config.from_choice(choice, family)
         unit = stored.get("reward_unit", 1.0)
         has_scaler = scaling.get("reward_scaler", self.reward_scaler)
-        return scaling | {"reward_unit": 1.0 if has_scaler or unit == AUTO else unit}
+        return scaling | {"reward_unit": 1.0 if has_scaler else unit}
 
 
 def is_unfitted(scaler: Any) -> bool:
@@ -494,7 +492,6 @@ def load_learnable(fname: PathLike, device: DeviceArg = None) -> Any:
 
 def restore(saved: dict[str, Any], device: DeviceArg) -> Any:
     algo = _config.from_choice(saved["config"], LearnableConfig)._create_for(saved, device)
-    algo._keep_stored_choices(saved["config"]["params"])
     algo._adopt(saved)
     return algo
 

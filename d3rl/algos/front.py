@@ -19,7 +19,7 @@ from d3rl.algos import defaults, parallel, preparation
 from d3rl.algos.d3rlpy_hooks import check_overrides
 from d3rl.algos.divergence import ValueWatch
 from d3rl.algos.learner import Planned
-from d3rl.base import SCALERS, Config, DeviceArg, Impl, LearnableBase
+from d3rl.base import RAW, SCALERS, Config, DeviceArg, Impl, LearnableBase
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.fingerprints import fingerprints, merged
@@ -64,7 +64,7 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
     def _choose(self, **values: Any) -> dict[str, Any]:
         chosen = super()._choose(**values)
-        if isinstance(self._impl, Planned) and chosen.keys() - {*SCALERS, "reward_unit"}:
+        if isinstance(self._impl, Planned) and chosen.keys() - RAW.keys():
             self._impl.runner.take_up_choices()
         return chosen
 

@@ -46,7 +46,6 @@ def follow_leader(algo: Algo) -> None:
         if not ranks.leads:
             if problems := preparation.setting_differences(algo, saved["config"]):
                 raise ValueError(f"Its settings are not those of rank 0: {'; '.join(problems)}.")
-            algo._keep_stored_choices(saved["config"]["params"])
             algo._adopt(saved)
     if not algo._follows_leader:
         algo._follows_leader = True

@@ -14,7 +14,7 @@ from d3rl._notices import warn
 from d3rl._random import RandomStreams
 from d3rl.algos import defaults, utility
 from d3rl.algos.utility import Algo
-from d3rl.base import SCALERS, is_unfitted
+from d3rl.base import RAW, SCALERS, is_unfitted
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.action_space import size_fits
@@ -185,7 +185,6 @@ def _resume(algo: Algo, folder: Path, n_steps: int, seed: int | None, is_online:
             f"Cannot resume from {found[-1]}: {'; '.join(problems)}. "
             "To start a new run from these weights, use load_model."
         )
-    algo._keep_stored_choices(saved["config"]["params"])
     algo._adopt(saved)
     return progress
 
@@ -212,7 +211,7 @@ def setting_differences(algo: Algo, theirs: dict[str, Any]) -> list[str]:
         return [f"the algorithm is {ours['type']} here and {theirs['type']} there"]
     unfitted = [name for name in SCALERS if is_unfitted(getattr(algo, name))]
     # What the user has left to d3rl is taken from the other side, unless it has been built upon.
-    scaling = [name for name in (*SCALERS, "reward_unit") if name in algo._choices]
+    scaling = [name for name in RAW if name in algo._choices]
     skipped = {"compile_graph", *scaling, *algo._choices.undecided}
     return [
         difference
