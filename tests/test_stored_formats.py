@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,13 @@ def test_a_version_1_dataset():
     assert first.final_observation["grip"].tolist() == [9]
     assert (first.terminated, second.terminated) == (False, True)
     assert second.extras["propensity"].tolist() == [0.75]
+    assert first.id is second.id is None
+
+
+def test_a_version_2_dataset():
+    episodes = d3rl.datasets.load(FILES / "v2/dataset.h5").episodes
+    found = [(e.id, e.terminated, e.compute_return()) for e in episodes]
+    assert found == [("Zoë/1", False, 3), (None, True, 4)]
 
 
 def test_version_1_models():
@@ -75,7 +83,8 @@ def test_d3rlpy_reads_a_dump(kind):
     if not python.exists():
         pytest.skip("needs d3rlpy's environment: make .venv-d3rlpy/.ready")
     dataset = random_dataset(kind=kind)
-    dataset.dump("a.h5")
+    named = [replace(episode, id=f"e{i}") for i, episode in enumerate(dataset.episodes)]
+    d3rl.dataset.create_infinite_replay_buffer(named).dump("a.h5")
     code = """
 from d3rlpy.dataset import InfiniteBuffer, ReplayBuffer
 data = ReplayBuffer.load(open("a.h5", "rb"), InfiniteBuffer())

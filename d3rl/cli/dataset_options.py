@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import json
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,7 @@ import click
 from d3rl.base import load_learnable
 from d3rl.cli import settings
 from d3rl.cli.options import FILE
+from d3rl.dataset.spelling import spelled_by
 
 _COLUMNS = {
     "episode": ("--episode-column", "the episode's id"),
@@ -48,7 +51,8 @@ def dataset_options(command: Callable[..., None]) -> Callable[..., None]:
             raise ValueError("The dataset is an argument of the command, not an option.")
         if "config" not in inspect.signature(command).parameters:
             del arguments["config"]
-        command(read_options=options, **arguments)
+        with spelled_by(_as_typed):
+            command(read_options=options, **arguments)
 
     for role, (flag, meaning) in reversed(_COLUMNS.items()):
         click.option(flag, f"{role}_column", metavar="NAME", help=f"In a table: {meaning}.")(
@@ -64,6 +68,20 @@ config_option = click.option(
     callback=lambda _, __, path: settings.read_file(path) if path else {},
     help="A TOML, YAML or JSON file, whose table [dataset] has options of datasets.load.",
 )
+
+
+def _as_typed(name: str, value: Any) -> str:
+    """Return an option of ``datasets.load`` as it is written on the command line."""
+    if value is ...:
+        return _COLUMNS[name][0] if name in _COLUMNS else f"--read {name}="
+    if isinstance(value, list):
+        if any("," in part for part in value):
+            return f"--read {shlex.quote(f'{name}={json.dumps(value)}')}"
+        value = ",".join(value)
+    text = "false" if value is False else str(value)
+    if name in _COLUMNS and value is not False:
+        return f"{_COLUMNS[name][0]} {shlex.quote(text)}"
+    return f"--read {shlex.quote(f'{name}={text}')}"
 
 
 def _split(text: str) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from d3rl._notices import warn
 from d3rl.cli import inspect_frame, inspect_report
 from d3rl.cli.dataset_options import config_option, dataset_options
 from d3rl.cli.inspect_plot import draw
@@ -56,7 +57,9 @@ def inspect(
         options.pop(unneeded, None)
     of_lerobot = {"revision": revision, "root": root if dataset or repo_id else None}
     options |= {name: value for name, value in of_lerobot.items() if value is not None}
-    request = Request([episode_index or 0] if wants_frame else episodes, stream=True, check=False)
+    questions: list[str] = []
+    episodes = [episode_index or 0] if wants_frame else episodes
+    request = Request(episodes, stream=True, check=False, questions=questions)
     path, name = files.find(source, "lerobot" if repo_id or root else format, request, options)
 
     if wants_frame:
@@ -66,11 +69,13 @@ def inspect(
             )
         except IndexError as error:
             raise click.UsageError(str(error)) from error
+        for question in questions:
+            warn(f"This frame rests on a guess: {question}")
         result, as_text = inspect_frame.facts(frame), inspect_frame.as_text
     else:
         summary = _summarise(path, name, request, options, plot)
         origin = {"dataset": str(path or name), "format": name if path else "built-in"}
-        result, as_text = origin | inspect_report.facts(summary), inspect_report.as_text
+        result, as_text = origin | inspect_report.facts(summary, questions), inspect_report.as_text
     click.echo(json.dumps(result) if as_json else as_text(result))
 
 

@@ -84,10 +84,13 @@ def _of_lerobot(path: Path | None, episode: int, step: int, video_backend: str) 
     return Frame(episode, step, values, names)
 
 
-def _of_episode(log: Log, number: int, step: int) -> Frame:
-    (episode,) = (episode for block in log.blocks for episode in block)
-    if not 0 <= step < episode.size():
-        raise IndexError(f"Episode {number} has no frame {step}, only 0 to {episode.size() - 1}.")
+def _of_episode(log: Log, number: int, frame: int) -> Frame:
+    # A stored episode comes in several parts if it has end flags within it.
+    parts = [episode for block in log.blocks for episode in block]
+    steps = [(part, t) for part in parts for t in range(part.size())]
+    if not 0 <= frame < len(steps):
+        raise IndexError(f"Episode {number} has no frame {frame}, only 0 to {len(steps) - 1}.")
+    episode, step = steps[frame]
     columns = _tree.named_leaves(episode.observations, "observations")
     columns += [("actions", episode.actions), *_tree.named_leaves(extras_of(episode), "extras")]
     values: dict[str, Any] = {name: column[step] for name, column in columns}
@@ -98,7 +101,7 @@ def _of_episode(log: Log, number: int, step: int) -> Frame:
     is_last, terminated = step == episode.size() - 1, bool(episode.terminated)
     values |= {"terminal": is_last and terminated, "timeout": is_last and not terminated}
     arrays = {key: np.asarray(value) for key, value in values.items()}
-    return Frame(number, step, arrays, element_names(log.metadata))
+    return Frame(number, frame, arrays, element_names(log.metadata))
 
 
 def _dtype(value: NDArray) -> str:

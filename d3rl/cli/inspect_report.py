@@ -16,7 +16,7 @@ _WIDTH = 100
 _MOST_LABELS = 20
 
 
-def facts(summary: Summary) -> dict[str, Any]:
+def facts(summary: Summary, questions: Sequence[str]) -> dict[str, Any]:
     actions, steps = summary.actions, int(summary.lengths.sum())
     spaces = [actions.space, *([ActionSpace.CONTINUOUS] if actions.ambiguous else [])]
     return {
@@ -36,7 +36,7 @@ def facts(summary: Summary) -> dict[str, Any]:
             for name, column in summary.columns.items()
             if name != "rewards" or summary.has_rewards
         },
-        "findings": findings(summary),
+        "findings": findings(summary, questions),
         "algorithms": [a for s in spaces for a in fitting_algorithms(s, summary.has_rewards)],
     }
 

@@ -140,11 +140,13 @@ class Episode(_Steps):
         final_observation: What followed the last action. It gives a cut-off episode its last
             transition.
         extras: More columns, each (T, ...).
+        id: What the source calls the episode. It decides the episode's side in ``split``.
     """
 
     terminated: bool
     final_observation: Observation | None = field(default=None, kw_only=True)
     extras: Mapping[str, NDArray] = field(default_factory=dict, kw_only=True)
+    id: str | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ("observations", "actions", "rewards", "final_observation"):
@@ -170,8 +172,9 @@ class Episode(_Steps):
     def serialize(self) -> dict[str, Any]:
         """The fields by name, without the optional ones that are empty."""
         data = {entry.name: getattr(self, entry.name) for entry in fields(self)}
-        if self.final_observation is None:
-            del data["final_observation"]
+        for name in ("final_observation", "id"):
+            if data[name] is None:
+                del data[name]
         if not self.extras:
             del data["extras"]
         return data
@@ -185,6 +188,12 @@ class Episode(_Steps):
 
 def final_observation_of(episode: EpisodeBase) -> Any:
     return getattr(episode, "final_observation", None)
+
+
+def id_of(episode: EpisodeBase) -> str | None:
+    """Return the episode's id as text, or ``None`` if it has none."""
+    value = getattr(episode, "id", None)
+    return None if value is None else str(value)
 
 
 def extras_of(episode: EpisodeBase) -> dict[str, NDArray]:

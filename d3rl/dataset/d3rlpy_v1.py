@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from d3rl.constants import ActionSpace
 from d3rl.dataset.components import EpisodeBase
 from d3rl.dataset.dump_file import hdf5_member, open_hdf5
+from d3rl.dataset.end_flags import combine, kind_of
 from d3rl.dataset.flat_logs import cut_episodes
 from d3rl.dataset.validation import as_flags, check_lengths
 from d3rl.types import NDArray, PathLike
@@ -25,17 +26,13 @@ def load_v1(f: BinaryIO | PathLike) -> Sequence[EpisodeBase]:
 
 def end_flags(file: "h5py.File") -> tuple[NDArray, NDArray]:
     """The terminals, and all the ends of episodes."""
-    flags = {
-        name: as_flags(hdf5_member(file, name)[()], name)
-        for name in ("terminals", "episode_terminals")
-        if name == "terminals" or name in file
-    }
+    kinds = {name: kind for name in ("terminals", *file) if (kind := kind_of(name))}
+    flags = {name: as_flags(hdf5_member(file, name)[()], name) for name in kinds}
     check_lengths(flags)
-    # Real files also set ``terminals`` on the row before the last, so it cannot mark the ends.
-    ends = flags.get("episode_terminals", flags["terminals"])
-    terminals = flags["terminals"] & ends
-    terminals[-1] = flags["terminals"][-1]
-    return terminals, ends
+    if "episode_terminals" in flags:  # real files also set ``terminals`` on the row before the last
+        flags["terminals"][:-1] &= flags["episode_terminals"][:-1]
+    ends = combine(zip(kinds.values(), flags.values(), strict=True), len(flags["terminals"]))
+    return ends.terminal, ends.last
 
 
 def action_space(file: "h5py.File") -> ActionSpace | None:

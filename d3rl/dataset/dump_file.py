@@ -19,7 +19,7 @@ from d3rl import _tree
 from d3rl._files import atomic_path
 from d3rl._hdf5 import new_hdf5
 from d3rl.constants import ActionSpace
-from d3rl.dataset.components import DatasetInfo, EpisodeBase, extras_of, final_observation_of
+from d3rl.dataset.components import DatasetInfo, EpisodeBase, extras_of, final_observation_of, id_of
 from d3rl.types import PathLike
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 E = TypeVar("E", bound=EpisodeBase)
 
 D3RLPY_VERSION = "2.1"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _OWN_FIELDS = ("final_observation", "extras")
 
 
@@ -90,12 +90,16 @@ def write(
 
 
 def _write(episodes: Sequence[EpisodeBase], path: Path, info: DatasetInfo | None) -> None:
-    columns = [name for name in episodes[0].serialize() if name not in _OWN_FIELDS]
+    first = episodes[0].serialize()
+    # An id that is not text is a field of the user's own class, and keeps its type as a column.
+    own = (*_OWN_FIELDS, "id") if isinstance(first.get("id"), str) else _OWN_FIELDS
+    columns = [name for name in first if name not in own]
     structure = _tree.structure(episodes[0].observations)
     header: dict[str, Any] = {
         "version": FORMAT_VERSION,
         "observations": optree.tree_unflatten(structure, range(structure.num_leaves)),
         "extras": [sorted(extras_of(episode)) for episode in episodes],
+        "ids": list(map(id_of, episodes)),
     }
     if info is not None and not info.ambiguous_actions:
         header |= {"action_space": info.action_space.name, "action_size": info.action_size}
@@ -147,6 +151,8 @@ class Reader:
         if self._header and (names := self._header["extras"][i]):
             extras = _get(self._file, f"d3rl/extras_{i}") or ()
             data["extras"] = dict(zip(names, extras, strict=True))
+        if (ids := self._header.get("ids")) and ids[i] is not None:
+            data.setdefault("id", ids[i])
         return episode_cls.deserialize(data)
 
     def _nested(self, parts: Any) -> Any:

@@ -9,43 +9,67 @@ from d3rl import _tree
 from d3rl._notices import warn
 from d3rl.dataset import validation
 from d3rl.dataset.components import EpisodeBase
+from d3rl.dataset.end_flags import Kind, combine
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table import concatenate
 from d3rl.types import NDArray
 
 
-def cut_episodes(
+def cut_at_flags(
     observations: Any,
     actions: Any,
     rewards: Any,
     terminals: Any,
     timeouts: Any = None,
     extras: Mapping[str, Any] | None = None,
-    next_observations: NDArray | None = None,
-    copy: bool = True,
-    check_finite: bool = True,
 ) -> ColumnStore:
-    """Validate N rows and cut them after each flag; a terminal wins over a timeout.
-
-    Of ``next_observations``, the last of each episode is kept. A reader that owns its arrays
-    passes ``copy=False``.
-    """
+    """Validate N rows that a user gave, and cut them after each of their flags."""
     columns = validation.as_columns(observations, actions, rewards, extras)
     flags = {"terminals": validation.as_flags(terminals, "terminals")}
     if timeouts is not None:
         flags["timeouts"] = validation.as_flags(timeouts, "timeouts")
     validation.check_lengths({"actions": columns["actions"], **flags})
+    kinds = (Kind.TERMINAL, Kind.TIMEOUT)
+    ends = combine(zip(kinds, flags.values(), strict=False), len(columns["actions"]))
+    return cut_episodes(**columns, terminals=ends.terminal, last=ends.last)
 
+
+def cut_episodes(
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    terminals: NDArray,
+    last: NDArray,
+    extras: Mapping[str, Any] | None = None,
+    next_observations: NDArray | None = None,
+    *,
+    ids: NDArray | None = None,
+    copy: bool = True,
+    check_finite: bool = True,
+) -> ColumnStore:
+    """Validate N rows, and cut them after each row that ``last`` marks.
+
+    Args:
+        terminals: (N,) booleans, true where an episode ended by itself.
+        last: (N,) booleans, true where an episode ends in any way.
+        next_observations: (N, ...). That of each episode's last row is kept.
+        ids: (E,), the id of each episode.
+        copy: A reader that owns its arrays passes ``False``.
+    """
+    columns = validation.as_columns(observations, actions, rewards, extras)
+    validation.check_lengths({"actions": columns["actions"], "terminals": terminals})
     if check_finite:
         validation.check_finite(columns)
-    stop = episode_stops(flags["terminals"] | flags.get("timeouts", False))
+    stop = episode_stops(last)
     length = np.diff(stop, prepend=0)
     spans = {
         "start": stop - length,
         "length": length,
-        "terminated": flags["terminals"][stop - 1],
+        "terminated": terminals[stop - 1],
         "has_final": np.full(len(stop), next_observations is not None),
     }
+    if ids is not None:
+        spans["id"] = ids
     if next_observations is not None:
         columns = _with_final_rows(columns, stop, next_observations, check_finite)
         spans["start"] += np.arange(len(stop))
@@ -88,7 +112,7 @@ class EpisodeGenerator:
     def __init__(
         self, observations: Any, actions: Any, rewards: Any, terminals: Any, timeouts: Any = None
     ) -> None:
-        self._store = cut_episodes(observations, actions, rewards, terminals, timeouts)
+        self._store = cut_at_flags(observations, actions, rewards, terminals, timeouts)
 
     def __call__(self) -> Sequence[EpisodeBase]:
         return list(self._store)

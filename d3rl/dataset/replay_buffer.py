@@ -11,7 +11,7 @@ from d3rl import _tree
 from d3rl._overrides import is_stock
 from d3rl._rules import COUNT, check
 from d3rl.constants import ActionSpace
-from d3rl.dataset import dump_file
+from d3rl.dataset import dump_file, splits
 from d3rl.dataset.batches import TrajectoryMiniBatch, TransitionMiniBatch
 from d3rl.dataset.buffers import BufferProtocol, ColumnBuffer, FIFOBuffer, InfiniteBuffer
 from d3rl.dataset.components import (
@@ -23,7 +23,7 @@ from d3rl.dataset.components import (
     Transition,
     extras_of,
 )
-from d3rl.dataset.flat_logs import cut_episodes
+from d3rl.dataset.flat_logs import cut_at_flags
 from d3rl.dataset.info import check_episodes, describe
 from d3rl.dataset.masks import ACTION_MASK, NEXT_ACTION_MASK
 from d3rl.dataset.pickers import (
@@ -145,17 +145,24 @@ class ReplayBuffer(ReplayBufferBase):
     def split(self, fraction: float, seed: int = 0) -> tuple["ReplayBuffer", "ReplayBuffer"]:
         """Divide the episodes at random; the second dataset gets ``fraction`` of them.
 
-        Both get at least one. They keep the spaces, picker and slicer, and share the columns.
+        An episode that has an ``id`` keeps its side when others are added or removed, so the
+        fraction is then met only roughly. Both datasets get at least one episode. They keep the
+        spaces, picker and slicer, and share the columns.
         """
-        count = self.size()
+        count = len(getattr(self._buffer, "listed", None) or self.episodes)
         if not 0 < fraction < 1 or count < 2:
             raise ValueError(
                 f"split needs a fraction between 0 and 1 and at least 2 episodes, "
                 f"but got {fraction} and {count}."
             )
-        held_out = min(max(round(fraction * count), 1), count - 1)
-        order = np.random.default_rng(seed).permutation(count)
-        return self._part(np.sort(order[held_out:])), self._part(np.sort(order[:held_out]))
+        ids, metadata = self._store().spans.live("id"), self._info.metadata
+        depth = metadata.get(splits.SPLIT_DEPTH, 0)
+        held_out = splits.held_out(ids, fraction, seed, depth)
+        first, second = (self._part(np.flatnonzero(side)) for side in (~held_out, held_out))
+        if any(ids):
+            metadata = {**metadata, splits.SPLIT_DEPTH: depth + 1}
+            first._info = second._info = replace(self._info, metadata=metadata)
+        return first, second
 
     def sample_transition(self) -> Transition:
         return pick(self._picker, *self._buffer[int(self._draw(1)[0])])
@@ -201,11 +208,14 @@ class ReplayBuffer(ReplayBufferBase):
 
     def _part(self, positions: NDArray, limit: int | None = None) -> "ReplayBuffer":
         """A dataset like this one, of the episodes at ascending ``positions``."""
-        store = getattr(self._buffer, "listed", None) or ColumnStore.of(self.episodes)
         part = copy.copy(self)
         buffer = InfiniteBuffer() if limit is None else FIFOBuffer(limit)
-        part._fill(buffer, store.subset(positions) if len(positions) else None)
+        part._fill(buffer, self._store().subset(positions) if len(positions) else None)
         return part
+
+    def _store(self) -> ColumnStore:
+        """The store of ``episodes``. Those of a user's own buffer are copied into one."""
+        return getattr(self._buffer, "listed", None) or ColumnStore.of(self.episodes)
 
     def _fill(self, buffer: BufferProtocol, store: ColumnStore | None) -> None:
         self._buffer = buffer
@@ -261,7 +271,8 @@ class MDPDataset(ReplayBuffer):
         actions: (N, A), or (N,) indices.
         rewards: (N,).
         terminals: (N,), 1 where an episode ends by itself.
-        timeouts: (N,), 1 where an episode is cut off.
+        timeouts: (N,), 1 where an episode is cut off. A row with both flags is a terminal, unless
+            every timeout has both, which is how Stable-Baselines3 stores a time limit.
         extras: More columns, each (N, ...), which travel with their rows.
     """
 
@@ -282,7 +293,7 @@ class MDPDataset(ReplayBuffer):
             InfiniteBuffer(),
             transition_picker,
             trajectory_slicer,
-            episodes=cut_episodes(observations, actions, rewards, terminals, timeouts, extras),
+            episodes=cut_at_flags(observations, actions, rewards, terminals, timeouts, extras),
             action_space=action_space,
             action_size=action_size,
         )

@@ -10,7 +10,7 @@ import numpy as np
 
 from d3rl import _tree
 from d3rl.dataset import validation
-from d3rl.dataset.components import Episode, EpisodeBase, extras_of, final_observation_of
+from d3rl.dataset.components import Episode, EpisodeBase, extras_of, final_observation_of, id_of
 from d3rl.dataset.table import Table, concatenate
 from d3rl.types import NDArray
 
@@ -102,9 +102,12 @@ class ColumnStore(Sequence[EpisodeBase]):
         spans: dict[str, NDArray],
         originals: dict[int, EpisodeBase] | None = None,
     ) -> None:
-        """``spans`` has ``start``, ``length``, ``terminated`` and ``has_final`` per episode."""
+        """``spans`` has ``start``, ``length``, ``terminated`` and ``has_final`` per episode.
+
+        It may also have ``id``, an array of objects that are text or ``None``.
+        """
         self.rows = Table(columns)
-        self.spans = Table(spans)
+        self.spans = Table({"id": np.full(len(spans["start"]), None)} | spans)
         # A user's own episode class carries more than the columns, and their picker may need it.
         self._originals = originals or {}
         self._views: dict[int, EpisodeBase] = {}
@@ -123,6 +126,7 @@ class ColumnStore(Sequence[EpisodeBase]):
             "length": length,
             "terminated": np.array([bool(episode.terminated) for episode in episodes]),
             "has_final": has_final,
+            "id": np.array(list(map(id_of, episodes)), object),
         }
         originals = {i: e for i, e in enumerate(episodes) if type(e) is not Episode}
         return cls(columns, spans, originals)
@@ -157,6 +161,7 @@ class ColumnStore(Sequence[EpisodeBase]):
     def select(self, numbers: NDArray, indices: NDArray) -> Selection:
         spans = self.spans.at(numbers)
         spans["start"] -= self.rows.base
+        del spans["id"]
         return Selection(self.rows.columns, index=indices, **spans)
 
     def transition_counts(self, use_final: bool) -> NDArray:
@@ -175,7 +180,8 @@ class ColumnStore(Sequence[EpisodeBase]):
         # Cutting off the spare capacity makes the subset move before it appends.
         stop = self.rows.stop - self.rows.base
         columns = _tree.apply(lambda c: c if len(c) == stop else c[:stop], self.rows.columns)
-        originals = {i: self._originals[n] for i, n in enumerate(numbers) if n in self._originals}
+        own = np.flatnonzero(np.isin(numbers, list(self._originals))).tolist()
+        originals = {i: self._originals[numbers[i]] for i in own}
         return ColumnStore(columns, spans, originals)
 
     def extend(self, other: "ColumnStore") -> None:
@@ -229,16 +235,21 @@ def _in_place_of(original: EpisodeBase, view: Episode) -> EpisodeBase:
     if not isinstance(original, Episode):
         return original
     episode = copy.copy(original)
-    vars(episode).update(vars(view))
+    vars(episode).update(vars(view), id=original.id)
     return episode
 
 
 def _view(
-    columns: dict[str, Any], start: int, length: int, terminated: bool, has_final: bool
+    columns: dict[str, Any],
+    start: int,
+    length: int,
+    terminated: bool,
+    has_final: bool,
+    id: str | None = None,
 ) -> Episode:
     final = _tree.take(columns["observations"], start + length) if has_final else None
     steps = _tree.take(columns, slice(start, start + length))
-    return Episode(**steps, terminated=bool(terminated), final_observation=final)
+    return Episode(**steps, terminated=bool(terminated), final_observation=final, id=id)
 
 
 def _columns(episode: EpisodeBase) -> dict[str, Any]:

@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
@@ -16,6 +17,7 @@ import numpy as np
 
 from d3rl import _tree, formats
 from d3rl._files import atomic_target
+from d3rl._notices import warn
 from d3rl._version import __version__
 from d3rl.constants import ActionSpace
 from d3rl.dataset import validation
@@ -25,7 +27,7 @@ from d3rl.formats.interface import Log, Request
 from d3rl.logging import LOG
 from d3rl.types import PathLike
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"
 _SPANS = "spans.npz"
 _KEY = re.compile("[0-9a-f]{32}")  # in the name of a cache, finished or not
@@ -34,7 +36,10 @@ _KEY = re.compile("[0-9a-f]{32}")  # in the name of a cache, finished or not
 def through(
     root: PathLike | None, path: Path, name: str, request: Request, options: Mapping[str, Any]
 ) -> Log:
-    """What ``formats.read`` gives. A cache that does not match its source is made again."""
+    """Return what ``formats.read`` gives, and give the same notices.
+
+    A cache that does not match its source is made again.
+    """
     pairs = {key: [*v.items()] if isinstance(v, Mapping) else v for key, v in options.items()}
     asked = json.dumps([str(path.resolve()), name, request.episodes, pairs], default=_plain)
     home = Path(root or os.environ.get("D3RL_CACHE") or "~/.cache/d3rl").expanduser()
@@ -52,8 +57,25 @@ def through(
     home.mkdir(parents=True, exist_ok=True)
     with atomic_target(folder) as temporary:
         temporary.mkdir()
-        _write(formats.read(path, name, request, options), path, temporary, origin)
+        with _held_back() as notices:
+            manifest = _write(formats.read(path, name, request, options), path, temporary)
+        manifest |= {"origin": origin, "notices": notices}
+        (temporary / _MANIFEST).write_text(json.dumps(manifest))
     return _open(folder, origin)
+
+
+@contextmanager
+def _held_back() -> Iterator[list[str]]:
+    """Collect the notices of the block in a list. Other warnings are issued when it ends."""
+    notices: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield notices
+    for one in caught:
+        if one.category is UserWarning:
+            notices.append(str(one.message))
+        else:
+            warnings.warn_explicit(one.message, one.category, one.filename, one.lineno)
 
 
 def _plain(option: Any) -> Any:
@@ -84,7 +106,8 @@ def _files_under(path: Path, home: Path, seen: set[Path]) -> Iterator[Path]:
                     yield from _files_under(entry, home, seen)
 
 
-def _write(log: Log, source: Path, folder: Path, origin: dict[str, Any]) -> None:
+def _write(log: Log, source: Path, folder: Path) -> dict[str, Any]:
+    """Write the columns and the spans, and return the part of the manifest that describes them."""
     first: dict[str, Any] = {}  # no rows, but the types and shapes
     spans: list[dict[str, Any]] = []
     n_rows = 0
@@ -103,15 +126,16 @@ def _write(log: Log, source: Path, folder: Path, origin: dict[str, Any]) -> None
             n_rows += len(store.rows)
     if not spans:
         raise ValueError(f"{source}: there are no episodes.")
-    np.savez(folder / _SPANS, **_tree.concatenate(spans))
+    joined = _tree.concatenate(spans)
+    ids = joined.pop("id")  # NumPy would pickle these
+    np.savez(folder / _SPANS, **joined)
     arrays = _tree.leaves(first)
-    manifest = {
-        "origin": origin,
+    return {
+        "ids": ids.tolist(),
         "columns": _tree.structure(first).unflatten(range(len(arrays))),
         "arrays": [[array.dtype.str, [n_rows, *array.shape[1:]]] for array in arrays],
         "log": log.description() | {"action_space": log.action_space and log.action_space.name},
     }
-    (folder / _MANIFEST).write_text(json.dumps(manifest))
 
 
 def _checked(block: Any, first: dict[str, Any], number: int) -> ColumnStore:
@@ -142,8 +166,10 @@ def _open(folder: Path, origin: dict[str, Any]) -> Log:
     ]
     columns = _tree.as_arrays(_tree.apply(arrays.__getitem__, manifest["columns"]))
     with (folder / _SPANS).open("rb") as file:
-        spans = dict(np.lib.npyio.NpzFile(file))
+        spans = dict(np.lib.npyio.NpzFile(file), id=np.array(manifest["ids"], object))
     log = Log([ColumnStore(columns, spans)], **manifest["log"])
+    for notice in manifest["notices"]:
+        warn(notice)
     return replace(
         log, action_space=(name := manifest["log"]["action_space"]) and ActionSpace[name]
     )

@@ -1,5 +1,6 @@
 """Minari's and D4RL's datasets by name, each with its env."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,10 +36,11 @@ _D4RL_RETURNS = {
     "halfcheetah": (-280.178953, 12135.0),
     "walker2d": (1.629008, 4592.3),
     "ant": (-325.6, 3879.7),
-    "antmaze": (0.0, 1.0),
     "pen": (96.262799, 3076.8331017826877),
 }
+_D4RL_TIME_LIMITS = {"pen": 100, "door": 200, "hammer": 200, "relocate": 200}  # else 1000
 _LOCOMOTION = ("hopper", "halfcheetah", "walker2d", "ant")
+_OTHER_ANTMAZE = " It is also another task: the episode goes on at the goal, and pays at each step."
 _GOAL_KEYS = ("observation", "desired_goal")
 
 
@@ -48,15 +50,21 @@ def get_minari(
     trajectory_slicer: TrajectorySlicerProtocol | None = None,
     render_mode: str | None = None,
     tuple_observation: bool = False,
+    *,
+    wrap: Callable[[Any], Any] | None = None,
 ) -> tuple[ReplayBuffer, GymEnv]:
     """A Minari dataset, by id or path, and its env, which gymnasium's registry must have.
 
     ``env.get_normalized_score(ret)`` is 0 and 1 at the dataset's reference returns. Of a
     goal-conditioned dict, both show the state (S,) and the goal (G,) as (S + G,), or with
     ``tuple_observation`` as the pair ``(state, goal)``.
+
+    Args:
+        wrap: A function that puts the recorded wrappers around the env. It is needed only if some
+            are not gymnasium's own, since d3rl never imports code that a dataset names.
     """
     path, _ = formats.find(env_name, "minari", Request(), {})
-    log, env = _minari(path, {"render_mode": render_mode}, tuple_observation)
+    log, env = _minari(path, {"render_mode": render_mode, "wrap": wrap}, tuple_observation)
     return _checked(path, log, env, transition_picker, trajectory_slicer)
 
 
@@ -84,10 +92,12 @@ def get_d4rl(
         warn(
             f"{env_name} is served by Minari's {_minari_id(name)}, which was collected or replayed "
             "anew in a newer simulator. Scores cannot be compared with those published for D4RL."
+            + (_OTHER_ANTMAZE if name.task == "antmaze" else "")
         )
     else:
         env = _d4rl_env(env_name, name, settings)
-        log = formats.read(path, "d4rl", Request(), {})
+        limit = _D4RL_TIME_LIMITS.get(name.task, 1000)  # for a file without timeouts
+        log = formats.read(path, "d4rl", Request(), {"time_limit": limit})
     return _checked(path, log, env, transition_picker, trajectory_slicer)
 
 

@@ -1,5 +1,6 @@
 """The env of a dataset, made through gymnasium's registry and never from code that a file names."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,18 @@ from d3rl.formats.minari.actions import ActionCodec
 from d3rl.types import GymEnv, Shape
 
 DATA_ALONE = "d3rl.datasets.load gives the data alone."
+# gymnasium's wrappers that only watch, and those that their recorded arguments fully describe.
+_PASSIVE_WRAPPERS = {
+    *("HumanRendering", "OrderEnforcing", "PassiveEnvChecker"),
+    *("RecordEpisodeStatistics", "RecordVideo", "RenderCollection"),
+}
+_PLAIN_WRAPPERS = {
+    *("AddRenderObservation", "AtariPreprocessing", "ClipAction", "ClipReward"),
+    *("DelayObservation", "FilterObservation", "FlattenObservation", "FrameStackObservation"),
+    *("GrayscaleObservation", "MaxAndSkipObservation", "RescaleAction", "RescaleObservation"),
+    *("ReshapeObservation", "ResizeObservation", "StickyAction", "TimeAwareObservation"),
+    "TimeLimit",
+}
 
 
 class Scored(ForwardingWrapper):
@@ -37,9 +50,13 @@ class Scored(ForwardingWrapper):
 
 
 def make(
-    spec: dict[str, Any], advice: str, render_mode: str | None, most_steps: int | None = None
+    spec: dict[str, Any],
+    advice: str,
+    render_mode: str | None,
+    most_steps: int | None = None,
+    wrap: Callable[[Env], Env] | None = None,
 ) -> Env:
-    """Of ``spec``, only the id, the time limit and the arguments are used."""
+    """Return the env of ``spec``, in its recorded wrappers, or else as ``wrap`` returns it."""
     env_id = spec["id"]
     # Checked first, since make() imports the module of an id such as "module:Name".
     if env_id not in gymnasium.registry:
@@ -51,11 +68,26 @@ def make(
         if render_mode is not None:
             arguments["render_mode"] = render_mode
         env = gymnasium.make(env_id, max_episode_steps=limit, **arguments)
-        wrappers = [wrapper["name"] for wrapper in spec.get("additional_wrappers") or ()]
-    except (TypeError, KeyError) as error:
+        return wrap(env) if wrap else _wrapped(env, spec.get("additional_wrappers") or ())
+    except (TypeError, KeyError, AssertionError) as error:
         raise ValueError(f"{env_id} cannot be made as it was: {error}. {DATA_ALONE}") from error
-    if wrappers:
-        warn(f"The data was recorded through the wrappers {wrappers}. Apply them to the env too.")
+
+
+def _wrapped(env: Env, recorded: Any) -> Env:
+    for wrapper in recorded:
+        name, is_gymnasiums = wrapper["name"], str(wrapper["entry_point"]).startswith("gymnasium.")
+        if is_gymnasiums and name in _PLAIN_WRAPPERS and wrapper["kwargs"] is not None:
+            # JSON has made lists of the tuples, such as a shape.
+            arguments = {
+                k: tuple(v) if type(v) is list else v for k, v in wrapper["kwargs"].items()
+            }
+            env = getattr(gymnasium.wrappers, name)(env, **arguments)
+        elif not (is_gymnasiums and name in _PASSIVE_WRAPPERS):
+            raise ValueError(
+                f"The data was recorded through the wrapper {name!r:.60}, which d3rl cannot make. "
+                f"Call get_minari with wrap=, a function that puts all of "
+                f"{[one['name'] for one in recorded]!r:.200} around the env. {DATA_ALONE}"
+            )
     return env
 
 

@@ -12,6 +12,7 @@ from d3rl.constants import ActionSpace
 from d3rl.dataset import EpisodeBase, validation
 from d3rl.dataset.action_space import Actions, describe_actions
 from d3rl.dataset.components import extras_of, final_observation_of
+from d3rl.dataset.final_rewards import Rewards
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table_schema import schema_of
 from d3rl.formats.interface import Log
@@ -73,6 +74,7 @@ class Summary:
         columns: By names such as ``observations['arm']``. Final observations count too.
         action_counts: How often each value occurs, if the actions may be indices.
         frames: Some rows of each array of images.
+        rewards: Those of the episodes' last rows, and the extremes of all others.
     """
 
     def __init__(self, log: Log, numbers: Sequence[int] | None = None) -> None:
@@ -81,7 +83,8 @@ class Summary:
         self.action_counts: Counter[float] = Counter()
         self.some_actions = Thinned(_KEPT_ACTIONS)
         self.frames: dict[str, Thinned] = {}
-        self._numbers, self._count = numbers, 0
+        self._numbers, self._count = numbers or (), 0
+        self._rewards: list[Rewards] = []
         self._may_be_indices = log.action_space != ActionSpace.CONTINUOUS
         self._stated = log.action_space, log.action_size
 
@@ -91,6 +94,7 @@ class Summary:
         spans = _tree.concatenate(parts)
         self.lengths, self.returns = spans["length"], spans["return"]
         self.terminated, self.has_final = spans["terminated"], spans["has_final"]
+        self.rewards = Rewards.joined(self._rewards)
         self.actions = self._describe_actions()
 
     def names(self, column: str) -> list[Any]:
@@ -111,7 +115,9 @@ class Summary:
 
         def place(i: int) -> Place:
             number = self._count + int(episodes[i])
-            return Place(self._numbers[number] if self._numbers else number, int(steps[i]))
+            # A reader may give more episodes than were chosen, if it cuts some of them.
+            is_chosen = number < len(self._numbers)
+            return Place(self._numbers[number] if is_chosen else number, int(steps[i]))
 
         if self.columns:
             known = {name: column.shape for name, column in self.columns.items()}
@@ -123,7 +129,10 @@ class Summary:
             for part in np.split(wanted, range(size, len(wanted), size)):
                 self._add_rows(name, array[rows[part]], part, place)
 
-        spans["return"] = np.bincount(episodes[acted], columns["rewards"][rows[acted], 0])
+        rewards = np.asarray(columns["rewards"][rows[acted], 0])
+        spans["return"] = np.bincount(episodes[acted], rewards)
+        is_last = steps[acted] == spans["length"][episodes[acted]] - 1
+        self._rewards.append(Rewards.of_rows(rewards, is_last))
         self._count += len(store)
         return spans
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from d3rl.constants import ActionSpace
+from d3rl.dataset.final_rewards import explain_unsampled
 from d3rl.datasets.summary import Summary, action_labels
 
 # Each has a ``kind``, a ``message``, and the facts that the message gives.
@@ -17,10 +18,20 @@ _MOST_LISTED = 10
 _ROUNDING = 1e-5
 
 
-def findings(summary: Summary) -> list[Finding]:
+def findings(summary: Summary, questions: Sequence[str] = ()) -> list[Finding]:
+    """Return all findings. ``questions`` are those that the reader would have stopped at."""
     discrete = summary.actions.space == ActionSpace.DISCRETE
-    checks = (_non_finite, _indices if discrete else _bounds, _constant, _one_step_episodes)
-    return [finding for check in checks for finding in check(summary)]
+    of_actions = _indices if discrete else _bounds
+    checks = (_non_finite, _unsampled_rewards, of_actions, _constant, _one_step_episodes)
+    asked = [
+        _finding("open_question", f"This report guesses, but loading stops: {q}") for q in questions
+    ]
+    return asked + [finding for check in checks for finding in check(summary)]
+
+
+def _unsampled_rewards(summary: Summary) -> Iterator[Finding]:
+    if count := summary.rewards.count_unsampled(~summary.terminated & ~summary.has_final):
+        yield _finding("unsampled_rewards", explain_unsampled(count), count=count)
 
 
 def _non_finite(summary: Summary) -> Iterator[Finding]:
@@ -67,25 +78,22 @@ def _indices(summary: Summary) -> Iterator[Finding]:
 
 
 def _bounds(summary: Summary) -> Iterator[Finding]:
-    column, names = summary.columns["actions"], summary.names("actions")
-    ranges = [(-1.0, 1.0, "-1 to 1", " A policy needs an action scaler; d3rl train adds one.")]
-    if declared := _declared_bounds(summary):
-        ranges.insert(0, (*declared, "their declared space", ""))
-    for low, high, range_name, advice in ranges:
-        outside = (column.low < low - _ROUNDING) | (column.high > high + _ROUNDING)
-        if outside.any():
-            elements = [names[i] for i in np.flatnonzero(outside)]
-            least, most = column.low[outside].min(), column.high[outside].max()
-            yield _finding(
-                "actions_out_of_range",
-                f"Actions are out of range: they leave {range_name} in the dimensions "
-                f"{_listed(elements)}, and reach from {least:.6g} to {most:.6g}.{advice}",
-                range=range_name,
-                elements=elements,
-                min=float(least),
-                max=float(most),
-            )
-            return
+    if (declared := _declared_bounds(summary)) is None:
+        return
+    (low, high), column, names = declared, summary.columns["actions"], summary.names("actions")
+    outside = (column.low < low - _ROUNDING) | (column.high > high + _ROUNDING)
+    if outside.any():
+        elements = [names[i] for i in np.flatnonzero(outside)]
+        least, most = column.low[outside].min(), column.high[outside].max()
+        yield _finding(
+            "actions_out_of_range",
+            f"Actions are out of range: they leave their declared space in the dimensions "
+            f"{_listed(elements)}, and reach from {least:.6g} to {most:.6g}.",
+            range="their declared space",
+            elements=elements,
+            min=float(least),
+            max=float(most),
+        )
 
 
 def _declared_bounds(summary: Summary) -> tuple[Any, Any] | None:

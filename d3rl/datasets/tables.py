@@ -28,6 +28,7 @@ def from_table(
     propensity: _One = None,
     action_mask: Mapping[Any, str] | _Several = None,
     ending: Literal["terminal", "timeout"] | None = None,
+    gaps: Literal["cut", "join"] | None = None,
     categorical: Sequence[str] | str | None = None,
     action_space: ActionSpace | str | None = None,
     action_labels: Sequence[Any] | None = None,
@@ -39,13 +40,16 @@ def from_table(
 ) -> ReplayBuffer:
     """Observations become one vector (F,), with text one-hot. Text actions become indices.
 
-    A column that you do not name is looked for under its usual name; ``False`` means none.
+    A column that you do not name is looked for under its usual name; ``False`` means none. Where
+    the table could mean two things, a ``ValueError`` names the option that settles it.
 
     Args:
         table: A pandas, Polars or Arrow table, or a CSV, TSV, Parquet or JSON Lines file.
         episode: The column, or columns, of the episode's id.
         step: The order within an episode, as numbers or ISO dates. With it, rows may be shuffled.
-        observations: What was known before the action; by default all other columns.
+            Without it, a column of times orders the rows. ``False`` keeps them as they stand.
+        observations: What was known before the action; by default the columns whose names say
+            so, such as ``obs_0`` or ``state``.
         action: One column, or several.
         reward: Without one, the dataset is for imitation.
         terminal: Flags a row after which nothing follows.
@@ -54,8 +58,8 @@ def from_table(
         propensity: The probability, or density, with which the action was chosen.
         action_mask: ``{label: column of flags}``, such columns with their labels in their names,
             or one column that lists the allowed labels, as in ``a|b``.
-        ending: How an episode without a flag ends. By default in a terminal, unless there is a
-            ``terminal`` column.
+        ending: How an episode without a flag ends. It is needed unless the data shows it.
+        gaps: Where steps are skipped, whether to cut the episode off or to join the rows.
         categorical: Columns whose values are labels, although some look like numbers.
         action_space: ``"discrete"`` or ``"continuous"``, for actions that are numbers.
         action_labels: All actions, in the order of their indices.

@@ -8,6 +8,8 @@ import h5py
 from d3rl.constants import ActionSpace
 from d3rl.dataset import d3rlpy_v1
 from d3rl.dataset.dump_file import hdf5_member
+from d3rl.dataset.end_flags import kind_of, resembles
+from d3rl.dataset.spelling import option
 from d3rl.dataset.store import ColumnStore
 from d3rl.formats import flat, guards
 from d3rl.formats.interface import Log, Request
@@ -21,6 +23,11 @@ def read(path: Path, request: Request) -> Log:
     def blocks() -> Iterator[ColumnStore]:
         with h5py.File(path, "r") as file:
             columns = {name: hdf5_member(file, name) for name in d3rlpy_v1.COLUMNS}
+            if others := [name for name in file if resembles(name) and not kind_of(name)]:
+                request.ask(
+                    f"{others[0]!r} looks like a flag that ends episodes, but d3rlpy 1.x wrote no "
+                    f"such array. To say what it means, pass {option('format', 'd4rl')}."
+                )
             yield from flat.blocks(columns, *d3rlpy_v1.end_flags(file), request)
 
     with h5py.File(path, "r") as file:

@@ -11,18 +11,19 @@ import h5py
 import numpy as np
 
 from d3rl._notices import warn
-from d3rl._rules import one_of
+from d3rl._rules import COUNT, check, one_of, optional
 from d3rl.dataset import validation
 from d3rl.dataset.dump_file import hdf5_member
+from d3rl.dataset.end_flags import kind_of
 from d3rl.dataset.store import ColumnStore
-from d3rl.formats import flat, guards
+from d3rl.formats import flat, flat_ends, guards
+from d3rl.formats.endings import EndOptions, FlagOption
 from d3rl.formats.interface import Log, Request
 from d3rl.types import NDArray
 
 _COLUMNS = ("observations", "actions", "rewards")
 _OPTIONAL_COLUMN = "next_observations"
 _FLAGS = ("terminals", "timeouts")
-_VALUES_AT_ONCE = 1 << 21
 
 _TASKS = "hopper|halfcheetah|walker2d|ant|antmaze|maze2d|pen|door|hammer|relocate|kitchen"
 _NAME = re.compile(rf"({_TASKS})-([a-z-]+)-v(\d+)")
@@ -43,30 +44,47 @@ class Name(NamedTuple):
 
 
 def recognises(path: Path) -> bool:
-    return {*_COLUMNS, "terminals"} <= guards.hdf5_members(path)
+    members = guards.hdf5_members(path)
+    return members >= set(_COLUMNS) and any(map(kind_of, members))
 
 
-def read(path: Path, request: Request, *, terminal_runs: str = "auto") -> Log:
-    """Of a run of terminals, ``"first"`` keeps one row, and ``"cut"`` makes each an episode.
-    ``"auto"`` is ``"first"`` for a file like antmaze's, and else ``"cut"``."""
-    one_of("auto", "first", "cut").check("terminal_runs", terminal_runs)
+def read(
+    path: Path,
+    request: Request,
+    *,
+    terminal: FlagOption = None,
+    timeout: FlagOption = None,
+    ending: str | None = None,
+    time_limit: int | None = None,
+    terminal_runs: str = "cut",
+) -> Log:
+    """Read the file's episodes.
+
+    Args:
+        terminal: The array that marks terminals; by default those with a usual name.
+        timeout: The same for timeouts. ``False`` says that there are none.
+        ending: How an episode ends if its flag does not tell, as with ``is_last``.
+        time_limit: After how many steps an episode is cut off, if the file does not show it.
+        terminal_runs: Of a run of terminals, ``"cut"`` keeps every row as an episode, as D4RL's
+            own reader does. ``"first"`` keeps only the first.
+    """
+    check(one_of("cut", "first"), terminal_runs=terminal_runs)
+    check(optional(COUNT), time_limit=time_limit)
+    options = EndOptions(terminal, timeout, ending)
 
     def blocks() -> Iterator[ColumnStore]:
         with h5py.File(path, "r") as file:
-            columns = {
-                name: hdf5_member(file, name)
-                for name in (*_COLUMNS, _OPTIONAL_COLUMN)
-                if name in file
-            }
-            flags = {name: hdf5_member(file, name) for name in _FLAGS if name in file}
-            validation.check_lengths(columns | flags)
-            terminals = _flags(file, "terminals")
-            timeouts = _flags(file, "timeouts") if "timeouts" in file else _resets(file)
+            names = [name for name in (*_COLUMNS, _OPTIONAL_COLUMN, *_FLAGS) if name in file]
+            arrays = {name: hdf5_member(file, name) for name in names}
+            validation.check_lengths(arrays)
+            others = _others(file, len(arrays["actions"]))
+            terminals, timeouts = flat_ends.find(arrays | others, options, time_limit, request)
             wanted = request
-            if terminal_runs != "cut":
-                wanted = _without_runs(file, terminals, timeouts, request, terminal_runs == "auto")
-            columns["extras"] = _extras(file, len(terminals))
-            yield from flat.blocks(columns, terminals, timeouts, wanted)
+            if terminal_runs == "first":
+                wanted = _without_runs(terminals, timeouts, _OPTIONAL_COLUMN in file, request)
+            columns = {name: arrays[name] for name in names if name not in _FLAGS}
+            columns["extras"] = {_extra_name(key, file): array for key, array in others.items()}
+            yield from flat.blocks(columns, terminals, terminals | timeouts, wanted)
 
     with h5py.File(path, "r") as file:
         facts = _facts(file)
@@ -108,76 +126,18 @@ def _stems(name: Name) -> list[str]:
     return [f"{stem}-v{version}", stem] if version == 0 else [f"{stem}-v{version}"]
 
 
-def _whole(file: h5py.File, name: str) -> NDArray:
-    array = hdf5_member(file, name)
-    guards.check_memory(array.shape, array.dtype.itemsize, name)
-    return np.asarray(array)
-
-
-def _flags(file: h5py.File, name: str) -> NDArray:
-    return validation.as_flags(_whole(file, name), name)
-
-
-def _resets(file: h5py.File) -> NDArray:
-    """The rows after which the log jumps, for a file that has no timeouts."""
-    if (jumps := _jumps(file)) is not None:
-        return jumps
-    warn(
-        "The file has no timeouts, so episodes that hit a time limit are joined to the next. "
-        "If there was a limit, add a timeouts array to the file."
-    )
-    return np.zeros(len(file["observations"]), bool)
-
-
-def _jumps(file: h5py.File) -> NDArray | None:
-    """Where a next observation is not that of the next row, if the file tells."""
-    observations, following = file["observations"], file.get(_OPTIONAL_COLUMN)
-    if following is None or following.shape != observations.shape:
-        return None
-    guards.check_step_shape(observations.shape[1:], "observations")
-    jumps = np.ones(len(observations), bool)
-    size = max(1, _VALUES_AT_ONCE * len(jumps) // max(1, observations.size))
-    for start in range(0, len(jumps) - 1, size):
-        stop = min(start + size, len(jumps) - 1)
-        said, found = following[start:stop], observations[start + 1 : stop + 1]
-        differs = (said != found) & ~(np.isnan(said) & np.isnan(found))
-        jumps[start:stop] = differs.reshape(stop - start, -1).any(axis=1)
-    return jumps
-
-
 def _without_runs(
-    file: h5py.File, terminals: NDArray, timeouts: NDArray, request: Request, only_antmaze: bool
+    terminals: NDArray, timeouts: NDArray, has_finals: bool, request: Request
 ) -> Request:
-    """Antmaze marks every row at the goal as terminal, but resets only at a timeout. All but the
-    first row of such a run lie after the end of the task, and are not asked for."""
-    going_on = terminals & ~timeouts
-    if not (going_on[:-1] & terminals[1:]).any():
-        return request
-    if (jumps := _jumps(file)) is not None:
-        going_on &= ~jumps
-    after_terminal = np.append(False, going_on[:-1])
-    repeats = after_terminal & terminals
-    if only_antmaze and not _is_like_antmaze(_whole(file, "rewards"), terminals, repeats):
-        return request
+    """Return a request that leaves out each row that follows a terminal without a reset.
+
+    Antmaze marks every row at the goal as terminal, but resets the ant only at a timeout.
+    """
+    after_terminal = np.append(False, (terminals & ~timeouts)[:-1])
     # A lone row between a run and the reset has no transition, unless its outcome is stored.
-    dropped = repeats | (after_terminal & timeouts & (_OPTIONAL_COLUMN not in file))
-    ends = terminals | timeouts
-    ends[-1] = True
-    kept = np.flatnonzero(~dropped[ends])
-    if dropped.any():
-        warn(
-            f"Terminals come in runs, as in antmaze. An episode ends at the first of each run, and "
-            f"{dropped.sum()} rows that start at the goal are left out. "
-            'To keep each as an episode of one step, load with terminal_runs="cut".'
-        )
+    dropped = after_terminal & (terminals | (timeouts & (not has_finals)))
+    kept = np.flatnonzero(~dropped[np.append((terminals | timeouts)[:-1], True)])
     return replace(request, episodes=kept[list(request.chosen(len(kept)))].tolist())
-
-
-def _is_like_antmaze(rewards: NDArray, terminals: NDArray, repeats: NDArray) -> bool:
-    """Most terminals repeat one, and the reward says no more than the flag."""
-    at_goal, elsewhere = np.unique(rewards[terminals]), np.unique(rewards[~terminals])
-    is_flag = len(at_goal) == len(elsewhere) == 1 and at_goal[0] != elsewhere[0]
-    return bool(is_flag and 2 * repeats.sum() >= terminals.sum())
 
 
 def _arrays(group: h5py.Group) -> dict[str, h5py.Dataset]:
@@ -188,14 +148,19 @@ def _arrays(group: h5py.Group) -> dict[str, h5py.Dataset]:
     }
 
 
-def _extras(file: h5py.File, n_rows: int) -> dict[str, h5py.Dataset]:
+def _extra_name(key: str, file: h5py.File) -> str:
+    name = key.removeprefix("infos/")
+    return key if name in file else name
+
+
+def _others(file: h5py.File, n_rows: int) -> dict[str, h5py.Dataset]:
+    """Return the arrays outside D4RL's own that have a row for each step."""
     extras, left_out = {}, []
     for key, array in _arrays(file).items():
         if key in (*_COLUMNS, _OPTIONAL_COLUMN, *_FLAGS) or key.startswith("metadata/"):
             continue
-        name = key.removeprefix("infos/")
         if array.dtype.kind in "biuf" and array.size and array.shape[:1] == (n_rows,):
-            extras[key if name in file else name] = array
+            extras[key] = array
         else:
             left_out.append(key)
     if left_out:

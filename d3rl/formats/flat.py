@@ -19,20 +19,19 @@ _BLOCK_BYTES = 32 << 20
 
 
 def blocks(
-    columns: Mapping[str, Any], terminals: NDArray, timeouts: NDArray, request: Request
+    columns: Mapping[str, Any], terminals: NDArray, last: NDArray, request: Request
 ) -> Iterator[ColumnStore]:
-    """Cut after each flag. ``columns`` are arguments of ``cut_episodes``, by name.
+    """Cut after each ``last`` row. ``columns`` are more arguments of ``cut_episodes``, by name.
 
     Their arrays need only a ``shape``, a ``dtype`` and slicing, as those of h5py have.
     """
     named = dict(validation.named_columns(columns))
-    terminals, timeouts = map(validation.as_flags, (terminals, timeouts), ("terminals", "timeouts"))
-    validation.check_lengths(named | {"terminals": terminals, "timeouts": timeouts})
+    validation.check_lengths(named | {"terminals": terminals})
     row_bytes = sum(
         math.prod(guards.check_step_shape(array.shape[1:], name)) * array.dtype.itemsize
         for name, array in named.items()
     )
-    stops = episode_stops(terminals | timeouts)
+    stops = episode_stops(last)
     ends = np.zeros_like(terminals)
     ends[stops - 1] = True
 
@@ -43,7 +42,7 @@ def blocks(
             yield cut_episodes(
                 **_tree.take(dict(columns), rows),
                 terminals=terminals[rows],
-                timeouts=ends[rows],
+                last=ends[rows],
                 copy=False,
                 check_finite=request.check,
             )

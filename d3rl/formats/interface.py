@@ -27,11 +27,13 @@ class Request:
         episodes: The numbers of the wanted episodes, in the wanted order; by default all.
         stream: Whether a block must stay small, an episode or some megabytes.
         check: Whether values that are not finite may be refused. If not, they are passed on.
+        questions: If this is a list, ``ask`` adds to it in place of raising an error.
     """
 
     episodes: Sequence[int] | None = None
     stream: bool = False
     check: bool = True
+    questions: list[str] | None = None
 
     def __post_init__(self) -> None:
         if self.episodes is None:
@@ -42,6 +44,16 @@ class Request:
                 f"episodes must be a list of different numbers from 0, not {self.episodes!r:.60}."
             )
         object.__setattr__(self, "episodes", tuple(map(int, numbers)))
+
+    def ask(self, question: str) -> None:
+        """Raise a ``ValueError`` about an ambiguity that only the user can settle.
+
+        ``question`` names the cause and the option that settles it. For ``d3rl inspect`` the call
+        returns, and the reader goes on with its best guess.
+        """
+        if self.questions is None:
+            raise ValueError(question)
+        self.questions.append(question)
 
     def chosen(self, count: int) -> Sequence[int]:
         """The wanted ones of ``count`` episodes."""

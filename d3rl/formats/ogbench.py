@@ -13,6 +13,7 @@ from d3rl import _tree
 from d3rl._notices import warn
 from d3rl.constants import ActionSpace
 from d3rl.dataset import validation
+from d3rl.dataset.end_flags import kind_of, resembles
 from d3rl.dataset.flat_logs import episode_stops
 from d3rl.dataset.store import ColumnStore
 from d3rl.formats import guards
@@ -21,8 +22,8 @@ from d3rl.formats.npy import NpyStream, stores
 from d3rl.types import NDArray
 
 _COLUMNS = ("observations", "actions", "terminals")
-# With any of these, a set terminal means something else, and its row is a real step.
-_FOREIGN = ("rewards", "next_observations", "timeouts", "valids")
+# With any of these, or another end flag, a terminal means something else: its row is a real step.
+_FOREIGN = ("rewards", "next_observations", "valids")
 
 
 def recognises(path: Path) -> bool:
@@ -33,7 +34,7 @@ def recognises(path: Path) -> bool:
             names = _members(archive).keys()
     except (BadZipFile, OSError, ValueError, NotImplementedError):
         return path.suffix.lower() == ".npz"  # so that reading says what is damaged
-    return names >= set(_COLUMNS) and names.isdisjoint(_FOREIGN)
+    return names >= set(_COLUMNS) and not any(map(_is_foreign, names))
 
 
 def read(path: Path, request: Request) -> Log:
@@ -61,6 +62,10 @@ def read(path: Path, request: Request) -> Log:
     return Log(blocks(), ActionSpace.DISCRETE if discrete else space, has_rewards=False)
 
 
+def _is_foreign(name: str) -> bool:
+    return name in _FOREIGN or (name != "terminals" and bool(kind_of(name) or resembles(name)))
+
+
 def _members(archive: ZipFile) -> dict[str, str]:
     return {name.removesuffix(".npy"): name for name in archive.namelist()}
 
@@ -73,7 +78,7 @@ def _opened(path: Path) -> Iterator[tuple[dict[str, NpyStream], list[str]]]:
         members, arrays = _members(archive), {}
         if missing := [name for name in _COLUMNS if name not in members]:
             raise ValueError(f"it has no {missing[0]}.")
-        if foreign := [name for name in _FOREIGN if name in members]:
+        if foreign := list(filter(_is_foreign, members)):
             raise ValueError(
                 f"it has {foreign[0]}, so it is no file of OGBench. "
                 "Pass its arrays to d3rl.dataset.MDPDataset."

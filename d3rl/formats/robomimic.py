@@ -1,7 +1,8 @@
 """robomimic's HDF5 layout: a group ``data/demo_N`` for each episode."""
 
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,16 @@ from d3rl._notices import warn
 from d3rl.constants import ActionSpace
 from d3rl.dataset import Episode, validation
 from d3rl.dataset.dump_file import hdf5_member, hdf5_text
+from d3rl.dataset.final_rewards import Rewards
 from d3rl.formats import guards
+from d3rl.formats.endings import EndOptions, FlagOption, may_be_a_flag
 from d3rl.formats.interface import Log, Request
 from d3rl.types import NDArray
 
 _DEMO = re.compile(r"demo_(\d+)")
 _MOST_CHANNELS = 4
+_SUCCESS = "success"
+_BOOKKEEPING = "datagen_info/"  # Isaac Lab Mimic's. Its target pose gives the action away.
 
 # For each array of a demo, the shape of one step; None if it is not numbers with a row per step.
 Layout = dict[str, tuple[int, ...] | None]
@@ -39,29 +44,82 @@ def read(
     *,
     mask: str | None = None,
     observations: str | Sequence[str] | None = None,
+    only_successful: bool = False,
+    terminal: FlagOption = None,
+    timeout: FlagOption = None,
+    ending: str | None = None,
 ) -> Log:
-    """Demos go by their number. One is terminated if its last ``dones`` is set, else cut off.
+    """Read each demo as one episode, in the order of their numbers.
 
     Args:
         mask: The name of a group of demos, such as ``"train"``; by default all demos.
-        observations: The wanted keys of ``obs``; by default all that are numbers.
+        observations: The wanted keys of ``obs``; by default all that are numbers, except for
+            Isaac Lab's ``datagen_info``.
+        only_successful: Whether to leave out the demos whose attribute ``success`` is false.
+        terminal: The array that marks terminals; by default those with a usual name.
+        timeout: The same for timeouts.
+        ending: ``"terminal"`` or ``"timeout"``, for all demos.
     """
+    validation.FLAG.check("only_successful", only_successful)
+    end_options = EndOptions(terminal, timeout, ending)
     with h5py.File(path, "r") as file:
         names = _demos(file) if mask is None else _masked(file, mask)
         if not names:
             raise ValueError("it has no groups data/demo_N.")
+        names = _successful(file, names) if only_successful else names
         demos = [f"data/{names[number]}" for number in request.chosen(len(names))]
         layouts = {demo: _layout(hdf5_member(file, demo)) for demo in demos}
         keys, extras = _choose_arrays(layouts, observations)
-        metadata = _metadata(file)
+        metadata, groups = _metadata(file), [file[demo] for demo in demos]
+        success = _marked_successes(groups)
+        flags = [name for name in extras if layouts[demos[0]][name] in ((), (1,))]
+        terminated = _terminated(groups, flags, success, end_options, request)
 
     def blocks() -> Iterator[list[Episode]]:
         with h5py.File(path, "r") as file:
-            for demo in demos:
-                yield [_episode(file[demo], keys, extras)]
+            for i, demo in enumerate(demos):
+                marks = {} if success is None else {_SUCCESS: success[i]}
+                yield [_episode(file[demo], keys, extras, marks, bool(terminated[i]))]
 
     has_rewards = "rewards" in layouts[demos[0]]
     return Log(blocks(), ActionSpace.CONTINUOUS, None, has_rewards, {"robomimic": metadata})
+
+
+def _successful(file: h5py.File, names: list[str]) -> list[str]:
+    marks = [hdf5_member(file, f"data/{name}").attrs.get(_SUCCESS) for name in names]
+    if not any(marks):
+        raise ValueError(f"no demo has the attribute {_SUCCESS} set, so none would be left.")
+    return list(itertools.compress(names, marks))
+
+
+def _marked_successes(demos: Sequence[h5py.Group]) -> NDArray | None:
+    """Return Isaac Lab's marks as (E,) booleans. A demo that has none did not succeed."""
+    marks = [demo.attrs.get(_SUCCESS) for demo in demos]
+    return None if all(mark is None for mark in marks) else np.array(list(map(bool, marks)))
+
+
+def _terminated(
+    demos: Sequence[h5py.Group],
+    names: Sequence[str],
+    success: NDArray | None,
+    options: EndOptions,
+    request: Request,
+) -> NDArray:
+    """Return (E,) booleans. ``names`` are the arrays that have one number for each step."""
+    flags = {n: [np.ravel(d[n][-2:]) for d in demos] for n in names if may_be_a_flag(n, options)}
+    last_rows = {name: np.array([end[-1] for end in ends]) for name, ends in flags.items()}
+    if "rewards" not in demos[0]:
+        return options.terminated(request, last_rows, None, len(demos), success)
+    paid = [_values(demo["rewards"]) for demo in demos]
+    rewards = Rewards.of_episodes(paid)
+    # robomimic sets dones on success, on the last step of every demo, or both.
+    if success is None and options.terminal is None and last_rows.get("dones", np.zeros(1)).all():
+        if all(np.isin(part, (0, 1)).all() for part in paid):  # its sparse reward is 1 on success
+            success = rewards.last == 1
+        elif not all(end.all() for end in flags["dones"]):
+            del last_rows["dones"]
+    has_finals = "next_obs" in demos[0]
+    return options.terminated(request, last_rows, rewards, len(demos), success, has_finals)
 
 
 def _demos(file: h5py.File) -> list[str]:
@@ -123,8 +181,9 @@ def _choose_arrays(
             "Extract them with robomimic's dataset_states_to_obs.py."
         )
     shapes = {name: {layout.get(name) for layout in layouts.values()} for name in names}
+    observable = [key for key in available if not key.startswith(_BOOKKEEPING)]
     if wanted is None:
-        keys = [key for key in available if shapes[f"obs/{key}"] != {None}]
+        keys = [key for key in observable if shapes[f"obs/{key}"] != {None}]
     else:
         keys = [wanted] if isinstance(wanted, str) else list(wanted)
     if not keys or not all(key in available for key in keys):
@@ -144,25 +203,33 @@ def _choose_arrays(
 
     others = [n for n in names if not re.fullmatch("actions|rewards|(next_)?obs/.*", n)]
     extras = [name for name in others if len(shapes[name]) == 1 and None not in shapes[name]]
-    lost = [f"obs/{key}" for key in available if wanted is None and key not in keys]
+    lost = [f"obs/{key}" for key in observable if wanted is None and key not in keys]
     if lost := lost + [name for name in others if name not in extras]:
         warn(f"Left out, as they are not numbers of one shape for every step: {', '.join(lost)}.")
     return keys, extras
 
 
-def _episode(demo: h5py.Group, keys: Sequence[str], extras: Sequence[str]) -> Episode:
+def _episode(
+    demo: h5py.Group,
+    keys: Sequence[str],
+    extras: Sequence[str],
+    marks: Mapping[str, Any],
+    terminated: bool,
+) -> Episode:
+    """``marks`` are values of the whole demo, which become extra columns."""
     actions = _values(demo["actions"])
     rewards = _values(demo["rewards"]) if "rewards" in demo else np.zeros(len(actions), np.float32)
     columns = validation.as_columns(
         {key: _channels_first(_values(demo[f"obs/{key}"])) for key in keys},
         actions,
         rewards,
-        {name: _values(demo[name]) for name in extras},
+        {name: np.full(len(actions), value) for name, value in marks.items()}
+        | {name: _values(demo[name]) for name in extras},
         f"in {demo.name}, ",
     )
-    dones = validation.as_flags(columns["extras"].get("dones", [0]), f"{demo.name}/dones")
+    name = demo.name.rpartition("/")[2]
     final = {key: _final_row(demo, key) for key in keys} if "next_obs" in demo else None
-    return Episode(**columns, terminated=bool(dones[-1]), final_observation=final)
+    return Episode(**columns, terminated=terminated, final_observation=final, id=name)
 
 
 def _final_row(demo: h5py.Group, key: str) -> NDArray:

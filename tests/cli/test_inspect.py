@@ -54,7 +54,10 @@ def faulty():
     rows = np.c_[np.arange(10.0), np.ones(10)]
     with h5py.File("faulty.hdf5", "w") as file:
         file["observations"] = np.where(rows == 7, np.nan, rows)
-        file["next_observations"], file["actions"] = rows, rows[:, ::-1] * [0.5, 0.25]
+        file["next_observations"], file["actions"] = (
+            np.roll(file["observations"], -1, 0),
+            rows[:, ::-1] * [0.5, 0.25],
+        )
         file["rewards"] = np.r_[np.inf, np.arange(9.0)]
         file["terminals"], file["timeouts"] = np.isin(range(10), [0, 5]), np.isin(range(10), [1, 9])
     return "faulty.hdf5"
@@ -69,7 +72,6 @@ def test_faults_are_reported_and_do_not_stop_it(faulty, block_bytes, monkeypatch
     assert brief == [
         ["non_finite", "observations", 1, 3, 1],
         ["non_finite", "rewards", 1, 0, 0],
-        ["actions_out_of_range", "-1 to 1", [1], 0, 2.25],
         ["constant", "observations", [1]],
         ["constant", "actions", [0]],
         ["one_step_episodes", 2, 0.5],
@@ -135,6 +137,22 @@ def test_a_table_is_described_in_its_own_words():
     frame = facts(*arguments, "--episode-index", 1)
     assert frame["vectors"]["observations"] == {"names": ["pulse", "age"], "values": [3, 40]}
     assert frame["scalars"] == {"label": "b$x$", "reward": 3, "terminal": False, "timeout": False}
+
+
+def test_a_table_needs_no_options_and_the_report_says_how_to_settle_each_guess():
+    rows = "".join(f"{i // 2},{i},2024-01-0{i + 1},{i % 2},{i}\n" for i in range(6))
+    Path("log.csv").write_text("episode,heart rate,seen,action,reward\n" + rows)
+    found = facts("log.csv")
+    assert (found["episodes"], found["columns"]["observations"]["shape"]) == (3, [1])
+    observations, ending = (finding["message"] for finding in found["findings"])
+    assert observations.endswith("--observation-columns 'heart rate,seen'")
+    assert "--read ending=terminal" in ending and "--read ending=timeout" in ending
+
+
+def test_rewards_that_no_transition_has_are_a_finding():
+    episodes = [episode([0, 0, 1], False), episode([0, 0], False), episode([0, 1], False)]
+    assert by_kind(findings(Summary(Log([episodes]))))["unsampled_rewards"]["count"] == 2
+    assert not findings(Summary(Log([[*episodes, episode([0, 1])]])))
 
 
 def test_without_rewards_only_imitation_fits_and_the_plot_has_frames():

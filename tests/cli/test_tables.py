@@ -54,6 +54,21 @@ def test_train_and_predict_on_the_command_line():
     assert answers == [{"drug": "aspirin"}, {"drug": "=rest"}]
 
 
+def test_an_error_spells_its_option_for_the_command_line():
+    logs().to_csv("logs.csv", index=False)
+    line = ["convert", "logs.csv", "a.h5", "--format=d3rlpy", "--episode-column=id"]
+    for question, answer in [
+        ("with --action-columns\\.", ["--action-columns", "drug"]),
+        ("--observation-columns age,ward$", ["--observation-columns", "age,ward"]),
+        ("pass --read ending=timeout", ["--read", "ending=timeout"]),
+    ]:
+        with pytest.raises(ValueError, match=question):
+            run(*line)
+        line += answer
+    run(*line)
+    assert d3rl.datasets.load("a.h5").transition_count == 100
+
+
 def test_the_encoding_survives_files_and_splits():
     from_table(logs(), **NAMES).split(0.5)[0].dump("a.h5")
     algo = small("discrete_bc")

@@ -38,10 +38,18 @@ def test_rows_after_the_last_flag_are_kept_with_a_notice():
     assert dataset.transition_count == 4
 
 
-def test_a_terminal_wins_over_a_timeout_and_the_flags_are_left_alone():
-    terminals, timeouts = np.array([0, 1]), np.array([0, 1])
-    assert shape(MDPDataset(**logs(2, terminals=terminals, timeouts=timeouts))) == [(2, True)]
-    assert terminals.tolist() == timeouts.tolist() == [0, 1]
+@pytest.mark.parametrize(
+    ("terminals", "timeouts", "terminated"),
+    [
+        ([0, 1, 1, 1], [0, 1, 0, 1], [False, True, False]),  # Stable-Baselines3's dones
+        ([0, 1, 1, 0], [0, 1, 0, 1], [True, True, False]),  # gymnasium's: a timeout stands alone
+    ],
+)
+def test_a_row_with_both_flags(terminals, timeouts, terminated):
+    flags = {"terminals": np.array(terminals, bool), "timeouts": np.array(timeouts, bool)}
+    for episodes in (MDPDataset(**logs(**flags)).episodes, EpisodeGenerator(**logs(**flags))()):
+        assert [e.terminated for e in episodes] == terminated
+    assert [flag.tolist() for flag in flags.values()] == [terminals, timeouts]
 
 
 def test_flags_may_be_column_vectors():

@@ -1,5 +1,5 @@
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import h5py
@@ -68,12 +68,14 @@ def test_a_users_episode_class_keeps_its_fields():
     @dataclass(frozen=True)
     class Weighted(Episode):
         weights: np.ndarray
+        id: int = field(default=7, kw_only=True)
 
     dump(
-        [Weighted(np.ones((2, 1)), np.ones((2, 1)), np.ones((2, 1)), True, np.array([3, 4]))],
+        [Weighted(np.ones((2, 1)), np.ones((2, 1)) / 2, np.ones((2, 1)), True, np.array([3, 4]))],
         "a.h5",
     )
     assert load(Weighted, "a.h5")[0].weights.tolist() == [3, 4]
+    assert create_infinite_replay_buffer(load(Weighted, "a.h5")).episodes[0].id == 7
 
 
 def test_a_failed_dump_leaves_the_old_file():

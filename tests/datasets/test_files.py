@@ -33,7 +33,7 @@ def same(a, b):
 
 def write_flat(ends, **changes):
     rows = np.arange(len(ends), dtype=np.float32)[:, None]
-    arrays = {"observations": rows, "next_observations": rows + 0.5, "actions": rows / 99 + 0.1}
+    arrays = {"observations": rows, "next_observations": rows + 1, "actions": rows / 99 + 0.1}
     flags = {"terminals": np.equal(ends, "t"), "timeouts": np.equal(ends, "c")}
     with h5py.File("flat.h5", "w") as file:
         file.update(arrays | {"rewards": rows[:, 0]} | flags | changes)
@@ -81,6 +81,17 @@ def test_the_cache_is_made_once_and_again_when_it_or_its_source_changes(monkeypa
         (path,) = Path("cache").glob(f"*/{name}")
         path.write_bytes(path.read_bytes()[:-3])
         assert first_reward() == (7, count)
+
+
+def test_every_mapped_load_gives_the_notices_of_the_first():
+    write_flat(["t", "-", "-"], note=np.ones(7))
+    found = []
+    for options in ({}, *[{"mmap": True, "cache_dir": "cache"}] * 2):
+        with pytest.warns(UserWarning) as notices:
+            load("flat.h5", **options)
+        found.append([(str(notice.message), notice.filename) for notice in notices])
+    assert found[0] == found[1] == found[2]
+    assert "['note'] are left out" in found[2][0][0] and "last 2 rows" in found[2][1][0]
 
 
 def test_a_bad_source_leaves_no_cache():

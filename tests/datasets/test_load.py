@@ -37,6 +37,14 @@ def test_v1_is_cut_at_episode_terminals_alone():
     assert load(path).dataset_info.action_space == ActionSpace.CONTINUOUS
 
 
+def test_v1_uses_or_asks_about_other_flags():
+    flags = {"terminals": [0, 0, 0, 0, 0, 1], "discrete_action": False}
+    path = write(**flags, truncations=[0, 1, 0, 0, 0, 0])
+    assert shape(load(path).episodes) == [(2, False), (4, True)]
+    with pytest.raises(ValueError, match="'game_over' looks like a flag.*format='d4rl'"):
+        load(write(**flags, game_over=[0, 1, 0, 0, 0, 0]))
+
+
 def test_d4rl_keeps_final_observations():
     following = np.array([[1], [2], [30], [4], [5], [60.0]])
     flags = {"terminals": [0, 0, 0, 0, 0, 1], "timeouts": [0, 0, 1, 0, 0, 0]}
@@ -46,14 +54,17 @@ def test_d4rl_keeps_final_observations():
     assert load(write(**flags)).transition_count == 5
 
 
-def test_d4rl_without_timeouts_is_cut_where_it_jumps_or_else_says_so():
+def test_d4rl_without_timeouts_is_cut_where_it_jumps_or_at_the_limit_that_is_asked_for():
     terminals, following = [0, 0, 0, 0, 0, 1], np.array([[1], [20], [3], [4], [5], [6.0]])
     assert shape(load(write(terminals=terminals, next_observations=following)).episodes) == [
         (2, False),
         (4, True),
     ]
-    with pytest.warns(UserWarning, match="no timeouts"):
-        assert shape(load(write(terminals=terminals)).episodes) == [(6, True)]
+    path = write(terminals=[1, 0, 0, 0, 0, 1])
+    with pytest.raises(ValueError, match="no timeouts.*time_limit=.*timeout=False"):
+        load(path)
+    assert shape(load(path, timeout=False).episodes) == [(1, True), (5, True)]
+    assert shape(load(path, time_limit=3).episodes) == [(1, True), (3, False), (2, True)]
 
 
 def test_bad_files_are_refused_by_name():
@@ -103,7 +114,7 @@ def test_files_in_d4rls_layout(samples, name):
     folder = samples / "d4rl" / name
     expected = json.loads((folder / "expected.json").read_text())["sequence_dataset"]
     with pytest.warns(UserWarning, match=f"last {expected['unfinished_rows_dropped']} rows"):
-        *finished, _ = load(folder / "dataset.hdf5", terminal_runs="cut").episodes
+        *finished, _ = load(folder / "dataset.hdf5").episodes
     assert [e.size() for e in finished] == expected["lengths"]
     assert [e.compute_return() for e in finished] == pytest.approx(expected["reward_sums"])
 

@@ -179,20 +179,27 @@ def test_amounts_and_dates_are_not_taken_for_categories(cells):
     assert contents(dataset)[0][0] == [[1, 0], [0, 1]]
 
 
-def test_usual_names_are_found_and_the_observations_are_announced():
-    table = simple(reward=[3, 4], next_x=[2.0, None], **{"Unnamed: 0": [0, 1]})
-    with pytest.warns(UserWarning, match=r"the other columns: x\. "):
-        assert contents(from_table(table)) == [([[1], [2]], [0, 1], [3, 4], True)]
+def test_usual_names_are_found_and_other_observations_are_asked_for():
+    table = simple(reward=[3, 4], next_x=[2.0, None], cured=[0, 1], **{"Unnamed: 0": [0, 1]})
+    with pytest.raises(ValueError, match=r"observations=\['x', 'cured'\]$"):
+        from_table(table)
+    assert contents(from_table(table, observations="x")) == [([[1], [2]], [0, 1], [3, 4], True)]
     with pytest.raises(ValueError, match="a policy cannot observe it"):
         from_table(table, observations=["x", "reward"], reward="reward", next_observations=False)
 
 
-def test_without_flags_episodes_end_in_terminals_and_it_says_so():
-    with pytest.warns(UserWarning, match="2 episodes have no end flag, so each ends in a terminal"):
-        assert [e.terminated for e in read(CLEAN, terminal=False).episodes] == [True, True]
-    assert read(CLEAN, terminal=False, ending="timeout").transition_count == 2
-    cut = read(CLEAN, terminal=False, timeout="done", ending="terminal")
-    assert [e.terminated for e in cut.episodes] == [True, False]
+@pytest.mark.parametrize(
+    ("observed", "others"),
+    [
+        (["obs_0", "obs1", "obs2", "observation.state", "State"], []),
+        (["obs", "feature age"], ["obs2", "state_after", "obstacle", "statement"]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The observations are")
+def test_columns_whose_names_say_so_are_the_observations(observed, others):
+    table = {"action": [0, 1], "done": [0, 1]} | dict.fromkeys([*others, *observed], (1, 2))
+    features = from_table(table).dataset_info.metadata["table"]["features"]
+    assert [feature["name"] for feature in features] == observed
 
 
 def test_without_ids_the_flags_cut():
@@ -217,12 +224,65 @@ def test_steps_sort_as_numbers_or_times(steps):
     assert contents(dataset)[0][0] == [[2], [1]]
 
 
-def test_a_missing_step_and_twin_labels_get_notices():
-    table = {"episode": [0] * 3, "t": [0, 1, 3], "x": [1, 2, 3], "action": ["a", "A", "a"]}
-    with pytest.warns(UserWarning) as notices:
-        from_table(table, observations="x", ending="terminal")
-    assert "skips steps in 1 places, first before row 2" in str(notices[0].message)
-    assert "both 'A' and 'a'" in str(notices[1].message)
+def test_actions_that_are_spelled_in_two_ways_are_asked_about():
+    table = simple(action=["Rest", "rest"], x=["north", "North"])
+    with pytest.warns(UserWarning, match="both 'North' and 'north'"):
+        with pytest.raises(ValueError, match="both 'Rest' and 'rest'.*action_labels="):
+            from_table(table, observations="x")
+        dataset = from_table(table, observations="x", action_labels=["rest", "Rest"])
+    assert contents(dataset)[0][1] == [1, 0]
+
+
+@pytest.mark.parametrize("word", ["NA", "NaN", "null", "NULL", "#N/A", r"\N"])
+def test_what_tools_write_for_a_missing_value_is_missing(word):
+    for role in ("action", "episode", "reward", "propensity"):
+        cells = ["a" if role == "action" else "1", word]
+        with pytest.raises(
+            ValueError, match=f"'{role}' has .* in row 1. That stands for a missing"
+        ):
+            from_table(simple(**{role: cells}), observations="x")
+    with pytest.raises(ValueError, match="'action_mask' has .* in row 1"):
+        from_table(simple(action_mask=["a", word]), observations="x")
+    table = simple(action=["a", word], episode=[word] * 2)
+    dataset = from_table(table, observations="x", action_labels=[word, "a"], categorical="episode")
+    assert (contents(dataset)[0][1], dataset.episodes[0].id) == ([1, 0], word)
+
+
+@pytest.mark.parametrize(
+    "ids", [["1.23457E+15"] * 2, ["1,23457E+15"] * 2, [1.23457e15] * 2, [2.0**60 + 1e3] * 2]
+)
+def test_ids_and_codes_that_were_rounded_are_refused(ids):
+    for name in ("episode", "x", "action"):
+        with pytest.raises(ValueError, match=f"'{name}' has .* in row 0. That number was rounded"):
+            from_table(simple(**{name: ids}), observations="x", categorical=name)
+
+
+@pytest.mark.parametrize("cell", ["1e+05", "1.234567890123000000e+12", 1234567890123.0])
+def test_long_ids_that_kept_their_digits_are_accepted(cell):
+    assert from_table(simple(episode=[cell] * 2), observations="x").size() == 1
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_points_among_whole_numbers_may_group_thousands(delimiter):
+    def values(cells, reward="1", **options):
+        rows = ["x,action,reward,done", *(f"{cell},0,{reward},1" for cell in cells)]
+        Path("a.csv").write_text("\n".join(rows).replace(",", delimiter))
+        return [e.observations.item() for e in load("a.csv", observations="x", **options).episodes]
+
+    with pytest.raises(ValueError, match="'2.219' in row 3. That could be a fraction or thousands"):
+        values(["987", "2.219"])
+    assert values(["987", "2.219"], decimal=",") == [987, 2219]
+    assert values(["987", "2.219"], reward="0.5") == [987, 2.219]
+    assert values(["1.250", "2.219"]) == [1.25, 2.219]
+    assert values(["987", "2.219", "0.125"]) == [987, 2.219, 0.125]
+
+
+@pytest.mark.parametrize("columns", [{"action": range(70)}, {"action": [[1, 2]] * 70}])
+def test_many_whole_numbers_may_be_choices_or_amounts(columns):
+    table = {"state": range(70), "done": [1] * 70} | columns
+    with pytest.raises(ValueError, match="action_space='discrete' or action_space='continuous'"):
+        from_table(table)
+    assert labels(from_table(table, action_space="continuous")) is None
 
 
 def test_each_row_keeps_its_own_next_observation():
@@ -306,19 +366,10 @@ def test_a_step_that_is_also_a_feature_still_orders():
     assert contents(dataset)[0][0] == [[0, 2], [1, 1]]
 
 
-@pytest.mark.parametrize(
-    ("table", "notice"),
-    [
-        (simple(T=[30.5, 20.5], done=[1, 0]), "sorted by 'T'. If that is no step"),
-        (simple(truncated=[0, 1]), "They count as cut off"),
-        (simple(next_x=[2, 3]), "Only some observations have a next_ column"),
-        ({"episode": [0, 1, 0], "x": [1] * 3, "action": [0] * 3, "done": [0] * 3}, "not together"),
-    ],
-)
-def test_doubtful_guesses_get_notices(table, notice):
-    with pytest.warns(UserWarning, match=notice):
-        dataset = from_table(table | {"y": table["x"]}, observations=["x", "y"])
-    assert dataset.episodes[0].terminated == ("cut off" not in notice and "together" not in notice)
+def test_next_observations_of_only_some_columns_get_a_notice():
+    with pytest.warns(UserWarning, match="Only some observations have a next_ column"):
+        dataset = from_table(simple(y=[1, 2], next_x=[2, 3]), observations=["x", "y"])
+    assert dataset.episodes[0].final_observation is None
 
 
 def test_only_used_columns_tell_the_decimal_mark_and_all_their_rows_do():
@@ -373,7 +424,6 @@ WORDS = st.text("abäß ,;\"'=", min_size=1, max_size=4).map(lambda text: f"w{te
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     st.randoms(),
 )
-@pytest.mark.filterwarnings("ignore:Column .action. has both")
 def test_any_shuffled_table_comes_back(episodes, delimiter, mark, encoding, random):
     rows = [
         (i, t, repr(x).replace(".", mark), word, reward)
@@ -385,7 +435,7 @@ def test_any_shuffled_table_comes_back(episodes, delimiter, mark, encoding, rand
         csv.writer(file, delimiter=delimiter).writerows(
             [("episode", "t", "x", "action", "reward"), *rows]
         )
-    dataset = load("a.csv", observations="x", ending="terminal", decimal=mark)
+    dataset = load("a.csv", observations="x", ending="terminal", decimal=mark, categorical="action")
     found = [
         [(x[0], labels(dataset)[a][0], r) for x, a, r in zip(*episode[:3], strict=True)]
         for episode in contents(dataset)

@@ -7,7 +7,7 @@ import pytest
 from d3rl import formats
 from d3rl.dataset import load_v1
 from d3rl.datasets import load
-from d3rl.formats import d4rl, flat
+from d3rl.formats import flat, flat_ends
 from d3rl.formats.interface import Request
 from tests.helpers import all_transitions, assert_trees_equal
 
@@ -31,43 +31,64 @@ def rows_of(dataset):
 ANTMAZE = ("001110011111011100", "000000001001000011")
 
 
-def test_an_antmaze_episode_ends_at_the_first_terminal_of_a_run():
+def test_every_row_at_antmazes_goal_is_a_rewarded_terminal():
+    steps = all_transitions(load(write(*ANTMAZE)))
+    paid = [int(step.observation.item()) for step in steps if step.reward]
+    assert paid == [2, 3, 4, 7, 8, 9, 10, 11, 13, 14, 15]
+    for step in steps:
+        assert step.terminal == step.reward.item()
+        assert step.terminal or step.next_observation == step.observation + 1
+
+
+def test_an_antmaze_episode_may_end_at_the_first_terminal_of_a_run():
     path = write(*ANTMAZE)
-    with pytest.warns(UserWarning, match='8 rows that start at the goal.*terminal_runs="cut"'):
-        dataset = load(path)
-    assert rows_of(dataset) == [
+    assert rows_of(load(path, terminal_runs="first")) == [
         ([0, 1, 2], True),
         ([5, 6, 7], True),  # the ant has left the goal, and comes back
         ([9], True),  # after a reset, so it is no part of the run before
         ([12, 13], True),
         ([17], False),
     ]
-    for step in all_transitions(dataset):
-        assert step.terminal == step.reward.item()
-        assert step.terminal or step.next_observation == step.observation + 1
-    with pytest.warns(UserWarning, match="in runs"):
-        assert rows_of(load(path, episodes=[3, 0])) == [([12, 13], True), ([0, 1, 2], True)]
-    assert load(path, terminal_runs="cut").size() == 13
-
-
-def test_real_episodes_of_one_step_are_kept():
-    assert load(write("1111", "0000")).size() == 4
-    assert load(write("01010111", "00000000")).size() == 5
-    assert load(write(*ANTMAZE, next_observations=np.zeros((18, 1)))).size() == 13
-    path = write(*ANTMAZE, rewards=np.arange(18.0))
-    assert load(path).size() == 13
-    with pytest.warns(UserWarning, match="in runs"):
-        assert load(path, terminal_runs="first").size() == 5
-    with pytest.raises(ValueError, match="auto, first, cut"):
+    some = load(path, terminal_runs="first", episodes=[3, 0])
+    assert rows_of(some) == [([12, 13], True), ([0, 1, 2], True)]
+    with pytest.raises(ValueError, match="cut, first"):
         load(path, terminal_runs="merge")
 
 
-def test_the_antmaze_sample(samples):
-    with pytest.warns(UserWarning, match="in runs|no end flag"):
-        episodes = load(samples / "d4rl/antmaze_layout/dataset.hdf5").episodes
-    found = [(e.size(), e.terminated, e.compute_return()) for e in episodes]
-    assert found == [(17, True, 1), (30, False, 0), (11, True, 1), (20, False, 0)]
-    assert sorted(episodes[0].extras) == ["goal", "qpos", "qvel"]
+def test_the_antmaze_sample_keeps_every_rewarded_row(samples):
+    with pytest.warns(UserWarning, match="no end flag"):
+        dataset = load(samples / "d4rl/antmaze_layout/dataset.hdf5")
+    assert sum(step.reward.item() for step in all_transitions(dataset)) == 32
+    assert sorted(dataset.episodes[0].extras) == ["goal", "qpos", "qvel"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ({"terminals": "0101", "timeouts": "0001"}, {}),
+        ({"terminals": "0101", "infos/TimeLimit.truncated": "0001"}, {}),
+        ({"terminals": "0100", "dones": "0101"}, {}),
+        ({"terminations": "0100", "truncations": "0001"}, {}),
+        ({"terminals": "0100", "hit_time_limit": "0001"}, {"timeout": "hit_time_limit"}),
+    ],
+)
+def test_all_the_flags_of_a_file_are_used(flags, options):
+    path = write("0000")
+    with h5py.File(path, "r+") as file:
+        del file["terminals"]
+        file.update({name: np.array(list(text), int) for name, text in flags.items()})
+    assert rows_of(load(path, **options)) == [([0, 1], True), ([2, 3], False)]
+    if options:
+        with pytest.raises(ValueError, match="looks like a flag.*timeout='hit_time_limit'"):
+            load(path)
+
+
+def test_a_reset_that_only_the_next_observations_show_cuts_an_episode_off():
+    path = write("0001", "0000", next_observations=np.array([[1.0], [9], [3], [4]]))
+    with pytest.warns(UserWarning, match="first in row 1"):
+        dataset = load(path)
+    assert rows_of(dataset) == [([0, 1], False), ([2, 3], True)]
+    assert dataset.episodes[0].final_observation == 9
 
 
 def test_infos_become_extras_and_single_values_metadata():
@@ -80,7 +101,7 @@ def test_infos_become_extras_and_single_values_metadata():
 
 
 def test_a_file_without_timeouts_is_streamed(monkeypatch):
-    monkeypatch.setattr(d4rl, "_VALUES_AT_ONCE", 3)
+    monkeypatch.setattr(flat_ends, "_VALUES_AT_ONCE", 3)
     monkeypatch.setattr(flat, "_BLOCK_BYTES", 1)
     following = np.arange(1.0, 9)[:, None]
     following[[2, 3]] = -1

@@ -67,8 +67,9 @@ def test_only_what_is_asked_for_is_opened(root):
 
 def test_options_choose_features_by_their_whole_names():
     root = make("d", more={"action_gripper": ROWS % 2.0, "score": -ROWS, "next.reward": None})
-    with pytest.warns(UserWarning, match=r"leaves out action_gripper.*\['action', 'action_gr"):
-        plain = load(root)
+    with pytest.raises(ValueError, match=r"action=\['action', 'action_gripper'\]"):
+        load(root)
+    plain = load(root, action="action")
     assert (plain.dataset_info.action_size, plain.dataset_info.has_rewards) == (2, False)
     assert "action_gripper" in plain.episodes[0].extras
     options = {"action": ["action_gripper", "action"], "reward": "score", "image_size": (2, 4)}
@@ -110,15 +111,26 @@ def test_whole_numbers_are_discrete_unless_the_user_says_otherwise():
         ({"next.success": ROWS < 0}, {"ending": "terminal"}, [True] * 3),
         ({"next.done": None}, {"ending": "timeout"}, [False] * 3),
         ({"next.done": None, "next.reward": None}, {}, [True] * 3),
+        ({"next.done": None, "next.reward": 1.0 * (ROWS == 11)}, {}, [True] * 3),
+        ({"next.done": None, "is_terminal": ROWS == 4, "is_last": ROWS < 99}, {}, [1, 0, 0]),
+        ({"TimeLimit.truncated": ROWS == 4}, {}, [False, True, True]),
+        ({"game_over": ROWS == 4}, {"terminal": "game_over"}, [True, False, False]),
     ],
 )
 def test_which_ends_are_terminals(flags, options, terminated):
     assert [e.terminated for e in load(make("d", more=flags), **options).episodes] == terminated
 
 
-def test_rewards_without_flags_get_a_notice():
-    with pytest.warns(UserWarning, match="each episode ends in a terminal"):
-        assert load(make("d", more={"next.done": None})).transition_count == 16
+@pytest.mark.parametrize(
+    ("flags", "question"),
+    [
+        ({"next.done": None}, "ending='terminal'.*ending='timeout'"),
+        ({"game_over": ROWS == 4}, "terminal='game_over'"),
+    ],
+)
+def test_an_ending_that_the_flags_leave_open_is_asked_for(flags, question):
+    with pytest.raises(ValueError, match=question):
+        load(make("d", more=flags))
 
 
 def test_a_loose_writer():

@@ -24,7 +24,8 @@ def sample(samples, name):
 @pytest.mark.parametrize("name", [*NAMES, GR00T])
 def test_load(samples, name):
     root, expected = sample(samples, name)
-    dataset = load(root, observations="observation.state" if name == GR00T else None)
+    options = {"observations": "observation.state"} if name == GR00T else {}
+    dataset = load(root, **options, action="action" if "arm" in name else None)
     episodes = dataset.episodes
     assert [episode.size() for episode in episodes] == expected["lengths"]
     assert dataset.dataset_info.has_rewards == ("reward_sums" in expected)

@@ -32,7 +32,8 @@ def all_observations(episode):
 
 
 def assert_same_episodes(a, b):
-    assert_trees_equal([e.serialize() for e in a], [e.serialize() for e in b])
+    """But for their ids, since Minari numbers the episodes that have none."""
+    assert_trees_equal(*([e.serialize() | {"id": 0} for e in episodes] for episodes in (a, b)))
 
 
 def assert_as_expected(array, expected):
@@ -170,13 +171,34 @@ def test_irregular_infos_are_left_out(storage, mmap, monkeypatch):
 
 def test_odd_episodes_get_a_notice():
     episodes = files.episodes_of(box(3), box(2), [3, 0, 2])
-    episodes[0]["terminations"][0] = True
     episodes[0]["state"] = np.ones(3)
     write(episodes=episodes)
     with pytest.warns(UserWarning) as notices:
         assert [e.size() for e in load("set-v0").episodes] == [3, 2]
-    for notice, words in zip(notices, ["['state']", "no step", "go on after"], strict=True):
+    for notice, words in zip(notices, ["['state']", "no step"], strict=True):
         assert words in str(notice.message)
+
+
+@every_storage
+@pytest.mark.parametrize(
+    ("terminations", "truncations", "parts"),
+    [
+        ("00000", "01001", [(2, False), (3, False)]),
+        ("01101", "00000", [(2, True), (1, True), (2, True)]),
+        ("00001", "00111", [(5, True)]),  # stepped on past the time limit
+    ],
+)
+def test_flags_within_a_stored_episode_cut_it(storage, terminations, truncations, parts):
+    (stored,) = files.episodes_of(box(3), box(2), [5])
+    for name, text in (("terminations", terminations), ("truncations", truncations)):
+        stored[name] = np.array(list(text)) == "1"
+    write("set-v0", storage, episodes=[stored])
+    for mmap in (False, True):
+        *early, last = episodes = load("set-v0", mmap=mmap, cache_dir="cache").episodes
+        assert [(e.size(), e.terminated, e.id) for e in episodes] == [(*p, "0") for p in parts]
+        assert all(e.final_observation is None for e in early)
+        seen = np.concatenate([*(e.observations for e in early), all_observations(last)])
+        assert_trees_equal(seen, stored["observations"])
 
 
 def test_every_way_to_name_a_dataset(monkeypatch):

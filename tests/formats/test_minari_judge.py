@@ -63,15 +63,14 @@ def test_minari_reads_what_d3rl_wrote(kind):
     dataset = random_dataset(kind == "tuple", kind, extras={"p": np.arange(60.0)})
     save(dataset, "mine/set-v0", "minari")
     theirs = minari.load_dataset("mine/set-v0")
-    assert (theirs.spec.dataset_id, theirs.total_steps) == ("mine/set-v0", dataset.transition_count)
+    assert (theirs.spec.dataset_id, theirs.total_steps) == ("mine/set-v0", 60)
     for found, episode in zip(theirs, dataset.episodes, strict=True):
-        n = episode.transition_count
         first = optree.tree_map(lambda rows: rows[:10], channel_first(found.observations))
         assert_trees_equal(first, episode.observations)
-        assert_trees_equal(channel_first(found.actions), episode.actions[:n])
-        assert_trees_equal(found.rewards, episode.rewards[:n, 0])
+        assert_trees_equal(channel_first(found.actions), episode.actions)
+        assert_trees_equal(found.rewards, episode.rewards[:, 0])
         assert_trees_equal(found.infos["p"][:10], episode.extras["p"])
-        assert [found.terminations[-1], found.truncations[-1]] == [n == 10, n == 9]
+        assert found.terminations[-1] == episode.terminated != found.truncations[-1]
         assert optree.tree_map(lambda x: x[0], found.observations) in theirs.observation_space
         assert found.actions[0] in theirs.action_space
 

@@ -54,13 +54,20 @@ def test_random_datasets_come_back_the_same(kind, is_discrete, shapes, extras):
     assert back.dataset_info.metadata["table"] == {"labels": ["é"]}
 
 
-def test_no_transition_is_invented():
-    dataset = dataset_of([episode([1.0, 2, 3], False), episode([4.0], False), episode([5.0, 6])])
-    with pytest.warns(UserWarning) as notices:
+def test_episodes_without_a_final_observation_come_back_whole():
+    dataset = dataset_of([episode([0.0, 0, 1], False), episode([4.0], False), episode([5.0, 6])])
+    with pytest.warns(UserWarning, match="3 episodes repeat.*the 2 that are cut off"):
         save(dataset, "out", "minari")
-    truncated, terminated = (str(notice.message) for notice in notices)
-    assert "2 truncated episodes" in truncated and "1 of them" in truncated
-    assert "1 terminated episodes" in terminated
+    with h5py.File("out/data/main_data.hdf5") as file:
+        assert [file[f"episode_{n}/rewards"][()].sum() for n in range(3)] == [1, 4, 11]
+    assert_same_episodes(load("out").episodes, dataset.episodes)
+
+
+def test_dropping_the_last_step_invents_no_transition():
+    dataset = dataset_of([episode([1.0, 2, 3], False), episode([4.0], False), episode([5.0, 6])])
+    with pytest.warns(UserWarning, match=r"1 episodes repeat.*reads them\.$"):
+        save(dataset, "out", "minari", last_step="drop")
+    assert metadata_of("out")["total_steps"] == 4
 
     def facts(data):
         names = ("observation", "action", "reward", "next_observation", "terminal")
@@ -68,7 +75,7 @@ def test_no_transition_is_invented():
 
     assert facts(load("out")) == facts(dataset)
     with pytest.raises(ValueError, match="no transition"):
-        save(dataset_of([episode([4.0], False)]), "none", "minari")
+        save(dataset_of([episode([4.0], False)]), "none", "minari", last_step="drop")
     assert not Path("none").exists()
 
 

@@ -80,7 +80,54 @@ def test_a_mask_keys_and_episodes_choose_what_is_read():
 def test_rewards_dones_and_next_observations_are_optional():
     dataset = load(write(without("rewards", "dones", "next_obs/state", "next_obs/wrist/image")))
     assert not dataset.dataset_info.has_rewards
-    assert {(e.terminated, e.final_observation) for e in dataset.episodes} == {(False, None)}
+    assert {(e.terminated, e.final_observation) for e in dataset.episodes} == {(True, None)}
+
+
+def ends(dones, rewards=None):
+    """Changes for ``write``: for each demo, the dones and the rewards of its last two steps."""
+    pairs = {"dones": dones} | ({"rewards": rewards} if rewards else {})
+    return {
+        f"data/demo_{n}/{name}": np.r_[np.zeros(n), values[n]]
+        for name, values in pairs.items()
+        for n in range(3)
+    }
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "terminated"),
+    [
+        (ends([[0, 1]] * 3, [[0, 1], [0, 0], [1, 1]]), {}, [True, False, True]),
+        (ends([[1, 1]] * 3, [[0.5, 0.7]] * 3), {}, [True] * 3),
+        (ends([[0, 1]] * 3, [[0.5, 0.7]] * 3), {"ending": "timeout"}, [False] * 3),
+        (without("dones"), {"ending": "terminal"}, [True] * 3),
+        (
+            ends([[0, 1]] * 3) | {f"data/demo_{n}/truncated": [n == 1] * (n + 2) for n in range(3)},
+            {},
+            [True, False, True],
+        ),
+    ],
+)
+def test_a_done_on_the_last_step_of_every_demo_need_not_be_a_terminal(changes, options, terminated):
+    path = write(changes)
+    assert [e.terminated for e in load(path, **options).episodes] == terminated
+    if options:
+        with pytest.raises(ValueError, match="ending='terminal'.*ending='timeout'"):
+            load(path)
+
+
+def test_isaac_labs_bookkeeping_is_not_observed_and_its_successes_are_kept():
+    target = {f"data/demo_{n}/obs/datagen_info/target": np.ones((n + 2, 2)) for n in range(3)}
+    path = write(target | without("dones", "next_obs/state", "next_obs/wrist/image"))
+    with h5py.File(path, "r+") as file:
+        for n in range(3):
+            file[f"data/demo_{n}"].attrs["success"] = n != 1
+    episodes = load(path).episodes
+    assert list(episodes[0].observations) == ["state", "wrist/image"]
+    assert [e.extras["success"].tolist() for e in episodes] == [[1] * 2, [0] * 3, [1] * 4]
+    assert [e.terminated for e in episodes] == [True, False, True]
+    chosen = load(path, only_successful=True, observations="datagen_info/target").episodes
+    assert [e.id for e in chosen] == ["demo_0", "demo_2"]
+    assert list(chosen[0].observations) == ["datagen_info/target"]
 
 
 def test_what_cannot_be_kept_gets_one_notice():
@@ -94,6 +141,7 @@ def test_what_cannot_be_kept_gets_one_notice():
 @pytest.mark.parametrize(
     ("changes", "options", "message"),
     [
+        ({}, {"only_successful": True}, "no demo has the attribute success"),
         ({}, {"mask": "test"}, "no mask 'test'. Its masks are: valid"),
         ({"mask/valid": [b"demo_7"]}, {"mask": "valid"}, "names 'demo_7'"),
         ({}, {"observations": ["depth"]}, r"some of \['state', 'wrist/image'\]"),

@@ -69,15 +69,27 @@ def test_nothing_that_a_file_names_is_imported(env_id, monkeypatch):
     wrappers = [{"name": "Odd", "entry_point": "planted:Odd", "kwargs": {}}]
     spec |= {"id": "CartPole-v1", "additional_wrappers": wrappers}
     files.write("minari/set-v0", env_spec=json.dumps(spec))
-    with pytest.warns(UserWarning) as notices:
-        _, env = get_minari("set-v0")
-    assert "['Odd']" in str(notices[0].message) and "are (3,)" in str(notices[1].message)
+    with pytest.raises(ValueError, match=r"wrapper 'Odd'.*wrap=.*\['Odd'\]"):
+        get_minari("set-v0")
+    with pytest.warns(UserWarning, match=r"are \(3,\)"):
+        _, env = get_minari("set-v0", wrap=gymnasium.wrappers.RecordEpisodeStatistics)
+    assert env.has_wrapper_attr("return_queue")
     assert "planted" not in sys.modules
     with pytest.raises(ValueError, match="no reference returns"):
         env.get_normalized_score(1.0)
     files.write("minari/set-v0")
     with pytest.raises(ValueError, match="names no env"):
         get_minari("set-v0")
+
+
+def test_gymnasiums_own_wrappers_are_put_around_the_env_again():
+    recorded = gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), -1.0, 1.0)
+    recorded = gymnasium.wrappers.RecordEpisodeStatistics(recorded)
+    files.write("minari/set-v0", env_spec=recorded.spec.to_json())
+    _, env = get_minari("set-v0")
+    env.reset(seed=0)
+    env.step(np.float32([0.5]))
+    assert env.unwrapped.last_u == 1  # the torque goes up to 2
 
 
 @pytest.mark.parametrize("as_tuple", [False, True])
@@ -118,6 +130,11 @@ def test_d4rls_own_file_comes_first(register):
     assert (dataset.transition_count, env.spec.max_episode_steps) == (3, 50)
     assert env.get_normalized_score(3234.3) == 1
 
+    test_d4rl.write("0" * 1001 + "1", None, "d4rl/hopper_expert-v2.hdf5", width=11)
+    with pytest.warns(UserWarning, match="a newer simulator"):
+        dataset, _ = get_d4rl("hopper-expert-v2")
+    assert [(e.size(), e.terminated) for e in dataset.episodes] == [(1000, False), (2, True)]
+
     test_d4rl.write("001", "000", "d4rl/antmaze-umaze-v2.hdf5")
     with pytest.raises(ValueError, match=r"no env.*load\('antmaze-umaze-v2'\).*antmaze/umaze-v1"):
         get_dataset("antmaze-umaze-v2")
@@ -133,6 +150,14 @@ def test_minari_stands_in_for_d4rl_and_says_so(register, hub_server):  # noqa: F
         get_d4rl("hopper-medium-replay-v2")
     with pytest.raises(FileNotFoundError, match="hopper_expert-v2.hdf5.*has no file hopper/expert"):
         get_d4rl("hopper-expert-v2")
+
+
+def test_minaris_antmaze_is_not_scored_as_d4rls(register):
+    files.write("minari/D4RL/antmaze/umaze-v1", env_spec=register(vector(3)))
+    with pytest.warns(UserWarning, match="another task"):
+        _, env = get_d4rl("antmaze-umaze-v2")
+    with pytest.raises(ValueError, match="no reference returns"):
+        env.get_normalized_score(300.0)
 
 
 def test_other_names(monkeypatch):

@@ -11,6 +11,7 @@ from d3rl import _tree
 from d3rl.dataset import DatasetInfo, EpisodeBase
 from d3rl.dataset.action_space import takes_indices
 from d3rl.dataset.components import extras_of
+from d3rl.dataset.splits import SPLIT_DEPTH
 from d3rl.formats.lerobot import recorder
 from d3rl.formats.lerobot.reader import DONE, IMPLIED, OBSERVATION, OWN_KEY, REWARD, TRUNCATED
 from d3rl.types import NDArray
@@ -37,7 +38,8 @@ class Layout:
         source = info.metadata.get("lerobot", {})
         self.fps = fps or source.get("fps", _DEFAULT_FPS)
         self.robot_type = source.get("robot_type")
-        self.losses = [f"the metadata {key!r} is lost" for key in info.metadata if key != "lerobot"]
+        lost = [key for key in info.metadata if key not in ("lerobot", SPLIT_DEPTH)]
+        self.losses = [f"the metadata {key!r} is lost" for key in lost]
 
         extras = {name: array for name, array in extras_of(first).items() if array.size}
         self.losses += [f"the empty {n!r} is lost" for n in extras_of(first) if n not in extras]

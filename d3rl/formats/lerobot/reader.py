@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from d3rl._notices import warn
 from d3rl._rules import COUNT, check, one_of, optional
 from d3rl.constants import ActionSpace
 from d3rl.dataset import Episode
 from d3rl.dataset.cameras import IMAGE_SIZE, as_sides
-from d3rl.formats import guards
+from d3rl.dataset.final_rewards import Rewards
+from d3rl.dataset.spelling import option
+from d3rl.formats import episode_ids, guards
+from d3rl.formats.endings import EndOptions, FlagOption, may_be_a_flag
 from d3rl.formats.interface import Log, Request
 from d3rl.formats.lerobot.frames import Frames, report_left_out
 from d3rl.formats.lerobot.meta import INFO, UNNAMED_INDEX, Feature, Meta
@@ -31,6 +33,7 @@ OBSERVATION = re.compile(r"observations?(\..*)?", re.DOTALL)
 ACTION = re.compile(r"actions?([._].*)?", re.DOTALL)
 # Under this key of the feature ``action``, d3rl writes what the format has no word for.
 OWN_KEY = "d3rl"
+OWN_IDS = "meta/d3rl_episode_ids.json"
 
 
 def read(
@@ -40,32 +43,31 @@ def read(
     observations: Names = None,
     action: Names = None,
     reward: str | None = None,
+    terminal: FlagOption = None,
+    timeout: FlagOption = None,
     ending: str | None = None,
     action_space: ActionSpace | str | None = None,
     image_size: int | Sequence[int] | None = None,
 ) -> Log:
     """docs/lerobot.md describes the options."""
-    check(optional(one_of("terminal", "timeout")), ending=ending)
+    end_options = EndOptions(terminal, timeout, ending)
     check(optional(IMAGE_SIZE), image_size=image_size)
     size: Any = image_size and tuple(map(int, as_sides(image_size)))
     frames = Frames(meta := Meta(path))
     chosen = meta.chosen(request.episodes)
-    roles = _assign(frames, chosen[0], observations, action, reward)
+    roles = _assign(frames, chosen[0], observations, action, reward, request)
     features = list({f.name: f for group in vars(roles).values() for f in group}.values())
     frames.check_files(chosen, features)
-    if roles.reward and not roles.flags and ending is None:
-        warn(
-            f"{path} has no {DONE}, so each episode ends in a terminal. "
-            "If they were cut off, pass ending='timeout'."
-        )
+    terminated = _terminated(frames, chosen, roles, end_options, request)
+    ids = guards.read_json(path / OWN_IDS) if (path / OWN_IDS).is_file() else {}
 
     def blocks() -> Iterator[list[Episode]]:
-        for number in chosen:
+        for number, is_terminated in zip(chosen, terminated.tolist(), strict=True):
             values = frames.read(number, features, image_size=size)
             if number == chosen[0] and not request.stream:
                 row_bytes = sum(column[:1].nbytes for column in values.values())
                 guards.check_memory([sum(meta.lengths[n] for n in chosen)], row_bytes, "the data")
-            yield [_episode(values, roles, ending)]
+            yield [_episode(values, roles, is_terminated, episode_ids.restored(ids, number))]
 
     spaces = _action_space(roles.action, action_space)
     return Log(blocks(), *spaces, bool(roles.reward), {"lerobot": _facts(meta, roles)})
@@ -76,7 +78,6 @@ class _Roles:
     observations: list[Feature]
     action: list[Feature]
     reward: list[Feature]
-    flags: list[Feature]
     extras: list[Feature]
 
 
@@ -85,7 +86,12 @@ def as_names(names: Names) -> list[str]:
 
 
 def _assign(
-    frames: Frames, episode: int, observations: Names, action: Names, reward: Names
+    frames: Frames,
+    episode: int,
+    observations: Names,
+    action: Names,
+    reward: Names,
+    request: Request,
 ) -> _Roles:
     meta = frames.meta
     obstacles = {
@@ -96,15 +102,15 @@ def _assign(
     usable = {name: f for name, f in meta.features.items() if name not in obstacles}
     numeric = [name for name, feature in usable.items() if feature.is_numeric]
 
-    def pick(option: str, given: Names, default: list[str], allowed: list[str]) -> list[Feature]:
+    def pick(role: str, given: Names, default: list[str], allowed: list[str]) -> list[Feature]:
         for name in (names := as_names(given) or default):
             if name not in allowed:
                 why = obstacles.get(name, "a camera" if name in usable else "no feature")
-                raise ValueError(f"{name!r} cannot be the {option}: it is {why}. Try {allowed}.")
-        if not names and option != "reward":
+                raise ValueError(f"{name!r} cannot be the {role}: it is {why}. Try {allowed}.")
+        if not names and role != "reward":
             unusable = "".join(f" {name} is {why}." for name, why in obstacles.items())
             raise ValueError(
-                f"no feature looks like the {option}.{unusable} Pass {option}= from {allowed}."
+                f"no feature looks like the {role}.{unusable} Pass {option(role)} from {allowed}."
             )
         return [usable[name] for name in names]
 
@@ -112,17 +118,15 @@ def _assign(
     seen = seen or [name for name, f in usable.items() if f.is_camera or name == "state"]
     acted = [name for name in numeric if ACTION.fullmatch(name)]
     plain = [name for name in ("action", "actions") if name in meta.features][:1]
-    flags = [name for name in (DONE, TRUNCATED, TERMINATED, SUCCESS) if name in numeric]
     roles = _Roles(
         pick("observations", observations, seen, list(usable)),
         pick("action", action, plain or acted, numeric),
         pick("reward", reward, [REWARD] if REWARD in numeric else [], numeric),
-        [usable[name] for name in flags],
         extras=[],
     )
-    for feature in (*roles.reward, *roles.flags):
+    for feature in roles.reward:
         if math.prod(feature.shape) != 1 or len(roles.reward) > 1:
-            raise ValueError(f"a reward or end flag is one number, but {feature.name} is not.")
+            raise ValueError(f"a reward is one number, but {feature.name} is not.")
 
     taken = {f.name for f in (*roles.observations, *roles.action, *roles.reward)} | {*IMPLIED}
     if observations:  # what the user passed over needs no notice
@@ -134,19 +138,18 @@ def _assign(
     report_left_out(meta, {name: why for name, why in lost.items() if name not in kept})
     others = [name for name in acted if name not in taken]
     if others and not action and OWN_KEY not in roles.action[0].declared:
-        warn(
-            f"{meta.root}: the action leaves out {', '.join(others)}, kept among the extras. "
-            f"To learn them too, pass action={[*plain, *others]}."
+        request.ask(
+            f"{', '.join(others)} may be part of the action too. To learn all of it, pass "
+            f"{option('action', [*plain, *others])}. Otherwise pass {option('action', plain)}."
         )
     return roles
 
 
-def _episode(values: Mapping[str, NDArray], roles: _Roles, ending: str | None) -> Episode:
+def _episode(values: Mapping[str, NDArray], roles: _Roles, terminated: bool, id: str) -> Episode:
     def matrix(feature: Feature) -> NDArray:
         return values[feature.name].reshape(len(values[feature.name]), -1)
 
     actions = np.concatenate(list(map(matrix, roles.action)), axis=1)
-    flags = {feature.name: bool(matrix(feature)[-1, 0]) for feature in roles.flags}
     return Episode(
         {
             f.name: matrix(f) if values[f.name].ndim == 1 else values[f.name]
@@ -154,17 +157,34 @@ def _episode(values: Mapping[str, NDArray], roles: _Roles, ending: str | None) -
         },
         actions.astype(np.int64) if actions.dtype == bool else actions,
         matrix(roles.reward[0]) if roles.reward else np.zeros((len(actions), 1), np.float32),
-        ending == "terminal" if ending else _is_terminal(flags),
+        terminated,
         extras={feature.name: values[feature.name] for feature in roles.extras},
+        id=id,
     )
 
 
-def _is_terminal(last: Mapping[str, bool]) -> bool:
-    """``next.done`` is true at a time limit too, so a more exact flag overrules it."""
-    if TERMINATED in last:
-        return last[TERMINATED]
-    by_itself = not last[TRUNCATED] if TRUNCATED in last else last.get(SUCCESS, True)
-    return by_itself and last.get(DONE, True)
+def _terminated(
+    frames: Frames, chosen: Sequence[int], roles: _Roles, options: EndOptions, request: Request
+) -> NDArray:
+    """Return (E,) booleans, from the flags of each episode's last row."""
+    is_ours = OWN_KEY in roles.action[0].declared  # then other flags are only extra columns
+    flags = [
+        feature
+        for name, feature in frames.meta.features.items()
+        if (name == SUCCESS or may_be_a_flag(name, options))
+        and (name in (DONE, TRUNCATED, options.terminal, options.timeout) or not is_ours)
+        and feature.is_numeric
+        and math.prod(feature.shape) == 1
+        and not frames.obstacle(feature, chosen[0])
+    ]
+    wanted = list({feature.name: feature for feature in (*flags, *roles.reward)}.values())
+    episodes = [frames.read(number, wanted) for number in chosen]
+    last_rows = {f.name: np.ravel([values[f.name][-1] for values in episodes]) for f in flags}
+    rewards = None
+    for feature in roles.reward:
+        rewards = Rewards.of_episodes(values[feature.name] for values in episodes)
+    success = last_rows[SUCCESS] != 0 if SUCCESS in last_rows else None
+    return options.terminated(request, last_rows, rewards, len(chosen), success)
 
 
 def _action_space(

@@ -17,10 +17,12 @@ from d3rl._rules import POSITIVE, Rule, optional, whole
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
 from d3rl.dataset.components import final_observation_of
 from d3rl.dataset.validation import FLAG
+from d3rl.formats import episode_ids
 from d3rl.formats.lerobot import recorder
 from d3rl.formats.lerobot.layout import Layout
 from d3rl.formats.lerobot.meta import INFO
 from d3rl.formats.lerobot.pictures import encode_image
+from d3rl.formats.lerobot.reader import OWN_IDS
 from d3rl.preprocessing import statistics
 from d3rl.types import NDArray
 
@@ -76,6 +78,8 @@ def write(
     tasks = {"task_index": range(len(layout.tasks)), "task": layout.tasks}
     for_pandas = {"pandas": json.dumps(_TASKS_FOR_PANDAS)}
     _write_table(pa.table(tasks, metadata=for_pandas), path / "meta/tasks.parquet")
+    if ids := episode_ids.by_number(episodes):
+        (path / OWN_IDS).write_text(json.dumps(ids))
     total = index[-1]["dataset_to_index"]
     (path / "meta/stats.json").write_text(json.dumps(_statistics(episodes, layout, total)))
     info = {

@@ -12,7 +12,7 @@ from pyarrow import parquet
 from d3rl.formats import guards
 from d3rl.types import NDArray
 
-_PADDED = ("actions", "rewards", "terminations")  # to the observations' length
+_PADDED = ("actions", "rewards", "terminations", "truncations")  # to the observations' length
 _LISTS = (pa.FixedSizeListArray, pa.ListArray, pa.LargeListArray)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,17 +13,18 @@ from d3rl._notices import warn
 from d3rl.dataset import validation
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table import concatenate
-from d3rl.formats import guards
+from d3rl.formats import episode_ids, guards
 from d3rl.formats.interface import Log, Request
 from d3rl.formats.minari import folder, infos, spaces
 from d3rl.formats.minari.actions import ActionCodec
 from d3rl.formats.minari.arrays import conform, space_of
 from d3rl.formats.minari.arrow import ArrowStorage
 from d3rl.formats.minari.hdf5 import Hdf5Storage
+from d3rl.formats.minari.spans import Span, spans_of
 from d3rl.types import NDArray
 
-# An episode that has not terminated is truncated, so the other flags need not be read.
-_COLUMNS = ("observations", "actions", "rewards", "terminations", "infos")
+_FLAGS = ("terminations", "truncations")
+_COLUMNS = ("observations", "actions", "rewards", *_FLAGS, "infos")
 _SCALAR = spaces.Leaf("Box")
 _BLOCK_BYTES = 16 << 20
 _BLOCK_EPISODES = 1000
@@ -35,7 +37,7 @@ class _Episode(NamedTuple):
     observations: list[NDArray]  # T + 1 rows for each leaf
     actions: NDArray
     rewards: NDArray
-    terminations: NDArray
+    spans: list[Span]
     extras: dict[str, Any]
 
 
@@ -64,10 +66,12 @@ class _Decoder:
         own = metadata.get(folder.OWN_KEY, {})
         self._has_rewards = own.get("has_rewards") is not False
         self._padded = {str(name) for name in own.get("padded_infos", ())}
+        self._without_final = set(own.get("padded_episodes", ()))
+        self._ids = dict(own.get("ids", {}))
 
         first = self._numbers[0]
         with _Blame(storage, first):
-            if unknown := sorted(set(storage.columns(first)) - {*_COLUMNS, "truncations"}):
+            if unknown := sorted(set(storage.columns(first)) - set(_COLUMNS)):
                 warn(f"The episodes' {unknown} are left out, as they are no part of the format.")
         observation_space, self._observations = _space(storage, metadata, "observation", first)
         action_space, self._actions = _space(storage, metadata, "action", first)
@@ -101,7 +105,7 @@ class _Decoder:
                 yield self._store(block, extras)
                 block, n_bytes = [], 0
             block.append(episode)
-            n_bytes += sum(array.nbytes for array in _tree.leaves(episode[1:]))
+            n_bytes += sum(array.nbytes for array in _tree.leaves((episode[1:4], episode.extras)))
         if block:
             yield self._store(block, extras)
 
@@ -114,7 +118,7 @@ class _Decoder:
                 yield infos.as_extras(arrays, n_steps, self._padded)
 
     def _episodes(self, storage: Storage) -> Iterator[_Episode]:
-        n_steps, n_bytes, empty, ended_early = 0, 0, [], []
+        n_steps, n_bytes, empty = 0, 0, []
         for number in self._numbers:
             with _Blame(storage, number):
                 episode = self._episode(number, storage.read(number, _COLUMNS))
@@ -122,8 +126,6 @@ class _Decoder:
                 empty.append(number)
                 continue
             n_steps += len(episode.rewards)
-            if np.count_nonzero(episode.terminations[:-1]):
-                ended_early.append(number)
             if not self._request.stream:
                 n_bytes += sum(array.nbytes for array in episode.observations)
                 guards.check_memory([n_bytes], 1, "the data")
@@ -132,11 +134,6 @@ class _Decoder:
             raise ValueError(f"total_steps is {self._total_steps}, but it holds {n_steps} steps.")
         if empty:
             warn(f"{len(empty)} episodes have no step and are left out, such as {empty[:5]}.")
-        if ended_early:
-            warn(
-                f"{len(ended_early)} episodes, such as {ended_early[:5]}, go on after a "
-                "termination. They are kept whole, and only the flag of the last step counts."
-            )
 
     def _episode(self, number: int, arrays: dict[str, NDArray]) -> _Episode | None:
         rewards = conform(arrays, "rewards", _SCALAR, None)
@@ -144,26 +141,23 @@ class _Decoder:
         actions = [conform(arrays, key, leaf, n) for key, leaf in self._actions.items()]
         if n == 0:
             return None
+        arrays.setdefault("truncations", np.zeros(n, bool))
+        flags = {name: conform(arrays, name, _SCALAR, n) for name in _FLAGS}
         return _Episode(
             number,
             [x.to_rows(conform(arrays, key, x, n + 1)) for key, x in self._observations.items()],
             self._codec.encode(actions),
             rewards if rewards.dtype.kind == "f" else rewards.astype(float),
-            conform(arrays, "terminations", _SCALAR, n),
+            spans_of(**flags, has_final=number not in self._without_final),
             infos.as_extras(arrays, n, self._padded),
         )
 
     def _store(self, episodes: list[_Episode], extras: dict[str, np.dtype[Any]]) -> ColumnStore:
         """Empties ``episodes``, so that the data is not held twice for long."""
-        numbers, observations, actions, rewards, ends, more = zip(*episodes, strict=True)
+        numbers, observations, actions, rewards, parts, more = zip(*episodes, strict=True)
         episodes.clear()
         length = np.array([len(part) for part in rewards])
-        spans = {
-            "start": np.cumsum(length + 1) - length - 1,
-            "length": length,
-            "terminated": np.array([flags[-1] for flags in ends], bool),
-            "has_final": np.ones(len(length), bool),
-        }
+        stored = {"start": np.cumsum(length + 1) - length - 1, "length": length}
         reward_column = _with_final_rows(rewards)
         columns = validation.as_columns(
             self._structure.unflatten(concatenate(*p) for p in zip(*observations, strict=True)),
@@ -172,8 +166,23 @@ class _Decoder:
             {name: _with_final_rows([e[name] for e in more], t) for name, t in extras.items()},
         )
         if self._request.check:
-            _check_finite(columns, spans, numbers)
-        return ColumnStore(columns, spans)
+            _check_finite(columns, stored, numbers)
+        return ColumnStore(columns, self._spans(numbers, stored["start"], parts))
+
+    def _spans(
+        self, numbers: Sequence[int], starts: NDArray, parts: Sequence[list[Span]]
+    ) -> dict[str, NDArray]:
+        """Return the spans of a ``ColumnStore``. The parts of a stored episode share its id."""
+        counts = list(map(len, parts))
+        start, length, terminated, has_final = map(np.array, zip(*chain(*parts), strict=True))
+        ids = np.array([episode_ids.restored(self._ids, number) for number in numbers], object)
+        return {
+            "start": starts.repeat(counts) + start,
+            "length": length,
+            "terminated": terminated,
+            "has_final": has_final,
+            "id": ids.repeat(counts),
+        }
 
 
 class _Blame:

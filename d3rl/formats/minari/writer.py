@@ -11,26 +11,36 @@ import numpy as np
 from d3rl import _tree
 from d3rl._hdf5 import new_hdf5
 from d3rl._notices import warn
+from d3rl._rules import one_of
 from d3rl.constants import ActionSpace
-from d3rl.dataset import DatasetInfo, EpisodeBase, ReplayBufferBase
+from d3rl.dataset import DatasetInfo, Episode, EpisodeBase, ReplayBufferBase
 from d3rl.dataset.action_space import takes_indices
-from d3rl.dataset.components import extras_of, final_observation_of
+from d3rl.dataset.components import extras_of, final_observation_of, id_of
+from d3rl.formats import episode_ids
 from d3rl.formats.minari import folder, ids, infos, spaces
 from d3rl.formats.minari.actions import ActionCodec
 from d3rl.formats.minari.hdf5 import Hdf5Storage
 from d3rl.types import NDArray
 
 _VERSION = "0.5.0"  # the first with this layout; Minari refuses a version newer than its own
-_FIELDS = {"observations", "actions", "rewards", "terminated", "final_observation", "extras"}
+_FIELDS = {"observations", "actions", "rewards", "terminated", "final_observation", "extras", "id"}
 _OF_THE_ENV = ("env_spec", "eval_env_spec")
 
 
-def write(dataset: ReplayBufferBase, path: Path, target: Path) -> None:
-    info = dataset.dataset_info
-    episodes = [episode for episode in dataset.episodes if _n_steps(episode)]
+def write(dataset: ReplayBufferBase, path: Path, target: Path, *, last_step: str = "keep") -> None:
+    """Write the dataset.
+
+    Args:
+        last_step: Minari needs an observation after every action. Where a cut-off episode has no
+            final one, ``"keep"`` repeats the last observation, and ``"drop"`` drops the last step.
+    """
+    one_of("keep", "drop").check("last_step", last_step)
+    info, episodes = dataset.dataset_info, dataset.episodes
+    if last_step == "drop":
+        episodes = [_shortened(episode) for episode in episodes if episode.transition_count]
     if not episodes:
         raise ValueError("The dataset has no transition, so Minari can hold none of it.")
-    _report(dataset.episodes, info)
+    _report(episodes, info)
     facts = dict(info.metadata.get("minari", {}))
     observation_space = _observation_space(episodes[0], facts)
     action_space = _action_space(episodes[0], info, facts)
@@ -40,7 +50,7 @@ def write(dataset: ReplayBufferBase, path: Path, target: Path) -> None:
     with new_hdf5(data / folder.MAIN_DATA) as file:
         for number, episode in enumerate(episodes):
             group = file.create_group(f"episode_{number}")
-            group.attrs.update(id=number, total_steps=_n_steps(episode))
+            group.attrs.update(id=number, total_steps=episode.size())
             group.update(encoder.arrays(episode))
     metadata = facts | {
         "dataset_id": ids.id_for(target),
@@ -48,13 +58,17 @@ def write(dataset: ReplayBufferBase, path: Path, target: Path) -> None:
         "data_format": "hdf5",
         "jpeg_encoding": False,
         "total_episodes": len(episodes),
-        "total_steps": sum(map(_n_steps, episodes)),
+        "total_steps": sum(episode.size() for episode in episodes),
         "dataset_size": round((data / folder.MAIN_DATA).stat().st_size / 1e6, 1),
         "observation_space": json.dumps(spaces.describe(observation_space)),
         "action_space": json.dumps(spaces.describe(action_space)),
         folder.OWN_KEY: {
             "has_rewards": info.has_rewards,
             "padded_infos": sorted(encoder.padded),
+            "padded_episodes": [
+                n for n, e in enumerate(episodes) if final_observation_of(e) is None
+            ],
+            "ids": episode_ids.by_number(episodes),
             "metadata": {key: value for key, value in info.metadata.items() if key != "minari"},
         },
     }
@@ -76,46 +90,54 @@ class _Encoder:
         self.padded = self._infos - self._paired
 
     def arrays(self, episode: EpisodeBase) -> dict[str, NDArray]:
-        n = _n_steps(episode)
-        last = np.arange(n) == n - 1
-        rewards = episode.rewards[:n, 0].astype(np.result_type(episode.rewards.dtype, np.float32))
+        last = np.arange(episode.size()) == episode.size() - 1
+        rewards = episode.rewards[:, 0].astype(np.result_type(episode.rewards.dtype, np.float32))
         arrays = {
             "rewards": rewards if self._has_rewards else np.full_like(rewards, np.nan),
             "terminations": last & bool(episode.terminated),
             "truncations": last & (not episode.terminated),
-            **dict(zip(self._actions, self._codec.decode(episode.actions[:n]), strict=True)),
+            **dict(zip(self._actions, self._codec.decode(episode.actions), strict=True)),
         }
         final = final_observation_of(episode)
         steps = _tree.leaves(episode.observations)
         finals = [rows[-1] for rows in steps] if final is None else _tree.leaves(final)
         for (key, leaf), rows, end in zip(self._observations.items(), steps, finals, strict=True):
-            arrays[key] = leaf.to_stored(np.concatenate([rows[:n], end[None]]))
+            arrays[key] = leaf.to_stored(np.concatenate([rows, end[None]]))
         extras = extras_of(episode)
         for name in self._infos:
-            following = extras[infos.NEXT + name][n - 1 : n] if name in self._paired else None
+            following = extras[infos.NEXT + name][-1:] if name in self._paired else None
             end = extras[name][-1:] if following is None else following
-            arrays[infos.ROOT + name] = np.concatenate([extras[name][:n], end])
+            arrays[infos.ROOT + name] = np.concatenate([extras[name], end])
         return arrays
 
 
-def _n_steps(episode: EpisodeBase) -> int:
-    """Without a final observation, the last one takes that place unless the episode terminated."""
-    return episode.size() - (not episode.terminated and final_observation_of(episode) is None)
+def _shortened(episode: EpisodeBase) -> EpisodeBase:
+    """Return a cut-off episode with its last observation as the final one, if it has none."""
+    if episode.terminated or final_observation_of(episode) is not None:
+        return episode
+    seen, steps = _tree.as_arrays(episode.observations), slice(-1)
+    return Episode(
+        _tree.take(seen, steps),
+        episode.actions[steps],
+        episode.rewards[steps],
+        terminated=False,
+        final_observation=_tree.take(seen, -1),
+        extras=_tree.take(extras_of(episode), steps),
+        id=id_of(episode),
+    )
 
 
 def _report(episodes: Sequence[EpisodeBase], info: DatasetInfo) -> None:
     open_ended = [episode for episode in episodes if final_observation_of(episode) is None]
-    if truncated := [episode for episode in open_ended if not episode.terminated]:
-        vanished = sum(episode.size() == 1 for episode in truncated)
-        warn(
-            f"Minari needs an observation after every action, so {len(truncated)} truncated "
-            "episodes without a final one lose their last action and reward."
-            + (f" {vanished} of them had no other step and are left out." if vanished else "")
+    if open_ended:
+        cut_off = sum(not episode.terminated for episode in open_ended)
+        advice = (
+            f" Other tools will take it for the next state in the {cut_off} that are cut off. "
+            "To drop their last step and its reward instead, call save with last_step='drop'."
         )
-    if count := len(open_ended) - len(truncated):
         warn(
-            f"Minari needs an observation after every action, so {count} terminated episodes "
-            "without a final one repeat their last. No value depends on it; a dynamics model would."
+            f"Minari needs an observation after every action, so {len(open_ended)} episodes repeat "
+            f"their last one. d3rl leaves the copy out when it reads them.{advice * bool(cut_off)}"
         )
     if not info.has_rewards:
         warn("Minari needs rewards, and the dataset has none. They are written as NaN.")

@@ -32,6 +32,7 @@ def read(
     propensity: Any = None,
     action_mask: Any = None,
     ending: str | None = None,
+    gaps: str | None = None,
     categorical: Any = None,
     action_space: Any = None,
     action_labels: Any = None,

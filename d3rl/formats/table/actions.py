@@ -9,18 +9,38 @@ import pyarrow.compute as pc
 
 from d3rl._notices import warn
 from d3rl.constants import ActionSpace
+from d3rl.dataset.spelling import option
 from d3rl.dataset.table_schema import Feature, Label, plain
-from d3rl.formats.table.column import Column, as_text
-from d3rl.formats.table.features import warn_of_twins
+from d3rl.formats.interface import Request
+from d3rl.formats.table.column import Column, as_text, is_text
+from d3rl.formats.table.features import twins
 from d3rl.types import NDArray
 
 Labels = list[list[Label]]
 
 MOST_NUMBERED_ACTIONS = 64
-_STATE_IT = "Pass action_space='discrete' or 'continuous' to settle it."
 
 
-def are_discrete(columns: Sequence[Column], textual: Sequence[bool], stated: Any) -> bool:
+def check_labels(column: Column, is_categorical: bool, request: Request) -> None:
+    """Ask about cells that would become actions of their own, but are probably none."""
+    if column.is_vector or not is_text(column.values.type):
+        return
+    listing = f"list all the actions in {option('action_labels')}"
+    if (missing := column.marked_missing).any():
+        problem = "That stands for a missing action. Fill it in, or remove that episode."
+        request.ask(
+            column.blame(int(missing.argmax()), f"{problem} If it is an action, {listing}.")
+        )
+    elif not (is_categorical or column.is_numeric) and (pair := twins(column.labels()[0])):
+        request.ask(
+            f"column {column.name!r} has both {pair[0]!r} and {pair[1]!r}. If they are one action, "
+            f"spell them alike. If they are two, {listing}."
+        )
+
+
+def are_discrete(
+    columns: Sequence[Column], textual: Sequence[bool], stated: Any, request: Request
+) -> bool:
     """Decided by the values alone, so that 1 and 1.0 are the same in every kind of table."""
     if stated is not None:
         name = stated.name if isinstance(stated, ActionSpace) else str(stated).upper()
@@ -30,14 +50,15 @@ def are_discrete(columns: Sequence[Column], textual: Sequence[bool], stated: Any
     numeric = [column for column, text in zip(columns, textual, strict=True) if not text]
     values = [column.matrix(check=False) for column in numeric]
     whole = all(np.array_equal(part, np.floor(part), equal_nan=True) for part in values)
+    advice = f"Pass {option('action_space', 'discrete')} or {option('action_space', 'continuous')}."
     if any(textual) and not whole:
-        raise ValueError(f"some action columns have labels, and others fractions. {_STATE_IT}")
+        raise ValueError(f"some action columns have labels, and others fractions. {advice}")
     if any(textual) or not whole:
         return any(textual)
     single = len(values) == 1 and values[0].shape[1] == 1
     if single and len(np.unique(values[0])) <= MOST_NUMBERED_ACTIONS:
         return True
-    warn(f"The actions are whole numbers, and are taken as continuous. {_STATE_IT}")
+    request.ask(f"the actions are whole numbers, so they may be choices or amounts. {advice}")
     return False
 
 
@@ -67,18 +88,18 @@ def encode(
 
 
 def describe_mask(
-    columns: Sequence[Column], option: Any, labels: Labels, ordered: bool
+    columns: Sequence[Column], given: Any, labels: Labels, ordered: bool
 ) -> list[Feature]:
     """A schema's ``masks``. ``ordered``: whether the user knows the labels' order."""
     names = [" ".join(_key(label)) for label in labels]
-    if len(columns) == 1 and not isinstance(option, Mapping):
+    if len(columns) == 1 and not isinstance(given, Mapping):
         if not (columns[0].is_vector and _holds_flags(columns[0], len(names))):
             return [Feature(columns[0].name, categories=names)]
         if not ordered:
             columns[0].fail(0, "Say which flag is for which action, with action_labels.")
         return [Feature(columns[0].name, width=len(names))]
-    if isinstance(option, Mapping):
-        owners = [" ".join(_key(np.asarray(label, dtype=object).ravel())) for label in option]
+    if isinstance(given, Mapping):
+        owners = [" ".join(_key(np.asarray(label, dtype=object).ravel())) for label in given]
     else:
         owners = [_label_in(column.name, names) for column in columns]
         owners = names if sorted(owners) != sorted(names) and ordered else owners
@@ -131,7 +152,6 @@ def _labels(column: Column, textual: bool) -> tuple[list[Label], NDArray]:
     if set(words) <= {"true", "false"}:
         flags, codes = np.unique(column.flags(), return_inverse=True)
         return flags.tolist(), codes
-    warn_of_twins(column.name, words)
     return list(words), codes
 
 

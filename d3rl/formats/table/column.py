@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from d3rl.dataset.spelling import option
 from d3rl.dataset.validation import FLOAT32_MAX
 from d3rl.formats.table.decimals import Decimals
 from d3rl.types import NDArray
@@ -21,6 +22,14 @@ _FILL = "Fill it in, or remove that episode."
 _QUANTITY = re.compile(r"[(+-]?([$€£¥]|[A-Z]{3} )?\s*-?\d[\d\s.,/:'-]*(T[\d:.+-]+)?\D{0,12}")
 _SPELLED_OUT = re.compile(r"\[.*\d.*\]|\{.*\}|tensor\(.*", re.DOTALL)
 _MOST_CATEGORIES = 256
+_FIRST_ROWS = 16
+# What R, NumPy, databases and spreadsheets write for a missing value. "None" is a common label.
+_MISSING = frozenset(
+    {"NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NAN", "NaT", "null", "NULL", r"\N"}
+    | {"#N/A", "#NA", "#NULL!", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!"}
+)
+# A spreadsheet shows a number of twelve digits or more in this way, and saves what it shows.
+_SHORTENED = r"^\s*\d([.,]\d{1,9})?[eE]\+(1[1-9]|[2-9]\d)\s*$"
 _QUOTED = (r'^\s+"(.*)"\s*$', r"\1")  # after a space, a CSV parser keeps the quotes
 # Spellings that differ with the program that saved a table.
 _SPELLINGS = {
@@ -48,9 +57,13 @@ class Column:
             self.fail(int(wrong.argmax()), problem)
 
     def fail(self, position: int, problem: str) -> NoReturn:
+        raise ValueError(self.blame(position, problem))
+
+    def blame(self, position: int, problem: str) -> str:
+        """Return a message that names the column, the cell and its row, and then the problem."""
         value = self.values[position].as_py()
         cell = "is empty" if value is None or not str(value).strip() else f"has {value!r:.60}"
-        raise ValueError(f"column {self.name!r} {cell} in row {self.rows[position]}. {problem}")
+        return f"column {self.name!r} {cell} in row {self.rows[position]}. {problem}"
 
     @property
     def is_vector(self) -> bool:
@@ -71,6 +84,24 @@ class Column:
         return bool(words) and words <= {*_TRUE[:2], *_FALSE[:2], "0", "1"}
 
     @property
+    def has_a_flag(self) -> bool:
+        """Whether any cell is a flag, which makes anything else in the others a mistake."""
+        is_nested = pa.types.is_nested(self.values.type)
+        return not is_nested and any(_flag(word) >= 0 for word in self._distinct[0])
+
+    @property
+    def marked_missing(self) -> NDArray:
+        """(N,) booleans, true where a cell has a word for a missing value, such as ``NA``."""
+        if not is_text(self.values.type):
+            return np.zeros(len(self.rows), bool)
+        words, codes = self._distinct
+        return np.isin(codes, [words.index(word) for word in _MISSING.intersection(words)])
+
+    def start(self) -> "Column":
+        """Return the first few rows, which are enough to tell what kind of column it is."""
+        return replace(self, values=self.values[:_FIRST_ROWS], rows=self.rows[:_FIRST_ROWS])
+
+    @property
     def is_beyond_floats(self) -> bool:
         """Whether it has whole numbers so large that float64 would merge them."""
         return not self.is_vector and bool((np.abs(self._parsed) >= 2**53).any())
@@ -82,24 +113,26 @@ class Column:
         if not wrong.any():
             return values
         if check:
-            self.refuse(self._empty, _FILL)
+            self.refuse(self.empty, _FILL)
         elif is_text(self.values.type):
             written = np.asarray(pc.equal(pc.utf8_lower(self._trimmed), "nan").fill_null(True))
-            wrong = np.isnan(values) & ~(written | self._empty)
+            wrong = np.isnan(values) & ~(written | self.empty)
         else:
             return values
+        if wrong.any():
+            self.refuse(self.marked_missing, f"That stands for a missing value. {_FILL}")
         self.refuse(wrong, f"That is no finite number. Correct it. {self._if_labels}")
         return values
 
     @property
     def _if_labels(self) -> str:
-        return f"If these are labels, pass categorical=[{self.name!r}]."
+        return f"If these are labels, pass {option('categorical', [self.name])}."
 
     def matrix(self, check: bool = True) -> NDArray:
         """(N, width) float64, from numbers, flags, or lists of one length."""
         if not self.is_vector:
             return (self.flags().astype(float) if self.is_flags else self.numbers(check))[:, None]
-        self.refuse(self._empty, _FILL)
+        self.refuse(self.empty, _FILL)
         lengths = pc.list_value_length(self.values).to_numpy()
         self.refuse((lengths != lengths[0]) | (lengths == 0), "Each row needs as many numbers.")
         flat = pc.list_flatten(self.values)
@@ -119,6 +152,21 @@ class Column:
         if "" in words:
             self.refuse(codes == words.index(""), _FILL)
         return words, codes
+
+    def check_codes(self) -> None:
+        """Refuse long numeric ids or codes that have lost digits, since different ones merge."""
+        if is_text(self.values.type):
+            shortened = pc.match_substring_regex(self._encoded.dictionary, _SHORTENED)
+            rounded = np.asarray(shortened.fill_null(False))[self._encoded.indices.to_numpy()]
+        elif pa.types.is_floating(self.values.type):
+            rounded = _are_rounded(np.nan_to_num(np.asarray(self.values), posinf=0, neginf=0))
+        else:
+            return
+        self.refuse(
+            rounded,
+            "That number was rounded, so different ids or codes may have become the same. "
+            "Export the table again from its source, with this column as text.",
+        )
 
     def check_categories(self, most_quantities: int = 0) -> None:
         """Refuse text that nobody said to be labels, and that does not look like labels."""
@@ -141,7 +189,7 @@ class Column:
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             if not self.values.null_count:
                 return np.asarray(self.values.cast(pa.int64()))
-        self.refuse(self._empty, _FILL)
+        self.refuse(self.empty, _FILL)
         kinds = [pa.int64()]
         if pa.types.is_temporal(self.values.type):
             return np.asarray(self.values.cast(f"int{self.values.type.bit_width}"))
@@ -158,7 +206,8 @@ class Column:
         return pc.utf8_trim_whitespace(self.values) if is_text(self.values.type) else self.values
 
     @cached_property
-    def _empty(self) -> NDArray:
+    def empty(self) -> NDArray:
+        """(N,) booleans, true where a cell holds nothing."""
         if is_text(self.values.type):
             return np.asarray(pc.equal(self._trimmed, "").fill_null(True))
         return np.asarray(pc.is_null(self.values, nan_is_null=True))
@@ -206,7 +255,9 @@ class Column:
         decimals = self.decimals.learn([cells])
         doubtful = np.asarray(decimals.ambiguous(cells).fill_null(False))
         self.refuse(
-            doubtful[codes], "That could be a fraction or thousands. Pass decimal='.' or ','."
+            doubtful[codes],
+            f"That could be a fraction or thousands. Pass {option('decimal', '.')} or "
+            f"{option('decimal', ',')}, whichever comes before a fraction.",
         )
         return np.asarray(decimals.parse(cells).to_numpy(zero_copy_only=False)[codes])
 
@@ -220,6 +271,13 @@ def as_text(value: Any) -> str:
     for pattern, canonical in _SPELLINGS.items():
         text = re.sub(pattern, canonical, text)
     return text
+
+
+def _are_rounded(numbers: NDArray) -> NDArray:
+    """Mark floats too large for their type to count in, or long ones that all have six digits."""
+    is_long = numbers >= 1e11
+    is_shortened = all(float(f"{number:.5e}") == number for number in numbers[is_long].tolist())
+    return np.asarray((np.spacing(np.abs(numbers)) > 1) | (is_long & is_shortened))
 
 
 def _flag(word: str) -> int:

@@ -1,7 +1,7 @@
 """Numbers in text, where a point and a comma may each be the decimal mark or group thousands."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -13,20 +13,28 @@ _SPACES = "[ '\u00a0\u202f\u2019]"  # these only ever group thousands
 
 @dataclass(frozen=True)
 class Decimals:
-    """``mark`` is the decimal mark, if it is known. ``doubt_points`` is for semicolon files."""
+    """What is known about how a table writes its numbers.
+
+    Args:
+        mark: The decimal mark, if it is known.
+        doubt_points: Whether a point may group thousands, as in a file with semicolons.
+        has_commas: False if no cell can hold a comma, which saves a search.
+    """
 
     mark: str | None = None
     doubt_points: bool = False
+    has_commas: bool = True
 
     def learn(self, columns: Sequence[Any]) -> "Decimals":
         """Take the mark from numbers that can be read in only one way. Both marks leave doubt."""
         if self.mark is not None:
             return self
-        commas = any(_shows(cells, ",") for cells in columns)
+        commas = self.has_commas and any(_shows(cells, ",") for cells in columns)
         points = any(_shows(cells, ".") for cells in columns)
-        if commas == points:
-            return Decimals(None, self.doubt_points or commas)
-        return Decimals("," if commas else ".", self.doubt_points)
+        if commas != points:
+            return replace(self, mark="," if commas else ".")
+        doubt = self.doubt_points or commas or any(map(_has_points_among_whole_numbers, columns))
+        return replace(self, doubt_points=doubt)
 
     @property
     def reads_points(self) -> bool:
@@ -54,6 +62,12 @@ class Decimals:
 
 def _thousands(group: str) -> str:
     return rf"[1-9]\d{{0,2}}({group}\d{{3}})+"
+
+
+def _has_points_among_whole_numbers(cells: Any) -> bool:
+    """Whether a column has cells such as 987 and 2.219. A column of fractions would have 0.987."""
+    patterns = (rf"^\s*[+-]?{_thousands('[.]')}\s*$", r"^\s*[+-]?\d+\s*$")
+    return all(pc.any(pc.match_substring_regex(cells, pattern)).as_py() for pattern in patterns)
 
 
 def _shows(cells: Any, mark: str) -> bool:

@@ -49,9 +49,8 @@ def read(content: bytes, expected: Collection[str], decimal: str | None) -> Fram
     rows = np.delete(np.arange(len(table) + len(blank)), np.array(blank, int) - 1) + layout.row + 1
     if quoted := (content.find(b'"') >= 0):
         _check_quotes(table, rows, layout.delimiter, content[-_SAMPLE_BYTES:])
-    if layout.delimiter == "," and not quoted:  # then no cell has a comma
-        decimal = decimal or "."
-    decimals = Decimals(decimal, doubt_points=layout.delimiter == ";")
+    has_commas = quoted or layout.delimiter != ","
+    decimals = Decimals(decimal, doubt_points=layout.delimiter == ";", has_commas=has_commas)
     return Frame(table.rename_columns(names), rows, decimals, is_delimited=True)
 
 

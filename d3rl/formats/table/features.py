@@ -8,6 +8,7 @@ from d3rl._notices import warn
 from d3rl.dataset.table_schema import Feature, plain
 from d3rl.formats import guards
 from d3rl.formats.table.column import Column
+from d3rl.formats.table.frame import Frame
 from d3rl.types import NDArray
 
 _ROWS_IN_CACHE = 4096
@@ -20,11 +21,24 @@ def describe(columns: Sequence[Column], categorical: bool, name: str) -> Feature
         return Feature(name, width=first.matrix(check=False).shape[1])
     if not categorical and (first.is_flags or first.is_numeric):
         return Feature(name)
-    if not categorical:
+    if categorical:
+        first.check_codes()
+    else:
         first.check_categories()
     words = sorted({word for column in columns for word in column.labels()[0]})
-    warn_of_twins(name, words)
+    if pair := twins(words):
+        warn(f"Column {name!r} has both {pair[0]!r} and {pair[1]!r}, which count as two values.")
     return Feature(name, categories=words)
+
+
+def is_usable(frame: Frame, name: str) -> bool:
+    """Whether the column could be a feature with no further option."""
+    try:
+        column = frame.column(name)
+        _values(describe([column], False, name), column, check=False)
+    except ValueError:
+        return False
+    return True
 
 
 def encode(
@@ -65,11 +79,10 @@ def positions(column: Column, known: Sequence[str]) -> NDArray:
     return found
 
 
-def warn_of_twins(name: str, words: Collection[str]) -> None:
+def twins(words: Collection[str]) -> tuple[str, str] | None:
+    """Return two of the words that differ only in letter case, spaces or a last full stop."""
     spellings: dict[str, str] = {}
     for word in words:
         if (twin := spellings.setdefault(plain(word).rstrip("."), word)) != word:
-            warn(
-                f"Column {name!r} has both {twin!r} and {word!r}, which count as different values."
-            )
-            return
+            return twin, word
+    return None

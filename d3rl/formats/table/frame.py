@@ -59,7 +59,14 @@ class Frame:
         return [n for n in self.names if plain(n).startswith(f"{plain(name)}.")] or [name]
 
     def column(self, name: str) -> Column:
-        values = self.table.column(self.position(name))
+        return self._at(self.position(name), name)
+
+    def all_named(self, names: Iterable[str]) -> list[Column]:
+        """Return every column that has one of the names, even if two have the same."""
+        return [self._at(position, self.names[position]) for position in self.matches(names)]
+
+    def _at(self, position: int, name: str) -> Column:
+        values = self.table.column(position)
         column = Column(name, values, self.rows, self.decimals)
         if column.is_vector and pc.all(pc.equal(pc.list_value_length(values), 1)).as_py():
             return column if values.null_count else replace(column, values=pc.list_flatten(values))

@@ -10,22 +10,23 @@ import numpy as np
 from d3rl._notices import warn
 from d3rl._rules import one_of, optional
 from d3rl.constants import ActionSpace
+from d3rl.dataset.end_flags import jumps
 from d3rl.dataset.flat_logs import cut_episodes
 from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.table_schema import Feature, TableSchema, check_same
 from d3rl.formats.interface import Log, Request
 from d3rl.formats.table import actions, features
 from d3rl.formats.table.column import Column
-from d3rl.formats.table.episodes import arrange
+from d3rl.formats.table.episodes import Divider
 from d3rl.formats.table.frame import Frame
-from d3rl.formats.table.roles import Roles, as_names
+from d3rl.formats.table.roles import Roles
 from d3rl.formats.table.sources import open_frame
 from d3rl.types import NDArray
 
 
 def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log:
     """``options`` are those of ``from_table``, with ``like`` as a ``TableSchema``."""
-    optional(one_of("terminal", "timeout")).check("ending", options["ending"])
+    optional(one_of("cut", "join")).check("gaps", options["gaps"])
     roles, like = Roles.of(options), options["like"]
     if like is not None:
         roles = replace(
@@ -34,14 +35,8 @@ def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log
             action=roles.action or [action.name for action in like.actions],
         )
     frame = open_frame(source, roles.expected(), options["decimal"], options["encoding"])
-    roles = roles.completed(frame := frame.without_empty_rows())
-    stated = {
-        frame.position(name) for name in as_names("categorical", options["categorical"]) or ()
-    }
-    numbers = [name for name in roles.of_numbers() if frame.position(name) not in stated]
-    return _Reader(frame.with_decimals_of(numbers), roles, stated, options, request.check).log(
-        request
-    )
+    roles = roles.completed(frame := frame.without_empty_rows(), request)
+    return _Reader(frame.with_decimals_of(roles.of_numbers(frame)), roles, options, request).log()
 
 
 def read_inputs(source: Any, schema: TableSchema, **options: Any) -> tuple[NDArray, Any]:
@@ -67,16 +62,17 @@ def read_inputs(source: Any, schema: TableSchema, **options: Any) -> tuple[NDArr
 class _Reader:
     frame: Frame
     roles: Roles
-    categorical: set[int]
     options: Mapping[str, Any]
-    check: bool
+    request: Request
 
-    def log(self, request: Request) -> Log:
-        frame, roles = self.frame, self.roles
+    def log(self) -> Log:
+        frame, roles, request = self.frame, self.roles, self.request
+        divider = Divider(frame, roles, self.options, request)
         present = frame.columns(roles.observations or [])
         with ThreadPoolExecutor(1) as pool:  # Arrow parses the numbers while the rows are sorted
             pool.map(lambda column: column.is_flags, present)
-            rows = arrange(frame, roles, self.options["ending"])
+            rewards = frame.column(roles.reward[0]).matrix(request.check) if roles.reward else None
+            rows = divider.arrange(rewards)
         order, last = rows.order, rows.last
 
         places = np.empty_like(order)
@@ -88,7 +84,7 @@ class _Reader:
             frame.only(goes_on).columns(roles.next_observations or []) if goes_on.any() else []
         )
         described = self._features(present, following)
-        observations = features.encode(described, present, self.check, places)
+        observations = features.encode(described, present, request.check, places)
         schema, chosen = self._actions(described)
         check_same(self.options["like"], schema, "The first")
         schema = replace(schema, masks=self._masks(schema))
@@ -96,10 +92,11 @@ class _Reader:
         next_observations = None
         if following:
             next_observations = observations.copy()
-            next_observations[places[goes_on]] = features.encode(described, following, self.check)
+            next_observations[places[goes_on]] = features.encode(
+                described, following, request.check
+            )
             last = last | _jumps(observations, next_observations, last, frame.rows[order])
 
-        rewards = frame.column(roles.reward[0]).matrix(self.check) if roles.reward else None
         store = cut_episodes(
             observations,
             chosen[order],
@@ -108,6 +105,7 @@ class _Reader:
             last,
             {name: values[order] for name, values in self._extras(schema, chosen).items()},
             next_observations,
+            ids=divider.ids(order[last]),
             copy=False,
             check_finite=False,  # the columns have, and could name the row
         )
@@ -119,7 +117,7 @@ class _Reader:
         return Log([block], space, size or None, rewards is not None, {"table": schema.to_json()})
 
     def _is_categorical(self, column: Column) -> bool:
-        return self.frame.position(column.name) in self.categorical
+        return self.roles.is_categorical(self.frame, column.name)
 
     def _features(self, present: Sequence[Column], following: Sequence[Column]) -> list[Feature]:
         if (like := self.options["like"]) is not None:
@@ -143,14 +141,20 @@ class _Reader:
         words = any(
             isinstance(v, str) for v in np.ravel(np.array([] if known is None else known, object))
         )
+        for column in columns if known is None else ():
+            actions.check_labels(column, self._is_categorical(column), self.request)
         textual = [words or self._is_text(column, check=known is None) for column in columns]
-        if known is not None or actions.are_discrete(columns, textual, space):
+        if known is not None or actions.are_discrete(columns, textual, space, self.request):
+            for column in columns:
+                column.check_codes()
             labels, indices = actions.encode(columns, textual, known)
             return TableSchema(described, [Feature(c.name) for c in columns], labels), indices
         parts = [
             Feature(c.name, c.matrix(False).shape[1] if c.is_vector else None) for c in columns
         ]
-        return TableSchema(described, parts, None), features.encode(parts, columns, self.check)
+        return TableSchema(described, parts, None), features.encode(
+            parts, columns, self.request.check
+        )
 
     def _is_text(self, column: Column, check: bool) -> bool:
         if self._is_categorical(column) or column.is_flags:
@@ -186,11 +190,10 @@ class _Reader:
 
 def _jumps(observations: NDArray, following: NDArray, last: NDArray, rows: NDArray) -> NDArray:
     """Where the next row does not start from this one's next observation."""
-    same = np.isclose(following[:-1], observations[1:], rtol=1e-6, atol=0, equal_nan=True)
-    jumps: NDArray = np.append(~same.all(axis=1), False) & ~last
-    if jumps.any():
+    found: NDArray = np.append(jumps(following[:-1], observations[1:]), False) & ~last
+    if found.any():
         warn(
-            f"In {jumps.sum()} places, first in row {rows[jumps.argmax()]}, the next observation "
+            f"In {found.sum()} places, first in row {rows[found.argmax()]}, the next observation "
             "is not that of the next row. Episodes are cut off there, so each row keeps its own."
         )
-    return jumps
+    return found

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from d3rl._rules import one_of, optional
+from d3rl.dataset.spelling import option
 from d3rl.formats import guards
 from d3rl.formats.table import delimited
 from d3rl.formats.table.arrow import as_arrow, simplified
@@ -78,7 +79,9 @@ def _as_utf8(content: bytes, encoding: str | None) -> bytes:
         return content.decode(name).encode()
     except (UnicodeDecodeError, LookupError) as error:
         if encoding is not None or name != "utf-8":
-            raise ValueError(f"it cannot be read as {name}: {error}. Pass encoding=.") from error
+            raise ValueError(
+                f"it cannot be read as {name}: {error}. Pass {option('encoding')}."
+            ) from error
     LOG.info("The table is not UTF-8, so it is read as cp1252. Pass encoding= for another.")
     return _as_utf8(content, "cp1252")
 
