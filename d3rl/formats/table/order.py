@@ -68,7 +68,7 @@ class Sorter:
             if is_clear and clock.is_step and self._has_one_order(steps := clock.readings[0]):
                 LOG.info("The rows are put in order of time", column=clock.column.name)
                 return self.by(steps)
-            self._ask_about(clock.column)
+            self._ask_about(clock.column, clock.is_step)
         elif not (is_confirmed or any(trend == "forward" for _, trend in trends)):
             self._ask_if_interleaved(order)
         return order
@@ -94,11 +94,12 @@ class Sorter:
             clock.is_step and bool((self._gains(clock.readings[0]) == 1).all())
         )
 
-    def _ask_about(self, column: Column) -> None:
+    def _ask_about(self, column: Column, is_step: bool = True) -> None:
+        first = "" if is_step else "fill each cell with a number or a date as in 2024-12-31, and "
         self.request.ask(
             f"the rows of an episode are not in the order of the column {column.name!r}. To sort "
-            f"them by it, pass {option('step', column.name)}. If they are in order as they stand, "
-            f"pass {option('step', False)}."
+            f"them by it, {first}pass {option('step', column.name)}. If they are in order as they "
+            f"stand, pass {option('step', False)}."
         )
 
     def _ask_if_interleaved(self, order: NDArray) -> None:
