@@ -56,6 +56,7 @@ def create(name, **settings):
         name, settings["observation_scaler"] = "DQN", lib.preprocessing.PixelObservationScaler()
     config = getattr(lib.algos, f"{name}Config")
     names = {entry.name for entry in fields(config)}
+    settings = {"observation_scaler": None, "action_scaler": None, "reward_scaler": None} | settings
     if name == "BC":
         settings["batch_size"] = 256
     if "warmup_steps" in names:

@@ -9,7 +9,8 @@ from typing import Any
 
 AUTO = "auto"  # how files and users spell it
 
-# From the number of updates in a run, and the config, to the value of one setting.
+# From the number of updates in a run, and the config, to the value of one setting. ``None`` leaves
+# the setting for a later run to decide.
 RunRule = Callable[[int, Any], Any]
 
 

@@ -120,6 +120,13 @@ class LearnableConfig(Serializable, kind="learnable"):
         """
         raise NotImplementedError(f"{type(self).__name__} must define create().")
 
+    def with_d3rlpy_defaults(self: "Config") -> "Config":
+        """Return a copy with a fixed value for each setting that ``fit`` would choose.
+
+        The values are d3rlpy's, and mostly the papers': no scalers, and schedules for long runs.
+        """
+        return replace(self, **{k: v.fallback for k, v in Choices(self).undecided.items()})
+
     def _create_for(self, saved: dict[str, Any], device: DeviceArg) -> "LearnableBase[Any, Any]":
         """The model into which ``saved`` is about to be loaded."""
         return self.create(device)

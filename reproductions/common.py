@@ -195,9 +195,12 @@ class Run:
             raise ValueError(f"Cannot make the env {self.task.env_id}: {error}") from error
 
     def create(self, config):
-        """The model, with the scalers that the env calls for, and the task's termination rule."""
+        """The model, with the scalers that the env calls for, and the task's termination rule.
+
+        Nothing is left for ``fit`` to choose, so the settings are the published ones.
+        """
         d3rl.algos.assert_action_space_with_env(config.create(), self.eval_env)
-        algo = replace(config, **self.scalers()).create(self.options.device)
+        algo = replace(config.with_d3rlpy_defaults(), **self.scalers()).create(self.options.device)
         if hasattr(algo, "termination"):
             algo.termination = TERMINATIONS.get(self.task.name)
         return algo

@@ -24,6 +24,7 @@ LEARNERS = [name for name in MODELS if "random" not in name]
 MODEL_BASED = [n for n, c in ALGORITHMS.items() if hasattr(c, "rollout_length")]
 TRANSFORMERS = [n for n, c in ALGORITHMS.items() if issubclass(c, d3rl.algos.TransformerConfig)]
 QUIET = {"logger_adapter": d3rl.logging.NoopAdapterFactory(), "show_progress": False}
+RAW = {"observation_scaler": None, "action_scaler": None, "reward_scaler": None}
 KINDS = ["vector", "image", "tuple", "dict"]
 _SMALL = {
     "batch_size": 8,

@@ -126,7 +126,7 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
             return int(max(n_rounds, 0) * rhythm[1])
 
         def build() -> None:
-            defaults.choose_schedules(self, updates_by(schedule.n_steps))
+            defaults.choose_for_run(self, updates_by(schedule.n_steps))
             self._prepare_online(env, given)
 
         with ExitStack() as cleanup:

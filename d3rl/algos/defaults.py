@@ -4,7 +4,6 @@ Scalers belong to the weights that were trained through them, so they are chosen
 that has learned nothing yet. Schedules are chosen by the first run that makes updates.
 """
 
-import math
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -23,12 +22,10 @@ Algo = Any
 
 # A value travels one step back in time with each sync of the target network. So this many syncs
 # let it cover the horizon of the default discount, 1 / (1 - 0.99).
-_HARD_SYNCS = 100
-_FEWEST_UPDATES_PER_SYNC = 10
-_SOFT_SYNCS, _LARGEST_TAU = 500, 0.05
+_SYNCS_PER_RUN = 100
+_FEWEST_UPDATES_PER_SYNC, _LARGEST_TAU = 10, 0.05
 
-# Rewards of a typical size in this range suit the algorithms' other defaults as they are.
-_USUAL_REWARDS, _RESCALED_REWARD = (0.3, 10.0), 3.0
+_TINY_SPAN, _MAGNIFIED_SPAN = 0.5, 30
 
 
 def sync_interval(longest: int) -> Any:
@@ -52,7 +49,15 @@ def td_loss() -> Any:
     The Huber loss fits a median more than a mean. It overlooks rare outcomes, such as the end of
     a long episode or a large prize, and the values become flat.
     """
-    return auto("huber", _squared)
+    return replacing("huber", by="squared")
+
+
+def replacing(fallback: float | str, by: float | str) -> Any:
+    """Return a default for which ``fit`` always chooses the value ``by``.
+
+    A model that was stored with the ``fallback`` keeps it, also when its run is resumed.
+    """
+    return auto(fallback, partial(_always, by))
 
 
 def choose_scalers(algo: Algo) -> None:
@@ -77,18 +82,23 @@ def choose_reward_unit(algo: Algo, dataset: ReplayBufferBase) -> None:
         _choose(algo, reward_unit=algo._reward_unit_for(dataset))
 
 
-def unit_of_rewards(rewards: Iterable[NDArray]) -> float:
-    """Return 1 for rewards of a usual size, and else the unit that gives them such a size.
+def unit_of_returns(episodes: Iterable[NDArray], gamma: float, widest: float) -> float:
+    """Return the reward unit for episodes whose rewards are the given arrays, each (T,).
 
-    The size is the root mean square of the rewards that are not 0, since many tasks pay seldom.
+    It is 1 if the discounted returns span at most ``widest``, and are not tiny. Networks take
+    long to reach larger values, and their errors then outweigh the advantages of actions. Tiny
+    ones vanish beside the other terms of a loss.
     """
-    squares, count = 0.0, 0
-    for part in rewards:
-        squares += np.square(part, dtype=np.float64).sum()
-        count += int(np.count_nonzero(part))
-    size = math.sqrt(squares / count) if count else 1.0
-    low, high = _USUAL_REWARDS
-    return 1.0 if low <= size <= high else size / _RESCALED_REWARD
+    from scipy.signal import lfilter
+
+    low = high = 0.0
+    for rewards in episodes:
+        returns = lfilter([1], [1, -gamma], np.asarray(rewards[::-1], np.float64))
+        low, high = min(low, returns.min()), max(high, returns.max())
+    span = float(high - low)
+    if 0 < span < _TINY_SPAN:
+        return span / _MAGNIFIED_SPAN
+    return max(span / widest, 1.0)
 
 
 def choose_scaler_from_first_steps(algo: Algo, buffer: ReplayBufferBase) -> None:
@@ -116,13 +126,11 @@ def heed_features_that_vary(algo: Algo, dataset: ReplayBufferBase | None) -> Non
     algo._replace_settings(observation_scaler=scaler.heeding(found))
 
 
-def choose_schedules(algo: Algo, n_updates: int) -> None:
-    """Fit the undecided target syncs, warm-ups and the like to a run of ``n_updates``."""
-    if n_updates:
-        rules = {name: default.rule for name, default in algo._choices.undecided.items()}
-        _choose(
-            algo, **{name: rule(n_updates, algo.config) for name, rule in rules.items() if rule}
-        )
+def choose_for_run(algo: Algo, n_updates: int) -> None:
+    """Decide the settings that have a rule. A run without updates leaves the schedules open."""
+    defaults = algo._choices.undecided.items()
+    values = {name: d.rule(n_updates, algo.config) for name, d in defaults if d.rule}
+    _choose(algo, **{name: value for name, value in values.items() if value is not None})
 
 
 def _choose(algo: Algo, **values: Any) -> None:
@@ -132,18 +140,20 @@ def _choose(algo: Algo, **values: Any) -> None:
         LOG.info("Chose a default", **shown)
 
 
-def _sync_interval(n_updates: int, config: Any) -> int:
-    longest = config.target_update_interval.fallback
-    return int(min(max(n_updates // _HARD_SYNCS, _FEWEST_UPDATES_PER_SYNC), longest))
+def _sync_interval(n_updates: int, config: Any) -> int | None:
+    interval = max(n_updates // _SYNCS_PER_RUN, _FEWEST_UPDATES_PER_SYNC)
+    return min(interval, config.target_update_interval.fallback) if n_updates else None
 
 
-def _sync_rate(n_updates: int, config: Any) -> float:
-    return float(min(max(_SOFT_SYNCS / n_updates, config.tau.fallback), _LARGEST_TAU))
+def _sync_rate(n_updates: int, config: Any) -> float | None:
+    if not n_updates:
+        return None
+    return float(min(max(_SYNCS_PER_RUN / n_updates, config.tau.fallback), _LARGEST_TAU))
 
 
-def _warm_up(share: float, n_updates: int, config: Any) -> int:
-    return int(min(share * n_updates, config.warmup_steps.fallback))
+def _warm_up(share: float, n_updates: int, config: Any) -> int | None:
+    return int(min(share * n_updates, config.warmup_steps.fallback)) if n_updates else None
 
 
-def _squared(n_updates: int, config: Any) -> str:
-    return "squared"
+def _always(value: float | str, n_updates: int, config: Any) -> float | str:
+    return value

@@ -28,12 +28,13 @@ class DiscreteBCQConfig(CriticSettings, type_name="discrete_bcq"):
     Args:
         action_flexibility: An action needs this share of the likeliest allowed one's chance.
             0 gives Double DQN, and 1 imitation.
-        beta: The weight of the imitator's penalty, as in ``DiscreteBCConfig``.
+        beta: The weight of the imitator's penalty, as in ``DiscreteBCConfig``. By default it
+            is 0.01. d3rlpy's 0.5 makes all actions look likely, so that none is ruled out.
         share_encoder: Whether the imitator is a second head on the first critic's encoder.
     """
 
     action_flexibility: Fraction = 0.3
-    beta: NonNegative = 0.5
+    beta: NonNegative = defaults.replacing(0.5, by=0.01)
     target_update_interval: Count = defaults.sync_interval(8000)
     share_encoder: bool = True
 

@@ -11,9 +11,9 @@ from d3rl.algos.learner import Planned
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.pickers import picked_values
 
-# How many times the largest possible return a mean value may be. An entropy bonus adds to the
-# rewards, and cautious methods push values far down on purpose.
-_HIGHEST, _LOWEST = 10, -100
+# How many times the largest possible return a mean value may be. Cautious methods push values far
+# down on purpose.
+_HIGHEST, _LOWEST = 5, -100
 _UPDATES_TO_SETTLE = 100  # random weights may start out far off, on inputs that are not scaled
 
 
@@ -49,8 +49,17 @@ class ValueWatch:
         )
 
     def _allows(self, value: float) -> bool:
-        bound = self._largest_reward * self._horizon
+        bound = (self._largest_reward + self._entropy_bonus) * self._horizon
         return not (value > _HIGHEST * bound or value < _LOWEST * bound)
+
+    @property
+    def _entropy_bonus(self) -> float:
+        """The most that SAC and its variants add to a reward, at their highest temperature."""
+        impl = self._algo.impl
+        if (temperature := getattr(impl, "log_temp", None)) is None:
+            return 0.0
+        first = getattr(self._algo.config, "initial_temperature", 0)
+        return float(max(temperature.value.item(), first) * impl.action_size)
 
     @property
     def _horizon(self) -> float:

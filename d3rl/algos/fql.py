@@ -56,6 +56,7 @@ class FQLImpl(GreedyLearner[FQLConfig]):
     """Here an action is a whole chunk, (B, L * A)."""
 
     policy_parts = ("flow",)
+    widest_values = 1000  # beside smaller values, the default alpha leaves little but cloning
 
     def build(self, make: Builder) -> Plan:
         c = self.config

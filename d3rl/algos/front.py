@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Generic
 
+import numpy as np
 import torch
 
 from d3rl import _config, export
@@ -103,8 +104,12 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     def _reward_unit_for(self, dataset: ReplayBufferBase) -> float:
         if self._needs_rewards is False:
             return 1.0
-        picked = (picked_values(dataset.transition_picker, e, "reward") for e in dataset.episodes)
-        return defaults.unit_of_rewards(chain.from_iterable(picked))
+        picked = (
+            [*picked_values(dataset.transition_picker, e, "reward")] for e in dataset.episodes
+        )
+        episodes = (np.concatenate(chunks).ravel() for chunks in picked if chunks)
+        widest = getattr(self, "_learner", Planned).widest_values
+        return defaults.unit_of_returns(episodes, self.gamma, widest)
 
     def _note_episodes(self, prints: NDArray) -> None:
         """Remember the fingerprints of episodes that any rank trains on."""
@@ -243,7 +248,7 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             preparation.check_dataset(self, dataset)  # against a model that was just loaded
             masked = preparation.check_masks(self, dataset)
             self._check_episodes(dataset)
-            defaults.choose_schedules(self, schedule.n_steps)
+            defaults.choose_for_run(self, schedule.n_steps)
             preparation.fit_scalers(self, dataset)
             self._prepare(dataset)
             if masked:

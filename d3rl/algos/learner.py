@@ -52,6 +52,7 @@ class Planned(ImplBase, ABC, Generic[Config]):
     needs_rewards: ClassVar[bool] = True
     needs_next_masks: ClassVar[bool] = True
     stacks_critics: ClassVar[bool] = False
+    widest_values: ClassVar[float] = 100  # the span of returns that its other defaults suit
 
     def __init__(
         self, config: Config, observation_shape: Shape, action_size: int, device: str

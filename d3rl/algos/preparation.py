@@ -20,6 +20,7 @@ from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.agreement import check_agreement
 from d3rl.dataset.cameras import USE_LEVELS, check_levels, dataset_cameras
+from d3rl.dataset.final_rewards import check_rewards_are_sampled
 from d3rl.dataset.fingerprints import checksum
 from d3rl.dataset.mask_checks import check_action_masks, share_without_next_mask
 from d3rl.dataset.spaces import action_bounds, env_actions, observation_bounds
@@ -60,6 +61,8 @@ def check_dataset(algo: Algo, dataset: ReplayBufferBase) -> None:
             "The dataset has no transitions. One takes two steps of an episode, "
             "or a step that terminates it: check the terminals and timeouts."
         )
+    if algo._needs_rewards is not False:
+        check_rewards_are_sampled(dataset)
     _check_shapes(algo, *algo._shapes_of_dataset(dataset), "dataset")
     _check_logged_cameras(algo, dataset)
 

@@ -10,13 +10,13 @@ from typing import Any
 import click
 import numpy as np
 
-from d3rl import datasets, distributed
+from d3rl import distributed
 from d3rl._devices import check_available, device_name
 from d3rl._notices import warn
 from d3rl._ranks import Ranks
 from d3rl._rules import whole
 from d3rl.cli import settings
-from d3rl.cli.dataset_options import dataset_options
+from d3rl.cli.dataset_options import dataset_options, load_for_training
 from d3rl.cli.environment import ENV_NAMES, env_for, evaluator_for
 from d3rl.engine.readings import Metrics
 from d3rl.envs.stateful import needs_target_return
@@ -87,13 +87,13 @@ def train(
     """Train ALGO, such as iql or discrete_cql, on DATASET: a path, a hub id or cartpole."""
     chosen = [*settings.flatten(config), *(s for text in assignments for s in settings.parse(text))]
     recipe = settings.make_config(algo, chosen)
-    recipe.create()
+    only_imitates = recipe.create()._needs_rewards is False
     if resume and out is None:
         raise ValueError("--resume needs --out, the folder of the run.")
     with _process_group(device) as (ranks, device):
         with ranks.failing_together():
             resumed = _folder_to_resume(out, resume) if ranks.leads else None
-            data = datasets.load(dataset, **read_options)
+            data = load_for_training(dataset, read_options, only_imitates)
             # Not by --seed, so that runs with different seeds can be compared.
             data = data.split(held_out)[0] if held_out else data
             model: Any = recipe.create(device, enable_ddp=ranks.size > 1)

@@ -11,6 +11,7 @@ from d3rl.dataset.end_flags import Ends, Kind, combine, kind_of, resembles
 from d3rl.dataset.final_rewards import Rewards
 from d3rl.dataset.spelling import option
 from d3rl.dataset.validation import as_flags
+from d3rl.formats.guards import UnknownEndingError
 from d3rl.formats.interface import Request
 from d3rl.types import NDArray
 
@@ -124,7 +125,8 @@ def infer_ending(request: Request, rewards: Rewards | None, has_finals: bool) ->
         request.ask(
             "nothing says how its episodes end, and all values depend on that. If nothing follows "
             f"an episode's last step, pass {option('ending', 'terminal')}. If the episodes were "
-            f"cut off, as by a time limit, pass {option('ending', 'timeout')}."
+            f"cut off, as by a time limit, pass {option('ending', 'timeout')}.",
+            UnknownEndingError,
         )
     return True
 

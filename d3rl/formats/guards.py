@@ -24,6 +24,10 @@ class FileError(ValueError):
     """An error that already names its file."""
 
 
+class UnknownEndingError(ValueError):
+    """The data does not tell whether its episodes ended by themselves or were cut off."""
+
+
 @contextmanager
 def blaming(path: PathLike) -> Iterator[None]:
     """Whatever goes wrong while ``path`` is read becomes one error that names it."""
@@ -34,7 +38,7 @@ def blaming(path: PathLike) -> Iterator[None]:
     except MemoryError as error:
         raise FileError(f"{path} does not fit in memory. Load it with mmap=True.") from error
     except Exception as error:  # each library has its own classes for bad input
-        ours = type(error) is ValueError
+        ours = type(error) in (ValueError, UnknownEndingError)
         cause = error if ours else f"{_SUSPICION} ({type(error).__name__}: {error})"
         raise FileError(f"{path}: {cause}") from error
 

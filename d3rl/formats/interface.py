@@ -45,14 +45,14 @@ class Request:
             )
         object.__setattr__(self, "episodes", tuple(map(int, numbers)))
 
-    def ask(self, question: str) -> None:
+    def ask(self, question: str, error: type[ValueError] = ValueError) -> None:
         """Raise a ``ValueError`` about an ambiguity that only the user can settle.
 
         ``question`` names the cause and the option that settles it. For ``d3rl inspect`` the call
         returns, and the reader goes on with its best guess.
         """
         if self.questions is None:
-            raise ValueError(question)
+            raise error(question)
         self.questions.append(question)
 
     def chosen(self, count: int) -> Sequence[int]:

@@ -18,7 +18,9 @@ if __name__ == "__main__":
             policy = run.fit(d3rl.algos.DiscreteBCConfig() if discrete else d3rl.algos.BCConfig())
 
         kind = d3rl.ope.DiscreteFQE if discrete else d3rl.ope.FQE
-        fqe = kind(policy, d3rl.ope.FQEConfig(**run.scalers()), run.options.device)
+        fqe = kind(
+            policy, d3rl.ope.FQEConfig(**run.scalers()).with_d3rlpy_defaults(), run.options.device
+        )
         start_value = d3rl.metrics.InitialStateValueEstimationEvaluator()
         evaluators = {"initial_state_value": start_value}
         fqe.fit(run.dataset, run.n_steps, evaluators=evaluators, **run.fit_options(fqe))

@@ -31,6 +31,7 @@ from tests.helpers import (
     MODEL_BASED,
     MODELS,
     QUIET,
+    RAW,
     TRANSFORMERS,
     SamplingEnv,
     all_transitions,
@@ -128,6 +129,9 @@ def disturbed(name, dataset, **settings):
     }
     if name == "chunked_fql":  # few of its chunks end just at a terminal step
         unusual["batch_size"] = 256
+    if name == "fqe":
+        unusual["algo"] = small("td3", **RAW)
+        unusual["algo"].fit(dataset, 0, seed=0, **QUIET)
     algo = small(name, **unusual | settings)
     if name in MODEL_BASED:  # their batches need a trained model
         algo.fit(dataset, 0, **QUIET)
@@ -284,7 +288,10 @@ def test_a_reloaded_model_predicts_and_learns_as_the_original(name, way):
         loaded.load_model("m")
     assert (type(loaded), loaded.grad_step) == (type(algo), 5)
     assert loaded.config.serialize_to_dict() == algo.config.serialize_to_dict()
-    if name == "prdc":  # its neighbours are the dataset, which no file holds
+    if name == "prdc" and way not in (
+        "pickle",
+        "deepcopy",
+    ):  # its neighbours are the dataset, which no file holds
         loaded.build_with_dataset(dataset)
     x = dataset.episodes[0].observations
     for batch in [algo.sample_batch(dataset) for _ in range(5)]:
@@ -388,7 +395,7 @@ def test_quantile_heads_learn_a_return(name, head):
     if name in FQES:
         settings["algo"] = small("discrete_random_policy" if is_discrete(name) else "random_policy")
         settings["algo"].build_with_dataset(dataset)
-    algo = small(name, q_func_factory=head, **settings)
+    algo = small(name, q_func_factory=head, tau=0.005, **RAW, **settings)
     algo.fit(dataset, 80, seed=0, **QUIET)
     with torch.no_grad():
         rows = torch.tensor(actions, dtype=torch.float32)[:, None]

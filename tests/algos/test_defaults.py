@@ -69,7 +69,7 @@ def test_every_algorithm_scales_its_inputs_and_stores_all_that_was_chosen(name):
         ("discrete_sac", "target_update_interval", 10**7, 8000),
         ("discrete_fqe", "target_update_interval", 2000, 20),
         ("crr", "target_update_interval", 10**6, 100),
-        ("td3_plus_bc", "tau", 25_000, 0.02),
+        ("td3_plus_bc", "tau", 5000, 0.02),
         ("sac", "tau", 100, 0.05),
         ("iql", "tau", 10**6, 0.005),
         ("plas", "warmup_steps", 3000, 1500),
@@ -302,7 +302,9 @@ def exploding(name="dqn", **options):
 @pytest.mark.parametrize("name", ["dqn", "nfq", "td3_plus_bc", "tacr", "chunked_fql", "fqe"])
 def test_values_far_beyond_the_rewards_stop_the_run_before_they_are_saved(name):
     algo, run = exploding(name)
-    with pytest.raises(algos.NonFiniteLossError, match=r"step 200 .* 1e\+06.* model_100\.d3"):
+    with pytest.raises(
+        algos.NonFiniteLossError, match=r"step 200 .* (1e\+06|9\.\d*e\+05).*/model_100\.d3"
+    ):
         run()
     assert [path.name for path in Path(algo.log_dir).glob("*.d3")] == ["model_100.d3"]
 
@@ -311,3 +313,32 @@ def test_large_values_that_large_rewards_allow_stop_nothing():
     algo, run = exploding(reward_scaler=d3rl.preprocessing.MultiplyRewardScaler(1e4))
     run()
     assert algo.grad_step == 300
+
+
+def test_a_reward_that_no_transition_holds_is_refused_where_it_is_needed():
+    last = np.arange(20) % 5 == 4
+    logs = MDPDataset(np.arange(20), np.arange(20) % 2, 1.0 * last, 0 * last, timeouts=last)
+    small("discrete_bc").fit(logs, 1, **QUIET)
+    for name in ("discrete_cql", "discrete_iql"):
+        with pytest.raises(ValueError, match="only reward on their last row"):
+            small(name).fit(logs, 1, **QUIET)
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "unit"),
+    [("iql", 1, 4.035), ("fql", 1, 1), ("fql", 10, 4.035), ("cql", 0.1, 1), ("td3", 1e-3, 0.01345)],
+)
+def test_the_reward_unit_goes_by_the_span_of_the_discounted_returns(name, factor, unit):
+    """The returns go from -7 on the last step, to 400 - 7 / 2 on the one before it."""
+    rewards = factor * np.array([0, 400, -7])
+    algo = small(name, gamma=0.5)
+    algo.fit(MDPDataset([0, 1, 2], [0.1, 0.2, 0.3], rewards, [0, 0, 1]), 0, **QUIET)
+    assert algo.config.reward_unit == pytest.approx(unit)
+
+
+def test_d3rlpys_defaults_can_be_had_in_one_call():
+    algo = algos.DiscreteBCQConfig(encoder_factory=NET, gamma=0.5).with_d3rlpy_defaults().create()
+    algo.fit(one_step_logs([0, 1], [0, 1], rewards=1e5), 2, **QUIET)
+    c = algo.config
+    assert (c.observation_scaler, c.reward_unit, c.gamma) == (None, 1, 0.5)
+    assert (c.target_update_interval, c.td_loss, c.beta) == (8000, "huber", 0.5)

@@ -23,7 +23,7 @@ from d3rl.dataset import (
 from d3rl.dataset.chunks import CHUNK, sample_chunk_transitions
 from d3rl.models import MLPEncoderFactory
 from d3rl.preprocessing import ConstantShiftRewardScaler, MinMaxActionScaler
-from tests.helpers import QUIET, CountingEnv, episode, random_dataset, small
+from tests.helpers import QUIET, RAW, CountingEnv, episode, random_dataset, small
 
 X = np.random.default_rng(0).normal(size=(5, 3))
 # For chunks of 3 and a gamma of 0.5, by the observation:
@@ -82,7 +82,7 @@ def expected_on(path):
 
 
 def chunked(dataset=None, **settings):
-    algo = small("fql", **{"chunk_size": 3} | settings)
+    algo = small("fql", **{"chunk_size": 3} | RAW | settings)
     algo.fit(dataset or random_dataset(), 0, seed=0, **QUIET)
     return algo
 
@@ -100,7 +100,7 @@ def test_it_keeps_to_the_logged_modes_and_prefers_the_better():
 
     def taken(alpha, n_steps):
         settings = {"batch_size": 128, "learning_rate": 1e-2, "flow_steps": 5, "chunk_size": 1}
-        algo = small("fql", encoder=MLPEncoderFactory([32, 32]), alpha=alpha, **settings)
+        algo = small("fql", encoder=MLPEncoderFactory([32, 32]), alpha=alpha, **RAW, **settings)
         algo.fit(dataset, n_steps, seed=0, **QUIET)
         return algo.predict(np.zeros((2000, 1)))
 

@@ -26,6 +26,7 @@ from d3rl.preprocessing import (
 from d3rl.torch_utility import TorchTrajectoryMiniBatch
 from tests.helpers import (
     QUIET,
+    RAW,
     TRANSFORMERS,
     CountingEnv,
     dataset_for,
@@ -164,7 +165,7 @@ def test_bad_input_is_named():
 def test_tacrs_critics_carry_a_terminal_reward_back():
     chain = MDPDataset(np.eye(3), np.full(3, 0.5), [0, 0, 1], [0, 0, 1])
     settings = {"gamma": 0.5, "tau": 0.5, "alpha": 0, "target_smoothing_sigma": 0, **STILL}
-    algo = small("tacr", hidden=(16,), learning_rate=0.01, **settings)
+    algo = small("tacr", hidden=(16,), learning_rate=0.01, **RAW, **settings)
     algo.fit(chain, 150, **QUIET)
     values = algo.impl.q_funcs(torch.eye(3), torch.full((3, 1), 0.5)).mean(0).flatten()
     assert values.tolist() == pytest.approx([0.25, 0.5, 1], abs=0.03)

@@ -273,7 +273,8 @@ def test_points_among_whole_numbers_may_group_thousands(delimiter):
         values(["987", "2.219"])
     assert values(["987", "2.219"], decimal=",") == [987, 2219]
     assert values(["987", "2.219"], reward="0.5") == [987, 2.219]
-    assert values(["1.250", "2.219"]) == [1.25, 2.219]
+    with pytest.raises(ValueError, match="could be a fraction or thousands"):
+        values(["1.250", "2.219"])
     assert values(["987", "2.219", "0.125"]) == [987, 2.219, 0.125]
 
 

@@ -68,7 +68,7 @@ def test_ranks_with_other_data_and_seeds_agree_on_scalers_and_weights(run, name)
 @pytest.mark.parametrize("name", PLAIN_MEANS)
 def test_two_ranks_match_one_process_with_both_batches(run, name):
     (first, state), (second, _) = (found[name] for found in shown(run, "batches"))
-    alone = small(name, **PLAIN)
+    alone = small(name, tau=0.05, **PLAIN)
     alone.fit(dataset_for(name), 0, seed=3, **QUIET)
     assert len(first) == 5
     for a, b in zip(first, second, strict=True):

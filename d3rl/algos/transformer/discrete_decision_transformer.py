@@ -16,10 +16,12 @@ from d3rl.functional import forbid, masked_mean
 from d3rl.models.torch.layers import Activation
 
 _LOWEST_SHARE_OF_RATE = 0.1
+_SHORTEST_SCHEDULE = 100  # updates
 
 
-def _tokens_in_run(n_updates: int, config: DecisionTransformerSettings) -> int:
-    return n_updates * config.batch_size * config.context_size
+def _tokens_in_run(n_updates: int, config: DecisionTransformerSettings) -> int | None:
+    per_update = config.batch_size * config.context_size
+    return max(n_updates, _SHORTEST_SCHEDULE) * per_update if n_updates else None
 
 
 @dataclass

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import datasets
 from d3rl._devices import device_name
 from d3rl._rules import check
 from d3rl.algos import QLearningAlgoBase, preparation
 from d3rl.algos.utility import ActionSpaceMismatchError, assert_action_space_with_dataset
 from d3rl.cli import settings
+from d3rl.cli.dataset_options import load_for_training
 from d3rl.cli.environment import env_for
 from d3rl.cli.settings import Setting
 from d3rl.cli.sweep.file import LIST, Entry, SweepFile, Task
@@ -40,10 +40,12 @@ def read(path: Path) -> Plan:
         file = SweepFile(content)
         device_name(file.device)
         _check_shared_names(file)
+        blanks = (settings.make_config(e.type, []).create() for e in file.entries.values())
+        only_imitates = all(blank._needs_rewards is False for blank in blanks)
         trials, facts = list[Trial](), {}
         for name, task in file.tasks.items():
             with _within(f"the dataset {name}"):
-                data = datasets.load(task.source, **task.read)
+                data = load_for_training(task.source, task.read, only_imitates and bool(task.env))
                 facts[name] = _facts(task, data)
                 trials += _trials_on(file, name, data)
         if idle := file.entries.keys() - {trial.entry for trial in trials}:

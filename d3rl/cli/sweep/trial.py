@@ -16,11 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _random, _tree, datasets, ope
+from d3rl import _random, _tree, ope
 from d3rl._files import write_bytes
 from d3rl.algos import relabel_returns
 from d3rl.base import LearnableConfig
 from d3rl.cli import settings
+from d3rl.cli.dataset_options import load_for_training
 from d3rl.cli.environment import env_for, evaluator_for
 from d3rl.cli.sweep.file import Task
 from d3rl.dataset import ReplayBuffer
@@ -141,7 +142,7 @@ class Trial:
     def _run(self, out: Path) -> Outcome:
         task, folder = self.task, out / self.path
         folder.mkdir(parents=True, exist_ok=True)
-        data = datasets.load(task.source, **task.read)
+        data = load_for_training(task.source, task.read, only_imitates=True)  # the plan has asked
         if (digest_of(data), checksum_of(data)) != (self.data_digest, self.data_checksum):
             raise ValueError(f"{task.source} has changed since the sweep began. Start it again.")
         write_bytes(folder / _CHECKSUM_FILE, self.data_checksum.encode())

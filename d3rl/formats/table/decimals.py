@@ -17,7 +17,7 @@ class Decimals:
 
     Args:
         mark: The decimal mark, if it is known.
-        doubt_points: Whether a point may group thousands, as in a file with semicolons.
+        doubt_points: Whether a point may group thousands, as in any text file.
         has_commas: False if no cell can hold a comma, which saves a search.
     """
 
@@ -33,8 +33,7 @@ class Decimals:
         points = any(_shows(cells, ".") for cells in columns)
         if commas != points:
             return replace(self, mark="," if commas else ".")
-        doubt = self.doubt_points or commas or any(map(_has_points_among_whole_numbers, columns))
-        return replace(self, doubt_points=doubt)
+        return replace(self, doubt_points=self.doubt_points or commas)
 
     @property
     def reads_points(self) -> bool:
@@ -62,12 +61,6 @@ class Decimals:
 
 def _thousands(group: str) -> str:
     return rf"[1-9]\d{{0,2}}({group}\d{{3}})+"
-
-
-def _has_points_among_whole_numbers(cells: Any) -> bool:
-    """Whether a column has cells such as 987 and 2.219. A column of fractions would have 0.987."""
-    patterns = (rf"^\s*[+-]?{_thousands('[.]')}\s*$", r"^\s*[+-]?\d+\s*$")
-    return all(pc.any(pc.match_substring_regex(cells, pattern)).as_py() for pattern in patterns)
 
 
 def _shows(cells: Any, mark: str) -> bool:

@@ -50,7 +50,7 @@ def read(content: bytes, expected: Collection[str], decimal: str | None) -> Fram
     if quoted := (content.find(b'"') >= 0):
         _check_quotes(table, rows, layout.delimiter, content[-_SAMPLE_BYTES:])
     has_commas = quoted or layout.delimiter != ","
-    decimals = Decimals(decimal, doubt_points=layout.delimiter == ";", has_commas=has_commas)
+    decimals = Decimals(decimal, doubt_points=True, has_commas=has_commas)
     return Frame(table.rename_columns(names), rows, decimals, is_delimited=True)
 
 
