@@ -110,7 +110,11 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
             raise ValueError("Only rank 0 keeps its steps, so this run cannot be resumed online.")
         given = buffer
         if given is None:
-            given = create_fifo_replay_buffer(_DEFAULT_BUFFER_SIZE, env=env)
+            given = create_fifo_replay_buffer(
+                _DEFAULT_BUFFER_SIZE,
+                env=env,
+                write_at_termination=self.need_returns_to_go,  # a running episode has none yet
+            )
 
         def begin() -> Progress:
             progress = preparation.take_up(

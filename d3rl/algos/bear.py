@@ -34,6 +34,8 @@ class BEARConfig(DecoderSetting, type_name="bear"):
 
     Args:
         alpha_learning_rate: Of the constraint's Lagrange multiplier. 0 fixes it.
+        initial_temperature: By default 0, which leaves out SAC's entropy terms, as the paper does.
+            They work against the constraint, and the temperature then grows without end.
         alpha_threshold: The MMD that the multiplier aims at.
         lam: The share of the lowest target critic in the backup; the highest has the rest.
         n_action_samples: ``predict`` takes the best of this many samples, so it is random.
@@ -59,7 +61,7 @@ class BEARConfig(DecoderSetting, type_name="bear"):
     q_func_factory: QFunctionFactory = mean_q()
     tau: Fraction = defaults.sync_rate()
     n_critics: Count = 2
-    initial_temperature: Positive = 1.0
+    initial_temperature: NonNegative = defaults.replacing(1.0, by=0.0)
     initial_alpha: Positive = 1.0
     alpha_threshold: Finite = 0.05
     lam: Fraction = 0.75
@@ -116,7 +118,7 @@ class BEARImpl(SACImpl[BEARConfig], WithVAE[BEARConfig]):
         actions, log_probs = self.policy_next(b).sample_many(c.n_target_samples)
         each = self.next_q(b, actions).blend(c.lam)
         each = each.unflatten(0, (-1, c.n_target_samples))
-        return best_of(soft_value(each, log_probs, self.log_temp.value), each)
+        return best_of(soft_value(each, log_probs, self.temperature), each)
 
     def imitator_loss(self, b: Batch) -> Loss:
         return self.vae_error(b, self.config.vae_kl_weight)

@@ -23,7 +23,11 @@ Algo = Any
 # A value travels one step back in time with each sync of the target network. So this many syncs
 # let it cover the horizon of the default discount, 1 / (1 - 0.99).
 _SYNCS_PER_RUN = 100
-_FEWEST_UPDATES_PER_SYNC, _LARGEST_TAU = 10, 0.05
+_FEWEST_UPDATES_PER_SYNC, _LARGEST_TAU = 20, 0.05
+
+# Adam moves a weight by about the learning rate in each update. If a run's rates add up to less
+# than this, Q lags behind its targets, and that lag decides between the actions.
+_SUM_OF_RATES, _LARGEST_RATE = 0.6, 1e-3
 
 _TINY_SPAN, _MAGNIFIED_SPAN = 0.5, 30
 
@@ -36,6 +40,11 @@ def sync_interval(longest: int) -> Any:
 def sync_rate() -> Any:
     """Return the default of ``tau``, which is at least d3rlpy's."""
     return auto(0.005, _sync_rate)
+
+
+def learning_rate(lowest: float) -> Any:
+    """Return the default of a Q-learner's ``learning_rate``, which is at least ``lowest``."""
+    return auto(lowest, _learning_rate)
 
 
 def warm_up(longest: int, share: float) -> Any:
@@ -149,6 +158,12 @@ def _sync_rate(n_updates: int, config: Any) -> float | None:
     if not n_updates:
         return None
     return float(min(max(_SYNCS_PER_RUN / n_updates, config.tau.fallback), _LARGEST_TAU))
+
+
+def _learning_rate(n_updates: int, config: Any) -> float | None:
+    if not n_updates:
+        return None
+    return float(min(max(_SUM_OF_RATES / n_updates, config.learning_rate.fallback), _LARGEST_RATE))
 
 
 def _warm_up(share: float, n_updates: int, config: Any) -> int | None:

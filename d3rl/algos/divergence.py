@@ -56,10 +56,10 @@ class ValueWatch:
     def _entropy_bonus(self) -> float:
         """The most that SAC and its variants add to a reward, at their highest temperature."""
         impl = self._algo.impl
-        if (temperature := getattr(impl, "log_temp", None)) is None:
+        if (temperature := getattr(impl, "temperature", None)) is None:
             return 0.0
         first = getattr(self._algo.config, "initial_temperature", 0)
-        return float(max(temperature.value.item(), first) * impl.action_size)
+        return float(max(temperature.item(), first) * impl.action_size)
 
     @property
     def _horizon(self) -> float:

@@ -56,6 +56,8 @@ Settings = TypeVar("Settings", bound=CriticSettings)
 class QLearner(GreedyLearner[Settings]):
     """Takes the discrete action with the highest Q, and regresses Q on its ``target``."""
 
+    widest_values = 30  # larger ones drown the small gaps between the actions' values
+
     @abstractmethod
     def target(self, b: Batch) -> Tensor: ...
 

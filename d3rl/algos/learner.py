@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic
 import torch
 from torch import Tensor, nn
 
+from d3rl._auto import Auto
 from d3rl._batches import TorchMiniBatch
 from d3rl._overrides import is_stock
 from d3rl.algos.impl import QLearningAlgoImplBase
@@ -31,7 +32,10 @@ class Builder(NetworkBuilder):
         self, factory: OptimizerFactory, lr: float, *networks: nn.Module
     ) -> OptimizerWrapper:
         modules = [named for network in networks for named in network.named_modules()]
-        return factory.create(modules, lr, False)
+        optimizer = factory.create(modules, float(lr), False)
+        if isinstance(lr, Auto):
+            optimizer._undecided_rate = lr
+        return optimizer
 
 
 class _FoundModules(Modules):

@@ -65,7 +65,7 @@ class SACImpl(Learner[Settings]):
         c = self.config
         self.policy = make.squashed_gaussian_policy(c.actor_encoder_factory, self.log_std_range)
         self.build_actor_critic(make, self.policy)
-        self.log_temp = make.multiplier(c.initial_temperature)
+        self.log_temp = make.multiplier(c.initial_temperature or 1)
         self.temp_optim = make.optimizer(c.temp_optim_factory, c.temp_learning_rate, self.log_temp)
         return [
             Minimize(self.critic_loss, self.critic_optim),
@@ -73,6 +73,11 @@ class SACImpl(Learner[Settings]):
             Minimize(self.actor_loss, self.actor_optim, judge=self.q_funcs),
             Track(self.targ_q_funcs, self.q_funcs, c.tau),
         ]
+
+    @property
+    def temperature(self) -> Tensor:
+        """(1, 1). An ``initial_temperature`` of 0, which BEAR allows, removes the entropy terms."""
+        return self.log_temp.value if self.config.initial_temperature else 0 * self.log_temp.value
 
     @once_per_update  # valid until the policy steps
     def policy_now(self, b: Batch) -> SquashedGaussian:
@@ -92,21 +97,21 @@ class SACImpl(Learner[Settings]):
     @torch.no_grad()
     def next_value(self, b: Batch) -> Tensor:
         actions, log_probs = self.policy_next(b).sample_with_log_prob()
-        return soft_value(self.next_q(b, actions).lowest(), log_probs, self.log_temp.value)
+        return soft_value(self.next_q(b, actions).lowest(), log_probs, self.temperature)
 
     def critic_loss(self, b: Batch) -> Loss:
         return self.td_loss(b, self.next_value(b))
 
     def temp_loss(self, b: Batch) -> Loss:
         log_probs, target_entropy = self.sample(b).log_probs, -self.action_size
-        return Loss(temperature_loss(self.log_temp.value, log_probs, target_entropy))
+        return Loss(temperature_loss(self.temperature, log_probs, target_entropy))
 
     def actor_value(self, b: Batch, actions: Tensor) -> Tensor:
         return self.q_funcs(b.observations, actions).amin(0)
 
     def actor_loss(self, b: Batch) -> Loss:
         actions, log_probs = self.sample(b)
-        q, temperature = self.actor_value(b, actions), self.log_temp.value
+        q, temperature = self.actor_value(b, actions), self.temperature
         return Loss(-soft_value(q, log_probs, temperature).mean(), temp=temperature)
 
 

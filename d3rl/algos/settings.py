@@ -45,11 +45,12 @@ class CriticSettings(LearnableConfig):
     """For algorithms that have critics and no actor.
 
     Args:
+        learning_rate: By default 6.25e-5, and more in a run of under 10,000 updates.
         td_loss: The penalty on a TD error, ``"squared"`` or ``"huber"``. ``fit`` chooses the first.
     """
 
     batch_size: Count = 32
-    learning_rate: NonNegative = 6.25e-5
+    learning_rate: NonNegative = defaults.learning_rate(6.25e-5)
     optim_factory: OptimizerFactory = adam()
     encoder_factory: EncoderFactory = default_encoder()
     q_func_factory: QFunctionFactory = mean_q()

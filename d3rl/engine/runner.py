@@ -82,8 +82,10 @@ class Runner:
         self._wanted = wanted
 
     def take_up_choices(self) -> None:
-        """Follow the schedules that have been chosen since the plan was made."""
+        """Follow the schedules and learning rates that have been chosen since the plan was made."""
         self.plan = with_choices(self._declared, self._config)
+        for optimizer in _optimizers(self.plan):
+            optimizer._take_up_chosen_rate(self._config)
 
     def take_last_batch(self) -> TorchBatch | None:
         """Return the batch of the latest update, and let go of it."""

@@ -31,7 +31,7 @@ class FQEConfig(CriticSettings, type_name="fqe"):
     """
 
     batch_size: Count = 100
-    learning_rate: NonNegative = 1e-4
+    learning_rate: NonNegative = defaults.learning_rate(1e-4)
     target_update_interval: Count = defaults.sync_interval(100)
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> NoReturn:

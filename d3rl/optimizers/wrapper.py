@@ -8,6 +8,7 @@ from torch import nn
 from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from d3rl._auto import Auto
 from d3rl._ranks import Ranks
 from d3rl.optimizers.fused_adam import step_directly
 
@@ -24,6 +25,7 @@ class OptimizerWrapper:
     """
 
     _ranks = Ranks()  # in a data-parallel run, the gradients are first averaged over them
+    _undecided_rate: Auto | None = None  # the setting that its rate stands in for
 
     def __init__(
         self,
@@ -58,6 +60,18 @@ class OptimizerWrapper:
         _load(self._optim, state_dict["optim"])
         if self._lr_scheduler and state_dict["lr_scheduler"]:
             self._lr_scheduler.load_state_dict(copy.deepcopy(state_dict["lr_scheduler"]))
+
+    def _take_up_chosen_rate(self, config: object) -> None:
+        """Use the learning rate that ``config`` has got since this optimiser was made."""
+        default = self._undecided_rate
+        if default is None or isinstance(chosen := getattr(config, default.name), Auto):
+            return
+        self._undecided_rate = None
+        for number, group in enumerate(self._optim.param_groups):
+            if group.get("initial_lr", group["lr"]) == default.fallback:  # else it was set by hand
+                group["lr"] = chosen * (group["lr"] / default.fallback)
+                if self._lr_scheduler:
+                    group["initial_lr"] = self._lr_scheduler.base_lrs[number] = chosen
 
     def _finish_gradients(self) -> None:
         if self._ranks.size > 1:

@@ -65,7 +65,10 @@ def test_every_algorithm_scales_its_inputs_and_stores_all_that_was_chosen(name):
     ("name", "setting", "n_steps", "expected"),
     [
         ("discrete_cql", "target_update_interval", 5000, 50),
-        ("dqn", "target_update_interval", 200, 10),
+        ("dqn", "target_update_interval", 200, 20),
+        ("discrete_bcq", "learning_rate", 2000, 3e-4),
+        ("nfq", "learning_rate", 10**5, 6.25e-5),
+        ("bear", "initial_temperature", 10, 0),
         ("discrete_sac", "target_update_interval", 10**7, 8000),
         ("discrete_fqe", "target_update_interval", 2000, 20),
         ("crr", "target_update_interval", 10**6, 100),
@@ -81,12 +84,14 @@ def test_every_algorithm_scales_its_inputs_and_stores_all_that_was_chosen(name):
 def test_schedules_fit_the_length_of_the_run(name, setting, n_steps, expected):
     algo = small(name, compile_graph=False, **AUTO)
     algo.fit(dataset_for(name), n_steps, callback=stop, **QUIET)
-    assert getattr(algo.config, setting) == expected
+    assert getattr(algo.config, setting) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("name", ["dqn", "plas", "bear", "fql"])
+@pytest.mark.parametrize("name", ["dqn", "discrete_bcq", "plas", "bear", "fql"])
 def test_a_model_that_was_built_before_fit_follows_the_chosen_schedule(name):
-    early, late = small(name, **AUTO), small(name, **AUTO)
+    cosine = d3rl.optimizers.CosineAnnealingLRFactory(30) if name == "dqn" else None
+    given = AUTO | {"optim_factory": d3rl.optimizers.AdamFactory(lr_scheduler_factory=cosine)}
+    early, late = small(name, **given), small(name, **given)
     early._streams.reseed(0)
     early.build_with_dataset(dataset_for(name))
     for algo in (early, late):
@@ -116,7 +121,7 @@ def test_a_copy_of_a_config_is_as_open_as_the_original(through):
     kept = config.create()
     algo = through(config).create()
     algo.fit(random_dataset(discrete=True), 2, **QUIET)
-    assert (algo.config.target_update_interval, algo.config.td_loss) == (10, "squared")
+    assert (algo.config.target_update_interval, algo.config.td_loss) == (20, "squared")
     assert algo.observation_scaler.built and kept.observation_scaler is None
 
 
@@ -342,3 +347,12 @@ def test_d3rlpys_defaults_can_be_had_in_one_call():
     c = algo.config
     assert (c.observation_scaler, c.reward_unit, c.gamma) == (None, 1, 0.5)
     assert (c.target_update_interval, c.td_loss, c.beta) == (8000, "huber", 0.5)
+
+
+def test_cal_ql_online_learns_only_from_episodes_whose_returns_are_known():
+    algo, returns = small("cal_ql", gamma=1.0), set()
+    env = CountingEnv(4, terminates=True, action_space=spaces.Box(-1, 1, (1,)))
+    algo.build_with_env(env)
+    algo.impl.inner_update = lambda b, _: returns.update(b.returns_to_go.flatten().tolist()) or {}
+    algo.fit_online(env, n_steps=30, **QUIET)
+    assert returns == {10, 9, 7, 4}

@@ -245,6 +245,28 @@ def test_a_failed_trial_stops_no_other_and_is_tried_again(sweep):
     assert (status, ran, result["trials"][0]["error"]) == (0, ["nfq on pole, seed 0"], None)
 
 
+def test_a_change_within_the_episodes_makes_the_trials_run_again(sweep):
+    (before,) = plan.read(write(ONE + SMALL)).trials
+    before.keep(Path("s"), before.run(Path("s")))
+    data = d3rl.datasets.load("pole.h5")
+    for episode in data.episodes:
+        episode.observations[1:] += 1
+    data.dump("pole.h5")
+    (after,) = plan.read(Path("s.toml")).trials
+    assert after.result(Path("s")) is None
+    sweep(ONE + SMALL)
+    assert after.result(Path("s")) and (Path("s", before.path.parent) / "seed0.1").is_dir()
+
+
+def test_a_trials_warnings_are_in_the_summary(sweep, command):
+    head = 'algorithms = ["plas"]\nseeds = [0, 1]\ndatasets = ["swing.h5"]\nenv = "Pendulum-v1"'
+    sweep(f"{head}{SMALL}warmup_steps = 9")
+    warning = "Warning from plas on swing: This run ends within the warm-up of 9"
+    assert Path("s/summary.md").read_text().count(warning) == 1
+    command("report s")
+    assert warning in Path("report.html").read_text()
+
+
 def test_an_interrupted_trial_goes_on_to_the_same_weights():
     (trial,) = plan.read(write(ONE + SMALL)).trials
     trial.run(Path("whole"))

@@ -30,13 +30,24 @@ def test_each_part_gets_the_scaler_that_suits_it(d3rl_train):
     random_dataset(kind="dict").dump("mixed.h5")
     d3rl_train("bc mixed.h5 --steps 1 --out run")
     model = d3rl.load_learnable("run/model.d3")
-    eyes, state = model.observation_scaler.observation_scalers
-    assert [s.get_type() for s in (*eyes.observation_scalers, state)] == [
-        "pixel",
-        "standard",
-        "standard",
-    ]
-    assert model.action_scaler.built
+    in_python = d3rl.algos.BCConfig().create()
+    in_python.fit(d3rl.datasets.load("mixed.h5"), 1, seed=0)
+    assert model.config.serialize() == in_python.config.serialize()
+    assert model.observation_scaler.mean["eyes"][0] == 127.5 and model.action_scaler.built
+
+
+def test_held_out_episodes_are_those_that_evaluate_then_uses(d3rl_train, command):
+    random_dataset(discrete=True, n=400, extras={"propensity": [1 / 3] * 400}).dump("logs.h5")
+    d3rl_train("discrete_bc logs.h5 --steps 1 --held-out 0.25 --out run")
+    report = command("evaluate run/model.d3 --dataset logs.h5 --estimator wis --json")[1]
+    assert json.loads(report)["n_episodes"] == 10
+
+
+def test_only_methods_that_learn_values_ask_how_the_episodes_end(d3rl_train):
+    Path("t.csv").write_text("episode,state,action,reward\n0,1,0,1\n0,2,1,2\n1,3,1,1\n1,1,0,3\n")
+    assert d3rl_train("discrete_bc t.csv --steps 1")[0] == 0
+    status, _, error = d3rl_train("discrete_cql t.csv --steps 1")
+    assert status == 2 and "ending=" in error
 
 
 TOML = """steps = 2
