@@ -59,6 +59,7 @@ nav:
   - Guides:
       - data.md
       - training.md
+      - defaults.md
       - action-masks.md
       - envs.md
       - logging.md

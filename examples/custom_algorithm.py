@@ -81,6 +81,5 @@ class AdvantageLearning(d3rl.algos.QLearningAlgoBase):
 d3rl.base.register_learnable(AdvantageLearningConfig)  # so that load_learnable finds it
 
 dataset, _ = d3rl.datasets.get_cartpole()
-scaler = d3rl.preprocessing.StandardObservationScaler()
-algo = AdvantageLearningConfig(observation_scaler=scaler).create()
+algo = AdvantageLearningConfig().create()
 history = algo.fit(dataset, n_steps=20, n_steps_per_epoch=10)

@@ -40,6 +40,5 @@ dataset, _ = d3rl.datasets.get_pendulum()
 algo = d3rl.algos.TD3PlusBCConfig(
     actor_encoder_factory=SineEncoderFactory(),
     critic_encoder_factory=SineEncoderFactory(width=128),
-    action_scaler=d3rl.preprocessing.MinMaxActionScaler(),
 ).create()
 algo.fit(dataset, n_steps=20, n_steps_per_epoch=10)

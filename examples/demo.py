@@ -9,18 +9,8 @@ import d3rl
 seed = int(sys.argv[1]) if len(sys.argv) > 1 else 0
 dataset, env = d3rl.datasets.get_cartpole()
 
-n_steps = 5000
-# A rate that falls to zero lets the policy settle, whatever the seed.
-schedule = d3rl.optimizers.CosineAnnealingLRFactory(n_steps)
-cql = d3rl.algos.DiscreteCQLConfig(
-    observation_scaler=d3rl.preprocessing.StandardObservationScaler(),
-    encoder_factory=d3rl.models.VectorEncoderFactory([64, 64]),
-    optim_factory=d3rl.optimizers.AdamFactory(lr_scheduler_factory=schedule),
-    learning_rate=1e-3,
-    batch_size=256,
-    target_update_interval=100,
-).create()
-cql.fit(dataset, n_steps, seed=seed)
+cql = d3rl.algos.DiscreteCQLConfig().create()
+cql.fit(dataset, n_steps=5000, seed=seed)
 
 logged = np.mean([episode.compute_return() for episode in dataset.episodes])
 learned = d3rl.metrics.evaluate_qlearning_with_environment(cql, env, seed=seed)

@@ -7,18 +7,13 @@ from matplotlib.figure import Figure
 
 import d3rl
 from d3rl.algos import BCConfig, IQLConfig, TD3PlusBCConfig
-from d3rl.preprocessing import MinMaxActionScaler, StandardObservationScaler
 
 N_POINTS = 10
 CONFIGS = {"TD3+BC": TD3PlusBCConfig, "IQL": IQLConfig, "BC": BCConfig}
 
 
 def curve(config, dataset, env, n_steps, seed):
-    scalers = {
-        "observation_scaler": StandardObservationScaler(),
-        "action_scaler": MinMaxActionScaler(),
-    }
-    algo = config(batch_size=64, **scalers).create()
+    algo = config(batch_size=64).create()
     history = algo.fit(
         dataset,
         n_steps,

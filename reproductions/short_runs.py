@@ -1,6 +1,6 @@
 """Short runs on real data whose scores under d3rlpy are known.
 
-Each run has default settings and a standard observation scaler, and is compiled. Its score is
+Each run has d3rlpy's default settings and a standard observation scaler, and is compiled. Its score is
 the mean return of 10 episodes, from reset(seed=0) to reset(seed=9).
 """
 
@@ -15,9 +15,8 @@ import d3rl
 
 def score(name, dataset, env, seed, n_steps):
     scaler = d3rl.preprocessing.StandardObservationScaler()
-    algo = getattr(d3rl.algos, f"{name}Config")(
-        observation_scaler=scaler, compile_graph=True
-    ).create()
+    config = getattr(d3rl.algos, f"{name}Config")(observation_scaler=scaler, compile_graph=True)
+    algo = config.with_d3rlpy_defaults().create()
     quiet = {"logger_adapter": d3rl.logging.NoopAdapterFactory(), "show_progress": False}
     algo.fit(dataset, n_steps, seed=seed, **quiet)
     if not algo.compiled:

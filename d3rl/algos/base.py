@@ -7,6 +7,7 @@ from typing import Generic
 
 from tqdm import trange
 
+from d3rl._auto import Auto, auto
 from d3rl._random import RandomStreams
 from d3rl._rules import COUNT, INDEX, check, whole
 from d3rl.algos import defaults, parallel, preparation
@@ -36,11 +37,13 @@ _DEFAULT_BUFFER_SIZE = 1_000_000
 class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Generic[Impl, Config]):
     """An algorithm that learns from transitions."""
 
+    _default_explorer: Explorer | None = None  # for online methods whose policy has no noise
+
     def fit_online(
         self,
         env: GymEnv,
         buffer: ReplayBufferBase | None = None,
-        explorer: Explorer | None = None,
+        explorer: Explorer | None = auto(None),
         n_steps: int = 1000000,
         n_steps_per_epoch: int = 10000,
         update_interval: int = 1,
@@ -71,7 +74,9 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
 
         Args:
             buffer: Receives the steps; by default it holds the last million.
-            explorer: Chooses the actions; by default ``sample_action`` does.
+            explorer: Chooses the actions; with ``None``, ``sample_action`` does. That is the
+                default, but DQN, Double DQN and NFQ take 10% random actions, and DDPG and TD3 add
+                noise of 10% of half the actions' range.
             update_interval: Env steps between rounds of updates.
             n_updates: Updates in each round.
             update_start_step: Env steps before the first round.
@@ -143,6 +148,7 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
             name = run_name(experiment_name or f"{type(self).__name__}_online", with_timestamp)
             recorder = Recorder(self, logger_adapter, name, n_steps_per_epoch, folder)
             cleanup.callback(recorder.close)
+            explorer = self._default_explorer if isinstance(explorer, Auto) else explorer
             policy = self._behaviour(explorer, deterministic=False)
             actor = Actor(
                 env, buffer, policy, self._streams, schedule.n_steps, seed is not None, random_steps

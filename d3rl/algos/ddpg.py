@@ -9,6 +9,7 @@ from torch import Tensor
 from d3rl._rules import Count, Fraction
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
+from d3rl.algos.explorers import RelativeNormalNoise
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import ActorCriticSettings
 from d3rl.base import DeviceArg
@@ -75,3 +76,4 @@ class DDPG(QLearningAlgoBase[DDPGImpl[DDPGConfig], DDPGConfig]):
     """Deep Deterministic Policy Gradient; see ``DDPGConfig``."""
 
     _learner, _actions = DDPGImpl, ActionSpace.CONTINUOUS
+    _default_explorer = RelativeNormalNoise(std=0.1)

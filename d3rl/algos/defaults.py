@@ -144,9 +144,14 @@ def choose_for_run(algo: Algo, n_updates: int) -> None:
 
 def _choose(algo: Algo, **values: Any) -> None:
     chosen = algo._choose(**values)
-    shown = {k: v.get_type() if hasattr(v, "get_type") else v for k, v in chosen.items()}
-    if shown and algo._ranks.leads:
-        LOG.info("Chose a default", **shown)
+    if chosen and algo._ranks.leads:
+        LOG.info("Chose a default", **{name: _shown(value) for name, value in chosen.items()})
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(f"{value:.3g}")
+    return value.get_type() if hasattr(value, "get_type") else value
 
 
 def _sync_interval(n_updates: int, config: Any) -> int | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from d3rl._rules import Count, NonNegative
+from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, CategoricalLearner
 from d3rl.algos.settings import adam, default_encoder
@@ -22,9 +23,9 @@ class DiscreteBCConfig(LearnableConfig, type_name="discrete_bc"):
     """Classify the logged actions: minimise -E[log pi(a|s)] + beta * E[(log pi(.|s))^2].
 
     Args:
-        beta: The weight of the penalty, which pulls the policy towards the uniform one.
-        maximum_likelihood: Leave the penalty out, whatever ``beta`` is, so that
-            ``action_probabilities`` estimates those of the logging policy.
+        beta: The weight of the penalty, which pulls the policy towards the uniform one. ``fit``
+            chooses 0, so that ``action_probabilities`` estimates those of the logging policy.
+        maximum_likelihood: Leave the penalty out, whatever ``beta`` is.
         sample_actions: Whether ``sample_action`` draws from the policy. Otherwise it is greedy.
     """
 
@@ -32,7 +33,7 @@ class DiscreteBCConfig(LearnableConfig, type_name="discrete_bc"):
     learning_rate: NonNegative = 1e-3
     optim_factory: OptimizerFactory = adam()
     encoder_factory: EncoderFactory = default_encoder()
-    beta: NonNegative = 0.5
+    beta: NonNegative = defaults.replacing(0.5, by=0.0)
     maximum_likelihood: bool = field(default=False, kw_only=True)
     sample_actions: bool = field(default=False, kw_only=True)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from d3rl._rules import Count
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
+from d3rl.algos.explorers import ConstantEpsilonGreedy
 from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.settings import CriticSettings
 from d3rl.base import DeviceArg
@@ -116,6 +117,7 @@ class DQN(QLearningAlgoBase[DQNImpl[DQNConfig], DQNConfig]):
     """Deep Q-Network; see ``DQNConfig``."""
 
     _learner, _actions = DQNImpl, ActionSpace.DISCRETE
+    _default_explorer = ConstantEpsilonGreedy(0.1)
 
 
 class DoubleDQN(DQN):

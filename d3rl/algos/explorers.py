@@ -70,8 +70,19 @@ class NormalNoise(Explorer):
         limits = np.stack([-np.ones(greedy.shape[1:]), np.ones(greedy.shape[1:])])
         if algo.action_scaler is not None:
             limits = algo.action_scaler.reverse_transform_numpy(limits)
-        noisy = greedy + np.random.normal(self._mean, self._std, greedy.shape)
-        return np.asarray(noisy.clip(limits.min(0), limits.max(0)), dtype=greedy.dtype)
+        low, high = limits.min(0), limits.max(0)
+        noise = np.random.normal(self._mean, self._std, greedy.shape) * self._unit(low, high)
+        return np.asarray((greedy + noise).clip(low, high), dtype=greedy.dtype)
+
+    def _unit(self, low: NDArray, high: NDArray) -> NDArray | float:
+        return 1.0
+
+
+class RelativeNormalNoise(NormalNoise):
+    """``NormalNoise`` in units of half the policy's range, so that it suits any env."""
+
+    def _unit(self, low: NDArray, high: NDArray) -> NDArray:
+        return np.asarray((high - low) / 2)
 
 
 def _epsilon_greedy(

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.dqn import QLearner
+from d3rl.algos.explorers import ConstantEpsilonGreedy
 from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.settings import CriticSettings
 from d3rl.base import DeviceArg
@@ -39,3 +40,4 @@ class NFQ(QLearningAlgoBase[NFQImpl, NFQConfig]):
     """Neural Fitted Q iteration; see ``NFQConfig``."""
 
     _learner, _actions = NFQImpl, ActionSpace.DISCRETE
+    _default_explorer = ConstantEpsilonGreedy(0.1)

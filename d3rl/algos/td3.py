@@ -9,6 +9,7 @@ from d3rl._rules import Count, Fraction, Limit, NonNegative
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.ddpg import DDPGImpl
+from d3rl.algos.explorers import RelativeNormalNoise
 from d3rl.algos.learner import Batch
 from d3rl.algos.settings import ActorCriticSettings
 from d3rl.base import DeviceArg
@@ -63,3 +64,4 @@ class TD3(QLearningAlgoBase[TD3Impl[TD3Config], TD3Config]):
     """Twin Delayed DDPG; see ``TD3Config``."""
 
     _learner, _actions = TD3Impl, ActionSpace.CONTINUOUS
+    _default_explorer = RelativeNormalNoise(std=0.1)

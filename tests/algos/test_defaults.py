@@ -356,3 +356,27 @@ def test_cal_ql_online_learns_only_from_episodes_whose_returns_are_known():
     algo.impl.inner_update = lambda b, _: returns.update(b.returns_to_go.flatten().tolist()) or {}
     algo.fit_online(env, n_steps=30, **QUIET)
     assert returns == {10, 9, 7, 4}
+
+
+@pytest.mark.parametrize("name", ["dqn", "double_dqn", "nfq", "ddpg", "td3"])
+def test_online_methods_explore_unless_they_are_told_not_to(name):
+    actions = spaces.Discrete(2) if is_discrete(name) else spaces.Box(-50, 50, (1,))
+    env = SamplingEnv(spaces.Box(-1, 1, (3,)), actions)
+
+    def deviations(**options):
+        algo, buffer = small(name), d3rl.dataset.create_infinite_replay_buffer(env=env)
+        algo.fit_online(env, buffer, n_steps=400, update_start_step=400, seed=0, **options, **QUIET)
+        taken = [e.actions.ravel() - algo.predict(e.observations).ravel() for e in buffer.episodes]
+        return np.concatenate(taken)
+
+    np.testing.assert_allclose(deviations(explorer=None), 0, atol=1e-4)
+    # A tenth of the actions is random, and half of those differ. The noise is a tenth of 50.
+    expected = 0.05 if is_discrete(name) else 5**2
+    assert np.mean(deviations() ** 2) == pytest.approx(expected, rel=0.5)
+
+
+def test_a_discrete_clone_gives_the_logged_frequencies():
+    logs = one_step_logs(np.ones((100, 1)), np.arange(100) < 10)
+    bc = algos.DiscreteBCConfig(encoder_factory=NET, learning_rate=3e-3).create()
+    bc.fit(logs, 300, seed=0, **QUIET)
+    np.testing.assert_allclose(bc.action_probabilities(np.ones((1, 1))), [[0.9, 0.1]], atol=0.02)
