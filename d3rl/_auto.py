@@ -41,7 +41,7 @@ class _AutoFloat(Auto, float): ...
 class _AutoText(Auto, str): ...
 
 
-class _AutoNone(Auto):
+class _AutoNone(Auto, str):  # text, so that JSON can hold it
     def __bool__(self) -> bool:
         return False
 
@@ -49,7 +49,7 @@ class _AutoNone(Auto):
 def auto(fallback: float | str | None, rule: RunRule | None = None) -> Any:
     """Return the default of a field that d3rl chooses: by ``rule``, or else from the data."""
     kinds: dict[type, Any] = {int: _AutoInt, float: _AutoFloat, str: _AutoText}
-    default = _AutoNone() if fallback is None else kinds[type(fallback)](fallback)
+    default = _AutoNone(AUTO) if fallback is None else kinds[type(fallback)](fallback)
     default.fallback, default.rule = fallback, rule
     return default
 
@@ -64,7 +64,8 @@ class Choices:
 
     @property
     def _values(self) -> dict[str, Any]:
-        return vars(self._config)
+        values: dict[str, Any] = vars(self._config)
+        return values
 
     def __contains__(self, name: str) -> bool:
         """Whether the setting is d3rl's to choose. It is not once the user has assigned it."""

@@ -159,7 +159,7 @@ def unregistered(config: Serializable) -> Iterator[str]:
 
 
 def differences(ours: Any, theirs: Any, unset_matches: bool, path: str = "") -> list[str]:
-    """Where two serialised configs disagree. With ``unset_matches``, our ``None`` fits anything."""
+    """Where two serialised configs disagree. With ``unset_matches``, what we lack fits anything."""
     if (
         isinstance(ours, dict)
         and isinstance(theirs, dict)
@@ -177,7 +177,7 @@ def differences(ours: Any, theirs: Any, unset_matches: bool, path: str = "") -> 
         pairs = zip(ours, theirs, strict=True)
         if not any(differences(a, b, unset_matches) for a, b in pairs):
             return []
-    if ours == theirs or (unset_matches and ours is None):
+    if ours == theirs or (unset_matches and ours in (None, AUTO)):
         return []
     ours, theirs = (x["type"] if isinstance(x, dict) and "type" in x else x for x in (ours, theirs))
     return [f"{path.lstrip('.') or 'the type'} is {ours!r} here and {theirs!r} there"]

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from d3rl import _config, _tree
-from d3rl._auto import Auto, Choices, auto
+from d3rl._auto import AUTO, Auto, Choices, auto
 from d3rl._config import Serializable
 from d3rl._devices import DeviceArg, check_available, device_name
 from d3rl._files import write_bytes
@@ -28,6 +28,7 @@ from d3rl.dataset import ReplayBufferBase, raw_inputs
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.cameras import cameras_of, dataset_cameras, with_levels
 from d3rl.dataset.components import shape_of, signature_of
+from d3rl.dataset.fingerprints import fingerprints
 from d3rl.dataset.spaces import env_actions, observation_bounds
 from d3rl.dataset.table_schema import TableSchema, check_same, schema_of
 from d3rl.engine import d3rlpy_model, model_file, torch_file
@@ -100,8 +101,8 @@ class LearnableConfig(Serializable, kind="learnable"):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.reward_scaler and self.reward_unit != 1:
-            raise ValueError("reward_scaler and reward_unit exclude each other. Set only one.")
+        if self.reward_scaler and self.reward_unit != 1:  # as in a changed copy of a model's config
+            self.reward_unit = 1.0
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -161,7 +162,8 @@ class LearnableBase(ABC, Generic[Impl, Config]):
     """A model. It keeps its own copy of ``config``, and of each scaler that is not yet fitted.
 
     A later change to the original reaches that copy until the networks are built. After that the
-    scalers follow until the model has learned, and only ``batch_size`` always does.
+    scalers follow until the model has learned, a setting that ``fit`` would choose until it is
+    chosen, and ``batch_size`` always.
     """
 
     @property
@@ -180,8 +182,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         self._log_dir: Path | None = None
         self._forget_training()
         if impl is not None:  # nothing is known of what these networks have learned
-            self._has_learned = True
-            self._choose_no_scalers()
+            self._note_learning()
 
     def _forget_training(self) -> None:
         self._grad_step = 0
@@ -193,6 +194,8 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         self._trained_with_masks = False
         self._cameras: tuple[str, ...] = ()  # the keys that were uint8 levels in training
         self._seen_episodes: NDArray = np.empty(0, np.int64)  # their fingerprints
+        self._episodes_at_build = self._seen_episodes  # what a loop of ``update`` will train on
+        self._largest_reward = 1.0  # in size and scaled, as far as the rewards have been read
 
     @abstractmethod
     def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
@@ -210,7 +213,6 @@ class LearnableBase(ABC, Generic[Impl, Config]):
                 LOG.warning("The trained networks are replaced by new ones")
             self._choices.forget()
             self._forget_training()
-        self._choose_no_scalers()
         with self._streams.use("weights"):
             self.inner_create_impl(_tree.as_shape(observation_shape), int(action_size))
 
@@ -221,6 +223,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         """
         self._build_anew(*self._shapes_of_dataset(dataset))
         self._take_dataset(dataset)
+        self._episodes_at_build = fingerprints(dataset.episodes)
 
     def build_with_env(self, env: GymEnv) -> None:
         """Build new networks for the env's spaces, as ``build_with_dataset`` does."""
@@ -344,7 +347,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
     def _follow(self, name: str, value: Any) -> None:
         """Take over a change to the config that created this model, if it can still apply."""
         is_in_time = self._impl is None or (name in SCALERS and not self._has_learned)
-        if is_in_time or name == "batch_size":
+        if is_in_time or name in self._choices.undecided or name == "batch_size":
             setattr(self._config, name, _unshared(value))
 
     def _choose(self, **values: Any) -> dict[str, Any]:
@@ -352,8 +355,13 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         return self._choices.choose(**values)
 
     def _choose_no_scalers(self) -> None:
-        """Until ``fit`` chooses them, the networks work on raw values."""
+        """Settle the scalers that have not been chosen: the networks work on raw values."""
         self._choose(**{name: RAW[name] for name in self._choices.undecided.keys() & RAW})
+
+    def _note_learning(self) -> None:
+        """From now on the weights depend on the scalers as they are."""
+        self._has_learned = True
+        self._choose_no_scalers()
 
     def _replace_settings(self, **values: Any) -> None:
         """Set them all. Those that were d3rl's to choose remain so."""
@@ -407,6 +415,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
             "action_masks": self._trained_with_masks,
             "cameras": self._cameras,
             "has_learned": self._has_learned,
+            "largest_reward": self._largest_reward,
         }
 
     def _tensors(self) -> dict[str, torch.Tensor]:
@@ -437,6 +446,9 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         self._built._take_state(saved, self._config)
         self._replace_settings(**scaling)
         self._has_learned = saved.get("has_learned", True)
+        if self._has_learned:
+            self._choose_no_scalers()
+        self._largest_reward = saved.get("largest_reward", 1.0)
         self._seen_episodes = np.asarray(saved.get("seen_episodes", ()), np.int64)
         if "run" in saved:
             self._table = TableSchema.from_json(saved.get("table"))
@@ -452,10 +464,12 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         scaling: dict[str, Any] = {}
         for name, family in SCALERS.items():
             ours, choice = getattr(self, name), stored[name]
+            if choice == AUTO:  # those weights have learned nothing yet
+                continue
             mine = _config.to_choice(ours)
             is_ours = not _config.differences(mine, choice, unset_matches=is_unfitted(ours))
             is_open = name in self._choices
-            if choice == mine or (name == "reward_scaler" and not (is_ours or is_open)):
+            if not is_open and (choice == mine or (name == "reward_scaler" and not is_ours)):
                 continue
             if choice["type"] == "none":
                 if not is_open:
@@ -467,7 +481,8 @@ class LearnableBase(ABC, Generic[Impl, Config]):
                 if ours is not None and not is_open:
                     warn(f"The {name} is replaced by the one that the weights were trained with.")
                 scaling[name] = _config.from_choice(choice, family)
-        unit = stored.get("reward_unit", 1.0)
+        if (unit := stored.get("reward_unit", 1.0)) == AUTO:
+            return scaling
         has_scaler = scaling.get("reward_scaler", self.reward_scaler)
         return scaling | {"reward_unit": 1.0 if has_scaler else unit}
 

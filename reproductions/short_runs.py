@@ -1,6 +1,6 @@
 """Short runs on real data whose scores under d3rlpy are known.
 
-Each run has d3rlpy's default settings and a standard observation scaler, and is compiled. Its score is
+Each run has d3rlpy's defaults and a standard observation scaler, and is compiled. Its score is
 the mean return of 10 episodes, from reset(seed=0) to reset(seed=9).
 """
 

@@ -76,6 +76,40 @@ def test_a_version_1_run_resumes():
     assert (epoch, metrics["loss"]) == (2, pytest.approx(EXPECTED["next_loss"], rel=1e-4))
 
 
+def version_2_logs():
+    x = np.c_[np.arange(4.0), np.full(4, 1.5)]
+    return d3rl.dataset.MDPDataset(x, np.arange(4) % 2, np.array([0, 300, 0, 150]), x[:, 0] % 2)
+
+
+def version_2_config():
+    return d3rl.algos.DQNConfig(batch_size=2, encoder_factory=d3rl.models.VectorEncoderFactory([4]))
+
+
+@pytest.mark.parametrize("name", ["run/model_2.d3", "model.pt"])
+def test_version_2_models_keep_what_was_chosen_and_seen(name):
+    dqn, expected = (
+        version_2_config().create(),
+        json.loads((FILES / "v2/expected.json").read_text()),
+    )
+    dqn.load_model(FILES / "v2" / name)
+    assert (dqn.config.target_update_interval, dqn.config.reward_unit) == (20, 10)
+    for constant in (1.5, 99):
+        np.testing.assert_allclose(dqn.q_values([[1, constant]]), expected["q_values"], rtol=1e-5)
+    report = d3rl.ope.evaluate(dqn, version_2_logs(), estimators=["wis"])
+    assert "was trained on these episodes" in str(report)
+
+
+def test_a_version_2_run_resumes_beside_a_users_file():
+    shutil.copytree(FILES / "v2/run", "run")
+    dqn, expected = (
+        version_2_config().create(),
+        json.loads((FILES / "v2/expected.json").read_text()),
+    )
+    ((epoch, metrics),) = dqn.fit(version_2_logs(), 4, 2, resume="run", show_progress=False)
+    assert (epoch, metrics["loss"]) == (2, pytest.approx(expected["next_loss"], rel=1e-4))
+    assert Path("run/mine.csv").read_text() == "1,2,0.5\n2,4,0.7\n"
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", ["vector", "image", "tuple", "dict"])
 def test_d3rlpy_reads_a_dump(kind):

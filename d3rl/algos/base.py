@@ -137,6 +137,7 @@ class QLearningAlgoBase(PolicyBase[Impl, Config], OfflineBase[Impl, Config], Gen
         def build() -> None:
             defaults.choose_for_run(self, updates_by(schedule.n_steps))
             self._prepare_online(env, given)
+            self._choose_no_scalers()
 
         with ExitStack() as cleanup:
             progress = parallel.prepare(self, begin, build)

@@ -22,7 +22,6 @@ class ValueWatch:
 
     def __init__(self, algo: Any, dataset: ReplayBufferBase) -> None:
         self._algo, self._dataset = algo, dataset
-        self._largest_reward = 1.0  # at least; the logs may have shown no reward yet
 
     def __call__(self) -> str | None:
         """Return what is wrong with the values, or ``None``."""
@@ -42,14 +41,14 @@ class ValueWatch:
         self._read_rewards()  # this takes a pass over the data, so it is done only in doubt
         if self._allows(value):
             return None
-        unit, bound = self._algo.config.reward_unit, self._largest_reward * self._horizon
+        unit, bound = self._algo.config.reward_unit, self._algo._largest_reward * self._horizon
         return (
             f"the critics' mean value is {value * unit:.3g}, where the rewards allow no return "
             f"beyond ±{bound * unit:.3g}"
         )
 
     def _allows(self, value: float) -> bool:
-        bound = (self._largest_reward + self._entropy_bonus) * self._horizon
+        bound = (self._algo._largest_reward + self._entropy_bonus) * self._horizon
         return not (value > _HIGHEST * bound or value < _LOWEST * bound)
 
     @property
@@ -70,8 +69,9 @@ class ValueWatch:
         return max((e.size() if e.terminated else math.inf for e in episodes), default=math.inf)
 
     def _read_rewards(self) -> None:
-        dataset, scaler = self._dataset, self._algo.config._reward_map
+        """The model keeps the largest, since its values outlast the data that taught them."""
+        algo, dataset, scaler = self._algo, self._dataset, self._algo.config._reward_map
         for episode in dataset.episodes:
             for rewards in picked_values(dataset.transition_picker, episode, "reward"):
                 scaled = scale(scaler, torch.tensor(np.asarray(rewards, np.float32)))
-                self._largest_reward = max(self._largest_reward, scaled.abs().max().item())
+                algo._largest_reward = max(algo._largest_reward, scaled.abs().max().item())

@@ -65,7 +65,7 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
     def _choose(self, **values: Any) -> dict[str, Any]:
         chosen = super()._choose(**values)
-        if isinstance(self._impl, Planned) and chosen.keys() - RAW.keys():
+        if isinstance(self._impl, Planned) and not values.keys() & RAW:
             self._impl.runner.take_up_choices()
         return chosen
 
@@ -186,16 +186,16 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         if not self._follows_leader:  # in a loop of the user's own
             parallel.follow_leader(self)
         impl: Any = self._built
-        if (
-            not self._has_learned and self._progress.is_online is None
-        ):  # in a loop of the user's own
+        is_first_of_own_loop = not self._has_learned and self._progress.is_online is None
+        if is_first_of_own_loop:
             preparation.check_action_range(self, [batch.actions])
+            self._seen_episodes = merged(self._seen_episodes, self._episodes_at_build)
         if isinstance(impl, Planned):
             check_overrides(impl)
         tensors = self._to_tensors(batch)
         with self._streams.torch("updates"):
             metrics = impl.update(tensors, self._grad_step)
-        self._grad_step, self._has_learned = self._grad_step + 1, True
+        self._count_update()
         return {name: float(value) for name, value in metrics.items()}
 
     def _launch(self, batch: TorchBatch, shortcuts: Shortcuts) -> Unread:
@@ -203,8 +203,13 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         impl: Any = self._built
         with self._streams.torch("updates"):
             metrics: Unread = impl.runner.launch(batch, self._grad_step, shortcuts)
-        self._grad_step, self._has_learned = self._grad_step + 1, True
+        self._count_update()
         return metrics
+
+    def _count_update(self) -> None:
+        self._grad_step += 1
+        if not self._has_learned:
+            self._note_learning()
 
     def _is_all_built_in(self) -> bool:
         """Whether an update is the learner's plan and no more, with no code of the user's."""
@@ -250,6 +255,7 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             self._check_episodes(dataset)
             defaults.choose_for_run(self, schedule.n_steps)
             preparation.fit_scalers(self, dataset)
+            self._choose_no_scalers()
             self._prepare(dataset)
             if masked:
                 self._require_learning_with_masks()

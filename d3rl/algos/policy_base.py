@@ -216,7 +216,8 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
 
     def _note_training_of(self, algo: "PolicyBase[Any, Any]", scaling: dict[str, Any]) -> None:
         self._replace_settings(**scaling)
-        self._has_learned = True
+        self._note_learning()
+        self._largest_reward = max(self._largest_reward, algo._largest_reward)
         self._seen_episodes = merged(self._seen_episodes, algo._seen_episodes)
         self._trained_with_masks |= algo._trained_with_masks
         self._cameras = self._cameras or algo._cameras

@@ -23,16 +23,17 @@ from d3rl.dataset.cameras import USE_LEVELS, check_levels, dataset_cameras
 from d3rl.dataset.final_rewards import check_rewards_are_sampled
 from d3rl.dataset.fingerprints import checksum
 from d3rl.dataset.mask_checks import check_action_masks, share_without_next_mask
-from d3rl.dataset.spaces import action_bounds, env_actions, observation_bounds
+from d3rl.dataset.spaces import Bounds, action_bounds, env_actions, observation_bounds
 from d3rl.dataset.table_schema import check_same, schema_of
 from d3rl.engine import journal, model_file
 from d3rl.engine.loop import Progress
 from d3rl.logging import LOG
 from d3rl.logging.run_folder import RunFolder, checkpoints, held
 from d3rl.models.torch.distributions import BOUND_TOLERANCE
+from d3rl.preprocessing import MinMaxActionScaler
 from d3rl.types import GymEnv, NDArray, Shape
 
-_NOTABLE_SHARE = 0.05
+_NOTABLE_SHARE, _NARROW_SHARE = 0.05, 0.8
 
 
 def check_env_and_buffer(env: GymEnv, buffer: ReplayBufferBase | None) -> None:
@@ -138,6 +139,8 @@ def for_env(algo: Algo, env: GymEnv, buffer: ReplayBufferBase, learns: bool) -> 
         scaler.fit_with_transition_picker(buffer.episodes, buffer.transition_picker)
     if actions.space == ActionSpace.CONTINUOUS:
         check_action_range(algo, action_bounds(env))
+        if learns:
+            _warn_of_narrow_reach(algo, action_bounds(env))
     if learns:
         defaults.heed_features_that_vary(algo, None)
     algo._take_env(env)
@@ -264,6 +267,19 @@ def _check_cameras(env: GymEnv, cameras: tuple[str, ...]) -> None:
     for key in cameras:
         if isinstance(highest, dict) and key in highest and highest[key].dtype != np.uint8:
             raise ValueError(f"{key} is {highest[key].dtype} in the env, not uint8. {USE_LEVELS}")
+
+
+def _warn_of_narrow_reach(algo: Algo, bounds: Bounds) -> None:
+    """The weights depend on the action scaler, so it cannot be widened for the env."""
+    if not isinstance(scaler := algo.action_scaler, MinMaxActionScaler) or not algo._has_learned:
+        return
+    reach, allowed = scaler.maximum - scaler.minimum, bounds.high - bounds.low
+    if np.any(np.isfinite(allowed) & (reach < _NARROW_SHARE * allowed)):
+        warn(
+            f"The policy acts from {scaler.minimum} to {scaler.maximum}, which is only a part of "
+            "the env's range. To let it go further, train it from the start with "
+            "action_scaler=MinMaxActionScaler(env.action_space.low, env.action_space.high)."
+        )
 
 
 def check_action_range(algo: Algo, actions: Iterable[NDArray]) -> None:

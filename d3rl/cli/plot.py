@@ -16,7 +16,7 @@ from d3rl.cli.metric_file import curves_in, read_curve
 from d3rl.cli.options import FILE, NEW_FILE, json_option
 from d3rl.cli.settings import read_file
 from d3rl.cli.stats import as_text, summary
-from d3rl.logging.run_folder import PARAMS_FILE
+from d3rl.logging.run_folder import PARAMS_FILE, RunFolder
 from d3rl.types import NDArray
 
 # Between two dollar signs, a user's text would otherwise be read as a formula.
@@ -101,7 +101,7 @@ def plot_all(path: Path, title: str | None, save: Path | None, as_json: bool) ->
 
 
 def _params_of(folder: Path) -> dict[str, Any]:
-    path = folder / PARAMS_FILE
+    path = RunFolder(folder).find(PARAMS_FILE)
     return read_file(path) if path.exists() else {}
 
 

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from d3rl.logging.run_folder import BEST_FILE, FINAL_FILE, checkpoints
+from d3rl.logging.run_folder import BEST_FILE, FINAL_FILE, RunFolder, checkpoints
 
 
 def chosen_model(run: Path) -> Path:
     """The one that ``keep_best`` kept, or else the latest."""
-    for path in (run / BEST_FILE, *reversed(checkpoints(run)), run / FINAL_FILE):
+    best, final = map(RunFolder(run).find, (BEST_FILE, FINAL_FILE))
+    for path in (best, *reversed(checkpoints(run)), final):
         if path.is_file():
             return path
     raise ValueError(f"{run} holds no model. Pass the folder of one run, with its model_N.d3.")

@@ -17,8 +17,8 @@ else:
 
 Setting = tuple[str, Any]
 
-# Setting a part of a scaler, such as action_scaler.minimum, names the default one.
-_DEFAULT_SCALERS = {"observation_scaler": "auto", "action_scaler": "min_max"}
+# Setting a part of a scaler, such as action_scaler.minimum, implies one of these.
+_DEFAULT_SCALERS = {"observation_scaler": "standard", "action_scaler": "min_max"}
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 

@@ -26,7 +26,7 @@ _PREFIXES = "(next|infos?)?(is)?"
 _LIKE_A_TIMEOUT = re.compile(r"\b(timed? ?(outs?|limit)|trunc\w*|cut ?off|censored)\b")
 _LIKE_A_TERMINAL = re.compile(
     r"\b(dones?|terminals?|terminat\w+|(game|ep|episode) (over|end\w*|finished))\b"
-    r"|^(is )?(end|ended|finished|last|reset)$"
+    r"|^(is )?(end|ended|finished|last|final|reset)( (of )?(step|row|ep|episode|trajectory))?$"
 )
 
 

@@ -23,6 +23,7 @@ GRADIENT_HEADER = "epoch,step,min,max,mean,std\n"
 FORMAT_VERSION = 2
 _RECORD_FILE, _LOCK_FILE = ".files.jsonl", ".lock"
 _MODEL_SUFFIXES = (".d3", ".pt", ".pt2", ".onnx")
+_NUMBERS = re.compile(rb"[-+.,\de\snaif]*")  # with nan and inf
 _EPOCH_AND_STEP = re.compile(rb"(\d+),(\d+),")
 
 
@@ -56,6 +57,10 @@ class RunFolder:
             if chosen != name:
                 warn(f"{self.path / name} is not this run's file, so the run writes {chosen}.")
         return self.path / chosen
+
+    def find(self, name: str) -> Path:
+        """Return the path of ``name``, or of the numbered file that the run wrote in its place."""
+        return self.path / self._stand_ins().get(name, name)
 
     def keep_last_checkpoints(self, count: int) -> None:
         """Delete all but the latest ``count`` of the checkpoints that the run wrote."""
@@ -93,6 +98,11 @@ class RunFolder:
             (self.path / _RECORD_FILE).unlink(missing_ok=True)
         return aside
 
+    def _stand_ins(self) -> dict[str, str]:
+        """Return the numbered models and settings that ``own_path`` gave, by their usual names."""
+        matches = (re.fullmatch(r"(.+)\.\d+(\.d3|\.json)", n) for n in self._read_record()[1])
+        return {match[1] + match[2]: match[0] for match in matches if match}
+
     def _has(self, name: str) -> bool:
         return (self.path / name).exists()
 
@@ -125,8 +135,10 @@ class RunFolder:
 
 def checkpoints(folder: Path) -> list[Path]:
     """Return the periodic checkpoints of a run, oldest first."""
-    matches = ((re.fullmatch(r"model_(\d+)\.d3", path.name), path) for path in folder.iterdir())
-    return [path for _, path in sorted((int(match[1]), path) for match, path in matches if match)]
+    files = {path.name: path.name for path in folder.iterdir()} | RunFolder(folder)._stand_ins()
+    matches = ((re.fullmatch(r"model_(\d+)\.d3", usual), name) for usual, name in files.items())
+    found = sorted((int(match[1]), folder / name) for match, name in matches if match)
+    return [path for _, path in found if path.exists()]
 
 
 def is_output(folder: Path) -> bool:
@@ -178,7 +190,8 @@ def _unrecorded_run(folder: Path) -> list[str]:
 
     def is_log(path: Path) -> bool:
         points = _log_points(path)  # a kill may have come before the clock got the last one
-        return bool(points) and logged.issuperset(points[:-1] or points)
+        is_numbers = _NUMBERS.fullmatch(path.read_bytes().removeprefix(GRADIENT_HEADER.encode()))
+        return bool(points and is_numbers) and logged.issuperset(points[:-1] or points)
 
     logs = [path for path in folder.glob("*.csv") if is_log(path)]
     others = [folder / name for name in (PARAMS_FILE, BEST_FILE, FINAL_FILE, STEPS_FOLDER)]

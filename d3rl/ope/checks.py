@@ -58,6 +58,7 @@ class Evidence:
     fit: ModelFit | None = None
     n_seen: int = 0  # as in ``Logs``
     is_in_sample: bool = False
+    may_have_seen: bool = False
 
     @property
     def uncovered_share(self) -> float:
@@ -234,6 +235,11 @@ def warnings(
     notes = [] if reliable else [CANNOT_TELL]
     if evidence.n_seen and not evidence.is_in_sample:
         notes.append(f"The {evidence.n_seen:,} episodes that were used in training are left out.")
+    if evidence.may_have_seen:
+        notes.append(
+            "The model has no record of its training episodes, so they could not be left out. "
+            "If any of these are among them, it looks better than it is."
+        )
     if evidence.estimated:
         notes.append(
             "No propensities were logged, so they are estimated by a model of the logged "

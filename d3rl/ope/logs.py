@@ -43,7 +43,7 @@ class Logs:
         info = dataset.dataset_info
         _check_alike(dataset)
         self._store, self._picker = ColumnStore.of(dataset.episodes), dataset.transition_picker
-        seen = _seen_by(policies, self._store)
+        seen, self.may_have_seen = _seen_by(policies, self._store)
         self.n_seen, self.is_in_sample = int(seen.sum()), (~seen).sum() < 2
         self._numbers = np.flatnonzero(~seen | self.is_in_sample)  # in the user's dataset
         self._store = self._store.subset(self._numbers)
@@ -147,14 +147,17 @@ def check_dataset(dataset: Any) -> None:
         raise ValueError("The dataset has no rewards, so no return can be estimated. Add them.")
 
 
-def _seen_by(policies: Iterable[object], episodes: ColumnStore) -> NDArray:
-    """Return which episodes any of the policies was trained on, (N,). A function tells nothing."""
+def _seen_by(policies: Iterable[object], episodes: ColumnStore) -> tuple[NDArray, bool]:
+    """Return which episodes any policy was trained on, (N,), and whether one has no such record."""
+    lacks_record = False
     prints, seen = cache(lambda: fingerprints(episodes)), np.zeros(len(episodes), bool)
     for policy in policies:
         actor = getattr(policy, "_algo", None) or policy  # an FQE acts by the policy that it holds
         if len(trained := getattr(actor, "_seen_episodes", ())):
             seen |= seen_in_training(prints(), np.asarray(trained))
-    return seen
+        elif getattr(actor, "_has_learned", False):
+            lacks_record = True
+    return seen, lacks_record
 
 
 def _check_alike(dataset: ReplayBufferBase) -> None:

@@ -11,7 +11,7 @@ from d3rl._devices import DeviceArg
 from d3rl._notices import warn
 from d3rl.base import load_learnable
 from d3rl.dataset import ReplayBufferBase
-from d3rl.logging.run_folder import BEST_FILE, FINAL_FILE, checkpoints
+from d3rl.logging.run_folder import BEST_FILE, FINAL_FILE, RunFolder, checkpoints
 from d3rl.ope.checks import FROM_MODEL
 from d3rl.ope.choices import PolicyLike, check_spaces, is_continuous, opened
 from d3rl.ope.evaluation import checked_keys, name_of
@@ -119,9 +119,9 @@ def checkpoints_of(folder: Path) -> list[Path]:
     """With the best and the final model, unless they are among them."""
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is not a folder. Pass a run's log_dir, or a list.")
-    found = checkpoints(folder)
-    for path in filter(Path.is_file, (folder / BEST_FILE, folder / FINAL_FILE)):
-        if folder / f"model_{load_learnable(path)._progress.step}.d3" not in found:
+    run, found = RunFolder(folder), checkpoints(folder)
+    for path in filter(Path.is_file, map(run.find, (BEST_FILE, FINAL_FILE))):
+        if run.find(f"model_{load_learnable(path)._progress.step}.d3") not in found:
             found.append(path)
     if not found:
         raise ValueError(f"{folder} has no checkpoints. Pass the log_dir of one run.")

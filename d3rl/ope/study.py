@@ -113,6 +113,7 @@ class Study:
             values.fit if values else None,
             logs.n_seen,
             logs.is_in_sample,
+            logs.may_have_seen,
         )
         draws = {key: self._draws(key, evidence, values) for key in keys}
         estimates = {key: self._estimate(key, draws[key], evidence) for key in keys}

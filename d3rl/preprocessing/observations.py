@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from d3rl import _tree
+from d3rl._auto import auto
 from d3rl._config import register
 from d3rl._rules import NonNegative
 from d3rl.dataset import (
@@ -189,7 +190,11 @@ class AutoObservationScaler(StandardObservationScaler, type_name="auto"):
     divided by 0.5, since its own standard deviation would make a rare 1 huge.
     """
 
-    eps: NonNegative = 0.0
+    eps: NonNegative = auto(0.0)  # a resumed run keeps its own
+
+    def _fit(self, values: Values) -> None:
+        self.eps = float(self.eps)
+        super()._fit(values)
 
     def shrinking_only(self) -> "AutoObservationScaler":
         """Return a copy that divides each feature by its size, if that is above 1, and no more.

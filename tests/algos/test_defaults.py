@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import json
 import pickle
 from pathlib import Path
 
@@ -223,8 +224,9 @@ def test_a_reward_scaler_or_none_leaves_the_unit_alone():
         algo = small("dqn", reward_scaler=scaler)
         algo.fit(dataset, 1, **QUIET)
         assert algo.config.reward_unit == 1
-    with pytest.raises(ValueError, match="exclude each other"):
-        algos.DQNConfig(reward_scaler=scaler, reward_unit=2)
+    assert (
+        dataclasses.replace(algos.DQNConfig(reward_unit=2), reward_scaler=scaler).reward_unit == 1
+    )
 
 
 def test_a_transformer_sees_returns_within_one():
@@ -257,7 +259,7 @@ def test_a_constant_feature_counts_once_it_varies_in_training():
     assert bc.observation_scaler.transform_numpy(row).tolist() == [[0, 0.5, 0]]
     assert before.transform_numpy(row).tolist() == [[0, 0, 0]]
 
-    bc.fit_online(SamplingEnv(spaces.Box(0, 1, (3,)), spaces.Box(0, 4, (1,))), n_steps=1, **QUIET)
+    bc.fit_online(SamplingEnv(spaces.Box(0, 1, (3,)), spaces.Box(1, 3, (1,))), n_steps=1, **QUIET)
     assert bc.observation_scaler.transform_numpy(row).tolist() == [[0, 0.5, 7]]
 
 
@@ -307,9 +309,7 @@ def exploding(name="dqn", **options):
 @pytest.mark.parametrize("name", ["dqn", "nfq", "td3_plus_bc", "tacr", "chunked_fql", "fqe"])
 def test_values_far_beyond_the_rewards_stop_the_run_before_they_are_saved(name):
     algo, run = exploding(name)
-    with pytest.raises(
-        algos.NonFiniteLossError, match=r"step 200 .* (1e\+06|9\.\d*e\+05).*/model_100\.d3"
-    ):
+    with pytest.raises(algos.NonFiniteLossError, match=r"step 200 .* \de\+0[56].*/model_100\.d3"):
         run()
     assert [path.name for path in Path(algo.log_dir).glob("*.d3")] == ["model_100.d3"]
 
@@ -380,3 +380,66 @@ def test_a_discrete_clone_gives_the_logged_frequencies():
     bc = algos.DiscreteBCConfig(encoder_factory=NET, learning_rate=3e-3).create()
     bc.fit(logs, 300, seed=0, **QUIET)
     np.testing.assert_allclose(bc.action_probabilities(np.ones((1, 1))), [[0.9, 0.1]], atol=0.02)
+
+
+def test_a_config_with_open_settings_can_be_written_as_json():
+    assert json.loads(json.dumps(dataclasses.asdict(algos.DQNConfig())))["action_scaler"] == "auto"
+
+
+@pytest.mark.parametrize("through", ["save", "save_model", "config"])
+def test_a_model_that_has_learned_nothing_stays_open_in_a_file(through):
+    logs = one_step_logs(np.arange(8.0)[:, None], np.linspace(10, 50, 8)[:, None], 1000.0)
+    built, again = small("iql"), small("iql")
+    built.build_with_dataset(logs)
+    built.save("m.d3"), built.save_model("m.pt")
+    if through == "save_model":
+        again.load_model("m.pt")
+    else:
+        again = d3rl.load_learnable("m.d3") if through == "save" else built.config.create()
+    again.fit(logs, 1, **QUIET)
+    assert again.observation_scaler.mean == 3.5 and again.action_scaler.maximum == 50
+    assert again.config.reward_unit == 10
+
+
+def test_settings_that_are_assigned_after_the_build_win():
+    config = algos.DQNConfig(encoder_factory=NET)
+    dqn = config.create()
+    dqn.build_with_dataset(dataset_for("dqn"))
+    config.observation_scaler, config.learning_rate = None, 1e-5
+    dqn.config.target_update_interval = 7
+    dqn.fit(dataset_for("dqn"), 1, **QUIET)
+    assert dqn.observation_scaler is None
+    assert dqn.impl.optim.optim.param_groups[0]["lr"] == pytest.approx(1e-5)
+    assert [p.every for p in dqn.impl.runner.plan if isinstance(p, Track)] == [7]
+
+
+def test_a_resumed_run_keeps_the_eps_of_its_scaler():
+    first = small("bc", observation_scaler=AutoObservationScaler(eps=1e-3))
+    first.fit(dataset_for("bc"), 1, show_progress=False)
+    again = small("bc", observation_scaler=AutoObservationScaler())
+    again.fit(dataset_for("bc"), 2, resume=first.log_dir, show_progress=False)
+    assert again.observation_scaler.eps == 1e-3
+
+
+def test_fine_tuning_tells_of_actions_that_the_logs_put_out_of_reach():
+    sac = small("sac")
+    sac.fit(one_step_logs(np.eye(3), np.array([[-0.3], [0], [0.3]])), 1, **QUIET)
+    with pytest.warns(UserWarning, match="only a part of the env's range"):
+        sac.fit_online(gymnasium.make("Pendulum-v1"), n_steps=1, **QUIET)
+
+
+def test_values_that_earlier_rewards_taught_are_no_divergence():
+    x, actions = np.eye(2), np.arange(2)
+    dqn = small("dqn", gamma=0, reward_scaler=None, learning_rate=0.1)
+    dqn.fit(one_step_logs(x, actions, 20.0), 200, seed=0, **QUIET)
+    dqn.save("m.d3")
+    again = d3rl.load_learnable("m.d3")
+    again.fit(one_step_logs(x, actions, 1.0), 1, **QUIET)
+    assert again.predict_value(x, actions).min() > 10
+
+
+def test_a_transformers_rate_stays_low_when_its_run_is_made_longer():
+    name = "discrete_decision_transformer"
+    algo = small(name, warmup_tokens=0, learning_rate=1.0)
+    algo.fit(dataset_for(name), 10, **QUIET)
+    assert algo.impl.share_of_rate(2 * algo.config.final_tokens) == 0.1

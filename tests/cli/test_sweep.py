@@ -376,6 +376,16 @@ def test_a_stored_sweep_of_version_1_is_reported_and_not_run_again(command):
     assert command("sweep stored.toml --dry-run")[1] == "0 of 2 trials are to be done.\n"
 
 
+def test_a_stored_row_is_not_mixed_with_trials_that_have_other_defaults(sweep):
+    shutil.copytree(ROOT / "tests/files/v1/sweep", ".", dirs_exist_ok=True)
+    Path("stored.toml").write_text(Path("stored.toml").read_text().replace("[0, 1]", "[0, 2]"))
+    (old,) = Path("stored").glob("*/*/seed0/result.json")
+    content = old.read_text()
+    sweep(Path("stored.toml").read_text(), "--out stored")
+    assert (old.parent.with_name("seed0.1") / "result.json").read_text() == content
+    assert (old.parent / "model_2.d3").exists()
+
+
 GOOD_AND_BAD = f"""seeds = [0]\n{POLE}{SMALL}[algorithms]
 bad = {{ type = "dqn", learning_rate = 1e30 }}
 discrete_bc = {{}}"""

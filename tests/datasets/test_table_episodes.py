@@ -55,6 +55,9 @@ def test_gymnasiums_terminated_is_a_terminal_at_the_time_limit_too():
     [
         (flags(done="000101", gameOver="010000"), "terminal"),
         (flags(done="010101", hit_time_limit="000100"), "timeout"),
+        (flags(done="000101", end_episode="010000"), "terminal"),
+        (flags(done="000101", last_step="010000"), "terminal"),
+        (flags(done="000101", is_final="010000"), "terminal"),
         (IDS | flags(agent_done="010000"), "terminal"),
     ],
 )
@@ -138,6 +141,9 @@ def test_a_timestamp_orders_shuffled_rows_and_a_table_without_ids():
         {"when": days("1/{}/2024 8:30 AM")},
         {"when": days("{} Jan 2024")},
         {"when": days("{}:30")},
+        {"when": days("2020-{:02}", (6, 5, 4, 3, 2, 1))},
+        {"when": days("Mon, {} Jan 2024 08:30:00 GMT")},
+        {"when": 20240109 - ROWS},
         {"when": ["2024-01-02", "", "2024-01-01", *days("2024-01-{:02}", (3, 2, 1))]},
         {"when": 1.7e12 - ROWS},
         {"next_visit": days("2024-01-{:02}", (2, 1, 3, 5, 9, 7))},

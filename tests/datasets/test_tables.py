@@ -233,7 +233,7 @@ def test_actions_that_are_spelled_in_two_ways_are_asked_about():
     assert contents(dataset)[0][1] == [1, 0]
 
 
-@pytest.mark.parametrize("word", ["NA", "NaN", "null", "NULL", "#N/A", r"\N"])
+@pytest.mark.parametrize("word", ["NA", "NaN", "null", "NULL", "#N/A", r"\N", "Null", "?"])
 def test_what_tools_write_for_a_missing_value_is_missing(word):
     for role in ("action", "episode", "reward", "propensity"):
         cells = ["a" if role == "action" else "1", word]
@@ -375,7 +375,8 @@ def test_next_observations_of_only_some_columns_get_a_notice():
 
 def test_only_used_columns_tell_the_decimal_mark_and_all_their_rows_do():
     Path("a.csv").write_text('episode,x,action,done,tags\n0,1.250,0,1,"3,7"\n')
-    assert contents(load("a.csv", observations="x"))[0][0] == [[1.25]]
+    with pytest.raises(ValueError, match="a fraction or thousands"):
+        load("a.csv", observations="x")
     rows = "".join(f"{i}\t1.250\t0\t1\t{'0,5' if i == 400 else 1}\n" for i in range(401))
     Path("a.tsv").write_text("episode\tx\taction\tdone\treward\n" + rows)
     assert contents(load("a.tsv", observations="x"))[0][0] == [[1250]]

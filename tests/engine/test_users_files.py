@@ -12,7 +12,9 @@ import pytest
 
 import d3rl
 from d3rl import _files
+from d3rl.cli.run_folder import chosen_model
 from d3rl.dataset import MDPDataset
+from d3rl.ope.ranking import checkpoints_of
 from tests.helpers import QUIET, CountingEnv, dataset_for, needs_torchscript, small
 from tests.test_stored_formats import FILES, config
 
@@ -47,7 +49,7 @@ def test_a_run_of_version_1_rewinds_its_own_logs_only():
     shutil.copytree(FILES / "v1/run", RUN)
     with (RUN / "loss.csv").open("a") as log:
         log.write("2,4,99\n")
-    is_intact = put({"mine.csv": TABLE})
+    is_intact = put({"mine.csv": TABLE, "notes.csv": "1,2,0.1\nmy own note"})
     dataset = d3rl.datasets.load(FILES / "v1/dataset.h5")
     config().create().fit(dataset, 4, 2, resume=RUN, show_progress=False)
     rows = (RUN / "loss.csv").read_text().split()
@@ -63,6 +65,19 @@ def test_a_users_file_with_the_name_of_one_of_the_runs_stays():
     assert is_intact()
     assert len((RUN / "loss.1.csv").read_text().split()) == 2
     assert d3rl.load_learnable(RUN / "best.1.d3").grad_step > 0
+
+
+@pytest.mark.filterwarnings("ignore:.*is not this run's file")
+def test_a_run_is_read_from_its_own_models_where_the_users_have_their_names():
+    def put_models(algo, _, step):
+        if step == 1:
+            put({"best.d3": "x", "model_2.d3": "x"})
+
+    small("bc").fit(dataset_for("bc"), 2, keep_best="min:loss", callback=put_models, **NAMED)
+    assert chosen_model(RUN) == RUN / "best.1.d3"
+    assert checkpoints_of(RUN) == [RUN / "model_2.1.d3"]
+    history = small("bc").fit(dataset_for("bc"), 4, 1, resume=RUN, show_progress=False)
+    assert len(history) == 2
 
 
 def test_keep_last_spares_a_model_that_was_saved_by_hand():

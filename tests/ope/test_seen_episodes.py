@@ -31,6 +31,28 @@ def test_luck_that_was_learned_by_heart_gives_no_verdict(noise):
     assert "was trained on these episodes" in str(report) and "looks better" not in str(report)
 
 
+def test_a_loop_of_ones_own_has_seen_the_dataset_of_its_build(noise):
+    algo = small("dqn")
+    algo.build_with_dataset(noise)
+    algo.update(noise.sample_transition_batch(4))
+    assert "was trained on these episodes" in str(d3rl.ope.evaluate(algo, noise, **QUICK))
+
+
+def test_a_fit_has_seen_only_its_own_dataset(noise):
+    train, held_out = noise.split(0.5)
+    algo = small("dqn")
+    algo.build_with_dataset(noise)
+    algo.fit(train, 1, **QUIET)
+    assert "train" not in str(d3rl.ope.evaluate(algo, held_out, **QUICK))
+
+
+def test_a_report_tells_of_a_model_without_a_record(noise):
+    algo = small("dqn")
+    algo.create_impl((5,), 2)
+    algo.update(noise.sample_transition_batch(4))
+    assert "no record of its training episodes" in str(d3rl.ope.evaluate(algo, noise, **QUICK))
+
+
 def test_the_episodes_that_were_seen_are_left_out(noise):
     train, held_out = noise.split(0.5)
     algo = trained_on(train)

@@ -56,7 +56,7 @@ def sweep(
     if plot:
         summary.check_plot(plot)
     planned, out = plan.read(file), (out or Path(file.stem)).resolve()
-    waiting = [trial for trial in planned.trials if trial.result(out) is None]
+    waiting = _to_do(planned.trials, out)
     if waiting and not address:
         check_available(device_name(waiting[0].device))
     if dry_run:
@@ -91,6 +91,17 @@ def sweep(
     click.echo(json.dumps(result.to_dict(), allow_nan=False) if as_json else result.markdown())
     if result.unfinished:
         raise SystemExit(1)
+
+
+def _to_do(trials: list[Trial], out: Path) -> list[Trial]:
+    """Return the unfinished trials, and those that could not share a row of the table with them."""
+    unfinished = {trial.path for trial in trials if trial.result(out) is None}
+    rows = {path.parent for path in unfinished}
+    return [
+        trial
+        for trial in trials
+        if trial.path in unfinished or (trial.path.parent in rows and trial.predates_defaults(out))
+    ]
 
 
 def _default_jobs(trial: Trial) -> int:

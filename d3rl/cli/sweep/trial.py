@@ -27,6 +27,7 @@ from d3rl.cli.sweep.file import Task
 from d3rl.dataset import ReplayBuffer
 from d3rl.dataset.components import extras_of, final_observation_of
 from d3rl.dataset.fingerprints import checksum, fingerprints
+from d3rl.logging.run_folder import PARAMS_FILE
 
 # A ``return``, whether it is ``reliable``, the CPU ``minutes`` of training and the ``warnings``;
 # or else an ``error``.
@@ -107,13 +108,19 @@ class Trial:
         return None if self._is_stale(out / self.path) else result_in(out / self.path)
 
     def clear_stale_folder(self, out: Path) -> None:
-        """Rename the trial's folder if it was made from other observations."""
-        if self._is_stale(folder := out / self.path):
+        """Rename the trial's folder if it was made from other observations, or other defaults."""
+        if self._is_stale(folder := out / self.path) or self.predates_defaults(out):
             names = (folder.with_name(f"{folder.name}.{n}") for n in itertools.count(1))
             aside = next(name for name in names if not name.exists())
             with suppress(FileNotFoundError):
                 _critic_folder(folder).rename(_critic_folder(aside))
             folder.rename(aside)
+
+    def predates_defaults(self, out: Path) -> bool:
+        """Whether a release that had d3rlpy's defaults, and another split, began this trial."""
+        folder = out / self.path
+        begun = (folder / name for name in (PARAMS_FILE, RESULT_FILE))
+        return any(map(Path.exists, begun)) and not (folder / _CHECKSUM_FILE).exists()
 
     def _is_stale(self, folder: Path) -> bool:
         path = folder / _CHECKSUM_FILE

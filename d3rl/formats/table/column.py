@@ -23,10 +23,10 @@ _QUANTITY = re.compile(r"[(+-]?([$€£¥]|[A-Z]{3} )?\s*-?\d[\d\s.,/:'-]*(T[\d:
 _SPELLED_OUT = re.compile(r"\[.*\d.*\]|\{.*\}|tensor\(.*", re.DOTALL)
 _MOST_CATEGORIES = 256
 _FIRST_ROWS = 16
-# What R, NumPy, databases and spreadsheets write for a missing value. "None" is a common label.
+# What R, SAS, databases and spreadsheets write for a missing value. "None" is a common label.
 _MISSING = frozenset(
-    {"NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NAN", "NaT", "null", "NULL", r"\N"}
-    | {"#N/A", "#NA", "#NULL!", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!"}
+    {"na", "n/a", "<na>", "nan", "-nan", "nat", "null", r"\n", ".", "?"}
+    | {"#n/a", "#na", "#null!", "#value!", "#ref!", "#div/0!", "#name?", "#num!"}
 )
 # A spreadsheet shows a number of twelve digits or more in this way, and saves what it shows.
 _SHORTENED = r"^\s*\d([.,]\d{1,9})?[eE]\+(1[1-9]|[2-9]\d)\s*$"
@@ -95,7 +95,7 @@ class Column:
         if not is_text(self.values.type):
             return np.zeros(len(self.rows), bool)
         words, codes = self._distinct
-        return np.isin(codes, [words.index(word) for word in _MISSING.intersection(words)])
+        return np.isin(codes, [i for i, word in enumerate(words) if word.lower() in _MISSING])
 
     def start(self) -> "Column":
         """Return the first few rows, which are enough to tell what kind of column it is."""

@@ -19,14 +19,16 @@ _TIME_WORD = re.compile(
 )
 _COUNTDOWN = re.compile(r"\b(left|remaining|to|until)\b")
 _TIMESTAMP = re.compile(r"\b(time ?stamps?|date ?time)\b")
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _UNIX_SECONDS = (1e9, 4e9)  # from 2001 to 2096
 
 # Dates and times, after ``_TIDYING`` has made each separator a hyphen.
-_DATES = ("%Y-%m-%d", "%m-%d-%Y", "%d-%m-%Y", "%d-%b-%Y", "%b-%d-%Y")
+_DATES = ("%Y-%m-%d", "%m-%d-%Y", "%d-%m-%Y", "%d-%b-%Y", "%b-%d-%Y", "%Y-%m", "%b-%Y")
 _TIMES = ("%H:%M", "%H:%M:%S", "%I:%M-%p", "%I:%M:%S-%p")
 _FORMATS = (*_DATES, *_TIMES, *map("-".join, itertools.product(_DATES, _TIMES)))
 _TIDYING = {
-    r"(:\d\d)([.,]\d+)? ?(Z|UTC|[+-]\d\d:?\d\d)?$": r"\1",
+    r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? ": "",
+    r"(:\d\d)([.,]\d+)? ?(Z|UTC|GMT|[+-]\d\d:?\d\d)?$": r"\1",
     r"(\d)T(\d)": r"\1-\2",
     r"[/.,\s]+": "-",
 }
@@ -65,7 +67,7 @@ def as_clock(column: Column) -> Clock | None:
     start = column.start()
     formats = _formats_of(start) if is_text(kind) else []
     is_time = bool(formats or _TIMESTAMP.search(words))
-    if is_time or (_TIME_WORD.search(words) and not _COUNTDOWN.search(words)) or _is_unix(start):
+    if is_time or (_TIME_WORD.search(words) and not _COUNTDOWN.search(words)) or _is_coded(start):
         with suppress(ValueError):
             return Clock(column, [column.order], is_time, True)
         if formats:
@@ -75,12 +77,13 @@ def as_clock(column: Column) -> Clock | None:
     return None
 
 
-def _is_unix(start: Column) -> bool:
-    """Whether the cells could be seconds since 1970, or thousandths of them, and so on."""
+def _is_coded(start: Column) -> bool:
+    """Whether the cells could be dates like 20240131, or seconds or their fractions since 1970."""
     with suppress(ValueError):
         low, high = np.outer(_UNIX_SECONDS, [1, 1e3, 1e6, 1e9])
         values = start.numbers()[:, None]
-        return bool(((low < values) & (values < high)).all(axis=0).any())
+        is_date = all(_COMPACT_DATE.fullmatch(f"{value:.9g}") for value in values[:, 0])
+        return is_date or bool(((low < values) & (values < high)).all(axis=0).any())
     return False
 
 
