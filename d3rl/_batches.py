@@ -32,11 +32,11 @@ def to_tensors(tree: Any, device: str, scaler: Scaler | None = None) -> Any:
 
 
 def scale(scaler: Scaler | None, tensors: Any) -> Any:
-    return tensors if scaler is None else scaler.transform(tensors)
+    return scaler.transform(tensors) if scaler else tensors
 
 
 def unscale(scaler: Scaler | None, values: Tensor) -> Tensor:
-    return values if scaler is None else scaler.reverse_transform(values)
+    return scaler.reverse_transform(values) if scaler else values
 
 
 class TorchBatch:

@@ -258,7 +258,8 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
 
     def _predict_one(self, x: Observation) -> NDArray | None:
         """``None`` unless ``x`` is one sound vector, and ``lean`` knows the networks."""
-        impl, c = self._built, self._config
+        impl = self._built
+        observation_scaler, action_scaler = self.observation_scaler, self.action_scaler
         if not (
             type(x) is np.ndarray
             and x.ndim == 2
@@ -266,18 +267,18 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
             and x.dtype.kind == "f"
             and (network := impl._greedy_network()) is not None
             and not self._trained_with_masks
-            and _is_quick(c.observation_scaler)
-            and _is_quick(c.action_scaler)
+            and _is_quick(observation_scaler)
+            and _is_quick(action_scaler)
             and np.maximum.reduce(abs(x), None) <= _LARGEST_LEAN_INPUT
         ):
             return None
         row = x.astype(np.float32, copy=False)
-        if c.observation_scaler is not None:
-            row = c.observation_scaler.transform_numpy(row)
+        if observation_scaler is not None:
+            row = observation_scaler.transform_numpy(row)
         actions = lean.best_action(network, row)
-        if actions is None or c.action_scaler is None:
+        if actions is None or action_scaler is None:
             return actions
-        return np.asarray(c.action_scaler.reverse_transform_numpy(actions))
+        return np.asarray(action_scaler.reverse_transform_numpy(actions))
 
     def _act(
         self, choose: Callable[..., torch.Tensor], x: Observation, action_mask: NDArray | None

@@ -44,7 +44,7 @@ def test_held_out_episodes_are_those_that_evaluate_then_uses(d3rl_train, command
 
 
 def test_only_methods_that_learn_values_ask_how_the_episodes_end(d3rl_train):
-    Path("t.csv").write_text("episode,state,action,reward\n0,1,0,1\n0,2,1,2\n1,3,1,1\n1,1,0,3\n")
+    Path("t.csv").write_text("episode,state,action,reward\n0,1,0,1\n0,2,1,2\n1,3,1,4\n1,1,0,3\n")
     assert d3rl_train("discrete_bc t.csv --steps 1")[0] == 0
     status, _, error = d3rl_train("discrete_cql t.csv --steps 1")
     assert status == 2 and "ending=" in error
