@@ -59,8 +59,7 @@ benchmark: .venv/.core .venv-d3rlpy/.ready .venv-jax/.ready
 		--jax-python .venv-jax/bin/python $(ARGS)
 
 scores: .venv/.core
-	$(BIN)/pip install --quiet $(TORCH) --editable ".[mujoco,plot]"
-	$(BIN)/d3rl sweep reproductions/scores/scores.toml --plot docs/scores.png $(ARGS)
+	$(BIN)/d3rl sweep reproductions/scores/scores.toml $(ARGS)
 
 .venv/.core: setup.py
 	$(PYTHON) -m venv .venv

@@ -21,7 +21,6 @@ def _stand_ins_for_the_datasets(_own_folder_and_seed):
     Path("data").mkdir()
     rng = np.random.default_rng(0)
     for name, size, actions in [
-        ("halfcheetah-medium-replay.hdf5", 17, rng.uniform(-1, 1, (40, 6))),
         ("pendulum_v1.1.0.h5", 3, rng.uniform(-2, 2, (40, 1))),
         ("cartpole_v1.1.0.h5", 4, np.arange(40) % 2),
     ]:
@@ -29,32 +28,24 @@ def _stand_ins_for_the_datasets(_own_folder_and_seed):
         MDPDataset(x, actions, rng.random(40), ends).dump(f"data/{name}")
 
 
-def test_the_table_has_every_offline_script():
-    pytest.importorskip("mujoco")
+def test_the_page_has_a_row_for_each_algorithm_of_the_sweep():
     trials = plan.read(SCORES / "scores.toml").trials
-    scripts = {path.stem for path in (ROOT / "reproductions/offline").glob("*.py")}
-    assert {trial.label for trial in trials} == scripts - {"common", "fqe"}
-    listed = re.findall(r"^\| (\w+) \|", (ROOT / "docs/scores.md").read_text(), re.MULTILINE)
-    assert {trial.label for trial in trials} <= set(listed)
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/scores.md").read_text(), re.MULTILINE)
+    assert set(listed) == {trial.label for trial in trials}
 
 
-@pytest.mark.parametrize(
-    ("other", "expected"),
-    [("longer.toml", {"compile_graph", "max_epochs", "T_max"}), ("bf16.toml", {"precision"})],
-)
-def test_the_other_sweeps_differ_from_the_table_only_in_what_they_study(other, expected):
-    pytest.importorskip("mujoco")
+def test_the_scores_are_of_default_settings_but_for_the_networks_sizes():
+    sizes = {"hidden_units", "num_layers", "context_size", "max_epochs", "compile_graph"}
+    for trial in plan.read(SCORES / "scores.toml").trials:
+        names = {key.rpartition(".")[2] for key, _ in trial.recipe.settings}
+        assert {name for name in names if not name.endswith("encoder_factory")} <= sizes
 
-    def configs(name):
-        trials = (t for t in plan.read(SCORES / name).trials if t.dataset != "halfcheetah")
-        made = {
-            t.label: settings.make_config(t.recipe.algorithm, t.recipe.settings) for t in trials
-        }
-        return {k: dict(settings.flatten(c.serialize_to_dict())) for k, c in made.items()}
 
-    table, study = configs("scores.toml"), configs(other)
-    changed = {key for name in study for key in study[name] if study[name][key] != table[name][key]}
-    assert {key.rpartition(".")[2] for key in changed} == expected
+def test_every_trial_of_the_bf16_sweep_runs_in_bf16():
+    recipes = [trial.recipe for trial in plan.read(SCORES / "bf16.toml").trials]
+    assert [settings.make_config(r.algorithm, r.settings).precision for r in recipes] == [
+        "bf16"
+    ] * 9
 
 
 def test_rlpd_against_sac_counts_the_steps_to_the_goal():

@@ -1,4 +1,4 @@
-"""How many env steps RLPD and SAC take to reach a return, with the networks of scores.toml."""
+"""How many env steps RLPD and SAC take to reach a return, with networks of 128x2."""
 
 from dataclasses import replace
 
