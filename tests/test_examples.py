@@ -110,11 +110,12 @@ def test_the_encoder_is_in_the_actor_and_in_each_critic(example):
 def test_the_mean_q_of_the_dueling_head_is_its_state_value(example):
     made = example("q_head")
     x = made.dataset.episodes[0].observations
-    (critic,) = made.algo.impl.q_function
+    (critic,), unit = made.algo.impl.q_function, made.algo.config.reward_unit
+    scaled = made.algo.observation_scaler.transform(torch.tensor(x))
     with torch.no_grad():
-        outputs = made.QHead.head(critic, critic.encoder(torch.tensor(x))).q_value
+        outputs = made.QHead.head(critic, critic.encoder(scaled)).q_value
     values = [made.algo.predict_value(x, np.full(len(x), action)) for action in (0, 1)]
-    np.testing.assert_allclose(np.mean(values, axis=0), outputs[:, 0], atol=1e-5)
+    np.testing.assert_allclose(np.mean(values, axis=0), unit * outputs[:, 0], atol=1e-5)
 
 
 def test_the_optimizer_takes_every_step_on_its_schedule(example):
@@ -133,7 +134,7 @@ def test_the_scaler_is_fitted_and_applied(example):
     with torch.no_grad():
         q = made.algo.impl.q_function(torch.tensor(scaler.transform_numpy(x)).float())
     values = made.algo.predict_value(x, np.zeros(len(x), int))
-    np.testing.assert_allclose(values, q[0, :, 0], atol=1e-5)
+    np.testing.assert_allclose(values, made.algo.config.reward_unit * q[0, :, 0], atol=1e-5)
 
     other = made.MaxAbsScaler()
     other.fit_with_trajectory_slicer(made.dataset.episodes, made.dataset.trajectory_slicer)

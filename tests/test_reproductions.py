@@ -78,7 +78,8 @@ def run(common, monkeypatch, capsys):
 @pytest.fixture
 def configure(common):
     def configure(script, dataset="hopper-medium-v2", n_steps=1_000_000):
-        return common.offline_settings(script)(common.identify(dataset), n_steps)
+        config = common.offline_settings(script)(common.identify(dataset), n_steps)
+        return config.with_d3rlpy_defaults()  # as `Run.create` does
 
     return configure
 

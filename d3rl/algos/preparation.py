@@ -94,7 +94,7 @@ def warn_of_unknown_masks(algo: Algo, dataset: ReplayBufferBase) -> None:
 
 def fit_scalers(algo: Any, dataset: ReplayBufferBase) -> None:
     """Choose the scalers that the user has left out, and fit those that have no statistics."""
-    with RandomStreams(algo._device, algo._streams.seed).use("scalers"):  # a picker may draw
+    with RandomStreams("cpu", algo._streams.seed).use("scalers"):  # a picker may draw
         defaults.heed_features_that_vary(algo, dataset)
         defaults.choose_scalers(algo)
         defaults.choose_reward_unit(algo, dataset)

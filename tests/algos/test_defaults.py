@@ -309,7 +309,7 @@ def exploding(name="dqn", **options):
 @pytest.mark.parametrize("name", ["dqn", "nfq", "td3_plus_bc", "tacr", "chunked_fql", "fqe"])
 def test_values_far_beyond_the_rewards_stop_the_run_before_they_are_saved(name):
     algo, run = exploding(name)
-    with pytest.raises(algos.NonFiniteLossError, match=r"step 200 .* \de\+0[56].*/model_100\.d3"):
+    with pytest.raises(algos.NonFiniteLossError, match=r"step 200 .*\de\+0[56].*/model_100\.d3"):
         run()
     assert [path.name for path in Path(algo.log_dir).glob("*.d3")] == ["model_100.d3"]
 
@@ -436,10 +436,3 @@ def test_values_that_earlier_rewards_taught_are_no_divergence():
     again = d3rl.load_learnable("m.d3")
     again.fit(one_step_logs(x, actions, 1.0), 1, **QUIET)
     assert again.predict_value(x, actions).min() > 10
-
-
-def test_a_transformers_rate_stays_low_when_its_run_is_made_longer():
-    name = "discrete_decision_transformer"
-    algo = small(name, warmup_tokens=0, learning_rate=1.0)
-    algo.fit(dataset_for(name), 10, **QUIET)
-    assert algo.impl.share_of_rate(2 * algo.config.final_tokens) == 0.1

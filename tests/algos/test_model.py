@@ -70,6 +70,7 @@ def test_what_a_model_cannot_do_is_named():
         (lambda: algos.DQNConfig(action_scaler=MinMaxActionScaler()).create(), "cannot be scaled"),
         (lambda: algos.DQNConfig().create("gpu"), "not a device"),
         (lambda: algos.DQNConfig().create("cuda:99").create_impl((1,), 2), "not available"),
+        (lambda: algos.BCConfig().create("cuda:99").fit(random_dataset(), 1), "not available"),
         (lambda: algos.DQNConfig.deserialize('{"lr": 1}'), "no setting 'lr'"),
         (lambda: algos.DQNConfig.deserialize('{"n_critics": 1.5}'), "n_critics"),
     ],

@@ -83,7 +83,7 @@ class DiscreteDecisionTransformerImpl(TransformerLearner[DiscreteDecisionTransfo
         if tokens < c.warmup_tokens:
             return tokens / c.warmup_tokens
         progress = (tokens - c.warmup_tokens) / max(1, c.final_tokens - c.warmup_tokens)
-        return max(_LOWEST_SHARE_OF_RATE, (1 + math.cos(math.pi * min(progress, 1))) / 2)
+        return max(_LOWEST_SHARE_OF_RATE, (1 + math.cos(math.pi * progress)) / 2)
 
 
 class DiscreteDecisionTransformer(
