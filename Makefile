@@ -4,7 +4,7 @@ TORCH := torch==2.13.0
 # gym-xarm asks for a MuJoCo older than the other simulators allow, but runs on theirs.
 XARM := --no-deps gym-xarm==0.1.1 gymnasium-robotics==1.4.2 pettingzoo==1.28.0
 BIN := .venv/bin
-CORE_TESTS := $(addprefix tests/,algos cli dataset datasets dynamics engine formats metrics models \
+CORE_TESTS := $(addprefix tests/,algos cli dataset datasets dynamics engine metrics models \
 	ope optimizers preprocessing test_api.py test_functional.py test_stored_formats.py)
 
 .PHONY: demo test lint docs test-compiled compare check-writers check-install check-oldest \
@@ -35,7 +35,7 @@ compare: .venv/.dev .venv-d3rlpy/.ready
 
 check-writers: .venv/.dev .venv-d3rlpy/.ready .venv-lerobot/.ready
 	$(BIN)/pytest -v tests/test_stored_formats.py::test_d3rlpy_reads_a_dump \
-		tests/formats/test_minari_judge.py tests/formats/test_lerobot_judge.py
+		tests/datasets/formats/test_minari_judge.py tests/datasets/formats/test_lerobot_judge.py
 
 check-install: .venv/.dev
 	$(BIN)/python -m tests.installs $(TORCH)

@@ -59,7 +59,7 @@ DEV = [
 
 setup(
     name="d3rl",
-    version=run_path(str(ROOT / "d3rl" / "_version.py"))["__version__"],
+    version=run_path(str(ROOT / "d3rl" / "core" / "version.py"))["__version__"],
     description="Offline reinforcement learning in PyTorch, with d3rlpy's API",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

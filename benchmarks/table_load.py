@@ -36,7 +36,7 @@ def measure(contender, path):
     """In a process of its own: seconds, CPU seconds, and the gain in peak memory in MB."""
     import d3rl
 
-    for module in ("d3rl.formats.table", "structlog"):  # imports are not timed, for either
+    for module in ("d3rl.datasets.formats.table", "structlog"):  # imports are not timed, for either
         importlib.import_module(module)
     before, started, cpu = peak(), time.perf_counter(), time.process_time()
     if contender == "pandas":

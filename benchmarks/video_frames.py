@@ -20,7 +20,7 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 import d3rl
-from d3rl.formats.lerobot.meta import Meta
+from d3rl.datasets.formats.lerobot.meta import Meta
 
 CAMERA, FPS, EPISODE_LENGTH = "observation.image", 30, 200
 GENERATED = {(96, 96): 10_000, (480, 640): 2_000}  # frames of each size

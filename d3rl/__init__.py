@@ -20,10 +20,10 @@ from d3rl import (
     torch_utility,
     types,
 )
-from d3rl._random import seed
-from d3rl._version import __version__
 from d3rl.base import load_learnable
 from d3rl.constants import ActionSpace, LoggingStrategy, PositionEncodingType
+from d3rl.core.randomness import seed
+from d3rl.core.version import __version__
 from d3rl.torch_utility import Modules, TorchMiniBatch
 
 __all__ = [

@@ -14,16 +14,16 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar
 import numpy as np
 import torch
 
-from d3rl import _config, _tree
-from d3rl._auto import AUTO, Auto, Choices, auto
-from d3rl._config import Serializable
-from d3rl._devices import DeviceArg, check_available, device_name
-from d3rl._files import write_bytes
-from d3rl._notices import warn
-from d3rl._random import RandomStreams
-from d3rl._ranks import Ranks
-from d3rl._rules import Count, Fraction, Positive, one_of
 from d3rl.constants import ActionSpace
+from d3rl.core import configs, trees
+from d3rl.core.auto import AUTO, Auto, Choices, auto
+from d3rl.core.configs import Serializable
+from d3rl.core.devices import DeviceArg, check_available, device_name
+from d3rl.core.files import write_bytes
+from d3rl.core.notices import warn
+from d3rl.core.randomness import RandomStreams
+from d3rl.core.ranks import Ranks
+from d3rl.core.rules import Count, Fraction, Positive, one_of
 from d3rl.dataset import ReplayBufferBase, raw_inputs
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.cameras import cameras_of, dataset_cameras, with_levels
@@ -31,9 +31,11 @@ from d3rl.dataset.components import shape_of, signature_of
 from d3rl.dataset.fingerprints import fingerprints
 from d3rl.dataset.spaces import env_actions, observation_bounds
 from d3rl.dataset.table_schema import TableSchema, check_same, schema_of
-from d3rl.engine import d3rlpy_model, model_file, torch_file
+from d3rl.engine import model_file, torch_file
+from d3rl.engine.compat import d3rlpy_model
 from d3rl.engine.impl import ImplBase
 from d3rl.engine.loop import Progress
+from d3rl.engine.modules import Checkpointer
 from d3rl.logging import LOG
 from d3rl.preprocessing import (
     ActionScaler,
@@ -42,7 +44,6 @@ from d3rl.preprocessing import (
     RewardScaler,
     Scaler,
 )
-from d3rl.torch_utility import Checkpointer
 from d3rl.types import GymEnv, NDArray, Observation, PathLike, Shape
 
 __all__ = [
@@ -151,7 +152,7 @@ class LearnableConfig(Serializable, kind="learnable"):
 
 def register_learnable(cls: type[LearnableConfig]) -> None:
     """Let ``load_learnable`` open models whose config is a ``cls``."""
-    _config.register(cls)
+    configs.register(cls)
 
 
 Impl = TypeVar("Impl", bound=ImplBase)
@@ -214,7 +215,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
             self._choices.forget()
             self._forget_training()
         with self._streams.use("weights"):
-            self.inner_create_impl(_tree.as_shape(observation_shape), int(action_size))
+            self.inner_create_impl(trees.as_shape(observation_shape), int(action_size))
 
     def build_with_dataset(self, dataset: ReplayBufferBase) -> None:
         """Build new networks for what the dataset's picker gives. ``fit`` fits the scalers.
@@ -318,7 +319,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         is_as_loaded = self._impl is not None and self._loaded_at == self._grad_step
         if not (
             is_as_loaded
-            and _tree.as_shape(observation_shape) == _tree.as_shape(self._built.observation_shape)
+            and trees.as_shape(observation_shape) == trees.as_shape(self._built.observation_shape)
             and size_fits(action_size, self._built.action_size, self._is_discrete)
         ):
             self.create_impl(observation_shape, action_size)
@@ -386,7 +387,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
         return shape_of(signature), 1 if continuous else info.action_size
 
     def _example_observation(self, dataset: ReplayBufferBase) -> Any:
-        return _tree.as_arrays(dataset.sample_transition().observation)
+        return trees.as_arrays(dataset.sample_transition().observation)
 
     def _shapes_of_env(self, env: GymEnv) -> tuple[Shape, int]:
         return shape_of(signature_of(observation_bounds(env).low)), env_actions(env).size
@@ -397,9 +398,9 @@ class LearnableBase(ABC, Generic[Impl, Config]):
     def _params(self) -> dict[str, Any]:
         """The contents of params.json."""
         return {
-            "observation_shape": _tree.as_shape(self._built.observation_shape),
+            "observation_shape": trees.as_shape(self._built.observation_shape),
             "action_size": int(self._built.action_size),
-            "config": _config.to_choice(self._config),
+            "config": configs.to_choice(self._config),
         }
 
     def _export_names(self) -> dict[str, str]:
@@ -424,7 +425,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
 
     def _contents(self) -> dict[str, Any]:
         """All that a ``.d3`` file holds."""
-        for advice in _config.unregistered(self._config):
+        for advice in configs.unregistered(self._config):
             warn(f"To be able to load this model, {advice}.")
         return self._header() | self._tensors() | {"modules": self._checkpointer().state_dict()}
 
@@ -466,8 +467,8 @@ class LearnableBase(ABC, Generic[Impl, Config]):
             ours, choice = getattr(self, name), stored[name]
             if choice == AUTO:  # those weights have learned nothing yet
                 continue
-            mine = _config.to_choice(ours)
-            is_ours = not _config.differences(mine, choice, unset_matches=is_unfitted(ours))
+            mine = configs.to_choice(ours)
+            is_ours = not configs.differences(mine, choice, unset_matches=is_unfitted(ours))
             is_open = name in self._choices
             if not is_open and (choice == mine or (name == "reward_scaler" and not is_ours)):
                 continue
@@ -480,7 +481,7 @@ class LearnableBase(ABC, Generic[Impl, Config]):
             else:
                 if ours is not None and not is_open:
                     warn(f"The {name} is replaced by the one that the weights were trained with.")
-                scaling[name] = _config.from_choice(choice, family)
+                scaling[name] = configs.from_choice(choice, family)
         if (unit := stored.get("reward_unit", 1.0)) == AUTO:
             return scaling
         has_scaler = scaling.get("reward_scaler", self.reward_scaler)
@@ -513,7 +514,7 @@ def load_learnable(fname: PathLike, device: DeviceArg = None) -> Any:
 
 
 def restore(saved: dict[str, Any], device: DeviceArg) -> Any:
-    algo = _config.from_choice(saved["config"], LearnableConfig)._create_for(saved, device)
+    algo = configs.from_choice(saved["config"], LearnableConfig)._create_for(saved, device)
     algo._adopt(saved)
     return algo
 

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from d3rl._extras import require
+from d3rl.core.extras import require
 from d3rl.types import PathLike
 
 __all__ = ["render_video", "start_virtual_display"]

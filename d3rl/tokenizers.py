@@ -4,7 +4,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from d3rl._rules import COUNT, FINITE, INDEX, POSITIVE, check
+from d3rl.core.rules import COUNT, FINITE, INDEX, POSITIVE, check
 from d3rl.types import NDArray
 
 __all__ = ["FloatTokenizer", "Tokenizer", "mu_law_decode", "mu_law_encode"]

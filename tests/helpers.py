@@ -9,14 +9,14 @@ import pytest
 import torch
 
 import d3rl
-from d3rl import _config, _tree
+from d3rl.core import configs, trees
 from d3rl.dataset import Episode, MDPDataset
 from d3rl.dynamics import DynamicsConfig
 from d3rl.models import VectorEncoderFactory
 
 ALGORITHMS = {
     name: config
-    for name, config in _config.members(d3rl.base.LearnableConfig).items()
+    for name, config in configs.members(d3rl.base.LearnableConfig).items()
     if config.__module__.startswith("d3rl.")
 } | {"discrete_fqe": d3rl.ope.FQEConfig}
 MODELS = ALGORITHMS | {"chunked_fql": d3rl.algos.FQLConfig}  # a config may create another class
@@ -85,7 +85,7 @@ def greedy_actions(algo, observations, target_return=1.0):
     discrete = algo.get_action_type() == d3rl.ActionSpace.DISCRETE
     actor = algo.as_stateful_wrapper(target_return, np.argmax if discrete else None)
     steps = range(len(optree.tree_leaves(observations)[0]))
-    return np.array([actor.predict(_tree.take(observations, t), 0.0) for t in steps])
+    return np.array([actor.predict(trees.take(observations, t), 0.0) for t in steps])
 
 
 def observations(kind, n, rng):

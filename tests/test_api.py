@@ -9,7 +9,7 @@ from operator import attrgetter
 from types import SimpleNamespace
 
 import d3rl
-from d3rl._auto import Auto
+from d3rl.core.auto import Auto
 
 DEEPER = {
     "models.encoders": ["EncoderFactory", "VectorEncoderFactory", "register_encoder_factory"],

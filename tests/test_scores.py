@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from d3rl.cli import settings
-from d3rl.cli.sweep import plan
 from d3rl.dataset import MDPDataset
+from d3rl.tune import plan, settings
 from tests.conftest import ROOT
 
 SCORES = ROOT / "reproductions/scores"

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import torch
 
-from d3rl._rules import Count, Fraction, Positive
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import ActorCriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, Fraction, Positive
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
 
 

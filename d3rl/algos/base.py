@@ -7,15 +7,15 @@ from typing import Generic
 
 from tqdm import trange
 
-from d3rl._auto import Auto, auto
-from d3rl._random import RandomStreams
-from d3rl._rules import COUNT, INDEX, check, whole
 from d3rl.algos import defaults, parallel, preparation
 from d3rl.algos.explorers import Explorer
 from d3rl.algos.offline import OfflineBase
 from d3rl.algos.policy_base import Impl, PolicyBase
 from d3rl.base import Config
 from d3rl.constants import LoggingStrategy
+from d3rl.core.auto import Auto, auto
+from d3rl.core.randomness import RandomStreams
+from d3rl.core.rules import COUNT, INDEX, check, whole
 from d3rl.dataset import ReplayBufferBase, create_fifo_replay_buffer
 from d3rl.dataset.fingerprints import fingerprints
 from d3rl.dataset.masks import with_mask

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from torch import Tensor
 
-from d3rl._rules import Count, NonNegative, one_of
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import adam, default_encoder
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, NonNegative, one_of
 from d3rl.engine.plan import Loss, Minimize, Plan
 from d3rl.models import EncoderFactory
 from d3rl.optimizers import OptimizerFactory

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from d3rl import _tree
-from d3rl._rules import Count, Fraction, Index, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.vae import VAESettings, WithVAE
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.core.rules import Count, Fraction, Index, NonNegative
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
 from d3rl.functional import best_of
 from d3rl.models.torch.policies import Perturbation
@@ -63,7 +63,7 @@ class BCQImpl(WithVAE[BCQConfig], GreedyLearner[BCQConfig]):
     def propose(self, x: TorchObservation, actor: Perturbation, count: int) -> Tensor:
         """(B, count, A)."""
         with torch.no_grad():
-            plausible = self.decode(x, self.prior(_tree.leaves(x)[0].shape[0], count))
+            plausible = self.decode(x, self.prior(trees.leaves(x)[0].shape[0], count))
         return actor.apply_to(x, plausible, self.config.action_flexibility)
 
     def vae_loss(self, b: Batch) -> Loss:

@@ -6,7 +6,6 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from d3rl._rules import Count, Finite, Fraction, Index, NonNegative, Positive, one_of
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder
@@ -15,6 +14,7 @@ from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.algos.vae import DecoderSetting, WithVAE
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, Finite, Fraction, Index, NonNegative, Positive, one_of
 from d3rl.engine.plan import Clamp, Loss, Minimize, Plan, once_per_update
 from d3rl.functional import (
     best_of,

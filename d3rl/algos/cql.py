@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from d3rl._rules import Count, Finite, Fraction, NonNegative, Positive
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder
@@ -13,6 +12,7 @@ from d3rl.algos.sac import SACImpl
 from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, Finite, Fraction, NonNegative, Positive
 from d3rl.engine.plan import Loss, Minimize, Plan, once_per_update
 from d3rl.functional import best_of, conservative_gap
 from d3rl.models import EncoderFactory, QFunctionFactory

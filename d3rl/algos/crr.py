@@ -6,13 +6,13 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from d3rl._rules import Count, Fraction, Limit, Positive, one_of
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import ActorCriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, Fraction, Limit, Positive, one_of
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
 from d3rl.functional import advantage_weights, choose
 from d3rl.types import TorchObservation

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, TypeVar
 import torch
 from torch import Tensor
 
-from d3rl._rules import Count, Fraction
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.explorers import RelativeNormalNoise
@@ -14,6 +13,7 @@ from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import ActorCriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, Fraction
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from d3rl._auto import auto
 from d3rl.constants import ActionSpace
+from d3rl.core.auto import auto
 from d3rl.dataset import ReplayBufferBase
 from d3rl.logging import LOG
 from d3rl.preprocessing import AutoObservationScaler, MinMaxActionScaler

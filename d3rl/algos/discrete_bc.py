@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from d3rl._rules import Count, NonNegative
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, CategoricalLearner
 from d3rl.algos.settings import adam, default_encoder
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, NonNegative
 from d3rl.engine.plan import Loss, Minimize, Plan
 from d3rl.functional import classification_losses
 from d3rl.models import EncoderFactory

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from d3rl._rules import Count, Fraction, NonNegative
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.dqn import DQNImpl
@@ -14,6 +13,7 @@ from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.settings import CriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, Fraction, NonNegative
 from d3rl.engine.plan import Loss
 from d3rl.functional import TD_LOSSES, classification_losses, forbid
 from d3rl.models.torch.critics import Estimate

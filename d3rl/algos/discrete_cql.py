@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from d3rl._rules import Count, NonNegative
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.dqn import DQNImpl
@@ -10,6 +9,7 @@ from d3rl.algos.learner import Batch
 from d3rl.algos.settings import CriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, NonNegative
 from d3rl.engine.plan import Loss
 from d3rl.functional import TD_LOSSES, conservative_gap, forbid
 

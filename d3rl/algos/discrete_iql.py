@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from d3rl._rules import Fraction, Limit, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.iql import IQLImpl, IQLSettings
 from d3rl.algos.learner import Batch, CategoricalLearner
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Fraction, Limit, NonNegative
 
 
 @dataclass

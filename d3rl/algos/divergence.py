@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from d3rl._batches import TorchMiniBatch, TorchTrajectoryMiniBatch, scale
 from d3rl.algos.learner import Planned
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.pickers import picked_values
+from d3rl.engine.batches import TorchMiniBatch, TorchTrajectoryMiniBatch, scale
 
 # How many times the largest possible return a mean value may be. Cautious methods push values far
 # down on purpose.

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 import torch
 from torch import Tensor
 
-from d3rl._rules import Count
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.explorers import ConstantEpsilonGreedy
@@ -15,6 +14,7 @@ from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.settings import CriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count
 from d3rl.dataset.masks import with_mask
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
 from d3rl.functional import TD_LOSSES

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from d3rl._rules import FINITE, FRACTION, NON_NEGATIVE, check
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import FINITE, FRACTION, NON_NEGATIVE, check
 from d3rl.dataset.masks import with_mask
 from d3rl.types import NDArray, Observation
 

@@ -6,8 +6,6 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from d3rl import _tree
-from d3rl._rules import Count, Fraction, NonNegative, one_of
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.chunked.q_learning import ChunkedQLearningBase
@@ -15,6 +13,8 @@ from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.settings import ActorCriticSettings, mlp
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.core.rules import Count, Fraction, NonNegative, one_of
 from d3rl.engine.plan import Loss, Minimize, Plan, Together, Track
 from d3rl.functional import flow_matching_errors, follow_flow, relative_value
 from d3rl.models import EncoderFactory
@@ -72,7 +72,7 @@ class FQLImpl(GreedyLearner[FQLConfig]):
         return [Together(phases)]
 
     def noise(self, x: TorchObservation) -> Tensor:
-        like, size = _tree.leaves(x)[0], self.config.chunk_size * self.action_size
+        like, size = trees.leaves(x)[0], self.config.chunk_size * self.action_size
         return torch.randn((like.shape[0], size), device=like.device)
 
     def inner_predict_best_action(self, x: TorchObservation) -> Tensor:

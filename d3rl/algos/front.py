@@ -12,20 +12,21 @@ from typing import Any, ClassVar, Generic
 import numpy as np
 import torch
 
-from d3rl import _config, export
-from d3rl._batches import TorchBatch
-from d3rl._notices import warn
-from d3rl._overrides import is_built_in, is_built_in_method, is_stock
+from d3rl import export
 from d3rl.algos import defaults, parallel, preparation
-from d3rl.algos.d3rlpy_hooks import check_overrides
 from d3rl.algos.divergence import ValueWatch
 from d3rl.algos.learner import Planned
 from d3rl.base import RAW, SCALERS, Config, DeviceArg, Impl, LearnableBase
 from d3rl.constants import ActionSpace
+from d3rl.core import configs
+from d3rl.core.notices import warn
+from d3rl.core.overrides import is_built_in, is_built_in_method, is_stock
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.fingerprints import fingerprints, merged
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, as_mask, check_allowed
 from d3rl.dataset.pickers import picked_values
+from d3rl.engine.batches import TorchBatch
+from d3rl.engine.compat.d3rlpy_hooks import check_overrides
 from d3rl.engine.loop import Loop, Progress, Schedule
 from d3rl.engine.readings import Metrics, Unread
 from d3rl.engine.recorder import Recorder, run_name
@@ -218,7 +219,7 @@ class AlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         methods = (self, "update"), (self, "sample_batch"), (impl, "update")
         return (
             is_stock(impl, Planned, "inner_update")  # type: ignore[type-abstract]
-            and all(map(is_built_in, (self, impl, *chain(*map(_config.parts, scalers)))))
+            and all(map(is_built_in, (self, impl, *chain(*map(configs.parts, scalers)))))
             and all(is_built_in_method(getattr(owner, name)) for owner, name in methods)
             and impl.runner.is_all_built_in()
         )

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from d3rl import _tree
 from d3rl.base import ImplBase
+from d3rl.core import trees
 from d3rl.dataset.masks import takes, with_mask
+from d3rl.engine.batches import TorchMiniBatch
+from d3rl.engine.modules import check_same_weights
 from d3rl.models.torch.distributions import NO_DENSITY
 from d3rl.optimizers import OptimizerWrapper
 from d3rl.optimizers.wrapper import copy_optimizer_state
-from d3rl.torch_utility import TorchMiniBatch, check_same_weights
 from d3rl.types import TorchObservation
 
 
@@ -109,7 +110,7 @@ class QLearningAlgoImplBase(ImplBase, ABC):
 
     def _q_values(self, x: TorchObservation) -> Tensor:
         """The Q value of each discrete action, (B, A)."""
-        first = torch.zeros(_tree.row_count(x), dtype=torch.long, device=self.device)
+        first = torch.zeros(trees.row_count(x), dtype=torch.long, device=self.device)
         each = [self.predict_value(x, first + action) for action in range(self.action_size)]
         return torch.stack([values.flatten() for values in each], dim=1)
 

@@ -7,12 +7,13 @@ from typing import Any, ClassVar, Generic
 import torch
 from torch import Tensor, nn
 
-from d3rl._auto import Auto
-from d3rl._batches import TorchMiniBatch
-from d3rl._overrides import is_stock
 from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.base import Config, ImplBase
+from d3rl.core.auto import Auto
+from d3rl.core.overrides import is_stock
 from d3rl.dataset.masks import with_mask
+from d3rl.engine.batches import TorchMiniBatch
+from d3rl.engine.modules import Modules
 from d3rl.engine.plan import Loss, Plan
 from d3rl.engine.runner import Runner
 from d3rl.functional import td_target
@@ -20,7 +21,6 @@ from d3rl.models.builder import NetworkBuilder
 from d3rl.models.torch.critics import Estimate
 from d3rl.models.torch.distributions import NO_DENSITY
 from d3rl.optimizers import OptimizerFactory, OptimizerWrapper
-from d3rl.torch_utility import Modules
 from d3rl.types import Shape, TorchObservation
 
 Batch = TorchMiniBatch

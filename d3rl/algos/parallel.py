@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from d3rl import _tree
-from d3rl._ranks import Ranks
 from d3rl.algos import preparation
 from d3rl.algos.learner import Planned
 from d3rl.algos.utility import Algo
+from d3rl.core import trees
+from d3rl.core.ranks import Ranks
 from d3rl.engine.loop import Progress, Schedule
 from d3rl.optimizers import OptimizerWrapper
 
@@ -70,7 +70,7 @@ def agreed(schedule: Schedule, ranks: Ranks, *also: object) -> Schedule:
 def _state(algo: Algo) -> dict[str, Any]:
     """On the host: a pickled tensor would come back on the leader's GPU."""
     state = algo._checkpointer().state_dict()
-    on_host = _tree.apply(lambda x: x.cpu() if torch.is_tensor(x) else x, state)
+    on_host = trees.apply(lambda x: x.cpu() if torch.is_tensor(x) else x, state)
     return algo._header() | algo._tensors() | {"modules": on_host}
 
 

@@ -6,13 +6,13 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from d3rl._rules import Fraction, Index, NonNegative
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.vae import VAESettings, WithVAE
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Fraction, Index, NonNegative
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
 from d3rl.types import TorchObservation
 

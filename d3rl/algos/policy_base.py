@@ -10,22 +10,23 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 
-from d3rl import _config, _tree, export
-from d3rl._batches import TorchMiniBatch, returns_to_go, scale, to_tensors, unscale
-from d3rl._notices import warn
-from d3rl._overrides import is_built_in, is_stock
+from d3rl import export
 from d3rl.algos import lean
 from d3rl.algos.densities import raw_log_density
 from d3rl.algos.front import AlgoBase
 from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.base import Config, is_unfitted
 from d3rl.constants import ActionSpace
+from d3rl.core import configs, trees
+from d3rl.core.notices import warn
+from d3rl.core.overrides import is_built_in, is_stock
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch, raw_inputs
 from d3rl.dataset.cameras import check_levels
 from d3rl.dataset.fingerprints import merged
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, with_mask
 from d3rl.dataset.memo import EpisodeMemo
-from d3rl.formats.guards import blaming
+from d3rl.datasets.formats.guards import blaming
+from d3rl.engine.batches import TorchMiniBatch, returns_to_go, scale, to_tensors, unscale
 from d3rl.functional import if_any_allowed
 from d3rl.preprocessing.base import BuiltInScaler
 from d3rl.types import NDArray, Observation, PathLike, TorchObservation
@@ -62,14 +63,14 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         columns if the training table had any. The result is (N,) for one action column, else
         (N, columns). A text file's empty rows are left out.
         """
-        from d3rl.formats.table.reader import read_inputs
+        from d3rl.datasets.formats.table.reader import read_inputs
 
         if self._table is None:
             raise ValueError("This model was not trained on a table. Call predict with arrays.")
         with blaming(table) if isinstance(table, (str, os.PathLike)) else nullcontext():
             x, masks = read_inputs(table, self._table, decimal=decimal, encoding=encoding)
         parts = (slice(i, i + _ROWS_PER_PREDICTION) for i in range(0, len(x), _ROWS_PER_PREDICTION))
-        actions = [with_mask(self.predict, _tree.take(masks, rows))(x[rows]) for rows in parts]
+        actions = [with_mask(self.predict, trees.take(masks, rows))(x[rows]) for rows in parts]
         return self._table.decode(np.concatenate(actions))
 
     def sample_action(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
@@ -80,7 +81,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         """The critics' mean Q, (B,). With a ``reward_scaler``, it is in the scaled units."""
         observations, discrete = self._scaled(x), self._are_indices(action)
         checked = raw_inputs.actions(
-            action, _tree.row_count(observations), self._built.action_size, discrete
+            action, trees.row_count(observations), self._built.action_size, discrete
         )
         actions = to_tensors(checked, self._device, self.action_scaler)
         with torch.no_grad():
@@ -134,7 +135,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         with self._inspecting() as impl:
             observations = self._scaled(x)
             checked = raw_inputs.actions(
-                action, _tree.row_count(observations), impl.action_size, discrete=False
+                action, trees.row_count(observations), impl.action_size, discrete=False
             )
             actions = to_tensors(checked, self._device, self.action_scaler)
             densities = impl._log_densities(observations, actions)
@@ -154,7 +155,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         """
         impl = self._built
         example = export.example(impl.observation_shape, self._device)
-        structure, mask = _tree.structure(example), self._exported_mask(action_mask)
+        structure, mask = trees.structure(example), self._exported_mask(action_mask)
 
         def policy(*arrays: torch.Tensor) -> torch.Tensor:
             x = scale(self.observation_scaler, structure.unflatten(arrays[: structure.num_leaves]))
@@ -163,7 +164,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
             allowed = arrays[-1] > 0
             return if_any_allowed(with_mask(impl.predict_best_action, allowed)(x), allowed)
 
-        arrays = {f"input_{i}": array for i, array in enumerate(_tree.leaves(example))} | mask
+        arrays = {f"input_{i}": array for i, array in enumerate(trees.leaves(example))} | mask
         export.save(fname, policy, arrays, impl.modules.get_torch_modules(), self._export_names())
 
     def copy_policy_from(self, algo: "PolicyBase[Any, Any]") -> None:
@@ -207,7 +208,7 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
             if name == "reward_unit":
                 scaling[name] = 1.0 if self.reward_scaler else float(theirs)
             elif name in self._choices or (is_unfitted(ours) and theirs):
-                if self._has_learned and _config.to_choice(ours) != _config.to_choice(theirs):
+                if self._has_learned and configs.to_choice(ours) != configs.to_choice(theirs):
                     warn(f"The {name} is replaced by the one that the copied weights need.")
                 scaling[name] = theirs
             elif ours is None and theirs:
@@ -285,14 +286,14 @@ class PolicyBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
     ) -> NDArray:
         with torch.no_grad():
             observations = self._scaled(x)
-            mask = self._mask(action_mask, _tree.row_count(observations))
+            mask = self._mask(action_mask, trees.row_count(observations))
             actions = with_mask(choose, mask)(observations)
             return unscale(self.action_scaler, actions).cpu().numpy()
 
     def _log_probabilities(self, x: Observation, action_mask: NDArray | None) -> NDArray:
         with self._inspecting() as impl:
             observations = self._scaled(x)
-            mask = self._mask(action_mask, _tree.row_count(observations))
+            mask = self._mask(action_mask, trees.row_count(observations))
             log_probs = impl._log_probs(observations, mask)
         if log_probs is not None:  # normalised again, so that rows sum to 1 in float64 too
             return log_probs.cpu().double().log_softmax(1).numpy()

@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from d3rl._rules import Count, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch
 from d3rl.algos.neighbours import NearestActions
 from d3rl.algos.td3 import TD3Impl, TD3Settings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, NonNegative
 from d3rl.dataset import ReplayBufferBase
+from d3rl.engine.modules import evaluating
 from d3rl.engine.plan import Loss
 from d3rl.functional import relative_value
-from d3rl.torch_utility import evaluating
 from d3rl.types import GymEnv
 
 

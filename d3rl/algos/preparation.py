@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _config, _tree
-from d3rl._notices import warn
-from d3rl._random import RandomStreams
 from d3rl.algos import defaults, utility
 from d3rl.algos.utility import Algo
 from d3rl.base import RAW, SCALERS, is_unfitted
 from d3rl.constants import ActionSpace
+from d3rl.core import configs, trees
+from d3rl.core.notices import warn
+from d3rl.core.randomness import RandomStreams
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.agreement import check_agreement
@@ -212,7 +212,7 @@ def note_dataset(progress: Progress, dataset: ReplayBufferBase, prints: NDArray)
 
 
 def setting_differences(algo: Algo, theirs: dict[str, Any]) -> list[str]:
-    ours = _config.to_choice(algo.config)
+    ours = configs.to_choice(algo.config)
     if ours["type"] != theirs["type"]:
         return [f"the algorithm is {ours['type']} here and {theirs['type']} there"]
     unfitted = [name for name in SCALERS if is_unfitted(getattr(algo, name))]
@@ -223,7 +223,7 @@ def setting_differences(algo: Algo, theirs: dict[str, Any]) -> list[str]:
         difference
         for name, value in ours["params"].items()
         if name not in skipped and name in theirs["params"]
-        for difference in _config.differences(value, theirs["params"][name], name in unfitted, name)
+        for difference in configs.differences(value, theirs["params"][name], name in unfitted, name)
     ]
 
 
@@ -243,7 +243,7 @@ def _check_rewards(algo: Algo, dataset: ReplayBufferBase) -> None:
 def _check_shapes(algo: Algo, observation_shape: Shape, action_size: int, source: str) -> None:
     if algo.observation_shape is None or algo.action_size is None:
         return
-    built = _tree.as_shape(algo.observation_shape)
+    built = trees.as_shape(algo.observation_shape)
     advice = f"The model was built for observations of shape {built}. Create a new model."
     check_agreement(advice, **{"model": built, source: observation_shape})
     may_lack_some = source == "dataset" and algo.get_action_type() == ActionSpace.DISCRETE

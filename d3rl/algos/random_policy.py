@@ -7,12 +7,12 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from d3rl import _tree
-from d3rl._rules import NonNegative, one_of
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.base import Config, DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.core.rules import NonNegative, one_of
 from d3rl.engine.plan import Plan
 from d3rl.functional import forbid
 from d3rl.models.torch.distributions import Gaussian, within_bounds
@@ -50,7 +50,7 @@ class _Dice(GreedyLearner[Config]):
         return []
 
     def size(self, x: TorchObservation) -> tuple[int, int]:
-        return _tree.leaves(x)[0].shape[0], self.action_size
+        return trees.leaves(x)[0].shape[0], self.action_size
 
 
 class RandomPolicyImpl(_Dice[RandomPolicyConfig]):

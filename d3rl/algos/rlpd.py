@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from d3rl._rules import Count, Fraction
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.sac import SACImpl, SACSettings
 from d3rl.algos.settings import mlp
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, Fraction
 from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase
 from d3rl.dataset.mixed import OldAndNew
 from d3rl.engine.plan import Loss, Plan

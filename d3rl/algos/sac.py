@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 import torch
 from torch import Tensor
 
-from d3rl._rules import Count, Fraction, NonNegative, Positive
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, Fraction, NonNegative, Positive
 from d3rl.engine.plan import Loss, Minimize, Plan, Track, once_per_update
 from d3rl.functional import soft_value, temperature_loss
 from d3rl.models import EncoderFactory, QFunctionFactory

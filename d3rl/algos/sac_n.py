@@ -5,13 +5,13 @@ from typing import TypeVar
 
 import torch
 
-from d3rl._rules import Count, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.sac import SACImpl, SACSettings
 from d3rl.algos.settings import mlp
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, NonNegative
 from d3rl.engine.plan import Loss, Plan
 from d3rl.functional import alignment, temperature_loss
 from d3rl.models import EncoderFactory

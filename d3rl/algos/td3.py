@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 from torch import Tensor
 
-from d3rl._rules import Count, Fraction, Limit, NonNegative
 from d3rl.algos import defaults
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.ddpg import DDPGImpl
@@ -14,6 +13,7 @@ from d3rl.algos.learner import Batch
 from d3rl.algos.settings import ActorCriticSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, Fraction, Limit, NonNegative
 from d3rl.functional import smooth_actions
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from d3rl import _config
 from d3rl.base import SCALERS, LearnableBase, LearnableConfig, is_unfitted
 from d3rl.constants import (
     CONTINUOUS_ACTION_SPACE_MISMATCH_ERROR,
     DISCRETE_ACTION_SPACE_MISMATCH_ERROR,
     ActionSpace,
 )
+from d3rl.core import configs
 from d3rl.dataset import DatasetInfo, ReplayBufferBase
 from d3rl.dataset.spaces import env_actions, one_copy
 from d3rl.logging import LOG
@@ -82,8 +82,8 @@ def _require(algo: Algo, space: ActionSpace, advice: str) -> None:
 
 def fitting_algorithms(space: ActionSpace, has_rewards: bool = True) -> list[str]:
     """The built-in ones that can learn from such data, each as ``"Class (command_name)"``."""
-    configs = _config.members(LearnableConfig).values()
-    algos = [config().create() for config in configs if config.__module__.startswith("d3rl.algos")]
+    known = configs.members(LearnableConfig).values()
+    algos = [config().create() for config in known if config.__module__.startswith("d3rl.algos")]
     return sorted(
         f"{type(algo).__name__} ({algo.config.get_type()})"
         for algo in algos

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 import torch
 from torch import Tensor
 
-from d3rl._rules import Count, Fraction, NonNegative
 from d3rl.algos import defaults
 from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.base import LearnableConfig
+from d3rl.core.rules import Count, Fraction, NonNegative
 from d3rl.engine.plan import Loss
 from d3rl.functional import kl_from_standard_normal
 from d3rl.models import EncoderFactory, QFunctionFactory

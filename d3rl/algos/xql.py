@@ -6,13 +6,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from d3rl._rules import Count, Index, Limit, NonNegative, Positive
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.iql import InSampleLearner, IQLSettings
 from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.settings import adam, mlp
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, Index, Limit, NonNegative, Positive
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
 from d3rl.functional import gumbel_loss, huber, smooth_actions
 from d3rl.models import EncoderFactory

@@ -6,8 +6,6 @@ from typing import Any
 
 import click
 
-from d3rl._extras import MissingExtraError
-from d3rl._version import __version__
 from d3rl.algos import NonFiniteLossError
 from d3rl.cli.convert import convert
 from d3rl.cli.evaluate import evaluate
@@ -20,6 +18,8 @@ from d3rl.cli.rollouts import play, record
 from d3rl.cli.stats import stats
 from d3rl.cli.sweep import sweep
 from d3rl.cli.train import train
+from d3rl.core.extras import MissingExtraError
+from d3rl.core.version import __version__
 
 __all__ = ["main"]
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
-from d3rl import datasets, formats
+from d3rl import datasets
 from d3rl.cli.dataset_options import config_option, dataset_options
 from d3rl.cli.options import json_option
+from d3rl.datasets import formats
 from d3rl.datasets.files import check_target
 
 

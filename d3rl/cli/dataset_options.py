@@ -9,13 +9,10 @@ from typing import Any
 
 import click
 
-from d3rl import datasets
 from d3rl.base import load_learnable
-from d3rl.cli import settings
 from d3rl.cli.options import FILE
-from d3rl.dataset import ReplayBuffer
 from d3rl.dataset.spelling import spelled_by
-from d3rl.formats.guards import FileError, UnknownEndingError
+from d3rl.tune import settings
 
 _COLUMNS = {
     "episode": ("--episode-column", "the episode's id"),
@@ -85,17 +82,6 @@ def _as_typed(name: str, value: Any) -> str:
     if name in _COLUMNS and value is not False:
         return f"{_COLUMNS[name][0]} {shlex.quote(text)}"
     return f"--read {shlex.quote(f'{name}={text}')}"
-
-
-def load_for_training(source: str, options: dict[str, Any], only_imitates: bool) -> ReplayBuffer:
-    """Load a dataset. How its episodes end matters only to values, so imitation is not asked."""
-    try:
-        return datasets.load(source, **options)
-    except FileError as error:
-        if not (only_imitates and isinstance(error.__cause__, UnknownEndingError)):
-            raise
-    answered: dict[str, Any] = options | {"ending": "terminal"}
-    return datasets.load(source, **answered)
 
 
 def _split(text: str) -> list[str]:

@@ -13,7 +13,7 @@ from d3rl.base import load_learnable
 from d3rl.cli.dataset_options import config_option, dataset_options
 from d3rl.dataset import ReplayBuffer
 from d3rl.datasets import files
-from d3rl.formats.interface import Request
+from d3rl.datasets.formats.interface import Request
 from d3rl.ope.intervals import METHODS
 from d3rl.ope.report import ESTIMATORS, Ranking, Report
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from d3rl.cli import evaluate_env
-from d3rl.cli.environment import ENV_NAMES
 from d3rl.cli.estimation import Estimation, estimation_options
 from d3rl.cli.options import NEW_FILE, check_page, json_option, refuse_options
 from d3rl.cli.run_folder import chosen_model
 from d3rl.ope.ranking import checkpoints_of
 from d3rl.ope.report import Ranking, Report
+from d3rl.tune.environment import ENV_NAMES
 
 _OF_ENV = {"env", "episodes", "target_return"}
 _OF_BOTH = {"path", "confidence", "seed", "device", "as_json"}

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _random
-from d3rl.cli.environment import check_env, load_player, make_env
+from d3rl.core import randomness
 from d3rl.metrics import EnvironmentEvaluator
 from d3rl.ope import text
 from d3rl.ope.digits import Digits
 from d3rl.ope.intervals import Draws, Intervals
 from d3rl.ope.report import Interval, as_json
 from d3rl.ope.verdict import level
+from d3rl.tune.environment import check_env, load_player, make_env
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def run(
             check_env(
                 env, name, model, (model.observation_shape, model.action_size), f"model {path}"
             )
-            _random.seed(seed)  # some policies draw their actions
+            randomness.seed(seed)  # some policies draw their actions
             played = evaluator.run(model)
             returns = played.returns
             if not np.isfinite(returns).all():

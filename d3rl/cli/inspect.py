@@ -6,16 +6,16 @@ from typing import Any
 
 import click
 
-from d3rl._notices import warn
 from d3rl.cli import inspect_frame, inspect_report
 from d3rl.cli.dataset_options import config_option, dataset_options
 from d3rl.cli.inspect_plot import draw
 from d3rl.cli.options import NEW_FILE, json_option
 from d3rl.cli.plot import new_figure
+from d3rl.core.notices import warn
 from d3rl.datasets import files
+from d3rl.datasets.formats.guards import blaming
+from d3rl.datasets.formats.interface import Request
 from d3rl.datasets.summary import Summary
-from d3rl.formats.guards import blaming
-from d3rl.formats.interface import Request
 
 
 @click.command()

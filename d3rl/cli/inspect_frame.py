@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from d3rl import _tree
 from d3rl.cli.inspect_report import aligned, section
+from d3rl.core import trees
 from d3rl.dataset.components import extras_of
 from d3rl.datasets import files
+from d3rl.datasets.formats.interface import Log, Request
 from d3rl.datasets.summary import action_labels, element_names
-from d3rl.formats.interface import Log, Request
 from d3rl.types import NDArray
 
 _STATE_OR_ACTION = re.compile(r"(observation\.state|observations|actions?)(.*)", re.DOTALL)
@@ -71,8 +71,8 @@ def as_text(facts: dict[str, Any]) -> str:
 
 
 def _of_lerobot(path: Path | None, episode: int, step: int, video_backend: str) -> Frame:
+    from d3rl.datasets.formats.lerobot.meta import Feature
     from d3rl.datasets.lerobot_dataset import LeRobotDataset  # these two import pyarrow
-    from d3rl.formats.lerobot.meta import Feature
 
     dataset = LeRobotDataset(root=path, episodes=[episode], video_backend=video_backend)
     values = {key: np.asarray(value) for key, value in dataset.frame(episode, step).items()}
@@ -91,8 +91,8 @@ def _of_episode(log: Log, number: int, frame: int) -> Frame:
     if not 0 <= frame < len(steps):
         raise IndexError(f"Episode {number} has no frame {frame}, only 0 to {len(steps) - 1}.")
     episode, step = steps[frame]
-    columns = _tree.named_leaves(episode.observations, "observations")
-    columns += [("actions", episode.actions), *_tree.named_leaves(extras_of(episode), "extras")]
+    columns = trees.named_leaves(episode.observations, "observations")
+    columns += [("actions", episode.actions), *trees.named_leaves(extras_of(episode), "extras")]
     values: dict[str, Any] = {name: column[step] for name, column in columns}
     if log.has_rewards:
         values["reward"] = np.ravel(episode.rewards[step])[0]

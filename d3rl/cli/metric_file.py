@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from d3rl._notices import warn
+from d3rl.core.notices import warn
 from d3rl.types import NDArray
 
 _GRADIENT_HEADER = ["epoch", "step", "min", "max", "mean", "std"]

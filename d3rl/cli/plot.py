@@ -10,13 +10,13 @@ from typing import Any
 import click
 import numpy as np
 
-from d3rl._extras import require
-from d3rl._files import atomic_path
 from d3rl.cli.metric_file import curves_in, read_curve
 from d3rl.cli.options import FILE, NEW_FILE, json_option
-from d3rl.cli.settings import read_file
 from d3rl.cli.stats import as_text, summary
+from d3rl.core.extras import require
+from d3rl.core.files import atomic_path
 from d3rl.logging.run_folder import PARAMS_FILE, RunFolder
+from d3rl.tune.settings import read_file
 from d3rl.types import NDArray
 
 # Between two dollar signs, a user's text would otherwise be read as a formula.

@@ -10,12 +10,12 @@ from typing import Any
 import click
 import numpy as np
 
-from d3rl._extras import require
-from d3rl._notices import warn
-from d3rl.cli.environment import ENV_NAMES, load_player, make_env
 from d3rl.cli.options import FILE, json_option
+from d3rl.core.extras import require
+from d3rl.core.notices import warn
 from d3rl.dataset.spaces import check_single
 from d3rl.metrics import EnvironmentEvaluator
+from d3rl.tune.environment import ENV_NAMES, load_player, make_env
 
 _SHARED_OPTIONS = [
     click.argument("model_path", type=FILE),

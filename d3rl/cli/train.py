@@ -11,18 +11,19 @@ import click
 import numpy as np
 
 from d3rl import distributed
-from d3rl._devices import check_available, device_name
-from d3rl._notices import warn
-from d3rl._ranks import Ranks
-from d3rl._rules import whole
-from d3rl.cli import settings
-from d3rl.cli.dataset_options import dataset_options, load_for_training
-from d3rl.cli.environment import ENV_NAMES, env_for, evaluator_for
+from d3rl.cli.dataset_options import dataset_options
+from d3rl.core.devices import check_available, device_name
+from d3rl.core.notices import warn
+from d3rl.core.ranks import Ranks
+from d3rl.core.rules import whole
 from d3rl.engine.readings import Metrics
 from d3rl.envs.stateful import needs_target_return
 from d3rl.logging import FileAdapterFactory
 from d3rl.logging.run_folder import FINAL_FILE, RunFolder, checkpoints, held
 from d3rl.metrics import EnvironmentEvaluator
+from d3rl.tune import settings
+from d3rl.tune.data import load_for_training
+from d3rl.tune.environment import ENV_NAMES, env_for, evaluator_for
 
 _STEPS_PER_EPOCH = 10_000
 _FILE_OPTIONS = ("env", "steps", "seed", "out", "device", "episodes", "target_return", "held_out")

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from d3rl._notices import warn
-from d3rl._rules import COUNT, check, optional
 from d3rl.constants import ActionSpace
+from d3rl.core.notices import warn
+from d3rl.core.rules import COUNT, check, optional
 from d3rl.dataset.components import DatasetInfo
 from d3rl.dataset.validation import chunks
 from d3rl.types import NDArray

@@ -4,7 +4,7 @@ from typing import Any
 
 import optree
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.types import Shape
 
 
@@ -25,6 +25,6 @@ def check_agreement(advice: str, **sides: Shape | None) -> None:
 
 
 def _by_name(shape: Shape) -> dict[str, Any]:
-    shapes, structure = _tree.flatten_shape(shape)
+    shapes, structure = trees.flatten_shape(shape)
     numbered = optree.tree_unflatten(structure, range(len(shapes)))
-    return {name: shapes[i] for name, i in _tree.named_leaves(numbered, "observation")}
+    return {name: shapes[i] for name, i in trees.named_leaves(numbered, "observation")}

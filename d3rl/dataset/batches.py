@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 import numpy as np
 from torch import Tensor
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.dataset.components import PartialTrajectory, Transition
 from d3rl.types import NDArray, Observation, Shape
 
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def as_float32(tree: Any) -> Any:
-    return _tree.apply(_float32, tree)
+    return trees.apply(_float32, tree)
 
 
 def _float32(array: Any) -> Any:
@@ -69,7 +69,7 @@ class _Batch:
     @property
     def observation_shape(self) -> Shape:
         """The shape without the batch axis."""
-        return _tree.row_shape(self.observations)
+        return trees.row_shape(self.observations)
 
     @property
     def action_shape(self) -> Sequence[int]:
@@ -204,13 +204,13 @@ def _joined_arrays(a: _Batch, b: _Batch) -> dict[str, Any]:
             f"{b.observation_shape}. Give both buffers the same observations and picker."
         )
     first, second = ({name: getattr(x, name) for name in _array_fields(x)} for x in (a, b))
-    return dict(_tree.concatenate([first, second]))
+    return dict(trees.concatenate([first, second]))
 
 
 def _stack(items: Sequence[Any], name: str) -> Any:
     if len(items) == 0:
         raise ValueError("A batch needs at least one item.")
-    return as_float32(_tree.stack([getattr(item, name) for item in items]))
+    return as_float32(trees.stack([getattr(item, name) for item in items]))
 
 
 def _shared_extras(items: Sequence[Any], join: Callable[..., NDArray]) -> dict[str, NDArray]:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from d3rl._rules import COUNT, check, whole
+from d3rl.core.rules import COUNT, check, whole
 from d3rl.dataset.components import EpisodeBase
 from d3rl.dataset.store import ColumnStore, Selection
 from d3rl.dataset.table import Table

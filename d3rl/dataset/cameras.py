@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from d3rl._extras import require
-from d3rl._rules import COUNT, Rule
+from d3rl.core.extras import require
+from d3rl.core.rules import COUNT, Rule
 from d3rl.dataset.components import DatasetInfo, Signature, nested
 from d3rl.types import NDArray
 

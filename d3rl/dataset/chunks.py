@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._notices import warn
-from d3rl._overrides import is_stock
+from d3rl.core import trees
+from d3rl.core.notices import warn
+from d3rl.core.overrides import is_stock
 from d3rl.dataset.batches import TransitionMiniBatch, as_float32, join_transitions
 from d3rl.dataset.buffers import ColumnBuffer
 from d3rl.dataset.components import EpisodeBase, Transition
@@ -50,7 +50,7 @@ def sample_chunks(
     drawn = _draw(dataset, size)
     if not (is_stock(buffer, ColumnBuffer, "__getitem__") and gathers_batches(picker)):
         rows = [_picked(picker, *buffer[i], history, length) for i in drawn.tolist()]
-        return ChunkMiniBatch(*as_float32(_tree.apply(lambda *parts: np.stack(parts), *rows)))
+        return ChunkMiniBatch(*as_float32(trees.apply(lambda *parts: np.stack(parts), *rows)))
     steps = buffer.select(drawn)
     past, future, masks = _around(steps.index[:, None], steps.length[:, None], history, length)
     parts = (steps.frames(past, picker._n_frames), steps.take("actions", future), masks)
@@ -134,10 +134,10 @@ def _picked(
     picker: TransitionPickerProtocol, episode: EpisodeBase, index: int, history: int, length: int
 ) -> Any:
     past, future, masks = _around(index, episode.size(), history, length)
-    observations = _tree.stack([picked_step(picker, episode, t).observation for t in past.tolist()])
+    observations = trees.stack([picked_step(picker, episode, t).observation for t in past.tolist()])
     actions = np.stack([picked_step(picker, episode, t).action for t in future.tolist()])
     return observations, actions, masks
 
 
 def _joined(a: ChunkMiniBatch, b: ChunkMiniBatch) -> ChunkMiniBatch:
-    return ChunkMiniBatch(**_tree.concatenate([vars(a), vars(b)]))
+    return ChunkMiniBatch(**trees.concatenate([vars(a), vars(b)]))

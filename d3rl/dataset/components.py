@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 import optree
 
-from d3rl import _tree
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
 from d3rl.types import NDArray, Observation, Shape
 
 __all__ = ["DatasetInfo", "Episode", "EpisodeBase", "PartialTrajectory", "Signature", "Transition"]
@@ -20,7 +20,7 @@ class Signature:
 
     dtype: Sequence[np.dtype[Any]]
     shape: Sequence[Sequence[int]]
-    _structure: _tree.Structure | None = field(
+    _structure: trees.Structure | None = field(
         default=None, kw_only=True, repr=False, compare=False
     )
 
@@ -32,11 +32,11 @@ class Signature:
 
 def signature_of(tree: Any, batched: bool = False) -> Signature:
     """Describe one step, or with ``batched`` one row of many."""
-    arrays = _tree.leaves(tree)
+    arrays = trees.leaves(tree)
     return Signature(
         [array.dtype for array in arrays],
         [array.shape[batched:] for array in arrays],
-        _structure=_tree.structure(tree),
+        _structure=trees.structure(tree),
     )
 
 
@@ -48,7 +48,7 @@ def nested(signature: Signature, parts: Sequence[Any]) -> Any:
 
 
 def shape_of(signature: Signature) -> Shape:
-    return _tree.as_shape(nested(signature, signature.shape))
+    return trees.as_shape(nested(signature, signature.shape))
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ class Episode(_Steps):
     def __post_init__(self) -> None:
         for name in ("observations", "actions", "rewards", "final_observation"):
             if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, _tree.as_arrays(value))
+                object.__setattr__(self, name, trees.as_arrays(value))
 
     def size(self) -> int:
         """T, the number of steps."""

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 import numpy as np
 import optree
 
-from d3rl import _tree
-from d3rl._files import atomic_path
-from d3rl._hdf5 import new_hdf5
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.core.files import atomic_path
+from d3rl.core.hdf5 import new_hdf5
 from d3rl.dataset.components import DatasetInfo, EpisodeBase, extras_of, final_observation_of, id_of
 from d3rl.types import PathLike
 
@@ -94,7 +94,7 @@ def _write(episodes: Sequence[EpisodeBase], path: Path, info: DatasetInfo | None
     # An id that is not text is a field of the user's own class, and keeps its type as a column.
     own = (*_OWN_FIELDS, "id") if isinstance(first.get("id"), str) else _OWN_FIELDS
     columns = [name for name in first if name not in own]
-    structure = _tree.structure(episodes[0].observations)
+    structure = trees.structure(episodes[0].observations)
     header: dict[str, Any] = {
         "version": FORMAT_VERSION,
         "observations": optree.tree_unflatten(structure, range(structure.num_leaves)),
@@ -158,15 +158,15 @@ class Reader:
     def _nested(self, parts: Any) -> Any:
         if "observations" not in self._header:
             return parts
-        arrays = _tree.leaves(parts)
-        return _tree.as_arrays(_tree.apply(arrays.__getitem__, self._header["observations"]))
+        arrays = trees.leaves(parts)
+        return trees.as_arrays(trees.apply(arrays.__getitem__, self._header["observations"]))
 
 
 def _put(file: "h5py.File", name: str, tree: Any) -> None:
-    if _tree.structure(tree) == _tree.LEAF:
+    if trees.structure(tree) == trees.LEAF:
         file[name] = tree
         return
-    for j, leaf in enumerate(_tree.leaves(tree)):
+    for j, leaf in enumerate(trees.leaves(tree)):
         file[f"{name}_{j}"] = leaf
 
 

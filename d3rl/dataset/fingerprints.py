@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.dataset.components import EpisodeBase
 from d3rl.types import NDArray
 
@@ -63,7 +63,7 @@ def _has_twin(prints: NDArray, others: NDArray) -> NDArray:
 
 def _fingerprint(episode: EpisodeBase) -> bytes:
     digest = hashlib.blake2b(digest_size=8)
-    observed = _tree.leaves(_tree.as_arrays(episode.observations))
+    observed = trees.leaves(trees.as_arrays(episode.observations))
     sampled = [array[:: math.ceil(array.size / _MOST_VALUES_READ) or 1] for array in observed]
     for array in (*sampled, episode.actions, episode.rewards):
         digest.update(np.asarray(array, "<f4").tobytes())

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._notices import warn
+from d3rl.core import trees
+from d3rl.core.notices import warn
 from d3rl.dataset import validation
 from d3rl.dataset.components import EpisodeBase
 from d3rl.dataset.end_flags import Kind, combine
@@ -74,7 +74,7 @@ def cut_episodes(
         columns = _with_final_rows(columns, stop, next_observations, check_finite)
         spans["start"] += np.arange(len(stop))
     elif copy:
-        columns = _tree.apply(concatenate, columns)
+        columns = trees.apply(concatenate, columns)
     return ColumnStore(columns, spans)
 
 
@@ -99,11 +99,11 @@ def _with_final_rows(
             f"next_observations have shape {next_observations.shape}, "
             f"but observations have {observations.shape}."
         )
-    finals = _tree.take(columns, stop - 1)
+    finals = trees.take(columns, stop - 1)
     finals["observations"] = next_observations.reshape(observations.shape)[stop - 1]
     if check_finite:
         validation.check_finite({"the episodes' last next_observations": finals["observations"]})
-    return dict(_tree.apply(lambda old, new: np.insert(old, stop, new, axis=0), columns, finals))
+    return dict(trees.apply(lambda old, new: np.insert(old, stop, new, axis=0), columns, finals))
 
 
 class EpisodeGenerator:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from d3rl import _tree
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
 from d3rl.dataset.action_space import Actions, check_indices, describe_actions, takes_indices
 from d3rl.dataset.components import DatasetInfo, Signature, shape_of, signature_of
 from d3rl.dataset.spaces import env_actions, observation_bounds, one_copy
@@ -60,7 +60,7 @@ def check_episodes(store: ColumnStore, info: DatasetInfo) -> None:
 def _check_shapes(store: ColumnStore, info: DatasetInfo) -> None:
     signatures = (info.observation_signature, info.action_signature, info.reward_signature)
     for name, signature in zip(_NAMES, signatures, strict=True):
-        found, expected = _tree.row_shape(store.rows.columns[name]), shape_of(signature) or (1,)
+        found, expected = trees.row_shape(store.rows.columns[name]), shape_of(signature) or (1,)
         if found != expected:
             raise ValueError(f"The {name} have shape {found}, but the dataset takes {expected}.")
 
@@ -69,8 +69,8 @@ def _env_signatures(env: GymEnv, preprocess: WriterPreprocessProtocol) -> tuple[
     actions = env_actions(env)
     width = actions.size if actions.space == ActionSpace.CONTINUOUS else 1
     step = (
-        preprocess.process_observation(_tree.apply(np.zeros_like, observation_bounds(env).low)),
+        preprocess.process_observation(trees.apply(np.zeros_like, observation_bounds(env).low)),
         preprocess.process_action(np.zeros(width, one_copy(env).action_space.dtype)),
         preprocess.process_reward(np.zeros(1, np.float32)),
     )
-    return tuple(signature_of(_tree.as_arrays(value)) for value in step)
+    return tuple(signature_of(trees.as_arrays(value)) for value in step)

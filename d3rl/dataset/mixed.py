@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
-from d3rl._rules import FRACTION, check
+from d3rl.core.rules import FRACTION, check
 from d3rl.dataset import dump_file
 from d3rl.dataset.batches import (
     TrajectoryMiniBatch,

@@ -6,9 +6,9 @@ from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._overrides import is_stock
-from d3rl._rules import COUNT, FRACTION, check
+from d3rl.core import trees
+from d3rl.core.overrides import is_stock
+from d3rl.core.rules import COUNT, FRACTION, check
 from d3rl.dataset.batches import LazySequence, RewardTerms, TransitionMiniBatch, as_float32
 from d3rl.dataset.components import EpisodeBase, Transition, extras_of, final_observation_of
 from d3rl.dataset.masks import ACTION_MASK, NEXT_ACTION_MASK, masks_from
@@ -48,7 +48,7 @@ class WindowPicker:
             action=action,
             reward=reward,
             next_observation=(
-                _tree.apply(np.zeros_like, observation)
+                trees.apply(np.zeros_like, observation)
                 if terminal
                 else self._stack(episode, following)
             ),
@@ -113,15 +113,15 @@ class WindowPicker:
 
         def frame(t: int) -> Any:
             if t < 0:
-                return _tree.apply(lambda leaf: np.zeros_like(leaf[0]), episode.observations)
+                return trees.apply(lambda leaf: np.zeros_like(leaf[0]), episode.observations)
             if t == episode.size():
                 return final_observation_of(episode)
-            return _tree.take(episode.observations, t)
+            return trees.take(episode.observations, t)
 
         if self._n_frames == 1:
             return frame(step)
         frames = map(frame, range(step + 1 - self._n_frames, step + 1))
-        return _tree.concatenate(frames)
+        return trees.concatenate(frames)
 
 
 class BasicTransitionPicker(WindowPicker):
@@ -195,13 +195,13 @@ def picked_values(
         count = min(episode.transition_count, episode.size() - (not episode.terminated))
         for indices in _ranges(count):
             transitions = [picker(episode, int(index)) for index in indices]
-            yield _tree.stack([_unsummed(transition, name) for transition in transitions])
+            yield trees.stack([_unsummed(transition, name) for transition in transitions])
     elif name == "observation" and picker._n_frames > 1:
         for indices in _ranges(episode.transition_count):
             yield select(episode, indices).frames(indices, picker._n_frames)
     elif episode.transition_count:
-        column = _tree.as_arrays(getattr(episode, name + "s"))
-        yield _tree.take(column, slice(episode.transition_count))
+        column = trees.as_arrays(getattr(episode, name + "s"))
+        yield trees.take(column, slice(episode.transition_count))
 
 
 def _next_masks(steps: Selection, following: NDArray, cut_off: NDArray) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.dataset import validation
 from d3rl.dataset.action_space import check_indices
 from d3rl.types import NDArray, Shape
@@ -17,13 +17,13 @@ def observations(x: Any, shape: Shape, leading_axes: int = 1) -> Any:
     def checked(like: NDArray, values: Any) -> NDArray:
         return rows_like(like.shape[1:], values, leading_axes=leading_axes)
 
-    template = _tree.map_shape(lambda row: np.empty((0, *row), bool), shape)
+    template = trees.map_shape(lambda row: np.empty((0, *row), bool), shape)
     if isinstance(template, dict) and isinstance(x, Mapping) and x.keys() != template.keys():
         raise ValueError(
             f"The observation must be a dict with the keys {list(template)}, but it has {list(x)}."
         )
-    arrays = _tree.apply(checked, template, _tree.arrange_like(template, x))
-    named = dict(_tree.named_leaves(arrays, "x"))
+    arrays = trees.apply(checked, template, trees.arrange_like(template, x))
+    named = dict(trees.named_leaves(arrays, "x"))
     validation.check_lengths(named)
     if len(steps := {array.shape[1:leading_axes] for array in named.values()}) > 1:
         raise ValueError(f"The parts of x have histories of different lengths: {sorted(steps)}.")
@@ -33,8 +33,8 @@ def observations(x: Any, shape: Shape, leading_axes: int = 1) -> Any:
 
 def one_observation(x: Any, shape: Shape) -> Any:
     """A copy of ``x``, which an env may overwrite, arranged as the model takes it."""
-    arranged = _tree.arrange_like(_tree.map_shape(np.empty, shape), x)
-    return _tree.apply(lambda leaf: np.array(leaf, ndmin=1), arranged)
+    arranged = trees.arrange_like(trees.map_shape(np.empty, shape), x)
+    return trees.apply(lambda leaf: np.array(leaf, ndmin=1), arranged)
 
 
 def rows_like(

@@ -7,10 +7,10 @@ from typing import Any, BinaryIO, TypeGuard
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._overrides import is_stock
-from d3rl._rules import COUNT, check
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.core.overrides import is_stock
+from d3rl.core.rules import COUNT, check
 from d3rl.dataset import dump_file, splits
 from d3rl.dataset.batches import TrajectoryMiniBatch, TransitionMiniBatch
 from d3rl.dataset.buffers import BufferProtocol, ColumnBuffer, FIFOBuffer, InfiniteBuffer
@@ -219,7 +219,7 @@ class ReplayBuffer(ReplayBufferBase):
 
     def _fill(self, buffer: BufferProtocol, store: ColumnStore | None) -> None:
         self._buffer = buffer
-        extras = {} if store is None else _tree.take(store.rows.columns["extras"], slice(1))
+        extras = {} if store is None else trees.take(store.rows.columns["extras"], slice(1))
         self._writer = EpisodeWriter(self._info, self._preprocess, extras)
         if store is not None:
             self._add(store)

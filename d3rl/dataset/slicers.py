@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._rules import COUNT, check
+from d3rl.core import trees
+from d3rl.core.rules import COUNT, check
 from d3rl.dataset.batches import TrajectoryMiniBatch, as_float32
 from d3rl.dataset.components import EpisodeBase, PartialTrajectory, extras_of
 from d3rl.dataset.masks import ACTION_MASK
@@ -32,7 +32,7 @@ class WindowSlicer:
         if not 0 <= end_index < episode.size():
             raise IndexError(f"The episode has {episode.size()} steps, so none is {end_index}.")
         windows = self._windows(select(episode, np.array([end_index])), size)
-        return PartialTrajectory(**_tree.take(windows, 0), length=size)
+        return PartialTrajectory(**trees.take(windows, 0), length=size)
 
     def gather(self, ends: Selection, size: int) -> TrajectoryMiniBatch:
         """What calling the slicer on each step would give, as one batch."""
@@ -100,5 +100,5 @@ def batch_pad_array(array: NDArray, pad_size: int) -> NDArray:
 
 def batch_pad_observations(observations: Observation, pad_size: int) -> Observation:
     """``batch_pad_array`` for each array of the observations."""
-    padded: Observation = _tree.apply(lambda leaf: batch_pad_array(leaf, pad_size), observations)
+    padded: Observation = trees.apply(lambda leaf: batch_pad_array(leaf, pad_size), observations)
     return padded

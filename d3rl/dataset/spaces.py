@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from d3rl import _tree
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
 from d3rl.dataset.action_space import Actions
 from d3rl.types import GymEnv
 
@@ -93,7 +93,7 @@ def _bound(space: Any, side: str) -> Any:
     if is_a(space, "MultiDiscrete"):
         return getattr(space, "start", 0) + (space.nvec - 1) * (side == "high")
     if is_a(space, "Dict"):
-        return _tree.as_arrays({key: _bound(part, side) for key, part in space.spaces.items()})
+        return trees.as_arrays({key: _bound(part, side) for key, part in space.spaces.items()})
     if is_a(space, "Tuple"):
         return tuple(_bound(part, side) for part in space.spaces)
     raise ValueError(

@@ -8,7 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.dataset import validation
 from d3rl.dataset.components import Episode, EpisodeBase, extras_of, final_observation_of, id_of
 from d3rl.dataset.table import Table, concatenate
@@ -56,7 +56,7 @@ class Selection:
                 values[blank] = 0
             return values
 
-        return _tree.apply(take, self.columns[name])
+        return trees.apply(take, self.columns[name])
 
     def take_extra(self, name: str, steps: NDArray, valid: NDArray | None = None) -> Any:
         """``take`` for one of the extra columns."""
@@ -68,7 +68,7 @@ class Selection:
             return self.take("observations", steps, valid)
         history = steps[..., None] + np.arange(1 - n_frames, 1)
         known = history >= 0 if valid is None else (history >= 0) & valid[..., None]
-        return _tree.apply(
+        return trees.apply(
             lambda leaf: leaf.reshape(*steps.shape, -1, *leaf.shape[steps.ndim + 2 :]),
             self.take("observations", history, known),
         )
@@ -77,7 +77,7 @@ class Selection:
 def select(episode: EpisodeBase, indices: NDArray) -> Selection:
     """Steps of an episode that need not be in a store. Its final observation is out of reach."""
     columns = {
-        "observations": _tree.as_arrays(episode.observations),
+        "observations": trees.as_arrays(episode.observations),
         "actions": episode.actions,
         "rewards": episode.rewards,
         "extras": extras_of(episode),
@@ -179,7 +179,7 @@ class ColumnStore(Sequence[EpisodeBase]):
         spans["start"] -= self.rows.base
         # Cutting off the spare capacity makes the subset move before it appends.
         stop = self.rows.stop - self.rows.base
-        columns = _tree.apply(lambda c: c if len(c) == stop else c[:stop], self.rows.columns)
+        columns = trees.apply(lambda c: c if len(c) == stop else c[:stop], self.rows.columns)
         own = np.flatnonzero(np.isin(numbers, list(self._originals))).tolist()
         originals = {i: self._originals[numbers[i]] for i in own}
         return ColumnStore(columns, spans, originals)
@@ -198,7 +198,7 @@ class ColumnStore(Sequence[EpisodeBase]):
         if spans["has_final"][last]:
             return
         if episode.size() > spans["length"][last]:
-            self._extend_rows(_tree.take(_columns(episode), slice(spans["length"][last], None)))
+            self._extend_rows(trees.take(_columns(episode), slice(spans["length"][last], None)))
         if final_observation_of(episode) is not None:
             self._extend_rows(_final_row(episode, _columns(episode), ""))
             spans["has_final"][last] = True
@@ -247,8 +247,8 @@ def _view(
     has_final: bool,
     id: str | None = None,
 ) -> Episode:
-    final = _tree.take(columns["observations"], start + length) if has_final else None
-    steps = _tree.take(columns, slice(start, start + length))
+    final = trees.take(columns["observations"], start + length) if has_final else None
+    steps = trees.take(columns, slice(start, start + length))
     return Episode(**steps, terminated=bool(terminated), final_observation=final, id=id)
 
 
@@ -273,10 +273,10 @@ def _checked_at_once(episodes: Sequence[Any]) -> dict[str, Any] | None:
         for episode in episodes:
             parts.append(_columns(episode))
             if episode.final_observation is not None:
-                final = _tree.take(episode.final_observation, np.newaxis)
-                parts.append(_tree.take(parts[-1], slice(-1, None)) | {"observations": final})
+                final = trees.take(episode.final_observation, np.newaxis)
+                parts.append(trees.take(parts[-1], slice(-1, None)) | {"observations": final})
         sizes = [(len(part["actions"]) or -1,) for part in parts]
-        columns = validation.as_columns(**_tree.apply(join, *parts))
+        columns = validation.as_columns(**trees.apply(join, *parts))
         validation.check_finite(columns)
         return columns
     return None
@@ -286,7 +286,7 @@ def _checked_one_by_one(episodes: Sequence[EpisodeBase]) -> dict[str, Any]:
     parts: list[dict[str, Any]] = []
     for i, episode in enumerate(episodes):
         parts += _checked_rows(episode, f"Episode {i}: ", like=parts[0] if parts else None)
-    return dict(_tree.apply(concatenate, *parts))
+    return dict(trees.apply(concatenate, *parts))
 
 
 def _checked_rows(episode: EpisodeBase, where: str, like: Any) -> list[dict[str, Any]]:
@@ -301,8 +301,8 @@ def _checked_rows(episode: EpisodeBase, where: str, like: Any) -> list[dict[str,
 
 def _final_row(episode: EpisodeBase, columns: dict[str, Any], where: str) -> dict[str, Any]:
     where += "at final_observation, "
-    row = dict(_tree.take(columns, slice(-1, None)))
-    row["observations"] = _tree.apply(
+    row = dict(trees.take(columns, slice(-1, None)))
+    row["observations"] = trees.apply(
         lambda leaf: np.atleast_1d(leaf)[None], final_observation_of(episode)
     )
     validation.check_layout(row, validation.layout(columns), where)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.types import NDArray
 
 _GROWTH = 1.5
@@ -22,14 +22,14 @@ class Table:
         self.columns = columns
         self.base = 0  # the number of the row at position 0 of the arrays
         self.first = 0
-        self.stop = _tree.row_count(columns)
+        self.stop = trees.row_count(columns)
 
     def __len__(self) -> int:
         return self.stop - self.first
 
     def live(self, name: str) -> Any:
         """A view of one column's live rows."""
-        return _tree.take(self.columns[name], slice(self.first - self.base, self.stop - self.base))
+        return trees.take(self.columns[name], slice(self.first - self.base, self.stop - self.base))
 
     def at(self, rows: Any) -> dict[str, Any]:
         """Every column, none of them a tree, at one row number, or at an array of them."""
@@ -38,13 +38,13 @@ class Table:
 
     def extend(self, rows: dict[str, Any]) -> None:
         """Append rows. A column is widened if its dtype cannot hold them."""
-        count = _tree.row_count(rows)
-        dtypes = _tree.apply(lambda old, new: dtype_for(new, old.dtype), self.columns, rows)
-        pairs = zip(_tree.leaves(self.columns), _tree.leaves(dtypes), strict=True)
+        count = trees.row_count(rows)
+        dtypes = trees.apply(lambda old, new: dtype_for(new, old.dtype), self.columns, rows)
+        pairs = zip(trees.leaves(self.columns), trees.leaves(dtypes), strict=True)
         if any(old.dtype != new or self.stop + count > self.base + len(old) for old, new in pairs):
             self._move(int((len(self) + count) * _GROWTH) + 16, dtypes)
         where = slice(self.stop - self.base, self.stop - self.base + count)
-        _tree.apply(lambda column, new: column.__setitem__(where, new), self.columns, rows)
+        trees.apply(lambda column, new: column.__setitem__(where, new), self.columns, rows)
         self.stop += count
 
     def _move(self, capacity: int, dtypes: Any) -> None:
@@ -53,7 +53,7 @@ class Table:
             moved[: len(self)] = column[self.first - self.base : self.stop - self.base]
             return moved
 
-        self.columns = _tree.apply(move, self.columns, dtypes)
+        self.columns = trees.apply(move, self.columns, dtypes)
         self.base = self.first
 
 

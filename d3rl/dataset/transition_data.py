@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from d3rl._random import RandomStreams
-from d3rl._rules import COUNT, check, optional
 from d3rl.constants import ActionSpace
+from d3rl.core.randomness import RandomStreams
+from d3rl.core.rules import COUNT, check, optional
 from d3rl.dataset import transition_rows
 from d3rl.dataset.action_space import takes_indices
 from d3rl.dataset.buffers import InfiniteBuffer

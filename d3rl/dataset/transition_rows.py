@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._notices import warn
+from d3rl.core import trees
+from d3rl.core.notices import warn
 from d3rl.dataset.components import EpisodeBase
 from d3rl.dataset.flat_logs import cut_episodes
 from d3rl.dataset.store import ColumnStore
@@ -24,7 +24,7 @@ def from_episodes(episodes: Sequence[EpisodeBase], discrete: bool) -> dict[str, 
     """One row for each transition. Where a terminal's successor is unknown, it is zeros."""
     store = ColumnStore.of(episodes)
     columns, counts = store.rows.columns, store.transition_counts(use_final=True)
-    if _tree.structure(columns["observations"]) != _tree.LEAF:
+    if trees.structure(columns["observations"]) != trees.LEAF:
         raise ValueError("A table holds one array per state, but these are tuples or dicts.")
     if taken := [name for name in columns["extras"] if name in (*BUILT_IN, TIMEOUTS)]:
         raise ValueError(f"The extra column {taken[0]!r} has the name of a built-in one.")

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._rules import Rule
+from d3rl.core import trees
+from d3rl.core.rules import Rule
 from d3rl.types import NDArray
 
 FLAG = Rule("True or False", lambda value: value in (True, False))
@@ -21,26 +21,26 @@ def as_columns(
     actions, rewards = _as_matrix(actions, "actions", where), _as_matrix(rewards, "rewards", where)
     if rewards.shape[1] != 1:
         raise ValueError(f"{where}rewards must have one column, but have shape {rewards.shape}.")
-    observations = _tree.as_arrays(_join_rows(observations, len(actions)))
+    observations = trees.as_arrays(_join_rows(observations, len(actions)))
     columns = {
-        "observations": _tree.apply(
+        "observations": trees.apply(
             lambda leaf: _as_rows(leaf, "observations", where), observations
         ),
         "actions": actions,
         "rewards": rewards,
         "extras": {
             name: as_numbers(column, f"{where}extras[{name!r}]")
-            for name, column in _tree.as_arrays(extras or {}).items()
+            for name, column in trees.as_arrays(extras or {}).items()
         },
     }
-    if not _tree.leaves(columns["observations"]):
+    if not trees.leaves(columns["observations"]):
         raise ValueError(f"{where}observations hold no array.")
     check_lengths(dict(named_columns(columns)), where)
     return columns
 
 
 def named_columns(columns: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    return [pair for name, tree in columns.items() for pair in _tree.named_leaves(tree, name)]
+    return [pair for name, tree in columns.items() for pair in trees.named_leaves(tree, name)]
 
 
 def layout(columns: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
@@ -131,5 +131,5 @@ def _join_rows(observations: Any, count: int) -> Any:
     first = observations[0]
     if isinstance(first, (Mapping, tuple)) or (isinstance(first, np.ndarray) and first.ndim):
         is_column = isinstance(first, np.ndarray) and len(first) == count
-        return observations if is_column else _tree.stack(observations)
+        return observations if is_column else trees.stack(observations)
     return observations

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.dataset import validation
 from d3rl.dataset.action_space import check_indices, takes_indices
 from d3rl.dataset.components import DatasetInfo, Episode, nested
@@ -40,7 +40,7 @@ class LastFrameWriterPreprocess(BasicWriterPreprocess):
     """Stores only the newest of stacked frames: (n, H, W) becomes (1, H, W)."""
 
     def process_observation(self, observation: Observation) -> Observation:
-        last: Observation = _tree.take(observation, slice(-1, None))
+        last: Observation = trees.take(observation, slice(-1, None))
         return last
 
 
@@ -83,7 +83,7 @@ class EpisodeWriter:
         if final_observation is not None:
             expected = validation.layout({"observations": episode.observations})
             row = self._checked({"observations": self._observation(final_observation)}, expected)
-            vars(episode)["final_observation"] = _tree.apply(
+            vars(episode)["final_observation"] = trees.apply(
                 lambda leaf: leaf[0].copy(), row["observations"]
             )
         vars(episode)["terminated"] = bool(terminated)
@@ -95,12 +95,12 @@ class EpisodeWriter:
         self.episode = Episode(**self._empty, terminated=False)
 
     def _observation(self, observation: Observation) -> Any:
-        processed = self._preprocess.process_observation(_tree.as_arrays(observation))
-        return _tree.apply(np.atleast_1d, _tree.as_arrays(processed))
+        processed = self._preprocess.process_observation(trees.as_arrays(observation))
+        return trees.apply(np.atleast_1d, trees.as_arrays(processed))
 
     def _checked(self, step: dict[str, Any], layout: Mapping[str, Any]) -> dict[str, Any]:
         where = f"Cannot append step {len(self._rows)} of the episode: "
-        row = _tree.apply(lambda leaf: validation.as_numbers(leaf, where + "values")[None], step)
+        row = trees.apply(lambda leaf: validation.as_numbers(leaf, where + "values")[None], step)
         validation.check_layout(row, layout, where)
         validation.check_finite(row, where)
         if "actions" in row and takes_indices(self._info):

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from d3rl._extras import on_first_use
+from d3rl.core.extras import on_first_use
 from d3rl.datasets.files import load, save
 from d3rl.datasets.named import get_cartpole, get_dataset, get_pendulum
 from d3rl.datasets.tables import from_table

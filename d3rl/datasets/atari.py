@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from d3rl import formats
-from d3rl._extras import require
-from d3rl._rules import FRACTION, INDEX, POSITIVE, Rule, check, optional
+from d3rl.core.extras import require
+from d3rl.core.rules import FRACTION, INDEX, POSITIVE, Rule, check, optional
 from d3rl.dataset import (
     EpisodeBase,
     FrameStackTrajectorySlicer,
@@ -15,8 +14,9 @@ from d3rl.dataset import (
     ReplayBuffer,
 )
 from d3rl.dataset.store import ColumnStore
-from d3rl.formats import atari
-from d3rl.formats.interface import Request
+from d3rl.datasets import formats
+from d3rl.datasets.formats import atari
+from d3rl.datasets.formats.interface import Request
 from d3rl.types import GymEnv
 
 _RUN = Rule("a whole number from 0 to 4", lambda n: INDEX.holds(n) and n <= 4)

@@ -15,15 +15,16 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from d3rl import _tree, formats
-from d3rl._files import atomic_target
-from d3rl._notices import warn
-from d3rl._version import __version__
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.core.files import atomic_target
+from d3rl.core.notices import warn
+from d3rl.core.version import __version__
 from d3rl.dataset import validation
 from d3rl.dataset.store import ColumnStore
-from d3rl.formats.guards import blaming
-from d3rl.formats.interface import Log, Request
+from d3rl.datasets import formats
+from d3rl.datasets.formats.guards import blaming
+from d3rl.datasets.formats.interface import Log, Request
 from d3rl.logging import LOG
 from d3rl.types import PathLike
 
@@ -117,22 +118,22 @@ def _write(log: Log, source: Path, folder: Path) -> dict[str, Any]:
                 store = _checked(block, first, sum(len(part["start"]) for part in spans))
             columns = store.rows.columns
             if not first:
-                first = _tree.apply(lambda column: column[:0].copy(), columns)
-                paths = (folder / f"{i}.bin" for i in range(len(_tree.leaves(first))))
+                first = trees.apply(lambda column: column[:0].copy(), columns)
+                paths = (folder / f"{i}.bin" for i in range(len(trees.leaves(first))))
                 files = [stack.enter_context(path.open("wb")) for path in paths]
-            for file, column, like in zip(files, *map(_tree.leaves, (columns, first)), strict=True):
+            for file, column, like in zip(files, *map(trees.leaves, (columns, first)), strict=True):
                 file.write(np.ascontiguousarray(column, like.dtype).data)
             spans.append(store.spans.columns | {"start": store.spans.columns["start"] + n_rows})
             n_rows += len(store.rows)
     if not spans:
         raise ValueError(f"{source}: there are no episodes.")
-    joined = _tree.concatenate(spans)
+    joined = trees.concatenate(spans)
     ids = joined.pop("id")  # NumPy would pickle these
     np.savez(folder / _SPANS, **joined)
-    arrays = _tree.leaves(first)
+    arrays = trees.leaves(first)
     return {
         "ids": ids.tolist(),
-        "columns": _tree.structure(first).unflatten(range(len(arrays))),
+        "columns": trees.structure(first).unflatten(range(len(arrays))),
         "arrays": [[array.dtype.str, [n_rows, *array.shape[1:]]] for array in arrays],
         "log": log.description() | {"action_space": log.action_space and log.action_space.name},
     }
@@ -164,7 +165,7 @@ def _open(folder: Path, origin: dict[str, Any]) -> Log:
         np.memmap(folder / f"{i}.bin", dtype, "r", shape=tuple(shape))  # refuses a short file
         for i, (dtype, shape) in enumerate(manifest["arrays"])
     ]
-    columns = _tree.as_arrays(_tree.apply(arrays.__getitem__, manifest["columns"]))
+    columns = trees.as_arrays(trees.apply(arrays.__getitem__, manifest["columns"]))
     with (folder / _SPANS).open("rb") as file:
         spans = dict(np.lib.npyio.NpzFile(file), id=np.array(manifest["ids"], object))
     log = Log([ColumnStore(columns, spans)], **manifest["log"])

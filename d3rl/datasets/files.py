@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from d3rl import formats
-from d3rl._files import atomic_target
-from d3rl._rules import one_of
+from d3rl.core.files import atomic_target
+from d3rl.core.rules import one_of
 from d3rl.dataset import (
     InfiniteBuffer,
     ReplayBuffer,
@@ -15,9 +14,9 @@ from d3rl.dataset import (
     TransitionPickerProtocol,
 )
 from d3rl.dataset.store import ColumnStore
-from d3rl.datasets import cache, named
-from d3rl.formats.guards import blaming
-from d3rl.formats.interface import Log, Request
+from d3rl.datasets import cache, formats, named
+from d3rl.datasets.formats.guards import blaming
+from d3rl.datasets.formats.interface import Log, Request
 from d3rl.logging.run_folder import is_output
 from d3rl.types import PathLike
 

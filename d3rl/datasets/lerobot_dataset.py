@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from d3rl._rules import FINITE, one_of
-from d3rl.formats.guards import FileError
-from d3rl.formats.interface import Request
-from d3rl.formats.lerobot import locate, recognises
-from d3rl.formats.lerobot.frames import Frames, report_left_out
-from d3rl.formats.lerobot.meta import INFO, Feature, Meta
+from d3rl.core.rules import FINITE, one_of
+from d3rl.datasets.formats.guards import FileError
+from d3rl.datasets.formats.interface import Request
+from d3rl.datasets.formats.lerobot import locate, recognises
+from d3rl.datasets.formats.lerobot.frames import Frames, report_left_out
+from d3rl.datasets.formats.lerobot.meta import INFO, Feature, Meta
 from d3rl.types import NDArray, PathLike
 
 _TOLERANCE_SECONDS = 1e-4

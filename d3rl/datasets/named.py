@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from d3rl._rules import one_of
+from d3rl.core.rules import one_of
 from d3rl.dataset import (
     Episode,
     InfiniteBuffer,
@@ -14,7 +14,7 @@ from d3rl.dataset import (
     TrajectorySlicerProtocol,
     TransitionPickerProtocol,
 )
-from d3rl.formats.interface import Log, Request
+from d3rl.datasets.formats.interface import Log, Request
 from d3rl.types import GymEnv, NDArray
 
 _N_STEPS = 50_000
@@ -108,8 +108,8 @@ def _from_a_suite(
     render_mode: str | None,
 ) -> tuple[ReplayBuffer, GymEnv]:
     from d3rl.datasets import suites
-    from d3rl.formats import atari, d4rl
-    from d3rl.formats.minari import ids
+    from d3rl.datasets.formats import atari, d4rl
+    from d3rl.datasets.formats.minari import ids
 
     is_local_id = ids.is_id(name) and (ids.local_root() / name).is_dir()
     if d4rl.parse_name(name) and not is_local_id:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree, envs
-from d3rl._notices import warn
+from d3rl import envs
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.core.notices import warn
 from d3rl.dataset import DatasetInfo, InfiniteBuffer, ReplayBuffer
 from d3rl.dataset.action_space import Actions, size_fits
 from d3rl.dataset.agreement import check_agreement
@@ -18,9 +19,9 @@ from d3rl.dataset.components import shape_of, signature_of
 from d3rl.dataset.spaces import env_actions, observation_bounds
 from d3rl.dataset.store import ColumnStore
 from d3rl.datasets import files
+from d3rl.datasets.formats.interface import Request
+from d3rl.datasets.formats.lerobot.meta import Meta
 from d3rl.envs.config import ROBOTS, ConfigLike, EnvConfig, resolve, robot_shapes
-from d3rl.formats.interface import Request
-from d3rl.formats.lerobot.meta import Meta
 from d3rl.types import Shape
 
 _RANGE_MARGIN = 0.05
@@ -72,7 +73,7 @@ def make_offline_buffer(cfg: ConfigLike, **options: Any) -> OfflineBuffer:
     if config.name in ROBOTS:  # the env has no timestamps and the like, so its steps could not join
         columns = columns | {"extras": {}}
     observations = _as_shown(columns["observations"], shape)
-    check_agreement(_ADVICE, dataset=_tree.row_shape(observations), env=shape)
+    check_agreement(_ADVICE, dataset=trees.row_shape(observations), env=shape)
     _check_actions(info, actions)
     if robot := ROBOTS.get(config.name):
         _warn_of_other_units(observations | {"action": columns["actions"]}, robot.ranges)
@@ -102,7 +103,7 @@ def _warn_of_other_units(logged: dict[str, Any], ranges: dict[str, tuple[float, 
 
 def _expected(config: EnvConfig) -> tuple[Shape, Actions]:
     if robot := ROBOTS.get(config.name):
-        return _tree.as_shape(robot_shapes(config)), Actions(
+        return trees.as_shape(robot_shapes(config)), Actions(
             ActionSpace.CONTINUOUS, robot.action_size
         )
     with closing(envs.make_env(replace(config, num_envs=1))) as env:

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree, formats
-from d3rl._notices import warn
-from d3rl._rules import COUNT, FINITE, check
+from d3rl.core import trees
+from d3rl.core.notices import warn
+from d3rl.core.rules import COUNT, FINITE, check
 from d3rl.dataset import ReplayBuffer, TrajectorySlicerProtocol, TransitionPickerProtocol
 from d3rl.dataset.components import shape_of
 from d3rl.dataset.store import ColumnStore
-from d3rl.datasets import suites_envs
+from d3rl.datasets import formats, suites_envs
 from d3rl.datasets.files import as_dataset
+from d3rl.datasets.formats import d4rl, guards
+from d3rl.datasets.formats.interface import Log, Request
+from d3rl.datasets.formats.minari import folder, spaces
 from d3rl.envs import GoalConcatWrapper
-from d3rl.formats import d4rl, guards
-from d3rl.formats.interface import Log, Request
-from d3rl.formats.minari import folder, spaces
 from d3rl.types import GymEnv
 
 # The nearest env that has the same observations.
@@ -173,14 +173,14 @@ def _how_to_register(spec: dict[str, Any], facts: dict[str, Any]) -> str:
 def _is_goal_conditioned(space: Any) -> bool:
     if not isinstance(space, dict) or not all(space.get(key) for key in _GOAL_KEYS):
         return False
-    return all(leaf.kind == "Box" for key in _GOAL_KEYS for leaf in _tree.leaves(space[key]))
+    return all(leaf.kind == "Box" for key in _GOAL_KEYS for leaf in trees.leaves(space[key]))
 
 
 def _with_goal(block: Any, tuple_observation: bool) -> ColumnStore:
     """The observations as ``GoalConcatWrapper`` shows them."""
 
     def joined(tree: Any) -> Any:
-        return np.concatenate([x.reshape(len(x), -1) for x in _tree.leaves(tree)], axis=1)
+        return np.concatenate([x.reshape(len(x), -1) for x in trees.leaves(tree)], axis=1)
 
     columns = block.rows.columns
     state, goal = (columns["observations"][key] for key in _GOAL_KEYS)

@@ -9,14 +9,14 @@ import numpy as np
 import optree
 from gymnasium.wrappers import TransformAction, TransformObservation
 
-from d3rl import _tree
-from d3rl._notices import warn
-from d3rl._rules import COUNT
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.core.notices import warn
+from d3rl.core.rules import COUNT
 from d3rl.dataset.spaces import observation_bounds
+from d3rl.datasets.formats.minari import spaces
+from d3rl.datasets.formats.minari.actions import ActionCodec
 from d3rl.envs.legacy_gym import Env, ForwardingWrapper
-from d3rl.formats.minari import spaces
-from d3rl.formats.minari.actions import ActionCodec
 from d3rl.types import GymEnv, Shape
 
 DATA_ALONE = "d3rl.datasets.load gives the data alone."
@@ -106,7 +106,7 @@ def like_the_data(env: Env, observation_space: Any, action_space: Any) -> Env:
 
 def check_shape(env: GymEnv, expected: Shape) -> None:
     try:
-        found = _tree.apply(np.shape, observation_bounds(env).low)
+        found = trees.apply(np.shape, observation_bounds(env).low)
     except ValueError:
         found = env.observation_space
     if found != expected:
@@ -135,7 +135,7 @@ def _shown_space(space: Any) -> Any:
 
 def _action(space: Any, codec: ActionCodec, action: Any) -> Any:
     parts = zip(codec.leaves, codec.decode(np.reshape(action, (1, -1))), strict=True)
-    return _tree.structure(space).unflatten(part.astype(leaf.dtype)[0] for leaf, part in parts)
+    return trees.structure(space).unflatten(part.astype(leaf.dtype)[0] for leaf, part in parts)
 
 
 def _taken_space(codec: ActionCodec) -> Any:

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from d3rl import _tree
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
 from d3rl.dataset import EpisodeBase, validation
 from d3rl.dataset.action_space import Actions, describe_actions
 from d3rl.dataset.components import extras_of, final_observation_of
 from d3rl.dataset.final_rewards import Rewards
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table_schema import schema_of
-from d3rl.formats.interface import Log
+from d3rl.datasets.formats.interface import Log
 from d3rl.types import NDArray
 
 _KEPT_ACTIONS = 20_000
@@ -91,7 +91,7 @@ class Summary:
         parts = [self._add(store) for block in log.blocks for store in _stores(block)]
         if not parts:
             raise ValueError("there are no episodes.")
-        spans = _tree.concatenate(parts)
+        spans = trees.concatenate(parts)
         self.lengths, self.returns = spans["length"], spans["return"]
         self.terminated, self.has_final = spans["terminated"], spans["has_final"]
         self.rewards = Rewards.joined(self._rewards)
@@ -196,9 +196,9 @@ def _stores(block: Sequence[EpisodeBase]) -> Iterator[ColumnStore]:
         steps = (episode.observations, episode.actions, episode.rewards, extras_of(episode))
         columns = validation.as_columns(*steps)
         if (final := final_observation_of(episode)) is not None:
-            last = _tree.take(columns, slice(-1, None))
-            last["observations"] = _tree.apply(lambda leaf: np.atleast_1d(leaf)[None], final)
-            columns = _tree.concatenate([columns, last])
+            last = trees.take(columns, slice(-1, None))
+            last["observations"] = trees.apply(lambda leaf: np.atleast_1d(leaf)[None], final)
+            columns = trees.concatenate([columns, last])
         span = {"start": 0, "length": episode.size(), "terminated": bool(episode.terminated)}
         span["has_final"] = final is not None
         yield ColumnStore(columns, {name: np.array([value]) for name, value in span.items()})

@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from d3rl import formats
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBuffer, TrajectorySlicerProtocol, TransitionPickerProtocol
+from d3rl.datasets import formats
 from d3rl.datasets.files import as_dataset, load
-from d3rl.formats.interface import Request
+from d3rl.datasets.formats.interface import Request
 
 _One = str | Literal[False] | None
 _Several = Sequence[str] | _One

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated
 
-from d3rl._config import Serializable
-from d3rl._devices import DeviceArg
-from d3rl._rules import COUNT, Count, Positive, optional
+from d3rl.core.configs import Serializable
+from d3rl.core.devices import DeviceArg
+from d3rl.core.rules import COUNT, Count, Positive, optional
 from d3rl.models.encoders import WIDTHS
 
 if TYPE_CHECKING:

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from d3rl import _tree
-from d3rl._batches import to_tensors
-from d3rl._devices import DeviceArg, check_available, device_name
-from d3rl._random import RandomStreams
+from d3rl.core import trees
+from d3rl.core.devices import DeviceArg, check_available, device_name
+from d3rl.core.randomness import RandomStreams
 from d3rl.dataset import ReplayBufferBase, raw_inputs
 from d3rl.dataset.agreement import check_agreement
 from d3rl.dynamics.config import DynamicsConfig
@@ -19,6 +18,7 @@ from d3rl.dynamics.ensemble import Belief, Ensemble
 from d3rl.dynamics.rows import flattened, rows_of, state_size, unflattened
 from d3rl.dynamics.training import train
 from d3rl.engine import model_file
+from d3rl.engine.batches import to_tensors
 from d3rl.types import NDArray, Observation, PathLike, Shape
 
 _ROWS_AT_ONCE = 4096
@@ -114,7 +114,7 @@ class Dynamics:
 
     def _take(self, ensemble: Ensemble, shape: Shape, action_size: int) -> "Dynamics":
         self._ensemble = ensemble.requires_grad_(False)
-        self._shapes = (_tree.as_shape(shape), action_size)
+        self._shapes = (trees.as_shape(shape), action_size)
         return self
 
     def _check_shapes(self, shape: Shape, action_size: int) -> None:

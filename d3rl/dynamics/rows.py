@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from d3rl import _tree
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
 from d3rl.dataset.components import final_observation_of
 from d3rl.dataset.pickers import (
@@ -49,7 +49,7 @@ def rows_of(dataset: ReplayBufferBase, device: str) -> tuple[Rows, Shape]:
     episodes = [episode for episode in dataset.episodes if episode.size()]
     if not episodes:
         raise ValueError("The dataset has no steps.")
-    shape = _tree.row_shape(_tree.stack([picked_step(picker, episodes[0], 0).observation]))
+    shape = trees.row_shape(trees.stack([picked_step(picker, episodes[0], 0).observation]))
     state_size(shape)
     parts = [
         _from_columns(picker, episode) if gathers_batches(picker) else _from_picker(picker, episode)
@@ -69,7 +69,7 @@ def rows_of(dataset: ReplayBufferBase, device: str) -> tuple[Rows, Shape]:
 
 
 def state_size(shape: Shape) -> int:
-    shapes = _tree.flatten_shape(shape)[0]
+    shapes = trees.flatten_shape(shape)[0]
     if images := [part for part in shapes if len(part) >= 3]:
         raise ValueError(
             f"A dynamics model learns vectors, not images of shape {images[0]}. "
@@ -82,14 +82,14 @@ def flattened(observations: Any) -> NDArray:
     """A tree of arrays (B, ...) -> (B, S)."""
     parts = [
         np.reshape(part, (len(part), math.prod(part.shape[1:])))
-        for part in _tree.leaves(observations)
+        for part in trees.leaves(observations)
     ]
     return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
 def unflattened(states: NDArray, shape: Shape) -> Any:
     """(B, S) -> a tree of arrays (B, ...)."""
-    shapes, structure = _tree.flatten_shape(shape)
+    shapes, structure = trees.flatten_shape(shape)
     parts = np.split(states, np.cumsum([math.prod(part) for part in shapes])[:-1], axis=1)
     return structure.unflatten(p.reshape(-1, *row) for p, row in zip(parts, shapes, strict=True))
 
@@ -99,7 +99,7 @@ def _from_columns(picker: WindowPicker, episode: EpisodeBase) -> tuple[NDArray, 
     states = flattened(select(episode, steps).frames(steps, picker._n_frames))
     has_final = final_observation_of(episode) is not None
     last = (
-        flattened(_tree.stack([picker._stack(episode, len(steps))])) if has_final else states[-1:]
+        flattened(trees.stack([picker._stack(episode, len(steps))])) if has_final else states[-1:]
     )
     has_next = (steps < steps[-1]) | has_final
     following = np.concatenate([states[1:], last])
@@ -121,7 +121,7 @@ def _from_picker(picker: TransitionPickerProtocol, episode: EpisodeBase) -> tupl
             "A dynamics model learns single steps, so its picker must give interval=1."
         )
     names = ("observation", "action", "reward", "next_observation")
-    columns = (flattened(_tree.stack([getattr(step, name) for step in steps])) for name in names)
+    columns = (flattened(trees.stack([getattr(step, name) for step in steps])) for name in names)
     ends = np.array([[bool(step.terminal)] for step in steps])
     terminals = ends.copy()
     terminals[-1] &= bool(episode.terminated)  # a picker shows a last step only as a terminal one

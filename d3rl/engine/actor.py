@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._notices import warn
-from d3rl._random import RandomStreams
+from d3rl.core import trees
+from d3rl.core.notices import warn
+from d3rl.core.randomness import RandomStreams
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.mask_checks import check_recordable
 from d3rl.dataset.masks import ACTION_MASK, NEXT_ACTION_MASK, with_mask
@@ -73,7 +73,7 @@ class Actor:
         """Write the steps there too. It has ``n_taken`` already, which the buffer may lack."""
         self._journal, self._n_taken = journal, n_taken
         if refill:
-            journal.refill(_tree.structure(self._env.sights[0].observation))
+            journal.refill(trees.structure(self._env.sights[0].observation))
 
     def record_step(self) -> Metrics:
         """Give the buffer exactly one more step."""
@@ -163,4 +163,4 @@ class Actor:
 
 
 def _alike(a: Sight, b: Sight) -> bool:
-    return all(_tree.leaves(_tree.apply(np.array_equal, a.observation, b.observation)))
+    return all(trees.leaves(trees.apply(np.array_equal, a.observation, b.observation)))

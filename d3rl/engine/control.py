@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from d3rl._rules import COUNT, NON_NEGATIVE, check
+from d3rl.core.rules import COUNT, NON_NEGATIVE, check
 
 
 class StopTraining(Exception):

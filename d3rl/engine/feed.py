@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from d3rl import _devices, _tree
-from d3rl._batches import TorchBatch
-from d3rl._overrides import is_stock
-from d3rl._random import RandomStreams
+from d3rl.core import devices, trees
+from d3rl.core.overrides import is_stock
+from d3rl.core.randomness import RandomStreams
 from d3rl.dataset import TransitionMiniBatch
 from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.pickers import WindowPicker
 from d3rl.dataset.replay_buffer import samples_evenly
 from d3rl.dataset.validation import chunks
+from d3rl.engine.batches import TorchBatch
 from d3rl.types import NDArray
 
 # Observed values in a block. On a CPU, it has to stay in the cache.
@@ -38,7 +38,7 @@ class DeviceColumn:
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, np.ndarray):
-            return self._copy[_devices.upload(torch.from_numpy(index), self._device)]
+            return self._copy[devices.upload(torch.from_numpy(index), self._device)]
         return self._host[index]
 
 
@@ -90,7 +90,7 @@ class Feed:
     def _steps_per_block(self, size: int) -> int:
         shapes = self._dataset.dataset_info.observation_signature.shape
         values = size * self._dataset.transition_picker._n_frames * sum(map(math.prod, shapes))
-        room = _BLOCK_VALUES_AHEAD if _devices.runs_ahead(self._device) else _BLOCK_VALUES
+        room = _BLOCK_VALUES_AHEAD if devices.runs_ahead(self._device) else _BLOCK_VALUES
         return max(room // int(values), 1)
 
     def _place(self, rows: Any) -> None:
@@ -98,17 +98,17 @@ class Feed:
         columns, count = rows.columns["observations"], rows.stop - rows.base
         if self._version == (version := self._version_of(columns, count)):
             return
-        self._version, self._observations, arrays = version, columns, _tree.leaves(columns)
+        self._version, self._observations, arrays = version, columns, trees.leaves(columns)
         size = count * sum(math.prod(a.shape[1:]) * _kept_type(a).itemsize for a in arrays)
         is_worth_it = self._n_rows >= count and all(isinstance(a, np.ndarray) for a in arrays)
-        if is_worth_it and size <= _devices.spare_memory(self._device):
-            self._observations = _tree.apply(
+        if is_worth_it and size <= devices.spare_memory(self._device):
+            self._observations = trees.apply(
                 lambda column: DeviceColumn(column[:count], self._device), columns
             )
 
     def _version_of(self, columns: Any, count: int) -> list[Any]:
-        arrays = _tree.leaves(columns)
-        has_room = _devices.spare_memory(self._device) > 0
+        arrays = trees.leaves(columns)
+        has_room = devices.spare_memory(self._device) > 0
         rows = np.linspace(0, count - 1, _ROWS_WATCHED * has_room).astype(int)
         return [count, *((id(array), zlib.crc32(array[rows].tobytes())) for array in arrays)]
 

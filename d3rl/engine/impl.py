@@ -6,8 +6,9 @@ from typing import Any, BinaryIO
 
 import torch
 
-from d3rl.engine import d3rlpy_model, torch_file
-from d3rl.torch_utility import Modules
+from d3rl.engine import torch_file
+from d3rl.engine.compat import d3rlpy_model
+from d3rl.engine.modules import Modules
 from d3rl.types import Shape
 
 

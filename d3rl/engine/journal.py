@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._files import atomic_target
-from d3rl._notices import warn
+from d3rl.core import trees
+from d3rl.core.files import atomic_target
+from d3rl.core.notices import warn
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
 from d3rl.dataset.replay_buffer_base import end_episode
 from d3rl.logging.run_folder import STEPS_FOLDER, RunFolder
@@ -62,7 +62,7 @@ class Journal:
 
     def add(self, step: Step) -> None:
         self._waiting.append(step)
-        size = len(self._waiting) * sum(part.nbytes for part in _tree.leaves(step.observation))
+        size = len(self._waiting) * sum(part.nbytes for part in trees.leaves(step.observation))
         if len(self._waiting) == _MOST_WAITING_STEPS or size >= _MOST_WAITING_BYTES:
             self.flush()
 
@@ -79,7 +79,7 @@ class Journal:
             if last <= self._count - 2 * self._capacity:
                 path.unlink()
 
-    def refill(self, structure: _tree.Structure) -> None:
+    def refill(self, structure: trees.Structure) -> None:
         """Append the steps to the buffer. The episode that was running is cut off."""
         previous, count = None, 0
         for path in self._files().values():
@@ -112,7 +112,7 @@ def checksum_of_newest(episodes: Sequence[EpisodeBase]) -> int:
     """It tells apart data of one size, such as a full FIFO buffer at two times."""
     if not episodes:
         return 0
-    parts = _tree.leaves((_tree.take(episodes[-1].observations, -1), episodes[-1].rewards))
+    parts = trees.leaves((trees.take(episodes[-1].observations, -1), episodes[-1].rewards))
     return zlib.crc32(b"".join(np.asarray(part).tobytes() for part in parts))
 
 
@@ -128,9 +128,9 @@ def check_unchanged(buffer: ReplayBufferBase, count: int, checksum: int) -> None
 
 def _arrays(steps: list[Step]) -> dict[str, Any]:
     lasts = [a for a, b in zip(steps, [*steps[1:], None], strict=True) if b is None or b.starts]
-    trees = {
-        "observations": _tree.stack([step.observation for step in steps]),
-        "finals": _tree.stack([step.following for step in lasts]),
+    arrays = {
+        "observations": trees.stack([step.observation for step in steps]),
+        "finals": trees.stack([step.following for step in lasts]),
     }
     return {
         "version": FORMAT_VERSION,
@@ -138,12 +138,12 @@ def _arrays(steps: list[Step]) -> dict[str, Any]:
         "rewards": [step.reward for step in steps],
         "starts": [step.starts for step in steps],
         "terminated": [step.terminated for step in steps],
-        **{f"{k}_{j}": leaf for k, v in trees.items() for j, leaf in enumerate(_tree.leaves(v))},
+        **{f"{k}_{j}": leaf for k, v in arrays.items() for j, leaf in enumerate(trees.leaves(v))},
         **{f"extras_{name}": [step.extras[name] for step in steps] for name in steps[0].extras},
     }
 
 
-def _read(path: Path, structure: _tree.Structure) -> Iterator[Step]:
+def _read(path: Path, structure: trees.Structure) -> Iterator[Step]:
     """``following`` is set only for the last step of an episode, and of the file."""
     try:
         with np.load(path, allow_pickle=False) as file:
@@ -160,11 +160,11 @@ def _read(path: Path, structure: _tree.Structure) -> Iterator[Step]:
     is_last = np.append(arrays["starts"][1:], True)
     for i, final in enumerate(np.cumsum(is_last) - 1):
         yield Step(
-            _tree.take(observations, i),
+            trees.take(observations, i),
             arrays["actions"][i],
             float(arrays["rewards"][i]),
-            _tree.take(extras, i),
-            _tree.take(finals, final) if is_last[i] else None,
+            trees.take(extras, i),
+            trees.take(finals, final) if is_last[i] else None,
             bool(arrays["starts"][i]),
             bool(arrays["terminated"][i]),
         )

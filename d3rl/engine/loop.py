@@ -10,10 +10,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from d3rl._notices import warn
-from d3rl._random import RandomStreams
-from d3rl._rules import COUNT, INDEX, Rule, check, optional, whole
 from d3rl.constants import LoggingStrategy
+from d3rl.core.notices import warn
+from d3rl.core.randomness import RandomStreams
+from d3rl.core.rules import COUNT, INDEX, Rule, check, optional, whole
 from d3rl.engine.control import (
     EarlyStopping,
     Goal,

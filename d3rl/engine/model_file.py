@@ -11,8 +11,8 @@ import safetensors
 import safetensors.torch
 import torch
 
-from d3rl._files import write_bytes
-from d3rl._version import __version__
+from d3rl.core.files import write_bytes
+from d3rl.core.version import __version__
 from d3rl.types import PathLike
 
 FORMAT_VERSION = 2

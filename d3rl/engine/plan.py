@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from d3rl._auto import Auto
-from d3rl._batches import TorchBatch
+from d3rl.core.auto import Auto
+from d3rl.engine.batches import TorchBatch
+from d3rl.engine.modules import evaluating, soft_sync
 from d3rl.optimizers import OptimizerWrapper
-from d3rl.torch_utility import evaluating, soft_sync
 
 Owner = TypeVar("Owner")
 Result = TypeVar("Result")

@@ -14,15 +14,15 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR
 
-from d3rl import _tree
-from d3rl._batches import TorchBatch
-from d3rl._devices import upload
-from d3rl._notices import warn
-from d3rl._overrides import is_built_in
-from d3rl._ranks import Ranks
-from d3rl.engine import tracing, update_rules
+from d3rl.core import trees
+from d3rl.core.devices import upload
+from d3rl.core.notices import warn
+from d3rl.core.overrides import is_built_in
+from d3rl.core.ranks import Ranks
+from d3rl.engine.backends import tracing, update_rules
+from d3rl.engine.backends.precision import products_in
+from d3rl.engine.batches import TorchBatch
 from d3rl.engine.plan import Plan, StepOptimizer, minimizers, run_phases, with_choices
-from d3rl.engine.precision import products_in
 from d3rl.engine.readings import Metrics, Unread
 from d3rl.logging import LOG
 from d3rl.optimizers import OptimizerWrapper
@@ -122,7 +122,7 @@ class Runner:
                 update_rules.flush_moments(optimizer.optim)
         phases = tuple(phase for phase in self.plan if phase.is_due(step))
         if self.compiled and phases:
-            inputs = [tensor.contiguous() for tensor in _tree.leaves(batch._tensors())]
+            inputs = [tensor.contiguous() for tensor in trees.leaves(batch._tensors())]
             if bound := shortcuts.get(phases) or self._bind(phases, batch, inputs):
                 shortcuts[phases] = bound
                 return self._run_compiled(bound, inputs)
@@ -142,7 +142,7 @@ class Runner:
         key = (  # all that a graph freezes
             phases,
             len(state),
-            _tree.structure(batch._tensors()),
+            trees.structure(batch._tensors()),
             tuple((tensor.shape, tensor.dtype) for tensor in inputs),
             tuple((p.requires_grad, p.stride(), p.dtype) for p in self._parameters),
             tuple(_settings(group) for group in _groups(optimizers)),
@@ -205,7 +205,7 @@ class Runner:
         _check_optimizers([phase.optimizer for phase in minimizers(phases)])
         if any(update_rules.is_new(optimizer.optim) for optimizer in optimizers):
             raise update_rules.NoStateYet
-        structure = _tree.structure(batch._tensors())
+        structure = trees.structure(batch._tensors())
         names: list[str] = []
         trained: list[nn.Parameter] = []
 

@@ -6,12 +6,12 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from d3rl import _devices
-from d3rl._batches import TorchBatch
-from d3rl._overrides import is_built_in
-from d3rl._random import RandomStreams
+from d3rl.core import devices
+from d3rl.core.overrides import is_built_in
+from d3rl.core.randomness import RandomStreams
 from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase
 from d3rl.engine.actor import Actor
+from d3rl.engine.batches import TorchBatch
 from d3rl.engine.feed import Feed
 from d3rl.engine.loop import Schedule
 from d3rl.engine.readings import Metrics, Unread
@@ -80,7 +80,7 @@ def _unattended(algo: Any, batches: Iterator[TorchBatch]) -> Iterator[Metrics | 
         metrics = algo._launch(batch, shortcuts)
         metrics.known["time_sample_batch"] = sampled - started
         metrics.known["time_algorithm_update"] = time.perf_counter() - sampled
-        yield metrics if _devices.runs_ahead(algo._device) else metrics.read()
+        yield metrics if devices.runs_ahead(algo._device) else metrics.read()
         started = time.perf_counter()
 
 

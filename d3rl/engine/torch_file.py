@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from d3rl.torch_utility import HEADER_KEY, TENSORS_KEY
+from d3rl.engine.modules import HEADER_KEY, TENSORS_KEY
 from d3rl.types import PathLike
 
 MAGIC = b"PK\x03\x04"

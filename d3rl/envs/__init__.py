@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from d3rl._extras import on_first_use
+from d3rl.core.extras import on_first_use
 from d3rl.envs.adapter import seed_env
 from d3rl.envs.config import EnvConfig
 from d3rl.envs.rollouts import rollout

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from d3rl import _tree
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.agreement import check_agreement
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, as_mask, with_mask
@@ -76,7 +76,7 @@ class EnvAdapter:
             return  # a user's own policy, or one that is not built, does not tell
         self._check_actions(algo.get_action_type(), algo.action_size)
         if (shape := getattr(algo, "observation_shape", None)) is not None:
-            self._check_observations(_tree.as_shape(shape))
+            self._check_observations(trees.as_shape(shape))
 
     def reset(self, seed: int | None = None) -> None:
         """Start an episode in each copy, from ``seed``, ``seed + 1`` and so on."""
@@ -105,7 +105,7 @@ class EnvAdapter:
             return {}
         observations, masks = zip(*(self.sights[copy] for copy in copies), strict=True)
         choose = with_mask(policy, np.array(masks) if self._masked else None)
-        actions = choose(_tree.stack(list(observations)), *args)
+        actions = choose(trees.stack(list(observations)), *args)
         if len(actions) < len(copies):
             raise ValueError(
                 f"The policy gave {len(actions)} actions for {len(copies)} observations. "
@@ -136,10 +136,10 @@ class EnvAdapter:
     def _check_observations(self, shape: Shape) -> None:
         if is_a(getattr(self._env, "observation_space", None), "Discrete") and shape != (1,):
             observation_bounds(self._env)  # raises the error that names the wrapper
-        if self._template is None or _tree.apply(np.shape, self._template) == shape:
+        if self._template is None or trees.apply(np.shape, self._template) == shape:
             return
         self.reset()  # an env may declare its space carelessly, so what it shows decides
-        shown = _tree.apply(np.shape, self.sights[0].observation)
+        shown = trees.apply(np.shape, self.sights[0].observation)
         advice = f"Make the env show what the model was trained on, of shape {shape}."
         check_agreement(advice, model=shape, env=shown)
 
@@ -186,11 +186,11 @@ class EnvAdapter:
 
     def _copy(self, observation: Any) -> Any:
         arranged = (
-            _tree.as_arrays(observation)
+            trees.as_arrays(observation)
             if self._template is None
-            else _tree.arrange_like(self._template, observation)
+            else trees.arrange_like(self._template, observation)
         )
-        return _tree.apply(lambda leaf: np.array(leaf, ndmin=1), arranged)
+        return trees.apply(lambda leaf: np.array(leaf, ndmin=1), arranged)
 
 
 def _entry(info: Any, key: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from d3rl._notices import warn
+from d3rl.core.notices import warn
 from d3rl.envs.config import STATE
 from d3rl.envs.robot import Features, Info, RobotEnv
 from d3rl.envs.simulators import MujocoCamera, import_mujoco, import_simulator

@@ -4,8 +4,8 @@ from typing import Any
 
 import gymnasium
 
-from d3rl._extras import require
-from d3rl._rules import COUNT, INDEX, check, optional
+from d3rl.core.extras import require
+from d3rl.core.rules import COUNT, INDEX, check, optional
 from d3rl.envs.legacy_gym import Env, ForwardingWrapper, as_gymnasium
 from d3rl.envs.wrappers import ChannelFirst, FrameStack
 from d3rl.types import GymEnv

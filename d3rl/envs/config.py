@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
-from d3rl._rules import COUNT, INDEX, Rule, check, one_of, optional
+from d3rl.core.rules import COUNT, INDEX, Rule, check, one_of, optional
 from d3rl.dataset.cameras import IMAGE_SIZE, as_sides
 from d3rl.dataset.validation import FLAG
 from d3rl.types import PathLike

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.spaces import is_a, is_vector
 
@@ -79,10 +79,10 @@ class VectorCopies:
         if self._mode != _DISABLED:
             return {}
         chosen = np.isin(np.arange(self.count), ended)
-        before = _tree.take(self._shown, ~chosen)
+        before = trees.take(self._shown, ~chosen)
         observations, infos = self._env.reset(options={"reset_mask": chosen})
-        same = _tree.apply(np.array_equal, before, _tree.take(observations, ~chosen))
-        if not all(_tree.leaves(same)):
+        same = trees.apply(np.array_equal, before, trees.take(observations, ~chosen))
+        if not all(trees.leaves(same)):
             raise ValueError(
                 "The vector env's reset changed copies that options['reset_mask'] leaves out. "
                 "Make it obey that mask, or use the autoreset mode NEXT_STEP."
@@ -90,7 +90,7 @@ class VectorCopies:
         return {copy: _start(observations, infos, copy) for copy in ended}
 
     def step(self, actions: Sequence[Any]) -> tuple[dict[int, Step], Starts]:
-        batch = _tree.stack(list(actions))
+        batch = trees.stack(list(actions))
         self._shown, rewards, terminations, truncations, infos = self._env.step(batch)
         steps, starts = {}, {}
         for copy in range(self.count):
@@ -113,7 +113,7 @@ class VectorCopies:
         for _ in range(_MOST_TRIES):
             masks = (_info_of(infos, copy).get(ACTION_MASK) for copy in range(self.count))
             actions = [sample_allowed(self._env.single_action_space, mask) for mask in masks]
-            _, _, terminations, truncations, infos = self._env.step(_tree.stack(actions))
+            _, _, terminations, truncations, infos = self._env.step(trees.stack(actions))
             if not np.any(terminations | truncations):
                 return
         raise ValueError(
@@ -146,7 +146,7 @@ def _autoreset_mode(env: Any) -> str:
 
 
 def _start(observations: Any, infos: Any, copy: int) -> Start:
-    return Start(_tree.take(observations, copy), _info_of(infos, copy))
+    return Start(trees.take(observations, copy), _info_of(infos, copy))
 
 
 def _info_of(infos: Any, copy: int) -> dict[str, Any]:

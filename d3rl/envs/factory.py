@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.dataset.cameras import ImageTransform
 from d3rl.envs.aloha import AlohaEnv
 from d3rl.envs.config import IMAGE, ROBOTS, STATE, ConfigLike, EnvConfig, resolve
@@ -122,7 +122,7 @@ def _space_after(transform: Callable[[Any], Any], space: Any) -> Any:
         low, high = (0, 1) if value.dtype == bool else (-np.inf, np.inf)
         return spaces.Box(low, high, value.shape, value.dtype)
 
-    return widest(_tree.as_arrays(transform(deepcopy(space).sample())))
+    return widest(trees.as_arrays(transform(deepcopy(space).sample())))
 
 
 class _Seeded(gymnasium.Wrapper[Any, Any, Any, Any]):

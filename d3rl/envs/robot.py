@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from d3rl._rules import check, one_of, optional
+from d3rl.core.rules import check, one_of, optional
 from d3rl.dataset.cameras import resized
 from d3rl.envs.config import ROBOTS, EnvConfig, resolve, robot_shapes
 from d3rl.types import NDArray

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._rules import COUNT, INDEX, check, optional
+from d3rl.core import trees
+from d3rl.core.rules import COUNT, INDEX, check, optional
 from d3rl.dataset.masks import with_mask
 from d3rl.dataset.spaces import is_a, is_vector, one_copy
 from d3rl.envs import stateful
@@ -66,10 +66,10 @@ def rollout(
             steps[copy].append(Rollout(*step))  # type: ignore[arg-type]
             rewards[copy] = None if outcome.over else outcome.reward
 
-    copies = [Rollout(*map(_tree.stack, map(list, zip(*taken, strict=True)))) for taken in steps]
+    copies = [Rollout(*map(trees.stack, map(list, zip(*taken, strict=True)))) for taken in steps]
     if not is_vector(env):
         return copies[0]
-    stacked: Rollout = _tree.apply(lambda *parts: np.stack(parts, axis=1), *copies)
+    stacked: Rollout = trees.apply(lambda *parts: np.stack(parts, axis=1), *copies)
     return stacked
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from d3rl._extras import MissingExtraError, require
+from d3rl.core.extras import MissingExtraError, require
 from d3rl.types import NDArray
 
 _BACKEND = "MUJOCO_GL"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from d3rl._rules import COUNT, INDEX, check, optional
+from d3rl.core.rules import COUNT, INDEX, check, optional
 from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.spaces import is_a, is_vector, one_copy
 from d3rl.envs.copies import sample_allowed

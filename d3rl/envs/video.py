@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from d3rl._extras import require
-from d3rl._files import atomic_path
+from d3rl.core.extras import require
+from d3rl.core.files import atomic_path
 from d3rl.dataset.spaces import is_vector
 from d3rl.types import NDArray, PathLike
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
-from d3rl._rules import COUNT, check
+from d3rl.core.rules import COUNT, check
 from d3rl.envs.legacy_gym import ForwardingWrapper, as_gymnasium
 from d3rl.types import GymEnv, NDArray
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from d3rl._extras import MissingExtraError
+from d3rl.core.extras import MissingExtraError
 from d3rl.envs.config import SCENE, STATE
 from d3rl.envs.robot import Features, Info, RobotEnv
 from d3rl.envs.simulators import MujocoCamera, import_mujoco, import_simulator

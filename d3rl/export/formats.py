@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from d3rl._extras import require
+from d3rl.core.extras import require
 
 Inputs = Mapping[str, Tensor]
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from d3rl import _tree
-from d3rl._files import atomic_path
-from d3rl._random import preserved_torch_generators
+from d3rl.core import trees
+from d3rl.core.files import atomic_path
+from d3rl.core.randomness import preserved_torch_generators
 from d3rl.export.formats import FORMATS
 from d3rl.types import PathLike, Shape
 
@@ -33,7 +33,7 @@ class Policy(nn.Module):
 def example(shape: Shape, device: str) -> Any:
     """A few made-up rows of ``shape``."""
     generator = torch.Generator().manual_seed(0)
-    return _tree.map_shape(
+    return trees.map_shape(
         lambda row: torch.rand(_EXAMPLE_ROWS, *row, generator=generator).to(device), shape
     )
 

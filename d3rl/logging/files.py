@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path, PurePath
 from typing import Any
 
-from d3rl._files import append_line, write_bytes
-from d3rl._notices import warn
+from d3rl.core.files import append_line, write_bytes
+from d3rl.core.notices import warn
 from d3rl.logging.adapters import NoopAdapter
 from d3rl.logging.run_folder import (
     GRADIENT_HEADER,

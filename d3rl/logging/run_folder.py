@@ -10,8 +10,8 @@ import re
 from contextlib import ExitStack
 from pathlib import Path, PurePath
 
-from d3rl._files import append_line, remove_stale_partials, try_to_lock, write_bytes
-from d3rl._notices import warn
+from d3rl.core.files import append_line, remove_stale_partials, try_to_lock, write_bytes
+from d3rl.core.notices import warn
 
 PARAMS_FILE = "params.json"
 BEST_FILE = "best.d3"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from d3rl._extras import require
+from d3rl.core.extras import require
 from d3rl.logging.adapters import NoopAdapter, finite_gradients
 from d3rl.logging.files import folder_within
 from d3rl.types import PathLike

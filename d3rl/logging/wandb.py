@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from d3rl._extras import require
+from d3rl.core.extras import require
 from d3rl.logging.adapters import NoopAdapter, finite_gradients
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from d3rl._rules import COUNT, FINITE, FRACTION, INDEX, check, optional
+from d3rl.core.rules import COUNT, FINITE, FRACTION, INDEX, check, optional
 from d3rl.dataset import ReplayBufferBase
 from d3rl.envs import stateful
 from d3rl.envs.adapter import EnvAdapter

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._notices import warn
-from d3rl._rules import FINITE, check
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.core.notices import warn
+from d3rl.core.rules import FINITE, check
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
 from d3rl.dataset.masks import or_anything, with_mask
+from d3rl.engine.batches import TorchMiniBatch
 from d3rl.metrics.base import DatasetEvaluator, action_kind
 from d3rl.metrics.chunks import Chunk
-from d3rl.torch_utility import TorchMiniBatch
 from d3rl.types import NDArray, Observation
 
 
@@ -142,7 +142,7 @@ def _lacks_critic(algo: Any) -> bool:
         return True
     if (shape := getattr(algo, "observation_shape", None)) is None:
         return False
-    observation = _tree.map_shape(lambda row: np.zeros((1, *row), np.float32), shape)
+    observation = trees.map_shape(lambda row: np.zeros((1, *row), np.float32), shape)
     discrete = action_kind(algo) == ActionSpace.DISCRETE
     action = np.zeros(1, np.int64) if discrete else np.zeros((1, algo.action_size), np.float32)
     try:

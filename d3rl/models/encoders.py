@@ -8,9 +8,9 @@ from typing import Annotated
 
 from torch import nn
 
-from d3rl import _tree
-from d3rl._config import Serializable, register
-from d3rl._rules import COUNT, FRACTION, Count, Index, Rule, one_of, optional
+from d3rl.core import trees
+from d3rl.core.configs import Serializable, register
+from d3rl.core.rules import COUNT, FRACTION, Count, Index, Rule, one_of, optional
 from d3rl.models.torch.cameras import camera_encoder
 from d3rl.models.torch.encoders import (
     ActionInput,
@@ -79,13 +79,13 @@ def register_encoder_factory(cls: type[EncoderFactory]) -> None:
 @dataclass
 class _BuiltInFactory(EncoderFactory):
     def create(self, observation_shape: Shape) -> Encoder:
-        return self._create(_tree.as_shape(observation_shape), ActionInput())
+        return self._create(trees.as_shape(observation_shape), ActionInput())
 
     def create_with_action(
         self, observation_shape: Shape, action_size: int, discrete_action: bool = False
     ) -> EncoderWithAction:
         action = ActionInput(action_size, discrete_action)
-        return self._create(_tree.as_shape(observation_shape), action)
+        return self._create(trees.as_shape(observation_shape), action)
 
     @abstractmethod
     def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder: ...
@@ -122,8 +122,8 @@ class _ImageFactory(_BuiltInFactory):
         """The filters and the feature size for an image whose shorter side is ``side``."""
 
     def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder:
-        shapes, structure = _tree.flatten_shape(shape)
-        if structure == _tree.LEAF and len(shapes[0]) == 3:
+        shapes, structure = trees.flatten_shape(shape)
+        if structure == trees.LEAF and len(shapes[0]) == 3:
             return self._pixel_encoder(shapes[0], action)
         return _joined(shape, action, self._style, _HIDDEN_UNITS, self)
 
@@ -156,7 +156,7 @@ class PixelEncoderFactory(_ImageFactory, type_name="pixel"):
         return self.filters, self.feature_size
 
     def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder:
-        if not any(len(part) == 3 for part in _tree.flatten_shape(shape)[0]):
+        if not any(len(part) == 3 for part in trees.flatten_shape(shape)[0]):
             raise ValueError(f"PixelEncoderFactory needs images (C, H, W), but got shape {shape}.")
         return super()._create(shape, action)
 
@@ -219,7 +219,7 @@ class CameraEncoderFactory(_BuiltInFactory, type_name="camera"):
     activation: Activation = "relu"
 
     def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder:
-        shapes = _tree.flatten_shape(shape)[0]
+        shapes = trees.flatten_shape(shape)[0]
         parts = [self._camera(part) if len(part) == 3 else nn.Identity() for part in shapes]
         width = sum(map(feature_size, parts, shapes)) + action.size
         return VectorEncoder(self._style.dense(width, self.hidden_units), action, parts)
@@ -252,7 +252,7 @@ def _joined(
     shape: Shape, action: ActionInput, style: LayerStyle, widths: Sequence[int], eyes: _ImageFactory
 ) -> VectorEncoder:
     """An MLP over all parts of an observation, with a CNN of ``eyes`` for each image."""
-    shapes = _tree.flatten_shape(shape)[0]
+    shapes = trees.flatten_shape(shape)[0]
     parts = [
         eyes._pixel_encoder(part, ActionInput()) if len(part) == 3 else nn.Identity()
         for part in shapes
@@ -271,7 +271,7 @@ def _check_channel_first(shape: tuple[int, ...]) -> None:
 
 
 def _flat_size(shape: Shape) -> int:
-    return sum(map(math.prod, _tree.flatten_shape(shape)[0]))
+    return sum(map(math.prod, trees.flatten_shape(shape)[0]))
 
 
 def _fits(filters: Sequence[Sequence[int]], side: int) -> bool:

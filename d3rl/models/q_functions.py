@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from d3rl._config import Serializable, register
-from d3rl._rules import Count
+from d3rl.core.configs import Serializable, register
+from d3rl.core.rules import Count
 from d3rl.models.torch.q_heads import ImplicitQuantileHead, QHead, QuantileHead
 
 __all__ = [

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree
 from d3rl.algos import DiscreteRandomPolicy, QLearningAlgoBase, RandomPolicy
 from d3rl.base import DeviceArg, LearnableBase, load_learnable
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
 from d3rl.dataset import validation
 from d3rl.dataset.action_space import check_indices
 from d3rl.dataset.masks import takes, with_mask
@@ -84,7 +84,7 @@ def check_spaces(policy: Policy, logs: Logs) -> None:
 
 def _spaces(shape: Any, space: ActionSpace, size: int | None) -> str:
     kind = space.name.lower()
-    return f"observations of shape {_tree.as_shape(shape)} and {kind} actions of size {size}"
+    return f"observations of shape {trees.as_shape(shape)} and {kind} actions of size {size}"
 
 
 def choose(

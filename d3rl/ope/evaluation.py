@@ -3,8 +3,8 @@
 import os
 from collections.abc import Sequence
 
-from d3rl._devices import DeviceArg
-from d3rl._rules import one_of
+from d3rl.core.devices import DeviceArg
+from d3rl.core.rules import one_of
 from d3rl.dataset import ReplayBufferBase
 from d3rl.ope.choices import PolicyLike, check_spaces, is_continuous, opened
 from d3rl.ope.logs import Logs

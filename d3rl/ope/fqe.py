@@ -6,12 +6,12 @@ from typing import Any, ClassVar, NoReturn
 
 import torch
 
-from d3rl._rules import Count, NonNegative
 from d3rl.algos import defaults
 from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.settings import CriticSettings
 from d3rl.base import DeviceArg, restore
 from d3rl.constants import ActionSpace
+from d3rl.core.rules import Count, NonNegative
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
 from d3rl.functional import TD_LOSSES
 from d3rl.ope.fqe_base import POLICY_ACTIONS, FQEBase

@@ -6,18 +6,18 @@ from typing import Any, Generic
 
 import numpy as np
 
-from d3rl import _config
-from d3rl._batches import TorchMiniBatch, to_tensors
-from d3rl._random import RandomStreams
 from d3rl.algos import QLearningAlgoBase, preparation, utility
 from d3rl.algos.policy_base import Impl
 from d3rl.base import Config, DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core import configs
+from d3rl.core.randomness import RandomStreams
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
 from d3rl.dataset.masks import or_anything, with_mask
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.dataset.pickers import WindowPicker
 from d3rl.dataset.store import Selection
+from d3rl.engine.batches import TorchMiniBatch, to_tensors
 from d3rl.types import NDArray, Observation, PathLike, Shape
 
 POLICY_ACTIONS = "policy_next_actions"
@@ -151,7 +151,7 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
     def _other_differences(self, saved: dict[str, Any]) -> Iterator[str]:
         ours, theirs = self.algo._params()["config"], saved["policy"]
         networks = self.algo._built.modules.get_torch_modules()
-        if _config.differences(ours, theirs["config"], False) or not all(
+        if configs.differences(ours, theirs["config"], False) or not all(
             weights.cpu().equal(theirs["modules"][name][key])
             for name, network in networks.items()
             for key, weights in network.state_dict().items()

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
 from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase, Transition
 from d3rl.dataset.components import extras_of
 from d3rl.dataset.fingerprints import fingerprints, seen_in_training
@@ -65,7 +65,7 @@ class Logs:
         self.masks = extras[ACTION_MASK] != 0 if check_action_masks(dataset) else None
         self.propensities = self._checked_propensities(extras.get("propensity"))
         self._check_picker()
-        self.observation_shape = _tree.row_shape(self.observations(np.arange(1)))
+        self.observation_shape = trees.row_shape(self.observations(np.arange(1)))
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -73,7 +73,7 @@ class Logs:
     def observations(self, rows: NDArray) -> Any:
         """Raw, (len(rows), ...)."""
         if not gathers_batches(self._picker):
-            return _tree.stack([self._picked(row).observation for row in rows])
+            return trees.stack([self._picked(row).observation for row in rows])
         t = self.steps.t[rows]
         return self._store.select(self.steps.episode[rows], t).frames(t, self._picker._n_frames)
 

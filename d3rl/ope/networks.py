@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.models import DefaultEncoderFactory
 from d3rl.models.torch.encoders import feature_size
 from d3rl.ope.logs import Logs, in_chunks
@@ -101,7 +101,7 @@ class States(nn.Module):
 
     def _arrays(self, rows: NDArray) -> list[NDArray]:
         t = self._logs.steps.t[rows]
-        return [*_tree.leaves(self._logs.observations(rows)), np.stack([t, np.log1p(t)], 1)]
+        return [*trees.leaves(self._logs.observations(rows)), np.stack([t, np.log1p(t)], 1)]
 
 
 class Descent:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from d3rl._devices import DeviceArg
-from d3rl._notices import warn
 from d3rl.base import load_learnable
+from d3rl.core.devices import DeviceArg
+from d3rl.core.notices import warn
 from d3rl.dataset import ReplayBufferBase
 from d3rl.logging.run_folder import BEST_FILE, FINAL_FILE, RunFolder, checkpoints
 from d3rl.ope.checks import FROM_MODEL

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from d3rl._devices import DeviceArg, check_available, device_name
-from d3rl._random import RandomStreams, check_seed
-from d3rl._rules import FINITE, FRACTION, Rule, check, one_of
+from d3rl.core.devices import DeviceArg, check_available, device_name
+from d3rl.core.randomness import RandomStreams, check_seed
+from d3rl.core.rules import FINITE, FRACTION, Rule, check, one_of
 from d3rl.ope import checks, dice, estimators
 from d3rl.ope.behaviour import Behaviour
 from d3rl.ope.choices import Choices, Policy, choose

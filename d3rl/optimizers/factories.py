@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from torch import nn
 from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
 
-from d3rl._config import Serializable, register
-from d3rl._rules import NON_NEGATIVE, Fraction, NonNegative, optional
+from d3rl.core.configs import Serializable, register
+from d3rl.core.rules import NON_NEGATIVE, Fraction, NonNegative, optional
 from d3rl.optimizers.schedules import LRSchedulerFactory
 from d3rl.optimizers.wrapper import OptimizerWrapper
 

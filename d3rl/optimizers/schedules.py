@@ -7,8 +7,8 @@ from functools import partial
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, LRScheduler
 
-from d3rl._config import Serializable, register
-from d3rl._rules import Count, NonNegative
+from d3rl.core.configs import Serializable, register
+from d3rl.core.rules import Count, NonNegative
 
 
 @dataclass

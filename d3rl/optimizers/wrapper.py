@@ -8,8 +8,8 @@ from torch import nn
 from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from d3rl._auto import Auto
-from d3rl._ranks import Ranks
+from d3rl.core.auto import Auto
+from d3rl.core.ranks import Ranks
 from d3rl.optimizers.fused_adam import step_directly
 
 # How an optimiser computes is a matter of this machine, not of the saved state.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from d3rl._config import register
+from d3rl.core.configs import register
 from d3rl.dataset.spaces import action_bounds
 from d3rl.preprocessing.affine import MinMaxScaler
 from d3rl.preprocessing.base import Scaler

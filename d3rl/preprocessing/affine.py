@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from d3rl import _tree
-from d3rl._notices import warn
+from d3rl.core import trees
+from d3rl.core.notices import warn
 from d3rl.dataset.spaces import Bounds
 from d3rl.preprocessing import statistics
 from d3rl.preprocessing.base import BuiltInScaler, Values, all_chunks
@@ -29,8 +29,8 @@ class AffineScaler(BuiltInScaler):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self._fitted if self.built else ():
-            value = _tree.as_arrays(getattr(self, name))
-            setattr(self, name, _tree.apply(lambda x: np.array(x, dtype=np.float64), value))
+            value = trees.as_arrays(getattr(self, name))
+            setattr(self, name, trees.apply(lambda x: np.array(x, dtype=np.float64), value))
 
     @abstractmethod
     def _centre_and_width(self, first: NDArray, second: NDArray) -> tuple[NDArray, NDArray]:
@@ -57,10 +57,10 @@ class AffineScaler(BuiltInScaler):
                 )
             return function(part, centre, width)
 
-        return _tree.apply(one, x, *[getattr(self, name) for name in self._fitted])
+        return trees.apply(one, x, *[getattr(self, name) for name in self._fitted])
 
     def _warn_of_rounding(self, centre: Any, spread: Any) -> None:
-        lost = _tree.apply(lambda c, s: (s > 0) & (s < 100 * FLOAT32_EPS * abs(c)), centre, spread)
+        lost = trees.apply(lambda c, s: (s > 0) & (s < 100 * FLOAT32_EPS * abs(c)), centre, spread)
         warn_of_features(
             lost,
             self._scales,
@@ -90,12 +90,12 @@ class MinMaxScaler(AffineScaler):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.built:
-            valid = _tree.apply(
+            valid = trees.apply(
                 lambda a, b: np.all(np.isfinite(a) & np.isfinite(b) & (a <= b)),
                 self.minimum,
                 self.maximum,
             )
-            if not all(_tree.leaves(valid)):
+            if not all(trees.leaves(valid)):
                 raise ValueError("minimum and maximum must be finite, and in that order.")
 
     def _centre_and_width(self, first: NDArray, second: NDArray) -> tuple[NDArray, NDArray]:
@@ -103,19 +103,19 @@ class MinMaxScaler(AffineScaler):
 
     def _fit(self, values: Values) -> None:
         self.minimum, self.maximum = statistics.extremes(all_chunks(values))
-        self._warn_of_rounding(self.minimum, _tree.apply(np.subtract, self.maximum, self.minimum))
+        self._warn_of_rounding(self.minimum, trees.apply(np.subtract, self.maximum, self.minimum))
 
     def _fit_bounds(self, bounds: Bounds) -> None:
-        low, high = _tree.apply(lambda x: x.astype(np.float64), tuple(bounds))
-        free = _tree.apply(lambda a, b: (a < -_UNBOUNDED) | (b > _UNBOUNDED), low, high)
+        low, high = trees.apply(lambda x: x.astype(np.float64), tuple(bounds))
+        free = trees.apply(lambda a, b: (a < -_UNBOUNDED) | (b > _UNBOUNDED), low, high)
         warn_of_features(free, self._scales, "have no bounds in the env and are left unscaled.")
-        self.minimum = _tree.apply(lambda f, x: np.where(f, -1.0, x), free, low)
-        self.maximum = _tree.apply(lambda f, x: np.where(f, 1.0, x), free, high)
+        self.minimum = trees.apply(lambda f, x: np.where(f, -1.0, x), free, low)
+        self.maximum = trees.apply(lambda f, x: np.where(f, 1.0, x), free, high)
 
 
 def warn_of_features(flags: Any, root: str, problem: str) -> None:
     """Warn once for each array of ``flags`` that has any set."""
-    for name, flagged in _tree.named_leaves(flags, root):
+    for name, flagged in trees.named_leaves(flags, root):
         if len(features := np.flatnonzero(flagged)):
             more = f" and {len(features) - 8} more" if len(features) > 8 else ""
             warn(f"The features {features[:8].tolist()}{more} of the {name} {problem}")

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from d3rl import _tree
-from d3rl._config import Serializable
+from d3rl.core import trees
+from d3rl.core.configs import Serializable
 from d3rl.dataset import EpisodeBase, TrajectorySlicerProtocol, TransitionPickerProtocol
 from d3rl.dataset.pickers import picked_values
 from d3rl.types import GymEnv
@@ -88,7 +88,7 @@ class BuiltInScaler(Scaler):
         self, episodes: Sequence[EpisodeBase], trajectory_slicer: TrajectorySlicerProtocol
     ) -> None:
         windows = (trajectory_slicer(e, e.size() - 1, e.size()) for e in episodes)
-        self._fit([_tree.as_arrays(getattr(w, self._scales + "s"))] for w in windows)
+        self._fit([trees.as_arrays(getattr(w, self._scales + "s"))] for w in windows)
 
     def fit_with_env(self, env: GymEnv) -> None:
         if self._fitted:
@@ -104,10 +104,10 @@ class BuiltInScaler(Scaler):
         return self._backward(self._ready(x))
 
     def transform_numpy(self, x: Any) -> Any:
-        return self._forward(self._ready(_tree.as_arrays(x)))
+        return self._forward(self._ready(trees.as_arrays(x)))
 
     def reverse_transform_numpy(self, x: Any) -> Any:
-        return self._backward(self._ready(_tree.as_arrays(x)))
+        return self._backward(self._ready(trees.as_arrays(x)))
 
     def _fit(self, values: Values) -> None:
         """Set the fields in ``_fitted``."""
@@ -124,7 +124,7 @@ class BuiltInScaler(Scaler):
                 f"{type(self).__name__} is not fitted. Train with fit(), load a trained model, "
                 f"or give it {' and '.join(self._fitted)}."
             )
-        return _tree.apply(_as_float, tuple(x) if isinstance(x, list) else x)
+        return trees.apply(_as_float, tuple(x) if isinstance(x, list) else x)
 
 
 def all_chunks(values: Values) -> Iterable[Any]:

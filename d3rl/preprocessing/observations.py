@@ -9,10 +9,10 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from d3rl import _tree
-from d3rl._auto import auto
-from d3rl._config import register
-from d3rl._rules import NonNegative
+from d3rl.core import trees
+from d3rl.core.auto import auto
+from d3rl.core.configs import register
+from d3rl.core.rules import NonNegative
 from d3rl.dataset import (
     Episode,
     EpisodeBase,
@@ -68,9 +68,9 @@ class PixelObservationScaler(BuiltInScaler, ObservationScaler, type_name="pixel"
         return self._map_images(to_levels, x)
 
     def _map_images(self, function: Any, x: Any) -> Any:
-        if _tree.structure(x) == _tree.LEAF:
+        if trees.structure(x) == trees.LEAF:
             return function(x)
-        return _tree.apply(lambda part: function(part) if part.ndim >= 4 else part, x)
+        return trees.apply(lambda part: function(part) if part.ndim >= 4 else part, x)
 
 
 @dataclass
@@ -89,12 +89,12 @@ class IgnoresConstants(AffineScaler):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.gain is not None:
-            self.gain = _tree.apply(lambda x: np.array(x, np.float64), _tree.as_arrays(self.gain))
+            self.gain = trees.apply(lambda x: np.array(x, np.float64), trees.as_arrays(self.gain))
 
     @property
     def ignores_some(self) -> bool:
         """Whether there is a feature that has no effect."""
-        return any((part == 0).any() for part in _tree.leaves(self.gain))
+        return any((part == 0).any() for part in trees.leaves(self.gain))
 
     def heeding(self, found: "StandardObservationScaler | None") -> "IgnoresConstants":
         """Return a copy that no longer ignores the features which differ in ``found``'s data.
@@ -110,7 +110,7 @@ class IgnoresConstants(AffineScaler):
             return np.where(heeded, usable_width(width) / np.maximum(abs(centre), 1), gain)
 
         moments = (found.mean, found.std) if found else ()
-        return replace(self, gain=_tree.apply(new_gain, self.gain, *statistics, *moments))
+        return replace(self, gain=trees.apply(new_gain, self.gain, *statistics, *moments))
 
     def serialize_to_dict(self) -> dict[str, Any]:
         values = super().serialize_to_dict()
@@ -118,18 +118,18 @@ class IgnoresConstants(AffineScaler):
         return values if self.gain is None else values | {"gain": mark_tuples(self.gain)}
 
     def _ignore_constants(self, centre: Any, spread: Any) -> None:
-        gain = _tree.apply(lambda c, s: np.where(_is_constant(c, s), 0.0, 1.0), centre, spread)
-        self.gain = None if all(part.all() for part in _tree.leaves(gain)) else gain
+        gain = trees.apply(lambda c, s: np.where(_is_constant(c, s), 0.0, 1.0), centre, spread)
+        self.gain = None if all(part.all() for part in trees.leaves(gain)) else gain
 
     def _forward(self, x: Any) -> Any:
         scaled = super()._forward(x)
         if self.gain is None:
             return scaled
-        return _tree.apply(lambda part, gain: part * like(gain, part), scaled, self.gain)
+        return trees.apply(lambda part, gain: part * like(gain, part), scaled, self.gain)
 
     def _backward(self, x: Any) -> Any:
         if self.gain is not None:
-            x = _tree.apply(lambda part, gain: part / like(gain + (gain == 0), part), x, self.gain)
+            x = trees.apply(lambda part, gain: part / like(gain + (gain == 0), part), x, self.gain)
         return super()._backward(x)
 
 
@@ -150,7 +150,7 @@ class MinMaxObservationScaler(
 
     def _fit(self, values: Values) -> None:
         super()._fit(values)
-        self._ignore_constants(self.minimum, _tree.apply(np.subtract, self.maximum, self.minimum))
+        self._ignore_constants(self.minimum, trees.apply(np.subtract, self.maximum, self.minimum))
 
 
 @dataclass
@@ -170,10 +170,10 @@ class StandardObservationScaler(IgnoresConstants, ObservationScaler, type_name="
         self.mean, self.std = self._moments(all_chunks(values))
         self._ignore_constants(self.mean, self.std)
         # The mean's own rounding leaves a trace of spread in a constant feature.
-        spread = _tree.apply(lambda m, s: s * (s > 1e-12 * np.abs(m)), self.mean, self.std)
+        spread = trees.apply(lambda m, s: s * (s > 1e-12 * np.abs(m)), self.mean, self.std)
         self._warn_of_rounding(self.mean, spread)
         warn_of_features(
-            _tree.apply(lambda s: (s > 0) & (s < self.eps), spread),
+            trees.apply(lambda s: (s > 0) & (s < self.eps), spread),
             "observation",
             f"vary by less than eps={self.eps}, so they stay small. Lower eps to bring them out.",
         )
@@ -207,13 +207,13 @@ class AutoObservationScaler(StandardObservationScaler, type_name="auto"):
                 return np.stack([mean, std])
             return np.stack([0 * mean, np.maximum(np.hypot(mean, std), 1)])
 
-        mean, std = _unstacked(_tree.apply(of_part, self.mean, self.std))
+        mean, std = _unstacked(trees.apply(of_part, self.mean, self.std))
         return replace(self, mean=mean, std=std, gain=None)
 
     def _moments(self, chunks: Iterable[Any]) -> tuple[Any, Any]:
         rest = iter(chunks)
         first = list(islice(rest, 1))
-        moments = super()._moments(_tree.apply(_for_moments, chunk) for chunk in chain(first, rest))
+        moments = super()._moments(trees.apply(_for_moments, chunk) for chunk in chain(first, rest))
 
         def of_part(example: NDArray, mean: NDArray, std: NDArray) -> NDArray:
             if example.ndim != 4:
@@ -224,11 +224,11 @@ class AutoObservationScaler(StandardObservationScaler, type_name="auto"):
                 return np.array([_MID_GREY, _MID_GREY - self.eps])
             return np.array([mean.mean(), np.sqrt((std**2).mean() + mean.var())])
 
-        return _unstacked(_tree.apply(of_part, first[0], *moments))
+        return _unstacked(trees.apply(of_part, first[0], *moments))
 
 
 def _unstacked(pairs: Any) -> tuple[Any, Any]:
-    first, second = (_tree.apply(lambda x, i=i: np.asarray(x[i]), pairs) for i in (0, 1))
+    first, second = (trees.apply(lambda x, i=i: np.asarray(x[i]), pairs) for i in (0, 1))
     return first, second
 
 

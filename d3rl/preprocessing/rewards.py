@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from d3rl._config import register
-from d3rl._notices import warn
-from d3rl._rules import Finite, NonNegative
+from d3rl.core.configs import register
+from d3rl.core.notices import warn
+from d3rl.core.rules import Finite, NonNegative
 from d3rl.preprocessing import statistics
 from d3rl.preprocessing.base import BuiltInScaler, Scaler, Values, all_chunks
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.dataset.validation import rows_per_chunk
 from d3rl.types import NDArray
 
@@ -14,10 +14,10 @@ def extremes(chunks: Iterable[Any]) -> tuple[Any, Any]:
     """The minimum and the maximum."""
     low = high = None
     for block in _blocks(chunks):
-        least = _tree.apply(lambda x: x.min(axis=0), block)
-        most = _tree.apply(lambda x: x.max(axis=0), block)
-        low = least if low is None else _tree.apply(np.minimum, low, least)
-        high = most if high is None else _tree.apply(np.maximum, high, most)
+        least = trees.apply(lambda x: x.min(axis=0), block)
+        most = trees.apply(lambda x: x.max(axis=0), block)
+        low = least if low is None else trees.apply(np.minimum, low, least)
+        high = most if high is None else trees.apply(np.maximum, high, most)
     return low, high
 
 
@@ -25,9 +25,9 @@ def moments(chunks: Iterable[Any]) -> tuple[Any, Any]:
     """The mean and the standard deviation (of the population)."""
     totals = None
     for block in _blocks(chunks):
-        totals = totals or _tree.apply(lambda x: _Moments(x.shape[1:]), block)
-        _tree.apply(_Moments.add, totals, block)
-    return _tree.apply(lambda m: m.mean, totals), _tree.apply(_Moments.std, totals)
+        totals = totals or trees.apply(lambda x: _Moments(x.shape[1:]), block)
+        trees.apply(_Moments.add, totals, block)
+    return trees.apply(lambda m: m.mean, totals), trees.apply(_Moments.std, totals)
 
 
 class _Moments:
@@ -56,13 +56,13 @@ def _blocks(chunks: Iterable[Any]) -> Iterator[Any]:
     pending: list[Any] = []
     size = filled = 0
     for chunk in chunks:
-        arrays = _tree.leaves(chunk)
+        arrays = trees.leaves(chunk)
         size = size or min(rows_per_chunk(array[:1]) for array in arrays)
         for start in range(0, len(arrays[0]), size):
             if filled >= size:
                 yield _join(pending)
                 pending, filled = [], 0
-            pending.append(_tree.take(chunk, slice(start, start + size)))
+            pending.append(trees.take(chunk, slice(start, start + size)))
             filled += min(size, len(arrays[0]) - start)
     if not pending:
         raise ValueError("A scaler cannot be fitted on a dataset without transitions.")
@@ -74,4 +74,4 @@ def _join(chunks: list[Any]) -> Any:
         joined = np.concatenate(parts, dtype=np.float64)
         return joined[:, None] if joined.ndim == 1 else joined
 
-    return _tree.apply(join, *chunks)
+    return trees.apply(join, *chunks)

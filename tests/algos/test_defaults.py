@@ -14,7 +14,6 @@ from gymnasium import spaces
 
 import d3rl
 from d3rl import algos
-from d3rl.cli import settings
 from d3rl.dataset import MDPDataset
 from d3rl.engine.plan import Track
 from d3rl.models import VectorEncoderFactory
@@ -24,6 +23,7 @@ from d3rl.preprocessing import (
     MinMaxObservationScaler,
     StandardObservationScaler,
 )
+from d3rl.tune import settings
 from tests.helpers import (
     LEARNERS,
     QUIET,

@@ -169,11 +169,11 @@ def test_cameras_with_a_history_train_act_and_export(tmp_path):
     assert chunks.shape == (8, 3, 2)
 
     steps = dataset.episodes[0].observations
-    assert algo.as_stateful_wrapper().predict(d3rl._tree.take(steps, 0)).shape == (2,)
+    assert algo.as_stateful_wrapper().predict(d3rl.core.trees.take(steps, 0)).shape == (2,)
     with pytest.raises(ValueError, match="histories"):
         algo.predict(steps)
     with pytest.raises(ValueError, match="history_size is 2, but x has 1"):
-        algo.predict(d3rl._tree.take(x, np.s_[:, :1]))
+        algo.predict(d3rl.core.trees.take(x, np.s_[:, :1]))
     with pytest.raises(ValueError, match="only 3 actions"):
         algo.as_stateful_wrapper(replan_every=4)
     with pytest.raises(ValueError, match="sample_batch"):

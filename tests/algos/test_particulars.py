@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import d3rl
-from d3rl._batches import returns_to_go
 from d3rl.dataset import (
     BasicTransitionPicker,
     MDPDataset,
@@ -22,6 +21,7 @@ from d3rl.dataset import (
     create_infinite_replay_buffer,
 )
 from d3rl.dataset.memo import EpisodeMemo
+from d3rl.engine.batches import returns_to_go
 from d3rl.models import VectorEncoderFactory
 from d3rl.optimizers import AdamWFactory, SGDFactory
 from d3rl.preprocessing import ConstantShiftRewardScaler, MinMaxActionScaler

@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from d3rl.cli.environment import make_env
 from d3rl.dataset import MDPDataset
+from d3rl.tune.environment import make_env
 from tests.envs.named import Seeded
 
 

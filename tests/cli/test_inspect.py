@@ -10,10 +10,10 @@ from d3rl import ActionSpace
 from d3rl.cli.inspect import inspect
 from d3rl.dataset import Episode
 from d3rl.datasets import save
+from d3rl.datasets.formats import flat
+from d3rl.datasets.formats.interface import Log
 from d3rl.datasets.summary import Summary, Thinned
 from d3rl.datasets.summary_findings import findings
-from d3rl.formats import flat
-from d3rl.formats.interface import Log
 from tests.helpers import episode, random_dataset
 
 

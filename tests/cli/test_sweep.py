@@ -15,13 +15,12 @@ import numpy as np
 import pytest
 
 import d3rl
-from d3rl.cli import settings
-from d3rl.cli.sweep import launch, plan
-from d3rl.cli.sweep import trial as trial_module
-from d3rl.cli.sweep.summary import Table
-from d3rl.cli.sweep.trial import Trial
 from d3rl.dataset import MDPDataset
 from d3rl.logging.run_folder import held
+from d3rl.tune import launch, plan, settings
+from d3rl.tune import trial as trial_module
+from d3rl.tune.summary import Table
+from d3rl.tune.trial import Trial
 from tests.cli.ray_head import LOCAL_ONLY
 from tests.conftest import ROOT
 from tests.helpers import assert_same_state

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from d3rl import formats
 from d3rl.dataset import create_infinite_replay_buffer
-from d3rl.datasets import from_table, load, save
+from d3rl.datasets import formats, from_table, load, save
 from tests.helpers import episode
 
 

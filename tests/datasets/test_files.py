@@ -11,11 +11,11 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from d3rl import ActionSpace, formats
+from d3rl import ActionSpace
 from d3rl.cli import cli
 from d3rl.dataset import Episode, create_infinite_replay_buffer, dump
-from d3rl.datasets import load, save
-from d3rl.formats import flat
+from d3rl.datasets import formats, load, save
+from d3rl.datasets.formats import flat
 from tests.helpers import (
     KINDS,
     QUIET,

@@ -11,7 +11,7 @@ import torch
 
 import d3rl
 from d3rl.algos import front
-from d3rl.engine import tracing
+from d3rl.engine.backends import tracing
 from d3rl.models import DefaultEncoderFactory, IQNQFunctionFactory, VectorEncoderFactory
 from d3rl.optimizers import AdamFactory, OptimizerFactory, RMSpropFactory, WarmupSchedulerFactory
 from tests.helpers import (

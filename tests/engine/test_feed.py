@@ -14,9 +14,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import d3rl
-from d3rl import _devices
-from d3rl._batches import TorchMiniBatch
-from d3rl._random import RandomStreams
+from d3rl.core import devices
+from d3rl.core.randomness import RandomStreams
 from d3rl.dataset import (
     BasicTransitionPicker,
     Episode,
@@ -24,7 +23,9 @@ from d3rl.dataset import (
     MultiStepTransitionPicker,
     create_fifo_replay_buffer,
 )
-from d3rl.engine import feed, replay, steps
+from d3rl.engine import feed, steps
+from d3rl.engine.backends import replay
+from d3rl.engine.batches import TorchMiniBatch
 from d3rl.preprocessing import (
     MinMaxActionScaler,
     MultiplyRewardScaler,
@@ -65,8 +66,8 @@ def like_a_gpu(monkeypatch):
         return recordings[-1]
 
     recordings = []
-    monkeypatch.setattr(_devices, "runs_ahead", lambda device: True)
-    monkeypatch.setattr(_devices, "spare_memory", lambda device: 10**9)
+    monkeypatch.setattr(devices, "runs_ahead", lambda device: True)
+    monkeypatch.setattr(devices, "spare_memory", lambda device: 10**9)
     monkeypatch.setattr(replay, "can_record", lambda tensors: True)
     monkeypatch.setattr(replay, "record", record)
     return recordings
@@ -97,7 +98,7 @@ def assert_same_history(a, b):
 def test_blocks_are_the_batches_of_single_steps(picker, kind, ends, limit, memory, room):
     rng, episodes = np.random.default_rng(0), []
     for size, terminated, has_final in ends:
-        final = d3rl._tree.take(observations(kind, 1, rng), 0) if has_final else None
+        final = d3rl.core.trees.take(observations(kind, 1, rng), 0) if has_final else None
         columns = observations(kind, size, rng), *rng.normal(size=(2, size, 1))
         episodes.append(Episode(*columns, terminated, final_observation=final))
     dataset = create_fifo_replay_buffer(limit, episodes, picker)
@@ -109,7 +110,7 @@ def test_blocks_are_the_batches_of_single_steps(picker, kind, ends, limit, memor
 
     streams, single = RandomStreams("cpu", 0), RandomStreams("cpu", 0)
     with (
-        mock.patch.object(_devices, "spare_memory", return_value=memory),
+        mock.patch.object(devices, "spare_memory", return_value=memory),
         mock.patch.object(feed, "_BLOCK_VALUES", room),
     ):
         for found in feed.Feed(dataset, streams, "cpu", 1000).batches(5, 3, to_tensors):
@@ -123,7 +124,7 @@ def test_blocks_are_the_batches_of_single_steps(picker, kind, ends, limit, memor
 @pytest.mark.parametrize(("memory", "n_steps", "copies"), [(720, 8, 1), (719, 8, 0), (720, 7, 0)])
 def test_observations_move_if_they_fit_and_the_run_is_long_enough(memory, n_steps, copies):
     with (
-        mock.patch.object(_devices, "spare_memory", return_value=memory),
+        mock.patch.object(devices, "spare_memory", return_value=memory),
         mock.patch.object(feed, "DeviceColumn", wraps=feed.DeviceColumn) as column,
     ):
         small("bc").fit(dataset_for("bc"), n_steps, 4, **QUIET)  # 60 rows of 12 bytes

@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import linear
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from d3rl.engine import onednn
+from d3rl.engine.backends import onednn
 from d3rl.optimizers import AdamFactory
 from tests.helpers import QUIET, assert_same_state, dataset_for, small
 

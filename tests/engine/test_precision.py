@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import d3rl
-from d3rl.engine import precision, rewrites, update_rules
+from d3rl.engine.backends import precision, rewrites, update_rules
 from d3rl.optimizers import AdamFactory
 from tests.helpers import QUIET, assert_same_state, dataset_for, small, state_of
 

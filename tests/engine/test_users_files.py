@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import d3rl
-from d3rl import _files
 from d3rl.cli.run_folder import chosen_model
+from d3rl.core import files
 from d3rl.dataset import MDPDataset
 from d3rl.ope.ranking import checkpoints_of
 from tests.helpers import QUIET, CountingEnv, dataset_for, needs_torchscript, small
@@ -195,7 +195,7 @@ with files["atomic_target"](pathlib.Path("slow").resolve()) as partial:
     input()
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", program, _files.__file__], **pipes) as writer:
+    with subprocess.Popen([sys.executable, "-c", program, files.__file__], **pipes) as writer:
         partial = Path(writer.stdout.readline().strip())
         d3rl.datasets.save(dataset_for("bc"), "a.h5")
         assert partial.is_dir()

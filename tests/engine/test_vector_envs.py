@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from d3rl import _tree
 from d3rl.algos import Explorer, StopTraining
+from d3rl.core import trees
 from d3rl.dataset import create_fifo_replay_buffer
 from d3rl.metrics import EnvironmentEvaluator
 from d3rl.preprocessing import MinMaxActionScaler
@@ -31,7 +31,7 @@ class FirstAllowed(Explorer):
 def steps_by_copy(buffer):
     found = {0: [], 1: [], 2: []}
     for episode in buffer.episodes:
-        seen = [place(_tree.take(episode.observations, t)) for t in range(episode.size())]
+        seen = [place(trees.take(episode.observations, t)) for t in range(episode.size())]
         seen.append(place(episode.final_observation))
         masks = [episode.extras[key].tolist() for key in ("action_mask", "next.action_mask")]
         assert seen == [(*seen[0][:2], t) for t in range(len(seen))]

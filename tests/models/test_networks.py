@@ -5,7 +5,8 @@ import pytest
 import torch
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from d3rl import _tree, models
+from d3rl import models
+from d3rl.core import trees
 from d3rl.functional import conservative_gap, expectile_loss, quantile_huber
 from d3rl.models.builder import NetworkBuilder
 from d3rl.models.torch.critics import Estimate
@@ -15,7 +16,7 @@ MIXED = {"camera": (3, 40, 40), "arm": ((4,), (2, 2))}
 
 
 def inputs(shape, rows=5):
-    return _tree.map_shape(lambda part: torch.randn(rows, *part), shape)
+    return trees.map_shape(lambda part: torch.randn(rows, *part), shape)
 
 
 @pytest.mark.parametrize(
@@ -32,11 +33,11 @@ def inputs(shape, rows=5):
     ],
 )
 def test_encoders_use_every_input(factory, shape, features):
-    x = _tree.apply(torch.Tensor.requires_grad_, inputs(shape))
+    x = trees.apply(torch.Tensor.requires_grad_, inputs(shape))
     encoded = factory.create(shape)(x)
     assert encoded.shape == (5, features)
     (encoded * torch.randn_like(encoded)).sum().backward()
-    assert all(part.grad.abs().sum() > 0 for part in _tree.leaves(x))
+    assert all(part.grad.abs().sum() > 0 for part in trees.leaves(x))
     for discrete, action in (
         (False, torch.randn(5, 3)),
         (True, torch.tensor([[0], [1], [2], [0], [1]])),

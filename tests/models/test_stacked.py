@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 import d3rl
-from d3rl import _tree, models
+from d3rl import models
+from d3rl.core import trees
 from d3rl.models import MLPEncoderFactory, VectorEncoderFactory
 from d3rl.models.builder import NetworkBuilder
 from d3rl.models.torch.critics import Critics
@@ -176,7 +177,7 @@ def test_an_mlps_first_weights(xavier, bound):
 def test_an_mlp_sees_images_through_a_cnn():
     shape = {"camera": (1, 8, 8), "arm": (2,)}
     encoder = MLPEncoderFactory([16]).create(shape)
-    x = _tree.apply(torch.Tensor.requires_grad_, inputs(shape))
+    x = trees.apply(torch.Tensor.requires_grad_, inputs(shape))
     encoder(x).sum().backward()
     assert any(isinstance(layer, nn.Conv2d) for layer in encoder.modules())
     assert all(part.grad.any() for part in x.values())

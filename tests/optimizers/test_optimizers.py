@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from d3rl import optimizers as o
-from d3rl.engine import update_rules
+from d3rl.engine.backends import update_rules
 
 CASES = [
     (o.AdamFactory(), torch.optim.Adam, {}),

@@ -8,17 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from d3rl import _tree, export
-from d3rl._batches import TorchBatch, scale, to_tensors, unscale
-from d3rl._rules import Count
+from d3rl import export
 from d3rl.algos.chunked.stateful import StatefulChunkWrapper
 from d3rl.algos.learner import Planned
 from d3rl.algos.offline import OfflineBase
 from d3rl.base import LearnableConfig
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.core.rules import Count
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.cameras import check_levels
 from d3rl.dataset.chunks import ChunkMiniBatch, sample_chunks
+from d3rl.engine.batches import TorchBatch, scale, to_tensors, unscale
 from d3rl.preprocessing import (
     Scaler,
 )
@@ -117,12 +118,12 @@ class ChunkedAlgoBase(OfflineBase[Impl, Config], Generic[Impl, Config]):
         The file takes raw float32 arrays, one argument for each, and draws its own noise.
         """
         self._exported_mask(action_mask)
-        shape = _tree.map_shape(
+        shape = trees.map_shape(
             lambda row: (*self._history_axis, *row), self._built.observation_shape
         )
         example = export.example(shape, self._device)
-        structure = _tree.structure(example)
-        arrays = {f"input_{i}": array for i, array in enumerate(_tree.leaves(example))}
+        structure = trees.structure(example)
+        arrays = {f"input_{i}": array for i, array in enumerate(trees.leaves(example))}
         networks = self._built.modules.get_torch_modules()
         export.save(
             fname,
@@ -150,13 +151,13 @@ class ChunkedAlgoBase(OfflineBase[Impl, Config], Generic[Impl, Config]):
         arrays = self._checked(x, 1 + len(self._history_axis))
         if (
             self._history_axis
-            and (given := _tree.leaves(arrays)[0].shape[1]) != self._history_axis[0]
+            and (given := trees.leaves(arrays)[0].shape[1]) != self._history_axis[0]
         ):
             raise ValueError(f"history_size is {self._history_axis[0]}, but x has {given} steps.")
         return arrays
 
     def _chunk(self, x: Any) -> Tensor:
-        histories = x if self._history_axis else _tree.take(x, np.s_[:, None])
+        histories = x if self._history_axis else trees.take(x, np.s_[:, None])
         chunk = self._built.predict_chunk(_by_step(scale, self.observation_scaler, histories))
         actions: Tensor = _by_step(unscale, self.action_scaler, chunk)
         return actions
@@ -167,6 +168,6 @@ class ChunkedAlgoBase(OfflineBase[Impl, Config], Generic[Impl, Config]):
 
 def _by_step(apply: Any, scaler: Scaler | None, tree: Any) -> Any:
     """Scalers take rows, and not (B, steps, ...)."""
-    steps = _tree.leaves(tree)[0].shape[1]
-    rows = apply(scaler, _tree.apply(lambda part: part.flatten(0, 1), tree))
-    return _tree.apply(lambda part: part.unflatten(0, (-1, steps)), rows)
+    steps = trees.leaves(tree)[0].shape[1]
+    rows = apply(scaler, trees.apply(lambda part: part.flatten(0, 1), tree))
+    return trees.apply(lambda part: part.unflatten(0, (-1, steps)), rows)

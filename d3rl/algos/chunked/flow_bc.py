@@ -9,14 +9,14 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from d3rl import _tree
-from d3rl._random import RandomStreams
-from d3rl._rules import Count, NonNegative
 from d3rl.algos import preparation
 from d3rl.algos.chunked.base import ChunkedAlgoBase, ChunkedConfig, ChunkLearner, Chunks
 from d3rl.algos.learner import Builder
 from d3rl.algos.settings import adam
 from d3rl.base import DeviceArg
+from d3rl.core import trees
+from d3rl.core.randomness import RandomStreams
+from d3rl.core.rules import Count, NonNegative
 from d3rl.dataset import ReplayBufferBase
 from d3rl.engine.plan import Loss, Minimize, Plan
 from d3rl.functional import Velocity, flow_matching_errors, follow_flow
@@ -69,7 +69,7 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
 
     def features(self, histories: TorchObservation) -> Tensor:
         """(B, H, ...) -> (B, H * F)."""
-        each: Tensor = self.encoder(_tree.apply(lambda part: part.flatten(0, 1), histories))
+        each: Tensor = self.encoder(trees.apply(lambda part: part.flatten(0, 1), histories))
         return torch.unflatten(each, 0, (-1, self.config.history_size)).flatten(1)
 
     def loss(self, b: Chunks) -> Loss:
@@ -117,9 +117,9 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
 
 def states(histories: TorchObservation) -> Tensor:
     """All but the images, as (B, H * S)."""
-    parts = _tree.leaves(histories)
+    parts = trees.leaves(histories)
     return torch.cat([part.flatten(1)[:, : 0 if part.dim() >= 5 else None] for part in parts], 1)
 
 
 def state_size(shape: Shape) -> int:
-    return sum(math.prod(part) for part in _tree.flatten_shape(shape)[0] if len(part) < 3)
+    return sum(math.prod(part) for part in trees.flatten_shape(shape)[0] if len(part) < 3)

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from d3rl import _tree
-from d3rl._batches import TorchMiniBatch, to_tensors, unscale
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.chunked.stateful import StatefulChunkWrapper
 from d3rl.algos.policy_base import Impl
 from d3rl.base import Config
+from d3rl.core import trees
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch, raw_inputs
 from d3rl.dataset.chunks import CHUNK, sample_chunk_transitions
+from d3rl.engine.batches import TorchMiniBatch, to_tensors, unscale
 from d3rl.types import GymEnv, NDArray, Observation, TorchObservation
 
 
@@ -37,7 +37,7 @@ class ChunkedQLearningBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config
                 f"and not actions of shape {np.shape(action)}."
             )
         observations = self._scaled(x)
-        count = _tree.row_count(observations)
+        count = trees.row_count(observations)
         steps = [
             raw_inputs.actions(step, count, self._built.action_size, discrete=False)
             for step in np.swapaxes(action, 0, 1)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._rules import COUNT, NON_NEGATIVE, check, optional
+from d3rl.core import trees
+from d3rl.core.rules import COUNT, NON_NEGATIVE, check, optional
 from d3rl.dataset.raw_inputs import one_observation
 from d3rl.types import NDArray, Observation
 
@@ -39,11 +39,11 @@ class StatefulChunkWrapper:
 
     def predict(self, x: Observation, reward: float = 0.0) -> NDArray:
         """The raw action (A,) for one raw observation. ``reward`` is ignored."""
-        one = _tree.take(one_observation(x, self._algo._built.observation_shape), np.newaxis)
+        one = trees.take(one_observation(x, self._algo._built.observation_shape), np.newaxis)
         seen, size = self._algo._checked(one), self._history_size
         self._history.extend([seen] * (1 if self._history else size))
         if self._count % self._replan_every == 0:
-            given = seen if size == 1 else _tree.apply(lambda *x: np.stack(x, 1), *self._history)
+            given = seen if size == 1 else trees.apply(lambda *x: np.stack(x, 1), *self._history)
             kept = [] if self._smoothing is None else self._plans
             self._plans = [*kept, self._algo.predict_chunk(given)[0]]
 

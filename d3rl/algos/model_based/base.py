@@ -10,11 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from d3rl import _tree
-from d3rl._batches import TorchMiniBatch, to_tensors, unscale
-from d3rl._notices import warn
-from d3rl._random import RandomStreams
-from d3rl._rules import Count, Fraction, NonNegative
 from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.model_based import rollouts
@@ -22,10 +17,15 @@ from d3rl.algos.model_based.rollouts import IMAGINED, UNCERTAINTY, Steps, Termin
 from d3rl.algos.sac import SACImpl, SACSettings
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.core.notices import warn
+from d3rl.core.randomness import RandomStreams
+from d3rl.core.rules import Count, Fraction, NonNegative
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
 from d3rl.dynamics import Dynamics, DynamicsConfig
 from d3rl.dynamics.ensemble import Ensemble
 from d3rl.dynamics.rows import state_size
+from d3rl.engine.batches import TorchMiniBatch, to_tensors, unscale
 from d3rl.engine.plan import Plan
 from d3rl.types import GymEnv, NDArray, Observation
 
@@ -157,7 +157,7 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
         counts = np.array([len(steps.actions) for steps in kept])
         shares = np.random.multinomial(c.batch_size - n_logged, counts / counts.sum())
         drawn = [
-            _tree.take(steps, np.random.randint(max(count, 1), size=share))
+            trees.take(steps, np.random.randint(max(count, 1), size=share))
             for steps, count, share in zip(kept, counts, shares, strict=True)
         ]
         logged = dataset.sample_transition_batch(n_logged)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import torch
 
-from d3rl._rules import Count, Fraction, NonNegative
 from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.model_based.base import ModelBasedAlgoBase, ModelBasedLearner, ModelBasedSettings
 from d3rl.algos.model_based.rollouts import IMAGINED, Termination
 from d3rl.algos.settings import mlp
 from d3rl.base import DeviceArg
+from d3rl.core.rules import Count, Fraction, NonNegative
 from d3rl.dynamics import Dynamics
 from d3rl.engine.plan import Loss, Plan
 from d3rl.functional import masked_mean

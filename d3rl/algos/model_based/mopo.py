@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from d3rl._rules import NonNegative
 from d3rl.algos.learner import Batch
 from d3rl.algos.model_based.base import ModelBasedAlgoBase, ModelBasedLearner, ModelBasedSettings
 from d3rl.algos.model_based.rollouts import UNCERTAINTY, Termination
 from d3rl.base import DeviceArg
+from d3rl.core.rules import NonNegative
 from d3rl.dynamics import Dynamics
 from d3rl.engine.plan import Loss
 

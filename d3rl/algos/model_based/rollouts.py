@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.dataset import Transition, TransitionMiniBatch
 from d3rl.dataset.batches import LazySequence, join_transitions
 from d3rl.dynamics import Dynamics
@@ -50,15 +50,15 @@ def imagine(
             ends = ends_by(termination, x, actions, following)
         columns = (column[:, None].astype(np.float32) for column in (rewards, ends, uncertainties))
         steps = Steps(x, actions, following, *columns)
-        parts.append(_tree.take(steps, _is_plausible(model, steps)))
+        parts.append(trees.take(steps, _is_plausible(model, steps)))
         if not (going_on := parts[-1].terminals[:, 0] == 0).any():
             break
-        x = _tree.take(parts[-1].next_observations, going_on)
+        x = trees.take(parts[-1].next_observations, going_on)
     return joined(parts)
 
 
 def joined(parts: Sequence[Steps]) -> Steps:
-    steps: Steps = _tree.concatenate(parts)
+    steps: Steps = trees.concatenate(parts)
     return steps
 
 
@@ -67,7 +67,7 @@ def mixed_batch(logged: TransitionMiniBatch, steps: Steps) -> TransitionMiniBatc
     zeros, ones = np.zeros_like(logged.rewards), np.ones_like(steps.rewards)
 
     def transition(i: int) -> Transition:
-        x, action, following, reward, terminal, _ = _tree.take(steps, i)
+        x, action, following, reward, terminal, _ = trees.take(steps, i)
         no_action = np.zeros_like(action)
         return Transition(x, action, reward, following, no_action, terminal.item(), 1, reward[None])
 

@@ -6,9 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 
-from d3rl import _tree, export
-from d3rl._batches import TorchTrajectoryMiniBatch, to_tensors, unscale
-from d3rl._notices import warn
+from d3rl import export
 from d3rl.algos.front import AlgoBase
 from d3rl.algos.transformer.impl import Config, TransformerAlgoImplBase
 from d3rl.algos.transformer.inputs import TransformerInput, as_window
@@ -19,7 +17,10 @@ from d3rl.algos.transformer.stateful import (
     TransformerActionSampler,
 )
 from d3rl.constants import LoggingStrategy
+from d3rl.core import trees
+from d3rl.core.notices import warn
 from d3rl.dataset import ReplayBufferBase, TrajectoryMiniBatch, raw_inputs
+from d3rl.engine.batches import TorchTrajectoryMiniBatch, to_tensors, unscale
 from d3rl.engine.control import EarlyStopping
 from d3rl.engine.loop import Callback, Schedule
 from d3rl.engine.readings import Metrics
@@ -95,7 +96,7 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
             )
         impl = self._built
         x = self._checked(inpt.observations)
-        length = _tree.row_count(x)
+        length = trees.row_count(x)
         actions = raw_inputs.actions(inpt.actions, length, impl.action_size, self._is_discrete)
         rewards, returns, times = (
             raw_inputs.rows(getattr(inpt, name), name, length)
@@ -133,7 +134,7 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         """
         impl = self._built
         example = export.example(impl.observation_shape, self._device)
-        structure, mask = _tree.structure(example), self._exported_mask(action_mask)
+        structure, mask = trees.structure(example), self._exported_mask(action_mask)
 
         def policy(*arrays: torch.Tensor) -> torch.Tensor:
             *parts, actions, returns, times = arrays[:-1] if mask else arrays
@@ -145,7 +146,7 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
             return output.argmax(0) if self._is_discrete else output
 
         width = 1 if self._is_discrete else impl.action_size
-        arrays = {f"observation_{i}": part for i, part in enumerate(_tree.leaves(example))} | {
+        arrays = {f"observation_{i}": part for i, part in enumerate(trees.leaves(example))} | {
             "action": 0 * export.example((width,), self._device),
             "return_to_go": export.example((1,), self._device),
             "timestep": torch.ones_like(export.example((), self._device), dtype=torch.long),
@@ -163,7 +164,7 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
     def _check_batch(self, batch: TrajectoryMiniBatch) -> None:
         self._check_time(batch.timesteps.max(), "The batch")
         real = batch.masks > 0
-        self._note_masks(_tree.take(batch.action_masks, real), batch.actions[real])
+        self._note_masks(trees.take(batch.action_masks, real), batch.actions[real])
         super()._check_batch(batch)
 
     def _to_tensors(self, batch: TrajectoryMiniBatch) -> TorchTrajectoryMiniBatch:
@@ -171,7 +172,7 @@ class TransformerAlgoBase(AlgoBase[Impl, Config], Generic[Impl, Config]):
         return TorchTrajectoryMiniBatch.from_batch(batch, self._device, *scalers)
 
     def _example_observation(self, dataset: ReplayBufferBase) -> Any:
-        return _tree.take(_tree.as_arrays(dataset.sample_trajectory(1).observations), 0)
+        return trees.take(trees.as_arrays(dataset.sample_trajectory(1).observations), 0)
 
     def _example_masks(self, dataset: ReplayBufferBase) -> NDArray | None:
         return dataset.sample_trajectory_batch(1, 1).action_masks

@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from d3rl._auto import auto
-from d3rl._rules import Count, Index, NonNegative
 from d3rl.algos.learner import Builder
 from d3rl.algos.transformer.base import TransformerAlgoBase
 from d3rl.algos.transformer.decision_transformer import DecisionTransformerSettings
 from d3rl.algos.transformer.impl import TransformerLearner, Windows
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace, PositionEncodingType
+from d3rl.core.auto import auto
+from d3rl.core.rules import Count, Index, NonNegative
 from d3rl.engine.plan import Loss, Minimize, Plan
 from d3rl.functional import forbid, masked_mean
 from d3rl.models.torch.layers import Activation

@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from torch import Tensor, nn
 
-from d3rl._batches import TorchTrajectoryMiniBatch
-from d3rl._rules import Count
 from d3rl.algos.learner import Planned
 from d3rl.algos.transformer.inputs import TorchTransformerInput
 from d3rl.base import ImplBase, LearnableConfig
+from d3rl.core.rules import Count
+from d3rl.engine.batches import TorchTrajectoryMiniBatch
 from d3rl.models.torch.transformers import Architecture
 
 Windows = TorchTrajectoryMiniBatch

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from d3rl import _tree
-from d3rl._batches import scale
 from d3rl.base import LearnableConfig
+from d3rl.core import trees
+from d3rl.engine.batches import scale
 from d3rl.types import NDArray, Observation, TorchObservation
 
 
@@ -66,12 +66,12 @@ def as_window(
         return torch.cat([steps.new_zeros(size, *steps.shape[1:]), steps])[-size:]
 
     fields = (
-        scale(config.observation_scaler, _tree.apply(fit, observations)),
+        scale(config.observation_scaler, trees.apply(fit, observations)),
         scale(config.action_scaler, fit(actions)),
         scale(config._reward_map, fit(rewards)),
         scale(config._reward_map, fit(returns_to_go)),
         fit(timesteps.long()),
         fit(torch.ones_like(timesteps).float()),
     )
-    x, a, r, returns, times, masks = _tree.apply(lambda steps: steps[None], fields)
+    x, a, r, returns, times, masks = trees.apply(lambda steps: steps[None], fields)
     return TorchTransformerInput(x, a, r, returns, times, masks, size)

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._overrides import is_stock
-from d3rl._random import RandomStreams
-from d3rl._rules import COUNT, check
 from d3rl.algos import preparation
 from d3rl.algos.policy_base import PolicyBase
+from d3rl.core import trees
+from d3rl.core.overrides import is_stock
+from d3rl.core.randomness import RandomStreams
+from d3rl.core.rules import COUNT, check
 from d3rl.dataset import InfiniteBuffer, ReplayBuffer, ReplayBufferBase
 from d3rl.dataset.masks import ACTION_MASK, with_mask
 from d3rl.dataset.pickers import picked_values
@@ -43,8 +43,8 @@ def relabel_returns(
     def values(episode: Any) -> Iterator[NDArray]:
         masks, stop = episode.extras.get(ACTION_MASK), 0
         for x in picked_values(dataset.transition_picker, episode, "observation"):
-            start, stop = stop, stop + _tree.row_count(x)
-            sample = with_mask(algo.sample_action, _tree.take(masks, slice(start, stop)))
+            start, stop = stop, stop + trees.row_count(x)
+            sample = with_mask(algo.sample_action, trees.take(masks, slice(start, stop)))
             each = [algo.predict_value(x, sample(x)) for _ in range(n_action_samples)]
             yield np.asarray(np.mean(each, axis=0, dtype=np.float64) / unit)
 

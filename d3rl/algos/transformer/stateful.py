@@ -5,10 +5,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from d3rl import _tree
-from d3rl._rules import FINITE, POSITIVE, check
 from d3rl.algos.transformer.inputs import TransformerInput
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.core.rules import FINITE, POSITIVE, check
 from d3rl.dataset.masks import with_mask
 from d3rl.dataset.raw_inputs import one_observation
 from d3rl.types import NDArray, Observation
@@ -80,7 +80,7 @@ class StatefulTransformerWrapper:
         time = min(self._count + 1, self._algo.config.max_timestep)
         step = [seen, action, [reward], [self._wanted - reward], time]
 
-        columns = (_tree.stack(list(column)) for column in zip(*self._steps, step, strict=True))
+        columns = (trees.stack(list(column)) for column in zip(*self._steps, step, strict=True))
         chosen = self._sampler(
             with_mask(self._algo.predict, action_mask)(TransformerInput(*columns))
         )

@@ -6,8 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from d3rl import _tree
-from d3rl._rules import Count, Fraction, Limit, NonNegative
 from d3rl.algos import defaults
 from d3rl.algos.learner import Builder
 from d3rl.algos.settings import adam, default_encoder, mean_q
@@ -15,6 +13,8 @@ from d3rl.algos.transformer.base import TransformerAlgoBase
 from d3rl.algos.transformer.impl import TransformerConfig, TransformerLearner, Windows
 from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace, PositionEncodingType
+from d3rl.core import trees
+from d3rl.core.rules import Count, Fraction, Limit, NonNegative
 from d3rl.engine.plan import Loss, Minimize, Plan, Track
 from d3rl.functional import masked_mean, relative_value, smooth_actions, td_target
 from d3rl.models import EncoderFactory, QFunctionFactory
@@ -85,7 +85,7 @@ class TACRImpl(TransformerLearner[TACRConfig]):
             actions = smooth_actions(
                 self.outputs(w)[:, 1:], c.target_smoothing_sigma, c.target_smoothing_clip
             )
-            following = _rows(_tree.apply(lambda part: part[:, 1:], w.observations))
+            following = _rows(trees.apply(lambda part: part[:, 1:], w.observations))
             next_q = self.targ_q_funcs.estimate(following, _rows(actions)).lowest()
             next_q = torch.nn.functional.pad(next_q.view(size, length - 1, -1), (0, 0, 0, 1))
             target = td_target(w.rewards, c.gamma * (1 - w.terminals), next_q)
@@ -101,7 +101,7 @@ class TACR(TransformerAlgoBase[TACRImpl, TACRConfig]):
 
 def _rows(steps: Any) -> Any:
     """(B, L, ...) -> (B * L, ...)."""
-    return _tree.apply(lambda part: part.flatten(0, 1), steps)
+    return trees.apply(lambda part: part.flatten(0, 1), steps)
 
 
 def _transition_weights(w: Windows) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.functional import ensemble_sum, forbid, quantile_huber
 from d3rl.models.torch.encoders import pair_up
 from d3rl.models.torch.q_heads import QHead
@@ -132,7 +132,7 @@ class Critics(nn.ModuleList):
     def estimate_by(self, chosen: Tensor, x: TorchObservation, actions: Tensor) -> Estimate:
         """What the critics with the numbers ``chosen`` say."""
         everyone = self.estimate(x, actions)
-        return Estimate(everyone.atoms[chosen], _tree.take(everyone.taus, chosen))
+        return Estimate(everyone.atoms[chosen], trees.take(everyone.taus, chosen))
 
     def _inputs(self, x: TorchObservation, actions: Tensor) -> tuple[Any, Tensor]:
         # A head of the user's own may do more with the actions than pass them on.

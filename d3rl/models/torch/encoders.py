@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeGuard, cast
 import torch
 from torch import Tensor, nn
 
-from d3rl import _tree
+from d3rl.core import trees
 from d3rl.types import Shape, TorchObservation
 
 
@@ -78,7 +78,7 @@ class VectorEncoder(StagedEncoder):
         self._layers = layers
 
     def perceive(self, x: TorchObservation) -> Tensor:
-        arrays: list[Tensor] = _tree.leaves(x)
+        arrays: list[Tensor] = trees.leaves(x)
         if self._parts is not None:
             arrays = [encode(array) for encode, array in zip(self._parts, arrays, strict=True)]
         return flat(arrays)
@@ -131,7 +131,7 @@ def _channels_last(images: Any) -> Tensor:
 
 def flat(x: Any) -> Tensor:
     """All the tensors (B, ...) of a tree, flattened and joined as (B, F)."""
-    rows: list[Tensor] = [part.flatten(1) for part in _tree.leaves(x)]
+    rows: list[Tensor] = [part.flatten(1) for part in trees.leaves(x)]
     return rows[0] if len(rows) == 1 else torch.cat(rows, dim=1)
 
 
@@ -144,7 +144,7 @@ def pair_up(encoder: object, x: TorchObservation, actions: Tensor) -> tuple[Any,
     """The inputs for which ``encoder`` gives a row for each action, (B, A) or (B, M, A)."""
     if actions.dim() == 2 or isinstance(encoder, StagedEncoder):
         return x, actions
-    return _tree.apply(lambda part: repeat_rows(part, actions.shape[1]), x), actions.flatten(0, 1)
+    return trees.apply(lambda part: repeat_rows(part, actions.shape[1]), x), actions.flatten(0, 1)
 
 
 def in_states(encoder: nn.Module, x: TorchObservation) -> Callable[[Tensor], Tensor]:
@@ -166,10 +166,10 @@ def feature_size(
     encoder: nn.Module, observation_shape: Shape, action_size: int = 0, device: str = "cpu"
 ) -> int:
     """The number of values that ``encoder`` gives for one row, found by running it."""
-    inputs: list[Any] = [_tree.map_shape(lambda shape: torch.zeros(2, *shape), observation_shape)]
+    inputs: list[Any] = [trees.map_shape(lambda shape: torch.zeros(2, *shape), observation_shape)]
     if action_size:
         inputs.append(torch.zeros(2, action_size))
-    inputs = _tree.apply(lambda tensor: tensor.to(device), inputs)
+    inputs = trees.apply(lambda tensor: tensor.to(device), inputs)
     with torch.no_grad():
         features: Tensor = encoder.eval()(*inputs)
     encoder.train()

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from torch import Tensor, nn
 
-from d3rl._rules import one_of
+from d3rl.core.rules import one_of
 
 
 class GEGLU(nn.Module):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from d3rl import _tree
 from d3rl.constants import PositionEncodingType
+from d3rl.core import trees
 from d3rl.models.torch.layers import ACTIVATIONS
 from d3rl.types import TorchObservation
 
@@ -131,7 +131,7 @@ class _Sequencer(nn.Module):
 
     def _tokens(self, x: TorchObservation, actions: Tensor, returns_to_go: Tensor) -> Tensor:
         """With actions already embedded, (B, L, 3, F)."""
-        states = self._encoder(_tree.apply(lambda part: part.flatten(0, 1), x))
+        states = self._encoder(trees.apply(lambda part: part.flatten(0, 1), x))
         return torch.stack([self._rtg_embed(returns_to_go), states.view_as(actions), actions], 2)
 
     def _at_states(self, tokens: Tensor, masks: Tensor) -> Tensor:

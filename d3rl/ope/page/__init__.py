@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import jinja2
 import numpy as np
 
-from d3rl._files import write_bytes
+from d3rl.core.files import write_bytes
 from d3rl.ope import digits, verdict
 from d3rl.ope.page.bars import BarChart, PlainBarChart
 from d3rl.ope.page.lines import LineChart, Series

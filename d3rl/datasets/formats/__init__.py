@@ -1,0 +1,118 @@
+"""Dataset formats: one module each, with the functions that ``interface.py`` describes."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from d3rl.dataset import EpisodeBase
+from d3rl.datasets.formats import guards
+from d3rl.datasets.formats.interface import Log, Request
+
+__all__: list[str] = []
+
+# In the order of testing: a v1 file passes D4RL's test too.
+NAMES = (
+    "table",
+    "d3rlpy",
+    "d3rlpy_v1",
+    "d4rl",
+    "robomimic",
+    "ogbench",
+    "atari",
+    "minari",
+    "lerobot",
+)
+WRITABLE = ("d3rlpy", "minari", "lerobot")
+
+
+def module(name: str) -> Any:
+    """Imported on first use, as most need a heavy library."""
+    if name not in NAMES:
+        raise ValueError(f"Unknown format {name!r}. Known: {', '.join(NAMES)}.")
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def detect(path: Path) -> str | None:
+    return next((name for name in NAMES if module(name).recognises(path)), None)
+
+
+def find(
+    source: str | Path, name: str | None, request: Request, options: Mapping[str, Any]
+) -> tuple[Path, str]:
+    """The path and the format of a file, a folder, or a dataset's name or id."""
+    path = Path(source).expanduser()
+    if not path.exists():
+        return _locate(source, name, request, options)
+    if path.is_file():
+        guards.check_file(path)
+    if name := name or detect(path):
+        return path, name
+    if guards.is_hdf5(path) and not guards.hdf5_members(path):
+        raise guards.FileError(f"{path} is damaged or cut short: HDF5 finds nothing in it.")
+    members = guards.hdf5_members(path) or {entry.name for entry in path.glob("*")}
+    raise guards.FileError(
+        f"{path}: it is in none of the formats {', '.join(NAMES)}"
+        f"{f'; it holds {sorted(members)[:8]}' if members else ''}. "
+        "Read its arrays yourself and pass them to d3rl.dataset.MDPDataset."
+    )
+
+
+def read(path: Path, name: str, request: Request, options: Mapping[str, Any]) -> Log:
+    """Any error, now or while the blocks are read, names the file."""
+    form = module(name)
+    check_options(name, options, form.read, getattr(form, "locate", form.read))
+    with guards.blaming(path):
+        log: Log = _call(form.read, path, request, options)
+    return replace(log, blocks=_blamed(log.blocks, path))
+
+
+def check_options(name: str, options: Iterable[str], *functions: Callable[..., Any]) -> None:
+    """Refuse an option that none of these functions of the format takes."""
+    known = dict.fromkeys(option for function in functions for option in _options(function))
+    if unknown := [key for key in options if key not in known]:
+        has = f"It has: {', '.join(known)}." if known else "It has none."
+        raise ValueError(f"The format {name} has no option {unknown[0]!r}. {has}")
+
+
+def _locate(
+    source: str | Path, name: str | None, request: Request, options: Mapping[str, Any]
+) -> tuple[Path, str]:
+    path, reasons = Path(source), []
+    # A mistyped path must not be sent to a hub.
+    is_path = not isinstance(source, str) or source.startswith((".", "~")) or path.is_absolute()
+    for candidate in () if is_path or _has_file_suffix(path) else [name] if name else NAMES:
+        try:
+            if locate := getattr(module(candidate), "locate", None):  # noqa: SIM102
+                if found := _call(locate, source, request, options):
+                    return found, candidate
+        except FileNotFoundError as error:
+            reasons.append(str(error))
+    raise FileNotFoundError(
+        " ".join(
+            [f"{source} is neither a file, a folder nor a dataset that d3rl can get.", *reasons]
+        )
+    )
+
+
+def _has_file_suffix(path: Path) -> bool:
+    suffixes = ".h5 .hdf5 .npz .csv .tsv .txt .gz .parquet .json .jsonl .ndjson .xlsx .pkl"
+    return path.suffix.lower() in suffixes.split()
+
+
+def _options(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
+
+
+def _call(
+    function: Callable[..., Any], source: Any, request: Request, options: Mapping[str, Any]
+) -> Any:
+    return function(source, request, **{k: options[k] for k in _options(function) if k in options})
+
+
+def _blamed(blocks: Iterable[Sequence[EpisodeBase]], path: Path) -> Iterator[Sequence[EpisodeBase]]:
+    with guards.blaming(path):
+        yield from blocks

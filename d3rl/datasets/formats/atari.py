@@ -1,0 +1,144 @@
+"""The DQN replay logs: a folder ``GAME/INDEX/EPOCH`` of four gzipped npy arrays."""
+
+import gzip
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.dataset import validation
+from d3rl.dataset.store import ColumnStore
+from d3rl.datasets.formats import d4rl, guards
+from d3rl.datasets.formats.interface import Log, Request
+from d3rl.datasets.formats.npy import NpyStream, stores
+from d3rl.types import NDArray
+
+EPOCHS = range(1, 51)
+_FILES = ("observation", "action", "reward", "terminal")
+_NAMED_EPOCHS = {"mixed": 1, "medium": 10, "expert": 50}
+_NAME = re.compile(r"([\w-]+?)-(?:epoch-([1-9]|[1-4]\d|50)|(mixed|medium|expert))-v([0-4])")
+
+
+def recognises(path: Path) -> bool:
+    return any((path / f"{name}.gz").is_file() for name in _FILES)
+
+
+def locate(name: str, request: Request) -> Path | None:
+    if (parts := parse_name(name)) is None:
+        return None
+    # D4RL's hopper-medium-v2 has this form too.
+    return folder_of(*parts) if "-epoch-" in name or _game_folder(parts[0]).is_dir() else None
+
+
+def read(path: Path, request: Request) -> Log:
+    spans = _spans(path)
+    chosen = trees.take(spans, np.array(request.chosen(len(spans["start"]))))
+    return Log(_blocks(path, chosen, request), ActionSpace.DISCRETE)
+
+
+def sample(folders: Sequence[Path], fraction: float) -> ColumnStore:
+    """From each folder, random episodes with ``fraction`` of its steps. One may be cut short."""
+    plans = {}
+    for folder in folders:
+        with guards.blaming(folder):
+            plans[folder] = _some(_spans(folder), fraction)
+    spans = trees.concatenate(plans.values())
+    counts = spans["length"] + spans["has_final"]
+
+    # Joining the epochs afterwards would take twice the memory.
+    columns: dict[str, Any] = {}
+    filled = 0
+    for folder, plan in plans.items():
+        with guards.blaming(folder):
+            for block in _blocks(folder, plan, Request(stream=True)):
+                rows = block.rows.columns
+                columns = columns or trees.apply(lambda a: _room(a, int(counts.sum())), rows)
+                validation.check_layout(rows, validation.layout(columns), "")
+                place = trees.take(columns, slice(filled, filled := filled + len(block.rows)))
+                trees.apply(np.copyto, place, rows)
+    return ColumnStore(columns, spans | {"start": np.cumsum(counts) - counts})
+
+
+def parse_name(name: str) -> tuple[str, int, int] | None:
+    """The game, the index from 0 and the epoch of a name such as ``breakout-epoch-7-v0``."""
+    if (match := _NAME.fullmatch(name)) is None:
+        return None
+    game, epoch, quality, index = match.groups()
+    return game, int(index), int(epoch or _NAMED_EPOCHS[quality])
+
+
+def folder_of(game: str, index: int, epoch: int) -> Path:
+    folder = _game_folder(game) / str(index + 1) / str(epoch)
+    if not folder.is_dir():
+        raise FileNotFoundError(
+            f"The Atari logs are not in {folder}, and d3rl does not download them. "
+            f"Put {', '.join(f'{name}.gz' for name in _FILES)} there."
+        )
+    return folder
+
+
+def same_game(a: str, b: str) -> bool:
+    """Whether they are spellings of one name, as ``space-invaders`` and ``SpaceInvaders`` are."""
+    return re.sub("[-_]", "", a.lower()) == re.sub("[-_]", "", b.lower())
+
+
+def _game_folder(game: str) -> Path:
+    root = d4rl.home()
+    found = (folder for folder in sorted(root.glob("*")) if same_game(folder.name, game))
+    return next(found, root / re.sub(r"[\W_]", "", game.title()))
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[dict[str, NpyStream]]:
+    with ExitStack() as stack:
+        streams = {}
+        for name in _FILES:
+            path = guards.check_file(folder / f"{name}.gz")
+            with guards.blaming(path):
+                streams[name] = NpyStream(stack.enter_context(gzip.open(path)), path.name)
+        validation.check_lengths({f"{name}.gz": streams[name].outline for name in _FILES})
+        if len(shape := streams["observation"].shape) != 3:
+            raise ValueError(f"observation.gz must have the shape (N, 84, 84), not {shape}.")
+        streams["observation"].shape += (1,)  # the same bytes, as images of one channel
+        yield streams
+
+
+def _spans(folder: Path) -> dict[str, NDArray]:
+    """A log ends where the recording did, so its last episode is usually cut off."""
+    with _opened(folder) as streams:
+        terminals = validation.as_flags(streams["terminal"].whole(), "terminal.gz")
+    stops = np.append(np.flatnonzero(terminals[:-1]) + 1, len(terminals))
+    length = np.diff(stops, prepend=0)
+    return {
+        "start": stops - length,
+        "length": length,
+        "terminated": terminals[stops - 1],
+        "has_final": np.zeros(len(stops), bool),
+    }
+
+
+def _blocks(folder: Path, spans: dict[str, NDArray], request: Request) -> Iterator[ColumnStore]:
+    with _opened(folder) as streams:
+        columns = {f"{name}s": streams[name] for name in ("observation", "action", "reward")}
+        yield from stores({**columns, "extras": {}}, spans, request, discrete=True)
+
+
+def _some(spans: dict[str, NDArray], fraction: float) -> dict[str, NDArray]:
+    wanted = max(1, round(fraction * int(spans["length"].sum())))
+    drawn = trees.take(spans, np.random.permutation(len(spans["length"])))
+    count = int(np.cumsum(drawn["length"]).searchsorted(wanted)) + 1
+    kept = trees.take(drawn, slice(count))
+    if excess := kept["length"].sum() - wanted:
+        kept["length"][-1] -= excess
+        kept["terminated"][-1], kept["has_final"][-1] = False, True
+    return dict(trees.take(kept, kept["start"].argsort()))
+
+
+def _room(like: NDArray, n_rows: int) -> NDArray:
+    guards.check_memory(shape := (n_rows, *like.shape[1:]), like.itemsize, "the sample")
+    return np.empty(shape, like.dtype)

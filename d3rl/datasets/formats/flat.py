@@ -1,0 +1,77 @@
+"""Reading arrays that have all episodes end to end, whole or a part at a time."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from d3rl.core import trees
+from d3rl.dataset import validation
+from d3rl.dataset.action_space import describe_actions
+from d3rl.dataset.flat_logs import cut_episodes, episode_stops
+from d3rl.dataset.store import ColumnStore
+from d3rl.datasets.formats import guards
+from d3rl.datasets.formats.interface import Request
+from d3rl.types import NDArray
+
+_BLOCK_BYTES = 32 << 20
+
+
+def blocks(
+    columns: Mapping[str, Any], terminals: NDArray, last: NDArray, request: Request
+) -> Iterator[ColumnStore]:
+    """Cut after each ``last`` row. ``columns`` are more arguments of ``cut_episodes``, by name.
+
+    Their arrays need only a ``shape``, a ``dtype`` and slicing, as those of h5py have.
+    """
+    named = dict(validation.named_columns(columns))
+    validation.check_lengths(named | {"terminals": terminals})
+    row_bytes = sum(
+        math.prod(guards.check_step_shape(array.shape[1:], name)) * array.dtype.itemsize
+        for name, array in named.items()
+    )
+    stops = episode_stops(last)
+    ends = np.zeros_like(terminals)
+    ends[stops - 1] = True
+
+    most_rows = _BLOCK_BYTES // max(row_bytes, 1) if request.stream else len(ends)
+    for rows in _runs(stops, request.chosen(len(stops)), most_rows):
+        guards.check_memory([rows.stop - rows.start], row_bytes, "the data")
+        try:
+            yield cut_episodes(
+                **trees.take(dict(columns), rows),
+                terminals=terminals[rows],
+                last=ends[rows],
+                copy=False,
+                check_finite=request.check,
+            )
+        except ValueError as error:
+            where = f"counting from row {rows.start}, " if rows.start else ""
+            raise ValueError(f"{where}{error}") from error
+
+
+def _runs(stops: NDArray, chosen: Sequence[int], most_rows: int) -> Iterator[slice]:
+    """The rows of the chosen episodes, with neighbours joined up to ``most_rows``."""
+    edges = [0, *stops.tolist()]
+    start = stop = edges[chosen[0]]
+    for number in chosen:
+        if stop > start and (edges[number] != stop or edges[number + 1] - start > most_rows):
+            yield slice(start, stop)
+            start = edges[number]
+        stop = edges[number + 1]
+    yield slice(start, stop)
+
+
+def actions_of_all(parts: Iterable[Any], request: Request) -> dict[str, Any]:
+    """For a file that states no action space: a few episodes may suggest another than all do."""
+    if request.episodes is None:
+        return {}
+    columns = []
+    for part in parts:
+        if math.prod(part.shape[1:]) != 1:
+            return {}  # continuous, whichever are chosen
+        guards.check_memory(part.shape, part.dtype.itemsize, "actions")
+        columns.append(np.reshape(part, (-1, 1)))
+    found = describe_actions(np.concatenate(columns), None, None)
+    return {} if found.ambiguous else {"action_space": found.space, "action_size": found.size}

@@ -1,0 +1,132 @@
+"""Opening other people's files with care. docs/datasets.md states the limits."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from d3rl.core.extras import MissingExtraError
+from d3rl.types import PathLike
+
+MAX_JSON_BYTES = 256 << 20
+MAX_DEPTH = 32
+MAX_VALUES_PER_STEP = 1 << 28
+
+_SUSPICION = "it is damaged or cut short, or is not what its format allows"
+_LFS_POINTER = b"version https://git-lfs"
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+
+
+class FileError(ValueError):
+    """An error that already names its file."""
+
+
+class UnknownEndingError(ValueError):
+    """The data does not tell whether its episodes ended by themselves or were cut off."""
+
+
+@contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    """Whatever goes wrong while ``path`` is read becomes one error that names it."""
+    try:
+        yield
+    except (FileError, FileNotFoundError, PermissionError, MissingExtraError, Warning):
+        raise
+    except MemoryError as error:
+        raise FileError(f"{path} does not fit in memory. Load it with mmap=True.") from error
+    except Exception as error:  # each library has its own classes for bad input
+        ours = type(error) in (ValueError, UnknownEndingError)
+        cause = error if ours else f"{_SUSPICION} ({type(error).__name__}: {error})"
+        raise FileError(f"{path}: {cause}") from error
+
+
+def check_file(path: Path) -> Path:
+    """Refuse a file that is missing, empty, or only a pointer of Git LFS."""
+    if not path.is_file():
+        raise FileNotFoundError(f"The file {path} is missing.")
+    start = first_bytes(path, len(_LFS_POINTER))
+    if start == _LFS_POINTER:
+        raise FileError(f"{path} is a Git LFS pointer, not the data. Run: git lfs pull")
+    if not start:
+        raise FileError(f"{path} is empty.")
+    return path
+
+
+def first_bytes(path: Path, count: int) -> bytes:
+    """Nothing, if it is no file."""
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(count)
+
+
+def hdf5_members(path: Path) -> set[str]:
+    """The names at the root of an HDF5 file; none for any other path, or a damaged file."""
+    import h5py
+
+    with suppress(OSError, RuntimeError):
+        if path.is_file() and h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                return set(file)
+    return set()
+
+
+def is_hdf5(path: Path) -> bool:
+    return first_bytes(path, len(_HDF5)) == _HDF5
+
+
+def inside(root: Path, relative: str) -> Path:
+    """``root / relative``, unless that leads out. Links are allowed: the hub's cache has them."""
+    path = Path(os.path.normpath(root.absolute() / relative))
+    if not path.is_relative_to(os.path.normpath(root.absolute())):
+        raise FileError(f"{root} names the file {relative!r:.200}, which is outside its folder.")
+    return path
+
+
+def read_json(path: Path) -> Any:
+    if check_file(path).stat().st_size > MAX_JSON_BYTES:
+        raise FileError(f"{path} is larger than the limit of {MAX_JSON_BYTES >> 20} MB for JSON.")
+    with blaming(path):
+        return parse_json(path.read_bytes())
+
+
+def parse_json(text: str | bytes) -> Any:
+    too_deep = ValueError(f"its JSON is nested more than {MAX_DEPTH} deep.")
+    try:
+        content = json.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    level = [content]
+    for _ in range(MAX_DEPTH + 1):
+        nodes = (node for node in level if isinstance(node, (dict, list)))
+        level = [x for node in nodes for x in (node.values() if isinstance(node, dict) else node)]
+    if level:
+        raise too_deep
+    return content
+
+
+def check_step_shape(shape: Any, name: str) -> tuple[int, ...]:
+    """The shape that a file declares for one step of ``name``."""
+    sizes: Sequence[Any] = shape if isinstance(shape, (list, tuple)) else [None]
+    if len(sizes) > MAX_DEPTH or not all(type(n) is int and n >= 0 for n in sizes):
+        raise ValueError(f"{name} has the shape {shape!r:.60}, which is no list of sizes.")
+    if math.prod(sizes) > MAX_VALUES_PER_STEP:
+        raise ValueError(
+            f"{name} declares the shape {tuple(sizes)}, beyond the limit of "
+            f"{MAX_VALUES_PER_STEP:,} values in one step."
+        )
+    return tuple(sizes)
+
+
+def check_memory(shape: Sequence[int], itemsize: int, name: str) -> None:
+    """Before an array is made: a small file can declare any size."""
+    with suppress(AttributeError):  # Windows has no sysconf
+        size, memory = math.prod(shape) * itemsize, os.sysconf("SC_PHYS_PAGES")
+        if size > (memory := memory * os.sysconf("SC_PAGE_SIZE")):
+            raise ValueError(
+                f"{name} declares {size / 2**30:,.1f} GB, more than this machine's memory of "
+                f"{memory / 2**30:.1f} GB. If that is right, load it with mmap=True."
+            )

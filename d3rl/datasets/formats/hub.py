@@ -1,0 +1,94 @@
+"""Dataset repositories on the Hugging Face hub, through its own client and settings.
+
+Whatever keeps a dataset from being had is a ``FileNotFoundError`` that gives the reason.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from d3rl.core.extras import MissingExtraError, require
+
+
+def refs(repo_id: str) -> list[str]:
+    """The names of the branches and tags. It needs the hub."""
+    with _client(repo_id) as client:
+        found = client.HfApi().list_repo_refs(repo_id, repo_type="dataset")
+        return [ref.name for ref in (*found.branches, *found.tags)]
+
+
+def files(repo_id: str, revision: str | None = None) -> list[str]:
+    """The path of every file. It needs the hub."""
+    with _client(repo_id, revision) as client:
+        return list(client.HfApi().list_repo_files(repo_id, revision=revision, repo_type="dataset"))
+
+
+def download(
+    repo_id: str,
+    patterns: Sequence[str],
+    revision: str | None = None,
+    *,
+    cache_dir: Path | None = None,
+    local_dir: Path | None = None,
+) -> Path:
+    """Fetch the files that match, and give the folder that stands for the repository's root.
+
+    In a pattern ``*`` matches slashes too; ``glob.escape`` makes one of a path. The files go into
+    ``local_dir``, or else into the cache, and what is already there serves without the hub.
+    It is an error if no file matches at all.
+    """
+    with _client(repo_id, revision) as client:
+        folder = Path(
+            client.snapshot_download(
+                repo_id,
+                repo_type="dataset",
+                revision=revision,
+                allow_patterns=list(patterns),
+                cache_dir=cache_dir,
+                local_dir=local_dir,
+            )
+        )
+    present = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    if not any(fnmatchcase(name, pattern) for name in present for pattern in patterns):
+        refs(repo_id)  # the client hides a failure if the folder holds anything at all
+        raise FileNotFoundError(f"The hub's dataset {repo_id} has no file {patterns[0]}.")
+    return folder
+
+
+@contextmanager
+def _client(repo_id: str, revision: str | None = None) -> Iterator[Any]:
+    try:
+        client = require("huggingface_hub", "hub")
+    except MissingExtraError as error:
+        raise FileNotFoundError(f"{repo_id} was not looked for on the hub. {error}") from error
+    try:
+        yield client
+    except Exception as error:  # the classes of network errors change with the client's version
+        if reason := _reason(client, error, revision):
+            raise FileNotFoundError(f"Cannot get {repo_id} from the hub: {reason}") from error
+        raise
+
+
+def _reason(client: Any, error: Exception, revision: str | None) -> str | None:
+    """``None`` for what is no fault of the hub, such as a full disk."""
+    errors, settings = client.errors, client.constants
+    if isinstance(error, errors.GatedRepoError):
+        return "it is gated. Accept its terms on its page, and run: hf auth login"
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return "there is no such dataset. If it is private, run: hf auth login"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"it has no branch, tag or commit {revision!r}."
+    if isinstance(error, errors.HFValidationError):
+        return "that is no valid id."
+    if settings.HF_HUB_OFFLINE:
+        return "it is not downloaded yet, and HF_HUB_OFFLINE is set."
+    cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None
+    if getattr(error, "errno", None) and not isinstance(error, (ConnectionError, TimeoutError)):
+        return None
+    detail = next(iter(str(cause or error).splitlines()), "") or type(cause or error).__name__
+    return (
+        f"it is not downloaded yet, and {settings.ENDPOINT} does not deliver it ({detail}). "
+        "Are you offline?"
+    )

@@ -1,0 +1,147 @@
+"""Any features at any frames of an episode, for both the reader and ``LeRobotDataset``."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from d3rl.core.notices import warn
+from d3rl.datasets.formats import guards
+from d3rl.datasets.formats.lerobot import pictures
+from d3rl.datasets.formats.lerobot.meta import INFO, Feature, Meta
+from d3rl.datasets.formats.lerobot.rows import DataFile
+from d3rl.types import NDArray
+
+_TIMESTAMP = Feature("timestamp", "float64", (1,), {})
+_TOLERANCE_IN_FRAMES = 0.25
+
+
+class Frames:
+    """Opens a file when it is first needed, and keeps decoded row groups up to ``cache_bytes``."""
+
+    def __init__(self, meta: Meta, cache_bytes: int = 0) -> None:
+        self.meta, self._cache_bytes = meta, cache_bytes
+        self._files: dict[str, DataFile] = {}
+        self._videos: dict[str, pictures.Video] = {}
+        self._groups: OrderedDict[Any, tuple[dict[str, NDArray], int]] = OrderedDict()
+        self._held_bytes = 0
+        self._matched_by_time = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Frames, (self.meta, self._cache_bytes)
+
+    def obstacle(self, feature: Feature, episode: int) -> str | None:
+        """Why a declared feature cannot be had, judging by one episode's data file."""
+        if feature.dtype == "video":
+            if not self.meta.has_files(feature.name):
+                return "a camera without any video files"
+            return None if pictures.can_decode(feature) else "depth on an unknown scale"
+        if not (feature.is_numeric or feature.dtype in ("image", "string")):
+            return f"of the type {feature.dtype!r:.40}"
+        return None if feature.name in self.data_file(episode).columns else "not in the data files"
+
+    def check_files(self, episodes: Sequence[int], features: Sequence[Feature]) -> None:
+        """Fail now, and not after hours of decoding."""
+        cameras = [feature.name for feature in features if feature.dtype == "video"]
+        for camera in cameras:
+            self.meta.check_clips(episodes, camera)
+        for source in (None, *cameras):
+            for file in self.meta.files(episodes, source):
+                guards.check_file(self.meta.path(file))
+        declared, listed = self.meta.info.get("total_frames"), sum(self.meta.lengths.values())
+        if declared not in (None, listed):
+            warn(
+                f"{self.meta.root / INFO} declares {declared!r:.20} frames, "
+                f"but its episodes have {listed}."
+            )
+        if empty := [number for number, length in self.meta.lengths.items() if not length]:
+            warn(f"{self.meta.root}: episodes without frames are left out, such as {empty[0]}.")
+
+    def data_file(self, episode: int) -> DataFile:
+        if (file := self.meta.data_file(episode)) not in self._files:
+            if not self._cache_bytes:
+                self._files.clear()
+            self._files[file] = DataFile(self.meta.path(file))
+        return self._files[file]
+
+    def read(
+        self,
+        episode: int,
+        features: Sequence[Feature],
+        steps: NDArray | slice = slice(None),
+        image_size: tuple[int, int] | None = None,
+    ) -> dict[str, NDArray]:
+        """Each feature at the ascending ``steps``; cameras are (N, C, H, W)."""
+        file = self.data_file(episode)
+        rows = file.rows_of(episode, self.meta.lengths[episode])
+        values = self._cells(file, rows[steps], [f for f in features if f.dtype != "video"])
+        for camera in (feature for feature in features if feature.is_camera):
+            if camera.dtype == "image":
+                path, count = file.path, len(values[camera.name])
+                decoded: Any = map(pictures.decode_image, values[camera.name])
+            else:
+                video, frames = self._frames_of(episode, camera, file, rows)
+                path, count, decoded = video.path, len(frames[steps]), video.decode(frames[steps])
+            with guards.blaming(path):
+                values[camera.name] = pictures.stack(decoded, count, image_size)
+        return values
+
+    def _cells(self, file: DataFile, rows: NDArray, features: list[Feature]) -> dict[str, NDArray]:
+        if not features:
+            return {}
+        groups = file.group_starts.searchsorted(rows, "right") - 1
+        parts = []
+        for group in np.unique(groups).tolist():
+            inner = rows[groups == group] - file.group_starts[group]
+            parts.append({k: v[inner] for k, v in self._group(file, group, features).items()})
+        if len(parts) == 1:
+            return parts[0]
+        order = groups.argsort(kind="stable").argsort()
+        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+
+    def _group(self, file: DataFile, group: int, features: list[Feature]) -> dict[str, NDArray]:
+        key = (file.path, group, *(feature.name for feature in features))
+        if key not in self._groups:
+            while self._held_bytes > self._cache_bytes:
+                self._held_bytes -= self._groups.popitem(last=False)[1][1]
+            columns = file.read(features, group)
+            size = sum(column.nbytes for column in columns.values())
+            size += sum(sum(map(len, columns[f.name])) for f in features if f.is_camera)
+            self._groups[key], self._held_bytes = (columns, size), self._held_bytes + size
+        self._groups.move_to_end(key)
+        return self._groups[key][0]
+
+    def _frames_of(
+        self, episode: int, camera: Feature, file: DataFile, rows: NDArray
+    ) -> tuple[pictures.Video, NDArray]:
+        """The video, and the number of each row's frame in it."""
+        clip = self.meta.clip(episode, camera.name)
+        if clip.file not in self._videos:
+            self._videos[clip.file] = pictures.Video(self.meta.path(clip.file), camera)
+        video = self._videos[clip.file]
+        span = video.frames_in(clip)
+        if len(span) == len(rows):  # whatever the timestamps say: some writers start them late
+            return video, np.arange(span.start, span.stop)
+
+        counts = (
+            f"{video.path} has {len(span)} frames for the {len(rows)} rows of episode {episode}"
+        )
+        if len(span) < len(rows) or _TIMESTAMP.name not in file.columns:
+            raise guards.FileError(f"{counts}.")
+        wanted = self._cells(file, rows, [_TIMESTAMP])[_TIMESTAMP.name].astype(float) + clip.start
+        times = video.times[span.start : span.stop]
+        nearest = ((times[1:] + times[:-1]) / 2).searchsorted(wanted)
+        is_close = np.abs(times[nearest] - wanted) <= _TOLERANCE_IN_FRAMES / self.meta.fps
+        if not is_close.all() or (np.diff(nearest) < 1).any():
+            raise guards.FileError(f"{counts}, and their timestamps do not say which is which.")
+        if not self._matched_by_time:
+            self._matched_by_time = True
+            warn(f"{counts}. Where the counts differ, frames are chosen by their timestamps.")
+        return video, span.start + nearest
+
+
+def report_left_out(meta: Meta, reasons: dict[str, str]) -> None:
+    if reasons:
+        listed = ", ".join(f"{name} ({reason})" for name, reason in reasons.items())
+        warn(f"{meta.root}: left out {listed}.")

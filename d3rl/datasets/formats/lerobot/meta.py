@@ -1,0 +1,240 @@
+"""The folder ``meta``: which features, episodes and tasks there are, and in which files."""
+
+import itertools
+import math
+import re
+import string
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from d3rl.core.rules import COUNT, INDEX, NON_NEGATIVE, POSITIVE, Rule, one_of, whole
+from d3rl.datasets.formats import guards
+
+INFO = "meta/info.json"
+VERSIONS = ("v3.0", "v2.1", "v2.0")  # the order of preference
+UNNAMED_INDEX = "__index_level_0__"  # as pandas writes it
+MAX_TASKS = 1 << 22
+
+_NUMERIC = re.compile(r"bool|float(16|32|64)?|double|u?int(8|16|32|64)")
+_TEXT = Rule("text", lambda value: isinstance(value, str))
+_OBJECT = Rule("a JSON object", lambda value: isinstance(value, dict))
+_NUMBER = Rule("a whole number from 0 to 10^12", lambda n: INDEX.holds(n) and n <= 10**12)
+_TASK = Rule(f"a whole number below {MAX_TASKS:,}", lambda n: INDEX.holds(n) and n < MAX_TASKS)
+
+
+@dataclass(frozen=True)
+class Feature:
+    """``declared`` is its whole entry in info.json."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    declared: Mapping[str, Any]
+
+    @property
+    def is_camera(self) -> bool:
+        return self.dtype in ("image", "video")
+
+    @property
+    def is_numeric(self) -> bool:
+        return bool(_NUMERIC.fullmatch(self.dtype))
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith(("float", "double"))
+
+    @property
+    def names(self) -> list[str] | None:
+        """One for each value, however they are nested in the file."""
+        names = _texts(self.declared.get("names"))
+        return names if self.is_numeric and len(names) == math.prod(self.shape) else None
+
+    def setting(self, key: str, default: Any = None) -> Any:
+        """A camera's setting, under any of the names that it has had."""
+        for info in (self.declared.get("info"), self.declared.get("video_info")):
+            for spelling in (f"video.{key}", key):
+                if isinstance(info, dict) and info.get(spelling) is not None:
+                    return info[spelling]
+        return default
+
+
+@dataclass(frozen=True, order=True)
+class Clip:
+    """The seconds of a video that belong to one episode."""
+
+    file: str
+    start: float = 0.0
+    stop: float = math.inf
+
+
+class Meta:
+    """Checked metadata. Episodes go by their ``episode_index``, and files by relative path."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.absolute()
+        info = guards.read_json(root / INFO)
+        with guards.blaming(root / INFO):
+            _OBJECT.check("its content", info)
+            self.info: dict[str, Any] = info
+            self.version: str = _get(info, "codebase_version", one_of(*VERSIONS))
+            self.fps: float = _get(info, "fps", POSITIVE)
+            declared = _get(info, "features", _OBJECT)
+            self.features = {name: _feature(name, declared) for name in declared}
+            self.videos = [name for name, f in self.features.items() if f.dtype == "video"]
+            self._is_v2 = self.version.startswith("v2")
+            self._check_templates()
+        self.tasks = self._read_tasks()
+        self._episodes = self._read_episodes()
+        self.lengths: dict[int, int] = {n: row["length"] for n, row in self._episodes.items()}
+        if COUNT.holds(total := info.get("total_episodes")) and total > len(self.lengths):
+            raise guards.FileError(
+                f"{root / INFO} declares {total} episodes, but meta/episodes lists only "
+                f"{len(self.lengths)}. If nothing was lost, correct total_episodes."
+            )
+
+    def chosen(self, episodes: Sequence[int] | None) -> Sequence[int]:
+        """By default, all that have a frame."""
+        for number in episodes or ():
+            if not self.lengths.get(number):
+                first, last = min(self.lengths), max(self.lengths)
+                why = " with frames" if first <= number <= last else f", only {first} to {last}"
+                raise ValueError(f"There is no episode {number}{why}.")
+        return episodes or [number for number, length in self.lengths.items() if length]
+
+    def path(self, file: str) -> Path:
+        return guards.inside(self.root, file)
+
+    def data_file(self, episode: int) -> str:
+        return self._file("data_path", episode, "data")
+
+    def clip(self, episode: int, camera: str) -> Clip:
+        prefix, row = f"videos/{camera}", self._episodes[episode]
+        file = self._file("video_path", episode, prefix, video_key=camera)
+        if self._is_v2:
+            return Clip(file)
+        with guards.blaming(self.root / "meta/episodes"):
+            ends = (_get(row, f"{prefix}/{end}_timestamp", NON_NEGATIVE) for end in ("from", "to"))
+            return Clip(file, *ends)
+
+    def files(self, episodes: Iterable[int], camera: str | None = None) -> list[str]:
+        """The data files of ``episodes``, or the videos of one camera."""
+        each = (self.clip(n, camera).file if camera else self.data_file(n) for n in episodes)
+        return list(dict.fromkeys(each))
+
+    def check_clips(self, episodes: Sequence[int], camera: str) -> None:
+        """Two episodes cannot show the same frames."""
+        clips = sorted((self.clip(number, camera), number) for number in episodes)
+        for (early, first), (late, second) in itertools.pairwise(clips):
+            if early.file == late.file and early.stop - late.start > 0.5 / self.fps:
+                raise guards.FileError(
+                    f"{self.root / 'meta'} gives the episodes {first} and {second} "
+                    f"the same part of {late.file}."
+                )
+
+    def names_files(self, camera: str) -> bool:
+        """Whether the metadata says where this camera's videos would be."""
+        column, rows = f"videos/{camera}/file_index", self._episodes.values()
+        is_listed = self._is_v2 or any(row.get(column) is not None for row in rows)
+        return is_listed and self.info.get("video_path") is not None
+
+    def has_files(self, camera: str) -> bool:
+        """Whether any episode has a video of this camera."""
+        files = (self.clip(number, camera).file for number in self.chosen(None))
+        return self.names_files(camera) and any(self.path(file).exists() for file in files)
+
+    def _file(self, template: str, episode: int, prefix: str, **fields: Any) -> str:
+        if self._is_v2:
+            fields |= {"episode_index": episode, "episode_chunk": episode // self._chunk_size}
+        else:
+            with guards.blaming(self.root / "meta/episodes"):
+                for name in ("chunk_index", "file_index"):
+                    fields[name] = _get(self._episodes[episode], f"{prefix}/{name}", _NUMBER)
+        return self.path(self.info[template].format(**fields)).relative_to(self.path("")).as_posix()
+
+    def _check_templates(self) -> None:
+        """``str.format`` alone would follow attributes, and pad to any width."""
+        numbers = ["chunk_index", "file_index"]
+        if self._is_v2:
+            numbers = ["episode_chunk", "episode_index"]
+            self._chunk_size = _get({"chunks_size": 1000} | self.info, "chunks_size", COUNT)
+        has_videos = self.videos and self.info.get("video_path") is not None
+        for key in ("data_path", "video_path") if has_videos else ("data_path",):
+            template = _get(self.info, key, _TEXT)
+            for _, name, spec, conversion in string.Formatter().parse(template):
+                is_number = name in numbers and re.fullmatch(r"0?\d{0,2}d?", spec or "")
+                is_key = (key, name, spec) == ("video_path", "video_key", "")
+                if name is not None and (conversion or not (is_number or is_key)):
+                    raise ValueError(
+                        f"{key} is {template!r:.200}, but may only have the fields "
+                        f"{', '.join(numbers)} and, for videos, video_key."
+                    )
+            try:
+                self.path(template)
+            except guards.FileError:
+                raise ValueError(f"{key} is {template!r:.200}, outside the folder.") from None
+
+    def _read_tasks(self) -> list[str]:
+        path = self.root / ("meta/tasks.jsonl" if self._is_v2 else "meta/tasks.parquet")
+        tasks = {}
+        with guards.blaming(path):
+            for row in _rows(path):
+                named = {"task": row.get(UNNAMED_INDEX)} | row
+                tasks[_get(row, "task_index", _TASK)] = _get(named, "task", _TEXT)
+        return [tasks.get(i, "") for i in range(max(tasks, default=-1) + 1)]
+
+    def _read_episodes(self) -> dict[int, dict[str, Any]]:
+        source = self.root / ("meta/episodes.jsonl" if self._is_v2 else "meta/episodes")
+        episodes = {}
+        for path in [source] if self._is_v2 else sorted(source.glob("*/*.parquet")):
+            with guards.blaming(path):
+                for row in _rows(path):
+                    number = _get(row, "episode_index", _NUMBER)
+                    if number in episodes:
+                        raise ValueError(f"episode {number} is listed twice.")
+                    episodes[number] = row | {"length": _get(row, "length", _NUMBER)}
+        if not any(row["length"] for row in episodes.values()):
+            raise guards.FileError(f"{source} is missing, or lists no episode with a frame.")
+        return dict(sorted(episodes.items()))
+
+
+def _get(entry: Mapping[str, Any], key: str, rule: Rule) -> Any:
+    if not rule.holds(value := whole(entry.get(key))):
+        raise ValueError(f"{key} must be {rule.description}, but it is {value!r:.60}.")
+    return value
+
+
+def _feature(name: str, features: Mapping[str, Any]) -> Feature:
+    declared = _get(features, name, _OBJECT)
+    _TEXT.check(f"the dtype of {name}", dtype := declared.get("dtype"))
+    feature = Feature(name, dtype, (), declared)
+    if not feature.is_numeric and not feature.is_camera:
+        return feature
+    shape = guards.check_step_shape(declared.get("shape"), name)
+    return Feature(name, dtype, shape or (1,), declared)
+
+
+def _texts(names: Any) -> list[str]:
+    if isinstance(names, dict):
+        is_numbered = all(isinstance(position, int) for position in names.values())
+        names = sorted(names, key=names.__getitem__) if is_numbered else list(names.values())
+    if isinstance(names, list):
+        return [text for part in names for text in _texts(part)]
+    return [names] if isinstance(names, str) else []
+
+
+def _rows(path: Path) -> list[dict[str, Any]]:
+    """The objects of a JSON Lines file, or the rows of a Parquet file without its statistics."""
+    if guards.check_file(path).suffix == ".parquet":
+        with pq.ParquetFile(path) as file:
+            wanted = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
+            return list(file.read(wanted, use_threads=False).to_pylist())
+    if path.stat().st_size > guards.MAX_JSON_BYTES:
+        raise ValueError(f"it is larger than the limit of {guards.MAX_JSON_BYTES >> 20} MB.")
+    rows = [guards.parse_json(line) for line in path.read_bytes().splitlines() if line.strip()]
+    if not all(map(_OBJECT.holds, rows)):
+        raise ValueError("each line must be a JSON object.")
+    return rows

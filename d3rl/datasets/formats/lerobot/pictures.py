@@ -1,0 +1,140 @@
+"""Decoding cameras to (C, H, W): uint8 for colour and grey, float32 for depth."""
+
+import io
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from d3rl.core.extras import require
+from d3rl.dataset.cameras import resized
+from d3rl.datasets.formats import guards
+from d3rl.datasets.formats.lerobot.meta import Clip, Feature
+from d3rl.types import NDArray
+
+# Other formats, such as playlists and PostScript, would open further files or run programs.
+_CONTAINERS = {"format_whitelist": "mov,matroska", "protocol_whitelist": "file"}
+_IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
+_FRAMES_WORTH_THREADS = 32
+_DEPTH_PIXELS, _DEPTH_TOP = "gray12le", 4095
+
+
+class Video:
+    """The times of a file's frames. It keeps no file open, so it survives a fork."""
+
+    def __init__(self, path: Path, camera: Feature) -> None:
+        self.path, self._camera = guards.check_file(path), camera
+        with self._open() as (container, stream):
+            guards.check_step_shape([stream.height, stream.width, 3], "the video")
+            packets = (p for p in container.demux(stream) if p.size and not p.is_corrupt)
+            ticks = [(packet.pts, packet.is_discard) for packet in packets]
+            if len(ticks) < stream.frames:
+                raise ValueError(f"it is cut short, at {len(ticks)} of {stream.frames} frames.")
+            self._ticks = np.unique([tick for tick, hidden in ticks if not hidden])
+            self.times = self._ticks * float(stream.time_base)
+
+    def frames_in(self, clip: Clip) -> range:
+        # The bounds are sums of rounded durations, so they miss the frames' times slightly.
+        period = np.ptp(self.times) / (len(self.times) - 1) if len(self.times) > 1 else 1e-3
+        return range(*self.times.searchsorted(np.array([clip.start, clip.stop]) - period / 2))
+
+    def decode(self, frames: NDArray) -> Iterator[NDArray]:
+        """The pictures with these ascending numbers."""
+        ticks, done = self._ticks[frames].tolist(), 0
+        with self._open() as (container, stream):
+            to_rgb = _rgb_converter()
+            stream.thread_count = int(len(ticks) < _FRAMES_WORTH_THREADS)  # 0 means all cores
+            # With reordered frames, a seek can land too late. Then only the start is certain.
+            for origin in (ticks[0], int(self._ticks[0])):
+                container.seek(origin, stream=stream)
+                for frame in container.decode(stream):
+                    if frame.pts > ticks[done] or frame.is_corrupt:
+                        break
+                    if frame.pts == ticks[done]:
+                        yield self._pixels(frame, to_rgb)
+                        if (done := done + 1) == len(ticks):
+                            return
+            raise ValueError(f"its frame {frames[done]} is damaged.")
+
+    def _pixels(self, frame: Any, to_rgb: Callable[[Any], Any]) -> NDArray:
+        if not is_depth(self._camera):
+            pixels: NDArray = to_rgb(frame).to_ndarray()
+            return pixels.transpose(2, 0, 1)
+        if frame.format.name != _DEPTH_PIXELS:
+            raise ValueError(f"it holds {frame.format.name}, but depth must be {_DEPTH_PIXELS}.")
+        codes = np.frombuffer(frame.planes[0], "<u2").reshape(frame.height, -1)
+        return _millimetres(codes[None, :, : frame.width], self._camera)
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[Any, Any]]:
+        av = require("av", "video")
+        with guards.blaming(self.path), av.open(self.path, container_options=_CONTAINERS) as file:
+            if not file.streams.video:
+                raise ValueError("it has no video stream.")
+            yield file, file.streams.video[0]
+
+
+def _rgb_converter() -> Callable[[Any], Any]:
+    reformat = require("av.video.reformatter", "video").VideoReformatter().reformat
+    # Newer PyAV shares each picture among threads, which costs more than converting it.
+    threads = {"threads": 1} if "threads=" in (reformat.__doc__ or "") else {}
+    return partial(reformat, format="rgb24", **threads)
+
+
+def is_depth(camera: Feature) -> bool:
+    return bool(camera.setting("is_depth_map"))
+
+
+def can_decode(camera: Feature) -> bool:
+    """A depth video means nothing without the scale of its codes."""
+    return camera.dtype == "image" or not is_depth(camera) or camera.setting("use_log") is not None
+
+
+def _millimetres(codes: NDArray, camera: Feature) -> NDArray:
+    near, far = camera.setting("depth_min", 0.01), camera.setting("depth_max", 10.0)
+    share = codes / _DEPTH_TOP
+    if camera.setting("use_log"):
+        shift = camera.setting("shift", 3.5)
+        low, high = math.log(near + shift), math.log(far + shift)
+        metres = np.exp(low + (high - low) * share) - shift
+    else:
+        metres = near + (far - near) * share
+    return np.asarray(1000 * metres, np.float32)
+
+
+def decode_image(content: bytes) -> NDArray:
+    with require("PIL.Image", "video").open(io.BytesIO(content), formats=_IMAGE_FORMATS) as image:
+        guards.check_step_shape([*image.size, 3], "an image")
+        if image.mode.startswith(("I", "F")):  # more than 8 bits
+            return np.asarray(image).astype(np.float32)[None]
+        plain = image if image.mode in ("L", "RGB", "RGBA") else image.convert("RGB")
+        return np.moveaxis(np.atleast_3d(np.array(plain)), 2, 0)
+
+
+def encode_image(picture: NDArray) -> bytes:
+    """A PNG file of (1 or 3, H, W) uint8."""
+    pixels = picture[0] if len(picture) == 1 else np.moveaxis(picture, 0, 2)
+    file = io.BytesIO()
+    require("PIL.Image", "video").fromarray(pixels).save(file, "PNG", compress_level=3)
+    return file.getvalue()
+
+
+def stack(pictures: Iterable[NDArray], count: int, size: tuple[int, int] | None) -> NDArray:
+    """(count, C, H, W), with only one picture at a time held at its full size."""
+    stacked = np.empty(0)
+    for i, original in enumerate(pictures):
+        picture = original if size is None else resized(original, size)
+        if i == 0:
+            guards.check_memory((count, *picture.shape), picture.itemsize, "one episode")
+            stacked = np.empty((count, *picture.shape), picture.dtype)
+        if picture.shape != stacked.shape[1:] or picture.dtype != stacked.dtype:
+            raise ValueError(
+                f"a camera changes from {stacked.dtype} {stacked.shape[1:]} "
+                f"to {picture.dtype} {picture.shape}."
+            )
+        stacked[i] = picture
+    return stacked

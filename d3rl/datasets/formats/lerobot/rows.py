@@ -1,0 +1,95 @@
+"""The Parquet files with one row per frame, read a row group at a time."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from d3rl.datasets.formats import guards
+from d3rl.datasets.formats.lerobot.meta import Feature
+from d3rl.types import NDArray
+
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+
+
+class DataFile:
+    """Where each episode's rows are. It keeps no file open, so it survives a fork."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = guards.check_file(path)
+        with guards.blaming(path), pq.ParquetFile(path) as file:
+            self._footer = file.metadata
+            self.columns: list[str] = file.schema_arrow.names
+            sizes = [self._footer.row_group(i).num_rows for i in range(file.num_row_groups)]
+            guards.check_memory([sum(sizes)], 8, "its row count")
+            self.group_starts = np.cumsum([0, *sizes])
+        present = [name for name in ("frame_index", "episode_index") if name in self.columns]
+        keys = self.read([Feature(name, "int64", (1,), {}) for name in present])
+        self._order = np.lexsort(list(keys.values())) if keys else np.arange(sum(sizes))
+        self._episodes = keys["episode_index"][self._order] if "episode_index" in keys else None
+
+    def rows_of(self, episode: int, length: int) -> NDArray:
+        """The row numbers, in the order of the frames."""
+        rows = self._order
+        if self._episodes is not None:
+            start, stop = (self._episodes.searchsorted(episode, s) for s in ("left", "right"))
+            rows = rows[start:stop]
+        if len(rows) != length:
+            raise guards.FileError(
+                f"{self.path} has {len(rows)} rows of episode {episode}, "
+                f"but meta/episodes gives it the length {length}."
+            )
+        return rows
+
+    def read(self, features: Sequence[Feature], group: int | None = None) -> dict[str, NDArray]:
+        """Numbers as (N, *shape), or (N,) for the shape [1]; texts and image files as objects."""
+        names = [feature.name for feature in features]
+        groups = range(len(self.group_starts) - 1) if group is None else [group]
+        with guards.blaming(self.path), pq.ParquetFile(self.path, metadata=self._footer) as file:
+            if absent := [name for name in names if name not in self.columns]:
+                raise ValueError(f"it has no column {absent[0]}, which info.json declares.")
+            table = file.read_row_groups(groups, names, use_threads=False)
+            return {feature.name: _values(table[feature.name], feature) for feature in features}
+
+
+def _values(column: pa.ChunkedArray, feature: Feature) -> NDArray:
+    if feature.is_numeric:
+        return _numbers(column.combine_chunks(), feature)
+    cells = column.to_pylist()
+    if feature.dtype == "image":
+        cells = [cell.get("bytes") if isinstance(cell, dict) else cell for cell in cells]
+        if not all(isinstance(cell, bytes) for cell in cells):
+            raise ValueError(f"{feature.name} has a row without the bytes of an image.")
+    return np.fromiter(cells, object, len(cells))
+
+
+def _numbers(array: pa.Array, feature: Feature) -> NDArray:
+    count, shape = len(array), []
+    while True:
+        if isinstance(array, pa.ExtensionArray):
+            array = array.storage
+        if array.null_count and not pa.types.is_floating(array.type):  # floats get NaN
+            raise ValueError(f"{feature.name} has empty cells.")
+        if not isinstance(array.type, _LISTS):
+            break
+        sizes = array.value_lengths().unique().to_pylist()
+        if len(sizes) > 1:
+            raise ValueError(f"{feature.name} has rows of the sizes {sizes[0]} and {sizes[1]}.")
+        shape += sizes
+        array = array.flatten()
+    values: NDArray = array.to_numpy(zero_copy_only=False)
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{feature.name} holds {array.type}, but info.json declares numbers.")
+    if len(shape) > 1 and len(feature.shape) > 1:
+        agrees = tuple(shape) == feature.shape
+    else:  # one of the two may be flattened
+        agrees = values.size == count * math.prod(feature.shape)
+    if not agrees:
+        raise ValueError(
+            f"{feature.name} has the shape {shape or [1]}, "
+            f"but info.json declares {list(feature.shape)}."
+        )
+    return values.reshape((count,) if feature.shape == (1,) else (count, *feature.shape))

@@ -1,0 +1,230 @@
+"""Writing v3.0. Unless video is asked for, images are PNG in the data files, which is exact."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from d3rl.core import trees
+from d3rl.core.notices import warn
+from d3rl.core.rules import POSITIVE, Rule, optional, whole
+from d3rl.dataset import EpisodeBase, ReplayBufferBase
+from d3rl.dataset.components import final_observation_of
+from d3rl.dataset.validation import FLAG
+from d3rl.datasets.formats import episode_ids
+from d3rl.datasets.formats.lerobot import recorder
+from d3rl.datasets.formats.lerobot.layout import Layout
+from d3rl.datasets.formats.lerobot.meta import INFO
+from d3rl.datasets.formats.lerobot.pictures import encode_image
+from d3rl.datasets.formats.lerobot.reader import OWN_IDS
+from d3rl.preprocessing import statistics
+from d3rl.types import NDArray
+
+_DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+_VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+_FILES_PER_CHUNK = 1000
+_FILE_BYTES = 100 << 20  # before compression, like the next
+_GROUP_BYTES = 4 << 20
+_PICTURES_FOR_STATISTICS = 200
+_IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+# Unless pandas takes the text as the index, lerobot gives a number as the task.
+_TASKS_FOR_PANDAS = {
+    "index_columns": ["task"],
+    "column_indexes": [],
+    "columns": [
+        {"name": n, "field_name": n, "pandas_type": p, "numpy_type": t, "metadata": None}
+        for n, p, t in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
+    ],
+}
+_TASK = Rule("a text", lambda value: isinstance(value, str) and bool(value.strip()))
+
+Columns = dict[str, NDArray]
+
+
+def write(
+    dataset: ReplayBufferBase,
+    path: Path,
+    target: Path,
+    *,
+    video: bool = False,
+    fps: float | None = None,
+    task: str | None = None,
+) -> None:
+    """docs/lerobot.md describes the options."""
+    FLAG.check("video", video)
+    optional(POSITIVE).check("fps", fps)
+    optional(_TASK).check("task", task)
+    episodes = dataset.episodes
+    layout = Layout(dataset.dataset_info, episodes, video, fps and whole(float(fps)), task)
+    if count := sum(final_observation_of(episode) is not None for episode in episodes):
+        layout.losses.append(
+            f"the final observations of {count} episodes are lost, "
+            "and with them the last transition of each that was cut off"
+        )
+    if layout.losses:
+        warn(f"{target} is in LeRobot's format, where {'; '.join(layout.losses)}.")
+
+    clips = [_write_videos(path, episodes, layout, camera) for camera in layout.videos]
+    index = _write_data(path, episodes, layout)
+    for of_camera in clips:
+        index = [entry | clip for entry, clip in zip(index, of_camera, strict=True)]
+    _write_table(pa.Table.from_pylist(index), path / "meta/episodes/chunk-000/file-000.parquet")
+    tasks = {"task_index": range(len(layout.tasks)), "task": layout.tasks}
+    for_pandas = {"pandas": json.dumps(_TASKS_FOR_PANDAS)}
+    _write_table(pa.table(tasks, metadata=for_pandas), path / "meta/tasks.parquet")
+    if ids := episode_ids.by_number(episodes):
+        (path / OWN_IDS).write_text(json.dumps(ids))
+    total = index[-1]["dataset_to_index"]
+    (path / "meta/stats.json").write_text(json.dumps(_statistics(episodes, layout, total)))
+    info = {
+        "codebase_version": "v3.0",
+        "robot_type": layout.robot_type,
+        "total_episodes": len(index),
+        "total_frames": total,
+        "total_tasks": len(layout.tasks),
+        "chunks_size": _FILES_PER_CHUNK,
+        "data_files_size_in_mb": _FILE_BYTES >> 20,
+        "video_files_size_in_mb": recorder.FILE_BYTES >> 20,
+        "fps": layout.fps,
+        "splits": {"train": f"0:{len(index)}"},
+        "data_path": _DATA_PATH,
+        "video_path": _VIDEO_PATH if video else None,
+        "features": layout.features,
+    }
+    (path / INFO).write_text(json.dumps(info, indent=2))
+
+
+def _each(episodes: Sequence[EpisodeBase], layout: Layout) -> Iterator[Columns]:
+    first_row = 0
+    for number, episode in enumerate(episodes):
+        yield layout.columns(episode, number, first_row)
+        first_row += episode.size()
+
+
+def _place(file_number: int) -> dict[str, int]:
+    chunk_index, file_index = divmod(file_number, _FILES_PER_CHUNK)
+    return {"chunk_index": chunk_index, "file_index": file_index}
+
+
+def _write_videos(
+    root: Path, episodes: Sequence[EpisodeBase], layout: Layout, camera: str
+) -> list[dict[str, Any]]:
+    """Write one camera's files, and give its part of each row of the episode table."""
+    paths = (root / _VIDEO_PATH.format(video_key=camera, **_place(n)) for n in itertools.count())
+    pictures = (columns[camera] for columns in _each(episodes, layout))
+    clips = (
+        _place(number) | {"from_timestamp": start, "to_timestamp": stop}
+        for number, start, stop in recorder.record(pictures, paths, layout.fps)
+    )
+    return [{f"videos/{camera}/{name}": value for name, value in clip.items()} for clip in clips]
+
+
+def _write_data(root: Path, episodes: Sequence[EpisodeBase], layout: Layout) -> list[Any]:
+    """Write the data files, and give the rows of the episode table."""
+    features = {name: f for name, f in layout.features.items() if name not in layout.videos}
+
+    def stored() -> Iterator[Columns]:
+        return ({name: columns[name] for name in features} for columns in _each(episodes, layout))
+
+    row_bytes = sum(column[:1].nbytes for column in next(stored()).values())
+    rows_per_file, rows_per_group = (max(1, n // row_bytes) for n in (_FILE_BYTES, _GROUP_BYTES))
+    index: list[dict[str, Any]] = []
+
+    def listed(columns: Columns, place: dict[str, int]) -> Columns:
+        index.append(_entry(columns, layout.tasks, place))
+        return columns
+
+    files = itertools.groupby(stored(), lambda columns: columns["index"][0] // rows_per_file)
+    for number, (_, members) in enumerate(files):
+        place = _place(number)
+        groups = _regrouped(map(listed, members, itertools.repeat(place)), rows_per_group)
+        tables = (_as_table(group, features) for group in groups)
+        _write_table(next(tables), root / _DATA_PATH.format(**place), tables)
+    return index
+
+
+def _entry(columns: Columns, tasks: list[str], place: dict[str, int]) -> dict[str, Any]:
+    rows, used = columns["index"], np.unique(columns["task_index"]).tolist()
+    if unknown := [number for number in used if number not in range(len(tasks))]:
+        raise ValueError(f"The extra column task_index has {unknown[0]}, which is no known task.")
+    return {
+        "episode_index": int(columns["episode_index"][0]),
+        "tasks": [tasks[int(number)] for number in used],
+        "length": len(rows),
+        **{f"data/{name}": value for name, value in place.items()},
+        "dataset_from_index": int(rows[0]),
+        "dataset_to_index": int(rows[-1]) + 1,
+        "meta/episodes/chunk_index": 0,
+        "meta/episodes/file_index": 0,
+    }
+
+
+def _regrouped(episodes: Iterator[Columns], size: int) -> Iterator[Columns]:
+    """The same rows in groups of about ``size``: long episodes are cut and short ones joined."""
+    pieces = (
+        {name: column[start : start + size] for name, column in columns.items()}
+        for columns in episodes
+        for start in range(0, len(columns["index"]), size)
+    )
+    for _, members in itertools.groupby(pieces, lambda piece: piece["index"][0] // size):
+        yield trees.concatenate(members)
+
+
+def _as_table(columns: Columns, features: Mapping[str, Any]) -> pa.Table:
+    return pa.table({name: _as_arrow(columns[name], feature) for name, feature in features.items()})
+
+
+def _as_arrow(rows: NDArray, feature: Mapping[str, Any]) -> pa.Array:
+    if feature["dtype"] == "image":
+        return pa.array([{"bytes": encode_image(row), "path": None} for row in rows], _IMAGE)
+    shape = feature["shape"]
+    array = pa.array(rows.astype(feature["dtype"], casting="safe", copy=False).reshape(-1))
+    if len(shape) == 1:
+        return array if shape == [1] else pa.FixedSizeListArray.from_arrays(array, shape[0])
+    for size in reversed(shape):
+        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, dtype=np.int32), array)
+    return array
+
+
+def _write_table(table: pa.Table, path: Path, more: Iterator[pa.Table] | None = None) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with pq.ParquetWriter(path, table.schema) as file:
+        for group in itertools.chain([table], more or ()):
+            file.write_table(group)
+
+
+def _statistics(episodes: Sequence[EpisodeBase], layout: Layout, total: int) -> dict[str, Any]:
+    """A camera's are by channel, from 0 to 1, and of evenly spaced pictures."""
+    cameras = [name for name, f in layout.features.items() if f["dtype"] in ("image", "video")]
+    numeric = [name for name in layout.features if name not in cameras]
+    stride = math.ceil(total / _PICTURES_FOR_STATISTICS)
+
+    def numbers() -> Iterator[Columns]:
+        return ({name: columns[name] for name in numeric} for columns in _each(episodes, layout))
+
+    def pixels(camera: str) -> Iterator[NDArray]:
+        for columns in _each(episodes, layout):
+            for picture in columns[camera][-columns["index"][0] % stride :: stride]:
+                yield picture.reshape(len(picture), -1).T / 255
+
+    def described(values: Sequence[NDArray], shape: Sequence[int], count: int) -> dict[str, Any]:
+        named = zip(("min", "max", "mean", "std"), values, strict=True)
+        return {key: value.reshape(shape).tolist() for key, value in named} | {"count": [count]}
+
+    with np.errstate(invalid="ignore", over="ignore"):  # extras need not be finite
+        found = (*statistics.extremes(numbers()), *statistics.moments(numbers()))
+    result = {
+        name: described([tree[name] for tree in found], layout.features[name]["shape"], total)
+        for name in numeric
+        if all(np.isfinite(tree[name]).all() for tree in found)
+    }
+    for name in cameras:
+        found = (*statistics.extremes(pixels(name)), *statistics.moments(pixels(name)))
+        result[name] = described(found, (-1, 1, 1), math.ceil(total / stride))
+    return result

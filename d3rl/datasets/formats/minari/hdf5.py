@@ -1,0 +1,113 @@
+"""The storage with one HDF5 file.
+
+It uses h5py's low-level interface, since opening the many small arrays is most of the work.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5d, h5g, h5l, h5o, h5s, h5t
+
+from d3rl.datasets.formats import guards
+from d3rl.datasets.formats.minari.folder import MAIN_DATA
+from d3rl.types import NDArray
+
+_METADATA_CACHE_BYTES = 1 << 19
+_MOST_NAMES = 10_000
+_SMALL_BYTES = 1 << 24
+_BEST_COMPRESSION = 10_000  # gzip reaches 1,032
+
+
+class Hdf5Storage:
+    index_prefix = "_index_"
+
+    def __init__(self, folder: Path) -> None:
+        self._path = guards.check_file(folder / MAIN_DATA)
+        with guards.blaming(self._path):
+            # Each array is read whole and once, so a cache of chunks only costs time.
+            self._file = h5py.File(self._path, "r", rdcc_nbytes=0, rdcc_nslots=1)
+        # A small cache of metadata is quicker, as no episode is read twice.
+        cache = self._file.id.get_mdc_config()
+        cache.set_initial_size = True
+        cache.initial_size = cache.min_size = cache.max_size = _METADATA_CACHE_BYTES
+        self._file.id.set_mdc_config(cache)
+        self._openers: dict[str, Any] = {}
+        self._types: dict[str, tuple[Any, np.dtype[Any], Any]] = {}
+
+    def close(self) -> None:
+        self._file.close()
+
+    def path(self, number: int) -> Path:
+        return self._path
+
+    def count(self) -> int:
+        return sum(name.startswith(b"episode_") for name in _names(self._file.id))
+
+    def columns(self, number: int) -> list[str]:
+        return [name.decode() for name in _names(self._episode(number))]
+
+    def read(self, number: int, columns: Sequence[str]) -> dict[str, NDArray]:
+        episode = self._episode(number)
+        arrays: dict[str, NDArray] = {}
+        for name in columns:
+            self._collect(episode, name.encode(), name, arrays)
+        return arrays
+
+    def _episode(self, number: int) -> Any:
+        name, root = b"episode_%d" % number, self._file.id
+        if not root.links.exists(name):
+            raise ValueError("it is missing.")
+        if root.links.get_info(name).type == h5l.TYPE_EXTERNAL:
+            raise ValueError("it is a link to another file. Load the dataset that holds it.")
+        return h5g.open(root, name)
+
+    def _collect(self, parent: Any, name: bytes, key: str, arrays: dict[str, NDArray]) -> None:
+        member = self._member(parent, name, key)
+        if isinstance(member, h5d.DatasetID):
+            arrays[key] = self._array(member, key)
+        elif member is not None:
+            if key.count("/") > guards.MAX_DEPTH:
+                raise ValueError(f"its groups are nested more than {guards.MAX_DEPTH} deep.")
+            for part in _names(member):
+                self._collect(member, part, f"{key}/{part.decode()}", arrays)
+
+    def _member(self, parent: Any, name: bytes, key: str) -> Any:
+        """Opening is much quicker if the kind is known, and it is usually as it was before."""
+        if key in self._openers:
+            with suppress(KeyError, ValueError):
+                return self._openers[key](parent, name)
+        if not parent.links.exists(name):
+            return None
+        if len(self._openers) > _MOST_NAMES:  # links can make a small file a vast tree
+            raise ValueError(f"it has more than {_MOST_NAMES:,} different arrays and groups.")
+        member = h5o.open(parent, name)
+        self._openers[key] = h5d.open if isinstance(member, h5d.DatasetID) else h5g.open
+        return member
+
+    def _array(self, dataset: Any, key: str) -> NDArray:
+        stored, shape = dataset.get_type(), dataset.shape or ()
+        if key not in self._types or not stored.equal(self._types[key][0]):
+            dtype = stored.dtype if stored.dtype.isnative else stored.dtype.newbyteorder("=")
+            self._types[key] = stored, dtype, h5t.py_create(dtype)
+        _, dtype, in_memory = self._types[key]
+        if (n_bytes := math.prod(shape) * dtype.itemsize) > _SMALL_BYTES:
+            guards.check_step_shape(shape[1:], key)
+            guards.check_memory(shape, dtype.itemsize, key)
+            if n_bytes > dataset.get_storage_size() * _BEST_COMPRESSION:
+                raise ValueError(f"{key} declares the shape {shape}, far more than it holds.")
+        if dtype.kind not in "biuf":
+            return np.asarray(h5py.Dataset(dataset)[()])
+        array = np.empty(shape, dtype)
+        dataset.read(h5s.ALL, h5s.ALL, array, in_memory)
+        return array
+
+
+def _names(group: Any) -> list[bytes]:
+    names: list[bytes] = []
+    group.links.iterate(names.append)
+    return names

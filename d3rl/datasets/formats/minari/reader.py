@@ -1,0 +1,248 @@
+"""From stored episodes to blocks of columns."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from d3rl.core import trees
+from d3rl.core.notices import warn
+from d3rl.dataset import validation
+from d3rl.dataset.store import ColumnStore
+from d3rl.dataset.table import concatenate
+from d3rl.datasets.formats import episode_ids, guards
+from d3rl.datasets.formats.interface import Log, Request
+from d3rl.datasets.formats.minari import folder, infos, spaces
+from d3rl.datasets.formats.minari.actions import ActionCodec
+from d3rl.datasets.formats.minari.arrays import conform, space_of
+from d3rl.datasets.formats.minari.arrow import ArrowStorage
+from d3rl.datasets.formats.minari.hdf5 import Hdf5Storage
+from d3rl.datasets.formats.minari.spans import Span, spans_of
+from d3rl.types import NDArray
+
+_FLAGS = ("terminations", "truncations")
+_COLUMNS = ("observations", "actions", "rewards", *_FLAGS, "infos")
+_SCALAR = spaces.Leaf("Box")
+_BLOCK_BYTES = 16 << 20
+_BLOCK_EPISODES = 1000
+
+Storage = Hdf5Storage | ArrowStorage
+
+
+class _Episode(NamedTuple):
+    number: int
+    observations: list[NDArray]  # T + 1 rows for each leaf
+    actions: NDArray
+    rewards: NDArray
+    spans: list[Span]
+    extras: dict[str, Any]
+
+
+def read(path: Path, request: Request) -> Log:
+    data = folder.data_folder(path)
+    metadata = folder.read_metadata(data)
+    with closing(_open(data, metadata)) as storage:
+        decoder = _Decoder(storage, metadata, request)
+
+    def blocks() -> Iterator[ColumnStore]:
+        with closing(_open(data, metadata)) as storage:
+            yield from decoder.blocks(storage)
+
+    return Log(blocks(), **decoder.description)
+
+
+def _open(data: Path, metadata: dict[str, Any]) -> Storage:
+    form = metadata["data_format"]
+    return Hdf5Storage(data) if form == "hdf5" else ArrowStorage(data, f".{form}")
+
+
+class _Decoder:
+    def __init__(self, storage: Storage, metadata: dict[str, Any], request: Request) -> None:
+        self._request, self._total_steps = request, metadata.get("total_steps")
+        self._numbers = request.chosen(_count(storage, metadata))
+        own = metadata.get(folder.OWN_KEY, {})
+        self._has_rewards = own.get("has_rewards") is not False
+        self._padded = {str(name) for name in own.get("padded_infos", ())}
+        self._without_final = set(own.get("padded_episodes", ()))
+        self._ids = dict(own.get("ids", {}))
+
+        first = self._numbers[0]
+        with _Blame(storage, first):
+            if unknown := sorted(set(storage.columns(first)) - set(_COLUMNS)):
+                warn(f"The episodes' {unknown} are left out, as they are no part of the format.")
+        observation_space, self._observations = _space(storage, metadata, "observation", first)
+        action_space, self._actions = _space(storage, metadata, "action", first)
+        self._structure = trees.structure(spaces.pruned(observation_space))
+        self._codec = ActionCodec(action_space)
+        if not self._codec.is_plain:
+            warn(self._codec.notice())
+
+        facts = {key: value for key, value in metadata.items() if key != folder.OWN_KEY}
+        for name, space in (("observation", observation_space), ("action", action_space)):
+            if facts.pop(f"{name}_space", None) is not None:
+                facts[f"{name}_space"] = spaces.describe(space, brief=True)
+        self.description: dict[str, Any] = {
+            "has_rewards": self._has_rewards,
+            "metadata": dict(own.get("metadata", {})) | {"minari": facts},
+        }
+        if "action_space" in facts:
+            self.description |= {"action_space": self._codec.space, "action_size": self._codec.size}
+
+    def blocks(self, storage: Storage) -> Iterator[ColumnStore]:
+        episodes = self._episodes(storage)
+        if not self._request.stream:
+            if block := list(episodes):
+                yield self._store(block, infos.regular(episode.extras for episode in block))
+            return
+        # Every block must have the same columns, so the infos are looked through first.
+        extras = infos.regular(self._only_extras(storage))
+        block, n_bytes = [], 0
+        for episode in episodes:
+            if n_bytes > _BLOCK_BYTES or len(block) == _BLOCK_EPISODES:
+                yield self._store(block, extras)
+                block, n_bytes = [], 0
+            block.append(episode)
+            n_bytes += sum(array.nbytes for array in trees.leaves((episode[1:4], episode.extras)))
+        if block:
+            yield self._store(block, extras)
+
+    def _only_extras(self, storage: Storage) -> Iterator[dict[str, Any]]:
+        for number in self._numbers:
+            with _Blame(storage, number):
+                arrays = storage.read(number, ("rewards", "infos"))
+                n_steps = len(conform(arrays, "rewards", _SCALAR, None))
+            if n_steps:
+                yield infos.as_extras(arrays, n_steps, self._padded)
+
+    def _episodes(self, storage: Storage) -> Iterator[_Episode]:
+        n_steps, n_bytes, empty = 0, 0, []
+        for number in self._numbers:
+            with _Blame(storage, number):
+                episode = self._episode(number, storage.read(number, _COLUMNS))
+            if episode is None:
+                empty.append(number)
+                continue
+            n_steps += len(episode.rewards)
+            if not self._request.stream:
+                n_bytes += sum(array.nbytes for array in episode.observations)
+                guards.check_memory([n_bytes], 1, "the data")
+            yield episode
+        if self._request.episodes is None and self._total_steps not in (None, n_steps):
+            raise ValueError(f"total_steps is {self._total_steps}, but it holds {n_steps} steps.")
+        if empty:
+            warn(f"{len(empty)} episodes have no step and are left out, such as {empty[:5]}.")
+
+    def _episode(self, number: int, arrays: dict[str, NDArray]) -> _Episode | None:
+        rewards = conform(arrays, "rewards", _SCALAR, None)
+        n = len(rewards)
+        actions = [conform(arrays, key, leaf, n) for key, leaf in self._actions.items()]
+        if n == 0:
+            return None
+        arrays.setdefault("truncations", np.zeros(n, bool))
+        flags = {name: conform(arrays, name, _SCALAR, n) for name in _FLAGS}
+        return _Episode(
+            number,
+            [x.to_rows(conform(arrays, key, x, n + 1)) for key, x in self._observations.items()],
+            self._codec.encode(actions),
+            rewards if rewards.dtype.kind == "f" else rewards.astype(float),
+            spans_of(**flags, has_final=number not in self._without_final),
+            infos.as_extras(arrays, n, self._padded),
+        )
+
+    def _store(self, episodes: list[_Episode], extras: dict[str, np.dtype[Any]]) -> ColumnStore:
+        """Empties ``episodes``, so that the data is not held twice for long."""
+        numbers, observations, actions, rewards, parts, more = zip(*episodes, strict=True)
+        episodes.clear()
+        length = np.array([len(part) for part in rewards])
+        stored = {"start": np.cumsum(length + 1) - length - 1, "length": length}
+        reward_column = _with_final_rows(rewards)
+        columns = validation.as_columns(
+            self._structure.unflatten(concatenate(*p) for p in zip(*observations, strict=True)),
+            _with_final_rows(actions),
+            reward_column if self._has_rewards else np.zeros_like(reward_column),
+            {name: _with_final_rows([e[name] for e in more], t) for name, t in extras.items()},
+        )
+        if self._request.check:
+            _check_finite(columns, stored, numbers)
+        return ColumnStore(columns, self._spans(numbers, stored["start"], parts))
+
+    def _spans(
+        self, numbers: Sequence[int], starts: NDArray, parts: Sequence[list[Span]]
+    ) -> dict[str, NDArray]:
+        """Return the spans of a ``ColumnStore``. The parts of a stored episode share its id."""
+        counts = list(map(len, parts))
+        start, length, terminated, has_final = map(np.array, zip(*chain(*parts), strict=True))
+        ids = np.array([episode_ids.restored(self._ids, number) for number in numbers], object)
+        return {
+            "start": starts.repeat(counts) + start,
+            "length": length,
+            "terminated": terminated,
+            "has_final": has_final,
+            "id": ids.repeat(counts),
+        }
+
+
+class _Blame:
+    """Errors name the episode and its file. Unlike a generator, it costs nothing until then."""
+
+    def __init__(self, storage: Storage, number: int) -> None:
+        self._storage, self._number = storage, number
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if error is not None:
+            with guards.blaming(self._storage.path(self._number)):
+                if kind is ValueError:
+                    raise ValueError(f"episode {self._number}: {error}") from error
+                raise error
+
+
+def _count(storage: Storage, metadata: dict[str, Any]) -> int:
+    """Fewer may be stored, after a download of some episodes."""
+    stored, declared = storage.count(), metadata.get("total_episodes")
+    if declared is not None and declared < stored:
+        raise ValueError(f"total_episodes is {declared}, but it holds {stored} episodes.")
+    if not (declared or stored):
+        raise ValueError("there are no episodes.")
+    return int(declared or stored)
+
+
+def _space(
+    storage: Storage, metadata: dict[str, Any], name: str, first: int
+) -> tuple[Any, dict[str, spaces.Leaf]]:
+    """The space of observations or actions, and its leaves by the names of their arrays."""
+    column = f"{name}s"
+    if (description := folder.embedded(metadata, f"{name}_space")) is not None:
+        space = spaces.parse(description, f"{name}_space")
+    else:
+        with _Blame(storage, first):
+            space = space_of(storage.read(first, [column]), column, storage.index_prefix)
+    leaves = spaces.keyed(space, column, storage.index_prefix)
+    text = [key for key, leaf in leaves.items() if leaf is None]
+    if len(text) == len(leaves):
+        raise ValueError(f"its {column} hold no numbers, and text cannot be trained on.")
+    if text:
+        warn(f"Text cannot be trained on, so {', '.join(text)} is left out.")
+    return space, {key: leaf for key, leaf in leaves.items() if leaf is not None}
+
+
+def _with_final_rows(parts: Sequence[NDArray], dtype: Any = None) -> NDArray:
+    """Beside a final observation, a column repeats its last value."""
+    return np.concatenate([rows for part in parts for rows in (part, part[-1:])], dtype=dtype)
+
+
+def _check_finite(
+    columns: dict[str, Any], spans: dict[str, NDArray], numbers: Sequence[int]
+) -> None:
+    try:
+        validation.check_finite(columns)
+    except ValueError:
+        for number, start, length in zip(numbers, spans["start"], spans["length"], strict=True):
+            rows = trees.take(columns, slice(start, start + length + 1))
+            validation.check_finite(rows, f"episode {number}: ")
+        raise

@@ -1,0 +1,259 @@
+"""robomimic's HDF5 layout: a group ``data/demo_N`` for each episode."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from d3rl.constants import ActionSpace
+from d3rl.core.notices import warn
+from d3rl.dataset import Episode, validation
+from d3rl.dataset.dump_file import hdf5_member, hdf5_text
+from d3rl.dataset.final_rewards import Rewards
+from d3rl.datasets.formats import guards
+from d3rl.datasets.formats.endings import EndOptions, FlagOption, may_be_a_flag
+from d3rl.datasets.formats.interface import Log, Request
+from d3rl.types import NDArray
+
+_DEMO = re.compile(r"demo_(\d+)")
+_MOST_CHANNELS = 4
+_SUCCESS = "success"
+_BOOKKEEPING = "datagen_info/"  # Isaac Lab Mimic's. Its target pose gives the action away.
+
+# For each array of a demo, the shape of one step; None if it is not numbers with a row per step.
+Layout = dict[str, tuple[int, ...] | None]
+
+
+def recognises(path: Path) -> bool:
+    if "data" not in guards.hdf5_members(path):
+        return False
+    try:
+        with h5py.File(path, "r") as file:
+            return bool(_demos(file))
+    except (OSError, RuntimeError, KeyError, ValueError, TypeError):
+        return True  # so that reading says what is damaged
+
+
+def read(
+    path: Path,
+    request: Request,
+    *,
+    mask: str | None = None,
+    observations: str | Sequence[str] | None = None,
+    only_successful: bool = False,
+    terminal: FlagOption = None,
+    timeout: FlagOption = None,
+    ending: str | None = None,
+) -> Log:
+    """Read each demo as one episode, in the order of their numbers.
+
+    Args:
+        mask: The name of a group of demos, such as ``"train"``; by default all demos.
+        observations: The wanted keys of ``obs``; by default all that are numbers, except for
+            Isaac Lab's ``datagen_info``.
+        only_successful: Whether to leave out the demos whose attribute ``success`` is false.
+        terminal: The array that marks terminals; by default those with a usual name.
+        timeout: The same for timeouts.
+        ending: ``"terminal"`` or ``"timeout"``, for all demos.
+    """
+    validation.FLAG.check("only_successful", only_successful)
+    end_options = EndOptions(terminal, timeout, ending)
+    with h5py.File(path, "r") as file:
+        names = _demos(file) if mask is None else _masked(file, mask)
+        if not names:
+            raise ValueError("it has no groups data/demo_N.")
+        names = _successful(file, names) if only_successful else names
+        demos = [f"data/{names[number]}" for number in request.chosen(len(names))]
+        layouts = {demo: _layout(hdf5_member(file, demo)) for demo in demos}
+        keys, extras = _choose_arrays(layouts, observations)
+        metadata, groups = _metadata(file), [file[demo] for demo in demos]
+        success = _marked_successes(groups)
+        flags = [name for name in extras if layouts[demos[0]][name] in ((), (1,))]
+        terminated = _terminated(groups, flags, success, end_options, request)
+
+    def blocks() -> Iterator[list[Episode]]:
+        with h5py.File(path, "r") as file:
+            for i, demo in enumerate(demos):
+                marks = {} if success is None else {_SUCCESS: success[i]}
+                yield [_episode(file[demo], keys, extras, marks, bool(terminated[i]))]
+
+    has_rewards = "rewards" in layouts[demos[0]]
+    return Log(blocks(), ActionSpace.CONTINUOUS, None, has_rewards, {"robomimic": metadata})
+
+
+def _successful(file: h5py.File, names: list[str]) -> list[str]:
+    marks = [hdf5_member(file, f"data/{name}").attrs.get(_SUCCESS) for name in names]
+    if not any(marks):
+        raise ValueError(f"no demo has the attribute {_SUCCESS} set, so none would be left.")
+    return list(itertools.compress(names, marks))
+
+
+def _marked_successes(demos: Sequence[h5py.Group]) -> NDArray | None:
+    """Return Isaac Lab's marks as (E,) booleans. A demo that has none did not succeed."""
+    marks = [demo.attrs.get(_SUCCESS) for demo in demos]
+    return None if all(mark is None for mark in marks) else np.array(list(map(bool, marks)))
+
+
+def _terminated(
+    demos: Sequence[h5py.Group],
+    names: Sequence[str],
+    success: NDArray | None,
+    options: EndOptions,
+    request: Request,
+) -> NDArray:
+    """Return (E,) booleans. ``names`` are the arrays that have one number for each step."""
+    flags = {n: [np.ravel(d[n][-2:]) for d in demos] for n in names if may_be_a_flag(n, options)}
+    last_rows = {name: np.array([end[-1] for end in ends]) for name, ends in flags.items()}
+    if "rewards" not in demos[0]:
+        return options.terminated(request, last_rows, None, len(demos), success)
+    paid = [_values(demo["rewards"]) for demo in demos]
+    rewards = Rewards.of_episodes(paid)
+    # robomimic sets dones on success, on the last step of every demo, or both.
+    if success is None and options.terminal is None and last_rows.get("dones", np.zeros(1)).all():
+        if all(np.isin(part, (0, 1)).all() for part in paid):  # its sparse reward is 1 on success
+            success = rewards.last == 1
+        elif not all(end.all() for end in flags["dones"]):
+            del last_rows["dones"]
+    has_finals = "next_obs" in demos[0]
+    return options.terminated(request, last_rows, rewards, len(demos), success, has_finals)
+
+
+def _demos(file: h5py.File) -> list[str]:
+    data = hdf5_member(file, "data")
+    matches = map(_DEMO.fullmatch, data if isinstance(data, h5py.Group) else ())
+    return [match[0] for match in sorted(filter(None, matches), key=lambda match: int(match[1]))]
+
+
+def _masks(file: h5py.File) -> list[str]:
+    return list(hdf5_member(file, "mask")) if "mask" in file else []
+
+
+def _masked(file: h5py.File, mask: str) -> list[str]:
+    if mask not in (masks := _masks(file)):
+        raise ValueError(f"it has no mask {mask!r}. Its masks are: {', '.join(masks) or 'none'}.")
+    wanted = {hdf5_text(name) for name in np.ravel(_values(hdf5_member(file, f"mask/{mask}")))}
+    if not wanted:
+        raise ValueError(f"the mask {mask!r} is empty.")
+    if absent := wanted.difference(demos := _demos(file)):
+        raise ValueError(f"the mask {mask!r} names {min(absent)!r:.60}, which is not in the file.")
+    return [name for name in demos if name in wanted]
+
+
+def _metadata(file: h5py.File) -> dict[str, Any]:
+    metadata: dict[str, Any] = {"masks": _masks(file)}
+    if (text := file["data"].attrs.get("env_args")) is not None:
+        try:
+            metadata["env_args"] = guards.parse_json(hdf5_text(text))
+        except ValueError as error:
+            warn(f"The env_args of {file.filename} are left out, as they are no JSON: {error}")
+    return metadata
+
+
+def _layout(demo: h5py.Group) -> Layout:
+    arrays = dict(_arrays(demo))
+    steps = arrays["actions"].shape[:1] if "actions" in arrays and arrays["actions"].size else ()
+    if not steps:
+        raise ValueError(f"{demo.name} has no actions.")
+    if not np.array_equal(declared := demo.attrs.get("num_samples", steps[0]), steps[0]):
+        raise ValueError(f"{demo.name} declares {declared} samples, but has {steps[0]} actions.")
+    return {
+        name: guards.check_step_shape(array.shape[1:], array.name)
+        if array.shape[:1] == steps and array.dtype.kind in "biuf"
+        else None
+        for name, array in arrays.items()
+        if array.size  # such as the states of a real robot
+    }
+
+
+def _choose_arrays(
+    layouts: dict[str, Layout], wanted: str | Sequence[str] | None
+) -> tuple[list[str], list[str]]:
+    """The observation keys and the extra columns. What is left out gets a notice."""
+    names = sorted({name for layout in layouts.values() for name in layout})
+    available = [name.removeprefix("obs/") for name in names if name.startswith("obs/")]
+    if not available:
+        raise ValueError(
+            "it has no observations, only simulator states. "
+            "Extract them with robomimic's dataset_states_to_obs.py."
+        )
+    shapes = {name: {layout.get(name) for layout in layouts.values()} for name in names}
+    observable = [key for key in available if not key.startswith(_BOOKKEEPING)]
+    if wanted is None:
+        keys = [key for key in observable if shapes[f"obs/{key}"] != {None}]
+    else:
+        keys = [wanted] if isinstance(wanted, str) else list(wanted)
+    if not keys or not all(key in available for key in keys):
+        raise ValueError(f"observations must be some of {available} with numbers, not {keys}.")
+
+    needed = ["actions", *(f"obs/{key}" for key in keys), *{"rewards", "dones"} & shapes.keys()]
+    first = next(iter(layouts))
+    for demo, layout in layouts.items():
+        for name in needed:
+            if layout.get(name) is None:
+                raise ValueError(f"{demo}/{name} is missing, or not numbers with a row per action.")
+            if layout[name] != layouts[first][name]:
+                raise ValueError(
+                    f"a step of {name} has the shape {layout[name]} in {demo}, "
+                    f"but {layouts[first][name]} in {first}."
+                )
+
+    others = [n for n in names if not re.fullmatch("actions|rewards|(next_)?obs/.*", n)]
+    extras = [name for name in others if len(shapes[name]) == 1 and None not in shapes[name]]
+    lost = [f"obs/{key}" for key in observable if wanted is None and key not in keys]
+    if lost := lost + [name for name in others if name not in extras]:
+        warn(f"Left out, as they are not numbers of one shape for every step: {', '.join(lost)}.")
+    return keys, extras
+
+
+def _episode(
+    demo: h5py.Group,
+    keys: Sequence[str],
+    extras: Sequence[str],
+    marks: Mapping[str, Any],
+    terminated: bool,
+) -> Episode:
+    """``marks`` are values of the whole demo, which become extra columns."""
+    actions = _values(demo["actions"])
+    rewards = _values(demo["rewards"]) if "rewards" in demo else np.zeros(len(actions), np.float32)
+    columns = validation.as_columns(
+        {key: _channels_first(_values(demo[f"obs/{key}"])) for key in keys},
+        actions,
+        rewards,
+        {name: np.full(len(actions), value) for name, value in marks.items()}
+        | {name: _values(demo[name]) for name in extras},
+        f"in {demo.name}, ",
+    )
+    name = demo.name.rpartition("/")[2]
+    final = {key: _final_row(demo, key) for key in keys} if "next_obs" in demo else None
+    return Episode(**columns, terminated=terminated, final_observation=final, id=name)
+
+
+def _final_row(demo: h5py.Group, key: str) -> NDArray:
+    following, shape = demo.get(f"next_obs/{key}"), demo[f"obs/{key}"].shape
+    if getattr(following, "shape", None) != shape:
+        raise ValueError(f"{demo.name}/next_obs/{key} is missing, or has not the shape {shape}.")
+    return np.atleast_1d(_channels_first(validation.as_numbers(following[-1:], following.name))[0])
+
+
+def _channels_first(rows: NDArray) -> NDArray:
+    is_image = rows.ndim == 4 and rows.shape[-1] <= _MOST_CHANNELS
+    return rows.transpose(0, 3, 1, 2) if is_image else rows
+
+
+def _arrays(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, h5py.Dataset]]:
+    if prefix.count("/") > guards.MAX_DEPTH:
+        raise ValueError(f"its groups are nested more than {guards.MAX_DEPTH} deep.")
+    for name in group:
+        if isinstance(member := hdf5_member(group, name), h5py.Group):
+            yield from _arrays(member, f"{prefix}{name}/")
+        else:
+            yield prefix + name, member
+
+
+def _values(array: h5py.Dataset) -> NDArray:
+    guards.check_memory(array.shape, array.dtype.itemsize, array.name)
+    return np.asarray(array[()])

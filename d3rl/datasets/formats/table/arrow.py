@@ -1,0 +1,82 @@
+"""Data frames as Arrow tables of a few plain types: numbers, text, times and lists of those."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from d3rl.datasets.formats.table.column import as_text
+
+_NO_CONVERSION = (pa.ArrowException, ValueError, TypeError, OverflowError)
+
+
+def as_arrow(source: Any) -> pa.Table:
+    """Column by column, so that an odd one becomes text and matters only if it is used."""
+    if isinstance(source, Mapping):
+        columns = list(source.items())
+        if single := [
+            name for name, v in columns if isinstance(v, str) or not hasattr(v, "__len__")
+        ]:
+            raise ValueError(f"column {single[0]!r} is one value. Make each column a list.")
+    elif hasattr(source, "iloc") and hasattr(source, "columns"):  # pandas
+        named = [name for name in source.index.names if name and name not in source.columns]
+        columns = list((source.reset_index(named) if named else source).items())
+    elif hasattr(source, "get_columns"):  # Polars
+        columns = [(column.name, column) for column in source.get_columns()]
+    elif hasattr(source, "__arrow_c_stream__"):
+        return pa.table(source)
+    else:
+        raise ValueError(
+            "A table is a pandas, Polars or Arrow one, a dict of columns, or a file's path, "
+            f"not a {type(source).__name__}."
+        )
+    return pa.table([_array(cells) for _, cells in columns], [str(name) for name, _ in columns])
+
+
+def simplified(table: pa.Table) -> pa.Table:
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()  # {"a": {"b": 1}} becomes the column a.b
+    return pa.table(list(map(_simple, table.columns)), table.column_names)
+
+
+def _array(cells: Any) -> Any:
+    with suppress(*_NO_CONVERSION):
+        array = (
+            cells.to_arrow() if hasattr(cells, "to_arrow") else pa.array(cells, from_pandas=True)
+        )
+        # Intervals and periods read best as pandas prints them.
+        if "pandas." not in str(array.type):
+            return array
+        return pa.array(map(as_text, cells), pa.string())
+    plain = [_python(cell) for cell in cells]
+    with suppress(*_NO_CONVERSION):
+        return pa.array(plain, from_pandas=True)
+    return pa.array(map(as_text, plain), pa.string())
+
+
+def _python(cell: Any) -> Any:
+    return cell.tolist() if hasattr(cell, "tolist") else cell
+
+
+def _simple(values: Any) -> Any:
+    if isinstance(values.type, pa.FixedShapeTensorType):
+        return pa.chunked_array([values.combine_chunks().storage])
+    if isinstance(values.type, pa.BaseExtensionType):
+        return pa.array(map(as_text, values.to_pylist()), pa.string())
+    return values if (kind := _simple_type(values.type)) == values.type else _cast(values, kind)
+
+
+def _simple_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return _simple_type(kind.value_type)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        inner = _simple_type(kind.value_type)
+        return kind if inner == kind.value_type else pa.large_list(inner)
+    return pa.large_string() if str(kind) in ("string_view", "null") else kind
+
+
+def _cast(values: Any, kind: pa.DataType) -> Any:
+    with suppress(*_NO_CONVERSION):
+        return values.cast(kind)
+    return pa.array(values.to_pylist(), kind)

@@ -1,0 +1,192 @@
+"""Dividing a table's rows into episodes, and deciding how each ends."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from d3rl.dataset.end_flags import Ends, combine
+from d3rl.dataset.final_rewards import Rewards
+from d3rl.dataset.spelling import option
+from d3rl.datasets.formats.endings import infer_ending
+from d3rl.datasets.formats.interface import Request
+from d3rl.datasets.formats.table.column import Column
+from d3rl.datasets.formats.table.frame import Frame
+from d3rl.datasets.formats.table.order import Sorter
+from d3rl.datasets.formats.table.roles import Roles
+from d3rl.types import NDArray
+
+_GAP = 1.5  # times the usual distance between two steps
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """``order`` has the table's rows by episode and step. The flags (N,) are in that order."""
+
+    order: NDArray
+    last: NDArray
+    terminals: NDArray
+
+
+@dataclass
+class Divider:
+    """Finds the episodes of a table. ``options`` are those of ``from_table``."""
+
+    frame: Frame
+    roles: Roles
+    options: Mapping[str, Any]
+    request: Request
+
+    def arrange(self, rewards: NDArray | None) -> Arrangement:
+        """Return the rows' order and the ends. ``rewards`` (N, 1) are in the table's own order."""
+        roles, episodes = self.roles, self._episode_numbers()
+        order = self._order(episodes)
+        ends = self._ends(order)
+        last_of_id = np.append(np.diff(episodes[order]) != 0, True)
+        if roles.episode:
+            self._refuse_early_flags(order, last_of_id)
+        roles.end_options.ask_about_others(
+            self.request, roles.unused, lambda name: self._could_end(name, order, last_of_id)
+        )
+        if not (roles.episode or roles.flags or roles.next_observations):
+            self.request.ask(
+                f"nothing says where episodes end. Name a column with {option('episode')} or "
+                f"{option('terminal')}. If each row is an episode, add a column that numbers the "
+                "rows."
+            )
+
+        last = last_of_id | ends.last
+        gaps = self._check_steps(order, last)
+        # Without ids, the rows after the last flag just stop where the log does.
+        finished = last if roles.episode or roles.end_options.ending else ends.last
+        if roles.next_observations and ends.otherwise is None:
+            ends = self._with_empty_next_cells(ends, order, finished)
+
+        def infer() -> bool:
+            paid = None if rewards is None else Rewards.of_rows(rewards[order, 0], last)
+            has_finals = bool(roles.next_observations)
+            return self._has_a_horizon(order, last) or infer_ending(self.request, paid, has_finals)
+
+        return Arrangement(order, last | gaps, roles.end_options.terminals(ends, finished, infer))
+
+    def ids(self, rows: NDArray) -> NDArray | None:
+        """Return the id of each of ``rows`` as text, if the table has ids."""
+        parts = [np.array(words, object)[codes[rows]] for words, codes in self._id_labels]
+        return sum(("/" + part for part in parts[1:]), parts[0]) if parts else None
+
+    @cached_property
+    def _id_labels(self) -> list[tuple[list[str], NDArray]]:
+        columns = self.frame.columns(self.roles.episode or [])
+        for column in columns:
+            column.check_codes()
+            if not self.roles.is_categorical(self.frame, column.name):
+                advice = f"If it is an id, pass {option('categorical', [column.name])}."
+                column.refuse(column.marked_missing, f"That stands for a missing id. {advice}")
+        return [column.labels() for column in columns]
+
+    @cached_property
+    def _steps(self) -> Column | None:
+        return self.frame.column(self.roles.step[0]) if self.roles.step else None
+
+    @cached_property
+    def _flags(self) -> dict[str, NDArray]:
+        return {name: self.frame.column(name).flags() for name in self.roles.flags}
+
+    def _ends(self, order: NDArray, *names: str) -> Ends:
+        """Return what the flags, by default all, say about the rows in this order."""
+        kinds = self.roles.flags
+        return combine([(kinds[n], self._flags[n][order]) for n in names or kinds], len(order))
+
+    def _episode_numbers(self) -> NDArray:
+        """In the order of the ids, so that the order of the rows does not matter."""
+        numbers = np.zeros(len(self.frame), np.int64)
+        for words, codes in self._id_labels:
+            # Short before long puts 2 before 10, and leaves 007 apart from 7.
+            ranks = np.argsort(np.argsort(list(map(len, words)), kind="stable"))
+            numbers = numbers * len(words) + ranks[codes]
+            if len(self._id_labels) > 2:
+                numbers = np.unique(numbers, return_inverse=True)[1]
+        return numbers
+
+    def _order(self, episodes: NDArray) -> NDArray:
+        roles = self.roles
+        is_cut_by_flags = roles.flags and not roles.episode
+        cuts = self._ends(np.arange(len(episodes))).last if is_cut_by_flags else None
+        sorter = Sorter(episodes, cuts, self.request)
+        if self._steps is not None:
+            is_named = self.options["step"] is not None
+            return sorter.by(self._steps.order) if is_named else sorter.by_usual_name(self._steps)
+        order = sorter.as_they_stand()
+        if self.options["step"] is False:
+            return order
+        # In a shuffled table, flags would hardly fall on the last rows of most episodes.
+        last = np.append(np.diff(episodes[order]) != 0, True)
+        is_confirmed = bool(roles.next_observations) or self._ends(order).last[last].mean() > 0.5
+        columns = self.frame.all_named([*roles.unused, *(roles.observations or ())])
+        return sorter.without_a_step(columns, is_confirmed)
+
+    def _refuse_early_flags(self, order: NDArray, last: NDArray) -> None:
+        for name in self.roles.flags:
+            if (early := self._ends(order, name).last & ~last).any():
+                self.frame.column(name).fail(
+                    order[early.argmax()],
+                    "But its episode goes on. Flag only last rows. If the column is no end flag, "
+                    f"pass {option('terminal', False)} or {option('timeout', False)}.",
+                )
+
+    def _could_end(self, name: str, order: NDArray, last: NDArray) -> bool:
+        """Whether the column has flags that would change where or how episodes end."""
+        try:
+            raised = self.frame.column(name).flags()[order]
+        except ValueError:
+            return False
+        if not raised.any() or any(np.array_equal(raised, f[order]) for f in self._flags.values()):
+            return False
+        return not (self.roles.episode and (raised & ~last).any())
+
+    def _with_empty_next_cells(self, ends: Ends, order: NDArray, last: NDArray) -> Ends:
+        """An episode whose last row has no next observation ended there, and any other went on."""
+        columns = self.frame.columns(self.roles.next_observations or [])
+        empty = np.logical_and.reduce([column.empty for column in columns])[order] & last
+        return ends._replace(terminal=empty, otherwise=False) if empty.any() else ends
+
+    def _has_a_horizon(self, order: NDArray, last: NDArray) -> bool:
+        """Whether the policy sees the step, and several episodes all end at the same one.
+
+        The logs then hold no later state, whose value a cut-off episode would need.
+        """
+        observed = map(self.frame.position, self.roles.observations or ())
+        if self._steps is None or self.frame.position(self._steps.name) not in observed:
+            return False
+        final_steps = self._steps.order[order[last]]
+        return len(final_steps) > 1 and bool((final_steps == final_steps[0]).all())
+
+    def _check_steps(self, order: NDArray, last: NDArray) -> NDArray:
+        """Refuse repeated steps. Return (N,) booleans that mark where a gap cuts an episode off."""
+        nowhere, steps = np.zeros_like(last), self._steps
+        if steps is None:
+            return nowhere
+        gains, within = np.diff(steps.order[order]), ~last[:-1]
+        if (repeated := within & (gains <= 0)).any():
+            first, second = sorted(order[repeated.argmax() :][:2])
+            steps.fail(
+                second,
+                f"Row {steps.rows[first]} of the same episode has that step, or a later one. "
+                "Remove one of them, or check the episode column.",
+            )
+        skipped = within & (gains > 1)
+        is_counter = skipped.any() and (gains[within] == 1).mean() >= 0.5
+        # Next observations show by themselves whether a row is missing.
+        if is_counter and self.options["gaps"] is None and not self.roles.next_observations:
+            self.request.ask(
+                f"column {steps.name!r} skips steps in {skipped.sum()} places, first before row "
+                f"{steps.rows[order[skipped.argmax() + 1]]}. If rows are missing there, pass "
+                f"{option('gaps', 'cut')} to cut the episode off at each gap. If no decision was "
+                f"made in between, pass {option('gaps', 'join')}."
+            )
+        if self.options["gaps"] != "cut" or not within.any():
+            return nowhere
+        usual = np.quantile(gains[within], 0.5, method="lower")
+        return np.append(within & (gains > _GAP * usual), False)

@@ -1,0 +1,88 @@
+"""Feature columns as a matrix: numbers as they are, and text one-hot."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from d3rl.core.notices import warn
+from d3rl.dataset.table_schema import Feature, plain
+from d3rl.datasets.formats import guards
+from d3rl.datasets.formats.table.column import Column
+from d3rl.datasets.formats.table.frame import Frame
+from d3rl.types import NDArray
+
+_ROWS_IN_CACHE = 4096
+
+
+def describe(columns: Sequence[Column], categorical: bool, name: str) -> Feature:
+    """One feature, from its column and perhaps from that of its next values."""
+    first = columns[0]
+    if first.is_vector:
+        return Feature(name, width=first.matrix(check=False).shape[1])
+    if not categorical and (first.is_flags or first.is_numeric):
+        return Feature(name)
+    if categorical:
+        first.check_codes()
+    else:
+        first.check_categories()
+    words = sorted({word for column in columns for word in column.labels()[0]})
+    if pair := twins(words):
+        warn(f"Column {name!r} has both {pair[0]!r} and {pair[1]!r}, which count as two values.")
+    return Feature(name, categories=words)
+
+
+def is_usable(frame: Frame, name: str) -> bool:
+    """Whether the column could be a feature with no further option."""
+    try:
+        column = frame.column(name)
+        _values(describe([column], False, name), column, check=False)
+    except ValueError:
+        return False
+    return True
+
+
+def encode(
+    features: Sequence[Feature],
+    columns: Sequence[Column],
+    check: bool = True,
+    places: NDArray | None = None,
+) -> NDArray:
+    """(N, the number of parts) float64, with row i at ``places[i]`` if they are given."""
+    shape = (len(columns[0].rows), sum(len(feature.parts) for feature in features))
+    guards.check_memory(shape, 8, "the encoded table")
+    parts = [_values(*pair, check) for pair in zip(features, columns, strict=True)]
+    matrix = np.empty(shape)
+    for start in range(0, shape[0], _ROWS_IN_CACHE):
+        rows = slice(start, start + _ROWS_IN_CACHE)
+        block = [
+            part[rows] if f.categories is None else part[rows, None] == np.arange(len(f.categories))
+            for f, part in zip(features, parts, strict=True)
+        ]
+        matrix[rows if places is None else places[rows]] = np.concatenate(block, axis=1)
+    return matrix
+
+
+def _values(feature: Feature, column: Column, check: bool) -> NDArray:
+    if feature.categories is not None:
+        return positions(column, feature.categories)
+    if (values := column.matrix(check)).shape[1] != len(feature.parts):
+        column.fail(0, f"It needs {len(feature.parts)} numbers in each row.")
+    return values
+
+
+def positions(column: Column, known: Sequence[str]) -> NDArray:
+    """Which of ``known`` each row has, (N,)."""
+    words, codes = column.labels()
+    number = {word: i for i, word in enumerate(known)}
+    found: NDArray = np.array([number.get(word, -1) for word in words])[codes]
+    column.refuse(found < 0, f"The known values are {list(known)!r:.300}.")
+    return found
+
+
+def twins(words: Collection[str]) -> tuple[str, str] | None:
+    """Return two of the words that differ only in letter case, spaces or a last full stop."""
+    spellings: dict[str, str] = {}
+    for word in words:
+        if (twin := spellings.setdefault(plain(word).rstrip("."), word)) != word:
+            return twin, word
+    return None

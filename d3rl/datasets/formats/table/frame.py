@@ -1,0 +1,97 @@
+"""A table from any source, whose columns are found by name."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from d3rl.dataset.table_schema import plain
+from d3rl.datasets.formats.table.column import Column, is_text
+from d3rl.datasets.formats.table.decimals import Decimals
+from d3rl.types import NDArray
+
+
+@dataclass(frozen=True)
+class Frame:
+    """``rows`` has the number by which the user knows each row."""
+
+    table: pa.Table
+    rows: NDArray
+    decimals: Decimals
+    is_delimited: bool = False
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [name.strip() for name in self.table.column_names]
+
+    def position(self, name: str) -> int:
+        found = self.matches([name])
+        exact = [i for i in found if self.names[i] == name]
+        if len(exact or found) == 1:
+            return (exact or found)[0]
+        if found:
+            twins = " and ".join(f"{self.names[i]!r} (column {i + 1})" for i in found)
+            raise ValueError(f"{name!r} could be {twins}. Rename one of them.")
+        raise ValueError(
+            f"there is no column {name!r}. The table has: {', '.join(self.names):.500}."
+        )
+
+    def matches(self, names: Iterable[str]) -> list[int]:
+        return sorted({i for name in names for i in self._positions.get(plain(name), ())})
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for i, name in enumerate(self.names):
+            positions.setdefault(plain(name), []).append(i)
+        return positions
+
+    def expanded(self, name: str) -> list[str]:
+        """The name of a nested record stands for all of its fields."""
+        if self.matches([name]):
+            return [name]
+        return [n for n in self.names if plain(n).startswith(f"{plain(name)}.")] or [name]
+
+    def column(self, name: str) -> Column:
+        return self._at(self.position(name), name)
+
+    def all_named(self, names: Iterable[str]) -> list[Column]:
+        """Return every column that has one of the names, even if two have the same."""
+        return [self._at(position, self.names[position]) for position in self.matches(names)]
+
+    def _at(self, position: int, name: str) -> Column:
+        values = self.table.column(position)
+        column = Column(name, values, self.rows, self.decimals)
+        if column.is_vector and pc.all(pc.equal(pc.list_value_length(values), 1)).as_py():
+            return column if values.null_count else replace(column, values=pc.list_flatten(values))
+        return column
+
+    def with_decimals_of(self, names: Sequence[str]) -> "Frame":
+        """Only columns that are read as numbers may tell the decimal mark."""
+        texts = [c.values for c in self.columns(names) if is_text(c.values.type)]
+        return replace(self, decimals=self.decimals.learn(texts))
+
+    def columns(self, names: Sequence[str]) -> list[Column]:
+        return [self.column(name) for name in names]
+
+    def only(self, chosen: NDArray) -> "Frame":
+        """The rows where ``chosen`` is true."""
+        return replace(self, table=self.table.filter(chosen), rows=self.rows[chosen])
+
+    def without_empty_rows(self) -> "Frame":
+        empty = np.arange(len(self))
+        for values in self.table.columns:
+            if len(empty) < len(self):
+                values = values.take(empty)
+            blank = pc.is_null(values, nan_is_null=True)
+            if is_text(values.type):
+                blank = pc.equal(pc.utf8_trim_whitespace(values), "").fill_null(True)
+            if not len(empty := empty[blank.to_numpy()]):
+                return self
+        return self.only(~np.isin(np.arange(len(self)), empty))

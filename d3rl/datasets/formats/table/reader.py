@@ -1,0 +1,199 @@
+"""From a table and the names of its columns to episodes."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from d3rl.constants import ActionSpace
+from d3rl.core.notices import warn
+from d3rl.core.rules import one_of, optional
+from d3rl.dataset.end_flags import jumps
+from d3rl.dataset.flat_logs import cut_episodes
+from d3rl.dataset.masks import ACTION_MASK
+from d3rl.dataset.table_schema import Feature, TableSchema, check_same
+from d3rl.datasets.formats.interface import Log, Request
+from d3rl.datasets.formats.table import actions, features
+from d3rl.datasets.formats.table.column import Column
+from d3rl.datasets.formats.table.episodes import Divider
+from d3rl.datasets.formats.table.frame import Frame
+from d3rl.datasets.formats.table.roles import Roles
+from d3rl.datasets.formats.table.sources import open_frame
+from d3rl.types import NDArray
+
+
+def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log:
+    """``options`` are those of ``from_table``, with ``like`` as a ``TableSchema``."""
+    optional(one_of("cut", "join")).check("gaps", options["gaps"])
+    roles, like = Roles.of(options), options["like"]
+    if like is not None:
+        roles = replace(
+            roles,
+            observations=roles.observations or [feature.name for feature in like.features],
+            action=roles.action or [action.name for action in like.actions],
+        )
+    frame = open_frame(source, roles.expected(), options["decimal"], options["encoding"])
+    roles = roles.completed(frame := frame.without_empty_rows(), request)
+    return _Reader(frame.with_decimals_of(roles.of_numbers(frame)), roles, options, request).log()
+
+
+def read_inputs(source: Any, schema: TableSchema, **options: Any) -> tuple[NDArray, Any]:
+    """The features (N, F) of each row, and its mask (N, A) or ``None``.
+
+    Only a text file has rows that are just spacing.
+    """
+    names, flags = ([part.name for part in parts] for parts in (schema.features, schema.masks))
+    frame = open_frame(source, names + flags, **options)
+    if frame.is_delimited:
+        filled = frame.without_empty_rows()
+        frame = filled if len(frame.names) > 1 else frame.only(frame.rows <= filled.rows[-1])
+    frame = frame.with_decimals_of([f.name for f in schema.features if f.categories is None])
+    observations = features.encode(schema.features, frame.columns(names))
+    if not frame.matches(flags):
+        return observations, None
+    allowed = actions.mask(schema.masks, columns := frame.columns(flags))
+    columns[0].refuse(allowed.sum(axis=1) == 0, "The action_mask of that row allows no action.")
+    return observations, allowed
+
+
+@dataclass
+class _Reader:
+    frame: Frame
+    roles: Roles
+    options: Mapping[str, Any]
+    request: Request
+
+    def log(self) -> Log:
+        frame, roles, request = self.frame, self.roles, self.request
+        divider = Divider(frame, roles, self.options, request)
+        present = frame.columns(roles.observations or [])
+        with ThreadPoolExecutor(1) as pool:  # Arrow parses the numbers while the rows are sorted
+            pool.map(lambda column: column.is_flags, present)
+            rewards = frame.column(roles.reward[0]).matrix(request.check) if roles.reward else None
+            rows = divider.arrange(rewards)
+        order, last = rows.order, rows.last
+
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+
+        # A terminal row's next cells may be empty.
+        goes_on = ~rows.terminals[places] & bool(roles.next_observations)
+        following = (
+            frame.only(goes_on).columns(roles.next_observations or []) if goes_on.any() else []
+        )
+        described = self._features(present, following)
+        observations = features.encode(described, present, request.check, places)
+        schema, chosen = self._actions(described)
+        check_same(self.options["like"], schema, "The first")
+        schema = replace(schema, masks=self._masks(schema))
+
+        next_observations = None
+        if following:
+            next_observations = observations.copy()
+            next_observations[places[goes_on]] = features.encode(
+                described, following, request.check
+            )
+            last = last | _jumps(observations, next_observations, last, frame.rows[order])
+
+        store = cut_episodes(
+            observations,
+            chosen[order],
+            np.zeros(len(order), np.float32) if rewards is None else rewards[order],
+            rows.terminals,
+            last,
+            {name: values[order] for name, values in self._extras(schema, chosen).items()},
+            next_observations,
+            ids=divider.ids(order[last]),
+            copy=False,
+            check_finite=False,  # the columns have, and could name the row
+        )
+        block: Any = store
+        if request.episodes is not None:
+            block = [store[number] for number in request.chosen(len(store))]
+        space = ActionSpace.CONTINUOUS if schema.labels is None else ActionSpace.DISCRETE
+        size = schema.labels and len(schema.labels)
+        return Log([block], space, size or None, rewards is not None, {"table": schema.to_json()})
+
+    def _is_categorical(self, column: Column) -> bool:
+        return self.roles.is_categorical(self.frame, column.name)
+
+    def _features(self, present: Sequence[Column], following: Sequence[Column]) -> list[Feature]:
+        if (like := self.options["like"]) is not None:
+            if len(present) != len(like.features):
+                raise ValueError("with like=, leave observations out, or give the same columns.")
+            return [replace(f, name=c.name) for f, c in zip(like.features, present, strict=True)]
+        return [
+            features.describe(
+                [column, *following[i : i + 1]], self._is_categorical(column), column.name
+            )
+            for i, column in enumerate(present)
+        ]
+
+    def _actions(self, described: list[Feature]) -> tuple[TableSchema, NDArray]:
+        columns, like = self.frame.columns(self.roles.action or []), self.options["like"]
+        known, space = self.options["action_labels"], self.options["action_space"]
+        if like is not None:
+            known, space = like.labels, "continuous"
+        if isinstance(known, str):
+            raise ValueError(f"action_labels takes a list of all the actions, not {known!r}.")
+        words = any(
+            isinstance(v, str) for v in np.ravel(np.array([] if known is None else known, object))
+        )
+        for column in columns if known is None else ():
+            actions.check_labels(column, self._is_categorical(column), self.request)
+        textual = [words or self._is_text(column, check=known is None) for column in columns]
+        if known is not None or actions.are_discrete(columns, textual, space, self.request):
+            for column in columns:
+                column.check_codes()
+            labels, indices = actions.encode(columns, textual, known)
+            return TableSchema(described, [Feature(c.name) for c in columns], labels), indices
+        parts = [
+            Feature(c.name, c.matrix(False).shape[1] if c.is_vector else None) for c in columns
+        ]
+        return TableSchema(described, parts, None), features.encode(
+            parts, columns, self.request.check
+        )
+
+    def _is_text(self, column: Column, check: bool) -> bool:
+        if self._is_categorical(column) or column.is_flags:
+            return True
+        if check and not column.is_numeric:
+            column.check_categories(actions.MOST_NUMBERED_ACTIONS)  # a few doses are labels
+        return not column.is_numeric or column.is_beyond_floats
+
+    def _masks(self, schema: TableSchema) -> list[Feature]:
+        if not self.roles.action_mask:
+            return []
+        if schema.labels is None:
+            raise ValueError("action_mask is for discrete actions, and these are continuous.")
+        numbered = all(type(label[0]) is int for label in schema.labels)
+        ordered = numbered or self.options["action_labels"] is not None or self.options["like"]
+        columns = self.frame.columns(self.roles.action_mask)
+        return actions.describe_mask(columns, self.options["action_mask"], schema.labels, ordered)
+
+    def _extras(self, schema: TableSchema, chosen: NDArray) -> dict[str, NDArray]:
+        extras = {}
+        for column in self.frame.columns(self.roles.propensity or []):
+            values = extras["propensity"] = column.numbers()
+            column.refuse(values <= 0, "An action that was taken had a chance above 0.")
+            column.refuse((values > 1) & bool(schema.labels), "A probability is at most 1.")
+        if schema.masks:
+            columns = self.frame.columns([part.name for part in schema.masks])
+            allowed = extras[ACTION_MASK] = actions.mask(schema.masks, columns)
+            forbidden = ~np.take_along_axis(allowed, chosen, axis=1)[:, 0]
+            action = self.frame.column(schema.actions[0].name)
+            action.refuse(forbidden, "But the action_mask of that row forbids it.")
+        return extras
+
+
+def _jumps(observations: NDArray, following: NDArray, last: NDArray, rows: NDArray) -> NDArray:
+    """Where the next row does not start from this one's next observation."""
+    found: NDArray = np.append(jumps(following[:-1], observations[1:]), False) & ~last
+    if found.any():
+        warn(
+            f"In {found.sum()} places, first in row {rows[found.argmax()]}, the next observation "
+            "is not that of the next row. Episodes are cut off there, so each row keeps its own."
+        )
+    return found

@@ -1,0 +1,71 @@
+"""Replaying a compiled update as a CUDA graph, which takes one launch for all of its kernels."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from d3rl.core.notices import warn
+from d3rl.engine.backends.undo import undone
+
+Function = Callable[..., Sequence[Tensor]]
+
+
+class Replayed:
+    """``function(*state, *inputs)``, where ``state`` is the first ``n_state`` tensors.
+
+    A recording holds addresses. So the inputs are copied to fixed ones, each call overwrites the
+    outputs of the last, and it is recorded again when the state has moved.
+    """
+
+    def __init__(self, function: Function, n_state: int) -> None:
+        self._function, self._n_state = function, n_state
+        self._addresses: list[int] | None = None
+        self._inputs: list[Tensor] = []
+        self._replay: Callable[[], Sequence[Tensor]] | None = None
+
+    def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
+        state, inputs = tensors[: self._n_state], tensors[self._n_state :]
+        if (addresses := [tensor.data_ptr() for tensor in state]) != self._addresses:
+            self._addresses, self._inputs = addresses, [tensor.clone() for tensor in inputs]
+            self._replay = self._record(state)
+        if self._replay is None:
+            return self._function(*tensors)
+        torch._foreach_copy_(self._inputs, list(inputs))
+        return self._replay()
+
+    def _record(self, state: Sequence[Tensor]) -> Callable[[], Sequence[Tensor]] | None:
+        arguments = (*state, *self._inputs)
+        try:
+            with undone(state):
+                return record(lambda: self._function(*arguments), state[0].device)
+        except RuntimeError as error:
+            reason = str(error).strip().partition("\n")[0]
+            warn(f"The update is compiled, but cannot be replayed as a CUDA graph: {reason}")
+            return None
+
+
+def can_record(tensors: Sequence[Tensor]) -> bool:
+    """A graph would leave out all work on the host, such as RMSprop's count of its steps."""
+    return all(tensor.is_cuda for tensor in tensors)
+
+
+def record(
+    call: Callable[[], Sequence[Tensor]], device: torch.device
+) -> Callable[[], Sequence[Tensor]]:
+    """The only part of the engine that needs a GPU to be tested."""
+    with torch.cuda.device(device):
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            call()  # kernels are loaded and tuned on first use, which cannot be recorded
+        torch.cuda.current_stream().wait_stream(stream)
+        # The outer block restores the stream even if the recording fails.
+        with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream):
+            outputs = call()
+
+    def replay() -> Sequence[Tensor]:
+        graph.replay()
+        return outputs
+
+    return replay

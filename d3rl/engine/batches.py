@@ -1,0 +1,254 @@
+"""Batches as scaled tensors on a device."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from d3rl.core import trees
+from d3rl.core.devices import upload
+from d3rl.dataset import TrajectoryMiniBatch, TransitionMiniBatch
+from d3rl.dataset.masks import or_anything
+from d3rl.dataset.memo import EpisodeMemo
+from d3rl.preprocessing import ActionScaler, ObservationScaler, RewardScaler, Scaler
+from d3rl.types import NDArray, TorchObservation
+
+
+def to_tensors(tree: Any, device: str, scaler: Scaler | None = None) -> Any:
+    """Arrays as float32 tensors on ``device``, then scaled."""
+
+    def convert(array: NDArray | Tensor) -> Tensor:
+        if isinstance(array, Tensor):  # gathered on the device
+            return array
+        floats = np.ascontiguousarray(array, np.float32)
+        return upload(torch.from_numpy(floats if floats.flags.writeable else floats.copy()), device)
+
+    return scale(scaler, trees.apply(convert, tree))
+
+
+def scale(scaler: Scaler | None, tensors: Any) -> Any:
+    return scaler.transform(tensors) if scaler else tensors
+
+
+def unscale(scaler: Scaler | None, values: Tensor) -> Tensor:
+    return scaler.reverse_transform(values) if scaler else values
+
+
+class TorchBatch:
+    """A frozen dataclass of tensors, with a ``device`` and the ``numpy_batch`` behind it."""
+
+    device: str
+
+    @property
+    def _rows(self) -> int:
+        """B, or for sequences B * L."""
+        return int(vars(self)["actions"].shape[:-1].numel())
+
+    def copy_(self, src: "TorchBatch") -> None:
+        """Overwrite the tensors in place."""
+        theirs = src._tensors()
+        for name, ours in self._tensors().items():
+            if ours is not None and theirs[name] is not None:
+                trees.apply(Tensor.copy_, ours, theirs[name])
+
+    def _split(self, size: int) -> Iterator["TorchBatch"]:
+        """Views of ``size`` rows each."""
+        tensors, kind = self._tensors(), cast(Any, type(self))
+        structure = trees.structure(tensors)
+        for parts in zip(*(tensor.split(size) for tensor in trees.leaves(tensors)), strict=True):
+            yield kind(**cast(Any, structure.unflatten(parts)), device=self.device)
+
+    def _tensors(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("device", "numpy_batch")}
+
+
+@dataclass(frozen=True)
+class TorchMiniBatch(TorchBatch):
+    """A ``TransitionMiniBatch`` on a device, scaled. ``returns_to_go`` is (B, 1).
+
+    ``extras`` has the dataset's extra columns, not scaled, and whatever an algorithm works out on
+    the host before its losses. ``cut_off`` (B, 1) is as in the NumPy batch.
+
+    The last three are ``None`` without action masks. Both masks are (B, A) booleans, and no row
+    is empty. ``td_weights`` (B, 1) turn the mean of a TD loss into its mean over the rows whose
+    next mask is known, or not needed.
+    """
+
+    observations: TorchObservation
+    actions: Tensor
+    rewards: Tensor
+    next_observations: TorchObservation
+    next_actions: Tensor
+    returns_to_go: Tensor
+    terminals: Tensor
+    intervals: Tensor
+    device: str
+    numpy_batch: TransitionMiniBatch | None = None
+    extras: Mapping[str, Tensor] = field(default_factory=dict, kw_only=True)
+    cut_off: Tensor | None = field(default=None, kw_only=True)
+    action_masks: Tensor | None = field(default=None, kw_only=True)
+    next_action_masks: Tensor | None = field(default=None, kw_only=True)
+    td_weights: Tensor | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def from_batch(
+        cls,
+        batch: TransitionMiniBatch,
+        gamma: float,
+        compute_returns_to_go: bool,
+        device: str,
+        observation_scaler: ObservationScaler | None = None,
+        action_scaler: ActionScaler | None = None,
+        reward_scaler: RewardScaler | None = None,
+    ) -> "TorchMiniBatch":
+        """``returns_to_go`` are discounted sums of scaled rewards if asked for, else zeros."""
+        rewards = _scaled_rewards(batch, device, reward_scaler)
+        return cls(
+            observations=to_tensors(batch.observations, device, observation_scaler),
+            actions=to_tensors(batch.actions, device, action_scaler),
+            rewards=rewards,
+            next_observations=to_tensors(batch.next_observations, device, observation_scaler),
+            next_actions=to_tensors(batch.next_actions, device, action_scaler),
+            returns_to_go=(
+                to_tensors(returns_to_go(batch, gamma, reward_scaler, EpisodeMemo()), device)
+                if compute_returns_to_go
+                else torch.zeros_like(rewards)
+            ),
+            terminals=to_tensors(batch.terminals, device),
+            intervals=to_tensors(batch.intervals, device),
+            device=device,
+            numpy_batch=batch,
+            extras={name: _as_extra(column, device) for name, column in batch.extras.items()},
+            cut_off=None if batch.cut_off is None else to_tensors(batch.cut_off, device),
+            action_masks=_as_flags(batch.action_masks, device),
+            next_action_masks=_as_flags(batch.next_action_masks, device),
+            td_weights=_td_weights(batch, gamma, device),
+        )
+
+    def discounts(self, gamma: float) -> Tensor:
+        """The weight of the next state's value, (B, 1): 0 after a terminal step."""
+        discounts: Tensor = gamma**self.intervals * (1 - self.terminals)
+        return discounts
+
+
+@dataclass(frozen=True)
+class TorchTrajectoryMiniBatch(TorchBatch):
+    """A ``TrajectoryMiniBatch`` on a device, scaled: B windows of L steps.
+
+    ``timesteps`` and ``masks`` are (B, L); rewards, returns and terminals are (B, L, 1).
+    ``action_masks`` are (B, L, A) booleans that allow anything on the padding, or ``None``.
+    """
+
+    observations: TorchObservation
+    actions: Tensor
+    rewards: Tensor
+    returns_to_go: Tensor
+    terminals: Tensor
+    timesteps: Tensor
+    masks: Tensor
+    device: str
+    numpy_batch: TrajectoryMiniBatch | None = None
+    action_masks: Tensor | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def from_batch(
+        cls,
+        batch: TrajectoryMiniBatch,
+        device: str,
+        observation_scaler: ObservationScaler | None = None,
+        action_scaler: ActionScaler | None = None,
+        reward_scaler: RewardScaler | None = None,
+    ) -> "TorchTrajectoryMiniBatch":
+        """A return-to-go is scaled as if it were one reward, as a target return is."""
+        return cls(
+            observations=to_tensors(batch.observations, device, observation_scaler),
+            actions=to_tensors(batch.actions, device, action_scaler),
+            rewards=to_tensors(batch.rewards, device, reward_scaler),
+            returns_to_go=to_tensors(batch.returns_to_go, device, reward_scaler),
+            terminals=to_tensors(batch.terminals, device),
+            timesteps=upload(torch.tensor(batch.timesteps, dtype=torch.long), device),
+            masks=to_tensors(batch.masks, device),
+            device=device,
+            numpy_batch=batch,
+            action_masks=_as_flags(batch.action_masks, device),
+        )
+
+    def to_transition_batch(self) -> tuple[TorchMiniBatch, Tensor]:
+        """The B * (L - 1) transitions inside the windows, and their masks (B * (L - 1), 1)."""
+
+        def rows(steps: slice, tree: Any) -> Any:
+            return trees.apply(lambda part: part[:, steps].flatten(0, 1), tree)
+
+        now, following = partial(rows, slice(-1)), partial(rows, slice(1, None))
+        transitions = TorchMiniBatch(
+            observations=now(self.observations),
+            actions=now(self.actions),
+            rewards=now(self.rewards),
+            next_observations=following(self.observations),
+            next_actions=following(self.actions),
+            returns_to_go=now(self.returns_to_go),
+            terminals=now(self.terminals),
+            intervals=torch.ones_like(now(self.rewards)),
+            device=self.device,
+        )
+        return transitions, now(self.masks).view(-1, 1)
+
+
+def _as_extra(column: NDArray, device: str) -> Tensor:
+    """Flags stay booleans and whole numbers become int64, so that ids keep their values."""
+    dtype = {"b": np.bool_, "i": np.int64, "u": np.int64}.get(column.dtype.kind, np.float32)
+    return upload(torch.from_numpy(np.array(column, dtype)), device)
+
+
+def _as_flags(masks: NDArray | None, device: str) -> Tensor | None:
+    return None if masks is None else upload(torch.from_numpy(or_anything(masks)), device)
+
+
+def _td_weights(batch: TransitionMiniBatch, gamma: float, device: str) -> Tensor | None:
+    if batch.action_masks is None:
+        return None
+    known = batch.knows_next_masks(gamma)[:, None]
+    weights: Tensor = to_tensors(known * len(known) / max(known.sum(), 1), device)
+    return weights
+
+
+def _scaled_rewards(batch: TransitionMiniBatch, device: str, scaler: RewardScaler | None) -> Tensor:
+    rewards: Tensor = to_tensors(batch.rewards, device)
+    if scaler is None:
+        return rewards
+    scaled: Tensor = scaler.transform(rewards)
+    if batch.reward_terms is None:
+        return scaled
+    each, weights = to_tensors(tuple(batch.reward_terms), device)
+    stepwise = (scaler.transform(each.reshape(-1, 1)).view_as(each) * weights).sum(1, keepdim=True)
+    # A reward that the user has replaced is no longer the sum of its terms.
+    terms = each * weights
+    intact = (terms.sum(1, keepdim=True) - rewards).abs() <= 1e-5 * terms.abs().sum(1, keepdim=True)
+    return torch.where(intact, stepwise, scaled)
+
+
+def returns_to_go(
+    batch: TransitionMiniBatch, gamma: float, scaler: Scaler | None, memo: EpisodeMemo
+) -> NDArray:
+    """The discounted sum of the scaled rewards from each transition on, (B, 1)."""
+
+    def scaled(rewards: NDArray) -> NDArray:
+        return np.ravel(rewards if scaler is None else scaler.transform_numpy(rewards))
+
+    def tail_sums(rewards: NDArray) -> NDArray:
+        sums = accumulate(scaled(rewards)[::-1].tolist(), lambda later, now: now + gamma * later)
+        return np.array(list(sums))[::-1, None]
+
+    settings = (gamma, id(scaler), repr(getattr(scaler, "__dict__", None)))
+    known = memo.look_up(
+        batch.transitions, settings, lambda picker, steps: picker.returns_to_go(steps, tail_sums)
+    )
+    if known is not None:
+        return known
+    each = (scaled(transition.rewards_to_go) for transition in batch.transitions)
+    return np.array([[gamma ** np.arange(len(rewards)) @ rewards] for rewards in each])

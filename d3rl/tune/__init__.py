@@ -1,0 +1,1 @@
+"""Sweeps: training and scoring algorithms by settings, datasets and seeds."""

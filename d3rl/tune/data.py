@@ -1,0 +1,18 @@
+"""Loading the data that a run trains on."""
+
+from typing import Any
+
+from d3rl import datasets
+from d3rl.dataset import ReplayBuffer
+from d3rl.datasets.formats.guards import FileError, UnknownEndingError
+
+
+def load_for_training(source: str, options: dict[str, Any], only_imitates: bool) -> ReplayBuffer:
+    """Load a dataset. How its episodes end matters only to values, so imitation is not asked."""
+    try:
+        return datasets.load(source, **options)
+    except FileError as error:
+        if not (only_imitates and isinstance(error.__cause__, UnknownEndingError)):
+            raise
+    answered: dict[str, Any] = options | {"ending": "terminal"}
+    return datasets.load(source, **answered)

@@ -1,0 +1,84 @@
+"""Running trials, here or on Ray. Each has a process, so that even a crash stops no other."""
+
+import os
+import subprocess
+import sys
+import weakref
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any
+
+from d3rl.core.extras import require
+from d3rl.tune.trial import ERROR_FILE, Outcome, Trial
+
+Outcomes = Generator[tuple[Trial, Outcome], None, None]
+
+# With this process's search path. ``-m`` would put the user's working directory before it.
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__package__}.process import main; main()"
+_running = weakref.WeakSet[subprocess.Popen[bytes]]()
+
+
+def locally(trials: list[Trial], out: Path, jobs: int) -> Outcomes:
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        futures = {pool.submit(in_process, trial, out, Path.cwd()): trial for trial in trials}
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        for process in list(_running):
+            process.terminate()  # it writes a checkpoint first
+
+
+def on_ray(trials: list[Trial], out: Path, address: str) -> Outcomes:
+    ray = require("ray", "ray")
+    try:
+        ray.init(address, logging_level="ERROR", log_to_driver=False)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise ValueError(f"Cannot reach Ray at {address}: {error}") from error
+    try:
+        needs = {"CPU": trials[0].threads, "GPU": int(trials[0].device.startswith("cuda"))}
+        if not any(_has_room(node, needs) for node in ray.nodes()):
+            print(f"No node has {needs} yet, so the trials wait for one.", file=sys.stderr)
+        task = ray.remote(num_cpus=needs["CPU"], num_gpus=needs["GPU"])(in_process)
+        pending = {task.remote(trial, out, Path.cwd()): trial for trial in trials}
+        while pending:
+            (done,), _ = ray.wait(list(pending))
+            try:
+                yield pending[done], ray.get(done)
+            except ray.exceptions.RayError as error:
+                yield pending[done], {"error": str(error).strip().splitlines()[-1]}
+            del pending[done]
+    finally:
+        ray.shutdown()
+
+
+def in_process(trial: Trial, out: Path, working_directory: Path) -> Outcome:
+    folder = out / trial.path
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / ERROR_FILE).unlink(missing_ok=True)
+    limits = {f"{name}_NUM_THREADS": str(trial.threads) for name in ("OMP", "MKL", "OPENBLAS")}
+    with (
+        (folder / "log.txt").open("ab") as log,
+        subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM, out, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            bufsize=0,
+            cwd=working_directory if working_directory.is_dir() else None,
+            env=os.environ | limits,
+        ) as process,
+    ):
+        _running.add(process)
+        pipe: Any = process.stdin
+        pipe.write(f"{trial.to_json()}\n".encode())
+        status = process.wait()
+    if (folder / ERROR_FILE).exists():
+        return {"error": (folder / ERROR_FILE).read_text(encoding="utf-8")}
+    return trial.result(out) or {"error": f"Its process ended with status {status}. See {log.name}"}
+
+
+def _has_room(node: dict[str, Any], needs: dict[str, int]) -> bool:
+    return node["Alive"] and all(node["Resources"].get(k, 0) >= n for k, n in needs.items())

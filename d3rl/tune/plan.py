@@ -1,0 +1,169 @@
+"""From a sweep's file to its trials. Every dataset, env and config is checked before any runs."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from d3rl.algos import QLearningAlgoBase, preparation
+from d3rl.algos.utility import ActionSpaceMismatchError, assert_action_space_with_dataset
+from d3rl.core.devices import device_name
+from d3rl.core.rules import check
+from d3rl.dataset import ReplayBuffer
+from d3rl.envs.stateful import needs_target_return
+from d3rl.ope import logs
+from d3rl.tune import settings
+from d3rl.tune.data import load_for_training
+from d3rl.tune.environment import env_for
+from d3rl.tune.file import LIST, Entry, SweepFile, Task
+from d3rl.tune.settings import Setting
+from d3rl.tune.trial import Recipe, Trial, checksum_of, digest_of
+
+
+@dataclass(frozen=True)
+class Plan:
+    """``datasets`` has what the summary needs to know of each."""
+
+    trials: list[Trial]
+    datasets: dict[str, dict[str, Any]]
+
+
+def read(path: Path) -> Plan:
+    content = settings.read_file(path)
+    with _within(str(path)):
+        file = SweepFile(content)
+        device_name(file.device)
+        _check_shared_names(file)
+        blanks = (settings.make_config(e.type, []).create() for e in file.entries.values())
+        only_imitates = all(blank._needs_rewards is False for blank in blanks)
+        trials, facts = list[Trial](), {}
+        for name, task in file.tasks.items():
+            with _within(f"the dataset {name}"):
+                data = load_for_training(task.source, task.read, only_imitates and bool(task.env))
+                facts[name] = _facts(task, data)
+                trials += _trials_on(file, name, data)
+        if idle := file.entries.keys() - {trial.entry for trial in trials}:
+            raise ValueError(f"No dataset has the kind of action that {min(idle)} takes.")
+    return Plan(trials, facts)
+
+
+def _trials_on(file: SweepFile, name: str, data: ReplayBuffer) -> list[Trial]:
+    task, digests = file.tasks[name], (digest_of(data), checksum_of(data))
+    trials: list[Trial] = []
+    for key, entry in file.entries.items():
+        try:
+            blank = settings.make_config(entry.type, []).create()
+            assert_action_space_with_dataset(blank, data.dataset_info)
+        except ActionSpaceMismatchError:
+            continue
+        for point in _grid(file, entry):
+            label = " ".join([key, *(f"{k}={_text(v)}" for k, v in sorted(point.items()))])
+            with _within(label):
+                recipe = _recipe(file, entry, name, point).in_order()
+                critic = file.entries[entry.relabel] if entry.relabel else None
+                relabel = _recipe(file, critic, name, {}).in_order() if critic else None
+                _check(task, data, recipe, relabel, is_first=not trials)
+            common = (*digests, recipe, relabel, file.device, file.threads)
+            trials += [
+                Trial(
+                    key, label, name, replace(task, seeds=[seed], score_range=None), seed, *common
+                )
+                for seed in task.seeds
+            ]
+    if not trials:
+        raise ValueError("none of the algorithms takes its kind of action.")
+    return trials
+
+
+def _recipe(file: SweepFile, entry: Entry, dataset: str, point: dict[str, Any]) -> Recipe:
+    """Later settings win."""
+    shared = [file.settings, file.task_settings[dataset]]
+    chosen = [s for table in shared for s in _applicable(entry.type, table)]
+    chosen += [*settings.flatten(entry.settings), *settings.flatten(entry.on.get(dataset, {}))]
+    return Recipe(entry.type, chosen + _applicable(entry.type, point, strict=True))
+
+
+def _applicable(algorithm: str, table: dict[str, Any], strict: bool = False) -> list[Setting]:
+    """A shared setting is for the algorithms that have it, and may have * in its first part."""
+    found = []
+    for key, value in settings.flatten(table):
+        first, dot, rest = key.partition(".")
+        names = _matches(algorithm, first) or [first] * strict
+        found += [(f"{name}{dot}{rest}", value) for name in names]
+    return found
+
+
+def _matches(algorithm: str, key: str) -> list[str]:
+    names = (entry.name for entry in fields(settings.make_config(algorithm, [])))
+    return [name for name in names if fnmatchcase(name, key.partition(".")[0])]
+
+
+def _check_shared_names(file: SweepFile) -> None:
+    for key in itertools.chain(file.settings, file.grid, *file.task_settings.values()):
+        if not any(_matches(entry.type, key) for entry in file.entries.values()):
+            raise ValueError(f"None of the algorithms has the setting {key!r}.")
+
+
+def _grid(file: SweepFile, entry: Entry) -> list[dict[str, Any]]:
+    shared = {key: values for key, values in file.grid.items() if _matches(entry.type, key)}
+    axes = dict(settings.flatten(shared)) | dict(settings.flatten(entry.grid))
+    check(LIST, **{f"grid.{key}": values for key, values in axes.items()})
+    distinct = ({_text(value): value for value in values}.values() for values in axes.values())
+    return [dict(zip(axes, point, strict=True)) for point in itertools.product(*distinct)]
+
+
+def _check(
+    task: Task, data: ReplayBuffer, recipe: Recipe, relabel: Recipe | None, is_first: bool
+) -> None:
+    model = _built(recipe, data)
+    if relabel and not needs_target_return(model):
+        raise ValueError("Only a transformer learns from relabelled returns.")
+    if relabel:
+        critic = _built(relabel, data)
+        if not isinstance(critic, QLearningAlgoBase) or not hasattr(critic.impl, "q_funcs"):
+            raise ValueError(f"{relabel.algorithm} has no critics that could relabel returns.")
+    if task.env is not None:
+        if is_first:
+            env_for(task.env, model, data).close()
+    elif not isinstance(model, QLearningAlgoBase):
+        raise ValueError("It acts on histories, so it cannot be scored from logs. Give an env.")
+    elif is_first:
+        logs.check_dataset(data.split(task.held_out)[1])
+
+
+def _built(recipe: Recipe, data: ReplayBuffer) -> Any:
+    """With the checks and the networks of ``fit``, but with no pass over the data."""
+    model = recipe.create("cpu")
+    preparation.check_dataset(model, data)
+    model._check_episodes(data)
+    model.create_impl(*model._shapes_of_dataset(data))
+    return model
+
+
+def _facts(task: Task, data: ReplayBuffer) -> dict[str, Any]:
+    discount = 1.0 if task.env else task.gamma
+    returns = [discount ** np.arange(e.size()) @ np.ravel(e.rewards) for e in data.episodes]
+    return {
+        "measure": f"return in {task.env}" if task.env else f"{task.estimator} estimate",
+        "logged": float(np.mean(returns)),
+        "extremes": [float(min(returns)), float(max(returns))],
+        "score_range": task.score_range,
+    }
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+@contextmanager
+def _within(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, FileNotFoundError) as error:
+        raise ValueError(f"In {place}: {error}") from error

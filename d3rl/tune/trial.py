@@ -1,0 +1,228 @@
+"""One algorithm, its settings, a dataset and a seed: training, the score, and their folder."""
+
+import hashlib
+import itertools
+import json
+import math
+import os
+import re
+import sys
+import warnings
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from d3rl import ope
+from d3rl.algos import relabel_returns
+from d3rl.base import LearnableConfig
+from d3rl.core import randomness, trees
+from d3rl.core.files import write_bytes
+from d3rl.dataset import ReplayBuffer
+from d3rl.dataset.components import extras_of, final_observation_of
+from d3rl.dataset.fingerprints import checksum, fingerprints
+from d3rl.logging.run_folder import PARAMS_FILE
+from d3rl.tune import settings
+from d3rl.tune.data import load_for_training
+from d3rl.tune.environment import env_for, evaluator_for
+from d3rl.tune.file import Task
+
+# A ``return``, whether it is ``reliable``, the CPU ``minutes`` of training and the ``warnings``;
+# or else an ``error``.
+Outcome = dict[str, Any]
+
+RESULT_FILE, ERROR_FILE = "result.json", "error.txt"
+_CHECKSUM_FILE = "data.txt"
+_STEPS_PER_EPOCH = 10_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    algorithm: str
+    settings: list[settings.Setting]
+
+    def create(self, device: str) -> Any:
+        return self._config().create(device)
+
+    def in_order(self) -> "Recipe":
+        """Sorted, unless that changes the config, so that moving a file's lines changes nothing."""
+        wanted = self._config().serialize()
+        ordered = Recipe(self.algorithm, sorted(dict(self.settings).items()))
+        with suppress(ValueError):  # a setting may be for a type that a later one replaces
+            if ordered._config().serialize() == wanted:
+                return ordered
+        return self
+
+    def _config(self) -> LearnableConfig:
+        return settings.make_config(self.algorithm, self.settings)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """``label`` is the file's ``entry`` with its point of the grid.
+
+    ``data_digest`` names its folder. ``data_checksum`` also covers the observations within the
+    episodes, and is kept in that folder.
+    """
+
+    entry: str
+    label: str
+    dataset: str
+    task: Task
+    seed: int
+    data_digest: str
+    data_checksum: str
+    recipe: Recipe
+    relabel: Recipe | None
+    device: str
+    threads: int
+
+    @classmethod
+    def from_json(cls, text: str) -> "Trial":
+        parts = json.loads(text)
+        recipes = {name: parts[name] and Recipe(**parts[name]) for name in ("recipe", "relabel")}
+        return cls(**parts | recipes | {"task": Task(**parts["task"])})
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @property
+    def name(self) -> str:
+        return f"{self.label} on {self.dataset}, seed {self.seed}"
+
+    @cached_property
+    def path(self) -> Path:
+        """Within the sweep's folder. Other data or settings give another, so no result is stale."""
+        task = {k: v for k, v in asdict(self.task).items() if k not in ("source", "seeds")}
+        recipes = [recipe and asdict(recipe) for recipe in (self.recipe, self.relabel)]
+        inputs = json.dumps(
+            [self.dataset, self.label, self.data_digest, task, recipes], sort_keys=True
+        )
+        digest = hashlib.sha256(inputs.encode()).hexdigest()[:10]
+        return Path(_safe(self.dataset), f"{_safe(self.label)}-{digest}", f"seed{self.seed}")
+
+    def result(self, out: Path) -> Outcome | None:
+        """Return the outcome, or ``None`` if the trial has not finished on the present data."""
+        return None if self._is_stale(out / self.path) else result_in(out / self.path)
+
+    def clear_stale_folder(self, out: Path) -> None:
+        """Rename the trial's folder if it was made from other observations, or other defaults."""
+        if self._is_stale(folder := out / self.path) or self.predates_defaults(out):
+            names = (folder.with_name(f"{folder.name}.{n}") for n in itertools.count(1))
+            aside = next(name for name in names if not name.exists())
+            with suppress(FileNotFoundError):
+                _critic_folder(folder).rename(_critic_folder(aside))
+            folder.rename(aside)
+
+    def predates_defaults(self, out: Path) -> bool:
+        """Whether a release that had d3rlpy's defaults, and another split, began this trial."""
+        folder = out / self.path
+        begun = (folder / name for name in (PARAMS_FILE, RESULT_FILE))
+        return any(map(Path.exists, begun)) and not (folder / _CHECKSUM_FILE).exists()
+
+    def _is_stale(self, folder: Path) -> bool:
+        path = folder / _CHECKSUM_FILE
+        return path.exists() and path.read_text() != self.data_checksum
+
+    def keep(self, out: Path, outcome: Outcome) -> None:
+        folder = out / self.path
+        folder.mkdir(parents=True, exist_ok=True)
+        if "error" in outcome:
+            write_bytes(folder / ERROR_FILE, outcome["error"].encode())
+        else:
+            write_bytes(folder / RESULT_FILE, json.dumps(outcome).encode())
+            (folder / ERROR_FILE).unlink(missing_ok=True)
+
+    def run(self, out: Path) -> Outcome:
+        """Train from the latest checkpoint, if there is one, and score the last weights."""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            try:
+                outcome = self._run(out)
+            finally:
+                said = [str(w.message) for w in caught if w.category is UserWarning]
+                print(*dict.fromkeys(said), sep="\n", file=sys.stderr)
+        return outcome | {"warnings": list(dict.fromkeys(said))}
+
+    def _run(self, out: Path) -> Outcome:
+        task, folder = self.task, out / self.path
+        folder.mkdir(parents=True, exist_ok=True)
+        data = load_for_training(task.source, task.read, only_imitates=True)  # the plan has asked
+        if (digest_of(data), checksum_of(data)) != (self.data_digest, self.data_checksum):
+            raise ValueError(f"{task.source} has changed since the sweep began. Start it again.")
+        write_bytes(folder / _CHECKSUM_FILE, self.data_checksum.encode())
+        train, held_out = (data, data) if task.env else data.split(task.held_out)
+        model, clock = self.recipe.create(self.device), _Clock(folder)
+        if self.relabel:
+            critic = self.relabel.create(self.device)
+            self._fit(critic, train, _critic_folder(folder), clock)
+            train = relabel_returns(train, critic, seed=self.seed)
+        self._fit(model, train, folder, clock)
+        outcome: Outcome = {"minutes": clock.minutes, "reliable": True}
+
+        if task.env:
+            randomness.seed(self.seed)  # some policies draw their actions
+            with env_for(task.env, model, data) as env:
+                evaluator = evaluator_for(env, model, data, task.episodes, task.target_return)
+                outcome["return"] = evaluator(model)
+        else:
+            options: Any = {"gamma": task.gamma, "seed": self.seed, "device": self.device}
+            report = ope.evaluate(model, held_out, estimators=[task.estimator], **options)
+            estimate = report[task.estimator]
+            outcome |= {"return": estimate.value, "reliable": estimate.reliable}
+        if not math.isfinite(outcome["return"]):
+            raise ValueError(f"Its score is {outcome['return']}. Try an env or another estimator.")
+        return outcome
+
+    def _fit(self, model: Any, data: ReplayBuffer, folder: Path, clock: "_Clock") -> None:
+        folder.mkdir(exist_ok=True)
+        options = {"resume": folder, "keep_last": 1, "show_progress": False, "seed": self.seed}
+        model.fit(data, self.task.steps, _STEPS_PER_EPOCH, epoch_callback=clock.note, **options)
+
+
+class _Clock:
+    """CPU minutes, with the compiler's and those before an interruption."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "minutes.txt"
+        before = float(self._path.read_text()) if self._path.exists() else 0
+        self._offset = before - sum(os.times()[:4]) / 60
+
+    @property
+    def minutes(self) -> float:
+        return sum(os.times()[:4]) / 60 + self._offset
+
+    def note(self, *_: object) -> None:
+        write_bytes(self._path, str(self.minutes).encode())
+
+
+def digest_of(data: ReplayBuffer) -> str:
+    """Of the observations it reads only each episode's ends, since they may be videos."""
+    digest = hashlib.sha256()
+    for e in data.episodes:
+        first, terminated = trees.take(e.observations, 0), np.array(e.terminated)
+        parts = (first, e.actions, e.rewards, terminated, extras_of(e), final_observation_of(e))
+        for array in trees.leaves(parts):
+            digest.update(np.asarray(array).tobytes())
+    return digest.hexdigest()
+
+
+def checksum_of(data: ReplayBuffer) -> str:
+    return checksum(fingerprints(data.episodes))
+
+
+def _critic_folder(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}-critic")
+
+
+def result_in(folder: Path) -> Outcome | None:
+    """``None`` until the trial has finished."""
+    path = folder / RESULT_FILE
+    return dict(json.loads(path.read_bytes())) if path.exists() else None
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w=.,+-]+", "_", name).strip("._")[:60] or "_"
