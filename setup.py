@@ -43,7 +43,7 @@ DEV = [
     # gym-pusht brings pygame, and the full OpenCV, which has the same files as the headless one.
     *sorted({package for packages in EXTRAS.values() for package in packages} - {HEADLESS_OPENCV}),
     "build>=1.2",
-    "import-linter>=2.1",
+    "import-linter>=2.7",
     "minari[hdf5]>=0.5.4",
     "mkdocs>=1.6,<2",
     "mkdocs-material>=9.5",
@@ -65,7 +65,7 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     packages=find_packages(include=["d3rl", "d3rl.*"]),
-    package_data={"d3rl": ["py.typed"], "d3rl.ope.page": ["templates/*"]},
+    package_data={"d3rl": ["py.typed"], "d3rl.ope.report.page": ["templates/*"]},
     python_requires=">=3.10",
     install_requires=[
         "cattrs>=24.1",

@@ -1,13 +1,28 @@
 """The algorithms. ``XConfig(...).create()`` makes an ``X``."""
 
+from d3rl.agent import QLearningAlgoBase
+from d3rl.agent.chunked.stateful import StatefulChunkWrapper
+from d3rl.agent.explorers import (
+    ConstantEpsilonGreedy,
+    Explorer,
+    LinearDecayEpsilonGreedy,
+    NormalNoise,
+)
+from d3rl.agent.transformer.base import TransformerAlgoBase
+from d3rl.agent.transformer.impl import TransformerAlgoImplBase, TransformerConfig
+from d3rl.agent.transformer.inputs import TransformerInput
+from d3rl.agent.transformer.stateful import (
+    GreedyTransformerActionSampler,
+    IdentityTransformerActionSampler,
+    SoftmaxTransformerActionSampler,
+    StatefulTransformerWrapper,
+    TransformerActionSampler,
+)
 from d3rl.algos.awac import AWAC, AWACConfig
-from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.bc import BC, BCConfig
 from d3rl.algos.bcq import BCQ, BCQConfig
 from d3rl.algos.bear import BEAR, BEARConfig
 from d3rl.algos.cal_ql import CalQL, CalQLConfig
-from d3rl.algos.chunked.flow_bc import FlowBC, FlowBCConfig
-from d3rl.algos.chunked.stateful import StatefulChunkWrapper
 from d3rl.algos.cql import CQL, CQLConfig
 from d3rl.algos.crr import CRR, CRRConfig
 from d3rl.algos.ddpg import DDPG, DDPGConfig
@@ -17,14 +32,8 @@ from d3rl.algos.discrete_cql import DiscreteCQL, DiscreteCQLConfig
 from d3rl.algos.discrete_iql import DiscreteIQL, DiscreteIQLConfig
 from d3rl.algos.discrete_sac import DiscreteSAC, DiscreteSACConfig
 from d3rl.algos.dqn import DQN, DoubleDQN, DoubleDQNConfig, DQNConfig
-from d3rl.algos.explorers import (
-    ConstantEpsilonGreedy,
-    Explorer,
-    LinearDecayEpsilonGreedy,
-    NormalNoise,
-)
+from d3rl.algos.flow_bc import FlowBC, FlowBCConfig
 from d3rl.algos.fql import FQL, ChunkedFQL, FQLConfig
-from d3rl.algos.impl import QLearningAlgoImplBase
 from d3rl.algos.iql import IQL, IQLConfig
 from d3rl.algos.model_based.combo import COMBO, COMBOConfig
 from d3rl.algos.model_based.mopo import MOPO, MOPOConfig
@@ -43,7 +52,6 @@ from d3rl.algos.sac import SAC, SACConfig
 from d3rl.algos.sac_n import EDAC, SACN, EDACConfig, SACNConfig
 from d3rl.algos.td3 import TD3, TD3Config
 from d3rl.algos.td3_plus_bc import TD3PlusBC, TD3PlusBCConfig
-from d3rl.algos.transformer.base import TransformerAlgoBase
 from d3rl.algos.transformer.decision_transformer import (
     DecisionTransformer,
     DecisionTransformerConfig,
@@ -52,20 +60,12 @@ from d3rl.algos.transformer.discrete_decision_transformer import (
     DiscreteDecisionTransformer,
     DiscreteDecisionTransformerConfig,
 )
-from d3rl.algos.transformer.impl import TransformerAlgoImplBase, TransformerConfig
-from d3rl.algos.transformer.inputs import TransformerInput
 from d3rl.algos.transformer.qdt import relabel_returns
-from d3rl.algos.transformer.stateful import (
-    GreedyTransformerActionSampler,
-    IdentityTransformerActionSampler,
-    SoftmaxTransformerActionSampler,
-    StatefulTransformerWrapper,
-    TransformerActionSampler,
-)
 from d3rl.algos.transformer.tacr import TACR, TACRConfig
 from d3rl.algos.utility import assert_action_space_with_dataset, assert_action_space_with_env
 from d3rl.algos.xql import XQL, XQLConfig
 from d3rl.engine.control import EarlyStopping, NonFiniteLossError, StopTraining
+from d3rl.engine.policy_impl import QLearningAlgoImplBase
 
 __all__ = [
     "AWAC",

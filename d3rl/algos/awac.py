@@ -4,14 +4,12 @@ from dataclasses import dataclass
 
 import torch
 
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import ActorCriticSettings
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Fraction, Positive
-from d3rl.engine.plan import Loss, Minimize, Plan, Track
+from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track
 
 
 @dataclass
@@ -64,4 +62,4 @@ class AWACImpl(Learner[AWACConfig]):
 class AWAC(QLearningAlgoBase[AWACImpl, AWACConfig]):
     """Advantage Weighted Actor-Critic; see ``AWACConfig``."""
 
-    _learner, _actions = AWACImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = AWACImpl, ActionSpace.CONTINUOUS

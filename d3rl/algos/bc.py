@@ -5,13 +5,11 @@ from typing import Annotated
 
 from torch import Tensor
 
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, Learner
+from d3rl.agent import DeviceArg, LearnableConfig, QLearningAlgoBase
 from d3rl.algos.settings import adam, default_encoder
-from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, NonNegative, one_of
-from d3rl.engine.plan import Loss, Minimize, Plan
+from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan
 from d3rl.models import EncoderFactory
 from d3rl.optimizers import OptimizerFactory
 from d3rl.types import TorchObservation
@@ -74,4 +72,4 @@ class BCImpl(Learner[BCConfig]):
 class BC(QLearningAlgoBase[BCImpl, BCConfig]):
     """Behaviour cloning; see ``BCConfig``."""
 
-    _learner, _actions = BCImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = BCImpl, ActionSpace.CONTINUOUS

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, GreedyLearner
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos.vae import VAESettings, WithVAE
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.rules import Count, Fraction, Index, NonNegative
-from d3rl.engine.plan import Loss, Minimize, Plan, Track
+from d3rl.engine import Batch, Builder, GreedyLearner, Loss, Minimize, Plan, Track
 from d3rl.functional import best_of
 from d3rl.models.torch.policies import Perturbation
 from d3rl.types import TorchObservation
@@ -89,4 +87,4 @@ class BCQImpl(WithVAE[BCQConfig], GreedyLearner[BCQConfig]):
 class BCQ(QLearningAlgoBase[BCQImpl, BCQConfig]):
     """Batch-Constrained Q-learning; see ``BCQConfig``."""
 
-    _learner, _actions = BCQImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = BCQImpl, ActionSpace.CONTINUOUS

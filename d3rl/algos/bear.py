@@ -6,16 +6,14 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.sac import SACImpl
 from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.algos.vae import DecoderSetting, WithVAE
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Finite, Fraction, Index, NonNegative, Positive, one_of
-from d3rl.engine.plan import Clamp, Loss, Minimize, Plan, once_per_update
+from d3rl.engine import Batch, Builder, Clamp, Loss, Minimize, Plan, once_per_update
 from d3rl.functional import (
     best_of,
     mmd,
@@ -142,4 +140,4 @@ class BEARImpl(SACImpl[BEARConfig], WithVAE[BEARConfig]):
 class BEAR(QLearningAlgoBase[BEARImpl, BEARConfig]):
     """Bootstrapping Error Accumulation Reduction; see ``BEARConfig``."""
 
-    _learner, _actions = BEARImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = BEARImpl, ActionSpace.CONTINUOUS

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from d3rl.agent import DeviceArg
 from d3rl.algos.cql import CQL, CQLConfig, CQLImpl
-from d3rl.algos.learner import Batch
-from d3rl.base import DeviceArg
+from d3rl.engine import Batch
 
 
 @dataclass
@@ -31,7 +31,7 @@ class CalQLImpl(CQLImpl):
 class CalQL(CQL):
     """Calibrated Q-Learning; see ``CalQLConfig``."""
 
-    _learner = CalQLImpl
+    learner_class = CalQLImpl
 
     @property
     def need_returns_to_go(self) -> bool:

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from d3rl.agent import DeviceArg, LearnableConfig, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.sac import SACImpl
 from d3rl.algos.settings import adam, default_encoder, mean_q
-from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Finite, Fraction, NonNegative, Positive
-from d3rl.engine.plan import Loss, Minimize, Plan, once_per_update
+from d3rl.engine import Batch, Builder, Loss, Minimize, Plan, once_per_update
 from d3rl.functional import best_of, conservative_gap
 from d3rl.models import EncoderFactory, QFunctionFactory
 from d3rl.models.torch.critics import Estimate
@@ -122,4 +120,4 @@ class CQLImpl(SACImpl[CQLConfig]):
 class CQL(QLearningAlgoBase[CQLImpl, CQLConfig]):
     """Conservative Q-Learning; see ``CQLConfig``."""
 
-    _learner, _actions = CQLImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = CQLImpl, ActionSpace.CONTINUOUS

@@ -6,14 +6,12 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import ActorCriticSettings
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Fraction, Limit, Positive, one_of
-from d3rl.engine.plan import Loss, Minimize, Plan, Track
+from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track
 from d3rl.functional import advantage_weights, choose
 from d3rl.types import TorchObservation
 
@@ -94,4 +92,4 @@ class CRRImpl(Learner[CRRConfig]):
 class CRR(QLearningAlgoBase[CRRImpl, CRRConfig]):
     """Critic Regularized Regression; see ``CRRConfig``."""
 
-    _learner, _actions = CRRImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = CRRImpl, ActionSpace.CONTINUOUS

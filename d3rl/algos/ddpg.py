@@ -1,23 +1,19 @@
 """Deep Deterministic Policy Gradient (Lillicrap et al., 2015)."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
+from d3rl.agent import DeviceArg, QLearningAlgoBase
+from d3rl.agent.explorers import RelativeNormalNoise
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.explorers import RelativeNormalNoise
-from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import ActorCriticSettings
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Fraction
-from d3rl.engine.plan import Loss, Minimize, Plan, Track
-
-if TYPE_CHECKING:
-    from d3rl.algos.td3 import TD3Settings
+from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track
+from d3rl.models import EncoderFactory
 
 
 @dataclass
@@ -35,7 +31,14 @@ class DDPGConfig(ActorCriticSettings, type_name="ddpg"):
         return DDPG(self, device, enable_ddp)
 
 
-Settings = TypeVar("Settings", bound="DDPGConfig | TD3Settings")
+class DDPGReads(Protocol):
+    """The settings that ``DDPGImpl`` reads itself."""
+
+    actor_encoder_factory: EncoderFactory
+    tau: float
+
+
+Settings = TypeVar("Settings", bound=DDPGReads)
 
 
 class DDPGImpl(Learner[Settings]):
@@ -75,5 +78,5 @@ class DDPGImpl(Learner[Settings]):
 class DDPG(QLearningAlgoBase[DDPGImpl[DDPGConfig], DDPGConfig]):
     """Deep Deterministic Policy Gradient; see ``DDPGConfig``."""
 
-    _learner, _actions = DDPGImpl, ActionSpace.CONTINUOUS
-    _default_explorer = RelativeNormalNoise(std=0.1)
+    learner_class, action_type = DDPGImpl, ActionSpace.CONTINUOUS
+    default_explorer = RelativeNormalNoise(std=0.1)

@@ -4,14 +4,12 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from d3rl.agent import DeviceArg, LearnableConfig, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, CategoricalLearner
 from d3rl.algos.settings import adam, default_encoder
-from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, NonNegative
-from d3rl.engine.plan import Loss, Minimize, Plan
+from d3rl.engine import Batch, Builder, CategoricalLearner, Loss, Minimize, Plan
 from d3rl.functional import classification_losses
 from d3rl.models import EncoderFactory
 from d3rl.optimizers import OptimizerFactory
@@ -65,4 +63,4 @@ class DiscreteBCImpl(CategoricalLearner[DiscreteBCConfig]):
 class DiscreteBC(QLearningAlgoBase[DiscreteBCImpl, DiscreteBCConfig]):
     """Behaviour cloning for discrete actions; see ``DiscreteBCConfig``."""
 
-    _learner, _actions = DiscreteBCImpl, ActionSpace.DISCRETE
+    learner_class, action_type = DiscreteBCImpl, ActionSpace.DISCRETE

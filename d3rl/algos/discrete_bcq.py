@@ -6,15 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.dqn import DQNImpl
-from d3rl.algos.learner import Batch, Builder
-from d3rl.algos.settings import CriticSettings
-from d3rl.base import DeviceArg
+from d3rl.algos.dqn import DQNImpl, TargetSettings
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Fraction, NonNegative
-from d3rl.engine.plan import Loss
+from d3rl.engine import Batch, Builder, Loss
 from d3rl.functional import TD_LOSSES, classification_losses, forbid
 from d3rl.models.torch.critics import Estimate
 from d3rl.models.torch.encoders import outputs_of
@@ -22,7 +19,7 @@ from d3rl.types import TorchObservation
 
 
 @dataclass
-class DiscreteBCQConfig(CriticSettings, type_name="discrete_bcq"):
+class DiscreteBCQConfig(TargetSettings, type_name="discrete_bcq"):
     """Double DQN over only the actions that an imitator finds likely; see also ``DQNConfig``.
 
     Args:
@@ -78,4 +75,4 @@ class DiscreteBCQImpl(DQNImpl[DiscreteBCQConfig]):
 class DiscreteBCQ(QLearningAlgoBase[DiscreteBCQImpl, DiscreteBCQConfig]):
     """Batch-Constrained Q-learning for discrete actions; see ``DiscreteBCQConfig``."""
 
-    _learner, _actions = DiscreteBCQImpl, ActionSpace.DISCRETE
+    learner_class, action_type = DiscreteBCQImpl, ActionSpace.DISCRETE

@@ -2,20 +2,17 @@
 
 from dataclasses import dataclass
 
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.dqn import DQNImpl
-from d3rl.algos.learner import Batch
-from d3rl.algos.settings import CriticSettings
-from d3rl.base import DeviceArg
+from d3rl.algos.dqn import DQNImpl, TargetSettings
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, NonNegative
-from d3rl.engine.plan import Loss
+from d3rl.engine import Batch, Loss
 from d3rl.functional import TD_LOSSES, conservative_gap, forbid
 
 
 @dataclass
-class DiscreteCQLConfig(CriticSettings, type_name="discrete_cql"):
+class DiscreteCQLConfig(TargetSettings, type_name="discrete_cql"):
     """Double DQN plus alpha * E[logsumexp Q(s, .) - Q(s, a)]; see also ``DQNConfig``.
 
     Args:
@@ -44,4 +41,4 @@ class DiscreteCQLImpl(DQNImpl[DiscreteCQLConfig]):
 class DiscreteCQL(QLearningAlgoBase[DiscreteCQLImpl, DiscreteCQLConfig]):
     """Conservative Q-Learning for discrete actions; see ``DiscreteCQLConfig``."""
 
-    _learner, _actions = DiscreteCQLImpl, ActionSpace.DISCRETE
+    learner_class, action_type = DiscreteCQLImpl, ActionSpace.DISCRETE

@@ -5,14 +5,21 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from d3rl.agent import DeviceArg, LearnableConfig, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, CategoricalLearner
 from d3rl.algos.settings import TDLoss, adam, default_encoder, mean_q
-from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, NonNegative
-from d3rl.engine.plan import Loss, Minimize, Plan, Track, once_per_update
+from d3rl.engine import (
+    Batch,
+    Builder,
+    CategoricalLearner,
+    Loss,
+    Minimize,
+    Plan,
+    Track,
+    once_per_update,
+)
 from d3rl.functional import TD_LOSSES, forbid, log_action_count, soft_value, temperature_loss
 from d3rl.models import EncoderFactory, QFunctionFactory
 from d3rl.models.torch.critics import Multiplier
@@ -112,4 +119,4 @@ class DiscreteSACImpl(CategoricalLearner[DiscreteSACConfig]):
 class DiscreteSAC(QLearningAlgoBase[DiscreteSACImpl, DiscreteSACConfig]):
     """Soft Actor-Critic for discrete actions; see ``DiscreteSACConfig``."""
 
-    _learner, _actions = DiscreteSACImpl, ActionSpace.DISCRETE
+    learner_class, action_type = DiscreteSACImpl, ActionSpace.DISCRETE

@@ -2,31 +2,31 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 import torch
 from torch import Tensor
 
+from d3rl.agent import DeviceArg, QLearningAlgoBase
+from d3rl.agent.explorers import ConstantEpsilonGreedy
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.explorers import ConstantEpsilonGreedy
-from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.settings import CriticSettings
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count
 from d3rl.dataset.masks import with_mask
-from d3rl.engine.plan import Loss, Minimize, Plan, Track
+from d3rl.engine import Batch, Builder, GreedyLearner, Loss, Minimize, Plan, Track
 from d3rl.functional import TD_LOSSES
 from d3rl.types import TorchObservation
 
-if TYPE_CHECKING:
-    from d3rl.algos.discrete_bcq import DiscreteBCQConfig
-    from d3rl.algos.discrete_cql import DiscreteCQLConfig
+
+class TargetSettings(CriticSettings):
+    """What DQN's learner reads. Each variant declares the field at its own place."""
+
+    target_update_interval: int
 
 
 @dataclass
-class DQNConfig(CriticSettings, type_name="dqn"):
+class DQNConfig(TargetSettings, type_name="dqn"):
     """Regress Q(s, a) on r + gamma * max Q'(s', .), where Q' is an earlier copy of Q.
 
     Args:
@@ -72,11 +72,11 @@ class QLearner(GreedyLearner[Settings]):
     ) -> Tensor:
         return self.q_funcs.estimate(x).best_actions(action_mask)
 
-    def _greedy_network(self) -> torch.nn.Module | None:
-        return self.q_funcs if self._predicts_as(QLearner) else None
+    def greedy_network(self) -> torch.nn.Module | None:
+        return self.q_funcs if self.predicts_as(QLearner) else None
 
 
-WithTarget = TypeVar("WithTarget", bound="DQNConfig | DiscreteCQLConfig | DiscreteBCQConfig")
+WithTarget = TypeVar("WithTarget", bound=TargetSettings)
 
 
 class DQNImpl(QLearner[WithTarget]):
@@ -116,11 +116,11 @@ class DoubleDQNImpl(DQNImpl[DQNConfig]):
 class DQN(QLearningAlgoBase[DQNImpl[DQNConfig], DQNConfig]):
     """Deep Q-Network; see ``DQNConfig``."""
 
-    _learner, _actions = DQNImpl, ActionSpace.DISCRETE
-    _default_explorer = ConstantEpsilonGreedy(0.1)
+    learner_class, action_type = DQNImpl, ActionSpace.DISCRETE
+    default_explorer = ConstantEpsilonGreedy(0.1)
 
 
 class DoubleDQN(DQN):
     """Double DQN; see ``DoubleDQNConfig``."""
 
-    _learner = DoubleDQNImpl
+    learner_class = DoubleDQNImpl

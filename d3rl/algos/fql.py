@@ -6,16 +6,14 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
+from d3rl.agent import DeviceArg, QLearningAlgoBase
+from d3rl.agent.chunked.q_learning import ChunkedQLearningBase
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.chunked.q_learning import ChunkedQLearningBase
-from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.settings import ActorCriticSettings, mlp
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.rules import Count, Fraction, NonNegative, one_of
-from d3rl.engine.plan import Loss, Minimize, Plan, Together, Track
+from d3rl.engine import Batch, Builder, GreedyLearner, Loss, Minimize, Plan, Together, Track
 from d3rl.functional import flow_matching_errors, follow_flow, relative_value
 from d3rl.models import EncoderFactory
 from d3rl.models.torch.distributions import off_the_bounds
@@ -109,7 +107,7 @@ class FQLImpl(GreedyLearner[FQLConfig]):
 class FQL(QLearningAlgoBase[FQLImpl, FQLConfig]):
     """Flow Q-Learning; see ``FQLConfig``. ``predict`` draws new noise on each call."""
 
-    _learner, _actions = FQLImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = FQLImpl, ActionSpace.CONTINUOUS
 
 
 class ChunkedFQL(ChunkedQLearningBase[FQLImpl, FQLConfig], FQL):

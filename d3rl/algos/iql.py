@@ -6,20 +6,15 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 import torch
 from torch import Tensor
 
+from d3rl.agent import DeviceArg, LearnableConfig, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import adam, default_encoder
-from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Fraction, Limit, NonNegative
-from d3rl.engine.plan import Loss, Minimize, Plan, Track, once_per_update
+from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track, once_per_update
 from d3rl.functional import advantage_weights, expectile_loss
 from d3rl.models import EncoderFactory, MeanQFunctionFactory
 from d3rl.optimizers import OptimizerFactory
-
-if TYPE_CHECKING:
-    from d3rl.algos.discrete_iql import DiscreteIQLConfig
 
 
 @dataclass
@@ -105,10 +100,7 @@ class InSampleLearner(Learner[Settings]):
         return Loss(-(weight * self.log_prob(b)).mean())
 
 
-WithExpectile = TypeVar("WithExpectile", bound="IQLConfig | DiscreteIQLConfig")
-
-
-class IQLImpl(InSampleLearner[WithExpectile]):
+class IQLImpl(InSampleLearner[IQLConfig]):
     discrete: ClassVar[bool] = False
 
     def build(self, make: Builder) -> Plan:
@@ -130,7 +122,7 @@ class IQLImpl(InSampleLearner[WithExpectile]):
         return Loss(q_loss + v_loss, q_loss=q_loss, v_loss=v_loss)
 
 
-class IQL(QLearningAlgoBase[IQLImpl[IQLConfig], IQLConfig]):
+class IQL(QLearningAlgoBase[IQLImpl, IQLConfig]):
     """Implicit Q-Learning; see ``IQLConfig``."""
 
-    _learner, _actions = IQLImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = IQLImpl, ActionSpace.CONTINUOUS

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from d3rl.base import LearnableConfig
+from d3rl.agent import LearnableConfig
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.pickers import picked_values
 from d3rl.engine.batches import to_tensors

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from d3rl.algos.base import QLearningAlgoBase
+from d3rl.agent import DeviceArg, QLearningAlgoBase
+from d3rl.agent.explorers import ConstantEpsilonGreedy
 from d3rl.algos.dqn import QLearner
-from d3rl.algos.explorers import ConstantEpsilonGreedy
-from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.settings import CriticSettings
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
-from d3rl.engine.plan import Minimize, Plan
+from d3rl.engine import Batch, Builder, Minimize, Plan
 
 
 @dataclass
@@ -39,5 +37,5 @@ class NFQImpl(QLearner[NFQConfig]):
 class NFQ(QLearningAlgoBase[NFQImpl, NFQConfig]):
     """Neural Fitted Q iteration; see ``NFQConfig``."""
 
-    _learner, _actions = NFQImpl, ActionSpace.DISCRETE
-    _default_explorer = ConstantEpsilonGreedy(0.1)
+    learner_class, action_type = NFQImpl, ActionSpace.DISCRETE
+    default_explorer = ConstantEpsilonGreedy(0.1)

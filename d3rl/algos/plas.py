@@ -6,14 +6,12 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.vae import VAESettings, WithVAE
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Fraction, Index, NonNegative
-from d3rl.engine.plan import Loss, Minimize, Plan, Track
+from d3rl.engine import Batch, Builder, GreedyLearner, Loss, Minimize, Plan, Track
 from d3rl.types import TorchObservation
 
 _LATENT_BOUND = 2.0
@@ -109,10 +107,10 @@ class PLASWithPerturbationImpl(PLASImpl[PLASWithPerturbationConfig]):
 class PLAS(QLearningAlgoBase[PLASImpl[PLASConfig], PLASConfig]):
     """Policy in the Latent Action Space; see ``PLASConfig``."""
 
-    _learner, _actions = PLASImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = PLASImpl, ActionSpace.CONTINUOUS
 
 
 class PLASWithPerturbation(PLAS):
     """PLAS with a perturbation layer; see ``PLASWithPerturbationConfig``."""
 
-    _learner = PLASWithPerturbationImpl
+    learner_class = PLASWithPerturbationImpl

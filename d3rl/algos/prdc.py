@@ -4,16 +4,14 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos.neighbours import NearestActions
 from d3rl.algos.td3 import TD3Impl, TD3Settings
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, NonNegative
 from d3rl.dataset import ReplayBufferBase
+from d3rl.engine import Batch, Loss
 from d3rl.engine.modules import evaluating
-from d3rl.engine.plan import Loss
 from d3rl.functional import relative_value
 from d3rl.types import GymEnv
 
@@ -40,7 +38,7 @@ class PRDCConfig(TD3Settings, type_name="prdc"):
 class PRDCImpl(TD3Impl[PRDCConfig]):
     nearest: NearestActions | None = None
 
-    def inner_update(self, batch: Batch, grad_step: int) -> dict[str, float]:
+    def before_update(self, batch: Batch, grad_step: int) -> Batch:
         if self.nearest is None:
             raise ValueError("PRDC needs logged rows. Call fit or build_with_dataset first.")
         if grad_step % self.delay == 0:
@@ -48,7 +46,7 @@ class PRDCImpl(TD3Impl[PRDCConfig]):
                 actions = self.policy(batch.observations).mode
             nearest = self.nearest(batch.observations, actions)
             batch = replace(batch, extras={**batch.extras, "nearest": nearest})
-        return super().inner_update(batch, grad_step)
+        return batch
 
     def actor_loss(self, b: Batch) -> Loss:
         actions = self.policy(b.observations).mode
@@ -60,18 +58,18 @@ class PRDCImpl(TD3Impl[PRDCConfig]):
 class PRDC(QLearningAlgoBase[PRDCImpl, PRDCConfig]):
     """Policy Regularization with Dataset Constraint; see ``PRDCConfig``."""
 
-    _learner, _actions = PRDCImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = PRDCImpl, ActionSpace.CONTINUOUS
 
-    def _take_dataset(self, dataset: ReplayBufferBase) -> None:
+    def take_dataset(self, dataset: ReplayBufferBase) -> None:
         """Also take the dataset's rows as the neighbours."""
-        super()._take_dataset(dataset)
-        self._built.nearest = NearestActions(dataset, self._config, self._config.beta)
+        super().take_dataset(dataset)
+        self.learner.nearest = NearestActions(dataset, self._config, self._config.beta)
 
-    def _prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
+    def prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
         """The neighbours stay those of the last ``fit``; without one they are the buffer's."""
-        super()._prepare_online(env, buffer)
-        if self._built.nearest is not None:
+        super().prepare_online(env, buffer)
+        if self.learner.nearest is not None:
             return
         if buffer.transition_count == 0:
             raise ValueError("PRDC needs logged rows. Call fit first, or pass a buffer with some.")
-        self._take_dataset(buffer)
+        self.take_dataset(buffer)

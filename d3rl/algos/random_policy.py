@@ -7,13 +7,12 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, GreedyLearner
-from d3rl.base import Config, DeviceArg, LearnableConfig
+from d3rl.agent import DeviceArg, LearnableConfig, QLearningAlgoBase
+from d3rl.agent.config import Config
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.rules import NonNegative, one_of
-from d3rl.engine.plan import Plan
+from d3rl.engine import Batch, Builder, GreedyLearner, Plan
 from d3rl.functional import forbid
 from d3rl.models.torch.distributions import Gaussian, within_bounds
 from d3rl.types import TorchObservation
@@ -59,12 +58,12 @@ class RandomPolicyImpl(_Dice[RandomPolicyConfig]):
             return 2 * torch.rand(self.size(x)) - 1
         return (self.config.normal_std * torch.randn(self.size(x))).clamp(-1.0, 1.0)
 
-    def _log_densities(self, x: TorchObservation, actions: Tensor) -> Tensor:
+    def action_log_densities(self, x: TorchObservation, actions: Tensor) -> Tensor:
         zeros, std = torch.zeros_like(actions), self.config.normal_std
         if self.config.distribution == "uniform":
             return within_bounds(zeros - math.log(2), actions)
         if std == 0:
-            return super()._log_densities(x, actions)
+            return super().action_log_densities(x, actions)
         return Gaussian(zeros, zeros + math.log(std)).log_densities(actions)
 
 
@@ -74,7 +73,7 @@ class DiscreteRandomPolicyImpl(_Dice[DiscreteRandomPolicyConfig]):
     ) -> Tensor:
         return forbid(torch.rand(self.size(x)), action_mask).argmax(1)
 
-    def _log_probs(self, x: TorchObservation, action_mask: Tensor | None) -> Tensor:
+    def action_log_probs(self, x: TorchObservation, action_mask: Tensor | None) -> Tensor:
         return forbid(torch.zeros(self.size(x)), action_mask).log_softmax(1)
 
 
@@ -90,10 +89,10 @@ class _Unteachable(QLearningAlgoBase[_Dice[Config], Config]):
 class RandomPolicy(_Unteachable[RandomPolicyConfig]):
     """Random continuous actions; see ``RandomPolicyConfig``."""
 
-    _learner, _actions = RandomPolicyImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = RandomPolicyImpl, ActionSpace.CONTINUOUS
 
 
 class DiscreteRandomPolicy(_Unteachable[DiscreteRandomPolicyConfig]):
     """Random discrete actions."""
 
-    _learner, _actions = DiscreteRandomPolicyImpl, ActionSpace.DISCRETE
+    learner_class, action_type = DiscreteRandomPolicyImpl, ActionSpace.DISCRETE

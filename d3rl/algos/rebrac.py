@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos.td3 import TD3Impl, TD3Settings
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, NonNegative
-from d3rl.engine.plan import Loss
+from d3rl.engine import Batch, Loss
 from d3rl.functional import relative_value
 
 
@@ -52,4 +50,4 @@ class ReBRACImpl(TD3Impl[ReBRACConfig]):
 class ReBRAC(QLearningAlgoBase[ReBRACImpl, ReBRACConfig]):
     """ReBRAC; see ``ReBRACConfig``."""
 
-    _learner, _actions = ReBRACImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = ReBRACImpl, ActionSpace.CONTINUOUS

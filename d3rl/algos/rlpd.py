@@ -5,16 +5,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos.sac import SACImpl, SACSettings
 from d3rl.algos.settings import mlp
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Fraction
 from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase
 from d3rl.dataset.mixed import OldAndNew
-from d3rl.engine.plan import Loss, Plan
+from d3rl.engine import Batch, Builder, Loss, Plan
 from d3rl.functional import soft_value, temperature_loss
 from d3rl.models import EncoderFactory
 
@@ -83,13 +81,13 @@ class RLPDImpl(SACImpl[RLPDConfig]):
 class RLPD(QLearningAlgoBase[RLPDImpl, RLPDConfig]):
     """Reinforcement Learning with Prior Data; see ``RLPDConfig``."""
 
-    _learner, _actions = RLPDImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = RLPDImpl, ActionSpace.CONTINUOUS
 
     @property
-    def _updates_per_round(self) -> int:
+    def updates_per_round(self) -> int:
         return self._config.utd_ratio
 
-    def _replay(self, buffer: ReplayBufferBase, n_logged: int | None) -> ReplayBufferBase:
+    def replay_buffer(self, buffer: ReplayBufferBase, n_logged: int | None) -> ReplayBufferBase:
         if isinstance(buffer, MixedReplayBuffer) or 0 in (buffer.transition_count, n_logged):
             return buffer
         return OldAndNew(buffer, self._config.offline_ratio, n_logged)

@@ -1,27 +1,21 @@
 """Soft Actor-Critic (Haarnoja et al., 2018)."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
+from d3rl.agent import DeviceArg, LearnableConfig, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import adam, default_encoder, mean_q
-from d3rl.base import DeviceArg, LearnableConfig
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Fraction, NonNegative, Positive
-from d3rl.engine.plan import Loss, Minimize, Plan, Track, once_per_update
+from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track, once_per_update
 from d3rl.functional import soft_value, temperature_loss
 from d3rl.models import EncoderFactory, QFunctionFactory
 from d3rl.models.torch.distributions import Sample, SquashedGaussian
 from d3rl.optimizers import OptimizerFactory
-
-if TYPE_CHECKING:
-    from d3rl.algos.bear import BEARConfig
-    from d3rl.algos.cql import CQLConfig
 
 
 @dataclass
@@ -55,7 +49,17 @@ class SACConfig(SACSettings, type_name="sac"):
         return SAC(self, device, enable_ddp)
 
 
-Settings = TypeVar("Settings", bound="SACSettings | CQLConfig | BEARConfig")
+class SACReads(Protocol):
+    """The settings that ``SACImpl`` reads itself."""
+
+    actor_encoder_factory: EncoderFactory
+    temp_optim_factory: OptimizerFactory
+    temp_learning_rate: float
+    initial_temperature: float
+    tau: float
+
+
+Settings = TypeVar("Settings", bound=SACReads)
 
 
 class SACImpl(Learner[Settings]):
@@ -118,4 +122,4 @@ class SACImpl(Learner[Settings]):
 class SAC(QLearningAlgoBase[SACImpl[SACConfig], SACConfig]):
     """Soft Actor-Critic; see ``SACConfig``."""
 
-    _learner, _actions = SACImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = SACImpl, ActionSpace.CONTINUOUS

@@ -5,14 +5,12 @@ from typing import TypeVar
 
 import torch
 
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos.sac import SACImpl, SACSettings
 from d3rl.algos.settings import mlp
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, NonNegative
-from d3rl.engine.plan import Loss, Plan
+from d3rl.engine import Batch, Builder, Loss, Plan
 from d3rl.functional import alignment, temperature_loss
 from d3rl.models import EncoderFactory
 
@@ -82,10 +80,10 @@ class EDACImpl(SACNImpl[EDACConfig]):
 class SACN(QLearningAlgoBase[SACNImpl[SACNConfig], SACNConfig]):
     """SAC with N critics; see ``SACNConfig``."""
 
-    _learner, _actions = SACNImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = SACNImpl, ActionSpace.CONTINUOUS
 
 
 class EDAC(SACN):
     """Ensemble-Diversified Actor-Critic; see ``EDACConfig``."""
 
-    _learner = EDACImpl
+    learner_class = EDACImpl

@@ -4,8 +4,8 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
+from d3rl.agent import LearnableConfig
 from d3rl.algos import defaults
-from d3rl.base import LearnableConfig
 from d3rl.core.rules import Count, NonNegative, one_of
 from d3rl.functional import TD_LOSSES
 from d3rl.models import (

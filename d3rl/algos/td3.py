@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 from torch import Tensor
 
+from d3rl.agent import DeviceArg, QLearningAlgoBase
+from d3rl.agent.explorers import RelativeNormalNoise
 from d3rl.algos import defaults
-from d3rl.algos.base import QLearningAlgoBase
 from d3rl.algos.ddpg import DDPGImpl
-from d3rl.algos.explorers import RelativeNormalNoise
-from d3rl.algos.learner import Batch
 from d3rl.algos.settings import ActorCriticSettings
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Fraction, Limit, NonNegative
+from d3rl.engine import Batch
 from d3rl.functional import smooth_actions
 
 
@@ -63,5 +62,5 @@ class TD3Impl(DDPGImpl[Settings]):
 class TD3(QLearningAlgoBase[TD3Impl[TD3Config], TD3Config]):
     """Twin Delayed DDPG; see ``TD3Config``."""
 
-    _learner, _actions = TD3Impl, ActionSpace.CONTINUOUS
-    _default_explorer = RelativeNormalNoise(std=0.1)
+    learner_class, action_type = TD3Impl, ActionSpace.CONTINUOUS
+    default_explorer = RelativeNormalNoise(std=0.1)

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos.td3 import TD3Impl, TD3Settings
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, NonNegative
-from d3rl.engine.plan import Loss
+from d3rl.engine import Batch, Loss
 from d3rl.functional import relative_value
 
 
@@ -38,4 +36,4 @@ class TD3PlusBCImpl(TD3Impl[TD3PlusBCConfig]):
 class TD3PlusBC(QLearningAlgoBase[TD3PlusBCImpl, TD3PlusBCConfig]):
     """TD3+BC; see ``TD3PlusBCConfig``."""
 
-    _learner, _actions = TD3PlusBCImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = TD3PlusBCImpl, ActionSpace.CONTINUOUS

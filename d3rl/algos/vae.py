@@ -1,25 +1,21 @@
 """The conditional VAE of the logged actions, which BCQ, BEAR and PLAS keep their actors near."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
+from d3rl.agent import LearnableConfig
 from d3rl.algos import defaults
-from d3rl.algos.impl import QLearningAlgoImplBase
-from d3rl.algos.learner import Batch, Builder, Learner
 from d3rl.algos.settings import adam, default_encoder, mean_q
-from d3rl.base import LearnableConfig
 from d3rl.core.rules import Count, Fraction, NonNegative
-from d3rl.engine.plan import Loss
+from d3rl.engine import Batch, Builder, Learner, Loss
+from d3rl.engine.policy_impl import QLearningAlgoImplBase
 from d3rl.functional import kl_from_standard_normal
 from d3rl.models import EncoderFactory, QFunctionFactory
 from d3rl.optimizers import OptimizerFactory
 from d3rl.types import TorchObservation
-
-if TYPE_CHECKING:
-    from d3rl.algos.bear import BEARConfig
 
 _PRIOR_BOUND = 0.5
 
@@ -33,7 +29,7 @@ class DecoderSetting(LearnableConfig):
             not belong. Loading one of its models sets this.
     """
 
-    _d3rlpy_flags = ("d3rlpy_decoder",)
+    d3rlpy_flags = ("d3rlpy_decoder",)
 
     d3rlpy_decoder: bool = field(default=False, kw_only=True)
 
@@ -57,7 +53,16 @@ class VAESettings(DecoderSetting):
     n_critics: Count = 2
 
 
-Settings = TypeVar("Settings", bound="VAESettings | BEARConfig")
+class VAEReads(Protocol):
+    """The settings that ``WithVAE`` reads."""
+
+    imitator_encoder_factory: EncoderFactory
+    imitator_optim_factory: OptimizerFactory
+    imitator_learning_rate: float
+    d3rlpy_decoder: bool
+
+
+Settings = TypeVar("Settings", bound=VAEReads)
 
 
 class WithVAE(Learner[Settings]):

@@ -6,14 +6,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from d3rl.algos.base import QLearningAlgoBase
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos.iql import InSampleLearner, IQLSettings
-from d3rl.algos.learner import Batch, Builder
 from d3rl.algos.settings import adam, mlp
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Index, Limit, NonNegative, Positive
-from d3rl.engine.plan import Loss, Minimize, Plan, Track
+from d3rl.engine import Batch, Builder, Loss, Minimize, Plan, Track
 from d3rl.functional import gumbel_loss, huber, smooth_actions
 from d3rl.models import EncoderFactory
 from d3rl.optimizers import OptimizerFactory
@@ -90,4 +88,4 @@ class XQLImpl(InSampleLearner[XQLConfig]):
 class XQL(QLearningAlgoBase[XQLImpl, XQLConfig]):
     """Extreme Q-Learning; see ``XQLConfig``."""
 
-    _learner, _actions = XQLImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = XQLImpl, ActionSpace.CONTINUOUS

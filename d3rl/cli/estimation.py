@@ -15,7 +15,8 @@ from d3rl.dataset import ReplayBuffer
 from d3rl.datasets import files
 from d3rl.datasets.formats.interface import Request
 from d3rl.ope.intervals import METHODS
-from d3rl.ope.report import ESTIMATORS, Ranking, Report
+from d3rl.ope.report import Ranking, Report
+from d3rl.ope.results import ESTIMATORS
 
 _FRACTION = click.FloatRange(0, 1)
 _OF_OPE: dict[str, dict[str, Any]] = {
@@ -66,7 +67,7 @@ class Estimation:
         source, options, algo = str(self.dataset), self.read_options, load_learnable(model)
         request = Request(options.get("episodes"))
         if (
-            algo._table
+            algo.data_schema.table
             and files.find(source, options.get("format"), request, options)[1] == "table"
         ):
             options = {"like": algo} | options

@@ -10,11 +10,11 @@ import numpy as np
 
 from d3rl.core import randomness
 from d3rl.metrics import EnvironmentEvaluator
-from d3rl.ope import text
-from d3rl.ope.digits import Digits
 from d3rl.ope.intervals import Draws, Intervals
-from d3rl.ope.report import Interval, as_json
-from d3rl.ope.verdict import level
+from d3rl.ope.report import text
+from d3rl.ope.report.digits import Digits
+from d3rl.ope.report.verdict import level
+from d3rl.ope.results import Interval, as_json
 from d3rl.tune.environment import check_env, load_player, make_env
 
 

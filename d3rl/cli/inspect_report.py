@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from d3rl.algos.utility import fitting_algorithms
+from d3rl.agent.action_spaces import fitting_algorithms
 from d3rl.constants import ActionSpace
 from d3rl.datasets.summary import Column, Summary, action_labels
 from d3rl.datasets.summary_findings import findings

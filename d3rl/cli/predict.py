@@ -26,7 +26,10 @@ def predict(
     if not hasattr(algo, "predict_table"):
         raise ValueError(f"A {type(algo).__name__} acts on whole histories, not on single rows.")
     actions = algo.predict_table(table, decimal=decimal, encoding=encoding)
-    names, rows = algo._table.names()["action_names"], actions.reshape(len(actions), -1).tolist()
+    names, rows = (
+        algo.data_schema.table.names()["action_names"],
+        actions.reshape(len(actions), -1).tolist(),
+    )
     if as_json:
         click.echo(json.dumps([dict(zip(names, row, strict=True)) for row in rows]))
     else:

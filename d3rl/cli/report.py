@@ -13,9 +13,8 @@ from d3rl.cli.options import NEW_FILE, check_page, json_option, refuse_options
 from d3rl.cli.run_folder import chosen_model
 from d3rl.cli.stats import summary
 from d3rl.logging.run_folder import SWEEP_FILE
-from d3rl.ope import page, text
-from d3rl.ope.report import Ranking, Report
-from d3rl.ope.report import as_json as json_values
+from d3rl.ope.report import Ranking, Report, page, text
+from d3rl.ope.results import as_json as json_values
 from d3rl.tune.summary import Summary
 
 _RUN = click.Path(exists=True, file_okay=False, path_type=Path)

@@ -88,7 +88,7 @@ def train(
     """Train ALGO, such as iql or discrete_cql, on DATASET: a path, a hub id or cartpole."""
     chosen = [*settings.flatten(config), *(s for text in assignments for s in settings.parse(text))]
     recipe = settings.make_config(algo, chosen)
-    only_imitates = recipe.create()._needs_rewards is False
+    only_imitates = recipe.create().needs_rewards is False
     if resume and out is None:
         raise ValueError("--resume needs --out, the folder of the run.")
     with _process_group(device) as (ranks, device):

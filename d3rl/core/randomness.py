@@ -95,6 +95,12 @@ class RandomStreams:
         with self.numpy(purpose), self.torch(purpose):
             yield
 
+    @contextmanager
+    def sampling(self, purpose: str) -> Iterator[None]:
+        """Like ``use``, for making a batch. Stored runs count torch's part under its own name."""
+        with self.numpy(purpose), self.torch("own sampling"):
+            yield
+
 
 @contextmanager
 def preserved_torch_generators(device: torch.device) -> Iterator[None]:

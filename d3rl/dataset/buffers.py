@@ -155,3 +155,8 @@ class FIFOBuffer(ColumnBuffer):
         limit = whole(limit)
         check(COUNT, limit=limit)
         super().__init__(limit)
+
+
+def capacity(buffer: BufferProtocol) -> int | None:
+    """Return the most transitions that ``buffer`` keeps, or ``None`` if no limit is known."""
+    return getattr(buffer, "_limit", None)

@@ -15,7 +15,7 @@ from d3rl.dataset.batches import (
     join_trajectories,
     join_transitions,
 )
-from d3rl.dataset.buffers import BufferProtocol
+from d3rl.dataset.buffers import BufferProtocol, capacity
 from d3rl.dataset.components import (
     DatasetInfo,
     EpisodeBase,
@@ -154,7 +154,7 @@ class OldAndNew(MixedReplayBuffer):
                 "the new steps. Pass MixedReplayBuffer(a buffer for new steps, the logs, 0.5)."
             )
         whole.clip_episode(False)
-        limit, positions = getattr(whole.buffer, "_limit", None), np.arange(whole.size())
+        limit, positions = capacity(whole.buffer), np.arange(whole.size())
         is_old = positions >= 0
         if n_old is not None:
             ends = np.cumsum([episode.transition_count for episode in whole.episodes])

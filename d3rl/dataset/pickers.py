@@ -31,6 +31,11 @@ class WindowPicker:
     _n_steps = 1
     _gamma: float | None = None
 
+    @property
+    def n_frames(self) -> int:
+        """The number of observations that are stacked into one."""
+        return self._n_frames
+
     def __call__(self, episode: EpisodeBase, index: int) -> Transition:
         size, final = episode.size(), final_observation_of(episode)
         reach = size - (not episode.terminated and final is None)
@@ -39,7 +44,7 @@ class WindowPicker:
         following = min(index + self._n_steps, reach)
         terminal = bool(episode.terminated) and following == size
 
-        observation = self._stack(episode, index)
+        observation = self.observation_at(episode, index)
         action, reward = episode.actions[index], episode.rewards[index]
         if self._gamma is not None:
             reward = self._gamma ** np.arange(following - index) @ episode.rewards[index:following]
@@ -50,7 +55,7 @@ class WindowPicker:
             next_observation=(
                 trees.apply(np.zeros_like, observation)
                 if terminal
-                else self._stack(episode, following)
+                else self.observation_at(episode, following)
             ),
             next_action=episode.actions[following] if following < size else np.zeros_like(action),
             terminal=float(terminal),
@@ -108,7 +113,7 @@ class WindowPicker:
     def _rewards_to_go(self, rewards: Any) -> Any:
         return rewards
 
-    def _stack(self, episode: EpisodeBase, step: int) -> Any:
+    def observation_at(self, episode: EpisodeBase, step: int) -> Any:
         """The observation at ``step``, which may be the final one, after its predecessors."""
 
         def frame(t: int) -> Any:
@@ -196,9 +201,9 @@ def picked_values(
         for indices in _ranges(count):
             transitions = [picker(episode, int(index)) for index in indices]
             yield trees.stack([_unsummed(transition, name) for transition in transitions])
-    elif name == "observation" and picker._n_frames > 1:
+    elif name == "observation" and picker.n_frames > 1:
         for indices in _ranges(episode.transition_count):
-            yield select(episode, indices).frames(indices, picker._n_frames)
+            yield select(episode, indices).frames(indices, picker.n_frames)
     elif episode.transition_count:
         column = trees.as_arrays(getattr(episode, name + "s"))
         yield trees.take(column, slice(episode.transition_count))

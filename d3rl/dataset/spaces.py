@@ -9,7 +9,8 @@ import numpy as np
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.dataset.action_space import Actions
-from d3rl.types import GymEnv
+from d3rl.dataset.components import shape_of, signature_of
+from d3rl.types import GymEnv, Shape
 
 
 class Bounds(NamedTuple):
@@ -108,3 +109,8 @@ def is_a(value: Any, name: str, libraries: Collection[str] = ("gym", "gymnasium"
         cls.__name__ == name and cls.__module__.split(".")[0] in libraries
         for cls in type(value).__mro__
     )
+
+
+def env_shapes(env: GymEnv) -> tuple[Shape, int]:
+    """Return the shape of an env's observations, and its action size."""
+    return shape_of(signature_of(observation_bounds(env).low)), env_actions(env).size

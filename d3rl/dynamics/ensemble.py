@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, silu, softplus
 
-from d3rl.dynamics.config import DynamicsConfig
 from d3rl.dynamics.rows import Rows
+from d3rl.dynamics.settings import EnsembleSettings
 from d3rl.models.torch.stacked import StackedLinear
 
 _WEIGHT_DECAYS = (2.5e-5, 5e-5, 7.5e-5, 7.5e-5, 1e-4)  # from the first layer to the last
@@ -56,7 +56,7 @@ class Ensemble(nn.Module):
     elites: Tensor
     can_terminate: Tensor
 
-    def __init__(self, config: DynamicsConfig, state_size: int, action_size: int) -> None:
+    def __init__(self, config: EnsembleSettings, state_size: int, action_size: int) -> None:
         super().__init__()
         self.size = state_size + 1
         widths = [state_size + action_size, *config.hidden_units, 2 * self.size + 1]

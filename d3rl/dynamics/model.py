@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +15,35 @@ from d3rl.core.devices import DeviceArg, check_available, device_name
 from d3rl.core.randomness import RandomStreams
 from d3rl.dataset import ReplayBufferBase, raw_inputs
 from d3rl.dataset.agreement import check_agreement
-from d3rl.dynamics.config import DynamicsConfig
 from d3rl.dynamics.ensemble import Belief, Ensemble
 from d3rl.dynamics.rows import flattened, rows_of, state_size, unflattened
+from d3rl.dynamics.settings import EnsembleSettings
 from d3rl.dynamics.training import train
 from d3rl.engine import model_file
 from d3rl.engine.batches import to_tensors
 from d3rl.types import NDArray, Observation, PathLike, Shape
 
 _ROWS_AT_ONCE = 4096
+
+
+@dataclass
+class DynamicsConfig(EnsembleSettings, type_name="ensemble"):
+    """An ensemble of Gaussian models of the change in the observation and of the reward.
+
+    Each member also learns the chance that a step terminates its episode.
+
+    Args:
+        n_elites: How many members predict: those with the lowest held-out error.
+        standardize_targets: Whether changes and rewards are learned in units of their standard
+            deviations. The uncertainty is in the same units.
+        patience: Training stops after this many epochs in which no member gains 1%.
+        max_epochs: It stops here at the latest; ``None`` sets no limit.
+        n_steps_per_epoch: By default one pass over the data, and at least 100.
+    """
+
+    def create(self, device: DeviceArg = False) -> "Dynamics":
+        """Make the model, untrained. ``device`` is as for an algorithm."""
+        return Dynamics(self, device)
 
 
 class Prediction(NamedTuple):
@@ -50,12 +72,22 @@ class Dynamics:
         return self._config
 
     def fit(
-        self, dataset: ReplayBufferBase, *, seed: int | None = None, show_progress: bool = True
+        self,
+        dataset: ReplayBufferBase,
+        *,
+        seed: int | None = None,
+        show_progress: bool = True,
+        resume: PathLike | None = None,
     ) -> list[dict[str, float]]:
-        """Train from new weights. Returns each epoch's ``loss`` and ``held_out_error``.
+        """Train from new weights, and return each epoch's ``loss`` and ``held_out_error``.
 
         The last step of an episode with no final observation teaches only the reward and the
-        termination. ``seed`` is as in an algorithm's ``fit``.
+        termination.
+
+        Args:
+            seed: As in an algorithm's ``fit``.
+            resume: A folder for the metrics and a checkpoint after each epoch. It is made if it
+                does not exist. If it holds a checkpoint, training goes on from there.
         """
         check_available(self._device)
         rows, shape = rows_of(dataset, self._device)
@@ -65,22 +97,21 @@ class Dynamics:
                 "For single decisions, use an algorithm without a model, such as IQL."
             )
         action_size = rows.inputs.shape[1] - state_size(shape)
-        with RandomStreams(self._device, seed).torch("dynamics"):
-            ensemble = Ensemble(self._config, state_size(shape), action_size).to(self._device)
-            history = train(ensemble, rows, self._config, show_progress)
-        self._take(ensemble, shape, action_size)
+        folder = None if resume is None else Path(resume)
+        ensemble, history = train(self._config, rows, self._device, seed, folder, show_progress)
+        self.take(ensemble, shape, action_size)
         return history
 
     def predict(self, x: Observation, action: NDArray) -> Prediction:
-        """The elites' mean, for raw observations (B, ...) and actions (B, A)."""
+        """Return the elites' mean, for raw observations (B, ...) and actions (B, A)."""
         return self._step(x, action, self._mean)
 
     def sample(self, x: Observation, action: NDArray) -> Prediction:
-        """The same, but each row is drawn from a random elite, with torch's generator."""
+        """Like ``predict``, but draw each row from a random elite, with torch's generator."""
         return self._step(x, action, self._draw)
 
     def score(self, dataset: ReplayBufferBase) -> dict[str, float]:
-        """The errors of ``predict`` over all steps of ``dataset``, which is best a held-out one.
+        """Return the errors of ``predict`` on ``dataset``, which should be a held-out one.
 
         ``observation_rmse`` and ``reward_rmse`` are in raw units. ``unchanged_rmse`` is the
         first for a model that says that nothing changes. ``termination_brier`` is the mean
@@ -88,7 +119,7 @@ class Dynamics:
         observations are NaN if no step has a next one.
         """
         rows, shape = rows_of(dataset, self._device)
-        self._check_shapes(shape, rows.inputs.shape[1] - state_size(shape))
+        self.check_shapes(shape, rows.inputs.shape[1] - state_size(shape))
         outcomes, terminals, uncertainties = self._outcomes(rows.inputs, self._mean)
         moved = rows.known[:, 0] > 0
         errors, changes = (outcomes - rows.targets).double(), rows.targets.double()
@@ -104,21 +135,24 @@ class Dynamics:
     def save(self, fname: PathLike) -> None:
         """Write a file that ``d3rl.dynamics.load`` opens."""
         contents = {"dynamics": self._config.serialize_to_dict(), "shapes": self._shapes}
-        model_file.write(fname, contents | {"weights": self._trained.state_dict()})
+        model_file.write(fname, contents | {"weights": self.ensemble.state_dict()})
 
     @property
-    def _trained(self) -> Ensemble:
+    def ensemble(self) -> Ensemble:
+        """The trained networks."""
         if self._ensemble is None:
             raise RuntimeError("This dynamics model is not trained yet. Call its fit first.")
         return self._ensemble
 
-    def _take(self, ensemble: Ensemble, shape: Shape, action_size: int) -> "Dynamics":
+    def take(self, ensemble: Ensemble, shape: Shape, action_size: int) -> "Dynamics":
+        """Use ``ensemble``, which was trained for these observations and actions. Returns self."""
         self._ensemble = ensemble.requires_grad_(False)
         self._shapes = (trees.as_shape(shape), action_size)
         return self
 
-    def _check_shapes(self, shape: Shape, action_size: int) -> None:
-        self._trained  # noqa: B018 (it has no shapes before)
+    def check_shapes(self, shape: Shape, action_size: int) -> None:
+        """Raise unless the model was trained for such observations and actions."""
+        self.ensemble  # noqa: B018 (it has no shapes before)
         advice = "The dynamics model was trained on other data."
         check_agreement(advice, **{"dynamics model": self._shapes[0], "dataset": shape})
         if action_size != self._shapes[1]:
@@ -127,7 +161,7 @@ class Dynamics:
             )
 
     def _step(self, x: Observation, action: NDArray, choose: "_Choose") -> Prediction:
-        self._trained  # noqa: B018 (it has no shapes before)
+        self.ensemble  # noqa: B018 (it has no shapes before)
         shape, action_size = self._shapes
         states = flattened(raw_inputs.observations(x, shape))
         actions = raw_inputs.rows(action, "actions", len(states), action_size)
@@ -140,21 +174,21 @@ class Dynamics:
         """Raw changes and rewards (B, S + 1), terminals (B, 1) and uncertainties (B,)."""
         parts = []
         for chunk in inputs.split(_ROWS_AT_ONCE):
-            belief = self._trained(chunk)
+            belief = self.ensemble(chunk)
             outcomes, terminals = choose(belief)
             uncertainties = belief.log_variances.exp().sum(2).sqrt().amax(0)
-            parts.append((self._trained.target_units.restore(outcomes), terminals, uncertainties))
+            parts.append((self.ensemble.target_units.restore(outcomes), terminals, uncertainties))
         return [torch.cat(column) for column in zip(*parts, strict=True)]
 
     def _mean(self, belief: Belief) -> tuple[Tensor, Tensor]:
-        elites, chances = self._trained.elites, self._trained.terminal_chances(belief)
+        elites, chances = self.ensemble.elites, self.ensemble.terminal_chances(belief)
         return belief.means[elites].mean(0), chances[elites].mean(0)
 
     def _draw(self, belief: Belief) -> tuple[Tensor, Tensor]:
-        elites, count = self._trained.elites, belief.means.shape[1]
+        elites, count = self.ensemble.elites, belief.means.shape[1]
         own = elites[torch.randint(len(elites), (count,))], torch.arange(count)
         means, stds = belief.means[own], (belief.log_variances[own] / 2).exp()
-        chances = self._trained.terminal_chances(belief)[own]
+        chances = self.ensemble.terminal_chances(belief)[own]
         return means + stds * torch.randn_like(means), (torch.rand_like(chances) < chances).float()
 
 
@@ -169,10 +203,12 @@ def load(fname: PathLike, device: DeviceArg = False) -> Dynamics:
             f"{fname} holds an algorithm. Open it with d3rl.load_learnable; "
             "MOPO and COMBO then have their model as .dynamics."
         )
+    if "weights" not in saved:
+        raise ValueError(f"{fname} is a checkpoint. Pass its folder to fit as resume, then save.")
     model = DynamicsConfig.deserialize_from_dict(saved["dynamics"]).create(device)
     check_available(model._device)
     shape, action_size = saved["shapes"]
     with RandomStreams("cpu", seed=0).torch("weights"):  # loading draws nothing from the caller
         ensemble = Ensemble(model.config, state_size(shape), action_size)
     ensemble.load_state_dict(saved["weights"])
-    return model._take(ensemble.to(model._device), shape, action_size)
+    return model.take(ensemble.to(model._device), shape, action_size)

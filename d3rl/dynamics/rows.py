@@ -96,10 +96,12 @@ def unflattened(states: NDArray, shape: Shape) -> Any:
 
 def _from_columns(picker: WindowPicker, episode: EpisodeBase) -> tuple[NDArray, ...]:
     steps = np.arange(episode.size())
-    states = flattened(select(episode, steps).frames(steps, picker._n_frames))
+    states = flattened(select(episode, steps).frames(steps, picker.n_frames))
     has_final = final_observation_of(episode) is not None
     last = (
-        flattened(trees.stack([picker._stack(episode, len(steps))])) if has_final else states[-1:]
+        flattened(trees.stack([picker.observation_at(episode, len(steps))]))
+        if has_final
+        else states[-1:]
     )
     has_next = (steps < steps[-1]) | has_final
     following = np.concatenate([states[1:], last])

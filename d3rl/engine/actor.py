@@ -2,7 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,12 +28,13 @@ _SUSPECTS_TO_WARN = 3  # in a row; one may be chance
 
 @dataclass
 class _Episode:
-    """The ``steps`` that the buffer has yet to get, and where those that it has got lead."""
+    """An episode's unrecorded ``steps``, and the observation that the first of them starts in."""
 
     sight: Sight
     steps: deque[tuple[Any, Outcome]] = field(default_factory=deque)
     total_reward: float = 0.0
     is_new: bool = True
+    is_cut_off: bool = False
 
 
 class Actor:
@@ -56,21 +58,21 @@ class Actor:
     ) -> None:
         self._env, self._buffer, self._policy = EnvAdapter(env), buffer, policy
         self._streams, self._n_steps, self._random_steps = streams, n_steps, random_steps
-        self._n_taken = self._n_suspect_finals = 0
+        self._seed_env, self._n_taken, self._n_suspect_finals = seed_env, 0, 0
         self._journal: Journal | None = None
         self._queue: deque[_Episode] = deque()
         self._running: dict[int, _Episode] = {}  # by copy
         if seed_env:
             self._env.seed_random_actions(streams.next_seed("env"))
         buffer.clip_episode(False)  # steps that the caller left open belong to another episode
-        self._env.reset(streams.next_seed("env") if seed_env else None)
+        self._reset()
         mask = self._env.sights[0].action_mask
         self.has_masks = mask is not None
         check_recordable(buffer, self.has_masks)
         with_mask(policy, mask)  # refuses now, and not after the random steps
 
     def keep_journal(self, journal: Journal, n_taken: int, refill: bool) -> None:
-        """Write the steps there too. It has ``n_taken`` already, which the buffer may lack."""
+        """Also write steps to ``journal``. With ``refill``, the buffer first gets its old ones."""
         self._journal, self._n_taken = journal, n_taken
         if refill:
             journal.refill(trees.structure(self._env.sights[0].observation))
@@ -79,11 +81,26 @@ class Actor:
         """Give the buffer exactly one more step."""
         metrics: Metrics = {}
         while not (self._queue and self._queue[0].steps):
-            if self._n_taken < self._n_steps:
+            if self._n_taken < self._n_steps and not (self._queue and self._queue[0].is_cut_off):
                 metrics = self._act()
             else:
                 self._end_oldest(terminated=False)
         return metrics | self._record()
+
+    @contextmanager
+    def lending_env(self) -> Iterator[None]:
+        """Let other code use the env for a while, without spoiling a training episode.
+
+        The running episodes are played to their ends first, and their steps wait in the queue.
+        Those that a vector env begins meanwhile are cut off.
+        """
+        running = {*map(id, self._running.values())}
+        while running & {*map(id, self._running.values())} and self._n_taken < self._n_steps:
+            self._act()
+        while self._running:
+            self._running.popitem()[1].is_cut_off = True
+        yield
+        self._reset()
 
     def __enter__(self) -> "Actor":
         return self
@@ -97,6 +114,9 @@ class Actor:
                 self._end_oldest(terminated=False)
         if self._queue:
             self._end_oldest(terminated=False)
+
+    def _reset(self) -> None:
+        self._env.reset(self._streams.next_seed("env") if self._seed_env else None)
 
     def _act(self) -> Metrics:
         env, started = self._env, time.perf_counter()

@@ -20,7 +20,7 @@ from d3rl.types import NDArray, TorchObservation
 
 
 def to_tensors(tree: Any, device: str, scaler: Scaler | None = None) -> Any:
-    """Arrays as float32 tensors on ``device``, then scaled."""
+    """Return a tree of arrays as float32 tensors on ``device``, transformed by ``scaler``."""
 
     def convert(array: NDArray | Tensor) -> Tensor:
         if isinstance(array, Tensor):  # gathered on the device
@@ -46,7 +46,7 @@ class TorchBatch:
 
     @property
     def _rows(self) -> int:
-        """B, or for sequences B * L."""
+        """The number of rows that a network sees: B, or B * L for sequences."""
         return int(vars(self)["actions"].shape[:-1].numel())
 
     def copy_(self, src: "TorchBatch") -> None:
@@ -57,7 +57,7 @@ class TorchBatch:
                 trees.apply(Tensor.copy_, ours, theirs[name])
 
     def _split(self, size: int) -> Iterator["TorchBatch"]:
-        """Views of ``size`` rows each."""
+        """Yield consecutive batches of ``size`` rows, as views of this one."""
         tensors, kind = self._tensors(), cast(Any, type(self))
         structure = trees.structure(tensors)
         for parts in zip(*(tensor.split(size) for tensor in trees.leaves(tensors)), strict=True):
@@ -197,6 +197,28 @@ class TorchTrajectoryMiniBatch(TorchBatch):
             device=self.device,
         )
         return transitions, now(self.masks).view(-1, 1)
+
+
+@dataclass(frozen=True)
+class TorchChunks(TorchBatch):
+    """A ``ChunkMiniBatch`` on a device, scaled."""
+
+    observations: TorchObservation
+    actions: Tensor
+    masks: Tensor
+    device: str
+
+
+@dataclass(frozen=True)
+class TorchRows(TorchBatch):
+    """Any tree of tensors with one row for each example, for a learner that is not a policy."""
+
+    columns: Any
+    device: str
+
+    @property
+    def _rows(self) -> int:
+        return trees.row_count(self.columns)
 
 
 def _as_extra(column: NDArray, device: str) -> Tensor:

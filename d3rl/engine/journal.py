@@ -18,6 +18,7 @@ from d3rl.core import trees
 from d3rl.core.files import atomic_target
 from d3rl.core.notices import warn
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
+from d3rl.dataset.buffers import capacity
 from d3rl.dataset.replay_buffer_base import end_episode
 from d3rl.logging.run_folder import STEPS_FOLDER, RunFolder
 from d3rl.types import NDArray
@@ -50,7 +51,7 @@ class Journal:
         self._folder = RunFolder(run_folder).own_path(STEPS_FOLDER)
         self._buffer, self._count = buffer, count
         self._waiting: list[Step] = []
-        self._capacity = getattr(buffer.buffer, "_limit", None) or math.inf
+        self._capacity = capacity(buffer.buffer) or math.inf
         if count and count not in self._files():
             raise ValueError(
                 f"{self._folder} does not hold the steps up to {count}, so the buffer cannot be "

@@ -75,8 +75,9 @@ class Minimize(Phase):
     def run(self, batch: TorchBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
         with nullcontext() if self.judge is None else evaluating(self.judge):
             loss = self.loss(batch)
-        self.optimizer.zero_grad()
-        if trained := [p for p in self.optimizer._params if p.requires_grad]:
+        for parameter in self.optimizer.params:
+            parameter.grad = None
+        if trained := [p for p in self.optimizer.params if p.requires_grad]:
             loss.value.backward(inputs=trained)
             step_optimizer(self.optimizer)
         return {self.metric: loss.value, **loss.metrics}

@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from d3rl.engine.journal import Journal
+from d3rl.engine.options import RunOptions
+from d3rl.engine.state import Totals, Trainee
 from d3rl.logging import (
     CombineAdapter,
     FileAdapter,
     FileAdapterFactory,
     LoggerAdapter,
-    LoggerAdapterFactory,
 )
 from d3rl.logging.adapters import single_factories
 from d3rl.logging.run_folder import BEST_FILE, RunFolder, checkpoints
-
-Totals = dict[str, list[float]]  # a sum and a count for each name
 
 
 class Averages:
@@ -43,20 +42,16 @@ class Recorder:
     Of several ranks, only the leader has any.
     """
 
-    def __init__(
-        self,
-        algo: Any,
-        factory: LoggerAdapterFactory,
-        name: str,
-        n_steps_per_epoch: int,
-        resume: Path | None,
-    ) -> None:
-        self._algo, self.name = algo, name if resume is None else resume.resolve().name
-        adapters: list[LoggerAdapter] = [] if resume is None else [FileAdapter(algo, resume)]
+    def __init__(self, trainee: Trainee, options: RunOptions, resume: Path | None) -> None:
+        name = options.experiment_name or type(trainee).__name__
+        name += f"_{datetime.now():%Y%m%d%H%M%S}" if options.with_timestamp else ""
+        self._trainee, self.name = trainee, name if resume is None else resume.resolve().name
+        adapters: list[LoggerAdapter] = [] if resume is None else [FileAdapter(trainee, resume)]
         adapters += [
-            part.create(algo, self.name, n_steps_per_epoch)
-            for part in single_factories(factory)
-            if algo._ranks.leads and (resume is None or not isinstance(part, FileAdapterFactory))
+            part.create(trainee, self.name, options.n_steps_per_epoch)
+            for part in single_factories(options.logger_adapter)
+            if trainee.training_state.ranks.leads
+            if resume is None or not isinstance(part, FileAdapterFactory)
         ]
         self.adapter = CombineAdapter(adapters)
         self.folder = next((Path(a.logdir) for a in adapters if isinstance(a, FileAdapter)), None)
@@ -64,7 +59,7 @@ class Recorder:
         self.journal: Journal | None = None
 
     def begin(self, params: dict[str, Any], step: int) -> None:
-        """Only now, after every check, does a resumed run lose what it logged after ``step``."""
+        """Start logging. A resumed run loses its rows after ``step``, so call this last."""
         if self._resumed is not None:
             RunFolder(self._resumed).rewind(step)
         self.adapter.write_params(params)
@@ -82,7 +77,7 @@ class Recorder:
     def save(self, step: int, keep_last: int | None) -> None:
         if self.journal:
             self.journal.flush()
-        self.adapter.save_model(step, self._algo)
+        self.adapter.save_model(step, self._trainee)
         if self.journal:
             self.journal.forget_evicted()
         if self.folder is not None and keep_last is not None:
@@ -90,11 +85,7 @@ class Recorder:
 
     def save_best(self) -> None:
         if self.folder is not None:
-            self._algo.save(RunFolder(self.folder).own_path(BEST_FILE))
+            self._trainee.save(RunFolder(self.folder).own_path(BEST_FILE))
 
     def latest(self) -> Path | None:
         return None if self.folder is None else next(reversed(checkpoints(self.folder)), None)
-
-
-def run_name(experiment_name: str, with_timestamp: bool) -> str:
-    return f"{experiment_name}_{datetime.now():%Y%m%d%H%M%S}" if with_timestamp else experiment_name

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR
 
-from d3rl.core import trees
+from d3rl.core import configs, trees
 from d3rl.core.devices import upload
 from d3rl.core.notices import warn
 from d3rl.core.overrides import is_built_in
@@ -23,10 +23,11 @@ from d3rl.engine.backends import tracing, update_rules
 from d3rl.engine.backends.precision import products_in
 from d3rl.engine.batches import TorchBatch
 from d3rl.engine.plan import Plan, StepOptimizer, minimizers, run_phases, with_choices
-from d3rl.engine.readings import Metrics, Unread
+from d3rl.engine.readings import Unread
 from d3rl.logging import LOG
 from d3rl.optimizers import OptimizerWrapper
 from d3rl.optimizers.fused_adam import is_unaltered
+from d3rl.preprocessing import Scaler
 
 _MAX_GRAPHS = 16
 _CHANGE_ONLY_RATES = (NoneType, LambdaLR, CosineAnnealingLR)  # OneCycleLR moves the betas too
@@ -34,7 +35,7 @@ _CHANGE_ONLY_RATES = (NoneType, LambdaLR, CosineAnnealingLR)  # OneCycleLR moves
 
 @dataclass
 class _Graph:
-    """Returns the metrics as one tensor, then the gradients of ``trained``."""
+    """``function`` returns the metrics as one tensor, and then the gradients of ``trained``."""
 
     function: tracing.Function
     metric_names: list[str]
@@ -50,20 +51,20 @@ class _Bound:
     optimizers: list[OptimizerWrapper]
 
 
-# What a caller may keep between steps, as long as nothing but those steps touches the model.
+# The graph of each set of phases. It stays valid while nothing but the plan changes the model.
 Shortcuts = dict[Plan, _Bound]
 
 
 class Runner:
-    """Updates ``layers`` by ``plan``. ``config`` is what the losses read their settings from."""
+    """Updates ``layers`` by ``plan``, whose losses read settings from ``config`` and ``owner``."""
 
-    def __init__(self, plan: Plan, layers: Sequence[nn.Module], config: Any) -> None:
+    def __init__(self, plan: Plan, layers: Sequence[nn.Module], config: Any, owner: Any) -> None:
         self._declared, self._layers, self._config = plan, layers, config
         self.plan = with_choices(plan, config)
         self._last_batch: TorchBatch | None = None
         self._parameters = list(nn.ModuleList(layers).parameters())
-        # Where a callback may anneal a number between steps.
-        self._adjustable = [config] + [
+        # A callback may change the numbers in these objects between steps.
+        self._adjustable = [config, owner] + [
             layer for layer in self._layers if not is_built_in(layer) or hasattr(layer, "p")
         ]
         self.ranks = Ranks()
@@ -85,37 +86,38 @@ class Runner:
         """Follow the schedules and learning rates that have been chosen since the plan was made."""
         self.plan = with_choices(self._declared, self._config)
         for optimizer in _optimizers(self.plan):
-            optimizer._take_up_chosen_rate(self._config)
+            optimizer.take_up_chosen_rate(self._config)
 
     def take_last_batch(self) -> TorchBatch | None:
         """Return the batch of the latest update, and let go of it."""
         batch, self._last_batch = self._last_batch, None
         return batch
 
-    def is_all_built_in(self) -> bool:
-        """Whether no code of the user's would be traced, and frozen in its present state."""
-        owners = [getattr(phase.loss, "__self__", phase.loss) for phase in minimizers(self.plan)]
+    def is_pure(self) -> bool:
+        """Whether a graph would keep doing what the plan does.
+
+        A learner promises that for its own losses and networks. A user's encoder, optimiser,
+        schedule or forward hook has made no such promise.
+        """
         wrappers = _optimizers(self.plan)
-        parts = (*self._layers, *owners, *wrappers, *(wrapper.optim for wrapper in wrappers))
+        _, *factories = (p for p in configs.parts(self._config) if not isinstance(p, Scaler))
         return (
-            all(map(is_built_in, parts))
-            and all(type(wrapper._lr_scheduler) in _CHANGE_ONLY_RATES for wrapper in wrappers)
+            (all(map(is_built_in, self._layers)) or all(map(is_built_in, factories)))
+            and all(is_built_in(wrapper) and is_built_in(wrapper.optim) for wrapper in wrappers)
+            and all(type(wrapper.lr_scheduler) in _CHANGE_ONLY_RATES for wrapper in wrappers)
             and not any(layer._forward_hooks or layer._forward_pre_hooks for layer in self._layers)
         )
 
     def late_losses(self, step: int) -> dict[str, int]:
-        """The losses that have not begun by update ``step``, and the update at which each does."""
+        """Return the losses that begin after update ``step``, and when each of them does."""
         return {phase.metric: phase.start for phase in minimizers(self.plan) if phase.start > step}
 
     def rare_losses(self, step: int) -> list[str]:
-        """Those that the updates from ``step`` on may not report for a while."""
+        """Return the losses that the updates from ``step`` on do not report every time."""
         return [p.metric for p in minimizers(self.plan) if p.start > step or p.every > 1]
 
-    def run(self, batch: TorchBatch, step: int) -> Metrics:
-        return self.launch(batch, step, {}).read()
-
-    def launch(self, batch: TorchBatch, step: int, shortcuts: Shortcuts) -> Unread:
-        """``run``, without waiting for the device."""
+    def launch(self, batch: TorchBatch, step: int, shortcuts: Shortcuts | None) -> Unread:
+        """Run the phases that are due on update ``step``, without waiting for the device."""
         self._last_batch = batch
         if (step + 1) % update_rules.STEPS_BETWEEN_FLUSHES == 0:
             for optimizer in _optimizers(self.plan):
@@ -123,6 +125,7 @@ class Runner:
         phases = tuple(phase for phase in self.plan if phase.is_due(step))
         if self.compiled and phases:
             inputs = [tensor.contiguous() for tensor in trees.leaves(batch._tensors())]
+            shortcuts = {} if shortcuts is None else shortcuts
             if bound := shortcuts.get(phases) or self._bind(phases, batch, inputs):
                 shortcuts[phases] = bound
                 return self._run_compiled(bound, inputs)
@@ -132,7 +135,7 @@ class Runner:
     def _run_phases(
         self, phases: Plan, batch: TorchBatch, step_optimizer: StepOptimizer
     ) -> dict[str, Tensor]:
-        with products_in(self._config.precision, batch.device, batch._rows):
+        with products_in(getattr(self._config, "precision", "float32"), batch.device, batch._rows):
             return run_phases(phases, batch, step_optimizer)
 
     def _bind(self, phases: Plan, batch: TorchBatch, inputs: list[Tensor]) -> _Bound | None:
@@ -146,10 +149,13 @@ class Runner:
             tuple((tensor.shape, tensor.dtype) for tensor in inputs),
             tuple((p.requires_grad, p.stride(), p.dtype) for p in self._parameters),
             tuple(_settings(group) for group in _groups(optimizers)),
-            tuple(_settings(vars(part)) for part in self._adjustable),
+            self._numbers(),
         )
         graph = self._graphs.get(key) or self._compile(key, phases, batch, state, inputs)
         return None if graph is None else _Bound(graph, state, optimizers)
+
+    def _numbers(self) -> Hashable:
+        return tuple(_settings(vars(part)) for part in self._adjustable)
 
     def _run_compiled(self, bound: _Bound, inputs: list[Tensor]) -> Unread:
         graph, rates = bound.graph, _rates(bound.optimizers, inputs[0].device)
@@ -157,14 +163,14 @@ class Runner:
         for parameter, gradient in zip(graph.trained, gradients, strict=True):
             parameter.grad = gradient
         for optimizer in bound.optimizers:
-            optimizer._tick()
+            optimizer.tick()
         return Unread(graph.metric_names, metrics.clone(), {})  # a replay overwrites its outputs
 
     def _state(self, optimizers: Sequence[OptimizerWrapper]) -> list[Tensor]:
         state: list[Tensor] = [*self._parameters]
         state += [b for layer in self._layers for b in layer._buffers.values() if b is not None]
         for optimizer in optimizers:
-            for parameter in optimizer._params:
+            for parameter in optimizer.params:
                 moments = optimizer.optim.state.get(parameter, {})
                 state += [moments[name] for name in sorted(moments)]
         return state
@@ -177,7 +183,7 @@ class Runner:
         state: list[Tensor],
         inputs: list[Tensor],
     ) -> _Graph | None:
-        """``None`` means that this step has to run eagerly."""
+        """Return the graph for ``phases``, or ``None`` if this step has to run eagerly."""
         # Compiling may reorder the exchanges between ranks, so either all of them do it or none.
         can_compile = torch.device(batch.device).type != "cpu" or _has_compiler()
         if not all(self.ranks.gather(can_compile)):
@@ -214,22 +220,26 @@ class Runner:
             rates = dict(zip(optimizers, tensors[-1].split(sizes), strict=True))
 
             def step_optimizer(optimizer: OptimizerWrapper) -> None:
-                optimizer._finish_gradients()
+                optimizer.finish_gradients()
                 update_rules.step(optimizer.optim, rates[optimizer])
 
             fields: Any = optree.tree_unflatten(structure, tensors[:-1])
             traced = type(batch)(**fields | {"device": batch.device})
+            numbers = self._numbers()
             metrics = self._run_phases(phases, traced, step_optimizer)
+            if numbers != self._numbers():
+                raise tracing.NotTraceable("a loss or a network changes one of its own attributes")
             if any(a is not b for a, b in zip(state, self._state(optimizers), strict=True)):
                 raise tracing.NotTraceable("a module replaces a buffer instead of changing it")
-            gradients = {p: p.grad for o in optimizers for p in o._params if p.grad is not None}
+            gradients = {p: p.grad for o in optimizers for p in o.params if p.grad is not None}
             names[:], trained[:] = metrics, gradients
             return [_stack(metrics, batch.device), *gradients.values()]
 
         # Copies, since the tracer would take one tensor in two fields for one input.
         examples = [tensor.clone() for tensor in (*inputs, _rates(optimizers, inputs[0].device))]
+        is_ours = self.is_pure() and all(map(is_built_in, self._adjustable[1:]))
         function = tracing.compile_function(
-            update, state, examples, not self.is_all_built_in(), may_replay=self.ranks.size == 1
+            update, state, examples, not is_ours, may_replay=self.ranks.size == 1
         )
         return _Graph(function, names, trained)
 
@@ -253,7 +263,7 @@ def _tensor_of(values: tuple[float, ...], device: torch.device) -> Tensor:
 
 def _check_optimizers(optimizers: Sequence[OptimizerWrapper]) -> None:
     for optimizer in optimizers:
-        if optimizer._lr_scheduler and optimizers.count(optimizer) > 1:
+        if optimizer.lr_scheduler and optimizers.count(optimizer) > 1:
             raise tracing.NotTraceable("an optimiser with a schedule steps twice in it")
         optim = optimizer.optim
         if (
@@ -270,9 +280,9 @@ def _stack(metrics: dict[str, Tensor], device: str) -> Tensor:
 
 
 def _settings(values: dict[str, Any]) -> Hashable:
-    return tuple(
-        v for k, v in values.items() if isinstance(v, (int, float, str, tuple)) and k != "lr"
-    )
+    """Return the plain values that a graph would freeze. A learning rate is an input instead."""
+    plain = (v for k, v in values.items() if k not in ("lr", "_observation_shape"))
+    return tuple(v for v in plain if isinstance(v, (int, float, str, tuple)))
 
 
 @cache  # so that the notice comes once

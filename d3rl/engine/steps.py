@@ -1,113 +1,73 @@
-"""What one step of a run does: learn from a batch, or act in an env and then perhaps learn."""
+"""What the steps of a run do: learn from a batch, or act in an env and then learn."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from d3rl.core import devices
-from d3rl.core.overrides import is_built_in
-from d3rl.core.randomness import RandomStreams
-from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase
 from d3rl.engine.actor import Actor
 from d3rl.engine.batches import TorchBatch
-from d3rl.engine.feed import Feed
-from d3rl.engine.loop import Schedule
+from d3rl.engine.learner import BaseLearner
+from d3rl.engine.options import RunOptions
 from d3rl.engine.readings import Metrics, Unread
 from d3rl.engine.recorder import Averages
-from d3rl.engine.runner import Shortcuts
+from d3rl.engine.state import TrainingState
+
+Steps = Iterator[Metrics | Unread]
+Updates = Callable[[int], Steps]  # makes this many updates, with no other code between them
 
 
-def learn(algo: Any, dataset: ReplayBufferBase, streams: RandomStreams) -> Metrics:
-    """Sample a batch and pass it to ``algo.update``, which programs may have wrapped."""
-    started = time.perf_counter()
-    with _sampling(dataset, streams):
-        batch = algo.sample_batch(dataset)
-        sampled = time.perf_counter()
-        losses = algo.update(batch)
-    updated = time.perf_counter()
-    return {
-        "time_sample_batch": sampled - started,
-        "time_algorithm_update": updated - sampled,
-        **losses,
-    }
-
-
-def offline_steps(
-    algo: Any, dataset: ReplayBufferBase, streams: RandomStreams, schedule: Schedule, step: int
-) -> Iterator[Metrics | Unread]:
-    """``learn`` for each step past ``step``.
-
-    If only d3rl's own code runs between two log points, nothing can change the model or the data
-    there. Its steps then skip the checks for that, share their sampling, and wait for no GPU.
-    """
-    feed = Feed(dataset, streams, algo._device, (schedule.n_steps - step) * algo.batch_size)
-    while step < schedule.n_steps:
-        count = schedule.next_log_point(step) - step
-        step += count
-        if count == 1 or not algo._is_all_built_in():
-            yield from (learn(algo, dataset, streams) for _ in range(count))
-        elif algo._samples_transitions and feed.is_usable:
-            yield from _unattended(algo, feed.batches(count, algo.batch_size, algo._to_tensors))
-        else:
-            yield from _unattended(algo, (_one_batch(algo, dataset, streams) for _ in range(count)))
-
-
-@contextmanager
-def _sampling(dataset: ReplayBufferBase, streams: RandomStreams) -> Iterator[None]:
-    """Seed what sampling draws from. Only a user's own parts may draw from torch's generator."""
-    parts = (dataset, dataset.buffer, dataset.transition_picker, dataset.trajectory_slicer)
-    is_stock = all(map(is_built_in, parts)) and not isinstance(dataset, MixedReplayBuffer)
-    with streams.numpy("batches"), nullcontext() if is_stock else streams.torch("own sampling"):
-        yield
-
-
-def _one_batch(algo: Any, dataset: ReplayBufferBase, streams: RandomStreams) -> TorchBatch:
-    with _sampling(dataset, streams):
-        batch = algo.sample_batch(dataset)
-        algo._check_batch(batch)
-        tensors: TorchBatch = algo._to_tensors(batch)
-    return tensors
-
-
-def _unattended(algo: Any, batches: Iterator[TorchBatch]) -> Iterator[Metrics | Unread]:
-    shortcuts: Shortcuts = {}
-    algo.impl._set_training(True)
-    started = time.perf_counter()
+def learn(learner: BaseLearner[Any], batches: Iterator[TorchBatch], state: TrainingState) -> Steps:
+    """Update ``learner`` on each batch, and yield the metrics. On a GPU they stay unread."""
+    learner.set_training(True)
+    shortcuts, started = learner.shortcuts(), time.perf_counter()
     for batch in batches:
         sampled = time.perf_counter()
-        metrics = algo._launch(batch, shortcuts)
+        with state.streams.torch("updates"):
+            metrics = learner.launch(batch, state.grad_step, shortcuts)
+        state.grad_step += 1
         metrics.known["time_sample_batch"] = sampled - started
         metrics.known["time_algorithm_update"] = time.perf_counter() - sampled
-        yield metrics if devices.runs_ahead(algo._device) else metrics.read()
+        yield metrics if devices.runs_ahead(learner.device) else metrics.read()
         started = time.perf_counter()
 
 
-@dataclass
-class OnlineStep:
-    """Act, then make ``n_updates`` updates if they are due and the buffer exceeds a batch."""
+def offline_steps(updates: Updates, options: RunOptions, step: int) -> Steps:
+    """Yield one update for each step after ``step``.
 
-    algo: Any
-    actor: Actor
-    buffer: ReplayBufferBase
-    streams: RandomStreams
-    update_interval: int
+    A callback or a logger may change the model or the data. So the updates are requested only up
+    to the next point at which one of those runs.
+    """
+    while step < options.n_steps:
+        count = options.next_log_point(step) - step
+        step += count
+        yield from updates(count)
+
+
+@dataclass(frozen=True)
+class Rhythm:
+    """An online run makes ``n_updates`` after each ``interval`` env steps that follow ``start``."""
+
+    interval: int
     n_updates: int
-    update_start_step: int
-    before_first_update: Callable[[], None]
-    _has_enough: bool = False
+    start: int
 
-    def __call__(self, step: int) -> Metrics:
+    def updates_by(self, step: int) -> int:
+        """Return the number of updates that are due in the first ``step`` env steps."""
+        return max(step // self.interval - self.start // self.interval, 0) * self.n_updates
+
+
+def online_steps(
+    actor: Actor, updates: Updates, rhythm: Rhythm, is_ready: Callable[[], bool], done: int
+) -> Steps:
+    """Yield one env step after another, with its updates once ``is_ready`` has returned true."""
+    ready = False
+    for step in itertools.count(done + 1):
         averages = Averages({})
-        averages.add(self.actor.record_step())
-        due = step > self.update_start_step and step % self.update_interval == 0
-        if due and not self._has_enough:
-            is_enough = self.buffer.transition_count > self.algo.batch_size
-            self._has_enough = all(self.algo._ranks.gather(is_enough))
-            if self._has_enough:
-                self.before_first_update()
-        if due and self._has_enough:
-            for _ in range(self.n_updates):
-                averages.add(learn(self.algo, self.buffer, self.streams))
-        return averages.pop()
+        averages.add(actor.record_step())
+        if step > rhythm.start and step % rhythm.interval == 0 and (ready := ready or is_ready()):
+            for metrics in updates(rhythm.n_updates):
+                averages.add(metrics.read() if isinstance(metrics, Unread) else metrics)
+        yield averages.pop()

@@ -23,7 +23,8 @@ class Policy(nn.Module):
     def __init__(self, function: Callable[..., Tensor], networks: Mapping[str, nn.Module]) -> None:
         super().__init__()
         self._function = function
-        self.networks = nn.ModuleDict(networks)
+        # The suffix keeps a name such as "values" apart from the methods of a ModuleDict.
+        self.networks = nn.ModuleDict({f"{name}_": net for name, net in networks.items()})
 
     def forward(self, *arrays: Tensor) -> Tensor:
         # TorchScript does not check types, so images may come as they are.
@@ -58,7 +59,7 @@ def save(
     with (
         atomic_path(path) as temporary,
         preserved_torch_generators(arrays[0].device),
-        _frozen(nn.ModuleDict(networks)),
+        _frozen(nn.ModuleList(networks.values())),
     ):
         policy = Policy(function, _used(function, arrays, networks)).eval()
         temporary.write_bytes(FORMATS[suffix](policy, inputs, dict(notes)))
@@ -80,7 +81,7 @@ def _used(
 ) -> dict[str, nn.Module]:
     called: set[nn.Module] = set()
     with ExitStack() as hooks:
-        for layer in nn.ModuleDict(networks).modules():
+        for layer in nn.ModuleList(networks.values()).modules():
             hooks.enter_context(layer.register_forward_pre_hook(lambda m, _: called.add(m)))
         function(*arrays)
     return {name: net for name, net in networks.items() if not called.isdisjoint(net.modules())}

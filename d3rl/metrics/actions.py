@@ -16,8 +16,8 @@ class _ActionEvaluator(DatasetEvaluator):
     _kind: ClassVar[ActionSpace]
     _for_other_kind: ClassVar[str]
 
-    def _check_algo(self, algo: Any) -> None:
-        super()._check_algo(algo)
+    def check_algo(self, algo: Any) -> None:
+        super().check_algo(algo)
         if (kind := action_kind(algo)) not in (None, self._kind, ActionSpace.BOTH):
             raise ValueError(
                 f"{self._name} needs {self._kind.name.lower()} actions, but {type(algo).__name__} "
@@ -48,7 +48,7 @@ class _ComparingEvaluator(_ActionEvaluator):
     def __init__(self, base_algo: Any, episodes: Sequence[EpisodeBase] | None = None) -> None:
         if not hasattr(base_algo, "predict"):
             raise ValueError(f"base_algo must be a model, but it is a {type(base_algo).__name__}.")
-        self._check_algo(base_algo)
+        self.check_algo(base_algo)
         super().__init__(episodes)
         self._base_algo = base_algo
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
-from d3rl.dataset.table_schema import check_same, schema_of
+from d3rl.dataset.schema import model_schema
 from d3rl.envs.stateful import needs_target_return
 from d3rl.metrics.chunks import Chunk, chunks, copied_groups
 from d3rl.types import NDArray
@@ -22,7 +22,7 @@ class DatasetEvaluator(ABC):
         self._episodes = None if episodes is None else self._checked(episodes)
 
     def __call__(self, algo: Any, dataset: ReplayBufferBase) -> float:
-        self._check_algo(algo)
+        self.check_algo(algo)
         total, count = 0.0, 0
         for chunk in self._chunks(algo, dataset):
             scores = self._scores(algo, chunk)
@@ -35,7 +35,7 @@ class DatasetEvaluator(ABC):
     def _scores(self, algo: Any, chunk: Chunk) -> NDArray:
         """One number for each transition that can be scored, (B,) or fewer."""
 
-    def _check_algo(self, algo: Any) -> None:
+    def check_algo(self, algo: Any) -> None:
         """Refuse a model that this evaluator cannot score."""
         if needs_target_return(algo):
             raise ValueError(
@@ -58,8 +58,7 @@ class DatasetEvaluator(ABC):
                 f"{self._name} needs a dataset, for its picker, but got a {type(dataset).__name__}."
                 f" Give a list of episodes as {self._name}(episodes=...)."
             )
-        table = schema_of(dataset.dataset_info.metadata)
-        check_same(getattr(algo, "_table", None), table, "The model")
+        model_schema(algo).check_table(dataset.dataset_info)
         chunk = None
         for chunk in chunks(dataset, self._episodes, self._starts_only):
             yield chunk

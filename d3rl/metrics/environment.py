@@ -1,5 +1,6 @@
 """Scoring a policy by running it."""
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -26,6 +27,10 @@ class _Trial:
 _Act = Callable[[dict[int, _Trial]], dict[int, Any]]
 
 
+class EndlessEpisodeError(ValueError):
+    """An episode has gone on beyond the evaluator's ``max_steps``."""
+
+
 class EnvironmentEvaluator:
     """The mean return of ``n_trials`` greedy episodes, with random actions at rate ``epsilon``.
 
@@ -38,6 +43,8 @@ class EnvironmentEvaluator:
     If the env gives ``info["is_success"]`` or ``info["success"]``, a run that has this evaluator
     as NAME also logs ``NAME_success_rate``.
     """
+
+    max_steps: float = math.inf
 
     def __init__(
         self,
@@ -56,13 +63,13 @@ class EnvironmentEvaluator:
         check(optional(FINITE), target_return=(target_return := np.asarray(target_return).item()))
         if epsilon and target_return is not None:
             raise ValueError("A transformer explores through its action_sampler. Leave epsilon 0.")
-        self._env, self._adapter = env, EnvAdapter(env)
+        self.env, self._adapter = env, EnvAdapter(env)
         self._n_trials, self._epsilon = n_trials, epsilon
         self._seed = None if seed is None else int(seed)  # gymnasium refuses NumPy's integers
         self._target_return, self._action_sampler = target_return, action_sampler
         self._camera = None if video is None else Camera(env, video)
         self._tells_success = False
-        self._side_scores: dict[str, float | None] = {"success_rate": None}  # for a run's logs
+        self.side_scores: dict[str, float | None] = {"success_rate": None}  # for a run's logs
 
     def __call__(self, algo: Any, dataset: ReplayBufferBase | None = None) -> float:
         return self.run(algo).mean_return
@@ -80,7 +87,7 @@ class EnvironmentEvaluator:
             return self._play_with(algo)
         return self._play(lambda trials: self._adapter.ask(algo.predict, [*trials]))
 
-    def _check_algo(self, algo: Any) -> None:
+    def check_algo(self, algo: Any) -> None:
         """A run calls this first, so as not to fail after an epoch."""
         self._check_model(algo)
         if self._camera is not None:
@@ -112,13 +119,13 @@ class EnvironmentEvaluator:
                 self._play_round(act, dict(enumerate(trials[first : first + width])), shoot)
         successes = np.array([trial.success for trial in trials]) if self._tells_success else None
         evaluation = Evaluation([np.array(trial.rewards) for trial in trials], successes)
-        self._side_scores = {"success_rate": evaluation.success_rate}
+        self.side_scores = {"success_rate": evaluation.success_rate}
         return evaluation
 
     def _play_round(
         self, act: _Act, running: dict[int, _Trial], shoot: Callable[[], None] | None
     ) -> None:
-        env = self._adapter
+        env, step = self._adapter, 0
         if shoot:
             shoot()
         while running:
@@ -129,6 +136,8 @@ class EnvironmentEvaluator:
             # A copy that has reset itself in this step shows another episode.
             if shoot and 0 in outcomes and not (outcomes[0].over and 0 in env.sights):
                 shoot()
+            if (step := step + 1) > self.max_steps:
+                raise EndlessEpisodeError(f"An episode has not ended after {self.max_steps} steps.")
             for copy, outcome in outcomes.items():
                 running[copy].rewards.append(outcome.reward)
                 running[copy].success |= bool(outcome.success)

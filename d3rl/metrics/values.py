@@ -20,8 +20,8 @@ from d3rl.types import NDArray, Observation
 
 
 class _ValueEvaluator(DatasetEvaluator):
-    def _check_algo(self, algo: Any) -> None:
-        super()._check_algo(algo)
+    def check_algo(self, algo: Any) -> None:
+        super().check_algo(algo)
         if hasattr(algo, "predict_chunk") and hasattr(algo, "predict_value"):
             raise ValueError(
                 f"{self._name} values single actions, and {type(algo).__name__} only whole chunks. "
@@ -100,7 +100,7 @@ class SoftOPCEvaluator(_ValueEvaluator):
         self._return_threshold = return_threshold
 
     def __call__(self, algo: Any, dataset: ReplayBufferBase) -> float:
-        self._check_algo(algo)
+        self.check_algo(algo)
         totals, counts, best = np.zeros(2), np.zeros(2), -math.inf  # by failure and success
         for chunk in self._chunks(algo, dataset):
             returns = chunk.episode_returns()

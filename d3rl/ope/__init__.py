@@ -3,7 +3,8 @@
 from d3rl.ope.evaluation import evaluate
 from d3rl.ope.fqe import FQE, DiscreteFQE, FQEConfig
 from d3rl.ope.ranking import OffPolicyEvaluator, rank
-from d3rl.ope.report import Candidate, Estimate, Interval, Ranking, Report
+from d3rl.ope.report import Ranking, Report
+from d3rl.ope.results import Candidate, Estimate, Interval
 
 __all__ = [
     "FQE",

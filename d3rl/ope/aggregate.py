@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from d3rl.ope.report import Interval
+from d3rl.ope.results import Interval
 from d3rl.types import NDArray
 
 _RESAMPLES = 20_000

@@ -2,14 +2,18 @@
 
 import copy
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from d3rl.engine import Builder, Loss, Plan
+from d3rl.engine.batches import TorchRows
 from d3rl.ope.choices import Choices
 from d3rl.ope.logs import Logs
-from d3rl.ope.networks import BATCH_SIZE, WIDTH, Descent, Fold, Standard, States, for_rows
+from d3rl.ope.networks import WIDTH, Fold, FoldLearner, Standard, States, for_rows
 from d3rl.types import NDArray
 
 _COMPONENTS = 5
@@ -27,32 +31,59 @@ _RARE_COUNT, _RARE_SHARES = 100, (0.01, 0.05)
 _RARE_QUANTILE, _RARE_FACTOR = 0.05, 5
 
 
-class _Network(nn.Module):
+class _Learner(FoldLearner):
     """A softmax over the allowed actions, or a mixture of Gaussians."""
 
-    def __init__(self, logs: Logs, known: NDArray, device: str) -> None:
-        super().__init__()
-        self._logs, self._device = logs, device
-        self.states = States(logs, known, device)
-        self._standard = Standard(logs.actions, device)
+    def build(self, make: Builder) -> Plan:
+        logs, self._standard = self._logs, Standard(self._logs.actions, self.device)
         size = logs.action_size if logs.discrete else _COMPONENTS * (1 + 2 * logs.action_size)
-        self._body = nn.Sequential(
-            nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, size)
-        )
-        self.to(device)
+        self._states = States(self._inputs)
+        layers = (nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, size))
+        self.network = nn.Sequential(self._states, *layers).to(self.device)
+        return [self.minimize(make, self.loss, self.network)]
 
-    def forward(self, rows: NDArray, actions: NDArray) -> Tensor:
-        """Log-probabilities, or log-densities in raw units, (B, M), of M actions in each row."""
-        outputs: Tensor = self._body(self.states(self.states.inputs(rows)))
+    def gather(self, drawn: NDArray, actions: NDArray | None = None) -> list[Any]:
+        """Return the tensors for M ``actions`` in each row. By default they are the logged ones."""
+        logs, inputs = self._logs, self._inputs(drawn)
+        actions = logs.actions[drawn, None] if actions is None else actions
+        if not logs.discrete:
+            return [inputs, self._standard(actions, clip=False), None]
+        parts = (actions, ~logs.allowed(drawn))
+        return [inputs, *(torch.tensor(part, device=self.device) for part in parts)]
+
+    def loss(self, batch: TorchRows) -> Loss:
+        return Loss(self._states.penalty() - self._log_probs(*batch.columns).mean())
+
+    def log_probs(self, rows: NDArray, actions: NDArray) -> NDArray:
+        """Return log-probabilities, or log-densities in raw units, (B, M), of M actions a row."""
+        return for_rows(lambda *some: self._log_probs(*self.gather(*some)), rows, actions)
+
+    def until_no_gain(self) -> Iterator[None]:
+        """At each pace, go on from the best weights until the held-back rows gain no more."""
+        rows, best = self._fold.held_back, -math.inf
+        kept = copy.deepcopy(self.network.state_dict())
+        for pace in _PACES:
+            self.set_pace(pace)
+            waited = 0
+            for _ in range(_MOST_CHECKS):
+                yield
+                score = self.log_probs(rows, self._logs.actions[rows, None]).mean()
+                waited = 0 if score > best + _LEAST_GAIN else waited + 1
+                if score > best:
+                    best, kept = score, copy.deepcopy(self.network.state_dict())
+                if waited == _PATIENCE:
+                    break
+            self.network.load_state_dict(kept)
+
+    def _log_probs(self, inputs: list[Tensor], actions: Tensor, forbidden: Tensor) -> Tensor:
+        outputs: Tensor = self.network(inputs)
         if self._logs.discrete:
-            forbidden = torch.tensor(~self._logs.allowed(rows), device=self._device)
-            log_probs = outputs.masked_fill(forbidden, -math.inf).log_softmax(1)
-            return log_probs.gather(1, torch.tensor(actions, device=self._device))
-        parts = outputs.view(len(rows), 1, _COMPONENTS, -1)
+            return outputs.masked_fill(forbidden, -math.inf).log_softmax(1).gather(1, actions)
+        parts = outputs.view(len(outputs), 1, _COMPONENTS, -1)
         mean, spread = parts[..., 1:].chunk(2, dim=3)
         std = _SMALLEST_STD + nn.functional.softplus(spread)
-        gaps = (self._standard(actions, clip=False)[:, :, None] - mean) / std
-        varied = torch.tensor(self._logs.varied, device=self._device)
+        gaps = (actions[:, :, None] - mean) / std
+        varied = torch.tensor(self._logs.varied, device=self.device)
         each = ((-gaps.square() / 2 - std.log()) * varied).sum(3) + parts[..., 0].log_softmax(2)
         units = self._standard.std[self._logs.varied] * math.sqrt(math.tau)
         return each.logsumexp(2) - float(np.log(units).sum())
@@ -63,13 +94,15 @@ class Behaviour:
 
     def __init__(self, logs: Logs, folds: list[Fold], device: str) -> None:
         self._logs = logs
-        self._models = [(fold.unseen, _fitted(logs, fold, device)) for fold in folds]
+        self._models = [(fold.unseen, _Learner(logs, fold, device)) for fold in folds]
+        for _, model in self._models:
+            model.fit(model.until_no_gain(), _STEPS_PER_CHECK)
         self.log_probs = self._of(logs.actions[:, None])[:, 0]  # (N,), of the logged actions
         if logs.discrete:
             self.log_probs = self.log_probs.clip(math.log(_SMALLEST_PROBABILITY))
 
     def uncovered(self, choices: Choices) -> NDArray:
-        """The share (N,) of the policy's actions that the logs hardly ever take in that state."""
+        """Return the share (N,) of the policy's actions that the logs hardly take in each state."""
         logs, log_probs = self._logs, self._of(choices.actions)
         if logs.discrete:
             options = logs.action_size if logs.masks is None else logs.masks.sum(1, keepdims=True)
@@ -82,27 +115,6 @@ class Behaviour:
 
     def _of(self, actions: NDArray) -> NDArray:
         log_probs = np.empty(actions.shape[:2])
-        for rows, network in self._models:
-            log_probs[rows] = for_rows(network, rows, actions[rows])
+        for rows, model in self._models:
+            log_probs[rows] = model.log_probs(rows, actions[rows])
         return log_probs
-
-
-def _fitted(logs: Logs, fold: Fold, device: str) -> _Network:
-    """At each pace, go on from the best weights until the held-back rows gain no more."""
-    network = _Network(logs, fold.known, device)
-    descent, held_back = Descent(network), fold.held_back
-    best, kept = -math.inf, copy.deepcopy(network.state_dict())
-    for pace in _PACES:
-        waited = 0
-        for _ in range(_MOST_CHECKS):
-            for rows in np.random.choice(fold.trained, (_STEPS_PER_CHECK, BATCH_SIZE)):
-                likelihood = network(rows, logs.actions[rows, None]).mean()
-                descent.step(network.states.penalty() - likelihood, pace)
-            score = for_rows(network, held_back, logs.actions[held_back, None]).mean()
-            waited = 0 if score > best + _LEAST_GAIN else waited + 1
-            if score > best:
-                best, kept = score, copy.deepcopy(network.state_dict())
-            if waited == _PATIENCE:
-                break
-        network.load_state_dict(kept)
-    return network

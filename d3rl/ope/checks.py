@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from d3rl.ope.estimators import Weights, logged_returns
-from d3rl.ope.report import Estimate
+from d3rl.ope.results import Estimate
 from d3rl.ope.steps import Steps
 from d3rl.types import NDArray
 

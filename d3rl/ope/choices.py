@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from d3rl.algos import DiscreteRandomPolicy, QLearningAlgoBase, RandomPolicy
-from d3rl.base import DeviceArg, LearnableBase, load_learnable
+from d3rl.base import LearnableBase, load_learnable
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
+from d3rl.core.devices import DeviceArg
 from d3rl.dataset import validation
 from d3rl.dataset.action_space import check_indices
 from d3rl.dataset.masks import takes, with_mask
@@ -51,7 +52,7 @@ def opened(policy: PolicyLike, device: DeviceArg) -> Policy:
     """A trained algorithm or a function."""
     found = load_learnable(policy, device) if isinstance(policy, (str, os.PathLike)) else policy
     if isinstance(found, QLearningAlgoBase):
-        found._built  # noqa: B018 (raises if there are no networks)
+        found.learner  # noqa: B018 (raises if there are no networks)
         return found
     if isinstance(found, LearnableBase) or not callable(found):
         raise ValueError(
@@ -68,7 +69,7 @@ def is_continuous(policy: Policy) -> bool:
 def check_spaces(policy: Policy, logs: Logs) -> None:
     if not isinstance(policy, QLearningAlgoBase):
         return
-    check_same(policy._table, logs.table, "The policy")
+    check_same(policy.data_schema.table, logs.table, "The policy")
     kind = ActionSpace.DISCRETE if logs.discrete else ActionSpace.CONTINUOUS
     space = kind if policy.get_action_type() == ActionSpace.BOTH else policy.get_action_type()
     theirs = _spaces(policy.observation_shape, space, policy.action_size)
@@ -78,7 +79,7 @@ def check_spaces(policy: Policy, logs: Logs) -> None:
             f"The policy takes {theirs}, but the dataset has {ours}. Use logs of the same task, "
             "with the same picker. If they only lack some actions, give the dataset action_size."
         )
-    if policy._trained_with_masks and logs.masks is None:
+    if policy.data_schema.has_masks and logs.masks is None:
         raise ValueError("The policy was trained with action masks. Give the dataset its masks.")
 
 

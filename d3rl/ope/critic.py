@@ -4,17 +4,20 @@ A time limit ends the return as a terminal does, so Q measures what importance s
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from d3rl.engine import Builder, Loss, Plan, Track
+from d3rl.engine.batches import TorchRows, to_tensors
 from d3rl.ope.choices import Choices
 from d3rl.ope.logs import Logs
-from d3rl.ope.networks import BATCH_SIZE, WIDTH, Descent, Fold, Standard, States, for_rows
+from d3rl.ope.networks import WIDTH, Fold, FoldLearner, Standard, StateInputs, States, for_rows
 from d3rl.types import NDArray
 
 _STEPS_PER_BACKUP = 10
@@ -28,17 +31,12 @@ _WATCHED_STARTS = 256
 
 
 class _Network(nn.Module):
-    """States, and M actions in each, (B, M) or (B, M, A) -> (B, M)."""
+    """Maps B states, and M actions in each, (B, M) or (B, M, A), to values (B, M)."""
 
-    def __init__(self, logs: Logs, known: NDArray, device: str) -> None:
+    def __init__(self, inputs: StateInputs, action_size: int, discrete: bool) -> None:
         super().__init__()
-        self.states = States(logs, known, device)
-        self._as_tensor: Callable[[NDArray], Tensor] = (
-            partial(torch.tensor, device=device)
-            if logs.discrete
-            else Standard(logs.actions[known], device)
-        )
-        self._actions = (nn.Embedding if logs.discrete else nn.Linear)(logs.action_size, WIDTH)
+        self.states = States(inputs)
+        self._actions = (nn.Embedding if discrete else nn.Linear)(action_size, WIDTH)
         nn.init.normal_(self._actions.weight, std=0.2)
         # Layer norm bounds the values of actions that were never logged.
         self._body = nn.Sequential(
@@ -47,10 +45,6 @@ class _Network(nn.Module):
         self._head = nn.Linear(WIDTH, 1)
         for parameter in self._head.parameters():
             nn.init.zeros_(parameter)
-        self.to(device)
-
-    def inputs(self, rows: NDArray, actions: NDArray) -> list[Tensor]:
-        return [*self.states.inputs(rows), self._as_tensor(actions)]
 
     def features(self, inputs: Sequence[Tensor]) -> Tensor:
         features: Tensor = self._body(self.states(inputs[:-1])[:, None] + self._actions(inputs[-1]))
@@ -67,32 +61,69 @@ class _Stage:
     error: float  # the mean squared TD error of the rows that were held back
 
 
-class Critic:
+class Critic(FoldLearner):
     """Fitted to the known rows of ``fold`` when it is made. Rows and values are (B,)."""
 
     def __init__(self, logs: Logs, choices: Choices, fold: Fold, gamma: float, device: str) -> None:
-        self._logs, self._choices, self._fold = logs, choices, fold
-        self._gamma, self._device = gamma, device
+        self._choices, self._gamma = choices, gamma
+        self._as_tensor: Callable[[NDArray], Tensor] = (
+            partial(torch.tensor, device=device)
+            if logs.discrete
+            else Standard(logs.actions[fold.known], device)
+        )
+        super().__init__(logs, fold, device)
         self._set_units()
-        self._network = _Network(logs, fold.known, device)
-        self._descent = Descent(self._network)
         self.starts = fold.known[logs.steps.t[fold.known] == 0]
-        self.converged = self._fit()
+        self.fit(self._until_settled(), _STEPS_PER_BACKUP)
+
+    def build(self, make: Builder) -> Plan:
+        self.network = _Network(self._inputs, self.action_size, self._logs.discrete).to(self.device)
+        self.targ_network, n = make.target(self.network), _STEPS_PER_BACKUP
+        return [
+            self.minimize(make, self.loss, self.network),
+            Track(self.targ_network, self.network, every=n, offset=n - 1),
+        ]
+
+    def draw(self, size: int) -> tuple[NDArray, NDArray]:
+        rows = super().draw(size)
+        return rows, self._next_actions(rows)
+
+    def gather(self, drawn: tuple[NDArray, NDArray]) -> list[Any]:
+        """Return the inputs now and one step later, and the terms of the TD target, each (B, 1).
+
+        The terms are in the network's units. They are worked out here, in float64.
+        """
+        (rows, next_actions), logs, trend = drawn, self._logs, self._trend
+        goes_on = logs.steps.goes_on[rows]
+        following, discounts = rows + goes_on, self._gamma * goes_on
+        known = logs.rewards[rows] + discounts * trend[following] - trend[rows]
+        bounds = (r * self._steps_left[following] - trend[following] for r in self._reward_range)
+        terms = [discounts, *(term / self._unit for term in (known, *bounds))]
+        return [
+            self._tensors(rows, logs.actions[rows, None]),
+            self._tensors(following, next_actions[:, None]),
+            *to_tensors([term[:, None] for term in terms], self.device),
+        ]
+
+    def loss(self, batch: TorchRows) -> Loss:
+        error = self._td_errors(*batch.columns).square().mean()
+        # The penalty is in proportion to the noise, so that exact values are learned exactly.
+        return Loss(error + error.detach().sqrt() * self.network.states.penalty())
 
     def q(self, rows: NDArray) -> NDArray:
-        """Of the logged actions."""
+        """Return the values of the logged actions."""
         return self._values(rows, self._logs.actions[rows, None])[:, 0]
 
     def v(self, rows: NDArray) -> NDArray:
-        """Of the policy's actions."""
+        """Return the mean values of the policy's actions."""
         values = self._values(rows, self._choices.actions[rows])
         return np.asarray((values * self._choices.probabilities[rows]).sum(1))
 
     def features(self, rows: NDArray) -> NDArray:
-        """The last layer's inputs (B, F), for the policy's likeliest action."""
-        network, choices = self._network, self._choices
+        """Return the last layer's inputs (B, F), for the policy's likeliest action."""
+        network, choices = self.network, self._choices
         actions = choices.actions[rows, choices.probabilities[rows].argmax(1), None]
-        return for_rows(lambda *some: network.features(network.inputs(*some)), rows, actions)[:, 0]
+        return for_rows(lambda *some: network.features(self._tensors(*some)), rows, actions)[:, 0]
 
     def _set_units(self) -> None:
         """The network learns only how Q differs from the logged returns' trend over time."""
@@ -105,8 +136,8 @@ class Critic:
         self._unit = max(spread, 1e-9 * float(abs(returns).max())) or 1.0
         self._reward_range = min(rewards[known].min(), 0), max(rewards[known].max(), 0)
 
-    def _fit(self) -> bool:
-        """Back up until the value of the starts stands still, and tell whether it came to that.
+    def _until_settled(self) -> Iterator[None]:
+        """Yield for each backup until the value of the starts stands still. Sets ``converged``.
 
         A backup carries a reward one step, so a stage must be long enough to show a slow drift.
         """
@@ -117,53 +148,46 @@ class Critic:
         before, done, settled = _Stage(math.inf, math.inf), 0, False
         while not settled and done < _BUDGET * full:
             pace = _SLOWDOWN ** (done / full)
-            now = self._stage(self._fold.trained, np.full(int(size), pace))
+            now = yield from self._stage(self._fold.trained, np.full(int(size), pace))
             done, size = done + int(size), min(size * _STAGE_GROWTH, full)
             learning = now.error < 0.8 * before.error - _NEGLIGIBLE_ERROR
             settled = done >= usual and not learning and self._agree(now, before, _TOLERANCE)
             before = now
-        last = self._stage(self._fold.known, np.linspace(pace, 0, int(size), endpoint=False))
-        return settled and self._agree(last, before, 4 * _TOLERANCE)
+        paces = np.linspace(pace, 0, int(size), endpoint=False)
+        last = yield from self._stage(self._fold.known, paces)
+        self.converged = settled and self._agree(last, before, 4 * _TOLERANCE)
 
     def _agree(self, a: _Stage, b: _Stage, tolerance: float) -> bool:
         scale = max(self._unit, abs(a.value - float(self._trend[0])))
         return abs(a.value - b.value) <= tolerance * scale
 
-    def _stage(self, pool: NDArray, paces: NDArray) -> _Stage:
-        values, starts = [], self.starts[:_WATCHED_STARTS]
+    def _stage(self, pool: NDArray, paces: NDArray) -> Generator[None, None, _Stage]:
+        self.pool, values, starts = pool, [], self.starts[:_WATCHED_STARTS]
         actions = self._choices.draw(starts)[:, None]
         for pace in paces:
-            self._back_up(np.random.choice(pool, _STEPS_PER_BACKUP * BATCH_SIZE), pace)
+            self.set_pace(pace)
+            yield
             values.append(self._values(starts, actions).mean())
-        held_back = self._fold.held_back
-        errors = self._targets(held_back) - self._scaled(held_back, self.q(held_back))
+        rows = self._fold.held_back
+        drawn = (rows, self._next_actions(rows))
+        errors = for_rows(lambda *some: self._td_errors(*self.gather(some)), *drawn)
         return _Stage(float(np.mean(values)), float(np.mean(errors**2)))
 
-    def _back_up(self, rows: NDArray, pace: float) -> None:
-        targets = torch.tensor(self._targets(rows), dtype=torch.float32, device=self._device)
-        parts = [*self._network.inputs(rows, self._logs.actions[rows, None]), targets[:, None]]
-        for *inputs, target in zip(*(part.split(BATCH_SIZE) for part in parts), strict=True):
-            error = nn.functional.mse_loss(self._network(inputs), target)
-            # In proportion to the noise, so that exact values are learned exactly.
-            penalty = error.detach().sqrt() * self._network.states.penalty()
-            self._descent.step(error + penalty, pace)
+    def _td_errors(self, now: list[Tensor], later: list[Tensor], *terms: Tensor) -> Tensor:
+        """Return Q(s, t, a) - (r + gamma * Q'(s', t + 1, a')), (B, 1)."""
+        discounts, known, low, high = terms
+        errors: Tensor = self.network(now) - known
+        return errors - discounts * torch.clamp(self.targ_network(later), low, high)
 
-    def _targets(self, rows: NDArray) -> NDArray:
-        """r + gamma * Q(s', t + 1, a'), in the network's units."""
-        targets, goes_on = self._logs.rewards[rows], self._logs.steps.goes_on[rows]
-        if (following := rows[goes_on] + 1).size:
-            next_q = self._values(following, self._choices.draw(following)[:, None])
-            targets[goes_on] += self._gamma * next_q[:, 0]
-        return self._scaled(rows, targets)
+    def _next_actions(self, rows: NDArray) -> NDArray:
+        return self._choices.draw(rows + self._logs.steps.goes_on[rows])
 
-    def _scaled(self, rows: NDArray, values: NDArray) -> NDArray:
-        return np.asarray((values - self._trend[rows]) / self._unit)
+    def _tensors(self, rows: NDArray, actions: NDArray) -> list[Tensor]:
+        return [*self._inputs(rows), self._as_tensor(actions)]
 
     def _values(self, rows: NDArray, actions: NDArray) -> NDArray:
-        """(B, M), within what the steps that are left could earn."""
-        network, count = self._network, actions.shape[1]
-        outputs = for_rows(
-            lambda *some: network(network.inputs(*some)), rows, actions, passes=count
-        )
+        """Return Q, (B, M), clipped to what the remaining steps could earn."""
+        network, count = self.network, actions.shape[1]
+        outputs = for_rows(lambda *some: network(self._tensors(*some)), rows, actions, passes=count)
         low, high = (reward * self._steps_left[rows, None] for reward in self._reward_range)
         return np.asarray((self._trend[rows, None] + self._unit * outputs).clip(low, high))

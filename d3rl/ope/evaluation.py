@@ -8,7 +8,8 @@ from d3rl.core.rules import one_of
 from d3rl.dataset import ReplayBufferBase
 from d3rl.ope.choices import PolicyLike, check_spaces, is_continuous, opened
 from d3rl.ope.logs import Logs
-from d3rl.ope.report import ESTIMATORS, Report
+from d3rl.ope.report import Report
+from d3rl.ope.results import ESTIMATORS
 from d3rl.ope.study import Options, Study
 
 

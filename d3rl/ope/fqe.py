@@ -6,15 +6,16 @@ from typing import Any, ClassVar, NoReturn
 
 import torch
 
+from d3rl.agent.files import restore
 from d3rl.algos import defaults
-from d3rl.algos.learner import Batch, Builder, GreedyLearner
 from d3rl.algos.settings import CriticSettings
-from d3rl.base import DeviceArg, restore
 from d3rl.constants import ActionSpace
+from d3rl.core.devices import DeviceArg
 from d3rl.core.rules import Count, NonNegative
-from d3rl.engine.plan import Loss, Minimize, Plan, Track
+from d3rl.dataset.samplers.steps import POLICY_ACTIONS
+from d3rl.engine import Batch, Builder, GreedyLearner, Loss, Minimize, Plan, Track
 from d3rl.functional import TD_LOSSES
-from d3rl.ope.fqe_base import POLICY_ACTIONS, FQEBase
+from d3rl.ope.fqe_base import FQEBase
 
 
 @dataclass
@@ -37,7 +38,7 @@ class FQEConfig(CriticSettings, type_name="fqe"):
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> NoReturn:
         raise NotImplementedError("Write FQE(algo, config), or DiscreteFQE(algo, config).")
 
-    def _create_for(self, saved: dict[str, Any], device: DeviceArg) -> "FQE":
+    def create_for(self, saved: dict[str, Any], device: DeviceArg) -> "FQE":
         if "policy" in saved:
             algo = restore(saved["policy"], device)
             kind = DiscreteFQE if algo.get_action_type() == ActionSpace.DISCRETE else FQE
@@ -45,7 +46,7 @@ class FQEConfig(CriticSettings, type_name="fqe"):
         # d3rlpy saves neither the policy nor the kind of action, but the weights fit only one.
         with suppress(ValueError):
             discrete = DiscreteFQE(None, self, device)
-            discrete._adopt(saved)
+            discrete.load_state_dict(saved)
             return discrete
         return FQE(None, self, device)
 
@@ -73,16 +74,16 @@ class FQEImpl(GreedyLearner[FQEConfig]):
 
 
 class DiscreteFQEImpl(FQEImpl):
-    discrete = _obeys_masks = True
+    discrete = obeys_masks = True
 
 
 class FQE(FQEBase[FQEImpl, FQEConfig]):
     """Evaluates ``algo``, which has continuous actions; see ``FQEConfig``."""
 
-    _learner, _actions = FQEImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = FQEImpl, ActionSpace.CONTINUOUS
 
 
 class DiscreteFQE(FQE):
     """Evaluates ``algo``, which has discrete actions; see ``FQEConfig``."""
 
-    _learner, _actions = DiscreteFQEImpl, ActionSpace.DISCRETE
+    learner_class, action_type = DiscreteFQEImpl, ActionSpace.DISCRETE

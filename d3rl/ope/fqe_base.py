@@ -1,26 +1,29 @@
 """A model that learns values for the policy of another model, and acts by that policy."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Generic
 
 import numpy as np
 
-from d3rl.algos import QLearningAlgoBase, preparation, utility
-from d3rl.algos.policy_base import Impl
-from d3rl.base import Config, DeviceArg
+from d3rl.agent.action_spaces import ActionSpaceMismatchError
+from d3rl.agent.config import Config
+from d3rl.agent.learnable import LearnableBase
+from d3rl.agent.q_learning import Impl
+from d3rl.algos import QLearningAlgoBase
 from d3rl.constants import ActionSpace
 from d3rl.core import configs
+from d3rl.core.devices import DeviceArg
 from d3rl.core.randomness import RandomStreams
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
 from d3rl.dataset.masks import or_anything, with_mask
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.dataset.pickers import WindowPicker
+from d3rl.dataset.samplers.base import FunctionSampler, Sampler
+from d3rl.dataset.samplers.steps import POLICY_ACTIONS
 from d3rl.dataset.store import Selection
-from d3rl.engine.batches import TorchMiniBatch, to_tensors
 from d3rl.types import NDArray, Observation, PathLike, Shape
-
-POLICY_ACTIONS = "policy_next_actions"
 
 _ROWS_PER_CALL = 256
 
@@ -28,7 +31,10 @@ Policy = QLearningAlgoBase[Any, Any]
 
 
 class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
-    """Gives its learner ``extras[POLICY_ACTIONS]``: what ``algo`` predicts in each next state."""
+    """Gives its learner ``extras[POLICY_ACTIONS]``: what ``algo`` predicts in each next state.
+
+    ``algo`` may be a wrapper around a model, since only its public methods are used.
+    """
 
     def __init__(
         self,
@@ -41,7 +47,7 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
         super().__init__(config, device, enable_ddp, impl)
         if algo is not None:
             self._check_policy(algo)
-        self._algo, self._repeatable = algo, False
+        self._algo, self._memo_after = algo, math.inf
 
     @property
     def algo(self) -> Policy:
@@ -75,56 +81,90 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
         """The evaluated model's ``save_policy``."""
         with_mask(self.algo.save_policy, action_mask)(fname)
 
+    def update(self, batch: TransitionMiniBatch) -> dict[str, float]:
+        """Make one update on a batch of transitions, and return the losses."""
+        return super().update(self._with_actions(batch, may_look_up=False))
+
+    def sampler(self, dataset: ReplayBufferBase) -> Sampler[TransitionMiniBatch]:
+        logged = super().sampler(dataset)
+        return FunctionSampler(lambda size: self._with_actions(logged.sample(size), True))
+
+    def shapes_for(self, dataset: ReplayBufferBase) -> tuple[Shape, int]:
+        shape, size = super().shapes_for(dataset)
+        if (
+            self.action_type == ActionSpace.DISCRETE
+        ):  # these logs may lack the policy's last actions
+            size = max(size, getattr(self._algo, "action_size", None) or 0)
+        return shape, size
+
+    def prepare(self, dataset: ReplayBufferBase) -> None:
+        for policy in self.held_models.values():
+            policy.check_dataset(dataset)
+        with RandomStreams(self._device, seed=0).use("example"):
+            batch = dataset.sample_transition_batch(_ROWS_PER_CALL)
+            repeats = np.array_equal(self._next_actions(batch), self._next_actions(batch))
+        # Remembering the actions takes a pass over the data, which a shorter run would not repay.
+        self._memo_after = dataset.transition_count if repeats and self.held_models else math.inf
+        self._memo, self._policy_seen, self._seen_since = EpisodeMemo(), self._policy_version(), 0
+        self.take_dataset(dataset)
+
+    def other_differences(self, saved: dict[str, Any]) -> Iterator[str]:
+        for name, policy in self.held_models.items():
+            theirs, networks = saved.get(name), policy.learner.modules.get_torch_modules()
+            if (
+                theirs is None
+                or configs.differences(policy.describe()["config"], theirs["config"], False)
+                or not all(
+                    weights.cpu().equal(theirs["modules"][part][key])
+                    for part, network in networks.items()
+                    for key, weights in network.state_dict().items()
+                )
+            ):
+                yield "the evaluated policy is another one"
+
+    @property
+    def held_models(self) -> dict[str, Policy]:
+        """The policy, unless it is a user's wrapper, which has no state that d3rl could save."""
+        return {"policy": self.algo} if "settings" in getattr(self._algo, "__dict__", ()) else {}
+
     def _check_policy(self, algo: Policy) -> None:
-        if not isinstance(algo, QLearningAlgoBase):
+        acts_on_histories = isinstance(algo, LearnableBase) and not hasattr(algo, "predict_value")
+        if acts_on_histories or not hasattr(algo, "get_action_type"):
             raise ValueError(
                 f"{type(algo).__name__} is unsupported: {type(self).__name__} evaluates a policy "
                 "that acts on the present observation alone, such as IQL's or DQN's."
             )
-        if algo.get_action_type() not in (self._actions, ActionSpace.BOTH):
-            raise utility.ActionSpaceMismatchError(
+        if algo.get_action_type() not in (self.action_type, ActionSpace.BOTH):
+            raise ActionSpaceMismatchError(
                 f"{type(algo).__name__} has {algo.get_action_type().name.lower()} actions. "
                 "FQE is for continuous ones, and DiscreteFQE for discrete ones."
             )
 
-    def _shapes_of_dataset(self, dataset: ReplayBufferBase) -> tuple[Shape, int]:
-        shape, size = super()._shapes_of_dataset(dataset)
-        if self._algo is not None and self._actions == ActionSpace.DISCRETE:
-            size = max(size, self._algo.action_size or 0)  # these logs may lack its last actions
-        return shape, size
-
-    def _prepare(self, dataset: ReplayBufferBase) -> None:
-        preparation.check_dataset(self.algo, dataset)
-        with RandomStreams(self._device, seed=0).use("example"):
-            batch = dataset.sample_transition_batch(_ROWS_PER_CALL)
-            self._repeatable = np.array_equal(self._next_actions(batch), self._next_actions(batch))
-        self._memo, self._policy_seen, self._seen_since = EpisodeMemo(), self._policy_version(), 0
-        self._take_dataset(dataset)
-
-    def sample_batch(self, dataset: ReplayBufferBase) -> TransitionMiniBatch:
-        """Once the batches add up to the dataset, a policy that draws nothing is remembered.
-
-        That takes a pass over every episode, which a shorter run would not win back.
-        """
-        batch = super().sample_batch(dataset)
-        if not self._repeatable:
+    def _with_actions(self, batch: TransitionMiniBatch, may_look_up: bool) -> TransitionMiniBatch:
+        """Add the policy's next actions. A user may have changed a batch, so that is asked anew."""
+        if POLICY_ACTIONS in batch.extras:
             return batch
+        if not may_look_up or (actions := self._remembered(batch)) is None:
+            with self.training_state.streams.use("policy"):
+                actions = self._next_actions(batch)
+        return replace(batch, extras={**batch.extras, POLICY_ACTIONS: np.asarray(actions)})
+
+    def _remembered(self, batch: TransitionMiniBatch) -> NDArray | None:
+        """Return a deterministic policy's next actions, once the batches add up to the dataset."""
+        if self._memo_after == math.inf:
+            return None
         if (version := self._policy_version()) != self._policy_seen:
             self._policy_seen, self._seen_since = version, self.grad_step
-        if (self.grad_step - self._seen_since) * self.batch_size < dataset.transition_count:
-            return batch
-        known = self._memo.look_up(batch.transitions, version, self._episode_actions)
-        return (
-            batch
-            if known is None
-            else replace(batch, extras={**batch.extras, POLICY_ACTIONS: known})
-        )
+        if (self.grad_step - self._seen_since) * self.batch_size < self._memo_after:
+            return None
+        return self._memo.look_up(batch.transitions, version, self._episode_actions)
 
-    def _policy_version(self) -> tuple[int, int]:
-        """It changes if a callback trains the policy, or loads other weights into it."""
-        layers = self.algo._built._all_layers
+    def _policy_version(self) -> tuple[int, ...]:
+        """Return a value that changes if a callback trains the policy, or loads other weights."""
+        policies = self.held_models.values()
+        layers = (layer for policy in policies for layer in policy.learner.all_layers)
         weights = (p for layer in layers for p in layer._parameters.values() if p is not None)
-        return self.algo.grad_step, sum(p._version for p in weights)
+        return sum(p._version for p in weights), *(policy.grad_step for policy in policies)
 
     def _episode_actions(self, picker: WindowPicker, steps: Selection) -> NDArray:
         starts = range(0, len(steps.index), _ROWS_PER_CALL)
@@ -134,26 +174,3 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
     def _next_actions(self, batch: TransitionMiniBatch) -> NDArray:
         predict = with_mask(self.algo.predict, or_anything(batch.next_action_masks))
         return predict(batch.next_observations)
-
-    def _to_tensors(self, batch: TransitionMiniBatch) -> TorchMiniBatch:
-        raw = batch.extras.get(POLICY_ACTIONS)
-        if raw is None:
-            with self._streams.use("policy"):
-                raw = self._next_actions(batch)
-        actions = to_tensors(raw.reshape(len(raw), -1), self._device, self.action_scaler)
-        tensors = super()._to_tensors(batch)
-        return replace(tensors, extras={**tensors.extras, POLICY_ACTIONS: actions})
-
-    def _contents(self) -> dict[str, Any]:
-        policy = {} if self._algo is None else {"policy": self._algo._contents()}
-        return super()._contents() | policy
-
-    def _other_differences(self, saved: dict[str, Any]) -> Iterator[str]:
-        ours, theirs = self.algo._params()["config"], saved["policy"]
-        networks = self.algo._built.modules.get_torch_modules()
-        if configs.differences(ours, theirs["config"], False) or not all(
-            weights.cpu().equal(theirs["modules"][name][key])
-            for name, network in networks.items()
-            for key, weights in network.state_dict().items()
-        ):
-            yield "the evaluated policy is another one"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from d3rl.ope.estimators import Statistic
-from d3rl.ope.report import Interval
+from d3rl.ope.results import Interval
 from d3rl.types import NDArray
 
 _RESAMPLES = 2000

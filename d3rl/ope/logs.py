@@ -75,7 +75,7 @@ class Logs:
         if not gathers_batches(self._picker):
             return trees.stack([self._picked(row).observation for row in rows])
         t = self.steps.t[rows]
-        return self._store.select(self.steps.episode[rows], t).frames(t, self._picker._n_frames)
+        return self._store.select(self.steps.episode[rows], t).frames(t, self._picker.n_frames)
 
     @cached_property
     def varied(self) -> NDArray:
@@ -152,11 +152,13 @@ def _seen_by(policies: Iterable[object], episodes: ColumnStore) -> tuple[NDArray
     lacks_record = False
     prints, seen = cache(lambda: fingerprints(episodes)), np.zeros(len(episodes), bool)
     for policy in policies:
-        actor = getattr(policy, "_algo", None) or policy  # an FQE acts by the policy that it holds
-        if len(trained := getattr(actor, "_seen_episodes", ())):
-            seen |= seen_in_training(prints(), np.asarray(trained))
-        elif getattr(actor, "_has_learned", False):
-            lacks_record = True
+        actor = getattr(policy, "held_models", {}).get("policy", policy)  # as an FQE holds one
+        if not hasattr(actor, "experience"):
+            continue
+        if len(trained := actor.experience.episodes):
+            seen |= seen_in_training(prints(), trained)
+        else:
+            lacks_record |= actor.settings.has_learned
     return seen, lacks_record
 
 

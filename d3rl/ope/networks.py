@@ -1,22 +1,29 @@
 """The small networks that an evaluation fits. They take rows of the logs, and need no tuning."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from d3rl.core import trees
+from d3rl.core.randomness import RandomStreams
+from d3rl.dataset.samplers.base import Sampler
+from d3rl.engine import BaseLearner, Builder, Loss, Minimize
+from d3rl.engine.fitting import Fitting
+from d3rl.engine.state import TrainingState
 from d3rl.models import DefaultEncoderFactory
 from d3rl.models.torch.encoders import feature_size
 from d3rl.ope.logs import Logs, in_chunks
+from d3rl.optimizers import AdamFactory, OptimizerWrapper
 from d3rl.types import NDArray
 
 WIDTH = 128
-BATCH_SIZE = 256
 
+_BATCH_SIZE = 256
 _FOLDS = 2
 _ROWS_FOR_MOMENTS = 4096
 _LARGEST_INPUT = 6.0  # in standard deviations
@@ -51,7 +58,7 @@ class Fold:
 
     @property
     def trained(self) -> NDArray:
-        """The others, if there are any."""
+        """The known rows that are not held back, or one row if there are no others."""
         return self.known[min(len(self.held_back), len(self.known) - 1) :]
 
 
@@ -70,24 +77,34 @@ class Standard:
         return torch.as_tensor(scaled, dtype=torch.float32, device=self._device)
 
 
-class States(nn.Module):
-    """The first layer: each observation, and how late in its episode it is. -> (B, ``WIDTH``)."""
+class StateInputs:
+    """Gives the networks each row's observation, and how late in its episode it is, scaled."""
 
     def __init__(self, logs: Logs, known: NDArray, device: str) -> None:
-        super().__init__()
-        self._logs, self._count = logs, len(known)
+        self._logs, self.n_known = logs, len(known)
         examples = self._arrays(known[:_ROWS_FOR_MOMENTS])
         self._scalers = [Standard(array, device) for array in examples]
-        shapes = [array.shape[1:] for array in examples]
+        self.shapes = [array.shape[1:] for array in examples]
+
+    def __call__(self, rows: NDArray) -> list[Tensor]:
+        return [scale(part) for scale, part in zip(self._scalers, self._arrays(rows), strict=True)]
+
+    def _arrays(self, rows: NDArray) -> list[NDArray]:
+        t = self._logs.steps.t[rows]
+        return [*trees.leaves(self._logs.observations(rows)), np.stack([t, np.log1p(t)], 1)]
+
+
+class States(nn.Module):
+    """The first layer, which maps what ``inputs`` gives to (B, ``WIDTH``)."""
+
+    def __init__(self, inputs: StateInputs) -> None:
+        super().__init__()
+        self._count = inputs.n_known
         self._parts = nn.ModuleList(
             DefaultEncoderFactory().create(shape) if len(shape) == 3 else nn.Flatten()
-            for shape in shapes
+            for shape in inputs.shapes
         )
-        self._layer = nn.Linear(sum(map(feature_size, self._parts, shapes)), WIDTH)
-
-    def inputs(self, rows: NDArray) -> list[Tensor]:
-        """What ``forward`` takes for these rows of the logs."""
-        return [scale(part) for scale, part in zip(self._scalers, self._arrays(rows), strict=True)]
+        self._layer = nn.Linear(sum(map(feature_size, self._parts, inputs.shapes)), WIDTH)
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
         parts = [encode(part) for encode, part in zip(self._parts, inputs, strict=True)]
@@ -99,26 +116,38 @@ class States(nn.Module):
         norms: Tensor = torch.linalg.vector_norm(self._layer.weight, dim=0)
         return _LASSO * norms.sum() / math.sqrt(self._count)
 
-    def _arrays(self, rows: NDArray) -> list[NDArray]:
-        t = self._logs.steps.t[rows]
-        return [*trees.leaves(self._logs.observations(rows)), np.stack([t, np.log1p(t)], 1)]
 
+class FoldLearner(BaseLearner[None], Sampler[Any]):
+    """A network that learns from the rows ``pool`` of one fold, and the sampler of its batches."""
 
-class Descent:
-    """Adam, at a ``pace`` from 0 to 1."""
+    optim: OptimizerWrapper
 
-    def __init__(self, network: nn.Module) -> None:
-        self._optimizer = torch.optim.Adam(network.parameters(), fused=True)
+    def __init__(self, logs: Logs, fold: Fold, device: str) -> None:
+        self._logs, self._fold, self.pool = logs, fold, fold.trained
+        self._inputs = StateInputs(logs, fold.known, device)
+        self.row_size = sum(map(math.prod, self._inputs.shapes))
+        super().__init__(None, logs.observation_shape, logs.action_size, device)
 
-    def step(self, loss: Tensor, pace: float) -> None:
-        self._optimizer.param_groups[0]["lr"] = _LEARNING_RATE * pace
-        self._optimizer.zero_grad()
-        torch.autograd.backward(loss)
-        self._optimizer.step()
+    def draw(self, size: int) -> Any:
+        return self.pool[np.random.randint(len(self.pool), size=size)]
+
+    def minimize(self, make: Builder, loss: Callable[..., Loss], network: nn.Module) -> Minimize:
+        self.optim = make.optimizer(AdamFactory(), _LEARNING_RATE, network)
+        return Minimize(loss, self.optim)
+
+    def set_pace(self, pace: float) -> None:
+        """Set the learning rate to the share ``pace`` of its highest."""
+        self.optim.optim.param_groups[0]["lr"] = _LEARNING_RATE * pace
+
+    def fit(self, rule: Iterator[object], n_steps_per_epoch: int) -> None:
+        """Train on the engine, for one epoch each time that ``rule`` yields."""
+        state = TrainingState(RandomStreams(self.device))
+        for _ in Fitting(self, self, _BATCH_SIZE, state).epochs(rule, n_steps_per_epoch):
+            pass
 
 
 @torch.no_grad()
 def for_rows(function: Callable[..., Tensor], *arrays: NDArray, passes: int = 1) -> NDArray:
-    """``function`` on chunks of the rows of ``arrays``, as float64. A row takes ``passes``."""
+    """Return ``function`` of chunks of rows, as float64. A row takes ``passes`` forward passes."""
     chunks = (in_chunks(array, max(_PASSES_AT_ONCE // passes, 1)) for array in arrays)
     return torch.cat(list(map(function, *chunks))).cpu().double().numpy()

@@ -16,7 +16,8 @@ from d3rl.ope.checks import FROM_MODEL
 from d3rl.ope.choices import PolicyLike, check_spaces, is_continuous, opened
 from d3rl.ope.evaluation import checked_keys, name_of
 from d3rl.ope.logs import Logs
-from d3rl.ope.report import ESTIMATORS, Candidate, Interval, Ranking, Report
+from d3rl.ope.report import Ranking, Report
+from d3rl.ope.results import ESTIMATORS, Candidate, Interval
 from d3rl.ope.study import Findings, Options, Study
 from d3rl.types import PathLike
 
@@ -78,7 +79,7 @@ class OffPolicyEvaluator:
         self._warned = False
 
     def __call__(self, algo: Any, dataset: ReplayBufferBase | None = None) -> float:
-        self._check_algo(algo)
+        self.check_algo(algo)
         report = self._study.examine("", self._study.choices(algo), self._keys).report
         key = self._keys[0]
         if (reason := report[key].reason) and not self._warned:
@@ -86,7 +87,7 @@ class OffPolicyEvaluator:
             warn(f"An off-policy score is not reliable, and later ones may not be. {reason}")
         return _score(self._study, report, key)
 
-    def _check_algo(self, algo: Any) -> None:
+    def check_algo(self, algo: Any) -> None:
         policy = opened(algo, self._options.device)
         logs, studied = Logs(self._dataset, is_continuous(policy), [policy]), self._study.logs
         if (logs.discrete, logs.n_seen) != (studied.discrete, studied.n_seen):
@@ -121,7 +122,7 @@ def checkpoints_of(folder: Path) -> list[Path]:
         raise FileNotFoundError(f"{folder} is not a folder. Pass a run's log_dir, or a list.")
     run, found = RunFolder(folder), checkpoints(folder)
     for path in filter(Path.is_file, map(run.find, (BEST_FILE, FINAL_FILE))):
-        if run.find(f"model_{load_learnable(path)._progress.step}.d3") not in found:
+        if run.find(f"model_{load_learnable(path).training_state.progress.step}.d3") not in found:
             found.append(path)
     if not found:
         raise ValueError(f"{folder} has no checkpoints. Pass the log_dir of one run.")
@@ -174,7 +175,7 @@ def _is_beaten(study: Study, first: Findings, other: Findings, key: str, count: 
     return gap > max(first.model_error, other.model_error) or shows("dice")
 
 
-def _warnings(candidates: Sequence[Candidate]) -> tuple[str, ...]:
+def _warnings(candidates: Sequence[Candidate[Report]]) -> tuple[str, ...]:
     first, notes = candidates[0], []
     if tied := [candidate.name for candidate in candidates[1:] if candidate.tied]:
         notes.append(f"These logs cannot tell {first.name} apart from {', '.join(tied)}.")

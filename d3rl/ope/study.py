@@ -21,7 +21,8 @@ from d3rl.ope.estimators import Statistic, Weights
 from d3rl.ope.intervals import METHODS, Draws, Intervals
 from d3rl.ope.logs import Logs
 from d3rl.ope.networks import Fold
-from d3rl.ope.report import Estimate, Report
+from d3rl.ope.report import Report
+from d3rl.ope.results import Estimate
 from d3rl.types import NDArray
 
 _FLOAT32_ROUNDING = 1e-6

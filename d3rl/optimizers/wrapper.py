@@ -21,11 +21,11 @@ _MOMENTS = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}
 class OptimizerWrapper:
     """``step`` clips the joint norm of the gradients of ``params``, steps, and ticks.
 
-    ``compiled`` has no effect: eager and compiled steps share the state in ``optim``.
+    As in d3rlpy, ``zero_grad`` fills the gradients with zeros, or drops them if ``compiled``.
     """
 
-    _ranks = Ranks()  # in a data-parallel run, the gradients are first averaged over them
-    _undecided_rate: Auto | None = None  # the setting that its rate stands in for
+    ranks = Ranks()  # in a data-parallel run, the gradients are first averaged over them
+    undecided_rate: Auto | None = None  # the open setting whose fallback is the present rate
 
     def __init__(
         self,
@@ -36,21 +36,29 @@ class OptimizerWrapper:
         lr_scheduler: LRScheduler | None = None,
     ) -> None:
         self._params, self._optim = list(params), optim
+        self._compiled = compiled
         self._clip_grad_norm, self._lr_scheduler = clip_grad_norm, lr_scheduler
 
     @property
     def optim(self) -> Optimizer:
         return self._optim
 
+    @property
+    def params(self) -> list[nn.Parameter]:
+        return self._params
+
+    @property
+    def lr_scheduler(self) -> LRScheduler | None:
+        return self._lr_scheduler
+
     def zero_grad(self) -> None:
-        for parameter in self._params:
-            parameter.grad = None
+        self._optim.zero_grad(set_to_none=self._compiled)
 
     def step(self) -> None:
-        self._finish_gradients()
+        self.finish_gradients()
         if not step_directly(self._optim):
             self._optim.step()
-        self._tick()
+        self.tick()
 
     def state_dict(self) -> dict[str, Any]:
         schedule = self._lr_scheduler.state_dict() if self._lr_scheduler else None
@@ -61,25 +69,27 @@ class OptimizerWrapper:
         if self._lr_scheduler and state_dict["lr_scheduler"]:
             self._lr_scheduler.load_state_dict(copy.deepcopy(state_dict["lr_scheduler"]))
 
-    def _take_up_chosen_rate(self, config: object) -> None:
+    def take_up_chosen_rate(self, config: object) -> None:
         """Use the learning rate that ``config`` has got since this optimiser was made."""
-        default = self._undecided_rate
+        default = self.undecided_rate
         if default is None or isinstance(chosen := getattr(config, default.name), Auto):
             return
-        self._undecided_rate = None
+        self.undecided_rate = None
         for number, group in enumerate(self._optim.param_groups):
             if group.get("initial_lr", group["lr"]) == default.fallback:  # else it was set by hand
                 group["lr"] = chosen * (group["lr"] / default.fallback)
                 if self._lr_scheduler:
                     group["initial_lr"] = self._lr_scheduler.base_lrs[number] = chosen
 
-    def _finish_gradients(self) -> None:
-        if self._ranks.size > 1:
-            self._ranks.average([p.grad for p in self._params if p.grad is not None])
+    def finish_gradients(self) -> None:
+        """Average the gradients over the ranks, and clip them."""
+        if self.ranks.size > 1:
+            self.ranks.average([p.grad for p in self._params if p.grad is not None])
         if self._clip_grad_norm:
             nn.utils.clip_grad_norm_(self._params, self._clip_grad_norm)
 
-    def _tick(self) -> None:
+    def tick(self) -> None:
+        """Advance the learning rate schedule by one step."""
         if self._lr_scheduler:
             self._lr_scheduler.step()
 

@@ -11,6 +11,7 @@ from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBuffer
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.agreement import check_agreement
+from d3rl.dataset.spaces import env_shapes
 from d3rl.envs.config import ROBOTS, SCENE, STATE, resolve
 from d3rl.envs.stateful import needs_target_return
 from d3rl.metrics import EnvironmentEvaluator
@@ -40,7 +41,7 @@ def make_env(name: str, shape: Shape, **options: Any) -> Any:
 def check_env(env: GymEnv, name: str, model: Any, shapes: tuple[Shape, int], owner: str) -> None:
     """``shapes`` are the shape of an observation and the action size that ``owner`` has."""
     assert_action_space_with_env(model, env)
-    shape, size = model._shapes_of_env(env)
+    shape, size = env_shapes(env)
     check_agreement(f"{name} has observations of shape {shape}.", **{owner: shapes[0]}, env=shape)
     if not size_fits(shapes[1], size, model.get_action_type() == ActionSpace.DISCRETE):
         raise ValueError(f"{name} has action size {size}, but the {owner} has {shapes[1]}.")
@@ -49,7 +50,7 @@ def check_env(env: GymEnv, name: str, model: Any, shapes: tuple[Shape, int], own
 def env_for(name: str, model: Any, data: ReplayBuffer) -> Any:
     """One in which ``model`` can act once it is trained on ``data``."""
     assert_action_space_with_dataset(model, data.dataset_info)
-    shapes = model._shapes_of_dataset(data)
+    shapes = model.shapes_for(data)
     env = make_env(name, shapes[0])
     check_env(env, name, model, shapes, "dataset")
     return env

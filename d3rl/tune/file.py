@@ -8,7 +8,7 @@ from typing import Any
 
 from d3rl.core.randomness import check_seed
 from d3rl.core.rules import COUNT, FINITE, FRACTION, Rule, check, one_of, optional, whole
-from d3rl.ope.report import ESTIMATORS
+from d3rl.ope.results import ESTIMATORS
 
 TEXT = Rule("text", lambda value: isinstance(value, str))
 TABLE = Rule("a table", lambda value: isinstance(value, Mapping))

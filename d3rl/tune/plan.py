@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from d3rl.algos import QLearningAlgoBase, preparation
-from d3rl.algos.utility import ActionSpaceMismatchError, assert_action_space_with_dataset
+from d3rl.agent.action_spaces import ActionSpaceMismatchError
+from d3rl.algos import QLearningAlgoBase
+from d3rl.algos.utility import assert_action_space_with_dataset
 from d3rl.core.devices import device_name
 from d3rl.core.rules import check
 from d3rl.dataset import ReplayBuffer
@@ -41,7 +42,7 @@ def read(path: Path) -> Plan:
         device_name(file.device)
         _check_shared_names(file)
         blanks = (settings.make_config(e.type, []).create() for e in file.entries.values())
-        only_imitates = all(blank._needs_rewards is False for blank in blanks)
+        only_imitates = all(blank.needs_rewards is False for blank in blanks)
         trials, facts = list[Trial](), {}
         for name, task in file.tasks.items():
             with _within(f"the dataset {name}"):
@@ -140,9 +141,8 @@ def _check(
 def _built(recipe: Recipe, data: ReplayBuffer) -> Any:
     """With the checks and the networks of ``fit``, but with no pass over the data."""
     model = recipe.create("cpu")
-    preparation.check_dataset(model, data)
-    model._check_episodes(data)
-    model.create_impl(*model._shapes_of_dataset(data))
+    model.check_dataset(data)
+    model.create_impl(*model.shapes_for(data))
     return model
 
 

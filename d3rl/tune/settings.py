@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from d3rl.base import SCALERS, LearnableConfig
+from d3rl.agent.config import SCALERS, LearnableConfig
 from d3rl.core import configs
 from d3rl.core.auto import AUTO
 

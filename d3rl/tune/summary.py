@@ -14,7 +14,7 @@ from d3rl.core.extras import require
 from d3rl.core.files import atomic_path, write_bytes
 from d3rl.logging.run_folder import SWEEP_FILE
 from d3rl.ope.aggregate import aggregate
-from d3rl.ope.report import Interval, as_json
+from d3rl.ope.results import Interval, as_json
 from d3rl.tune import settings
 from d3rl.tune.plan import Plan
 from d3rl.tune.trial import ERROR_FILE, Outcome, result_in

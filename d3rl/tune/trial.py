@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from d3rl import ope
+from d3rl.agent.config import LearnableConfig
 from d3rl.algos import relabel_returns
-from d3rl.base import LearnableConfig
 from d3rl.core import randomness, trees
 from d3rl.core.files import write_bytes
 from d3rl.dataset import ReplayBuffer

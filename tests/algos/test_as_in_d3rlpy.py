@@ -102,7 +102,7 @@ def test_an_override_is_refused_unless_the_subclass_calls_it_itself():
             return Loss(self.compute_actor_loss(b))
 
     ignored, called = small("iql"), small("iql")
-    ignored._learner, called._learner = Ignored, Called
+    ignored.learner_class, called.learner_class = Ignored, Called
     with pytest.raises(ValueError, match=r"Ignored\.compute_actor_loss"):
         ignored.fit(random_dataset(), 2, **QUIET)
     assert called.fit(random_dataset(), 2, **QUIET)[0][1]["actor_loss"] == 0

@@ -11,7 +11,7 @@ import torch
 import d3rl
 from d3rl.algos import StatefulChunkWrapper
 from d3rl.dataset import BasicTransitionPicker, MDPDataset, MixedReplayBuffer
-from d3rl.dataset.chunks import ChunkMiniBatch, sample_chunks
+from d3rl.dataset.samplers.chunks import ChunkMiniBatch, sample_chunks
 from d3rl.models import CameraEncoderFactory
 from d3rl.models.torch.cameras import RandomShift, SpatialSoftmax
 from d3rl.preprocessing import AutoObservationScaler, MinMaxActionScaler
@@ -56,7 +56,7 @@ def test_the_trend_takes_out_what_is_linear_and_stays_with_trained_weights():
 def test_building_finds_the_trend_and_a_huge_state_has_only_a_mean():
     frames = np.random.default_rng(0).normal(size=(10, 30_000)).astype(np.float32)
     algo = small("flow_bc", chunk_size=1, observation_scaler=None, action_scaler=None)
-    with mock.patch("d3rl.algos.chunked.flow_bc._ROWS_FOR_THE_TREND", 8):
+    with mock.patch("d3rl.algos.flow_bc._ROWS_FOR_THE_TREND", 8):
         algo.build_with_dataset(MDPDataset(frames, np.full(10, 0.25), np.zeros(10), np.ones(10)))
     assert algo.predict(frames) == pytest.approx(0.25, abs=0.05)
 

@@ -20,7 +20,7 @@ from d3rl.dataset import (
     ReplayBuffer,
     create_infinite_replay_buffer,
 )
-from d3rl.dataset.chunks import CHUNK, sample_chunk_transitions
+from d3rl.dataset.samplers.chunks import CHUNK, sample_chunk_transitions
 from d3rl.models import MLPEncoderFactory
 from d3rl.preprocessing import ConstantShiftRewardScaler, MinMaxActionScaler
 from tests.helpers import QUIET, RAW, CountingEnv, episode, random_dataset, small

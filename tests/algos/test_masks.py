@@ -330,13 +330,13 @@ def test_what_would_ignore_a_mask_is_refused():
 
 def test_a_users_impl_works_until_there_is_a_mask():
     class Lowest(DQNImpl):
-        _q_values = d3rl.algos.QLearningAlgoImplBase._q_values
+        q_values = d3rl.algos.QLearningAlgoImplBase.q_values
 
         def inner_predict_best_action(self, x):
             return self.q_funcs(x)[0].argmin(1)
 
     algo = small("dqn")
-    algo._learner = Lowest
+    algo.learner_class = Lowest
     algo.fit(dataset_for("dqn"), 1, **QUIET)
     np.testing.assert_array_equal(
         algo.action_probabilities(X), np.eye(3)[algo.q_values(X).argmin(1)]

@@ -28,7 +28,7 @@ def with_outputs(means, stds, chances):
     """A model of one number, whose three members say this everywhere. The last is no elite."""
     data = create_infinite_replay_buffer([episode([1, 2, 3])])
     model = linear.fitted(data, standardize_targets=False)
-    ensemble, last = model._trained, model._trained.layers[-1]
+    ensemble, last = model.ensemble, model.ensemble.layers[-1]
     ensemble.highest.fill_(30)
     ensemble.lowest.fill_(-30)
     ensemble.elites.copy_(torch.tensor([1, 0]))

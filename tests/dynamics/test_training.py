@@ -84,9 +84,9 @@ def test_members_go_back_to_their_best_epochs_and_the_best_are_the_elites():
         history = model.fit(random_dataset(), show_progress=False)
 
     assert [epoch["held_out_error"] for epoch in history] == pytest.approx(np.mean(errors, 1))
-    assert torch.equal(weights_of(model._trained), torch.stack([seen[m][m] for m in range(3)]))
+    assert torch.equal(weights_of(model.ensemble), torch.stack([seen[m][m] for m in range(3)]))
     assert not torch.equal(seen[0][0], seen[1][0])
-    assert model._trained.elites.tolist() == [2, 1]
+    assert model.ensemble.elites.tolist() == [2, 1]
 
 
 def test_each_member_has_its_own_resample_of_the_rows_that_are_not_held_out():

@@ -255,14 +255,14 @@ def test_a_model_without_a_critic_is_refused(name):
     model.build_with_dataset(random_dataset(name != "bc"))
     for make in OF_VALUES:
         with pytest.raises(ValueError, match="needs Q-values"):
-            make()._check_algo(model)
+            make().check_algo(model)
 
 
 def test_actions_of_the_wrong_kind_or_size_are_refused():
     with pytest.raises(ValueError, match="Use DiscreteActionMatchEvaluator"):
-        metrics.ContinuousActionDiffEvaluator()._check_algo(small("dqn"))
+        metrics.ContinuousActionDiffEvaluator().check_algo(small("dqn"))
     with pytest.raises(ValueError, match="Use ContinuousActionDiffEvaluator"):
-        metrics.DiscreteActionMatchEvaluator()._check_algo(small("bc"))
+        metrics.DiscreteActionMatchEvaluator().check_algo(small("bc"))
     with pytest.raises(ValueError, match="Use CompareContinuousActionDiffEvaluator"):
         metrics.CompareDiscreteActionMatchEvaluator(small("bc"))
     with pytest.raises(ValueError, match=r"shape \(1,\), with actions of shape \(2,\)"):

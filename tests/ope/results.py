@@ -2,7 +2,8 @@
 
 import math
 
-from d3rl.ope.report import Candidate, Estimate, Interval, Ranking, Report
+from d3rl.ope.report import Ranking, Report
+from d3rl.ope.results import Candidate, Estimate, Interval
 
 FEW = "The weights rest on too few episodes."
 MODEL_ERROR = "the fitted model's own error"

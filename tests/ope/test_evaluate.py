@@ -9,7 +9,7 @@ import d3rl
 from d3rl.dataset import Episode, MDPDataset, create_infinite_replay_buffer
 from d3rl.ope import critic, evaluate, study
 from d3rl.ope.logs import Logs
-from d3rl.ope.report import Interval
+from d3rl.ope.results import Interval
 from tests.helpers import QUIET, CountingEnv, dataset_for, random_dataset, small
 from tests.ope.tasks import RATIOS, aiming, guesser, guessing
 

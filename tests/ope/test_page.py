@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from d3rl.ope import page
-from d3rl.ope.page.axis import Axis
-from d3rl.ope.page.bars import BarChart
-from d3rl.ope.page.lines import LineChart
-from d3rl.ope.report import Interval
+from d3rl.ope.report import page
+from d3rl.ope.report.page.axis import Axis
+from d3rl.ope.report.page.bars import BarChart
+from d3rl.ope.report.page.lines import LineChart
+from d3rl.ope.results import Interval
 from tests.ope.results import FEW, NAN, estimate, ranking, report
 
 MARKUP = '"><script>document.title = 1</script><img src=x> &amp; {{ 1 }}'

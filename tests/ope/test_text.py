@@ -4,9 +4,9 @@ import math
 
 import pytest
 
-from d3rl.ope import text, verdict
-from d3rl.ope.digits import Digits, percent
-from d3rl.ope.report import Interval
+from d3rl.ope.report import text, verdict
+from d3rl.ope.report.digits import Digits, percent
+from d3rl.ope.results import Interval
 from tests.ope.results import FEW, MODEL_ERROR, NAN, ranking, report
 
 

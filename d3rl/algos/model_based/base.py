@@ -1,32 +1,32 @@
 """What MOPO and COMBO share: the dynamics model, and the imagined part of each batch."""
 
 import copy
-import math
+import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, NoReturn, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from d3rl.algos.base import QLearningAlgoBase
-from d3rl.algos.learner import Batch, Builder
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos.model_based import rollouts
-from d3rl.algos.model_based.rollouts import IMAGINED, UNCERTAINTY, Steps, Termination
+from d3rl.algos.model_based.rollouts import IMAGINED, Steps, Termination
 from d3rl.algos.sac import SACImpl, SACSettings
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace
-from d3rl.core import trees
 from d3rl.core.notices import warn
 from d3rl.core.randomness import RandomStreams
 from d3rl.core.rules import Count, Fraction, NonNegative
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
+from d3rl.dataset.fingerprints import checksum, fingerprints
+from d3rl.dataset.samplers.base import Sampler
+from d3rl.dataset.samplers.steps import transitions
 from d3rl.dynamics import Dynamics, DynamicsConfig
 from d3rl.dynamics.ensemble import Ensemble
 from d3rl.dynamics.rows import state_size
-from d3rl.engine.batches import TorchMiniBatch, to_tensors, unscale
-from d3rl.engine.plan import Plan
+from d3rl.engine import Batch, Builder, Plan
+from d3rl.engine.batches import to_tensors, unscale
 from d3rl.types import GymEnv, NDArray, Observation
 
 
@@ -57,7 +57,7 @@ Config = TypeVar("Config", bound=ModelBasedSettings)
 
 
 class ModelBasedLearner(SACImpl[Config]):
-    """It keeps the policy of each round, so that a checkpoint needs to hold no rollouts."""
+    """SAC that keeps the policy of each round, so that a checkpoint needs to hold no rollouts."""
 
     log_std_range = (-5, 2)
 
@@ -74,12 +74,11 @@ class ModelBasedLearner(SACImpl[Config]):
     def begin_round(self, round_: int) -> None:
         self.policy_of(round_).load_state_dict(self.policy.state_dict())
 
-    def inner_update(self, batch: Batch, grad_step: int) -> dict[str, float]:
-        metrics = super().inner_update(batch, grad_step)
+    def after_update(self, batch: Batch, grad_step: int) -> dict[str, float]:
         round_, into_it = divmod(grad_step + 1, self.config.rollout_interval)
         if into_it == 0:
             self.begin_round(round_)
-        return metrics
+        return {}
 
 
 class _Borrowed(Dynamics):
@@ -100,7 +99,7 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
     it again on a model that was loaded to train on.
     """
 
-    _actions = ActionSpace.CONTINUOUS
+    action_type, required_extra = ActionSpace.CONTINUOUS, IMAGINED
 
     def __init__(
         self,
@@ -117,7 +116,7 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
         self.termination = termination
         self._given = copy.deepcopy(dynamics)
         if dynamics is not None:
-            dynamics._trained  # noqa: B018 (refuses one that is not)
+            dynamics.ensemble  # noqa: B018 (refuses one that is not)
             self._config.dynamics = dynamics.config
 
     def __getstate__(self) -> dict[str, Any]:
@@ -136,56 +135,50 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
     @property
     def dynamics(self) -> Dynamics:
         """The trained model, which can predict, be scored and be saved by itself."""
-        impl = self._built
+        impl = self.learner
         if not impl.dynamics.is_fitted:
             raise RuntimeError("The dynamics are not trained yet. Call fit; n_steps may be 0.")
         model = _Borrowed(self._config.dynamics, self._device)
-        return model._take(impl.dynamics, impl.observation_shape, impl.action_size)
+        return model.take(impl.dynamics, impl.observation_shape, impl.action_size)
 
     def inner_create_impl(self, observation_shape: Any, action_size: int) -> None:
         if self._given is not None:
-            self._given._check_shapes(observation_shape, action_size)
+            self._given.check_shapes(observation_shape, action_size)
         super().inner_create_impl(observation_shape, action_size)
         if self._given is not None:
-            self._built.dynamics.load_state_dict(self._given._trained.state_dict())
+            self.learner.dynamics.load_state_dict(self._given.ensemble.state_dict())
         self._rounds = {}
 
-    def sample_batch(self, dataset: ReplayBufferBase) -> TransitionMiniBatch:
-        """What ``update`` takes: logged rows, and then imagined ones."""
-        c, kept = self._config, self._kept_rounds(dataset)
-        n_logged = max(math.ceil(round(c.real_ratio * c.batch_size, 6)), 1)
-        counts = np.array([len(steps.actions) for steps in kept])
-        shares = np.random.multinomial(c.batch_size - n_logged, counts / counts.sum())
-        drawn = [
-            trees.take(steps, np.random.randint(max(count, 1), size=share))
-            for steps, count, share in zip(kept, counts, shares, strict=True)
-        ]
-        logged = dataset.sample_transition_batch(n_logged)
-        return rollouts.mixed_batch(logged, rollouts.joined(drawn))
+    def sampler(self, dataset: ReplayBufferBase) -> Sampler[TransitionMiniBatch]:
+        kept = partial(self._kept_rounds, dataset)
+        return rollouts.MixedSampler(transitions(dataset), kept, self._config.real_ratio)
 
-    def _to_tensors(self, batch: TransitionMiniBatch) -> TorchMiniBatch:
-        self._require_own_batch(IMAGINED in batch.extras)
-        extras = {name: batch.extras[name] for name in (IMAGINED, UNCERTAINTY)}
-        return replace(super()._to_tensors(batch), extras=to_tensors(extras, self._device))
-
-    def _prepare(self, dataset: ReplayBufferBase) -> None:
-        super()._prepare(dataset)
+    def prepare(self, dataset: ReplayBufferBase) -> None:
+        super().prepare(dataset)
         self._try_rule(dataset)
 
-    def _prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
-        super()._prepare_online(env, buffer)
-        if not (self._built.dynamics.is_fitted or buffer.transition_count):
+    def prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
+        super().prepare_online(env, buffer)
+        if not (self.learner.dynamics.is_fitted or buffer.transition_count):
             raise ValueError("The dynamics need logs. Call fit first, or pass a buffer with some.")
         self._try_rule(buffer)
 
-    def _warm_up(self, dataset: ReplayBufferBase, show_progress: bool) -> None:
+    def warm_up(self, dataset: ReplayBufferBase, show_progress: bool) -> None:
         self._rounds = {}
-        if not self._built.dynamics.is_fitted:
-            model = self._config.dynamics.create(self._device)
-            seed = self._streams.next_seed("dynamics")
-            model.fit(dataset, seed=seed, show_progress=show_progress)
-            self._built.dynamics.load_state_dict(model._trained.state_dict())
-            self._ranks.share_tensors(list(self._built.dynamics.state_dict().values()))
+        state, ensemble = self.training_state, self.learner.dynamics
+        if ensemble.is_fitted:
+            return
+        model, seed = (
+            self._config.dynamics.create(self._device),
+            state.streams.next_seed("dynamics"),
+        )
+        # The name keeps the checkpoint of an earlier attempt apart, if anything has changed since.
+        inputs = (seed, model.config, checksum(fingerprints(dataset.episodes)))
+        name = f"dynamics-{zlib.crc32(repr(inputs).encode()):08x}"
+        folder = state.log_dir / name if state.log_dir and state.ranks.leads else None
+        model.fit(dataset, seed=seed, show_progress=show_progress, resume=folder)
+        ensemble.load_state_dict(model.ensemble.state_dict())
+        state.ranks.share_tensors(list(ensemble.state_dict().values()))
 
     def _try_rule(self, dataset: ReplayBufferBase) -> None:
         self._check_rule()
@@ -195,28 +188,25 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
             rollouts.ends_by(self._termination, b.observations, b.actions, b.next_observations)
 
     def _kept_rounds(self, dataset: ReplayBufferBase) -> list[Steps]:
-        if self._grad_step == 0:  # the policy may have been replaced since it was built
-            self._built.begin_round(0)
-        latest = self._grad_step // self._config.rollout_interval
+        if self.grad_step == 0:  # the policy may have been replaced since it was built
+            self.learner.begin_round(0)
+        latest = self.grad_step // self._config.rollout_interval
         wanted = range(max(latest + 1 - self._config.n_kept_rounds, 0), latest + 1)
         self._rounds = {r: self._rounds.get(r) or self._imagine(dataset, r) for r in wanted}
         return list(self._rounds.values())
 
     def _imagine(self, dataset: ReplayBufferBase, round_: int) -> Steps:
-        """The seed, the data and the round's policy decide it, so a resumed run gets it again."""
+        """Return a round's rollouts. A resumed run gets the same from the seed and that policy."""
         self._check_rule()
-        c, model, policy = self._config, self.dynamics, self._built.policy_of(round_).eval()
+        c, model, policy = self._config, self.dynamics, self.learner.policy_of(round_).eval()
 
         def act(x: Observation) -> NDArray:
             actions: Tensor = policy(to_tensors(x, self._device, self.observation_scaler)).sample()
             return unscale(self.action_scaler, actions).cpu().numpy()
 
-        with (
-            RandomStreams(self._device, self._streams.seed, self._streams.rank).use(
-                f"round {round_}"
-            ),
-            torch.no_grad(),
-        ):
+        streams = self.training_state.streams
+        of_round = RandomStreams(self._device, streams.seed, streams.rank).use(f"round {round_}")
+        with of_round, torch.no_grad():
             starts = dataset.sample_transition_batch(c.n_rollouts).observations
             steps = rollouts.imagine(model, act, starts, c.rollout_length, self._termination)
         if len(steps.actions) == 0:
@@ -225,7 +215,7 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
                 "other data, or too little: check dynamics.score(dataset)."
             )
         is_endless = self._termination and round_ == 0 and not steps.terminals.any()
-        if is_endless and self._built.dynamics.can_terminate:
+        if is_endless and self.learner.dynamics.can_terminate:
             warn(
                 "Logged episodes terminate, but by the termination rule no rollout does. Check "
                 "the rule, and give the episodes final observations, so that the model sees the "
@@ -240,20 +230,20 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
                 "Set algo.termination to it again, or to None for the learned one."
             )
 
-    def _header(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         has_rule = self._termination is not None or self._lacks_its_rule
-        return super()._header() | {"own_termination": has_rule}
+        return super().state_dict() | {"own_termination": has_rule}
 
-    def _other_differences(self, saved: dict[str, Any]) -> Iterator[str]:
+    def other_differences(self, saved: dict[str, Any]) -> Iterator[str]:
         if self._termination is not None and not saved.get("own_termination"):
             yield "there is a termination rule here and none there"
-        ours = self._given._trained if self._given else self._impl and self._impl.dynamics
+        ours = self._given.ensemble if self._given else self._impl and self._impl.dynamics
         if ours and ours.is_fitted:
             theirs = saved["modules"]["dynamics"]
             if not all(torch.equal(w.cpu(), theirs[name]) for name, w in ours.state_dict().items()):
                 yield "the dynamics model is another one"
 
-    def _adopt(self, saved: dict[str, Any]) -> None:
-        super()._adopt(saved)
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        super().load_state_dict(saved)
         self._lacks_its_rule = saved.get("own_termination", False) and self._termination is None
         self._rounds = {}

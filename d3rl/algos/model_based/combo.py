@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import torch
 
-from d3rl.algos.learner import Batch, Builder
+from d3rl.agent import DeviceArg
 from d3rl.algos.model_based.base import ModelBasedAlgoBase, ModelBasedLearner, ModelBasedSettings
 from d3rl.algos.model_based.rollouts import IMAGINED, Termination
 from d3rl.algos.settings import mlp
-from d3rl.base import DeviceArg
 from d3rl.core.rules import Count, Fraction, NonNegative
 from d3rl.dynamics import Dynamics
-from d3rl.engine.plan import Loss, Plan
+from d3rl.engine import Batch, Builder, Loss, Plan
 from d3rl.functional import masked_mean
 from d3rl.models import EncoderFactory
 from d3rl.models.torch.distributions import proposals
@@ -70,4 +69,4 @@ class COMBOImpl(ModelBasedLearner[COMBOConfig]):
 class COMBO(ModelBasedAlgoBase[COMBOImpl, COMBOConfig]):
     """Conservative Offline Model-Based policy Optimization; see ``COMBOConfig``."""
 
-    _learner = COMBOImpl
+    learner_class = COMBOImpl

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from d3rl.algos.learner import Batch
+from d3rl.agent import DeviceArg
 from d3rl.algos.model_based.base import ModelBasedAlgoBase, ModelBasedLearner, ModelBasedSettings
 from d3rl.algos.model_based.rollouts import UNCERTAINTY, Termination
-from d3rl.base import DeviceArg
 from d3rl.core.rules import NonNegative
 from d3rl.dynamics import Dynamics
-from d3rl.engine.plan import Loss
+from d3rl.engine import Batch, Loss
 
 
 @dataclass
@@ -45,4 +44,4 @@ class MOPOImpl(ModelBasedLearner[MOPOConfig]):
 class MOPO(ModelBasedAlgoBase[MOPOImpl, MOPOConfig]):
     """Model-based Offline Policy Optimization; see ``MOPOConfig``."""
 
-    _learner = MOPOImpl
+    learner_class = MOPOImpl

@@ -1,7 +1,8 @@
 """Short rollouts of a policy in a dynamics model, and batches that mix them with logged steps."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from d3rl.core import trees
 from d3rl.dataset import Transition, TransitionMiniBatch
 from d3rl.dataset.batches import LazySequence, join_transitions
+from d3rl.dataset.samplers.base import Sampler
 from d3rl.dynamics import Dynamics
 from d3rl.dynamics.rows import flattened
 from d3rl.types import NDArray, Observation
@@ -34,6 +36,26 @@ class Steps(NamedTuple):
     uncertainties: NDArray
 
 
+@dataclass
+class MixedSampler(Sampler[TransitionMiniBatch]):
+    """The share ``real_ratio`` of a batch is ``logged``, and the rest is from ``rounds``."""
+
+    logged: Sampler[TransitionMiniBatch]
+    rounds: Callable[[], list[Steps]]
+    real_ratio: float
+
+    def draw(self, size: int) -> tuple[Any, list[NDArray]]:
+        n_logged = max(math.ceil(round(self.real_ratio * size, 6)), 1)
+        counts = np.array([len(steps.actions) for steps in self.rounds()])
+        shares = np.random.multinomial(size - n_logged, counts / counts.sum())
+        rows = [np.random.randint(max(n, 1), size=k) for n, k in zip(counts, shares, strict=True)]
+        return self.logged.draw(n_logged), rows
+
+    def gather(self, drawn: tuple[Any, list[NDArray]]) -> TransitionMiniBatch:
+        imagined = joined(list(map(trees.take, self.rounds(), drawn[1])))
+        return mixed_batch(self.logged.gather(drawn[0]), imagined)
+
+
 def imagine(
     model: Dynamics,
     policy: Callable[[Observation], NDArray],
@@ -41,7 +63,7 @@ def imagine(
     length: int,
     termination: Termination | None,
 ) -> Steps:
-    """A rollout stops when it terminates. A step that flies far off the data is left out."""
+    """Roll ``policy`` out from ``starts``. A step that lands far from the data is left out."""
     x, parts = starts, []
     for _ in range(length):
         actions = policy(x)
@@ -63,7 +85,7 @@ def joined(parts: Sequence[Steps]) -> Steps:
 
 
 def mixed_batch(logged: TransitionMiniBatch, steps: Steps) -> TransitionMiniBatch:
-    """The logged rows come first."""
+    """Return one batch with the ``logged`` rows, and then the imagined ``steps``."""
     zeros, ones = np.zeros_like(logged.rewards), np.ones_like(steps.rewards)
 
     def transition(i: int) -> Transition:
@@ -86,7 +108,7 @@ def mixed_batch(logged: TransitionMiniBatch, steps: Steps) -> TransitionMiniBatc
 
 
 def _is_plausible(model: Dynamics, steps: Steps) -> NDArray:
-    units = model._trained.input_units
+    units = model.ensemble.input_units
     inputs = np.column_stack([flattened(steps.next_observations), steps.actions])
     distances = units(torch.as_tensor(inputs, device=units.mean.device)).abs().cpu().numpy()
     is_near = (distances[:, : -steps.actions.shape[1]] < _FARTHEST).all(1)
@@ -94,7 +116,7 @@ def _is_plausible(model: Dynamics, steps: Steps) -> NDArray:
 
 
 def ends_by(rule: Termination, x: Any, actions: NDArray, following: Any) -> NDArray:
-    """What a user's rule says of B steps, checked, (B,)."""
+    """Return a user's termination flags for B steps, checked, (B,)."""
     flags, count = np.asarray(rule(x, actions, following)), len(actions)
     if flags.shape not in ((count,), (count, 1)) or not np.isin(flags, (0, 1)).all():
         raise ValueError(

@@ -1,1 +1,1 @@
-"""Algorithms that predict an action from a window of steps and the return still wanted."""
+"""The Decision Transformer and its variants."""

@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 
-from d3rl.algos.learner import Builder
+from d3rl.agent import DeviceArg
+from d3rl.agent.transformer.base import TransformerAlgoBase
+from d3rl.agent.transformer.impl import TransformerConfig, TransformerLearner, Windows
 from d3rl.algos.settings import adam, default_encoder
-from d3rl.algos.transformer.base import TransformerAlgoBase
-from d3rl.algos.transformer.impl import TransformerConfig, TransformerLearner, Windows
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace, PositionEncodingType
 from d3rl.core.rules import Count, Fraction, NonNegative
-from d3rl.engine.plan import Loss, Minimize, Plan
+from d3rl.engine import Builder, Loss, Minimize, Plan
 from d3rl.models import EncoderFactory
 from d3rl.models.torch.layers import Activation
 from d3rl.optimizers import OptimizerFactory
@@ -63,4 +62,4 @@ class DecisionTransformerImpl(TransformerLearner[DecisionTransformerConfig]):
 class DecisionTransformer(TransformerAlgoBase[DecisionTransformerImpl, DecisionTransformerConfig]):
     """Decision Transformer; see ``DecisionTransformerConfig``."""
 
-    _learner, _actions = DecisionTransformerImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = DecisionTransformerImpl, ActionSpace.CONTINUOUS

@@ -3,15 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from d3rl.algos.learner import Builder
-from d3rl.algos.transformer.base import TransformerAlgoBase
+from d3rl.agent import DeviceArg
+from d3rl.agent.transformer.base import TransformerAlgoBase
+from d3rl.agent.transformer.impl import TransformerLearner, Windows
 from d3rl.algos.transformer.decision_transformer import DecisionTransformerSettings
-from d3rl.algos.transformer.impl import TransformerLearner, Windows
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace, PositionEncodingType
 from d3rl.core.auto import auto
 from d3rl.core.rules import Count, Index, NonNegative
-from d3rl.engine.plan import Loss, Minimize, Plan
+from d3rl.engine import Builder, Loss, Minimize, Plan
 from d3rl.functional import forbid, masked_mean
 from d3rl.models.torch.layers import Activation
 
@@ -55,7 +54,7 @@ class DiscreteDecisionTransformerConfig(
 
 class DiscreteDecisionTransformerImpl(TransformerLearner[DiscreteDecisionTransformerConfig]):
     needs_rewards = False
-    _obeys_masks = True
+    obeys_masks = True
 
     def build(self, make: Builder) -> Plan:
         c = self.config
@@ -70,13 +69,12 @@ class DiscreteDecisionTransformerImpl(TransformerLearner[DiscreteDecisionTransfo
         )
         return Loss(-masked_mean(log_probs[..., 0], w.masks))
 
-    def inner_update(self, batch: Windows, grad_step: int) -> dict[str, float]:
-        metrics = super().inner_update(batch, grad_step)
+    def after_update(self, batch: Windows, grad_step: int) -> dict[str, float]:
         tokens = sum(self.runner.ranks.gather(int(batch.masks.sum())))
         rate = self.config.learning_rate * self.share_of_rate(self.tokens.add(tokens))
         for group in self.optim.optim.param_groups:
             group["lr"] = rate
-        return metrics | {"learning_rate": rate}
+        return {"learning_rate": rate}
 
     def share_of_rate(self, tokens: int) -> float:
         c = self.config
@@ -91,4 +89,4 @@ class DiscreteDecisionTransformer(
 ):
     """Decision Transformer for discrete actions; see ``DiscreteDecisionTransformerConfig``."""
 
-    _learner, _actions = DiscreteDecisionTransformerImpl, ActionSpace.DISCRETE
+    learner_class, action_type = DiscreteDecisionTransformerImpl, ActionSpace.DISCRETE

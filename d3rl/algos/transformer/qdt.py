@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from d3rl.algos import preparation
-from d3rl.algos.policy_base import PolicyBase
+from d3rl.agent import QLearningAlgoBase
 from d3rl.core import trees
 from d3rl.core.overrides import is_stock
 from d3rl.core.randomness import RandomStreams
@@ -22,7 +21,7 @@ from d3rl.types import NDArray
 
 def relabel_returns(
     dataset: ReplayBufferBase,
-    algo: PolicyBase[Any, Any],
+    algo: QLearningAlgoBase[Any, Any],
     n_action_samples: int = 10,
     seed: int | None = None,
 ) -> ReplayBuffer:
@@ -33,9 +32,9 @@ def relabel_returns(
     at t has R(t) there, and before it R(t) plus the logged rewards.
     """
     check(COUNT, n_action_samples=n_action_samples)
-    if not isinstance(algo, PolicyBase):
+    if not isinstance(algo, QLearningAlgoBase):
         raise ValueError(f"Relabelling needs a model with critics, not a {type(algo).__name__}.")
-    preparation.check_dataset(algo, dataset)
+    algo.check_dataset(dataset)
     if not is_stock(dataset.trajectory_slicer, WindowSlicer, "__call__"):
         raise ValueError("Only the built-in trajectory slicers read relabelled returns. Use one.")
     unit = _reward_unit(algo, np.concatenate([episode.rewards for episode in dataset.episodes]))
@@ -49,7 +48,7 @@ def relabel_returns(
             yield np.asarray(np.mean(each, axis=0, dtype=np.float64) / unit)
 
     episodes: list[Any] = []
-    with RandomStreams(algo._device, seed).use("relabelling"):
+    with RandomStreams(algo.learner.device, seed).use("relabelling"):
         for episode in ColumnStore.of(dataset.episodes):
             whole: Any = replace(episode, terminated=True)  # type: ignore[type-var]
             returns = _best_returns(whole.rewards, np.concatenate(list(values(whole))))
@@ -74,7 +73,7 @@ def _best_returns(rewards: NDArray, values: NDArray) -> NDArray:
     return returns
 
 
-def _reward_unit(algo: PolicyBase[Any, Any], rewards: NDArray) -> float:
+def _reward_unit(algo: QLearningAlgoBase[Any, Any], rewards: NDArray) -> float:
     """What the reward scaler multiplies by. After any other map, no value can be scaled back."""
     if algo.reward_scaler is None or not rewards.any():
         return 1.0

@@ -6,16 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from d3rl.agent import DeviceArg
+from d3rl.agent.transformer.base import TransformerAlgoBase
+from d3rl.agent.transformer.impl import TransformerConfig, TransformerLearner, Windows
 from d3rl.algos import defaults
-from d3rl.algos.learner import Builder
 from d3rl.algos.settings import adam, default_encoder, mean_q
-from d3rl.algos.transformer.base import TransformerAlgoBase
-from d3rl.algos.transformer.impl import TransformerConfig, TransformerLearner, Windows
-from d3rl.base import DeviceArg
 from d3rl.constants import ActionSpace, PositionEncodingType
 from d3rl.core import trees
 from d3rl.core.rules import Count, Fraction, Limit, NonNegative
-from d3rl.engine.plan import Loss, Minimize, Plan, Track
+from d3rl.engine import Builder, Loss, Minimize, Plan, Track
 from d3rl.functional import masked_mean, relative_value, smooth_actions, td_target
 from d3rl.models import EncoderFactory, QFunctionFactory
 from d3rl.models.torch.layers import Activation
@@ -96,7 +95,7 @@ class TACRImpl(TransformerLearner[TACRConfig]):
 class TACR(TransformerAlgoBase[TACRImpl, TACRConfig]):
     """Transformer Actor-Critic with Regularization; see ``TACRConfig``."""
 
-    _learner, _actions = TACRImpl, ActionSpace.CONTINUOUS
+    learner_class, action_type = TACRImpl, ActionSpace.CONTINUOUS
 
 
 def _rows(steps: Any) -> Any:

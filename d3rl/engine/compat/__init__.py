@@ -1,1 +1,1 @@
-"""Code for the files that d3rlpy saved, and for overrides of its methods."""
+"""Code for the files that d3rlpy saved."""

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from d3rl.dataset.schema import model_schema
 from d3rl.dataset.table_schema import TableSchema, schema_of
 from d3rl.datasets.formats import guards
 from d3rl.datasets.formats.interface import Log, Request
@@ -48,7 +49,7 @@ def read(
 
 def schema_like(like: Any) -> TableSchema:
     info = getattr(like, "dataset_info", None)
-    schema = schema_of(info.metadata) if info else getattr(like, "_table", like)
+    schema = schema_of(info.metadata) if info else model_schema(like).table or like
     if not isinstance(schema, TableSchema):
         raise ValueError("like takes a dataset that came from a table, or a model trained on one.")
     return schema

@@ -1,0 +1,126 @@
+"""The base of models that plan a chunk of actions from the latest observations."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from d3rl.agent.chunked.stateful import StatefulChunkWrapper
+from d3rl.agent.config import LearnableConfig
+from d3rl.agent.interface import by_step
+from d3rl.agent.learnable import LearnableBase
+from d3rl.constants import ActionSpace
+from d3rl.core import trees
+from d3rl.core.rules import Count
+from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.samplers.base import Sampler
+from d3rl.dataset.samplers.chunks import ChunkMiniBatch, chunks
+from d3rl.engine import BaseLearner
+from d3rl.engine.batches import TorchBatch, scale, to_tensors, unscale
+from d3rl.types import NDArray, Observation, PathLike, TorchObservation
+
+
+@dataclass
+class ChunkedConfig(LearnableConfig):
+    """The settings of a policy that plans several actions.
+
+    Args:
+        chunk_size: L, how many actions are planned at once.
+        history_size: H, how many of the latest observations the policy sees.
+    """
+
+    chunk_size: Count = 5
+    history_size: Count = 1
+
+
+Config = TypeVar("Config", bound=ChunkedConfig)
+
+
+class ChunkLearner(BaseLearner[Config]):
+    """A learner that plans a chunk of actions from a history of observations."""
+
+    needs_rewards = False
+
+    def predict_chunk(self, histories: TorchObservation) -> Tensor:
+        self.set_training(False)
+        return self.inner_predict_chunk(histories)
+
+    @abstractmethod
+    def inner_predict_chunk(self, histories: TorchObservation) -> Tensor:
+        """Return scaled actions (B, L, A) for scaled histories (B, H, ...)."""
+
+
+Impl = TypeVar("Impl", bound=ChunkLearner[Any])
+
+
+class ChunkedAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
+    """A model that takes raw observations (B, ...), or (B, H, ...) if it keeps a history."""
+
+    action_type = ActionSpace.CONTINUOUS
+
+    def predict_chunk(self, x: Observation) -> NDArray:
+        """Draw the next L raw actions, (B, L, A). A history has its oldest observation first."""
+        with torch.no_grad():
+            return self._chunk(to_tensors(self._given(x), self._device)).cpu().numpy()
+
+    def predict(self, x: Observation) -> NDArray:
+        """Return the first action (B, A) of a drawn chunk. In an env, use a stateful wrapper."""
+        return self.predict_chunk(x)[:, 0]
+
+    def sample_action(self, x: Observation) -> NDArray:
+        """The same as ``predict``."""
+        return self.predict(x)
+
+    def as_stateful_wrapper(
+        self, *, replan_every: int | None = None, smoothing: float | None = None
+    ) -> StatefulChunkWrapper:
+        """Return a policy for one env, which keeps the history and the plan.
+
+        Args:
+            replan_every: How many actions of a chunk are taken. By default half of them, rounded
+                up, or 1 with ``smoothing``.
+            smoothing: Average the chunks that cover a step, the i-th oldest with the weight
+                exp(-smoothing * i); 0.01 is usual. Between two modes, that is the middle.
+        """
+        return StatefulChunkWrapper(self, replan_every, smoothing)
+
+    def sampler(self, dataset: ReplayBufferBase) -> Sampler[ChunkMiniBatch]:
+        return chunks(dataset, self._config.history_size, self._config.chunk_size)
+
+    def save_policy(self, fname: PathLike, action_mask: bool | None = None) -> None:
+        """Export ``predict_chunk``, scalers included: ``.onnx``, ``.pt`` (TorchScript) or ``.pt2``.
+
+        The file takes raw float32 arrays, one argument for each, and draws its own noise.
+        """
+        self.interface.example_mask(action_mask)  # refuses one, since the actions are continuous
+        history, row = self._history_axis, self.learner.observation_shape
+        shape = trees.map_shape(lambda part: (*history, *part), row)
+        inputs, structure = self.interface.example_inputs(shape, "input")
+        self.interface.export(fname, lambda *x: self._chunk(structure.unflatten(x)), inputs)
+
+    @property
+    def _history_axis(self) -> tuple[int, ...]:
+        return () if self._config.history_size == 1 else (self._config.history_size,)
+
+    def _tensors(self, batch: ChunkMiniBatch) -> TorchBatch:
+        if not isinstance(batch, ChunkMiniBatch):
+            raise ValueError(f"{type(self).__name__} learns from what its sample_batch gives.")
+        return super()._tensors(batch)
+
+    def _given(self, x: Observation) -> Any:
+        arrays = self.interface.checked(x, 1 + len(self._history_axis))
+        if (
+            self._history_axis
+            and (given := trees.leaves(arrays)[0].shape[1]) != self._history_axis[0]
+        ):
+            raise ValueError(f"history_size is {self._history_axis[0]}, but x has {given} steps.")
+        return arrays
+
+    def _chunk(self, x: Any) -> Tensor:
+        histories = x if self._history_axis else trees.take(x, np.s_[:, None])
+        chunk = self.learner.predict_chunk(by_step(scale, self.observation_scaler, histories))
+        actions: Tensor = by_step(unscale, self.action_scaler, chunk)
+        return actions

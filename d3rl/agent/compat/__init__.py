@@ -1,0 +1,1 @@
+"""Code for programs that override d3rlpy's methods."""

@@ -1,0 +1,576 @@
+"""The base of every model: it builds a learner, trains it on a dataset, and saves it."""
+
+import io
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+
+from d3rl.agent import checks, files, scaling
+from d3rl.agent.compat import overrides
+from d3rl.agent.config import SCALERS, Config
+from d3rl.agent.divergence import ValueWatch
+from d3rl.agent.experience import Experience
+from d3rl.agent.interface import Interface
+from d3rl.agent.settings import Settings
+from d3rl.constants import ActionSpace, LoggingStrategy
+from d3rl.core import configs, trees
+from d3rl.core.devices import DeviceArg, check_available, device_name
+from d3rl.core.files import write_bytes
+from d3rl.core.notices import warn
+from d3rl.core.overrides import is_built_in
+from d3rl.core.randomness import RandomStreams
+from d3rl.core.ranks import Ranks
+from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.action_space import size_fits
+from d3rl.dataset.components import shape_of, signature_of
+from d3rl.dataset.fingerprints import fingerprints
+from d3rl.dataset.mask_checks import check_action_masks
+from d3rl.dataset.memo import EpisodeMemo
+from d3rl.dataset.samplers.base import FunctionSampler, Sampler, StoreSampler
+from d3rl.dataset.samplers.steps import transitions
+from d3rl.dataset.schema import Schema
+from d3rl.dataset.spaces import env_shapes
+from d3rl.engine import BaseLearner, model_file, parallel
+from d3rl.engine.batches import TorchBatch
+from d3rl.engine.control import EarlyStopping
+from d3rl.engine.feed import Feed
+from d3rl.engine.impl import ImplBase
+from d3rl.engine.learner import is_compiled
+from d3rl.engine.loop import Loop
+from d3rl.engine.options import Callback, RunOptions
+from d3rl.engine.readings import Metrics
+from d3rl.engine.run import Run
+from d3rl.engine.state import TrainingState
+from d3rl.engine.steps import Steps, learn, offline_steps
+from d3rl.logging import LOG, FileAdapterFactory, LoggerAdapterFactory
+from d3rl.metrics import EvaluatorProtocol
+from d3rl.preprocessing import ActionScaler, ObservationScaler, RewardScaler, Scaler
+from d3rl.types import GymEnv, NDArray, PathLike, Shape
+
+Impl = TypeVar("Impl", bound=ImplBase)
+
+
+class LearnableBase(Generic[Impl, Config]):
+    """A model: a ``learner``, the ``sampler`` of its batches, and the ``interface`` to raw data.
+
+    An algorithm sets ``learner_class`` and ``action_type``. One that is written for d3rlpy
+    overrides ``inner_create_impl`` and ``get_action_type`` instead.
+
+    Attributes:
+        learner_class: The ``Learner`` that has the networks and the losses.
+        action_type: The kind of action that the algorithm handles.
+        settings: The model's own copy of the config, with the choices that ``fit`` has made.
+        data_schema: What the columns of the training data meant.
+        experience: Which episodes the model has learned from.
+        training_state: The number of updates, the random streams and the latest run's progress.
+    """
+
+    learner_class: ClassVar[type[BaseLearner[Any]]]
+    action_type: ClassVar[ActionSpace]
+    required_extra: ClassVar[str | None] = None  # a column that only its own sampler adds
+
+    def __init__(
+        self, config: Config, device: DeviceArg, enable_ddp: bool, impl: Impl | None = None
+    ) -> None:
+        self._device, self._enable_ddp, self._impl = device_name(device), enable_ddp, impl
+        ranks = Ranks.of_process_group(self._device) if enable_ddp else Ranks()
+        self.settings = Settings(config, ranks.leads)
+        self.training_state = TrainingState(RandomStreams(self._device, rank=ranks.rank), ranks)
+        self.data_schema, self.experience = Schema(), Experience()
+        self._config, self._returns_memo = self.settings.config, EpisodeMemo()
+        self._loaded_at: int | None = None  # the grad_step at which a file was last loaded
+        if impl is not None:  # nothing is known of what these networks have learned
+            self.settings.is_built = True
+            self.settings.note_learning()
+        if config.action_scaler and self._is_discrete:
+            raise ValueError("Discrete actions cannot be scaled. Remove the action_scaler.")
+
+    # Training
+
+    def fit(
+        self,
+        dataset: ReplayBufferBase,
+        n_steps: int,
+        n_steps_per_epoch: int = 10000,
+        experiment_name: str | None = None,
+        with_timestamp: bool = True,
+        logging_steps: int = 500,
+        logging_strategy: LoggingStrategy = LoggingStrategy.EPOCH,
+        logger_adapter: LoggerAdapterFactory = FileAdapterFactory(),
+        show_progress: bool = True,
+        save_interval: int = 1,
+        evaluators: Mapping[str, EvaluatorProtocol] | None = None,
+        callback: Callback | None = None,
+        epoch_callback: Callback | None = None,
+        *,
+        seed: int | None = None,
+        resume: PathLike | None = None,
+        keep_best: str | None = None,
+        keep_last: int | None = None,
+        early_stopping: EarlyStopping | None = None,
+    ) -> list[tuple[int, Metrics]]:
+        """Train on logged data. Returns each epoch's number and mean metrics.
+
+        Args:
+            dataset: The data. Scalers that are not built are fitted to it.
+            n_steps: The number of updates in the whole run, those before a resume included.
+            n_steps_per_epoch: Updates between evaluations. The last epoch may be shorter.
+            experiment_name: The name of the run's folder; by default the algorithm's.
+            with_timestamp: Whether to add the time to that name.
+            logging_steps: Updates between log entries, with ``LoggingStrategy.STEPS``.
+            logging_strategy: Whether to log by epoch or by ``logging_steps``.
+            logger_adapter: Where metrics and checkpoints go.
+            show_progress: Whether to draw a progress bar.
+            save_interval: Epochs between checkpoints. The last epoch is always saved.
+            evaluators: Scores to take after each epoch, by name.
+            callback: Called as ``callback(algo, epoch, step)`` after each update.
+            epoch_callback: The same after each epoch, before the evaluators.
+            seed: Decides the batches, the noise, and the weights if they are not built yet. By
+                default it is drawn from torch's generator, which ``d3rl.seed`` sets.
+            resume: The folder of a run to go on with, from its latest checkpoint.
+            keep_best: A metric whose best epoch is kept as ``best.d3``. Higher is better, unless
+                it is written ``"min:NAME"``.
+            keep_last: How many periodic checkpoints to keep; by default all.
+            early_stopping: When to give up before ``n_steps``.
+        """
+        epochs = self.fitter(
+            dataset,
+            n_steps,
+            n_steps_per_epoch,
+            logging_steps,
+            logging_strategy,
+            experiment_name,
+            with_timestamp,
+            logger_adapter,
+            show_progress,
+            save_interval,
+            evaluators,
+            callback,
+            epoch_callback,
+            seed=seed,
+            resume=resume,
+            keep_best=keep_best,
+            keep_last=keep_last,
+            early_stopping=early_stopping,
+        )
+        return list(epochs)
+
+    def fitter(
+        self,
+        dataset: ReplayBufferBase,
+        n_steps: int,
+        n_steps_per_epoch: int = 10000,
+        logging_steps: int = 500,
+        logging_strategy: LoggingStrategy = LoggingStrategy.EPOCH,
+        experiment_name: str | None = None,
+        with_timestamp: bool = True,
+        logger_adapter: LoggerAdapterFactory = FileAdapterFactory(),
+        show_progress: bool = True,
+        save_interval: int = 1,
+        evaluators: Mapping[str, EvaluatorProtocol] | None = None,
+        callback: Callback | None = None,
+        epoch_callback: Callback | None = None,
+        *,
+        seed: int | None = None,
+        resume: PathLike | None = None,
+        keep_best: str | None = None,
+        keep_last: int | None = None,
+        early_stopping: EarlyStopping | None = None,
+    ) -> Iterator[tuple[int, Metrics]]:
+        """``fit`` as a generator, which yields after each epoch."""
+        yield from self._fit(dataset, RunOptions.of(locals()), evaluators or {})
+
+    def sample_batch(self, dataset: ReplayBufferBase) -> Any:
+        """Return what ``update`` takes: ``batch_size`` random rows or windows of raw data."""
+        return self.sampler(dataset).sample(self.batch_size)
+
+    def update(self, batch: Any) -> dict[str, float]:
+        """Make one update on a raw batch, as ``sample_batch`` gives it, and return the losses."""
+        state, tensors = self.training_state, self._tensors(batch)
+        if not state.averages_gradients and state.ranks.size > 1:  # in a loop of the user's own
+            parallel.follow_leader(self)
+            tensors = self._tensors(batch)  # with the leader's scalers
+        if not self.settings.has_learned and state.progress.is_online is None:
+            checks.check_action_range(self, [batch.actions])
+            self.experience.add(self.experience.episodes_at_build)
+        overrides.check_overrides(self.learner)
+        with state.streams.torch("updates"):
+            metrics = self.learner.update(tensors, state.grad_step)
+        state.grad_step += 1
+        self.settings.note_learning()
+        return {name: float(value) for name, value in metrics.items()}
+
+    # Building the networks
+
+    def build_with_dataset(self, dataset: ReplayBufferBase) -> None:
+        """Build new networks for what the dataset's picker gives. ``fit`` fits the scalers.
+
+        Earlier networks are discarded, unless they fit the dataset and have just been loaded.
+        """
+        self._build_anew(*self.shapes_for(dataset))
+        self.take_dataset(dataset)
+        self.experience.episodes_at_build = fingerprints(dataset.episodes)
+
+    def build_with_env(self, env: GymEnv) -> None:
+        """Build new networks for the env's spaces, as ``build_with_dataset`` does."""
+        self._build_anew(*env_shapes(env))
+        self.data_schema.take_env(env)
+
+    def create_impl(self, observation_shape: Shape, action_size: int) -> None:
+        """Build new networks for one observation's shape. Earlier ones are discarded."""
+        check_available(self._device)
+        state, settings = self.training_state, self.settings
+        if self._impl is not None:
+            if settings.has_learned:
+                LOG.warning("The trained networks are replaced by new ones")
+            settings.choices.forget()
+            settings.has_learned, self._loaded_at = False, None
+            self.training_state = TrainingState(state.streams, state.ranks, log_dir=state.log_dir)
+            self.data_schema, self.experience = Schema(), Experience()
+        with state.streams.use("weights"):
+            self.inner_create_impl(trees.as_shape(observation_shape), int(action_size))
+        settings.is_built = True
+        if self._config.precision != "float32" and not isinstance(self._impl, BaseLearner):
+            raise ValueError("precision has no effect on an inner_update of your own. Remove it.")
+
+    def shapes_for(self, dataset: ReplayBufferBase) -> tuple[Shape, int]:
+        """Return the observation shape and the action size of networks for ``dataset``."""
+        info, signature = dataset.dataset_info, dataset.dataset_info.observation_signature
+        if dataset.transition_count:
+            with RandomStreams("cpu", seed=0).numpy("example"):
+                signature = signature_of(self._example_observation(dataset))
+        continuous = info.ambiguous_actions and self.get_action_type() == ActionSpace.CONTINUOUS
+        return shape_of(signature), 1 if continuous else info.action_size
+
+    def fit_scalers(self, dataset: ReplayBufferBase) -> None:
+        """Choose the scalers that were left out, and fit those that have no statistics."""
+        fit, seed = partial(self._fit_scaler, dataset=dataset), self.training_state.streams.seed
+        with RandomStreams("cpu", seed).use("scalers"):  # a user's picker may draw
+            scaling.heed_features_that_vary(self.settings, fit)
+            self._choose_scalers(dataset)
+            for scaler in self.settings.unfitted(*SCALERS):
+                fit(scaler)
+
+    # Saving and loading
+
+    def save(self, fname: PathLike) -> None:
+        """Write a ``.d3`` file with all that ``load_learnable`` needs to go on exactly."""
+        for model in (self, *self.held_models.values()):
+            for advice in configs.unregistered(model.config):
+                warn(f"To be able to load this model, {advice}.")
+        held = {name: model.state_dict() for name, model in self.held_models.items()}
+        model_file.write(fname, self.state_dict() | held)
+
+    def save_model(self, fname: PathLike) -> None:
+        """Write the same state with ``torch.save``, as a dict by module name."""
+        header, content = self.state_dict(), io.BytesIO()
+        del header["modules"]
+        tensors = {name: header.pop(name) for name in [*header] if torch.is_tensor(header[name])}
+        checkpointer = self.learner.modules.create_checkpointer(self._device)
+        checkpointer.save(content, json.dumps(header), tensors)
+        write_bytes(fname, content.getvalue())
+
+    def load_model(self, fname: PathLike) -> None:
+        """Take over the state in a file of ``save_model`` or ``save``, d3rl's or d3rlpy's.
+
+        The optimisers' state includes their learning rates; the settings that you have given stay.
+        The observation and action scalers come with the weights, which mean nothing without
+        them, and so does the ``reward_unit``. A reward scaler comes only if you
+        have set none, or the same one, unfitted.
+        """
+        self.load_state_dict(files.read(fname))
+
+    def describe(self) -> dict[str, Any]:
+        """Return the shapes and the config as JSON values, as a run's params.json has them."""
+        return {
+            "observation_shape": trees.as_shape(self.learner.observation_shape),
+            "action_size": int(self.learner.action_size),
+            "config": configs.to_choice(self._config),
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the model's whole state, as a tree of tensors and JSON values."""
+        modules = self.learner.modules.create_checkpointer(self._device).state_dict()
+        state = self.describe() | {"has_learned": self.settings.has_learned, "modules": modules}
+        for part in (self.training_state, self.data_schema, self.experience):
+            state |= part.state_dict()
+        return state
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        """The inverse of ``state_dict``. d3rlpy's files have only a part of those entries."""
+        settings, stored = self.settings, saved["config"]["params"] if "config" in saved else None
+        scalers = settings.scaling_for_file(stored)
+        if stored is not None:
+            settings.choices.choose(**settings.choices.stored_values(stored))
+            self._take_up_choices()
+            if self._impl is None:
+                self.training_state.streams.seed = 0  # loading draws nothing from the caller
+                self.create_impl(saved["observation_shape"], saved["action_size"])
+        self.learner.take_state(saved, self._config)
+        settings.overwrite(**scalers)
+        settings.has_learned = False
+        if saved.get("has_learned", True):
+            settings.note_learning()
+        self.experience.load_state_dict(saved)
+        if "run" in saved:
+            self.data_schema.load_state_dict(saved)
+            self.training_state.load_state_dict(saved)
+        self._loaded_at = self.grad_step
+
+    def setting_differences(self, saved: dict[str, Any]) -> Iterable[str]:
+        """Describe each setting in which the state ``saved`` differs from this model."""
+        return self.settings.differences(saved["config"])
+
+    # What an algorithm may override
+
+    def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
+        """Make the networks, and set ``self._impl``."""
+        if not hasattr(self, "learner_class"):
+            raise TypeError(f"{type(self).__name__} needs a learner_class or inner_create_impl.")
+        impl: Any = self.learner_class(self._config, observation_shape, action_size, self._device)
+        self._impl = impl
+
+    def get_action_type(self) -> ActionSpace:
+        """Return the kind of action that the algorithm handles."""
+        return self.action_type
+
+    def sampler(self, dataset: ReplayBufferBase) -> Sampler[Any]:
+        """Return the sampler of this algorithm's batches. By default they are transitions."""
+        return transitions(dataset)
+
+    def check_dataset(self, dataset: ReplayBufferBase) -> None:
+        """Raise if the model cannot learn from ``dataset``. Nothing is changed."""
+        checks.check_dataset(self, dataset)
+
+    def take_dataset(self, dataset: ReplayBufferBase) -> None:
+        """Take what the built networks need from the data of ``fit`` or ``build_with_dataset``."""
+        self.data_schema.check_table(dataset.dataset_info)
+        self.data_schema.take_dataset(dataset.dataset_info)
+
+    def prepare(self, dataset: ReplayBufferBase) -> None:
+        """Get ready for ``fit``, after the scalers are fitted and the networks are built."""
+        checks.check_action_range(self, (episode.actions for episode in dataset.episodes))
+        self.take_dataset(dataset)
+
+    def warm_up(self, dataset: ReplayBufferBase, show_progress: bool) -> None:
+        """Do long work before the first update of a run. It comes after every check."""
+
+    def other_differences(self, saved: dict[str, Any]) -> Iterable[str]:
+        """Describe why the checkpoint ``saved`` is of another run, although its settings agree."""
+        return ()
+
+    @property
+    def held_models(self) -> Mapping[str, "LearnableBase[Any, Any]"]:
+        """The other models that ``save`` stores in the same file, by name."""
+        return {}
+
+    @property
+    def need_returns_to_go(self) -> bool:
+        """Whether transitions must have their ``returns_to_go``, which cost time."""
+        return False
+
+    # The model's parts
+
+    @property
+    def learner(self) -> Impl:
+        """The networks. Unlike ``impl``, it raises if they are not built yet."""
+        if self._impl is None:
+            raise RuntimeError(
+                f"This {type(self).__name__} has no networks yet. "
+                "Call fit, build_with_dataset or build_with_env first."
+            )
+        return self._impl
+
+    @property
+    def interface(self) -> Interface:
+        """The way between raw values and the tensors of the built networks."""
+        name, kind = type(self).__name__, self.get_action_type()
+        return Interface(name, kind, self._config, self.data_schema, self.learner)
+
+    @property
+    def needs_rewards(self) -> bool | None:
+        """Whether the algorithm learns from rewards, or ``None`` if that is not known."""
+        return self.learner_class.needs_rewards if hasattr(self, "learner_class") else None
+
+    @property
+    def config(self) -> Config:
+        return self._config
+
+    @property
+    def compiled(self) -> bool:
+        """Whether updates are compiled."""
+        return bool(self._config.compile_graph) if self._impl is None else is_compiled(self._impl)
+
+    @property
+    def batch_size(self) -> int:
+        return self._config.batch_size
+
+    @property
+    def gamma(self) -> float:
+        return self._config.gamma
+
+    @property
+    def observation_scaler(self) -> ObservationScaler | None:
+        return self._config.observation_scaler or None
+
+    @property
+    def action_scaler(self) -> ActionScaler | None:
+        return self._config.action_scaler or None
+
+    @property
+    def reward_scaler(self) -> RewardScaler | None:
+        return self._config.reward_scaler or None
+
+    @property
+    def impl(self) -> Impl | None:
+        """The networks; ``None`` until they are built."""
+        return self._impl
+
+    @property
+    def observation_shape(self) -> Shape | None:
+        return None if self._impl is None else self._impl.observation_shape
+
+    @property
+    def action_size(self) -> int | None:
+        return None if self._impl is None else self._impl.action_size
+
+    @property
+    def grad_step(self) -> int:
+        """The number of updates so far."""
+        return self.training_state.grad_step
+
+    def set_grad_step(self, grad_step: int) -> None:
+        self.training_state.grad_step = int(grad_step)
+
+    @property
+    def log_dir(self) -> Path | None:
+        """The folder of the latest run, if it logged to files."""
+        return self.training_state.log_dir
+
+    @property
+    def _is_discrete(self) -> bool:
+        return self.get_action_type() == ActionSpace.DISCRETE
+
+    # The way of a run
+
+    def _fit(
+        self, dataset: ReplayBufferBase, options: RunOptions, evaluators: Mapping[str, Any]
+    ) -> Iterator[tuple[int, Metrics]]:
+        if odd := [name for name, score in evaluators.items() if not callable(score)]:
+            raise ValueError(f"The evaluator {odd[0]!r} must be a function of (algo, dataset).")
+        state, prints = self.training_state, cache(lambda: fingerprints(dataset.episodes))
+        with state.ranks.failing_together():
+            self.check_dataset(dataset)
+
+        def prepare() -> None:
+            if state.ranks.leads:
+                if run.progress.step == 0:
+                    state.streams.reseed(options.seed)
+                checks.note_dataset(run.progress, dataset, prints())
+            self._prepare_offline(dataset, options.n_steps)
+            for evaluator in evaluators.values():
+                getattr(evaluator, "check_algo", lambda _: None)(self)
+
+        with Run(self, options) as run:
+            run.start(prepare)
+            run.begin()
+            if options.n_steps:
+                self.experience.add(*state.ranks.gather(prints()))
+            self.warm_up(dataset, run.options.show_progress)
+            n_rows = (options.n_steps - run.progress.step) * self.batch_size
+            updates = partial(self._updates, dataset, Feed(state.streams, self._device, n_rows))
+            steps = offline_steps(updates, run.options, run.progress.step)
+            yield from self._loop(run, steps, evaluators, dataset).epochs()
+
+    def _prepare_offline(self, dataset: ReplayBufferBase, n_updates: int) -> None:
+        self.check_dataset(dataset)  # again, against a checkpoint that was just loaded
+        has_masks = self._check_masks(dataset)
+        self.settings.choose_for_run(n_updates)
+        self.fit_scalers(dataset)
+        self.settings.choose_no_scalers()
+        if self._impl is None:
+            self.create_impl(*self.shapes_for(dataset))
+        self._take_up_choices()
+        self.prepare(dataset)
+        if has_masks:
+            self.interface.require_learning_with_masks()
+            checks.warn_of_unknown_masks(self, dataset)
+        overrides.check_overrides(self.learner)
+
+    def _loop(
+        self, run: Run, steps: Steps, evaluators: Mapping[str, Any], dataset: ReplayBufferBase
+    ) -> Loop:
+        watch = ValueWatch(self.learner, self.experience, self.training_state, dataset)
+        parts = (run.options, run.recorder, steps, evaluators, dataset, run.rare_metrics)
+        return Loop(self, *parts, find_runaway=watch)
+
+    def _updates(self, dataset: ReplayBufferBase, feed: Feed, count: int) -> Steps:
+        """Make ``count`` updates on batches of ``dataset``, with no other code between them."""
+        if overrides.overrides_update(self):
+            return overrides.call_update(self, dataset, count)
+        learner: Any = self.learner
+        sampler, scalers = self.sampler(dataset), (getattr(self, name) for name in SCALERS)
+        if not all(is_built_in(p) for scaler in scalers if scaler for p in configs.parts(scaler)):
+            sampler = FunctionSampler(sampler.sample)  # a user's scaler gets single batches
+        elif isinstance(sampler, StoreSampler) and sampler.row_size and is_built_in(learner):
+            sampler = replace(sampler, columns={"extras": {}})  # no built-in loss reads them
+        self.settings.note_learning()
+        batches = feed.batches(sampler, self._tensors, count, self.batch_size)
+        return learn(learner, batches, self.training_state)
+
+    def _tensors(self, batch: Any) -> TorchBatch:
+        if self.required_extra and self.required_extra not in batch.extras:
+            raise ValueError(f"{type(self).__name__} learns from what its sample_batch gives.")
+        memo = self._returns_memo if self.need_returns_to_go else None
+        return self.interface.tensors(batch, memo)
+
+    def _build_anew(self, observation_shape: Shape, action_size: int) -> None:
+        if not (
+            self._loaded_at == self.grad_step
+            and trees.as_shape(observation_shape) == trees.as_shape(self.learner.observation_shape)
+            and size_fits(action_size, self.learner.action_size, self._is_discrete)
+        ):
+            self.create_impl(observation_shape, action_size)
+
+    def _take_up_choices(self) -> None:
+        if isinstance(self._impl, BaseLearner):
+            self._impl.runner.take_up_choices()
+
+    def _choose_scalers(self, data: ReplayBufferBase | None) -> None:
+        is_continuous = self.get_action_type() == ActionSpace.CONTINUOUS
+        unit = None if data is None else partial(self._reward_unit_for, data)
+        scaling.choose_scalers(self.settings, is_continuous, unit)
+
+    def _check_masks(self, dataset: ReplayBufferBase) -> bool:
+        """Return whether the dataset has action masks. If so, they must reach its batches."""
+        if not check_action_masks(dataset, self.action_size or self.shapes_for(dataset)[1]):
+            return False
+        with RandomStreams("cpu", seed=0).numpy("example"):
+            if self._example_masks(dataset) is None:
+                raise ValueError(
+                    f"The episodes have action masks, but {type(dataset).__name__} leaves them out "
+                    "of its batches. Have it sample with the built-in pickers and slicers."
+                )
+        return True
+
+    # How the model reads a dataset. A transformer uses the slicer where these use the picker.
+
+    def _example_observation(self, dataset: ReplayBufferBase) -> Any:
+        return trees.as_arrays(dataset.sample_transition().observation)
+
+    def _example_masks(self, dataset: ReplayBufferBase) -> NDArray | None:
+        return dataset.sample_transition_batch(1).action_masks
+
+    def _fit_scaler(self, scaler: Scaler, dataset: ReplayBufferBase) -> None:
+        scaling.fit_to_transitions(scaler, dataset)
+
+    def _reward_unit_for(self, dataset: ReplayBufferBase) -> float:
+        if self.needs_rewards is False:
+            return 1.0
+        widest = getattr(self, "learner_class", BaseLearner).widest_values
+        return scaling.reward_unit_of(dataset, self.gamma, widest)

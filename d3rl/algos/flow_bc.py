@@ -1,0 +1,126 @@
+"""Behaviour cloning by flow matching (Lipman et al., 2023) over chunks of actions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
+
+from d3rl.agent import DeviceArg
+from d3rl.agent.chunked.base import ChunkedAlgoBase, ChunkedConfig, ChunkLearner
+from d3rl.algos.settings import adam
+from d3rl.core import trees
+from d3rl.core.randomness import RandomStreams
+from d3rl.core.rules import Count, NonNegative
+from d3rl.dataset import ReplayBufferBase
+from d3rl.engine import Builder, Loss, Minimize, Plan
+from d3rl.engine.batches import TorchChunks
+from d3rl.functional import Velocity, flow_matching_errors, follow_flow
+from d3rl.models import CameraEncoderFactory, EncoderFactory
+from d3rl.models.encoders import WIDTHS
+from d3rl.models.torch.flows import Trend
+from d3rl.optimizers import OptimizerFactory
+from d3rl.types import Shape, TorchObservation
+
+_ROWS_FOR_THE_TREND = 4096
+
+
+@dataclass
+class FlowBCConfig(ChunkedConfig, type_name="flow_bc"):
+    """Learn the velocity v(s, x, t) that carries noise z to the logged chunk of actions a.
+
+    It minimises E[(v(s, (1 - t) z + t a, t) - (a - z))^2]. Where the demonstrations go two ways,
+    the policy takes either, and not the middle.
+
+    Args:
+        encoder_factory: Encodes each observation of the history.
+        hidden_units: The widths of the velocity's MLP.
+        flow_steps: Euler steps from noise to a chunk.
+        detrend: Whether a is the chunk's standardised difference from a linear fit to the
+            observations other than images. It is found once, by ``fit`` or ``build_with_dataset``.
+    """
+
+    learning_rate: NonNegative = 3e-4
+    optim_factory: OptimizerFactory = adam()
+    encoder_factory: EncoderFactory = field(default_factory=CameraEncoderFactory)
+    hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [512] * 3)
+    flow_steps: Count = 10
+    detrend: bool = True
+
+    def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "FlowBC":
+        return FlowBC(self, device, enable_ddp)
+
+
+class FlowBCImpl(ChunkLearner[FlowBCConfig]):
+    def build(self, make: Builder) -> Plan:
+        c = self.config
+        encoder, width = make.encoder(c.encoder_factory)
+        self.encoder = encoder.to(self.device)
+        size = c.chunk_size * self.action_size
+        self.flow = make.velocity_field(c.history_size * width, size, c.hidden_units)
+        inputs = c.history_size * state_size(self.observation_shape)
+        self.trend = Trend(inputs, size).to(self.device)
+        self.optim = make.optimizer(c.optim_factory, c.learning_rate, self.encoder, self.flow)
+        return [Minimize(self.loss, self.optim)]
+
+    def features(self, histories: TorchObservation) -> Tensor:
+        """(B, H, ...) -> (B, H * F)."""
+        each: Tensor = self.encoder(trees.apply(lambda part: part.flatten(0, 1), histories))
+        return torch.unflatten(each, 0, (-1, self.config.history_size)).flatten(1)
+
+    def loss(self, b: TorchChunks) -> Loss:
+        velocity: Velocity = partial(self.flow, self.features(b.observations))
+        residuals = self.trend.remove(states(b.observations), b.actions.flatten(1))
+        errors = flow_matching_errors(velocity, residuals).view_as(b.actions)
+        return Loss((b.masks[..., None] * errors).mean())
+
+    def inner_predict_chunk(self, histories: TorchObservation) -> Tensor:
+        c, features = self.config, self.features(histories)
+        noise = torch.randn(
+            (features.shape[0], c.chunk_size * self.action_size), device=features.device
+        )
+        residuals = follow_flow(partial(self.flow, features), noise, c.flow_steps)
+        chunk = self.trend.restore(states(histories), residuals)
+        return torch.unflatten(chunk.clamp(-1.0, 1.0), 1, (c.chunk_size, self.action_size))
+
+
+class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
+    """Behaviour cloning by flow matching; see ``FlowBCConfig``."""
+
+    learner_class = FlowBCImpl
+
+    def build_with_dataset(self, dataset: ReplayBufferBase) -> None:
+        """Build new networks, fit the scalers and find the trend, which depends on them."""
+        super().build_with_dataset(dataset)
+        if dataset.transition_count:
+            self.fit_scalers(dataset)
+            self._fit_trend(dataset)
+
+    def prepare(self, dataset: ReplayBufferBase) -> None:
+        super().prepare(dataset)
+        self._fit_trend(dataset)
+
+    def _fit_trend(self, dataset: ReplayBufferBase) -> None:
+        if not self._config.detrend or self.settings.has_learned:
+            return  # trained weights depend on the trend that they have
+        with RandomStreams(self._device, seed=0).numpy("trend"):
+            count = math.ceil(_ROWS_FOR_THE_TREND / self.batch_size)
+            batches: Any = (
+                self.interface.tensors(self.sample_batch(dataset)) for _ in range(count)
+            )
+            pairs = [(states(b.observations), b.actions.flatten(1)) for b in batches]
+        x, chunks = map(torch.cat, zip(*pairs, strict=True))
+        self.learner.trend.fit(x, chunks, min(len(x), dataset.transition_count))
+
+
+def states(histories: TorchObservation) -> Tensor:
+    """All but the images, as (B, H * S)."""
+    parts = trees.leaves(histories)
+    return torch.cat([part.flatten(1)[:, : 0 if part.dim() >= 5 else None] for part in parts], 1)
+
+
+def state_size(shape: Shape) -> int:
+    return sum(math.prod(part) for part in trees.flatten_shape(shape)[0] if len(part) < 3)

@@ -1,0 +1,1 @@
+"""Samplers, which turn a dataset into the raw batches that an algorithm learns from."""

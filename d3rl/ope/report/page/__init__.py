@@ -1,0 +1,66 @@
+"""One HTML page that needs no script, no network and no other file."""
+
+from collections.abc import Mapping, Sequence
+
+import jinja2
+import numpy as np
+
+from d3rl.core.files import write_bytes
+from d3rl.ope.report import digits, verdict
+from d3rl.ope.report.page.bars import BarChart, PlainBarChart
+from d3rl.ope.report.page.lines import LineChart, Series
+from d3rl.ope.results import ESTIMATORS, RankingData, ReportData
+from d3rl.types import PathLike
+
+__all__: list[str] = []
+
+
+def write(
+    path: PathLike,
+    reports: Sequence[ReportData] = (),
+    ranking: RankingData[ReportData] | None = None,
+    runs: Mapping[str, Mapping[str, Series]] | None = None,
+    sweep: object = None,
+) -> None:
+    """``runs`` holds learning curves: ``runs[name][metric]`` is the steps and the values.
+
+    ``sweep`` is a sweep's summary, with its ``tables``, ``unfinished`` trials and ``warnings``.
+    """
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"percent": digits.percent, "episodes": digits.count}
+    templates.globals |= {
+        "ESTIMATORS": ESTIMATORS,
+        "verdict": verdict,
+        "BarChart": BarChart,
+        "PlainBarChart": PlainBarChart,
+        "sample_size_chart": _sample_size_chart,
+    }
+    page = templates.get_template("page.html").render(
+        reports=reports,
+        ranking=ranking,
+        sweep=sweep,
+        runs=list(runs or {}),
+        curves=_curves(runs or {}),
+    )
+    write_bytes(path, page.encode(errors="replace"))  # a file's name need not be Unicode
+
+
+def _curves(runs: Mapping[str, Mapping[str, Series]]) -> dict[str, LineChart]:
+    """One chart for each metric, with the timings last."""
+    metrics = {metric for curves in runs.values() for metric in curves}
+    return {
+        metric: LineChart({run: of[metric] for run, of in runs.items() if metric in of}, list(runs))
+        for metric in sorted(metrics, key=lambda name: (name.startswith("time_"), name))
+    }
+
+
+def _sample_size_chart(report: ReportData) -> LineChart:
+    sizes = np.array(report.effective_sample_sizes)
+    series = {report.policy: (np.arange(1, len(sizes) + 1), sizes)}
+    return LineChart(series, [report.policy], floor=0.0)

@@ -1,0 +1,106 @@
+"""Results as tables for a terminal."""
+
+import textwrap
+import unicodedata
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from d3rl.ope.report import verdict
+from d3rl.ope.report.digits import count, percent
+from d3rl.ope.results import RankingData, ReportData
+
+WIDTH = 100
+_GAP = "  "
+_NARROWEST_NAME = 8
+
+
+def report(result: ReportData) -> str:
+    digits, logged = verdict.digits_of(result), result.logged_interval
+    rows = [
+        ("Estimator", "Return", f"{verdict.level(result.confidence)} interval", "Gain", ""),
+        ("(logged)", digits.number(logged.value), digits.ends(logged), "", ""),
+    ]
+    for key, estimate in result.items():
+        numbers = digits.number(estimate.value), digits.ends(estimate)
+        note = "" if estimate.reliable else "unreliable"
+        rows.append((key, *numbers, digits.ends(estimate.difference, "+"), note))
+    key_to_table = (
+        "Gain is the interval of the estimate minus the logged return. "
+        f"Effective sample size: {count(result.effective_sample_size)} of "
+        f"{result.n_episodes:,} episodes. "
+        f"Actions that the logs hardly cover: {percent(result.uncovered_share)}."
+    )
+    title = f"{result.policy}: {verdict.setting(result)}"
+    return _sections(result, title, verdict.of_report(result), table(rows), key_to_table)
+
+
+def ranking(result: RankingData[ReportData]) -> str:
+    digits, first = verdict.digits_of(result), result.candidates[0]
+    logged, level = first.report.logged_interval, verdict.level(first.report.confidence)
+    rows = [("Policy", "Return", f"{level} interval", "Score", "")]
+    for candidate in result:
+        estimate = candidate.estimate
+        numbers = digits.number(estimate.value), digits.ends(estimate)
+        note = ", ".join(verdict.notes(result, candidate))
+        rows.append((candidate.name, *numbers, digits.number(candidate.score), note))
+    rows.append(("(logged)", digits.number(logged.value), digits.ends(logged), "", ""))
+    title = f"Ranked by the estimator {result.estimator}: {verdict.setting(first.report)}"
+    return _sections(result, title, verdict.of_ranking(result), table(rows), verdict.SCORE)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Each row is a name, numbers and a note. A name that does not fit goes on in the next line."""
+    rows = [list(map(_printable, row)) for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    room = WIDTH - sum(widths[1:]) - len(_GAP) * (len(widths) - 1)
+    widths[0] = min(widths[0], max(room, _NARROWEST_NAME))
+    lines = []
+    for name, *numbers, note in rows:
+        rest = _GAP.join([*map(str.rjust, numbers, widths[1:]), note])
+        for part, cells in zip_longest(_cut(name, widths[0]), [rest], fillvalue=""):
+            lines.append(f"{part}{' ' * (widths[0] - _width(part))}{_GAP}{cells}".rstrip())
+    return "\n".join(lines)
+
+
+def paragraph(text: str, bullet: str = "") -> str:
+    wrapper = textwrap.TextWrapper(WIDTH, bullet, " " * len(bullet), break_on_hyphens=False)
+    return wrapper.fill(_printable(text))
+
+
+def _sections(
+    result: ReportData | RankingData[ReportData],
+    title: str,
+    said: verdict.Verdict,
+    numbers: str,
+    key_to_table: str,
+) -> str:
+    summary = f"{paragraph(said.headline)}\n{paragraph(' '.join(said.details))}"
+    lists = {
+        "Warnings": verdict.warnings(result),
+        "The intervals leave out": verdict.left_out(result),
+    }
+    remarks = (
+        "\n".join([f"{heading}:", *(paragraph(item, "- ") for item in items)])
+        for heading, items in lists.items()
+        if items
+    )
+    return "\n\n".join([paragraph(title), summary, numbers, paragraph(key_to_table), *remarks])
+
+
+def _printable(text: str) -> str:
+    """A name must not move the cursor."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _width(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)
+
+
+def _cut(name: str, width: int) -> list[str]:
+    parts = [""]
+    for character in name:
+        if _width(parts[-1] + character) > width:
+            parts.append("")
+        parts[-1] += character
+    return parts

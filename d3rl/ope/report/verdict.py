@@ -1,0 +1,157 @@
+"""What a result comes to, in the plain words that the terminal and the page share."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from d3rl.ope.checks import CANNOT_TELL
+from d3rl.ope.report.digits import Digits
+from d3rl.ope.results import Candidate, Estimate, RankingData, ReportData
+
+SCORE = (
+    "The score, which sets the order, is the interval's lower end, with a penalty for actions that "
+    "the logs hardly cover. Tied means that the logs cannot tell a policy from the first."
+)
+# The first reliable one speaks for a report. The order is fixed, so no result picks its own judge.
+_PREFERENCE = ("wdr", "dr", "dice", "wpdis", "pdis", "wis", "is", "fqe")
+_HEADLINES = {
+    "better": "The policy looks better than the logged behaviour.",
+    "worse": "The policy looks worse than the logged behaviour.",
+    "unclear": "These logs do not show whether the policy beats the logged behaviour.",
+}
+
+
+class Verdict(NamedTuple):
+    """``tone`` is ``"better"``, ``"worse"`` or ``"unclear"``; the rest are sentences."""
+
+    tone: str
+    headline: str
+    details: list[str]
+
+
+def of_report(report: ReportData) -> Verdict:
+    digits = digits_of(report)
+    reliable = {key: report[key] for key in _PREFERENCE if key in report and report[key].reliable}
+    if not reliable:
+        advice = "No estimate passed the checks, so do not act on these numbers."
+        logged = f"The logged episodes returned {digits.number(report.logged_return)} on average."
+        return Verdict("unclear", CANNOT_TELL, [advice, logged])
+
+    key, tones = next(iter(reliable)), [_tone(estimate) for estimate in reliable.values()]
+    details = [_figures(report, key, digits)]
+    passed = f"{len(reliable)} of the {len(report)} estimates passed the checks"
+    if {"better", "worse"} <= set(tones):
+        split = f"{passed}: {tones.count('better')} say better, and {tones.count('worse')} worse."
+        return Verdict("unclear", "The estimators contradict each other.", [*details, split])
+    if list(reliable) == ["fqe"]:
+        doubt = "That rests on a fitted model alone, whose own error the interval does not count."
+        return Verdict("unclear", "Only a model can guess at this policy.", [*details, doubt])
+    if len(report) > 1:
+        agreeing = tones.count(tones[0])
+        share = "each" if agreeing == len(tones) else agreeing
+        agree = f", and {share} of those reach{'es' * (share in ('each', 1))} this verdict"
+        details.append(f"{passed}{agree if len(tones) > 1 else ''}.")
+    return Verdict(tones[0], _HEADLINES[tones[0]], details)
+
+
+def of_ranking(ranking: RankingData[ReportData]) -> Verdict:
+    first, *others = ranking
+    if not first.estimate.reliable:
+        advice = "Do not act on this order."
+        return Verdict("unclear", "These logs cannot tell which policy is best.", [advice])
+    # The first one's other estimates have a say in whether it beats the logs.
+    tone, against_logs, _ = of_report(first.report)
+    details = [_figures(first.report, ranking.estimator, digits_of(ranking))]
+    if tone != "unclear" or _tone(first.estimate) == "better":  # else the ranking warns of it
+        details.append(against_logs)
+    if not others:
+        return Verdict(tone, f"{first.name} is the only policy.", details)
+    if ranking.decisive:
+        return Verdict(tone, f"{first.name} looks the best of {len(ranking)} policies.", details)
+    return Verdict("unclear", f"{first.name} is the cautious choice, but no clear winner.", details)
+
+
+def notes(ranking: RankingData[ReportData], candidate: Candidate[ReportData]) -> list[str]:
+    tied = candidate.tied and candidate is not ranking.candidates[0]
+    return ["tied"] * tied + ["unreliable"] * (not candidate.estimate.reliable)
+
+
+def digits_of(result: ReportData | RankingData[ReportData]) -> Digits:
+    """Only the estimates that can be trusted decide the digits."""
+    if isinstance(result, ReportData):
+        logged, estimates = result.logged_interval, list(result.values())
+    else:
+        logged = result.candidates[0].report.logged_interval
+        estimates = [candidate.estimate for candidate in result]
+    return Digits([logged, *(estimate for estimate in estimates if estimate.reliable)])
+
+
+def level(confidence: float) -> str:
+    return f"{100 * confidence:g}%"
+
+
+def setting(report: ReportData) -> str:
+    discount = "not discounted" if report.gamma == 1 else f"discounted by {report.gamma:g}"
+    return (
+        f"{report.n_episodes:,} episodes, {report.n_steps:,} steps; returns {discount}; "
+        f"{report.propensities} propensities; {report.interval} intervals."
+    )
+
+
+def warnings(result: ReportData | RankingData[ReportData]) -> list[str]:
+    """Each sentence once, after the names of those that it holds for unless that is all."""
+    if isinstance(result, ReportData):
+        remarks = {key: _sentences(estimate.reason) for key, estimate in result.items()}
+    else:
+        remarks = {c.name: [*_sentences(c.estimate.reason), *_general(c.report)] for c in result}
+    said = [sentence for sentences in remarks.values() for sentence in sentences]
+    return [*_without(result.warnings, [*said, CANNOT_TELL]), *_grouped(remarks)]
+
+
+def left_out(result: ReportData | RankingData[ReportData]) -> list[str]:
+    """The errors that the intervals do not count, each once."""
+    estimates = result if isinstance(result, ReportData) else {c.name: c.estimate for c in result}
+    return _grouped({name: estimate.leaves_out for name, estimate in estimates.items()})
+
+
+def _tone(estimate: Estimate) -> str:
+    if estimate.difference.low > 0:
+        return "better"
+    return "worse" if estimate.difference.high < 0 else "unclear"
+
+
+def _figures(report: ReportData, key: str, digits: Digits) -> str:
+    estimate = report[key]
+    ends = digits.ends(estimate)
+    interval = f"{level(report.confidence)} interval {ends}; " if ends else ""
+    return (
+        f"Its estimated return is {digits.number(estimate.value)} ({interval}estimator {key}), "
+        f"against {digits.number(report.logged_return)} in the logs."
+    )
+
+
+def _general(report: ReportData) -> list[str]:
+    """The warnings that are no estimate's reason."""
+    reasons = [sentence for e in report.values() for sentence in _sentences(e.reason)]
+    return _without(report.warnings, [*reasons, CANNOT_TELL])
+
+
+def _without(texts: Iterable[str], said: list[str]) -> list[str]:
+    rests = (" ".join(s for s in _sentences(text) if s not in said) for text in texts)
+    return [rest for rest in dict.fromkeys(rests) if rest]
+
+
+def _sentences(text: str) -> list[str]:
+    return re.split(r"(?<=\.)\s+(?=[A-Z0-9])", text) if text else []
+
+
+def _grouped(remarks: Mapping[str, Iterable[str]]) -> list[str]:
+    owners: dict[str, list[str]] = defaultdict(list)
+    for name, texts in remarks.items():
+        for text in dict.fromkeys(texts):
+            owners[text].append(name)
+    return [
+        text if len(names) == len(remarks) else f"{', '.join(names)}: {text}"
+        for text, names in owners.items()
+    ]
