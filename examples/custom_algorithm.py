@@ -1,4 +1,4 @@
-"""Your own algorithm: advantage learning, a DQN that widens the gaps between actions."""
+"""The algorithm of own_learner.py, written in d3rlpy's way, with an update of its own."""
 
 import copy
 from dataclasses import dataclass

@@ -64,7 +64,7 @@ def test_version_1_models_remember_their_cameras_and_masks():
         torch.manual_seed(0)
         chunk = flow.predict_chunk({"observation.image": image, "observation.state": [[20.0]]})
         assert chunk.ravel() == pytest.approx([21.6577, 19.955], abs=2e-4)
-    assert flow._cameras == ("observation.image",)
+    assert flow.data_schema.cameras == ("observation.image",)
     with pytest.warns(UserWarning, match="trained with action masks"):
         d3rl.load_learnable(FILES / "v1/masked_dqn.d3").predict([[0.0]])
 

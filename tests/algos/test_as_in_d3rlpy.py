@@ -38,7 +38,7 @@ def test_building_again_carries_nothing_over_to_the_next_fold(name):
     assert algo.impl is not trained and algo.grad_step == 0
     algo.fit(second, 1, **QUIET)
     assert not np.array_equal(algo.observation_scaler.mean, mean)
-    assert len(algo._seen_episodes) == second.size()
+    assert len(algo.experience.episodes) == second.size()
 
 
 def test_building_with_an_env_gives_new_weights_too():

@@ -11,7 +11,7 @@ import torch
 import d3rl
 from d3rl.algos import StatefulChunkWrapper
 from d3rl.dataset import BasicTransitionPicker, MDPDataset, MixedReplayBuffer
-from d3rl.dataset.samplers.chunks import ChunkMiniBatch, sample_chunks
+from d3rl.dataset.samplers.chunks import ChunkMiniBatch, chunks
 from d3rl.models import CameraEncoderFactory
 from d3rl.models.torch.cameras import RandomShift, SpatialSoftmax
 from d3rl.preprocessing import AutoObservationScaler, MinMaxActionScaler
@@ -99,7 +99,7 @@ def counting(first, **options):
 @pytest.mark.parametrize("picker", [None, OwnPicker()])
 def test_chunks_and_histories_stay_within_their_episodes(picker):
     mixed = MixedReplayBuffer(*(counting(n, transition_picker=picker) for n in (0, 10)), 0.5)
-    batch = sample_chunks(mixed, 200, history=2, length=3)
+    batch = chunks(mixed, history=2, length=3).sample(200)
     rows = np.hstack(
         [batch.observations["n"][..., 0] % 10, batch.actions[..., 0] % 10, batch.masks]
     )
@@ -117,11 +117,8 @@ class Planner:
 
     def __init__(self, history_size=1):
         self.config = SimpleNamespace(chunk_size=3, history_size=history_size)
-        self._built, self._checked, self.asked = (
-            SimpleNamespace(observation_shape=(1,)),
-            np.array,
-            [],
-        )
+        self.learner = SimpleNamespace(observation_shape=(1,))
+        self.interface, self.asked = SimpleNamespace(checked=np.array), []
 
     def predict_chunk(self, x):
         self.asked.append(x.ravel().tolist())

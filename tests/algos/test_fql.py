@@ -20,7 +20,7 @@ from d3rl.dataset import (
     ReplayBuffer,
     create_infinite_replay_buffer,
 )
-from d3rl.dataset.samplers.chunks import CHUNK, sample_chunk_transitions
+from d3rl.dataset.samplers.chunks import CHUNK, chunk_transitions
 from d3rl.models import MLPEncoderFactory
 from d3rl.preprocessing import ConstantShiftRewardScaler, MinMaxActionScaler
 from tests.helpers import QUIET, RAW, CountingEnv, episode, random_dataset, small
@@ -112,7 +112,7 @@ def test_it_keeps_to_the_logged_modes_and_prefers_the_better():
 
 @paths
 def test_chunk_transitions_by_hand(path):
-    batch, found = sample_chunk_transitions(dataset_on(path), 200, 3, 0.5), {}
+    batch, found = chunk_transitions(dataset_on(path), 3, 0.5).sample(200), {}
     columns = (batch.rewards, batch.next_observations, batch.terminals, batch.intervals)
     rows = zip(batch.observations, np.hstack(columns), batch.extras[CHUNK], strict=True)
     for x, numbers, chunk in rows:
@@ -143,7 +143,7 @@ def test_each_reward_and_action_of_a_chunk_is_scaled_by_itself(path):
 
 def test_chunks_have_the_pickers_stacked_frames():
     dataset = create_infinite_replay_buffer([episode([0] * 5)], FrameStackTransitionPicker(2))
-    batch = sample_chunk_transitions(dataset, 50, 3, 0.5)
+    batch = chunk_transitions(dataset, 3, 0.5).sample(50)
     ends = np.unique(np.hstack([batch.observations, batch.next_observations]), axis=0)
     assert ends.tolist()[:3] == [[0, 1, 3, 4], [1, 2, 4, 5], [2, 3, 0, 0]]
 
@@ -152,7 +152,7 @@ def test_a_users_picker_must_give_single_steps():
     two_steps = MultiStepTransitionPicker(2, 0.9)
     dataset = create_infinite_replay_buffer(episodes(), lambda *step: two_steps(*step))
     with pytest.raises(ValueError, match="interval=1"):
-        sample_chunk_transitions(dataset, 20, 3, 0.5)
+        chunk_transitions(dataset, 3, 0.5).sample(20)
 
 
 @pytest.mark.parametrize("terminal", [0, 1])

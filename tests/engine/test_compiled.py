@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import d3rl
-from d3rl.algos import front
+from d3rl.engine import run as runs
 from d3rl.engine.backends import tracing
 from d3rl.models import DefaultEncoderFactory, IQNQFunctionFactory, VectorEncoderFactory
 from d3rl.optimizers import AdamFactory, OptimizerFactory, RMSpropFactory, WarmupSchedulerFactory
@@ -180,7 +180,7 @@ def test_the_default_compiles_long_runs_of_built_in_parts():
         next(algo.fitter(dataset_for("bc"), n_steps, 1, **QUIET))
         return algo.compiled
 
-    long = front._UPDATES_WORTH_COMPILING
+    long = runs._UPDATES_WORTH_COMPILING
     assert [decision(long - 1), decision(long), decision(long, compile_graph=False)] == [
         False,
         True,

@@ -1,4 +1,4 @@
-"""The quick path of ``fit`` against single steps, and what it does for a GPU, on the CPU."""
+"""Blocks of batches against single steps, and what ``fit`` does for a GPU, on the CPU."""
 
 import signal
 from collections import Counter
@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import d3rl
+from d3rl.agent.compat import overrides
 from d3rl.core import devices
 from d3rl.core.randomness import RandomStreams
 from d3rl.dataset import (
@@ -23,8 +24,9 @@ from d3rl.dataset import (
     MultiStepTransitionPicker,
     create_fifo_replay_buffer,
 )
-from d3rl.engine import feed, steps
-from d3rl.engine.backends import replay
+from d3rl.dataset.samplers.steps import transitions
+from d3rl.engine import BaseLearner, feed
+from d3rl.engine.backends import device_columns, replay
 from d3rl.engine.batches import TorchMiniBatch
 from d3rl.preprocessing import (
     MinMaxActionScaler,
@@ -113,7 +115,9 @@ def test_blocks_are_the_batches_of_single_steps(picker, kind, ends, limit, memor
         mock.patch.object(devices, "spare_memory", return_value=memory),
         mock.patch.object(feed, "_BLOCK_VALUES", room),
     ):
-        for found in feed.Feed(dataset, streams, "cpu", 1000).batches(5, 3, to_tensors):
+        for found in feed.Feed(streams, "cpu", 1000).batches(
+            transitions(dataset), to_tensors, 5, 3
+        ):
             with single.numpy("batches"):
                 expected = to_tensors(dataset.sample_transition_batch(3))
             torch.testing.assert_close(found._tensors(), expected._tensors(), rtol=0, atol=0)
@@ -125,23 +129,27 @@ def test_blocks_are_the_batches_of_single_steps(picker, kind, ends, limit, memor
 def test_observations_move_if_they_fit_and_the_run_is_long_enough(memory, n_steps, copies):
     with (
         mock.patch.object(devices, "spare_memory", return_value=memory),
-        mock.patch.object(feed, "DeviceColumn", wraps=feed.DeviceColumn) as column,
+        mock.patch.object(
+            device_columns, "DeviceColumn", wraps=device_columns.DeviceColumn
+        ) as column,
     ):
         small("bc").fit(dataset_for("bc"), n_steps, 4, **QUIET)  # 60 rows of 12 bytes
     assert column.call_count == copies
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_the_quick_path_gives_exactly_what_single_steps_do(name, like_a_gpu):
+def test_blocks_single_steps_and_a_wrapped_update_give_the_same(name, like_a_gpu):
     settings = {"batch_size": 7, "observation_scaler": StandardObservationScaler()}
-    quick, slow = (small(name, **settings) for _ in range(2))
+    quick, slow, wrapped = (small(name, **settings) for _ in range(3))
+    wrapped.update = lambda batch: type(wrapped).update(wrapped, batch)
     options = {"seed": 0, "logging_steps": 3, **QUIET}
-    with mock.patch.object(steps, "learn", wraps=steps.learn) as learn:
+    with mock.patch.object(overrides, "call_update", side_effect=AssertionError):
         history = quick.fit(dataset_for(name), 12, 6, **options)
-    assert learn.call_count == (12 if name in NEED_THE_HOST else 0)
+    assert_same_history(history, wrapped.fit(dataset_for(name), 12, 6, **options))
+    assert_same_state(quick, wrapped)
     assert_same_history(history, slow.fit(dataset_for(name), 12, 6, **options, **STEP_BY_STEP))
     assert_same_state(quick, slow)
-    assert quick._streams.counts == slow._streams.counts
+    assert quick.training_state.streams.counts == slow.training_state.streams.counts
 
 
 @pytest.mark.parametrize("name", [n for n in LEARNERS if n not in NEED_THE_HOST and "fqe" not in n])
@@ -213,15 +221,15 @@ def test_a_loss_that_is_read_late_is_blamed_on_its_own_step(like_a_gpu):
 
 
 def test_a_run_that_is_interrupted_within_a_block_resumes_exactly(like_a_gpu):
-    def interrupted(algo, batch, shortcuts):
-        if algo.grad_step == 4:
+    def interrupted(learner, batch, grad_step, shortcuts):
+        if grad_step == 4:
             signal.raise_signal(signal.SIGINT)
-        return launch(algo, batch, shortcuts)
+        return launch(learner, batch, grad_step, shortcuts)
 
     whole, first, second = (small("sac") for _ in range(3))
-    dataset, launch = dataset_for("sac"), type(whole)._launch
+    dataset, launch = dataset_for("sac"), BaseLearner.launch
     expected = whole.fit(dataset, 9, seed=0, **QUIET)
-    with mock.patch.object(type(whole), "_launch", interrupted), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(BaseLearner, "launch", interrupted), pytest.raises(KeyboardInterrupt):
         first.fit(dataset, 9, seed=0, show_progress=False)
     assert first.grad_step == 5
     assert_same_history(second.fit(dataset, 9, resume=first.log_dir, **QUIET), expected)
@@ -272,7 +280,13 @@ def test_a_schedule_that_moves_more_than_the_rate_is_watched_on_every_step():
         def create(self, optim):
             return torch.optim.lr_scheduler.OneCycleLR(optim, 0.1, total_steps=10)
 
-    algo = small("bc", optim_factory=d3rl.optimizers.AdamFactory(lr_scheduler_factory=OneCycle()))
-    with mock.patch.object(steps, "learn", wraps=steps.learn) as learn:
-        algo.fit(dataset_for("bc"), 3, **QUIET)
-    assert learn.call_count == 3
+    def shortcuts(**settings):
+        algo = small("bc", compile_graph=True, **settings)
+        algo.build_with_dataset(dataset_for("bc"))
+        return algo.impl.shortcuts()
+
+    assert shortcuts() == {}
+    assert (
+        shortcuts(optim_factory=d3rl.optimizers.AdamFactory(lr_scheduler_factory=OneCycle()))
+        is None
+    )
