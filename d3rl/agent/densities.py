@@ -8,7 +8,7 @@ from d3rl.preprocessing import ActionScaler
 
 
 def raw_log_density(each: Tensor, actions: Tensor, scaler: ActionScaler | None) -> Tensor:
-    """From the log-density of ``each`` dimension of scaled ``actions``, both (B, A), to (B,).
+    """Return raw log-densities (B,) from those of ``each`` dimension of scaled ``actions`` (B, A).
 
     A dimension that the scaler maps to a constant has no density, and is left out.
     """
@@ -21,7 +21,7 @@ def raw_log_density(each: Tensor, actions: Tensor, scaler: ActionScaler | None) 
 
 
 def _jacobian(scaler: ActionScaler, actions: Tensor) -> Tensor:
-    """The slope of raw dimension i along scaled dimension j, (B, A, A)."""
+    """Return the slope of raw dimension i along scaled dimension j, (B, A, A)."""
     try:
         slopes: Tensor = torch.autograd.functional.jacobian(
             lambda scaled: scaler.reverse_transform(scaled).sum(0), actions, strict=True

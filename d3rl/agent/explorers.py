@@ -12,14 +12,14 @@ from d3rl.types import NDArray, Observation
 
 
 class Explorer(ABC):
-    """Draws from ``np.random``, which a run points at its own exploration stream.
+    """Chooses actions during online training. It draws from ``np.random``, which the run seeds.
 
     For an env with action masks, ``sample`` must also take ``action_mask=``, (B, A) booleans.
     """
 
     @abstractmethod
     def sample(self, algo: Any, x: Observation, step: int) -> NDArray:
-        """Actions, (B,) or (B, A), for raw observations (B, ...) at env step ``step``."""
+        """Return actions, (B,) or (B, A), for raw observations (B, ...) at env step ``step``."""
 
 
 class ConstantEpsilonGreedy(Explorer):

@@ -114,7 +114,7 @@ class LearnableBase(Generic[Impl, Config]):
         keep_last: int | None = None,
         early_stopping: EarlyStopping | None = None,
     ) -> list[tuple[int, Metrics]]:
-        """Train on logged data. Returns each epoch's number and mean metrics.
+        """Train on logged data, and return each epoch's number and mean metrics.
 
         Args:
             dataset: The data. Scalers that are not built are fitted to it.
@@ -138,27 +138,8 @@ class LearnableBase(Generic[Impl, Config]):
             keep_last: How many periodic checkpoints to keep; by default all.
             early_stopping: When to give up before ``n_steps``.
         """
-        epochs = self.fitter(
-            dataset,
-            n_steps,
-            n_steps_per_epoch,
-            logging_steps,
-            logging_strategy,
-            experiment_name,
-            with_timestamp,
-            logger_adapter,
-            show_progress,
-            save_interval,
-            evaluators,
-            callback,
-            epoch_callback,
-            seed=seed,
-            resume=resume,
-            keep_best=keep_best,
-            keep_last=keep_last,
-            early_stopping=early_stopping,
-        )
-        return list(epochs)
+        arguments = {name: value for name, value in locals().items() if name != "self"}
+        return list(self.fitter(**arguments))
 
     def fitter(
         self,
@@ -182,7 +163,7 @@ class LearnableBase(Generic[Impl, Config]):
         keep_last: int | None = None,
         early_stopping: EarlyStopping | None = None,
     ) -> Iterator[tuple[int, Metrics]]:
-        """``fit`` as a generator, which yields after each epoch."""
+        """Train like ``fit``, as a generator that yields after each epoch."""
         yield from self._fit(dataset, RunOptions.of(locals()), evaluators or {})
 
     def sample_batch(self, dataset: ReplayBufferBase) -> Any:
@@ -456,7 +437,7 @@ class LearnableBase(Generic[Impl, Config]):
     def _is_discrete(self) -> bool:
         return self.get_action_type() == ActionSpace.DISCRETE
 
-    # The way of a run
+    # The steps of an offline run
 
     def _fit(
         self, dataset: ReplayBufferBase, options: RunOptions, evaluators: Mapping[str, Any]

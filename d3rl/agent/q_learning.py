@@ -139,9 +139,10 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         """Export ``predict``, scalers included: ``.onnx``, ``.pt`` (TorchScript) or ``.pt2``.
 
         The file takes raw float32 observations (B, ...), one argument for each array, for any B.
-        Cameras go from 0 to 255 there, whatever ``predict`` accepts.
-        With ``action_mask``, the default for a model trained with masks, it takes a last one,
-        float32 (B, A). It gives -1 for a row that allows nothing.
+        Images must go from 0 to 255 there, whatever ``predict`` accepts.
+
+        With ``action_mask``, which is the default for a model trained with masks, the file takes
+        the mask as a last argument, float32 (B, A). It gives -1 for a row that allows nothing.
         """
         impl, mask = self.learner, self.interface.example_mask(action_mask)
         inputs, structure = self.interface.example_inputs(impl.observation_shape, "input")
@@ -313,7 +314,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         """Get ready for ``fit_online``: check the env, fit the scalers and build the networks."""
         self._take_env(one_copy(env), buffer, learns=True)
 
-    # The way of an online run
+    # The steps of an online run
 
     def _fit_online(
         self,
@@ -392,7 +393,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
         return act
 
-    # The way of a prediction
+    # Helpers for acting
 
     def _exported_actions(self, x: TorchObservation) -> torch.Tensor:
         return self.interface.raw_actions(self.learner.predict_best_action(x))

@@ -37,7 +37,7 @@ class Units(nn.Module):
         self.register_buffer("std", torch.ones(size))
 
     def fit(self, values: Tensor, known: Tensor, rounding: Tensor) -> None:
-        """A column that varies by no more than its ``rounding`` counts as constant."""
+        """Fit to the ``known`` values. A column that varies within its ``rounding`` is constant."""
         count = known.sum(0, dtype=torch.float64)
         self.mean.copy_((known * values).sum(0, dtype=torch.float64) / count)
         std = ((known * (values - self.mean)).double().square().sum(0) / count).sqrt()
@@ -74,7 +74,7 @@ class Ensemble(nn.Module):
         return bool(self.elites[0] >= 0)
 
     def forward(self, inputs: Tensor) -> Belief:
-        """From raw inputs (B, S + A), or each member's own (M, B, S + A)."""
+        """Return the beliefs for raw inputs (B, S + A), or for each member's own (M, B, S + A)."""
         x = self.input_units(inputs)
         *hidden, last = self.layers
         for layer in hidden:
@@ -84,7 +84,7 @@ class Ensemble(nn.Module):
         return Belief(means, self.lowest + softplus(log_variances - self.lowest), logits)
 
     def loss(self, rows: Rows) -> Tensor:
-        """On each member's own rows, (M, B, ...)."""
+        """Return the training loss on each member's own rows, (M, B, ...)."""
         means, log_variances, logits = self(rows.inputs)
         squares = (means - self.target_units(rows.targets)).square()
         gaussian = (rows.known * (squares * (-log_variances).exp() + log_variances)).mean()
@@ -99,14 +99,14 @@ class Ensemble(nn.Module):
 
     @torch.no_grad()
     def errors(self, rows: Rows) -> Tensor:
-        """Each member's mean squared error (M,) over the targets and the termination."""
+        """Return each member's mean squared error (M,) over the targets and the termination."""
         belief = self(rows.inputs)
         misses = rows.known * (belief.means - self.target_units(rows.targets))
         misses = torch.cat([misses, self.terminal_chances(belief) - rows.terminals], dim=2)
         return misses.square().mean((1, 2))
 
     def terminal_chances(self, belief: Belief) -> Tensor:
-        """(M, B, 1). They are 0 if no logged episode terminated."""
+        """Return the chances of termination, (M, B, 1), or 0 if no logged episode terminated."""
         return self.can_terminate * belief.terminal_logits.sigmoid()
 
 

@@ -49,8 +49,8 @@ class DynamicsConfig(EnsembleSettings, type_name="ensemble"):
 class Prediction(NamedTuple):
     """What follows B steps: raw ``next_observations`` (B, ...), and three arrays (B,).
 
-    ``terminals`` are chances from ``predict``, and 0 or 1 from ``sample``. ``uncertainties`` are
-    MOPO's: the largest norm of a member's standard deviations.
+    ``terminals`` are chances from ``predict``, and 0 or 1 from ``sample``. An uncertainty is
+    the largest norm of a member's standard deviations, as in MOPO.
     """
 
     next_observations: Any
@@ -114,9 +114,9 @@ class Dynamics:
         """Return the errors of ``predict`` on ``dataset``, which should be a held-out one.
 
         ``observation_rmse`` and ``reward_rmse`` are in raw units. ``unchanged_rmse`` is the
-        first for a model that says that nothing changes. ``termination_brier`` is the mean
-        squared error of the chance of termination, and ``uncertainty`` a mean. The errors of
-        observations are NaN if no step has a next one.
+        observation error of a model that predicts no change. ``termination_brier`` is the mean
+        squared error of the chance of termination, and ``uncertainty`` is the mean uncertainty.
+        The errors of observations are NaN if no step has a next one.
         """
         rows, shape = rows_of(dataset, self._device)
         self.check_shapes(shape, rows.inputs.shape[1] - state_size(shape))

@@ -38,7 +38,7 @@ class Rows(NamedTuple):
 
 
 def rows_of(dataset: ReplayBufferBase, device: str) -> tuple[Rows, Shape]:
-    """Single steps, also under a multi-step picker, and the shape of an observation."""
+    """Return single steps, also under a multi-step picker, and the shape of an observation."""
     if not hasattr(dataset, "dataset_info"):
         raise ValueError(f"A dynamics model takes a dataset, not a {type(dataset).__name__}.")
     info, picker = dataset.dataset_info, dataset.transition_picker
@@ -79,7 +79,7 @@ def state_size(shape: Shape) -> int:
 
 
 def flattened(observations: Any) -> NDArray:
-    """A tree of arrays (B, ...) -> (B, S)."""
+    """Return a tree of arrays (B, ...) as one array (B, S)."""
     parts = [
         np.reshape(part, (len(part), math.prod(part.shape[1:])))
         for part in trees.leaves(observations)
@@ -88,7 +88,7 @@ def flattened(observations: Any) -> NDArray:
 
 
 def unflattened(states: NDArray, shape: Shape) -> Any:
-    """(B, S) -> a tree of arrays (B, ...)."""
+    """Return an array (B, S) as a tree of arrays (B, ...)."""
     shapes, structure = trees.flatten_shape(shape)
     parts = np.split(states, np.cumsum([math.prod(part) for part in shapes])[:-1], axis=1)
     return structure.unflatten(p.reshape(-1, *row) for p, row in zip(parts, shapes, strict=True))

@@ -69,7 +69,7 @@ class Actor:
         mask = self._env.sights[0].action_mask
         self.has_masks = mask is not None
         check_recordable(buffer, self.has_masks)
-        with_mask(policy, mask)  # refuses now, and not after the random steps
+        with_mask(policy, mask)  # a policy without masks fails now, not after the random steps
 
     def keep_journal(self, journal: Journal, n_taken: int, refill: bool) -> None:
         """Also write steps to ``journal``. With ``refill``, the buffer first gets its old ones."""
@@ -146,7 +146,7 @@ class Actor:
         return {"time_inference": decided - started, "time_environment_step": stepped - decided}
 
     def _check_final(self, previous: Sight, final: Sight, start: Sight) -> None:
-        """gymnasium does not copy a final observation before the reset, which may overwrite it."""
+        """Warn if resets seem to overwrite the final observations, which gymnasium does not copy."""
         suspect = _alike(final, start) and not _alike(final, previous)
         self._n_suspect_finals = self._n_suspect_finals + 1 if suspect else 0
         if self._n_suspect_finals == _SUSPECTS_TO_WARN:

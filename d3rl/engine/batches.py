@@ -71,12 +71,12 @@ class TorchBatch:
 class TorchMiniBatch(TorchBatch):
     """A ``TransitionMiniBatch`` on a device, scaled. ``returns_to_go`` is (B, 1).
 
-    ``extras`` has the dataset's extra columns, not scaled, and whatever an algorithm works out on
-    the host before its losses. ``cut_off`` (B, 1) is as in the NumPy batch.
+    ``extras`` has the dataset's extra columns, not scaled, and whatever a learner's
+    ``before_update`` adds. ``cut_off`` (B, 1) is as in the NumPy batch.
 
-    The last three are ``None`` without action masks. Both masks are (B, A) booleans, and no row
-    is empty. ``td_weights`` (B, 1) turn the mean of a TD loss into its mean over the rows whose
-    next mask is known, or not needed.
+    ``action_masks``, ``next_action_masks`` and ``td_weights`` are ``None`` without action masks.
+    Both masks are (B, A) booleans, and no row is empty. ``td_weights`` (B, 1) turn the mean of a TD
+    loss into its mean over the rows whose next mask is known, or not needed.
     """
 
     observations: TorchObservation
@@ -106,7 +106,7 @@ class TorchMiniBatch(TorchBatch):
         action_scaler: ActionScaler | None = None,
         reward_scaler: RewardScaler | None = None,
     ) -> "TorchMiniBatch":
-        """``returns_to_go`` are discounted sums of scaled rewards if asked for, else zeros."""
+        """Move and scale ``batch``. Its ``returns_to_go`` are zeros unless they are asked for."""
         rewards = _scaled_rewards(batch, device, reward_scaler)
         return cls(
             observations=to_tensors(batch.observations, device, observation_scaler),
@@ -131,7 +131,7 @@ class TorchMiniBatch(TorchBatch):
         )
 
     def discounts(self, gamma: float) -> Tensor:
-        """The weight of the next state's value, (B, 1): 0 after a terminal step."""
+        """Return the weight of the next state's value, (B, 1): 0 after a terminal step."""
         discounts: Tensor = gamma**self.intervals * (1 - self.terminals)
         return discounts
 
@@ -164,7 +164,7 @@ class TorchTrajectoryMiniBatch(TorchBatch):
         action_scaler: ActionScaler | None = None,
         reward_scaler: RewardScaler | None = None,
     ) -> "TorchTrajectoryMiniBatch":
-        """A return-to-go is scaled as if it were one reward, as a target return is."""
+        """Move and scale ``batch``. A return-to-go is scaled as if it were one reward."""
         return cls(
             observations=to_tensors(batch.observations, device, observation_scaler),
             actions=to_tensors(batch.actions, device, action_scaler),
@@ -179,7 +179,7 @@ class TorchTrajectoryMiniBatch(TorchBatch):
         )
 
     def to_transition_batch(self) -> tuple[TorchMiniBatch, Tensor]:
-        """The B * (L - 1) transitions inside the windows, and their masks (B * (L - 1), 1)."""
+        """Return the B * (L - 1) transitions in the windows, and their masks (B * (L - 1), 1)."""
 
         def rows(steps: slice, tree: Any) -> Any:
             return trees.apply(lambda part: part[:, steps].flatten(0, 1), tree)
@@ -257,7 +257,7 @@ def _scaled_rewards(batch: TransitionMiniBatch, device: str, scaler: RewardScale
 def returns_to_go(
     batch: TransitionMiniBatch, gamma: float, scaler: Scaler | None, memo: EpisodeMemo
 ) -> NDArray:
-    """The discounted sum of the scaled rewards from each transition on, (B, 1)."""
+    """Return the discounted sum of the scaled rewards from each transition on, (B, 1)."""
 
     def scaled(rewards: NDArray) -> NDArray:
         return np.ravel(rewards if scaler is None else scaler.transform_numpy(rewards))

@@ -29,7 +29,7 @@ _holders = weakref.WeakValueDictionary[Path, ReplayBufferBase]()
 
 
 class Step(NamedTuple):
-    """``following`` is the next observation."""
+    """One env step. ``following`` is the next observation."""
 
     observation: Any
     action: NDArray
@@ -45,7 +45,7 @@ class Step(NamedTuple):
 
 
 class Journal:
-    """Goes on after the first ``count`` steps of the run in ``run_folder``, and drops any later."""
+    """Writes the steps that follow the first ``count`` of a run. Later ones on disk are deleted."""
 
     def __init__(self, run_folder: Path, buffer: ReplayBufferBase, count: int) -> None:
         self._folder = RunFolder(run_folder).own_path(STEPS_FOLDER)
@@ -75,7 +75,10 @@ class Journal:
             self._count, self._waiting = last, []
 
     def forget_evicted(self) -> None:
-        """After a checkpoint. Twice the capacity, since an episode may lose its last step."""
+        """Delete the steps that a FIFO buffer has long dropped. Call it after a checkpoint.
+
+        Twice the buffer's capacity is kept, because not every step becomes a transition.
+        """
         for last, path in self._files().items():
             if last <= self._count - 2 * self._capacity:
                 path.unlink()
@@ -95,13 +98,13 @@ class Journal:
             warn(f"Only {count:,} of the run's {self._count:,} steps are still in {self._folder}.")
 
     def _files(self) -> dict[int, Path]:
-        """By the number of their last step, in order."""
+        """Return the files in order, by the number of their last step."""
         paths = (path for path in self._folder.glob("*.npz") if path.stem.isdecimal())
         return dict(sorted((int(path.stem), path) for path in paths))
 
 
 def note_holder(buffer: ReplayBufferBase, run_folder: Path) -> None:
-    """``buffer`` has all steps of that run, for as long as it lives."""
+    """Remember that ``buffer`` has all steps of the run, so a resume does not add them again."""
     _holders[run_folder.resolve()] = buffer
 
 
@@ -110,7 +113,7 @@ def is_holder(buffer: ReplayBufferBase, run_folder: Path | None) -> bool:
 
 
 def checksum_of_newest(episodes: Sequence[EpisodeBase]) -> int:
-    """It tells apart data of one size, such as a full FIFO buffer at two times."""
+    """Return a checksum that tells apart data of one size, such as two full FIFO buffers."""
     if not episodes:
         return 0
     parts = trees.leaves((trees.take(episodes[-1].observations, -1), episodes[-1].rewards))
@@ -118,7 +121,7 @@ def checksum_of_newest(episodes: Sequence[EpisodeBase]) -> int:
 
 
 def check_unchanged(buffer: ReplayBufferBase, count: int, checksum: int) -> None:
-    """The buffer of a resumed run must be the one that it began with."""
+    """Raise unless ``buffer`` holds what the resumed run began with."""
     if (buffer.transition_count, checksum_of_newest(buffer.buffer.episodes)) != (count, checksum):
         found = "others" if buffer.transition_count == count else f"{buffer.transition_count:,}"
         raise ValueError(
@@ -145,7 +148,7 @@ def _arrays(steps: list[Step]) -> dict[str, Any]:
 
 
 def _read(path: Path, structure: trees.Structure) -> Iterator[Step]:
-    """``following`` is set only for the last step of an episode, and of the file."""
+    """Yield a file's steps. Only the last of an episode or of the file has ``following``."""
     try:
         with np.load(path, allow_pickle=False) as file:
             arrays = dict(file)

@@ -54,7 +54,7 @@ def read(path: PathLike) -> dict[str, Any]:
 
 
 def recognises(start: bytes) -> bool:
-    """From the first nine bytes: the length of the JSON header, then its brace."""
+    """Whether a file's first nine bytes are the length of a JSON header, and then its brace."""
     return start[5:] == b"\0\0\0{"
 
 

@@ -1,4 +1,4 @@
-"""The collection of a model's networks and optimisers, and the batches that they learn from."""
+"""The collection of a model's networks and optimisers, and updates of target networks."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -48,7 +48,7 @@ class Checkpointer:
         return {name: module.state_dict() for name, module in self.modules.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Nothing changes unless all the modules fit."""
+        """Load every module from ``state``. Nothing changes unless all of them fit."""
         for name, module in self.modules.items():
             if name not in state:
                 raise ValueError(f"The saved model has no {name}; it is of another algorithm.")
@@ -86,7 +86,7 @@ class Modules:
         return {name: value for name, value in vars(self).items() if isinstance(value, nn.Module)}
 
     def get_gradients(self) -> Iterator[tuple[str, NDArray]]:
-        """The latest gradient of each trained parameter, by name."""
+        """Yield the name and the latest gradient of each trained parameter."""
         for prefix, module in self.get_torch_modules().items():
             for name, parameter in module.named_parameters():
                 if parameter.requires_grad and parameter.grad is not None:
@@ -154,7 +154,7 @@ def _frozen_paths(module: nn.Module, path: str = "") -> Iterator[str]:
 
 
 def _switch(layer: nn.Module, training: bool) -> None:
-    """``layer.train(training)``, several times quicker. Online, it runs twice for each step."""
+    """Do ``layer.train(training)``, but faster, since an online run switches twice in each step."""
     kind = type(layer)
     if kind.train is not nn.Module.train or kind.__setattr__ is not nn.Module.__setattr__:
         layer.train(training)

@@ -33,9 +33,9 @@ class Loss:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Phase(ABC):
-    """Runs on the updates from ``start`` to before ``stop``, of which 0 is the first.
+    """One part of an update. Updates are counted from 0.
 
-    Of each ``every`` updates, it runs on the one numbered ``offset``.
+    A phase runs on update ``n`` if ``start <= n < stop`` and ``n % every == offset``.
     """
 
     every: int = 1
@@ -57,7 +57,7 @@ class Phase(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Minimize(Phase):
-    """One step of ``optimizer`` on ``loss``, reported under ``name`` or the function's own.
+    """Takes one step of ``optimizer`` on ``loss``, logged as ``name`` or as the function's name.
 
     Only that optimiser's parameters get gradients. A ``judge``, such as the critics that score
     an actor, is in evaluation mode meanwhile.
@@ -155,7 +155,7 @@ def _plain(setting: Any) -> Any:
 
 
 def minimizers(plan: Plan) -> Iterator[Minimize]:
-    """Those within ``Together`` too, with the ``start`` that holds for them."""
+    """Yield each ``Minimize``. One within ``Together`` gets the ``start`` of that phase."""
     for phase in plan:
         if isinstance(phase, Minimize):
             yield phase
@@ -166,7 +166,10 @@ def minimizers(plan: Plan) -> Iterator[Minimize]:
 def once_per_update(
     method: Callable[[Owner, B], Result],
 ) -> Callable[[Owner, B], Result]:
-    """Share a result between phases. No phase between its uses may change its inputs."""
+    """Make a learner's method run once in each update, and share its result between the phases.
+
+    No phase between two uses of the result may change the weights that it depends on.
+    """
 
     @wraps(method)
     def shared(owner: Owner, batch: B) -> Result:
@@ -180,7 +183,7 @@ def once_per_update(
 
 
 def run_phases(phases: Plan, batch: TorchBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
-    """The one definition of an update: eager mode calls it, and compiled mode traces it."""
+    """Run ``phases`` and return their metrics. Eager mode calls this; compiled mode traces it."""
     token = _shared.set({})
     try:
         metrics = [phase.run(batch, step_optimizer) for phase in phases]

@@ -10,7 +10,7 @@ Metrics = dict[str, float]
 
 
 class Unread(NamedTuple):
-    """``values`` (len(names),), beside the metrics that are ``known`` on the host."""
+    """A step's metrics: one of ``values`` on the device for each name, and those already known."""
 
     names: Sequence[str]
     values: Tensor
@@ -21,6 +21,6 @@ class Unread(NamedTuple):
 
 
 def read_all(steps: Sequence[Unread]) -> list[Metrics]:
-    """With one transfer."""
+    """Return the metrics of all ``steps``, with one transfer from the device."""
     values = iter(torch.cat([step.values for step in steps]).tolist())
     return [step.known | {name: next(values) for name in step.names} for step in steps]

@@ -14,7 +14,7 @@ MAGIC = b"PK\x03\x04"
 
 
 def read(content: bytes, path: PathLike) -> dict[str, Any]:
-    """The ``modules``, and d3rl's header; without one, ``d3rlpy`` is true."""
+    """Return the file's ``modules`` and d3rl's header. Without a header, ``d3rlpy`` is true."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             names = [name.partition("/")[2] for name in archive.namelist()]

@@ -60,25 +60,25 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
         return self._algo
 
     def predict(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
-        """The evaluated model's ``predict``."""
+        """Call the evaluated model's ``predict``."""
         return with_mask(self.algo.predict, action_mask)(x)
 
     def sample_action(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
-        """The evaluated model's ``sample_action``."""
+        """Call the evaluated model's ``sample_action``."""
         return with_mask(self.algo.sample_action, action_mask)(x)
 
     def action_probabilities(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
-        """The evaluated model's ``action_probabilities``."""
+        """Call the evaluated model's ``action_probabilities``."""
         return self.algo.action_probabilities(x, action_mask)
 
     def log_prob(
         self, x: Observation, action: NDArray, action_mask: NDArray | None = None
     ) -> NDArray:
-        """The evaluated model's ``log_prob``."""
+        """Call the evaluated model's ``log_prob``."""
         return self.algo.log_prob(x, action, action_mask)
 
     def save_policy(self, fname: PathLike, action_mask: bool | None = None) -> None:
-        """The evaluated model's ``save_policy``."""
+        """Call the evaluated model's ``save_policy``."""
         with_mask(self.algo.save_policy, action_mask)(fname)
 
     def update(self, batch: TransitionMiniBatch) -> dict[str, float]:

@@ -25,12 +25,12 @@ class ChunkedQLearningBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config
     required_extra = CHUNK
 
     def predict_chunk(self, x: Observation) -> NDArray:
-        """The next L raw actions, (B, L, A), for raw observations (B, ...)."""
+        """Return the next L raw actions, (B, L, A), for raw observations (B, ...)."""
         with torch.no_grad():
             return self._exported_actions(self.interface.observations(x)).cpu().numpy()
 
     def predict_value(self, x: Observation, action: NDArray) -> NDArray:
-        """The critics' mean Q, (B,), of raw chunks (B, L, A)."""
+        """Return the critics' mean Q, (B,), of raw chunks (B, L, A)."""
         if np.ndim(action) != 3 or np.shape(action)[1] != self._length:
             raise ValueError(
                 f"The critics value chunks (B, {self._length}, A), as predict_chunk gives them, "

@@ -38,7 +38,7 @@ class StatefulChunkWrapper:
         self._count = 0
 
     def predict(self, x: Observation, reward: float = 0.0) -> NDArray:
-        """The raw action (A,) for one raw observation. ``reward`` is ignored."""
+        """Return the raw action (A,) for one raw observation. ``reward`` is ignored."""
         one = trees.take(one_observation(x, self._algo.learner.observation_shape), np.newaxis)
         seen, size = self._algo.interface.checked(one), self._history_size
         self._history.extend([seen] * (1 if self._history else size))

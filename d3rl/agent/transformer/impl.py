@@ -37,7 +37,7 @@ class TransformerAlgoImplBase(ImplBase, ABC):
     """d3rlpy's base class for a transformer's networks. Subclasses define the inner methods."""
 
     def predict(self, inpt: TorchTransformerInput) -> Tensor:
-        """The last step's action (A,), or its logits (A,)."""
+        """Return the last step's action (A,), or its logits (A,)."""
         self.set_training(False)
         return self.inner_predict(inpt)
 
@@ -56,7 +56,7 @@ class TransformerLearner(BaseLearner[Config], TransformerAlgoImplBase):
         return Architecture(**{k: v for k, v in vars(self.config).items() if k in names})
 
     def outputs(self, w: Windows | TorchTransformerInput) -> Tensor:
-        """The action or the logits for each step, (B, L, A)."""
+        """Return the action or the logits for each step, (B, L, A)."""
         steps = (w.observations, w.actions, w.returns_to_go, w.timesteps)
         outputs: Tensor = self.transformer(*steps, w.masks)
         return outputs

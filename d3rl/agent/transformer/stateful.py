@@ -21,7 +21,7 @@ class TransformerActionSampler(Protocol):
 
 
 class IdentityTransformerActionSampler:
-    """For continuous actions."""
+    """Takes the predicted continuous action as it is."""
 
     def __call__(self, transformer_output: NDArray) -> NDArray | int:
         return transformer_output
@@ -69,7 +69,7 @@ class StatefulTransformerWrapper:
     def predict(
         self, x: Observation, reward: float, action_mask: NDArray | None = None
     ) -> NDArray | int:
-        """The action for one raw observation, among those that its ``action_mask`` (A,) allows.
+        """Return the action for one raw observation, among those that ``action_mask`` (A,) allows.
 
         ``reward`` came with the observation, and is 0 at the start.
         """

@@ -93,10 +93,10 @@ Impl = TypeVar("Impl", bound=ModelBasedLearner[Any])
 
 
 class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
-    """The first ``fit`` trains the dynamics model, unless it was given. Later ones keep it.
+    """A model whose first ``fit`` trains its dynamics, unless they were given.
 
     ``termination`` is the user's rule, or ``None`` for the learned one. No file holds code, so set
-    it again on a model that was loaded to train on.
+    it again before you train a loaded model.
     """
 
     action_type, required_extra = ActionSpace.CONTINUOUS, IMAGINED

@@ -41,7 +41,7 @@ class COMBOConfig(ModelBasedSettings, type_name="combo"):
         dynamics: Dynamics | None = None,
         termination: Termination | None = None,
     ) -> "COMBO":
-        """With a trained model, or a rule for termination, in place of learned ones."""
+        """Make the algorithm. It learns the ``dynamics`` and ``termination`` that are not given."""
         return COMBO(self, device, enable_ddp, dynamics, termination)
 
 

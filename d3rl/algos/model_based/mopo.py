@@ -30,7 +30,7 @@ class MOPOConfig(ModelBasedSettings, type_name="mopo"):
         dynamics: Dynamics | None = None,
         termination: Termination | None = None,
     ) -> "MOPO":
-        """With a trained model, or a rule for termination, in place of learned ones."""
+        """Make the algorithm. It learns the ``dynamics`` and ``termination`` that are not given."""
         return MOPO(self, device, enable_ddp, dynamics, termination)
 
 

@@ -114,7 +114,7 @@ def _stacked(rows: list[Any]) -> ChunkMiniBatch:
 
 
 class _Span(WindowPicker):
-    """Shows observations as ``picker`` does."""
+    """Picks ``length`` steps as one transition, with observations stacked as ``picker`` does."""
 
     def __init__(self, picker: WindowPicker, length: int, gamma: float) -> None:
         self._n_frames, self._n_steps, self._gamma = picker.n_frames, length, gamma
@@ -131,7 +131,7 @@ class _Span(WindowPicker):
 def _chained(
     picker: TransitionPickerProtocol, episode: EpisodeBase, index: int, length: int, gamma: float
 ) -> Transition:
-    """The same from the single transitions of a user's picker."""
+    """Return ``length`` single transitions of a user's picker as one transition."""
     stop = min(index + length, episode.size() - (not episode.terminated))
     steps = [picker(episode, t) for t in range(index, stop)]
     if any(step.interval != 1 for step in steps):

@@ -1,4 +1,4 @@
-"""Large float32 products by oneDNN, on the CPUs where it beats torch's usual library, MKL.
+"""Large matrix multiplications by oneDNN, on the CPUs where it beats torch's usual library, MKL.
 
 MKL uses AVX-512 only on Intel's CPUs. On AMD's that have it, oneDNN is up to twice as fast.
 """
@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-# A call costs some 20 µs more than one of MKL, which smaller products do not win back.
+# A call costs about 20 µs more than a call of MKL, which smaller matrices do not win back.
 _NARROWEST, _FEWEST_MULTIPLICATIONS = 64, 4_000_000
 
 
 def is_faster(device: str, rows: int) -> bool:
-    """With few ``rows`` in a batch, looking for large products costs more than it gains."""
+    """Whether oneDNN pays. With few ``rows``, looking for large layers costs more than it gains."""
     is_possible = rows >= _NARROWEST and device.startswith("cpu")
     return is_possible and bool(torch.backends.mkldnn.enabled) and _suits_this_cpu()
 
@@ -51,7 +51,7 @@ def _is_large(rows: int, weight: Tensor) -> bool:
         min(rows, *sides) >= _NARROWEST
         and rows * sides.numel() >= _FEWEST_MULTIPLICATIONS
         and weight.dtype == torch.float32
-        # A user's loss may run under these, which know only torch's own products.
+        # A user's loss may run under these, which know only torch's own operations.
         and not torch.is_autocast_enabled("cpu")
         and not torch._C._are_functorch_transforms_active()
     )

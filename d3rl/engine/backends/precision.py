@@ -1,4 +1,4 @@
-"""``precision="bf16"``: the large products take bfloat16, and all else stays float32."""
+"""``precision="bf16"``: large matrix multiplications use bfloat16, and all else stays float32."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -19,6 +19,7 @@ _INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")  # the last is ARM's
 
 
 def products_in(precision: str, device: str, rows: int) -> AbstractContextManager[Any]:
+    """Return the context within which large layers multiply their matrices the fastest way."""
     if precision == "bf16":
         return _Bfloat16(has_bfloat16(device))
     return onednn.Products() if onednn.is_faster(device, rows) else nullcontext()
@@ -60,12 +61,12 @@ class _Bfloat16(TorchFunctionMode):
         if self._native:
             product: Tensor = func(a.bfloat16(), b.bfloat16(), *settings)
             return product.float()
-        # Without the instructions, torch's own bfloat16 product is many times slower than this.
+        # Without the instructions, torch's own bfloat16 kernel is many times slower than this.
         return _rounded(func(_rounded(a), _rounded(b), *settings))
 
 
 class _Rounded(torch.autograd.Function):
-    """``x.bfloat16().float()``, and so for the gradient. Inductor would drop those two casts."""
+    """Rounds values and gradients to bfloat16. Inductor would drop ``x.bfloat16().float()``."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:

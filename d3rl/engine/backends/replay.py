@@ -12,10 +12,10 @@ Function = Callable[..., Sequence[Tensor]]
 
 
 class Replayed:
-    """``function(*state, *inputs)``, where ``state`` is the first ``n_state`` tensors.
+    """Calls ``function(*state, *inputs)``, where ``state`` is the first ``n_state`` tensors.
 
-    A recording holds addresses. So the inputs are copied to fixed ones, each call overwrites the
-    outputs of the last, and it is recorded again when the state has moved.
+    A CUDA graph records memory addresses. So the inputs are copied to fixed tensors, each call
+    overwrites the outputs of the last, and the graph is recorded again when the state has moved.
     """
 
     def __init__(self, function: Function, n_state: int) -> None:
@@ -46,14 +46,14 @@ class Replayed:
 
 
 def can_record(tensors: Sequence[Tensor]) -> bool:
-    """A graph would leave out all work on the host, such as RMSprop's count of its steps."""
+    """Whether all are on a GPU. A graph skips work on the host, such as RMSprop's step count."""
     return all(tensor.is_cuda for tensor in tensors)
 
 
 def record(
     call: Callable[[], Sequence[Tensor]], device: torch.device
 ) -> Callable[[], Sequence[Tensor]]:
-    """The only part of the engine that needs a GPU to be tested."""
+    """Record ``call`` and return its replay. Only this part of the engine needs a GPU to test."""
     with torch.cuda.device(device):
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         stream.wait_stream(torch.cuda.current_stream())

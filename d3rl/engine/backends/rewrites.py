@@ -10,7 +10,7 @@ _aten = torch.ops.aten
 
 
 def _product(a: Tensor, b: Tensor) -> Any:
-    """With a side of 1, a product is a sum that fuses with its neighbours, and no BLAS call."""
+    """Write a matrix multiplication with a side of 1 as a sum, which fuses with its neighbours."""
     if a.shape[-1] == 1:
         return a * b
     if b.shape[-1] == 1:
@@ -21,12 +21,12 @@ def _product(a: Tensor, b: Tensor) -> Any:
 
 
 def _product_and_bias(bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Any:
-    """BLAS would first copy the bias into each row. Added later, it fuses with the activation."""
+    """Add the bias afterwards, where it fuses with the activation. BLAS would copy it first."""
     return a @ b + bias if beta == alpha == 1 else NotImplemented
 
 
 def _norms(tensors: list[Tensor], order: float = 2, dtype: Any = None) -> list[Tensor]:
-    """For clipping. Inductor would call back into Python for the list."""
+    """Take the norms for clipping one by one. For a list, Inductor would call back into Python."""
     return [torch.linalg.vector_norm(tensor, order, dtype=dtype) for tensor in tensors]
 
 

@@ -45,7 +45,7 @@ class NotTraceable(Exception):
 
 
 class _NoHostReads(TorchFunctionMode):
-    """The tracer stops at ``item()``, but would keep what these calls return as constants."""
+    """Refuses calls that read a tensor's values, which the tracer would keep as constants."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__):
@@ -121,8 +121,8 @@ def _same(a: torch.fx.GraphModule, b: torch.fx.GraphModule) -> bool:
 def _make_inputs(module: torch.fx.GraphModule) -> list[Callable[[], Tensor]]:
     """Turn noise and constants into inputs, and return what supplies each.
 
-    Drawn in the eager order, it is the eager noise. Inductor's cache looks only at the shapes of
-    constants, so it would hand one model the graph of another.
+    The noise is drawn in the eager order, so both modes get the same values. Inductor's cache
+    looks only at the shapes of constants, so it would hand one model the graph of another.
     """
     graph, suppliers = module.graph, list[Callable[[], Tensor]]()
     last_input = graph.find_nodes(op="placeholder")[-1]

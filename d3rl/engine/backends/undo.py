@@ -1,4 +1,4 @@
-"""Running an update on trial."""
+"""Running an update without keeping its effects."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from d3rl.core.randomness import preserved_torch_generators
 
 @contextmanager
 def undone(state: Sequence[Tensor]) -> Iterator[None]:
-    """Afterwards ``state`` and torch's generators are as they were."""
+    """Restore ``state`` and torch's random number generators when the block ends."""
     before = [tensor.detach().clone() for tensor in state]
     try:
         with preserved_torch_generators(state[0].device):

@@ -41,7 +41,7 @@ def step(optim: Optimizer, rates: Tensor) -> None:
 
 
 def is_new(optim: Optimizer) -> bool:
-    """Whether it has yet to make any state, although it has something to train."""
+    """Whether ``optim`` has parameters to train, but has not made its state yet."""
     return not optim.state and any(
         _keeps_state(optim, group) and any(p.requires_grad for p in group["params"])
         for group in optim.param_groups
@@ -49,7 +49,7 @@ def is_new(optim: Optimizer) -> bool:
 
 
 def flush_moments(optim: Optimizer) -> None:
-    """The moments of a dead unit decay into denormal numbers, which a CPU is slow to work on."""
+    """Zero tiny moments. Those of a dead unit decay into denormal numbers, which slow a CPU."""
     if type(optim) in RULES and all(map(_can_spare_them, optim.param_groups)):
         for moments in optim.state.values():
             for moment in moments.values():
@@ -58,7 +58,7 @@ def flush_moments(optim: Optimizer) -> None:
 
 
 def _can_spare_them(group: Group) -> bool:
-    """Not if eps is as small, nor if a square is subtracted from a moment, as when centred."""
+    """Whether tiny moments do not matter. They do if eps is as small, or if RMSprop is centred."""
     return bool(group.get("eps", 1) ** 2 > 1e4 * _DEAD) and not group.get("centered")
 
 
@@ -79,7 +79,7 @@ def _adam(grad: Tensor, lr: Tensor, state: State, group: Group) -> Tensor:
 
 
 def _bias(beta: float, count: Tensor) -> Tensor:
-    """1 - beta ** count. Inductor computes an ``exp`` once, but a ``pow`` for every weight."""
+    """Return 1 - beta ** count. Inductor computes ``exp`` once, but ``pow`` for every weight."""
     return (1 - torch.exp(count.double() * (math.log(beta) if beta else -math.inf))).float()
 
 

@@ -31,7 +31,7 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def read(content: bytes, path: PathLike) -> dict[str, Any]:
-    """The file is a pickle of one plain dict, so anything that could run is refused."""
+    """Return a file's contents. It is a pickle of one plain dict, so any code in it is refused."""
     try:
         parts = _PlainUnpickler(io.BytesIO(content)).load()
     except _NamesCode as error:
@@ -57,7 +57,7 @@ def read(content: bytes, path: PathLike) -> dict[str, Any]:
 def adapt(
     theirs: Mapping[str, Any], ours: Mapping[str, Stateful], config: object
 ) -> dict[str, Any]:
-    """Their state dicts, as the modules ``ours`` of a model with ``config`` take them."""
+    """Return d3rlpy's state dicts ``theirs`` in the form that the modules ``ours`` load."""
     state = {name: ours[name].state_dict() for name in _MAY_BE_ABSENT if name in ours}
     for name in ours.keys() & theirs.keys():
         module, saved = ours[name], theirs[name]
@@ -78,7 +78,7 @@ def adapt(
 def _unsorted(
     saved: dict[str, Any], optimizer: OptimizerWrapper, modules: Mapping[str, Stateful], name: str
 ) -> dict[str, Any]:
-    """d3rlpy's GPTAdamW numbers the parameters by sorted name, and skips a name that repeats."""
+    """Renumber the state of d3rlpy's GPTAdamW, which sorts by name and skips a repeated name."""
     keys: dict[nn.Parameter, str] = {}
     for module in modules.values():
         if isinstance(module, nn.Module):
