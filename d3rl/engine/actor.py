@@ -69,7 +69,7 @@ class Actor:
         mask = self._env.sights[0].action_mask
         self.has_masks = mask is not None
         check_recordable(buffer, self.has_masks)
-        with_mask(policy, mask)  # a policy without masks fails now, not after the random steps
+        with_mask(policy, mask)  # a policy without masks fails before the random steps
 
     def keep_journal(self, journal: Journal, n_taken: int, refill: bool) -> None:
         """Also write steps to ``journal``. With ``refill``, the buffer first gets its old ones."""
