@@ -26,6 +26,7 @@ TRANSFORMERS = [n for n, c in ALGORITHMS.items() if issubclass(c, d3rl.algos.Tra
 QUIET = {"logger_adapter": d3rl.logging.NoopAdapterFactory(), "show_progress": False}
 RAW = {"observation_scaler": None, "action_scaler": None, "reward_scaler": None}
 KINDS = ["vector", "image", "tuple", "dict"]
+_SETTINGS = {field.name for config in MODELS.values() for field in dataclasses.fields(config)}
 _SMALL = {
     "batch_size": 8,
     "target_update_interval": 3,
@@ -55,10 +56,15 @@ def is_discrete(name):
 
 
 def small(name, hidden=(8,), device=False, encoder=None, kind="vector", algo=None, **settings):
-    """The algorithm with tiny networks; settings that it lacks are dropped.
+    """Return the algorithm with tiny networks.
+
+    A setting that only other algorithms have is dropped, so that one test can serve them all. A
+    setting that no algorithm has is refused.
 
     FQE evaluates ``algo``, or else always the same untrained policy for that ``kind`` of data.
     """
+    if unknown := settings.keys() - _SETTINGS:
+        raise TypeError(f"No algorithm has these settings: {', '.join(sorted(unknown))}.")
     names = [field.name for field in dataclasses.fields(MODELS[name])]
     encoder = encoder or VectorEncoderFactory(list(hidden))
     chosen = _SMALL | {key: encoder for key in names if key.endswith("encoder_factory")}

@@ -1,10 +1,10 @@
 """What every registered algorithm must do. A new one is picked up by its name."""
 
 import copy
-import itertools
 import pickle
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -25,6 +25,7 @@ from d3rl.optimizers import AdamFactory, CosineAnnealingLRFactory
 from d3rl.preprocessing import MinMaxActionScaler, StandardObservationScaler, StandardRewardScaler
 from tests.algos import reference, reference_recent
 from tests.algos.masked import DISCRETE, masked_dataset
+from tests.algos.reference import Noise
 from tests.helpers import (
     ALGORITHMS,
     KINDS,
@@ -74,6 +75,7 @@ VARIANTS = [
     ("xql", {"action_noise": 0.2}),
     ("xql", {"action_noise": 2.0}),
     ("xql", {"n_uniform_actions": 2}),
+    ("xql", {"n_uniform_actions": 2, "action_noise": 0.2}),
     ("xql", {"large_rewards": True}),
     ("discrete_iql", {"expectile": 0.9, "max_weight": 1.1}),
     ("fql", {"q_aggregation": "min", "n_critics": 3}),
@@ -81,6 +83,7 @@ VARIANTS = [
     ("chunked_fql", {"q_aggregation": "min", "normalize_q": True}),
     ("rlpd", {"utd_ratio": 1}),
     ("rlpd", {"soft_q_backup": False}),
+    ("rlpd", {"n_critics": 4, "n_target_critics": 1}),
     ("combo", {"n_critics": 3, "real_ratio": 0.7}),
 ]
 
@@ -143,12 +146,21 @@ def disturbed(name, dataset, **settings):
     return algo
 
 
-def fix_normal_draws(monkeypatch):
-    def normal(*size, **_):
-        return torch.empty(*size).fill_(reference.EPSILON)
+def update_with(noise, algo, batch):
+    """Return the metrics of one update in which torch takes its random numbers from ``noise``."""
 
-    monkeypatch.setattr(torch, "randn", normal)
-    monkeypatch.setattr(torch, "randn_like", lambda x: normal(x.shape))
+    def in_torch(draw):
+        return lambda *size, **_: torch.tensor(draw(*torch.empty(*size).shape), dtype=torch.float32)
+
+    normal, uniform = in_torch(noise.normal), in_torch(noise.uniform)
+    with mock.patch.multiple(
+        torch,
+        randn=normal,
+        rand=uniform,
+        randn_like=lambda x: normal(x.shape),
+        rand_like=lambda x: uniform(x.shape),
+    ):
+        return algo.update(batch)
 
 
 def close_to(metrics):
@@ -156,25 +168,27 @@ def close_to(metrics):
 
 
 @pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in MODELS] + VARIANTS)
-def test_losses_and_target_syncs_follow_the_formulas(name, settings, monkeypatch):
-    make = masked_dataset if "masked" in settings else partial(dataset_for, name)
+def test_losses_and_target_syncs_follow_the_formulas(name, settings):
+    settings = dict(settings)
+    masked, large_rewards = (settings.pop(key, False) for key in ("masked", "large_rewards"))
+    make = masked_dataset if masked else partial(dataset_for, name)
     dataset = make(transition_picker=MultiStepTransitionPicker(2, 0.9))
     algo = disturbed(name, dataset, **settings)
     batch, old = algo.sample_batch(dataset), weights(algo)
-    fix_normal_draws(monkeypatch)
-    monkeypatch.setattr(torch, "rand", lambda size, **_: torch.full(size, reference.UNIFORM))
 
-    if "large_rewards" in settings:
+    if large_rewards:
         batch = replace(batch, rewards=30 * batch.rewards)
     assert name == "flow_bc" or batch.terminals.any()
     assert not batch.masks.all() if hasattr(batch, "masks") else (batch.intervals == 2).any()
     others = [all_transitions(dataset)] if name == "prdc" else []
     others = [weights(algo.algo)] if name in FQES else others
     others = [dataset.episodes] if name == "chunked_fql" else others
-    metrics, new = algo.update(batch), weights(algo)
+    drawn, needed = Noise(), Noise()
+    metrics, new = update_with(drawn, algo, batch), weights(algo)
     formulas = getattr(reference, name, None) or getattr(reference_recent, name)
-    expected = formulas(algo.config, batch, old, new, *others)
+    expected = formulas(algo.config, batch, old, new, needed, *others)
     assert metrics == close_to(expected)
+    assert drawn.counts == needed.counts
     assert all(type(value) is float for value in metrics.values())
 
     hard = getattr(algo.config, "target_update_type", "soft") == "hard"
@@ -189,13 +203,12 @@ def test_losses_and_target_syncs_follow_the_formulas(name, settings, monkeypatch
                 np.testing.assert_allclose(value, expected, atol=1e-6)
 
 
-def test_sac_n_has_a_higher_floor_on_its_spread(monkeypatch):
+def test_sac_n_has_a_higher_floor_on_its_spread():
     dataset = dataset_for("sac_n")
     algo, batch = disturbed("sac_n", dataset), dataset.sample_transition_batch(64)
     algo.impl.policy._logstd.bias.data -= 5
-    fix_normal_draws(monkeypatch)
-    old, metrics, new = weights(algo), algo.update(batch), weights(algo)
-    assert metrics == close_to(reference_recent.sac_n(algo.config, batch, old, new))
+    old, metrics, new = weights(algo), update_with(Noise(), algo, batch), weights(algo)
+    assert metrics == close_to(reference_recent.sac_n(algo.config, batch, old, new, Noise()))
 
 
 def test_xql_takes_all_its_value_steps_before_the_others():
@@ -210,24 +223,24 @@ def test_xql_takes_all_its_value_steps_before_the_others():
     single.update(batch)
     metrics, new = double.update(batch), weights(double)
     assert_trees_equal(new["value_func"], weights(single)["value_func"])
-    assert metrics == close_to(reference_recent.xql(double.config, batch, halfway, new))
+    assert metrics == close_to(reference_recent.xql(double.config, batch, halfway, new, Noise()))
 
 
-def test_rlpd_draws_a_pair_of_targets_for_each_batch_and_delays_its_actor(monkeypatch):
+def test_rlpd_draws_a_pair_of_targets_for_each_batch_and_delays_its_actor():
     dataset = dataset_for("rlpd")
     algo = disturbed("rlpd", dataset, n_critics=3, utd_ratio=3, learning_rate=0.01, tau=0.01)
-    fix_normal_draws(monkeypatch)
-    pairs, drawn = list(itertools.combinations(range(3), 2)), set()
     for step in range(15):
         batch, acts = dataset.sample_transition_batch(64), step % 3 == 2
-        old, metrics, new = weights(algo), algo.update(batch), weights(algo)
+        old, metrics, new = weights(algo), update_with(Noise(step), algo, batch), weights(algo)
         config = replace(algo.config, utd_ratio=1) if acts else algo.config
-        options = {pair: reference_recent.rlpd(config, batch, old, new, pair) for pair in pairs}
-        (pair,) = (pair for pair in pairs if metrics == close_to(options[pair]))
-        drawn.add(pair)
+        assert metrics == close_to(reference_recent.rlpd(config, batch, old, new, Noise(step)))
         moved = {n for n in new if any((new[n][key] != old[n][key]).any() for key in new[n])}
         assert moved == (new.keys() if acts else {"q_funcs", "targ_q_funcs"})
-    assert drawn == set(pairs)
+
+
+def test_small_refuses_a_misspelt_setting():
+    with pytest.raises(TypeError, match="n_critic, taus"):
+        small("sac", taus=0.5, n_critic=3, expectile=0.9)
 
 
 @every_algorithm
