@@ -33,6 +33,7 @@ from tests.helpers import (
     episode,
     random_dataset,
     small,
+    state_of,
 )
 
 
@@ -72,8 +73,26 @@ def test_a_run_that_ends_within_the_warm_up_says_so(name):
     algo, dataset = small(name, warmup_steps=40, rl_start_step=40), dataset_for(name)
     with pytest.warns(UserWarning, match="ends within the warm-up of 40 updates"):
         algo.fit(dataset, 2, **QUIET)
-    algo.fit(dataset, 39, keep_best="min:actor_loss", show_progress=False)
-    assert (algo.log_dir / "best.d3").exists()
+
+
+@pytest.mark.parametrize("name", ["plas", "bear", "bcq", "rlpd"])
+def test_a_loss_that_starts_late_or_is_rare_chooses_the_best_epoch(name):
+    """The first of four epochs is the warm-up. RLPD's actor learns only once in each epoch."""
+    algo, states = small(name, warmup_steps=40, rl_start_step=40, utd_ratio=40), {}
+
+    def raise_the_values_in_epoch_3(algo, epoch, step):
+        for key, parameter in algo.impl.q_funcs.named_parameters():
+            if key.endswith("bias") and parameter.shape[-1] == 1:
+                parameter.data += {2: 10, 3: -10}.get(epoch, 0)
+        states[epoch] = state_of(algo)
+
+    options = {"epoch_callback": raise_the_values_in_epoch_3, "keep_best": "min:actor_loss"}
+    history = algo.fit(dataset_for(name), 160, 40, seed=0, show_progress=False, **options)
+    second, third, fourth = (metrics["actor_loss"] for _, metrics in history[1:])
+    assert third < min(second, fourth)
+    best = d3rl.load_learnable(algo.log_dir / "best.d3")
+    assert best.grad_step == 120
+    torch.testing.assert_close(state_of(best), states[3], rtol=0, atol=0)
 
 
 def test_each_prdc_has_its_own_neighbours():

@@ -106,9 +106,3 @@ def test_a_buffer_with_its_own_sampling_is_not_silently_replaced():
 
     with pytest.raises(ValueError, match="Pass MixedReplayBuffer"):
         updates_of(Newest(InfiniteBuffer(), episodes=logged()), 3)
-
-
-def test_a_loss_that_is_rare_can_choose_the_best_epoch():
-    algo, logs = small("rlpd", utd_ratio=40), create_infinite_replay_buffer(logged())
-    algo.fit(logs, 40, keep_best="min:actor_loss", show_progress=False)
-    assert (algo.log_dir / "best.d3").exists()

@@ -2,11 +2,13 @@ import gym
 import gymnasium
 import numpy as np
 import pytest
+import torch
 
+import d3rl
 from d3rl.algos import ConstantEpsilonGreedy, Explorer, LinearDecayEpsilonGreedy, NormalNoise
 from d3rl.dataset import MixedReplayBuffer, create_fifo_replay_buffer
 from d3rl.preprocessing import MinMaxActionScaler, StandardObservationScaler, StandardRewardScaler
-from tests.helpers import QUIET, CountingEnv, all_transitions, assert_same_state, small
+from tests.helpers import QUIET, CountingEnv, all_transitions, assert_same_state, small, state_of
 
 
 def act(way, env, n_steps, algo=None, **options):
@@ -86,10 +88,16 @@ def test_the_schedule_of_actions_updates_and_callbacks():
     assert (algo.log_dir / "model_10.d3").exists()
 
 
-def test_the_training_env_cannot_evaluate():
-    env = CountingEnv()
-    with pytest.raises(ValueError, match="second eval_env"):
-        small("dqn").fit_online(env, eval_env=gymnasium.wrappers.TimeLimit(env, 5))
+def test_evaluating_in_the_training_env_leaves_its_episodes_whole():
+    env = CountingEnv(3)
+    buffer, same_env = create_fifo_replay_buffer(100, env=env), gymnasium.wrappers.TimeLimit(env, 5)
+    history = small("dqn").fit_online(
+        env, buffer, n_steps=8, n_steps_per_epoch=4, eval_env=same_env, eval_n_trials=1, **QUIET
+    )
+    assert [metrics["evaluation"] for _, metrics in history] == [6, 6]
+    found = all_transitions(buffer)
+    assert [t.observation.item() for t in found] == [0, 1, 2, 0, 1, 2, 0, 1]
+    assert [t.next_observation.item() for t in found] == [1, 2, 3, 1, 2, 3, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -136,6 +144,18 @@ def test_normal_noise_is_in_the_envs_units_and_stays_in_range():
 
 
 def test_the_best_rollout_can_be_kept():
+    """Each episode lasts two epochs, so half of the epochs have no return to be judged by."""
+    pay, states = iter([1.0] * 50 + [3.0] * 50 + [2.0] * 50), {}
+    env = gymnasium.wrappers.TransformReward(CountingEnv(50), lambda _: next(pay))
     algo = small("dqn", batch_size=1)
-    algo.fit_online(CountingEnv(50), n_steps=50, keep_best="rollout_return", show_progress=False)
-    assert (algo.log_dir / "best.d3").exists()
+    history = algo.fit_online(
+        env,
+        n_steps=150,
+        n_steps_per_epoch=25,
+        callback=lambda algo, epoch, step: states.update({step: state_of(algo)}),
+        keep_best="rollout_return",
+        show_progress=False,
+    )
+    assert [m.get("rollout_return") for _, m in history] == [None, 50, None, 150, None, 100]
+    best = d3rl.load_learnable(algo.log_dir / "best.d3")
+    torch.testing.assert_close(state_of(best), states[100], rtol=0, atol=0)
