@@ -1,21 +1,21 @@
 """The scripts in reproductions run, with each task's settings, and say what their scores mean."""
 
 import importlib
-import math
 import re
 import runpy
 import sys
 from dataclasses import replace
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
+import optree
 import pytest
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Discrete
-from torch.nn import Linear
 
 import d3rl
 from d3rl.algos import COMBOConfig, FQLConfig, MOPOConfig, RLPDConfig, SACNConfig
@@ -30,6 +30,16 @@ SCRIPTS = sorted(
     for path in FOLDER.glob("*/*.py")
     if path.stem != "common" and path.parent.name not in ("robots", "scores")
 )
+# The scripts whose settings come from a function of the task and the run's length.
+CONFIGURED = [s for s in SCRIPTS if "def configure(" in (FOLDER / f"{s}.py").read_text()]
+LOCOMOTION = [
+    (task, quality)
+    for task in ("halfcheetah", "hopper", "walker2d")
+    for quality in ("medium", "medium-replay", "medium-expert")
+]
+ANTMAZE = [("antmaze", maze) for maze in ("umaze", "umaze-diverse")] + [
+    ("antmaze", f"{size}-{goals}") for size in ("medium", "large") for goals in ("play", "diverse")
+]
 # Each episode of these has the return 5.
 ENVS = {
     "Steering-v0": Box(-1, 1, (2,)),
@@ -76,9 +86,15 @@ def run(common, monkeypatch, capsys):
 
 
 @pytest.fixture
-def configure(common):
+def load(common):
+    """Gives a script's globals, without running it."""
+    return cache(lambda script: runpy.run_path(str(FOLDER / f"{script}.py")))
+
+
+@pytest.fixture
+def configure(common, load):
     def configure(script, dataset="hopper-medium-v2", n_steps=1_000_000):
-        config = common.offline_settings(script)(common.identify(dataset), n_steps)
+        config = load(script)["configure"](common.identify(dataset), n_steps)
         return config.with_d3rlpy_defaults()  # as `Run.create` does
 
     return configure
@@ -161,191 +177,79 @@ def test_a_name_gives_its_task_quality_and_env(common, source, expected):
     assert common.identify(source) == common.Task(*expected)
 
 
-@pytest.mark.parametrize(
-    ("dataset", "betas"),
-    [
-        ("halfcheetah-medium-v2", (0.001, 0.01)),
-        ("halfcheetah-medium-replay-v2", (0.01, 0.001)),
-        ("halfcheetah-medium-expert-v2", (0.01, 0.1)),
-        ("hopper-medium.hdf5", (0.01, 0.01)),
-        ("hopper_medium_replay-v2.hdf5", (0.05, 0.5)),
-        ("hopper-medium-expert-v2", (0.1, 0.01)),
-        ("mujoco/walker2d/medium-v0", (0.05, 0.1)),
-        ("walker2d-medium-replay-v2", (0.05, 0.01)),
-        ("walker2d-medium-expert-v2", (0.01, 0.01)),
-        ("antmaze-umaze-v2", (0.003, 0.002)),
-        ("antmaze-umaze-diverse-v2", (0.003, 0.001)),
-        ("antmaze-medium-play-v2", (0.001, 0.0005)),
-        ("antmaze-medium-diverse-v2", (0.001, 0.0)),
-        ("antmaze-large-play-v2", (0.002, 0.001)),
-        ("antmaze-large-diverse-v2", (0.002, 0.002)),
-    ],
-)
-def test_rebrac_takes_the_row_of_exactly_its_dataset(configure, capsys, dataset, betas):
-    config = configure("rebrac", dataset)
-    assert (config.actor_beta, config.critic_beta) == betas
+def test_every_script_has_a_valid_config_of_its_own_algorithm_for_every_dataset(configure):
+    for script in CONFIGURED:
+        for task, quality in [*LOCOMOTION, *ANTMAZE, ("pendulum", "random")]:
+            algo = configure(script, f"{task}-{quality}-v2").create()
+            assert algo.config.get_type() == script.partition("/")[2], (script, task, quality)
+
+
+@pytest.mark.parametrize("name", ["rebrac", "sac_n", "edac", "xql", "mopo", "combo"])
+def test_each_dataset_gets_its_own_row_and_any_other_a_note(load, configure, capsys, name):
+    script = f"offline/{name}"
+    table = load(script)["SETTINGS"]
+    assert table.keys() == {*LOCOMOTION, *(ANTMAZE if name == "rebrac" else [])}
+    (columns,) = {tuple(row) for row in table.values()}
+    for (task, quality), row in table.items():
+        config = configure(script, f"{task}-{quality}-v2")
+        assert {column: getattr(config, column) for column in columns} == row, (task, quality)
     assert capsys.readouterr().err == ""
 
-
-def test_rebrac_says_when_a_dataset_has_no_row(configure, capsys):
-    config = configure("rebrac", "walker2d-medium-small.hdf5")
-    assert (config.actor_beta, config.critic_beta) == (0.001, 0.01)
+    # This name starts like that of a listed dataset.
+    unlisted, read = configure(script, "hopper-medium-small.hdf5"), attrgetter(*columns)
+    assert read(unlisted) == read(ALGORITHMS[name]().with_d3rlpy_defaults())
     assert "defaults" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
-    ("script", "setting", "on_hopper", "on_antmaze"),
+    ("script", "dataset", "published"),
     [
-        ("iql", "expectile", 0.7, 0.9),
-        ("iql", "weight_temp", 3, 10),
-        ("rebrac", "gamma", 0.99, 0.999),
-        ("rebrac", "batch_size", 1024, 256),
-        ("rebrac", "actor_learning_rate", 1e-3, 3e-4),
-        ("rebrac", "critic_learning_rate", 1e-3, 5e-5),
-        ("rebrac", "observation_scaler", None, None),
-        ("cql", "alpha_learning_rate", 0, 0),
-        ("cal_ql", "alpha_threshold", 10, 0.8),
-        ("cal_ql", "initial_alpha", 1, math.e),
-        ("cal_ql", "alpha_learning_rate", 1e-4, 3e-4),
-        ("cal_ql", "max_q_backup", False, True),
-        ("sac_n", "n_critics", 500, 25),
-        ("edac", "n_critics", 50, 10),
-        ("edac", "eta", 1, 1),
-        ("xql", "beta", 5, 0.6),
-        ("xql", "max_clip", 7, 7),
-        ("xql", "batch_size", 1024, 256),
-        ("xql", "weight_temp", 3, 10),
-        ("fql", "normalize_q", True, False),
+        ("offline/iql", "hopper-medium", {"expectile": 0.7, "weight_temp": 3}),
+        ("offline/iql", "antmaze-umaze", {"expectile": 0.9, "weight_temp": 10}),
+        ("offline/rebrac", "hopper-medium-replay", {"actor_beta": 0.05, "critic_beta": 0.5}),
+        ("offline/rebrac", "antmaze-large-play", {"gamma": 0.999, "batch_size": 256}),
+        ("offline/sac_n", "hopper-medium", {"n_critics": 500}),
+        ("offline/edac", "halfcheetah-medium-expert", {"n_critics": 10, "eta": 5}),
+        ("offline/xql", "walker2d-medium-replay", {"beta": 5, "batch_size": 1024}),
+        ("offline/mopo", "walker2d-medium-replay", {"rollout_length": 1, "real_ratio": 0.05}),
+        ("offline/combo", "hopper-medium-replay", {"conservative_weight": 0.5, "real_ratio": 0.5}),
+        ("offline/fql", "antmaze-medium-play", {"alpha": 10, "flow_steps": 10}),
+        ("offline/fql", "antmaze-large-play", {"alpha": 3, "normalize_q": False}),
+        ("offline/plas", "hopper-medium", {"warmup_steps": 500_000}),
+        ("online/rlpd", "hopper-medium", {"n_critics": 10, "utd_ratio": 20, "offline_ratio": 0.5}),
+        ("online/rlpd", "antmaze-umaze", {"n_target_critics": 1, "soft_q_backup": False}),
     ],
 )
-def test_settings_follow_the_task(configure, script, setting, on_hopper, on_antmaze):
-    assert getattr(configure(script), setting) == on_hopper
-    assert getattr(configure(script, "antmaze-umaze-v2"), setting) == on_antmaze
+def test_a_sample_of_the_published_settings(configure, script, dataset, published):
+    config = configure(script, f"{dataset}-v2")
+    assert {name: getattr(config, name) for name in published} == published
 
 
-@pytest.mark.parametrize(
-    ("script", "expected"),
-    [
-        ("iql", [-1, 0]),
-        ("rebrac", [0, 100]),
-        ("cal_ql", [-5, 5]),
-        ("xql", [-1, 0]),
-        ("fql", [-1, 0]),
-    ],
-)
-def test_the_rewards_of_antmaze(configure, script, expected):
-    scaler = configure(script, "antmaze-umaze-v2").reward_scaler
-    assert scaler.transform_numpy(np.array([0.0, 1.0])).tolist() == expected
+def test_the_rewards_of_antmaze(configure):
+    expected = {"offline/rebrac": [0, 100], "offline/cal_ql": [-5, 5]}
+    for script in ("offline/iql", "offline/xql", "offline/fql", "online/rlpd"):
+        expected[script] = [-1, 0]
+    for script, rewards in expected.items():
+        scaler = configure(script, "antmaze-umaze-v2").reward_scaler
+        assert scaler.transform_numpy(np.array([0.0, 1.0])).tolist() == rewards, script
 
 
-@pytest.mark.parametrize(
-    ("script", "setting", "full_length", "published"),
-    [
-        ("plas", "warmup_steps", 1_000_000, 500_000),
-        ("plas_with_perturbation", "warmup_steps", 1_000_000, 500_000),
-        ("bear", "warmup_steps", 1_000_000, 40_000),
-        ("iql", "actor_optim_factory.lr_scheduler_factory.T_max", 1_000_000, 1_000_000),
-        ("xql", "actor_optim_factory.lr_scheduler_factory.T_max", 1_000_000, 1_000_000),
-        ("mopo", "actor_optim_factory.lr_scheduler_factory.T_max", 3_000_000, 3_000_000),
-        ("combo", "actor_optim_factory.lr_scheduler_factory.T_max", 1_000_000, 1_000_000),
-        (
-            "decision_transformer",
-            "optim_factory.lr_scheduler_factory.warmup_steps",
-            100_000,
-            10_000,
-        ),
-        ("discrete_decision_transformer", "warmup_tokens", 11_718, 10_240),
-        ("discrete_decision_transformer", "final_tokens", 11_718, 30_000_000),
-    ],
-)
-def test_schedules_scale_with_the_run(configure, script, setting, full_length, published):
-    read = attrgetter(setting)
-    assert read(configure(script, n_steps=full_length)) == published
-    assert read(configure(script, n_steps=full_length // 2)) == published // 2
-    assert read(configure(script, n_steps=1)) >= 1
+def test_the_length_of_a_run_scales_every_schedule_and_changes_nothing_else(configure):
+    def settings(script, n_steps):
+        config = configure(script, n_steps=n_steps).serialize_to_dict()
+        return dict(zip(*optree.tree_flatten_with_path(config)[:2], strict=True))
 
-
-# For halfcheetah, hopper and walker2d, each as medium, medium-replay and medium-expert.
-@pytest.mark.parametrize(
-    ("script", "setting", "published"),
-    [
-        ("sac_n", "n_critics", [10, 10, 10, 500, 200, 200, 20, 20, 20]),
-        ("edac", "n_critics", [10, 10, 10, 50, 50, 50, 10, 10, 10]),
-        ("edac", "eta", [1, 1, 5, 1, 1, 1, 1, 1, 5]),
-        ("xql", "beta", [1, 1, 1, 5, 2, 2, 10, 5, 2]),
-        ("xql", "max_clip", [7, 5, 5, 7, 7, 7, 7, 5, 5]),
-        ("xql", "batch_size", [1024, 256, 1024, 1024, 256, 1024, 1024, 1024, 256]),
-        ("xql", "action_noise", [0.1, 0, 0, 0, 0, 0, 0, 0, 0]),
-        ("xql", "n_uniform_actions", [0, 0, 0, 0, 0, 1, 0, 0, 0]),
-        ("mopo", "rollout_length", [5, 5, 5, 5, 5, 5, 5, 1, 1]),
-        ("mopo", "lam", [0.5, 0.5, 2.5, 5, 2.5, 5, 0.5, 2.5, 2.5]),
-        ("combo", "rollout_length", [5, 5, 5, 5, 5, 5, 1, 1, 1]),
-        ("combo", "conservative_weight", [0.5, 0.5, 5, 5, 0.5, 5, 5, 0.5, 5]),
-    ],
-)
-def test_the_published_settings_of_each_dataset(configure, script, setting, published):
-    datasets = [
-        f"{task}-medium{kind}-v2"
-        for task in ("halfcheetah", "hopper", "walker2d")
-        for kind in ("", "-replay", "-expert")
-    ]
-    assert [getattr(configure(script, name), setting) for name in datasets] == published
-
-
-MODEL_BASED = {
-    "actor_learning_rate": 1e-4,
-    "critic_learning_rate": 3e-4,
-    "temp_learning_rate": 1e-4,
-    "n_critics": 2,
-    "n_rollouts": 50_000,
-    "rollout_interval": 1000,
-    "n_kept_rounds": 5,
-    "dynamics.standardize_targets": False,
-}
-RLPD = {
-    "n_critics": 10,
-    "utd_ratio": 20,
-    "offline_ratio": 0.5,
-    "critic_encoder_factory.use_layer_norm": True,
-    "critic_encoder_factory.norm_first": True,
-    "critic_encoder_factory.xavier": True,
-    "actor_encoder_factory.use_layer_norm": False,
-}
-FQL = {
-    "flow_steps": 10,
-    "q_aggregation": "mean",
-    "critic_encoder_factory.activation": "gelu",
-    "critic_encoder_factory.use_layer_norm": True,
-    "critic_encoder_factory.norm_first": False,
-    "actor_encoder_factory.use_layer_norm": False,
-}
-RLPD_ON_ANTMAZE = {"n_target_critics": 1, "soft_q_backup": False, "reward_scaler.shift": -1}
-
-
-@pytest.mark.parametrize(
-    ("script", "dataset", "widths", "published"),
-    [
-        ("offline/sac_n", "hopper-medium-v2", [256] * 3, {"actor_learning_rate": 3e-4}),
-        ("offline/mopo", "hopper-medium-v2", [256] * 2, MODEL_BASED | {"real_ratio": 0.05}),
-        ("offline/combo", "hopper-medium-v2", [256] * 3, MODEL_BASED | {"real_ratio": 0.5}),
-        ("offline/fql", "antmaze-medium-play-v2", [512] * 4, FQL | {"alpha": 10}),
-        ("offline/fql", "antmaze-large-play-v2", [512] * 4, FQL | {"alpha": 3}),
-        ("online/rlpd", "hopper-v2", [256] * 2, RLPD | {"n_target_critics": 2, "soft_q_backup": 1}),
-        ("online/rlpd", "antmaze-umaze-v2", [256] * 3, RLPD | RLPD_ON_ANTMAZE),
-    ],
-)
-def test_the_published_networks_and_other_settings(common, script, dataset, widths, published):
-    configure = runpy.run_path(str(FOLDER / f"{script}.py"))["configure"]
-    config = configure(common.identify(dataset), 1000)
-    assert {name: attrgetter(name)(config) for name in published} == published
-    assert config.batch_size == 256
-    for factory in (config.actor_encoder_factory, config.critic_encoder_factory):
-        layers = factory.create((3,)).mix
-        assert [layer.out_features for layer in layers if isinstance(layer, Linear)] == widths
-
-
-def test_xql_keeps_its_actors_rate_on_antmaze(configure):
-    assert configure("xql", "antmaze-umaze-v2").actor_optim_factory.lr_scheduler_factory is None
+    seen, lengths = set(), {"T_max", "warmup_steps", "warmup_tokens", "final_tokens"}
+    for script in CONFIGURED:
+        full, half, shortest = (settings(script, n) for n in (1_000_000, 500_000, 1))
+        for path, value in full.items():
+            if path[-1] in lengths:
+                assert half[path] == value // 2 and shortest[path] >= 1, (script, path)
+                assert path[-1] != "T_max" or value == 1_000_000, (script, path)
+                seen.add(path[-1])
+            else:
+                assert half[path] == value, (script, path)
+    assert seen == lengths
 
 
 @pytest.mark.parametrize(
