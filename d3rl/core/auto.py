@@ -59,27 +59,22 @@ class Choices:
 
     def __init__(self, config: Any) -> None:
         self._config = config
-        self._defaults = {k: v for k, v in self._values.items() if isinstance(v, Auto)}
+        self._defaults = self.undecided
         self._chosen: dict[str, Any] = dict(self._defaults)
-
-    @property
-    def _values(self) -> dict[str, Any]:
-        values: dict[str, Any] = vars(self._config)
-        return values
 
     def __contains__(self, name: str) -> bool:
         """Whether the setting is d3rl's to choose. It is not once the user has assigned it."""
-        return name in self._chosen and self._values[name] is self._chosen[name]
+        return name in self._chosen and vars(self._config)[name] is self._chosen[name]
 
     @property
     def undecided(self) -> dict[str, Auto]:
         """The settings that have no value yet."""
-        return {k: v for k, v in self._values.items() if isinstance(v, Auto)}
+        return {k: v for k, v in vars(self._config).items() if isinstance(v, Auto)}
 
     def choose(self, **values: Any) -> dict[str, Any]:
         """Set those of ``values`` that are d3rl's to choose, and return them."""
         chosen = {name: value for name, value in values.items() if name in self}
-        self._values.update(chosen)
+        vars(self._config).update(chosen)
         self._chosen.update(chosen)
         return chosen
 

@@ -71,7 +71,10 @@ def arrange_like(template: Any, value: Any) -> Any:
     """``as_arrays`` where the arrangement is known, so that nothing has to be guessed."""
     if isinstance(template, dict):
         if not isinstance(value, Mapping) or value.keys() != template.keys():
-            raise ValueError(f"The observation must be a dict with the keys {list(template)}.")
+            found = f", but it has {list(value)}" if isinstance(value, Mapping) else ""
+            raise ValueError(
+                f"The observation must be a dict with the keys {list(template)}{found}."
+            )
         return {key: arrange_like(part, value[key]) for key, part in template.items()}
     if isinstance(template, tuple):
         if not isinstance(value, (tuple, list)) or len(value) != len(template):

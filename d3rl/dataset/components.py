@@ -172,12 +172,9 @@ class Episode(_Steps):
     def serialize(self) -> dict[str, Any]:
         """The fields by name, without the optional ones that are empty."""
         data = {entry.name: getattr(self, entry.name) for entry in fields(self)}
-        for name in ("final_observation", "id"):
-            if data[name] is None:
-                del data[name]
-        if not self.extras:
-            del data["extras"]
-        return data
+        data["extras"] = self.extras or None
+        optional = ("final_observation", "extras", "id")
+        return {k: value for k, value in data.items() if value is not None or k not in optional}
 
     @classmethod
     def deserialize(cls, serializedData: dict[str, Any]) -> "Episode":

@@ -72,13 +72,9 @@ def check_rewards_are_sampled(dataset: ReplayBufferBase) -> None:
     that sums the rewards of whole episodes.
     """
     episodes = dataset.episodes
-    uses_finals = gathers_batches(dataset.transition_picker)
-    dropped = np.array(
-        [
-            not (e.terminated or (uses_finals and final_observation_of(e) is not None))
-            for e in episodes
-        ]
-    )
+    terminated = np.array([e.terminated for e in episodes], bool)
+    has_final = np.array([final_observation_of(e) is not None for e in episodes], bool)
+    dropped = ~(terminated | (has_final & gathers_batches(dataset.transition_picker)))
     if dropped.any():
         rewards = Rewards.of_episodes(episode.rewards for episode in episodes)
         if count := rewards.count_unsampled(dropped):

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from d3rl.core.rules import FRACTION, check
-from d3rl.dataset import dump_file
 from d3rl.dataset.batches import (
     TrajectoryMiniBatch,
     TransitionMiniBatch,
@@ -28,7 +27,7 @@ from d3rl.dataset.replay_buffer import samples_evenly
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase, end_episode
 from d3rl.dataset.slicers import TrajectorySlicerProtocol
 from d3rl.dataset.table_schema import check_same, schema_of
-from d3rl.types import Observation, PathLike
+from d3rl.types import Observation
 
 Batch = TypeVar("Batch")
 
@@ -48,14 +47,11 @@ class MixedReplayBuffer(ReplayBufferBase):
         check(FRACTION, secondary_mix_ratio=secondary_mix_ratio)
         self._primary, self._secondary = primary_replay_buffer, secondary_replay_buffer
         self._ratio = secondary_mix_ratio
-        first, second = (
-            (info.action_space.name, shape_of(info.action_signature))
-            for info in (self._primary.dataset_info, self._secondary.dataset_info)
-        )
+        infos = (self._primary.dataset_info, self._secondary.dataset_info)
+        first, second = ((i.action_space.name, shape_of(i.action_signature)) for i in infos)
         if first != second:
             raise ValueError(f"Cannot mix buffers whose actions differ: {first} and {second}.")
-        tables = (schema_of(b.dataset_info.metadata) for b in (self._primary, self._secondary))
-        check_same(next(tables), next(tables), "The primary buffer")
+        check_same(schema_of(infos[0].metadata), schema_of(infos[1].metadata), "The primary buffer")
 
     def append(self, observation: Observation, action: Any, reward: Any, **kwargs: Any) -> None:
         self._primary.append(observation, action, reward, **kwargs)
@@ -79,9 +75,6 @@ class MixedReplayBuffer(ReplayBufferBase):
         return self._mix(
             batch_size, lambda b, n: b.sample_trajectory_batch(n, length), join_trajectories
         )
-
-    def dump(self, f: BinaryIO | PathLike) -> None:
-        dump_file.write(self.episodes, f, self.dataset_info)
 
     @property
     def primary_replay_buffer(self) -> ReplayBufferBase:

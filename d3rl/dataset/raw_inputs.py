@@ -1,6 +1,5 @@
 """Checking the raw arrays that a user passes to a trained model."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,6 @@ def observations(x: Any, shape: Shape, leading_axes: int = 1) -> Any:
         return rows_like(like.shape[1:], values, leading_axes=leading_axes)
 
     template = trees.map_shape(lambda row: np.empty((0, *row), bool), shape)
-    if isinstance(template, dict) and isinstance(x, Mapping) and x.keys() != template.keys():
-        raise ValueError(
-            f"The observation must be a dict with the keys {list(template)}, but it has {list(x)}."
-        )
     arrays = trees.apply(checked, template, trees.arrange_like(template, x))
     named = dict(trees.named_leaves(arrays, "x"))
     validation.check_lengths(named)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO
 
+from d3rl.dataset import dump_file
 from d3rl.dataset.batches import TrajectoryMiniBatch, TransitionMiniBatch
 from d3rl.dataset.buffers import BufferProtocol
 from d3rl.dataset.components import DatasetInfo, Episode, EpisodeBase, PartialTrajectory, Transition
@@ -47,9 +48,9 @@ class ReplayBufferBase(ABC):
         windows = [self.sample_trajectory(length) for _ in range(batch_size)]
         return TrajectoryMiniBatch.from_partial_trajectories(windows)
 
-    @abstractmethod
     def dump(self, f: BinaryIO | PathLike) -> None:
         """Write the episodes, whole, to an HDF5 file that d3rlpy can read too."""
+        dump_file.write(self.episodes, f, self.dataset_info)
 
     @classmethod
     def from_episode_generator(

@@ -285,18 +285,15 @@ def _checked_at_once(episodes: Sequence[Any]) -> dict[str, Any] | None:
 def _checked_one_by_one(episodes: Sequence[EpisodeBase]) -> dict[str, Any]:
     parts: list[dict[str, Any]] = []
     for i, episode in enumerate(episodes):
-        parts += _checked_rows(episode, f"Episode {i}: ", like=parts[0] if parts else None)
+        where = f"Episode {i}: "
+        columns = validation.as_columns(**_columns(episode), where=where)
+        validation.check_finite(columns, where)
+        if parts:
+            validation.check_layout(columns, validation.layout(parts[0]), where)
+        parts.append(columns)
+        if final_observation_of(episode) is not None:
+            parts.append(_final_row(episode, columns, where))
     return dict(trees.apply(concatenate, *parts))
-
-
-def _checked_rows(episode: EpisodeBase, where: str, like: Any) -> list[dict[str, Any]]:
-    columns = validation.as_columns(**_columns(episode), where=where)
-    validation.check_finite(columns, where)
-    if like is not None:
-        validation.check_layout(columns, validation.layout(like), where)
-    if final_observation_of(episode) is None:
-        return [columns]
-    return [columns, _final_row(episode, columns, where)]
 
 
 def _final_row(episode: EpisodeBase, columns: dict[str, Any], where: str) -> dict[str, Any]:

@@ -222,10 +222,8 @@ class TransitionData:
                 raise MismatchError(f"A row of {name} has the shape {shape}, not {found}.")
         if len(sample_data):
             if not len(self) and self.env_spec is None:
-                self._description, self._first_action = (
-                    sample_data._description,
-                    sample_data._first_action,
-                )
+                self._description = sample_data._description
+                self._first_action = sample_data._first_action
             self._has_rewards &= sample_data._has_rewards
             self._extend({name: sample_data(name) for name in self._table.columns})
 

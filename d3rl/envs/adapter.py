@@ -11,8 +11,8 @@ from d3rl.core import trees
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.agreement import check_agreement
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, as_mask, with_mask
-from d3rl.dataset.spaces import env_actions, is_a, observation_bounds, one_copy
-from d3rl.envs.copies import Starts, Step, copies_of, sample_allowed
+from d3rl.dataset.spaces import env_actions, is_a, is_vector, observation_bounds, one_copy
+from d3rl.envs.copies import OneCopy, Starts, Step, VectorCopies, sample_allowed
 from d3rl.types import GymEnv, NDArray, Shape
 
 _SUCCESS_KEYS = ("is_success", "success")
@@ -54,7 +54,8 @@ class EnvAdapter:
     """
 
     def __init__(self, env: GymEnv) -> None:
-        self._env, self._copies = one_copy(env), copies_of(env)
+        self._env = one_copy(env)
+        self._copies = VectorCopies(env) if is_vector(env) else OneCopy(env)
         self.n_copies = self._copies.count
         # To be evaluated in, a simulator needs only reset and step.
         self._template = self._actions = None

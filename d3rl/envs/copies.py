@@ -7,7 +7,7 @@ import numpy as np
 
 from d3rl.core import trees
 from d3rl.dataset.masks import ACTION_MASK
-from d3rl.dataset.spaces import is_a, is_vector
+from d3rl.dataset.spaces import is_a
 
 _NEXT_STEP, _SAME_STEP, _DISABLED = "NextStep", "SameStep", "Disabled"
 _MOST_TRIES = 1000
@@ -120,10 +120,6 @@ class VectorCopies:
             "Some copy is always about to reset itself, which AsyncVectorEnv cannot call off "
             "without shared memory. Pass it shared_memory=True."
         )
-
-
-def copies_of(env: Any) -> OneCopy | VectorCopies:
-    return VectorCopies(env) if is_vector(env) else OneCopy(env)
 
 
 def sample_allowed(space: Any, mask: Any) -> Any:
