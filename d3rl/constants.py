@@ -19,7 +19,7 @@ CONTINUOUS_ACTION_SPACE_MISMATCH_ERROR = (
 
 
 class ActionSpace(Enum):
-    """The kind of action that data holds or an algorithm handles."""
+    """The kind of action that a dataset holds or that an algorithm supports."""
 
     CONTINUOUS = 1
     DISCRETE = 2

@@ -12,7 +12,7 @@ _SET_BY_TORCHRUN = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 @dataclass(frozen=True)
 class DistributedWorkerInfo:
-    """One process of a group."""
+    """Describes one process of a process group: its rank, the backend and the group's size."""
 
     rank: int
     backend: str
@@ -20,7 +20,7 @@ class DistributedWorkerInfo:
 
 
 def init_process_group(backend: str) -> int:
-    """Join the other processes that ``torchrun`` has started. Returns this one's rank.
+    """Join the other processes that ``torchrun`` has started, and return this process's rank.
 
     ``backend`` is ``"gloo"`` for CPUs, and ``"nccl"`` for GPUs.
     """
@@ -30,11 +30,11 @@ def init_process_group(backend: str) -> int:
             "torchrun --nproc-per-node 2 train.py"
         )
     if not dist.is_backend_available(backend):
-        raise ValueError(f"This torch has no backend {backend!r}. On CPUs, use 'gloo'.")
+        raise ValueError(f"This build of torch has no backend {backend!r}. On CPUs, use 'gloo'.")
     dist.init_process_group(backend)
     return dist.get_rank()
 
 
 def destroy_process_group() -> None:
-    """Leave the group, at the end of the program."""
+    """Leave the process group. Call it at the end of the program."""
     dist.destroy_process_group()

@@ -1,4 +1,4 @@
-"""Watching a policy from a notebook. Both functions need the extra ``notebook``."""
+"""Helpers for watching a policy in a notebook. They need the ``notebook`` extra."""
 
 import atexit
 import functools
@@ -16,15 +16,15 @@ _SCREEN_SIZE = (1920, 1080)
 
 
 def start_virtual_display() -> None:
-    """Point ``DISPLAY`` at an invisible screen, so that envs can draw on a machine without one.
+    """Point ``DISPLAY`` at a virtual screen, so that envs can render on a headless machine.
 
-    It needs the program Xvfb. Further calls do nothing.
+    The program Xvfb must be installed. Further calls do nothing.
     """
     _display()
 
 
 def render_video(path: PathLike) -> None:
-    """Play a video file in the cell's output. The notebook keeps a copy of it."""
+    """Play a video file in the cell's output. The video is embedded in the notebook."""
     display = require("IPython.display", "notebook")
     video = display.Video(
         Path(path).read_bytes(),
@@ -38,6 +38,7 @@ def render_video(path: PathLike) -> None:
 
 @functools.cache
 def _display() -> Any:
+    """Start the virtual display on the first call, and return it."""
     pyvirtualdisplay = require("pyvirtualdisplay", "notebook")
     if shutil.which("Xvfb") is None:
         raise FileNotFoundError("A virtual display needs Xvfb. On Debian, run: apt install xvfb")

@@ -1,4 +1,4 @@
-"""Turning continuous values into tokens, and back, as in Gato (Reed et al., 2022)."""
+"""Tokenizers, which turn continuous values into integers and back (Gato; Reed et al., 2022)."""
 
 from typing import Protocol, runtime_checkable
 
@@ -12,18 +12,21 @@ __all__ = ["FloatTokenizer", "Tokenizer", "mu_law_decode", "mu_law_encode"]
 
 @runtime_checkable
 class Tokenizer(Protocol):
-    """Maps values (...) to integer tokens (...)."""
+    """The interface of a tokenizer, which maps values to integer tokens of the same shape."""
 
-    def __call__(self, x: NDArray) -> NDArray: ...
+    def __call__(self, x: NDArray) -> NDArray:
+        """Return the token of each value in ``x``."""
 
-    def decode(self, y: NDArray) -> NDArray: ...
+    def decode(self, y: NDArray) -> NDArray:
+        """Return the value that each token in ``y`` stands for."""
 
 
 class FloatTokenizer:
-    """Cuts the range from ``minimum`` to ``maximum`` into ``num_bins`` equal bins.
+    """Divides the range from ``minimum`` to ``maximum`` into ``num_bins`` equal bins.
 
-    With ``use_mu_law_encode``, that is the range of ``mu_law_encode(x, mu, basis)``, so bins near
-    0 are finer. Tokens count from ``token_offset``. Values out of range get the nearest bin.
+    With ``use_mu_law_encode``, the range and the bins apply to ``mu_law_encode(x, mu, basis)``, so
+    the bins are narrower near 0. The first token is ``token_offset``. A value outside the range
+    gets the token of the nearest bin.
     """
 
     def __init__(
@@ -41,7 +44,7 @@ class FloatTokenizer:
         check(FINITE, minimum=minimum, maximum=maximum)
         if minimum >= maximum:
             raise ValueError(f"minimum is {minimum}, which is not below maximum, {maximum}.")
-        # In float32, like the data: a logged -0.8 belongs in the bin that starts at -0.8.
+        # The edges are float32 like the data, so a logged -0.8 is in the bin that starts at -0.8.
         edges = (minimum + (maximum - minimum) * np.arange(num_bins) / num_bins).astype(np.float32)
         # Decoding the edges, instead of encoding the values, makes a round trip exact.
         self._edges = mu_law_decode(edges, mu, basis) if use_mu_law_encode else edges
@@ -53,13 +56,13 @@ class FloatTokenizer:
             )
 
     def __call__(self, x: NDArray) -> NDArray:
-        """The token of each value: (...) -> (...) int64."""
+        """Return the int64 token of each value, in the shape of ``x``."""
         if np.isnan(x).any():
             raise ValueError("NaN has no token. Replace or remove it first.")
         return np.asarray(self._edges[1:].searchsorted(x, side="right") + self._offset)
 
     def decode(self, y: NDArray) -> NDArray:
-        """The lower edge of each token's bin: (...) -> (...)."""
+        """Return the lower edge of each token's bin, in the shape of ``y``."""
         tokens, first = np.asarray(y), self._offset
         last = first + len(self._edges) - 1
         if not (valid := (tokens >= first) & (tokens <= last) & (tokens.round() == tokens)).all():
@@ -71,13 +74,16 @@ class FloatTokenizer:
 
 
 def mu_law_encode(x: NDArray, mu: float, basis: float) -> NDArray:
-    """sign(x) log(1 + mu |x|) / log(1 + mu basis), (...) -> (...). ``basis`` becomes 1."""
+    """Return sign(x) log(1 + mu |x|) / log(1 + mu basis) for each element of ``x``.
+
+    The function compresses large values, and maps ``basis`` to 1.
+    """
     values = np.asarray(x, np.float64)
     return np.asarray(np.sign(values) * np.log1p(mu * np.abs(values)) / _span(mu, basis))
 
 
 def mu_law_decode(y: NDArray, mu: float, basis: float) -> NDArray:
-    """The inverse of ``mu_law_encode``, (...) -> (...)."""
+    """Return the inverse of ``mu_law_encode`` for each element of ``y``."""
     values = np.asarray(y, np.float64)
     return np.asarray(np.sign(values) * np.expm1(np.abs(values) * _span(mu, basis)) / mu)
 

@@ -1,1 +1,1 @@
-"""Small tools that know nothing of reinforcement learning: configs, trees, seeds and files."""
+"""General utilities that know nothing of reinforcement learning: configs, trees, seeds, files."""

@@ -1,23 +1,27 @@
 """Settings that d3rl chooses when the user leaves them out.
 
-Such a field's default is an ``Auto``. ``fit`` replaces it, in the model's own copy of the config,
-by a value that suits the data or the length of the run. ``algos/defaults.py`` has the rules.
+The default of such a field is an ``Auto``. ``fit`` replaces it, in the model's own copy of the
+config, with a value that suits the data or the length of the run. The rules for schedules are in
+``algos/defaults.py``, and the scalers are chosen in ``agent/scaling.py``.
 """
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
-AUTO = "auto"  # how files and users spell it
+AUTO = "auto"  # the value that users and saved configs give for such a setting
 
-# From the number of updates in a run, and the config, to the value of one setting. ``None`` leaves
-# the setting for a later run to decide.
+# A rule takes the number of updates in a run and the config, and returns the value of one setting.
+# If it returns ``None``, a later run decides the setting.
 RunRule = Callable[[int, Any], Any]
 
 
 class Auto:
-    """A setting that has not been chosen yet.
+    """The placeholder for a setting that has not been chosen yet.
 
-    ``fallback`` is d3rlpy's default. It holds for a model that is trained without ``fit``.
+    Attributes:
+        name: The name of the config's field.
+        fallback: d3rlpy's default, which a model uses if it is trained without ``fit``.
+        rule: The function that chooses the value, or ``None`` if the value depends on the data.
     """
 
     name: str
@@ -31,7 +35,7 @@ class Auto:
         return repr(AUTO)
 
 
-# Each behaves as its fallback does, so code that reads a config before ``fit`` works on it.
+# A placeholder behaves like its fallback value, so code can read a config before ``fit`` has run.
 class _AutoInt(Auto, int): ...
 
 
@@ -41,13 +45,13 @@ class _AutoFloat(Auto, float): ...
 class _AutoText(Auto, str): ...
 
 
-class _AutoNone(Auto, str):  # text, so that JSON can hold it
+class _AutoNone(Auto, str):  # a string, so that it can be written to JSON
     def __bool__(self) -> bool:
         return False
 
 
 def auto(fallback: float | str | None, rule: RunRule | None = None) -> Any:
-    """Return the default of a field that d3rl chooses: by ``rule``, or else from the data."""
+    """Return the default for a field that d3rl chooses, by ``rule`` or else from the data."""
     kinds: dict[type, Any] = {int: _AutoInt, float: _AutoFloat, str: _AutoText}
     default = _AutoNone(AUTO) if fallback is None else kinds[type(fallback)](fallback)
     default.fallback, default.rule = fallback, rule
@@ -55,7 +59,7 @@ def auto(fallback: float | str | None, rule: RunRule | None = None) -> Any:
 
 
 class Choices:
-    """The settings of ``config`` that the user has left to d3rl, and the means to set them."""
+    """Tracks which settings of ``config`` the user has left to d3rl, and assigns them."""
 
     def __init__(self, config: Any) -> None:
         self._config = config
@@ -63,29 +67,30 @@ class Choices:
         self._chosen: dict[str, Any] = dict(self._defaults)
 
     def __contains__(self, name: str) -> bool:
-        """Whether the setting is d3rl's to choose. It is not once the user has assigned it."""
+        """Return whether d3rl may choose the setting, which ends once the user assigns it."""
         return name in self._chosen and vars(self._config)[name] is self._chosen[name]
 
     @property
     def undecided(self) -> dict[str, Auto]:
-        """The settings that have no value yet."""
+        """The settings that still hold an ``Auto``, by name."""
         return {k: v for k, v in vars(self._config).items() if isinstance(v, Auto)}
 
     def choose(self, **values: Any) -> dict[str, Any]:
-        """Set those of ``values`` that are d3rl's to choose, and return them."""
+        """Assign the ``values`` that d3rl may choose, and return the ones that were assigned."""
         chosen = {name: value for name, value in values.items() if name in self}
         vars(self._config).update(chosen)
         self._chosen.update(chosen)
         return chosen
 
     def stored_values(self, stored: Mapping[str, Any]) -> dict[str, Any]:
-        """Return what a serialised config has for the undecided settings.
+        """Return the values in the saved config ``stored`` for undecided settings with a rule.
 
-        A model from before a setting existed was trained with its fallback.
+        A setting that is missing from ``stored`` gets its fallback, because a model that was saved
+        before the setting existed was trained with that value.
         """
         values = {k: stored.get(k, v.fallback) for k, v in self.undecided.items() if v.rule}
         return {name: value for name, value in values.items() if value != AUTO}
 
     def forget(self) -> None:
-        """Make each choice undecided again."""
+        """Reset each setting that d3rl has chosen to its ``Auto`` placeholder."""
         self.choose(**self._defaults)

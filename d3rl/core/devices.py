@@ -1,4 +1,4 @@
-"""Naming and checking torch devices, and what differs between them."""
+"""Helpers that name and check torch devices, and that hide the differences between them."""
 
 from typing import TypeAlias
 
@@ -8,6 +8,11 @@ DeviceArg: TypeAlias = bool | int | str | torch.device | None
 
 
 def device_name(device: DeviceArg) -> str:
+    """Return the torch name of ``device``, such as ``"cuda:0"``.
+
+    As in d3rlpy, ``None`` and ``False`` mean the CPU, ``True`` means GPU 0, and an integer is the
+    index of a GPU.
+    """
     if device is None or device is False:
         return "cpu:0"
     if isinstance(device, int):
@@ -19,6 +24,7 @@ def device_name(device: DeviceArg) -> str:
 
 
 def check_available(device: str) -> None:
+    """Raise a ``ValueError`` unless a tensor can be created on ``device``."""
     try:
         torch.zeros(1, device=device).item()
     except (AssertionError, RuntimeError, ImportError) as error:
@@ -27,17 +33,23 @@ def check_available(device: str) -> None:
 
 
 def runs_ahead(device: str) -> bool:
-    """Whether the host only queues the device's work, and so must not wait for its results."""
+    """Return whether ``device`` runs asynchronously, so that reading a result stalls the host."""
     return device.startswith("cuda")
 
 
 def spare_memory(device: str) -> int:
-    """The bytes that a dataset may take on a GPU. The other half is for the model."""
+    """Return how many bytes a dataset may take on ``device``, or 0 if it is not a CUDA GPU.
+
+    A dataset may take half of the free memory. The other half is left for the model.
+    """
     return torch.cuda.mem_get_info(device)[0] // 2 if device.startswith("cuda") else 0
 
 
 def upload(tensor: torch.Tensor, device: str) -> torch.Tensor:
-    """A tensor of the host's on ``device``. From pinned memory, a GPU fetches it by itself."""
+    """Return the CPU ``tensor`` on ``device``.
+
+    A copy to a CUDA GPU goes through pinned memory, so the host does not wait for it.
+    """
     if device.startswith("cuda"):
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor if device.startswith("cpu") else tensor.to(device)

@@ -1,4 +1,4 @@
-"""Importing what only some features need, when they need it."""
+"""Lazy imports of optional packages and of modules that are slow to load."""
 
 import importlib
 import sys
@@ -11,12 +11,12 @@ class MissingExtraError(ImportError):
 
 
 def require(module: str, extra: str) -> Any:
-    """Import ``module``, or say which of d3rl's extras brings it."""
+    """Import and return ``module``. If it is missing, the error says to install ``extra``."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"This needs the package {error.name}. "
+            f"This feature needs the package {error.name}. "
             f'In the folder of d3rl, run: pip install ".[{extra}]"'
         ) from error
 
@@ -24,7 +24,10 @@ def require(module: str, extra: str) -> Any:
 def on_first_use(
     package: str, homes: dict[str, str]
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's ``__getattr__`` and ``__dir__``. ``homes`` has the module of each such name."""
+    """Return a ``__getattr__`` and a ``__dir__`` that let ``package`` import names lazily.
+
+    ``homes`` maps each lazy name to the submodule that defines it.
+    """
 
     def get(name: str) -> Any:
         if name not in homes:

@@ -1,4 +1,8 @@
-"""Writes that leave either the old file or the whole new one."""
+"""Atomic writes, which leave either the old file or the complete new one, and file locks.
+
+A writer fills a hidden ``.partial`` path next to its target, and then renames it. The writer holds
+a lock meanwhile, so that others can tell its partial file from one that a killed process left.
+"""
 
 import errno
 import os
@@ -18,7 +22,10 @@ _NOT_ALLOWED = (errno.EACCES, errno.EROFS)
 
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path to write to; on success it is flushed and renamed to ``path``."""
+    """Yield a temporary path to write a file to. On success the file is renamed to ``path``.
+
+    The folder of ``path`` must exist. The file is flushed to disk before it is renamed.
+    """
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
@@ -32,16 +39,22 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 
 @contextmanager
 def atomic_target(target: Path) -> Iterator[Path]:
-    """The same for a file or a folder, which replaces either. Missing parents are made last."""
+    """Yield a temporary path for a file or a folder, which replaces ``target`` on success.
+
+    The old ``target`` may also be a file or a folder. Missing parent folders are created only after
+    the write has succeeded.
+    """
     parent = next(folder for folder in target.parents if folder.is_dir())
     remove_stale_partials(parent)
     name = uuid.uuid4().hex
     temporary, lock = _partial_and_lock(parent, name)
-    # In plain sight, should a kill come between the two renames that replace a folder.
+    # Replacing a folder takes two renames. If the process is killed between them, the user can
+    # find the old folder under this visible name.
     old = target.with_name(f"{target.name[:100]}.replaced-{name[:8]}")
     hold = None
     try:
-        with suppress(NotImplementedError):  # without locks, nothing is taken for stale either
+        # On a file system without locks, no other writer can remove this partial as stale.
+        with suppress(NotImplementedError):
             hold = try_to_lock(lock)
         yield temporary
         for path in filter(Path.is_file, (temporary, *temporary.rglob("*"))):
@@ -53,7 +66,7 @@ def atomic_target(target: Path) -> Iterator[Path]:
         temporary.replace(target)
     except OSError as error:
         if error.errno in _NO_ROOM:
-            advice = f"There is no room for {target}. Nothing was changed: free some, and try again"
+            advice = f"There is no room for {target}. Nothing was changed. Free some space first"
         elif error.errno in _NOT_ALLOWED and name in str(error):
             advice = f"Cannot write {target}, as its folder is read-only. Choose another folder"
         else:
@@ -64,18 +77,19 @@ def atomic_target(target: Path) -> Iterator[Path]:
             old.replace(target)
         remove(temporary)
         if old.exists():
-            remove(old.replace(temporary))  # never half of it under a name that looks whole
+            # Rename it first, so that a half-deleted folder never has a visible name.
+            remove(old.replace(temporary))
         if hold:
             hold.close()
         remove(lock)
 
 
 def remove_stale_partials(folder: Path) -> None:
-    """Remove what killed writers left in ``folder``. A living writer holds its partial's lock."""
+    """Remove the partial files in ``folder`` whose writers have died and released their locks."""
     matches = (_PARTIAL.fullmatch(path.name) for path in folder.glob(".*.partial"))
     for name in {match[1] for match in matches if match}:
         partial, lock = _partial_and_lock(folder, name)
-        with suppress(OSError, NotImplementedError):  # it may be another user's
+        with suppress(OSError, NotImplementedError):  # the file may belong to another user
             if hold := try_to_lock(lock):
                 with hold:
                     remove(partial)
@@ -83,7 +97,10 @@ def remove_stale_partials(folder: Path) -> None:
 
 
 def try_to_lock(path: Path) -> ExitStack | None:
-    """Lock ``path`` until the result is closed or this process ends. ``None`` if it is taken."""
+    """Lock ``path`` and return the held lock, or ``None`` if the lock is already taken.
+
+    The lock lasts until the result is closed or this process ends.
+    """
     import filelock
 
     hold = ExitStack()
@@ -99,6 +116,7 @@ def _partial_and_lock(folder: Path, name: str) -> tuple[Path, Path]:
 
 
 def remove(path: Path) -> None:
+    """Delete the file or folder ``path``, if it exists."""
     if path.is_dir():
         shutil.rmtree(path)
     elif path.exists():  # on a read-only disk, unlinking fails even for a missing file
@@ -106,7 +124,10 @@ def remove(path: Path) -> None:
 
 
 def append_line(path: Path, line: str, header: str = "") -> None:
-    """All of it or nothing. A new file begins with ``header``."""
+    """Append ``line`` and a newline to ``path``. A failed write leaves the file as it was.
+
+    If the file does not exist, it is created and begins with ``header``.
+    """
     if not path.exists():
         write_bytes(path, f"{header}{line}\n".encode())
         return
@@ -120,5 +141,6 @@ def append_line(path: Path, line: str, header: str = "") -> None:
 
 
 def write_bytes(path: PathLike, content: bytes) -> None:
+    """Write ``content`` to ``path`` atomically."""
     with atomic_path(path) as temporary:
         temporary.write_bytes(content)

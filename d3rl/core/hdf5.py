@@ -1,4 +1,4 @@
-"""Making an HDF5 file on a disk that may be full."""
+"""Creates HDF5 files so that a full disk gives one ordinary error."""
 
 import io
 from collections.abc import Iterator
@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 class _PatientFile(io.FileIO):
-    """Keeps its first error for later. HDF5 cannot even close a file after a write has failed."""
+    """A file that stores its first write error instead of raising it.
+
+    HDF5 cannot even close a file after a write has failed, so the error is raised after closing.
+    """
 
     error: OSError | None = None
 
@@ -35,7 +38,7 @@ class _PatientFile(io.FileIO):
 
 @contextmanager
 def new_hdf5(path: Path) -> Iterator["h5py.File"]:
-    """``h5py.File(path, "w")``, but a failed write is one plain ``OSError``."""
+    """Yield ``h5py.File(path, "w")``. A failed write raises one ``OSError`` when the block ends."""
     import h5py
 
     with _PatientFile(path, "w+") as raw:

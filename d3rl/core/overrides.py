@@ -1,4 +1,7 @@
-"""Telling built-in behaviour from a user's own, which has to take the general path."""
+"""Checks that tell built-in behaviour from a user's subclass or patch.
+
+d3rl takes a fast path only where these checks show that it would skip none of the user's code.
+"""
 
 from functools import lru_cache
 from typing import TypeGuard, TypeVar
@@ -7,16 +10,21 @@ T = TypeVar("T")
 
 
 def is_built_in(part: object) -> bool:
+    """Return whether the class of ``part`` is defined in d3rl or in torch."""
     return type(part).__module__.startswith(("torch.", "d3rl."))
 
 
 def is_built_in_method(method: object) -> bool:
-    """A wrapper may have taken over the name and the module of what it wraps, but not its code."""
+    """Return whether the code of the bound ``method`` is defined in d3rl.
+
+    The check reads the function's globals, because a wrapper may have copied the ``__name__`` and
+    ``__module__`` of the function that it wraps.
+    """
     return _is_ours(getattr(method, "__func__", None))
 
 
 def is_stock(value: object, base: type[T], *methods: str) -> TypeGuard[T]:
-    """Whether ``value`` is a ``base`` that has replaced none of ``methods``, nor has a patch."""
+    """Return whether ``value`` is a ``base`` with none of ``methods`` overridden or patched."""
     if not isinstance(value, base):
         return False
     for name in methods:

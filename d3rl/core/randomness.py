@@ -1,4 +1,8 @@
-"""Random streams: what is drawn depends on a seed, a rank, a purpose and a count alone."""
+"""Seeding, and separate random streams for purposes such as sampling, updates and evaluation.
+
+The numbers that a stream gives depend only on the seed, the process's rank, the purpose, and how
+often that purpose has been used.
+"""
 
 import copy
 import hashlib
@@ -12,17 +16,21 @@ import numpy as np
 import torch
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-_GOLDEN_RATIO = 0x9E3779B9  # odd, so no two blocks of a purpose share a 32-bit torch seed
+_GOLDEN_RATIO = 0x9E3779B9  # odd, so a purpose repeats no 32-bit seed within 2**32 uses
 
 
 def seed(n: int) -> None:
-    """Seed Python, NumPy and torch. Models that are built afterwards draw their seed from it."""
+    """Seed the global random number generators of Python, NumPy and torch.
+
+    Models that are built afterwards derive their own seeds from torch's generator.
+    """
     random.seed(check_seed(n))
     np.random.seed(n)
     torch.manual_seed(n)
 
 
 def check_seed(value: int) -> int:
+    """Return ``value`` as an ``int``, or raise a ``ValueError`` if it is not a 32-bit seed."""
     if not isinstance(value, Integral) or not 0 <= int(value) < 2**32:
         raise ValueError(f"A seed is a whole number from 0 to 2**32 - 1, but got {value!r}.")
     return int(value)
@@ -34,11 +42,14 @@ def _key(seed: int | None, purpose: str) -> int:
 
 
 class RandomStreams:
-    """Lends the global NumPy and torch generators to one purpose at a time.
+    """Gives each purpose its own random stream, through the global NumPy and torch generators.
 
-    Code inside a block draws in the ordinary way, so a user's own buffer, loss or evaluator is
-    as repeatable as a built-in one. The caller's generators are left as they were. The whole
-    state is ``seed`` and ``counts``, the number of blocks that each purpose has had.
+    A block such as ``with streams.use("evaluation")`` seeds the global generators from that
+    purpose's stream, and restores them afterwards. Code inside the block draws random numbers in
+    the ordinary way, so a user's own buffer, loss or evaluator is as reproducible as a built-in
+    one.
+
+    The whole state is ``seed`` and ``counts``, the number of seeds that each purpose has taken.
     """
 
     def __init__(self, device: str, seed: int | None = None, rank: int = 0) -> None:
@@ -46,20 +57,20 @@ class RandomStreams:
         self.seed = None if seed is None else check_seed(seed)
         self.counts: dict[str, int] = {}
         self._device = torch.device(device)
-        self._idle: list[np.random.MT19937] = []  # reused, because making one is slow
+        self._idle: list[np.random.MT19937] = []  # reused, because creating a generator is slow
 
     def copy(self) -> "RandomStreams":
-        """One that gives what this one is about to."""
+        """Return an independent copy, which gives the same seeds as this object from now on."""
         other = copy.copy(self)
         other.counts = dict(self.counts)
         return other
 
     def reseed(self, seed: int | None) -> None:
-        """``None`` draws a seed from torch's generator, so that ``d3rl.seed`` decides it."""
+        """Set the seed. ``None`` draws it from torch's generator, which ``d3rl.seed`` controls."""
         self.seed = int(torch.randint(2**32, ())) if seed is None else check_seed(seed)
 
     def next_seed(self, purpose: str) -> int:
-        """A 32-bit seed, such as an env takes."""
+        """Return the next 32-bit seed of the stream for ``purpose``, and advance that stream."""
         if self.seed is None:
             self.reseed(None)
         count = self.counts.get(purpose, 0)
@@ -69,6 +80,7 @@ class RandomStreams:
 
     @contextmanager
     def numpy(self, purpose: str) -> Iterator[None]:
+        """Seed NumPy's global generator for ``purpose`` within the block."""
         bits = self._idle.pop() if self._idle else np.random.MT19937(0)
         seed = self.next_seed(purpose)
         outer = get_bit_generator()
@@ -82,6 +94,7 @@ class RandomStreams:
 
     @contextmanager
     def torch(self, purpose: str) -> Iterator[None]:
+        """Seed torch's generators of the CPU and the device for ``purpose`` within the block."""
         seed = self.next_seed(purpose)
         with preserved_torch_generators(self._device):
             torch.default_generator.manual_seed(seed)
@@ -92,19 +105,23 @@ class RandomStreams:
 
     @contextmanager
     def use(self, purpose: str) -> Iterator[None]:
+        """Seed both NumPy and torch for ``purpose`` within the block."""
         with self.numpy(purpose), self.torch(purpose):
             yield
 
     @contextmanager
     def sampling(self, purpose: str) -> Iterator[None]:
-        """Like ``use``, for making a batch. Stored runs count torch's part under its own name."""
+        """Seed NumPy and torch within a block that samples a batch.
+
+        Unlike ``use``, it counts torch's seeds under a separate purpose, as saved runs expect.
+        """
         with self.numpy(purpose), self.torch("own sampling"):
             yield
 
 
 @contextmanager
 def preserved_torch_generators(device: torch.device) -> Iterator[None]:
-    """Undo all draws from the generators of the CPU and of ``device``."""
+    """Restore torch's generators of the CPU and of ``device`` when the block ends."""
     backend = None if device.type == "cpu" else torch.get_device_module(device)
     on_cpu, on_device = torch.get_rng_state(), backend and backend.get_rng_state(device)
     try:

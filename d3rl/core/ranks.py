@@ -1,4 +1,7 @@
-"""What the processes of a data-parallel run do together. All of them must make the same calls."""
+"""The collective operations of data-parallel training.
+
+Every process, or rank, must make the same calls in the same order.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,53 +15,61 @@ from torch import Tensor, nn
 
 T = TypeVar("T")
 
-_DRIFT_OF_ROUNDING = 1e-4  # ranks may have different processors
+_DRIFT_OF_ROUNDING = 1e-4  # relative; ranks on different processors may round differently
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process among ``size``. Rank 0 leads. By default it is alone, and nothing is sent."""
+    """This process's ``rank`` in a group of ``size`` processes, of which rank 0 is the leader.
+
+    The default is a single process, for which the methods communicate nothing.
+    """
 
     rank: int = 0
     size: int = 1
 
     @classmethod
     def of_process_group(cls, device: str) -> "Ranks":
+        """Return this process's place in torch's process group, and select its GPU."""
         if not (dist.is_available() and dist.is_initialized()):
             raise ValueError(
                 "enable_ddp=True needs a process group. Start the program with torchrun, "
                 "and call d3rl.distributed.init_process_group first."
             )
         if (gpu := torch.device(device)).type == "cuda" and gpu.index is not None:
-            torch.cuda.set_device(gpu)  # NCCL sends objects through the current one
+            torch.cuda.set_device(gpu)  # NCCL sends objects through the current device
         return cls(dist.get_rank(), dist.get_world_size())
 
     @property
     def leads(self) -> bool:
+        """Whether this process is the leader."""
         return self.rank == 0
 
     def gather(self, value: T) -> list[T]:
-        """Each rank's ``value``."""
+        """Return a list with the ``value`` of each rank."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
 
     def share(self, value: T) -> T:
-        """The leader's ``value``."""
+        """Return the leader's ``value`` on every rank."""
         box = [value]
         if self.size > 1:
             dist.broadcast_object_list(box, 0)
         return box[0]
 
     def share_tensors(self, tensors: Sequence[Tensor]) -> None:
-        """Overwrite them with the leader's."""
+        """Overwrite ``tensors`` with the leader's values."""
         for tensor in tensors if self.size > 1 else ():
             dist.broadcast(tensor.detach(), 0)
 
     @torch.no_grad()
     def keep_in_step(self, networks: Mapping[str, nn.Module]) -> None:
-        """Take the leader's buffers, such as batch norm's. The weights must be its own already."""
+        """Copy the leader's buffers, such as batch norm statistics, and check the weights.
+
+        The weights are not copied. A ``ValueError`` is raised if they differ between the ranks.
+        """
         for name, network in networks.items() if self.size > 1 else ():
             self.share_tensors(list(network.buffers()))
             sizes = self.gather(sum(p.abs().sum().item() for p in network.parameters()))
@@ -70,7 +81,7 @@ class Ranks:
 
     @torch.no_grad()
     def average(self, tensors: Sequence[Tensor]) -> None:
-        """Overwrite them with their means over the ranks, in one exchange that can be traced."""
+        """Overwrite ``tensors`` with their means over the ranks, in one traceable all-reduce."""
         if self.size == 1 or not tensors:
             return
         import torch.distributed._functional_collectives as collectives
@@ -83,7 +94,7 @@ class Ranks:
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:
-        """An error within the block on one rank stops them all, so that none waits for ever."""
+        """Raise on every rank if the block raises on any rank, so that no rank waits for ever."""
         try:
             yield
         except Exception as error:

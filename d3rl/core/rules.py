@@ -1,4 +1,4 @@
-"""What settings and arguments must be, with errors that say so."""
+"""Rules that validate settings and arguments, and the field types that carry them."""
 
 import dataclasses
 import math
@@ -9,21 +9,29 @@ from typing import Annotated, Any
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """What a value must be. Attach it to a field with ``Annotated``."""
+    """A condition on a value. Attach it to a config's field with ``Annotated``.
+
+    Attributes:
+        description: The words that complete "NAME must be ..." in the error message.
+        holds: The function that returns whether a value is valid.
+    """
 
     description: str
     holds: Callable[[Any], bool]
 
     def check(self, name: str, value: Any) -> None:
+        """Raise a ``ValueError`` that mentions ``name`` if ``value`` breaks the rule."""
         if not self.holds(value):
             raise ValueError(f"{name} must be {self.description}, but it is {value!r}.")
 
 
 def one_of(*choices: str) -> Rule:
+    """Return a rule that accepts only ``choices``."""
     return Rule(f"one of {', '.join(choices)}", lambda value: value in choices)
 
 
 def optional(rule: Rule) -> Rule:
+    """Return a rule that accepts ``None`` and whatever ``rule`` accepts."""
     return Rule(f"{rule.description} or None", lambda value: value is None or rule.holds(value))
 
 
@@ -45,11 +53,11 @@ NonNegative = Annotated[float, NON_NEGATIVE]
 
 
 def whole(value: Any) -> Any:
-    """An ``int`` for a whole number that was written otherwise, such as 1e6."""
+    """Return ``value`` as an ``int`` if it is a whole number such as 1e6, and else unchanged."""
     return int(value) if FINITE.holds(value) and value % 1 == 0 else value
 
 
 def check(rule: Rule, **values: Any) -> None:
-    """Apply one rule to a function's arguments."""
+    """Check each keyword argument against ``rule``, as in ``check(COUNT, n_steps=n_steps)``."""
     for name, value in values.items():
         rule.check(name, value)

@@ -1,4 +1,4 @@
-"""Whether a model, a dataset and an env mean the same observations, key by key."""
+"""Checks that a model, a dataset and an env have the same observation keys and shapes."""
 
 from typing import Any
 
@@ -9,9 +9,10 @@ from d3rl.types import Shape
 
 
 def check_agreement(advice: str, **sides: Shape | None) -> None:
-    """Refuse observation shapes that differ, as in ``check_agreement(..., model=a, env=b)``.
+    """Raise a ``ValueError`` that lists the differences between observation shapes, if any.
 
-    A side that is ``None`` is not known yet, and agrees with anything.
+    Call it as ``check_agreement(advice, model=a, env=b)``. The message uses the keywords as names,
+    and ends with ``advice``. A shape of ``None`` is not known yet, and is skipped.
     """
     known = {side: _by_name(shape) for side, shape in sides.items() if shape is not None}
     lines = []
@@ -25,6 +26,7 @@ def check_agreement(advice: str, **sides: Shape | None) -> None:
 
 
 def _by_name(shape: Shape) -> dict[str, Any]:
+    """Return the shape of each array, under a name such as ``observation['arm']``."""
     shapes, structure = trees.flatten_shape(shape)
     numbered = optree.tree_unflatten(structure, range(len(shapes)))
     return {name: shapes[i] for name, i in trees.named_leaves(numbered, "observation")}

@@ -15,18 +15,20 @@ T = TypeVar("T")
 
 
 def as_float32(tree: Any) -> Any:
+    """Return ``tree`` with every leaf converted to float32."""
     return trees.apply(_float32, tree)
 
 
 def _float32(array: Any) -> Any:
-    """A column on a device gives tensors."""
+    """Return ``array`` as float32. It is a tensor if its column is kept on a device."""
     return array.float() if isinstance(array, Tensor) else np.asarray(array, dtype=np.float32)
 
 
 class LazySequence(Sequence[T]):
-    """A sequence whose items are made when they are read.
+    """A sequence that creates item ``i`` by calling ``item(i)`` when the item is read.
 
-    ``sources`` has each picker and selection that gathered some of them, in order, or is empty.
+    A batch uses it for its ``transitions``, which are seldom read. ``sources`` lists, in order, the
+    pairs of picker and ``Selection`` that the items came from. It is empty if they are unknown.
     """
 
     def __init__(
@@ -51,7 +53,12 @@ class LazySequence(Sequence[T]):
 
 
 class RewardTerms(NamedTuple):
-    """Multi-step rewards before their sum, both (B, n), so that each can be scaled first."""
+    """The terms of multi-step rewards, kept so that each reward can be scaled before the sum.
+
+    Attributes:
+        rewards: (B, n), the reward of each of the n steps.
+        weights: (B, n), the discount of each step, or 0 beyond the transition's last step.
+    """
 
     rewards: NDArray
     weights: NDArray
@@ -68,28 +75,41 @@ class _Batch:
 
     @property
     def observation_shape(self) -> Shape:
-        """The shape without the batch axis."""
+        """The shape of ``observations`` without the batch axis."""
         return trees.row_shape(self.observations)
 
     @property
     def action_shape(self) -> Sequence[int]:
-        """The shape without the batch axis."""
+        """The shape of ``actions`` without the batch axis."""
         return self.actions.shape[1:]
 
     @property
     def reward_shape(self) -> Sequence[int]:
-        """The shape without the batch axis."""
+        """The shape of ``rewards`` without the batch axis."""
         return self.rewards.shape[1:]
 
 
 @dataclass(frozen=True)
 class TransitionMiniBatch(_Batch):
-    """B transitions. Actions are (B, A); rewards, terminals and intervals are (B, 1).
+    """A batch of B transitions, as float32 arrays.
 
-    ``extras`` holds the dataset's extra columns at the same rows, in their own dtypes.
-    ``cut_off`` (B, 1) is 1 where the next observation is a final one, which has no next action.
-    ``action_masks`` and ``next_action_masks`` are (B, A), or both ``None``. A row of the second
-    is empty after a terminal step, and for a final observation whose mask is unknown.
+    Args:
+        observations: (B, ...), or a tuple or dict of such arrays.
+        actions: (B, A), or (B, 1) indices.
+        rewards: (B, 1).
+        next_observations: The observations ``intervals`` steps later, or zeros after a terminal
+            step.
+        next_actions: The actions taken in the next observations, or zeros where none was taken.
+        terminals: (B, 1), 1 where the episode terminated.
+        intervals: (B, 1), the number of steps that each transition spans.
+        transitions: The same B transitions as single objects.
+        extras: The dataset's extra columns at the same rows, in their own dtypes.
+        reward_terms: The separate rewards that a multi-step picker summed.
+        cut_off: (B, 1), 1 where the next observation is the final one of a truncated episode, and
+            so has no next action.
+        action_masks: (B, A), true where an action is allowed, or ``None`` without masks.
+        next_action_masks: The same for the next observations. A row is all false after a terminal
+            step, and for a final observation whose mask is unknown.
     """
 
     next_observations: Observation
@@ -116,14 +136,17 @@ class TransitionMiniBatch(_Batch):
             raise ValueError("A batch needs action_masks and next_action_masks alike, or neither.")
 
     def knows_next_masks(self, gamma: float) -> NDArray:
-        """Where a TD target can be formed, (B,): the next mask is known, or does not matter."""
+        """Return (B,) booleans, true where the masks allow a TD target to be computed.
+
+        That is where the next action mask is known, or where the target does not depend on it.
+        """
         if self.next_action_masks is None or gamma == 0:
             return np.ones(len(self), bool)
         return np.asarray(self.next_action_masks.any(1) | (self.terminals[:, 0] == 1))
 
     @classmethod
     def from_transitions(cls, transitions: Sequence[Transition]) -> "TransitionMiniBatch":
-        """Stack single transitions."""
+        """Return the batch that stacks ``transitions``."""
 
         def matrix(name: str) -> Any:
             return _stack(transitions, name).reshape(len(transitions), -1)
@@ -147,7 +170,10 @@ class TransitionMiniBatch(_Batch):
 
 @dataclass(frozen=True)
 class TrajectoryMiniBatch(_Batch):
-    """B windows of L = ``length`` steps; each array is a ``PartialTrajectory``'s, stacked."""
+    """A batch of B windows of L = ``length`` steps.
+
+    Each array stacks the array of the same name in ``PartialTrajectory``, and so is (B, L, ...).
+    """
 
     returns_to_go: NDArray
     terminals: NDArray
@@ -160,13 +186,15 @@ class TrajectoryMiniBatch(_Batch):
     def from_partial_trajectories(
         cls, trajectories: Sequence[PartialTrajectory]
     ) -> "TrajectoryMiniBatch":
-        """Stack single windows of equal length."""
+        """Return the batch that stacks ``trajectories``, which must have the same length."""
         arrays = {name: _stack(trajectories, name) for name in _array_fields(cls)}
         allowed = _masks([window.action_masks for window in trajectories], np.stack)
         return cls(**arrays, length=trajectories[0].length, action_masks=allowed)
 
 
 def join_transitions(a: TransitionMiniBatch, b: TransitionMiniBatch) -> TransitionMiniBatch:
+    """Return one batch with the transitions of ``a`` followed by those of ``b``."""
+
     def transition(i: int) -> Transition:
         return a.transitions[i] if i < len(a) else b.transitions[i - len(a)]
 
@@ -189,11 +217,13 @@ def join_transitions(a: TransitionMiniBatch, b: TransitionMiniBatch) -> Transiti
 
 
 def join_trajectories(a: TrajectoryMiniBatch, b: TrajectoryMiniBatch) -> TrajectoryMiniBatch:
+    """Return one batch with the windows of ``a`` followed by those of ``b``."""
     allowed = _masks([a.action_masks, b.action_masks], np.concatenate)
     return TrajectoryMiniBatch(**_joined_arrays(a, b), length=a.length, action_masks=allowed)
 
 
 def _array_fields(batch: Any) -> list[str]:
+    """Return the names of the batch's required fields that hold arrays or trees of arrays."""
     return [f.name for f in fields(batch) if f.type is NDArray or f.type is Observation]
 
 
@@ -214,17 +244,20 @@ def _stack(items: Sequence[Any], name: str) -> Any:
 
 
 def _shared_extras(items: Sequence[Any], join: Callable[..., NDArray]) -> dict[str, NDArray]:
+    """Return the extra columns that all ``items`` have, each combined with ``join``."""
     names = [name for name in items[0].extras if all(name in item.extras for item in items)]
     return {name: join([item.extras[name] for item in items]) for name in names}
 
 
 def _mask_after(transition: Transition, steps: int) -> NDArray | None:
+    """Return the action mask ``steps`` steps after the transition's start, or zeros if unknown."""
     if (masks := transition.action_masks) is None:
         return None
     return np.asarray(masks[int(steps)] if steps < len(masks) else np.zeros_like(masks[0]))
 
 
 def _masks(parts: Sequence[NDArray | None], join: Callable[..., NDArray]) -> NDArray | None:
+    """Return the masks combined with ``join``, or ``None`` if no part has a mask."""
     given = [part for part in parts if part is not None]
     if 0 < len(given) < len(parts):
         raise ValueError(
@@ -235,6 +268,7 @@ def _masks(parts: Sequence[NDArray | None], join: Callable[..., NDArray]) -> NDA
 
 
 def _reward_terms(transitions: Sequence[Transition]) -> RewardTerms | None:
+    """Return the terms of the transitions' rewards, or ``None`` if none of them is multi-step."""
     if all(t.gamma is None for t in transitions):
         return None
     rewards = [t.reward if t.gamma is None else t.rewards_to_go[: t.interval] for t in transitions]
@@ -245,6 +279,7 @@ def _reward_terms(transitions: Sequence[Transition]) -> RewardTerms | None:
 
 
 def _padded(rows: Sequence[NDArray]) -> NDArray:
+    """Return ``rows`` as one float32 matrix, with the short rows padded with zeros on the right."""
     matrix = np.zeros((len(rows), max(np.size(row) for row in rows)), dtype=np.float32)
     for target, row in zip(matrix, rows, strict=True):
         target[: np.size(row)] = np.ravel(row)

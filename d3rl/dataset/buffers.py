@@ -1,4 +1,4 @@
-"""Buffers decide which transitions can be sampled."""
+"""Buffers, which decide which of the stored transitions can be sampled."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -13,34 +13,40 @@ from d3rl.types import NDArray
 
 
 class BufferProtocol(Protocol):
-    """A collection of transitions, each an episode and the index of a step in it."""
+    """The interface of a buffer, which holds each transition as an episode and a step index."""
 
-    def append(self, episode: EpisodeBase, index: int) -> None: ...
+    def append(self, episode: EpisodeBase, index: int) -> None:
+        """Add the transition that starts at step ``index`` of ``episode``."""
 
-    def __getitem__(self, index: int) -> tuple[EpisodeBase, int]: ...
+    def __getitem__(self, index: int) -> tuple[EpisodeBase, int]:
+        """Return the episode and the step index of the transition at position ``index``."""
 
     @property
-    def episodes(self) -> Sequence[EpisodeBase]: ...
+    def episodes(self) -> Sequence[EpisodeBase]:
+        """The episodes that the buffer's transitions belong to."""
 
     @property
-    def transition_count(self) -> int: ...
+    def transition_count(self) -> int:
+        """The number of transitions in the buffer."""
 
 
 class ColumnBuffer:
-    """The newest ``limit`` transitions of a column store, or all of them.
+    """A buffer of the newest ``limit`` transitions of a ``ColumnStore``, or of all of them.
 
-    Transitions are numbered as they arrive, and kept as runs of consecutive steps, so that the
-    index costs a few numbers per episode. A run has its ``episode``, the number at which it
-    ``ends``, and the ``offset`` from a step's index to its transition's number.
+    Transitions are numbered in the order of their arrival. The index has one entry for each run of
+    consecutive steps, so it costs only a few numbers per episode. An entry has the number of its
+    ``episode``, the transition number at which the run ``ends`` (exclusive), and the ``offset``
+    that turns a step's index in the episode into its transition number.
     """
 
     def __init__(self, limit: int | None) -> None:
         self._limit = limit
         self.store: ColumnStore | None = None
         self._runs = Table({name: np.empty(0, int) for name in ("episode", "ends", "offset")})
-        self._total = 0
-        self._growing: EpisodeBase | None = None
-        # An episode that grows on after ``extend`` is stored anew. Its first copy is not listed.
+        self._total = 0  # the transitions ever added, including the evicted ones
+        self._growing: EpisodeBase | None = None  # the episode that ``append`` was last given
+        # Only the store's last episode can grow. If ``extend`` interrupts a running episode, the
+        # next ``append`` stores that episode again, and ``episodes`` omits the superseded copy.
         self._interrupted: tuple[EpisodeBase, int] | None = None
         self._superseded: set[int] = set()
         self._episodes: list[EpisodeBase] | None = None
@@ -53,18 +59,19 @@ class ColumnBuffer:
 
     @property
     def transition_count(self) -> int:
+        """The number of transitions that can be sampled."""
         return self._total if self._limit is None else min(self._total, self._limit)
 
     @property
     def episodes(self) -> Sequence[EpisodeBase]:
-        """The episodes, each whole as long as any of its transitions is held."""
+        """The episodes in the buffer. Each stays complete until its last transition is evicted."""
         if self._episodes is None:
             self._episodes = list(self.listed or ())
         return self._episodes
 
     @property
     def listed(self) -> ColumnStore | None:
-        """The store of ``episodes``."""
+        """A store of exactly the buffer's ``episodes``, or ``None`` if nothing has been added."""
         if self.store is None or not self._superseded:
             return self.store
         numbers = np.arange(self.store.spans.first, self.store.spans.stop)
@@ -75,11 +82,12 @@ class ColumnBuffer:
         return store.episode(int(episodes[0])), int(steps[0])
 
     def select(self, indices: NDArray) -> Selection:
+        """Return the steps at which the transitions at the positions ``indices`` (B,) start."""
         store, episodes, steps = self._locate(indices)
         return store.select(episodes, steps)
 
     def append(self, episode: EpisodeBase, index: int) -> None:
-        """Add one transition. Its episode may have grown since the previous call."""
+        """Add the transition at step ``index``. The episode may have grown since the last call."""
         continues = False
         if self.store is None or episode is not self._growing:
             store = self._add_rows(ColumnStore.of([episode]))
@@ -102,7 +110,10 @@ class ColumnBuffer:
         self._grow(store, 1)
 
     def extend(self, episodes: ColumnStore, counts: NDArray) -> None:
-        """Take over a new store, and add the first ``counts`` transitions of its episodes."""
+        """Add the first ``counts[i]`` transitions of each episode i of a new store.
+
+        The buffer takes ownership of the store ``episodes``.
+        """
         if self.store is not None and self._growing is not None:
             self._interrupted = self._growing, self.store.spans.stop - 1
         store = self._add_rows(episodes)
@@ -113,7 +124,7 @@ class ColumnBuffer:
         self._grow(store, int(counts.sum()))
 
     def add_column_ahead(self, name: str, source: str) -> None:
-        """As the store's."""
+        """Add the extra column ``name``; see ``ColumnStore.add_column_ahead``."""
         if self.store is not None:
             self.store.add_column_ahead(name, source)
             self._episodes = None
@@ -126,6 +137,7 @@ class ColumnBuffer:
         return self.store
 
     def _grow(self, store: ColumnStore, count: int) -> None:
+        """Count ``count`` new transitions, and evict the oldest ones beyond the limit."""
         self._total += count
         self._episodes = None
         if evicted := self._total - len(self):
@@ -133,6 +145,7 @@ class ColumnBuffer:
             store.release(int(self._runs.live("episode")[0]))
 
     def _locate(self, indices: NDArray) -> tuple[ColumnStore, NDArray, NDArray]:
+        """Return the store, and the episode number and step index at each of ``indices``."""
         if self.store is None:
             raise IndexError("The buffer is empty.")
         numbers = indices + (self._total - len(self))
@@ -142,14 +155,14 @@ class ColumnBuffer:
 
 
 class InfiniteBuffer(ColumnBuffer):
-    """Holds every transition."""
+    """A buffer that keeps every transition."""
 
     def __init__(self) -> None:
         super().__init__(limit=None)
 
 
 class FIFOBuffer(ColumnBuffer):
-    """Holds the newest ``limit`` transitions."""
+    """A buffer that keeps the newest ``limit`` transitions."""
 
     def __init__(self, limit: int) -> None:
         limit = whole(limit)

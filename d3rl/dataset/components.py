@@ -1,4 +1,4 @@
-"""Episodes, their parts, and descriptions of what they hold."""
+"""Episodes, transitions and trajectory windows, and the descriptions of their arrays."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -16,7 +16,7 @@ __all__ = ["DatasetInfo", "Episode", "EpisodeBase", "PartialTrajectory", "Signat
 
 @dataclass(frozen=True)
 class Signature:
-    """The dtype and shape of each array of one step; a dict's arrays go by sorted key."""
+    """The dtype and shape of each array of one step. A dict's arrays are ordered by sorted key."""
 
     dtype: Sequence[np.dtype[Any]]
     shape: Sequence[Sequence[int]]
@@ -25,13 +25,13 @@ class Signature:
     )
 
     def sample(self) -> Sequence[NDArray]:
-        """One random array for each entry."""
+        """Return one random array for each pair of dtype and shape."""
         pairs = zip(self.dtype, self.shape, strict=True)
         return [np.asarray(np.random.random(tuple(shape)), dtype) for dtype, shape in pairs]
 
 
 def signature_of(tree: Any, batched: bool = False) -> Signature:
-    """Describe one step, or with ``batched`` one row of many."""
+    """Return the signature of a tree of arrays. With ``batched``, the first axis is left out."""
     arrays = trees.leaves(tree)
     return Signature(
         [array.dtype for array in arrays],
@@ -41,23 +41,28 @@ def signature_of(tree: Any, batched: bool = False) -> Signature:
 
 
 def nested(signature: Signature, parts: Sequence[Any]) -> Any:
-    """Arrange one value per entry of ``signature`` as the data itself is arranged."""
+    """Return ``parts``, one for each array of ``signature``, nested in the same way as the data."""
     if signature._structure is not None:
         return optree.tree_unflatten(signature._structure, parts)
     return parts[0] if len(parts) == 1 else tuple(parts)
 
 
 def shape_of(signature: Signature) -> Shape:
+    """Return the shapes in ``signature``, nested in the same way as the data."""
     return trees.as_shape(nested(signature, signature.shape))
 
 
 @dataclass(frozen=True)
 class DatasetInfo:
-    """What a dataset holds. ``action_size`` counts discrete actions, or continuous dimensions.
+    """Describes the arrays and the action space of a dataset.
 
-    ``ambiguous_actions`` marks whole-numbered floats that were taken as discrete, but that a
-    continuous algorithm may train on too. Without ``has_rewards`` the rewards are zeros, and only
-    imitation can train. ``metadata`` is what the source told besides, as plain JSON values.
+    Args:
+        action_size: The number of discrete actions, or the dimension of continuous ones.
+        ambiguous_actions: Whether the actions are whole numbers stored as floats that were guessed
+            to be discrete. A continuous algorithm may train on them too.
+        has_rewards: If false, the source had no rewards. They are then stored as zeros, and only
+            imitation learning can use the dataset.
+        metadata: Further information from the source, as plain JSON values.
     """
 
     observation_signature: Signature
@@ -73,7 +78,7 @@ class DatasetInfo:
 
 
 class EpisodeBase(Protocol):
-    """What a buffer needs of an episode; see ``Episode``."""
+    """The interface that a buffer needs of an episode. ``Episode`` documents the members."""
 
     @property
     def observations(self) -> Observation: ...
@@ -117,30 +122,34 @@ class _Steps:
 
     @property
     def observation_signature(self) -> Signature:
+        """The dtypes and shapes of one step's observation."""
         return signature_of(self.observations, batched=True)
 
     @property
     def action_signature(self) -> Signature:
+        """The dtype and shape of one step's action."""
         return signature_of(self.actions, batched=True)
 
     @property
     def reward_signature(self) -> Signature:
+        """The dtype and shape of one step's reward."""
         return signature_of(self.rewards, batched=True)
 
 
 @dataclass(frozen=True)
 class Episode(_Steps):
-    """T steps: each is an observation, the action taken in it, and that action's reward.
+    """An episode of T steps, each with an observation, the action taken in it, and the reward.
 
     Args:
         observations: (T, ...), or a tuple or dict of such arrays. Images are (T, C, H, W).
         actions: (T, A), or (T, 1) indices.
         rewards: (T, 1).
-        terminated: True if the episode ended by itself, False if it was cut off.
-        final_observation: What followed the last action. It gives a cut-off episode its last
-            transition.
-        extras: More columns, each (T, ...).
-        id: What the source calls the episode. It decides the episode's side in ``split``.
+        terminated: True if the episode reached a terminal state, and False if it was truncated, or
+            "cut off", for example by a time limit.
+        final_observation: The observation after the last action. Without it, the last step of a
+            truncated episode starts no transition.
+        extras: Further columns by name, each (T, ...).
+        id: The episode's name in its source. It decides on which side ``split`` puts the episode.
     """
 
     terminated: bool
@@ -154,7 +163,7 @@ class Episode(_Steps):
                 object.__setattr__(self, name, trees.as_arrays(value))
 
     def size(self) -> int:
-        """T, the number of steps."""
+        """Return T, the number of steps."""
         return len(self.actions)
 
     def __len__(self) -> int:
@@ -162,15 +171,15 @@ class Episode(_Steps):
 
     @property
     def transition_count(self) -> int:
-        """T, or T - 1 if nothing is known of what followed the last action."""
+        """The number of transitions: T, or T - 1 if truncated without a final observation."""
         return self.size() - (not self.terminated and self.final_observation is None)
 
     def compute_return(self) -> float:
-        """The undiscounted sum of the rewards."""
+        """Return the undiscounted sum of the rewards."""
         return float(np.sum(self.rewards, dtype=np.float64))
 
     def serialize(self) -> dict[str, Any]:
-        """The fields by name, without the optional ones that are empty."""
+        """Return the fields as a dict, without the optional fields that are empty."""
         data = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         data["extras"] = self.extras or None
         optional = ("final_observation", "extras", "id")
@@ -178,12 +187,13 @@ class Episode(_Steps):
 
     @classmethod
     def deserialize(cls, serializedData: dict[str, Any]) -> "Episode":
-        """The inverse of ``serialize``."""
+        """Return the episode for a dict that ``serialize`` returned."""
         names = {entry.name for entry in fields(cls)} & serializedData.keys()
         return cls(**{name: serializedData[name] for name in names})
 
 
 def final_observation_of(episode: EpisodeBase) -> Any:
+    """Return the episode's final observation, or ``None``. A user's class may lack the field."""
     return getattr(episode, "final_observation", None)
 
 
@@ -194,18 +204,25 @@ def id_of(episode: EpisodeBase) -> str | None:
 
 
 def extras_of(episode: EpisodeBase) -> dict[str, NDArray]:
+    """Return the episode's extra columns as a new dict. A user's class may lack the field."""
     return dict(getattr(episode, "extras", {}))
 
 
 @dataclass(frozen=True)
 class Transition:
-    """One step and what followed it ``interval`` steps later.
+    """One step of an episode, and the state that followed ``interval`` steps later.
 
-    After a terminal step, ``next_observation`` and ``next_action`` are zeros. ``rewards_to_go``
-    is (steps left, 1). If ``gamma`` is set, ``reward`` is the discounted sum of the first
-    ``interval`` of them. ``cut_off`` marks a ``next_observation`` that is the episode's final
-    one, in which no action was taken. ``action_masks`` (steps left, A) are those from this step
-    on, so the next observation's is row ``interval``.
+    Args:
+        next_observation: The observation ``interval`` steps later, or zeros after a terminal step.
+        next_action: The action taken in ``next_observation``, or zeros if none was taken.
+        terminal: 1 if the episode terminated within the transition, and otherwise 0.
+        rewards_to_go: (steps left, 1), the rewards from this step to the end of the episode.
+        gamma: If it is set, ``reward`` is the sum of the first ``interval`` rewards, discounted by
+            this factor.
+        cut_off: Whether ``next_observation`` is the final observation of a truncated episode.
+        action_masks: (steps left, A), the masks from this step on. Row ``interval`` is the mask of
+            ``next_observation``.
+        extras: The episode's extra columns at this step.
     """
 
     observation: Observation
@@ -223,14 +240,17 @@ class Transition:
 
     @property
     def observation_signature(self) -> Signature:
+        """The dtypes and shapes of the observation."""
         return signature_of(self.observation)
 
     @property
     def action_signature(self) -> Signature:
+        """The dtype and shape of the action."""
         return signature_of(self.action)
 
     @property
     def reward_signature(self) -> Signature:
+        """The dtype and shape of the reward."""
         return signature_of(self.reward)
 
 
@@ -253,5 +273,5 @@ class PartialTrajectory(_Steps):
         return self.length
 
     def get_transition_count(self) -> int:
-        """L if the window ends in a terminal step, else L - 1."""
+        """Return L if the window ends in a terminal step, and otherwise L - 1."""
         return self.length - (not self.terminals[-1].any())

@@ -1,4 +1,4 @@
-"""The flat ``MDPDataset`` file of d3rlpy 1.x."""
+"""Reads the flat HDF5 file that the ``MDPDataset`` of d3rlpy 1.x wrote."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, BinaryIO
@@ -18,14 +18,14 @@ COLUMNS = ("observations", "actions", "rewards")
 
 
 def load_v1(f: BinaryIO | PathLike) -> Sequence[EpisodeBase]:
-    """Read the episodes of a file that d3rlpy 1.x wrote."""
+    """Return the episodes of a file that d3rlpy 1.x wrote."""
     with open_hdf5(f) as file:
         observations, actions, rewards = (hdf5_member(file, name)[()] for name in COLUMNS)
         return list(cut_episodes(observations, actions, rewards, *end_flags(file), copy=False))
 
 
 def end_flags(file: "h5py.File") -> tuple[NDArray, NDArray]:
-    """The terminals, and all the ends of episodes."""
+    """Return two (N,) boolean arrays: where an episode terminates, and where one ends at all."""
     kinds = {name: kind for name in ("terminals", *file) if (kind := kind_of(name))}
     flags = {name: as_flags(hdf5_member(file, name)[()], name) for name in kinds}
     check_lengths(flags)
@@ -36,6 +36,7 @@ def end_flags(file: "h5py.File") -> tuple[NDArray, NDArray]:
 
 
 def action_space(file: "h5py.File") -> ActionSpace | None:
+    """Return the action space that the file states, or ``None`` if it states none."""
     if "discrete_action" not in file:
         return None
     return ActionSpace.DISCRETE if file["discrete_action"][()] else ActionSpace.CONTINUOUS

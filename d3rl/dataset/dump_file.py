@@ -1,6 +1,7 @@
-"""The HDF5 file of ``dump``: d3rlpy's layout 2.1, plus a group that d3rlpy ignores.
+"""Writes and reads the HDF5 file of ``dump``.
 
-docs/formats.md describes both.
+The file has d3rlpy's layout 2.1, plus a group ``d3rl`` that d3rlpy ignores. docs/formats.md
+describes both.
 """
 
 import json
@@ -33,19 +34,19 @@ _OWN_FIELDS = ("final_observation", "extras")
 
 
 def dump(episodes: Sequence[EpisodeBase], f: BinaryIO | PathLike) -> None:
-    """Write ``episodes`` to a path or a binary file."""
+    """Write ``episodes`` to ``f``, a path or a binary file, in d3rlpy's HDF5 layout."""
     write(episodes, f, None)
 
 
 def load(episode_cls: type[E], f: BinaryIO | PathLike) -> Sequence[E]:
-    """Read the episodes that ``dump`` wrote, in d3rl or in d3rlpy."""
+    """Return the episodes that d3rl's or d3rlpy's ``dump`` wrote, as ``episode_cls`` objects."""
     with open_hdf5(f) as file:
         return Reader(file).episodes(episode_cls)
 
 
 @contextmanager
 def open_hdf5(f: BinaryIO | PathLike) -> Iterator["h5py.File"]:
-    """Open a file for reading. Whatever is wrong with it becomes an error that names it."""
+    """Yield an HDF5 file for reading. Errors raised within the block get the file's name."""
     import h5py
 
     name = os.fspath(f) if isinstance(f, (str, os.PathLike)) else getattr(f, "name", "the file")
@@ -61,7 +62,7 @@ def open_hdf5(f: BinaryIO | PathLike) -> Iterator["h5py.File"]:
 
 
 def hdf5_member(group: "h5py.Group", name: str) -> Any:
-    """``group[name]``, unless its contents are in another file."""
+    """Return ``group[name]``, or raise a ``ValueError`` if its contents are in another file."""
     import h5py
 
     if not isinstance(group.get(name, getlink=True), h5py.ExternalLink):
@@ -74,6 +75,10 @@ def hdf5_member(group: "h5py.Group", name: str) -> Any:
 def write(
     episodes: Sequence[EpisodeBase], f: BinaryIO | PathLike, info: DatasetInfo | None
 ) -> None:
+    """Write ``episodes`` to ``f``, a path or a binary file.
+
+    If ``info`` is given, the file also records the dataset's action space and metadata.
+    """
     if len(episodes) == 0:
         raise ValueError("There are no episodes to dump.")
     if isinstance(f, (str, os.PathLike)):
@@ -119,9 +124,14 @@ def _write(episodes: Sequence[EpisodeBase], path: Path, info: DatasetInfo | None
 
 
 class Reader:
+    """Reads an open file that ``dump`` wrote. ``count`` is its number of episodes.
+
+    The error messages start in lower case, because ``open_hdf5`` puts the file's name before them.
+    """
+
     def __init__(self, file: "h5py.File") -> None:
         if "num_episodes" not in file:
-            raise ValueError("this is no file of dump(). d3rl.datasets.load reads other layouts.")
+            raise ValueError("dump() did not write this file. Read it with d3rl.datasets.load.")
         if (version := hdf5_text(file["version"][()])) != D3RLPY_VERSION:
             raise ValueError(f"its layout has version {version}; only {D3RLPY_VERSION} is known.")
         self._header = json.loads(hdf5_text(file["d3rl/header"][()])) if "d3rl" in file else {}
@@ -131,16 +141,18 @@ class Reader:
         self._columns = [hdf5_text(name) for name in file["columns"][()]]
 
     def description(self) -> dict[str, Any]:
-        """What the file states, named like the arguments of ``ReplayBuffer``."""
+        """Return the action space and metadata in the file, as arguments for ``ReplayBuffer``."""
         names = ("action_size", "has_rewards", "metadata")
         space = self._header.get("action_space")
         stated = {name: self._header[name] for name in names if name in self._header}
         return stated | {"action_space": space and ActionSpace[space]}
 
     def episodes(self, episode_cls: type[E]) -> list[E]:
+        """Return all the episodes, as ``episode_cls`` objects."""
         return [self.episode(number, episode_cls) for number in range(self.count)]
 
     def episode(self, i: int, episode_cls: type[EpisodeBase]) -> Any:
+        """Return episode ``i``, as an ``episode_cls`` object."""
         data = {name: _get(self._file, f"{name}_{i}") for name in self._columns}
         if missing := [name for name in data if data[name] is None]:
             raise ValueError(f"episode {i} has no {missing[0]}.")
@@ -156,6 +168,7 @@ class Reader:
         return episode_cls.deserialize(data)
 
     def _nested(self, parts: Any) -> Any:
+        """Return an observation's arrays in the nesting that the header records, if it has one."""
         if "observations" not in self._header:
             return parts
         arrays = trees.leaves(parts)
@@ -163,6 +176,7 @@ class Reader:
 
 
 def _put(file: "h5py.File", name: str, tree: Any) -> None:
+    """Write one array as ``name``, or the leaves of a tree as ``name_0``, ``name_1`` and so on."""
     if trees.structure(tree) == trees.LEAF:
         file[name] = tree
         return
@@ -171,6 +185,7 @@ def _put(file: "h5py.File", name: str, tree: Any) -> None:
 
 
 def _get(file: "h5py.File", name: str) -> Any:
+    """Return the value or tuple of leaves that ``_put`` wrote, or ``None`` if there is none."""
     if name in file:
         value = hdf5_member(file, name)[()]
         if isinstance(value, bytes):
@@ -183,4 +198,5 @@ def _get(file: "h5py.File", name: str) -> Any:
 
 
 def hdf5_text(value: Any) -> str:
+    """Return a string that h5py has read as ``str``. h5py often returns ``bytes``."""
     return value.decode() if isinstance(value, bytes) else str(value)

@@ -1,4 +1,4 @@
-"""The names of the flags that end episodes, and the one rule by which flags are combined."""
+"""Recognises the columns that mark the ends of episodes, and combines them by one rule."""
 
 import re
 from collections.abc import Iterable
@@ -11,11 +11,11 @@ from d3rl.types import NDArray
 
 
 class Kind(Enum):
-    """What a flag says about its row. The value matches the flag's usual names."""
+    """The meaning of an end flag. Each value is a regular expression for its usual column names."""
 
     TERMINATED = "terminateds?|terminations?|absorbing"  # never set for a time limit alone
-    TERMINAL = "terminals?"  # meant the same, but often filled from a ``done``
-    DONE = "dones?"  # the episode ended by itself or at a time limit
+    TERMINAL = "terminals?"  # means the same, but is often copied from a ``done`` flag
+    DONE = "dones?"  # the episode terminated or reached a time limit
     NOT_DONE = "notdones?"
     TIMEOUT = "timeouts?|timedout|(timelimit)?truncateds?|truncations?"
     LAST = "islast|episode(terminals?|end)|endofepisode"  # it does not say how the episode ended
@@ -31,14 +31,15 @@ _LIKE_A_TERMINAL = re.compile(
 
 
 class Ends(NamedTuple):
-    """What the flags say about N rows.
+    """The combined meaning of the end flags of N rows.
 
     Attributes:
         last: (N,) booleans, true where an episode ends.
-        terminal: (N,), true where it ended by itself.
-        timeout: (N,), true where it was cut off.
-        otherwise: Whether an end that is marked as neither is a terminal, or ``None`` if the
-            flags do not tell. A log that marks only one kind of end implies the other kind.
+        terminal: (N,), true where an episode terminated.
+        timeout: (N,), true where an episode was truncated.
+        otherwise: Whether an end that is marked as neither counts as a terminal, or ``None`` if the
+            flags do not say. If a log marks only one kind of end, its other ends are of the other
+            kind.
     """
 
     last: NDArray
@@ -48,7 +49,7 @@ class Ends(NamedTuple):
 
 
 def kind_of(name: str) -> Kind | None:
-    """Return the kind of flag that a column of this name is, if the name is a usual one."""
+    """Return the kind of flag that a column called ``name`` holds, or ``None`` for other names."""
     letters = re.sub(r"[\W_]", "", name.casefold())
     return next((k for k in Kind if re.fullmatch(f"{_PREFIXES}({k.value})", letters)), None)
 
@@ -67,11 +68,12 @@ def words_of(name: str) -> str:
 
 
 def combine(flags: Iterable[tuple[Kind, NDArray]], count: int) -> Ends:
-    """Return what any number of flags, each (count,) booleans, say together.
+    """Return the ends of episodes that any number of flags, each (count,) booleans, describe.
 
-    The most exact flag decides which ends are terminals. Stable-Baselines3 sets ``done`` at each
-    time limit too. So if no timeout stands alone, a row with both flags is a timeout. If some do,
-    as with gymnasium's flags, such a row is a terminal that fell on the time limit.
+    The most specific flag decides which ends are terminals: ``TERMINATED``, then ``TERMINAL``, then
+    ``DONE``. With the last two, a row that also has a timeout is ambiguous. If every timeout has
+    both flags, such rows are timeouts, because Stable-Baselines3 sets ``done`` at each time limit
+    too. Otherwise they are terminals that fell on the time limit, as with gymnasium's flags.
     """
     never = np.zeros(count, bool)
     raised: dict[Kind, NDArray] = {}
@@ -92,7 +94,7 @@ def combine(flags: Iterable[tuple[Kind, NDArray]], count: int) -> Ends:
 
 
 def jumps(following: NDArray, next_rows: NDArray) -> NDArray:
-    """Return (N,) booleans, true where a logged next observation is not that of the next row."""
+    """Return (N,) booleans, true where a logged next observation differs from the next row's."""
     same = following == next_rows
     if not same.all():  # the two may have been stored with different precision
         same |= np.isclose(following, next_rows, rtol=1e-6, atol=0, equal_nan=True)

@@ -1,4 +1,4 @@
-"""The spaces of an env, as the tables of transitions need them."""
+"""``EnvSpec``, which gives ``TransitionData`` and ``TrajectoryData`` the shapes of an env."""
 
 import copy
 from typing import Any
@@ -10,7 +10,9 @@ from d3rl.types import NDArray
 
 
 class EnvSpec:
-    """Two spaces of gymnasium or gym, whose values are numbers or single arrays.
+    """An observation space and an action space, from gymnasium or gym.
+
+    The values of each space must be numbers or single arrays.
 
     Attributes:
         obs_shape: The shape of one observation; (1,) for a scalar.
@@ -30,7 +32,7 @@ class EnvSpec:
 
 def _example(space: Any, name: str) -> NDArray:
     if not hasattr(space, "sample"):
-        raise ValueError(f"{name} must be a space, such as an env has, but it is {space!r}.")
+        raise ValueError(f"{name} must be a gymnasium or gym space, but it is {space!r}.")
     # Sampling from a copy leaves the user's random sequence as it was.
     value = as_numbers(copy.deepcopy(space).sample(), f"The values of {name}, {space},")
     return value.astype(getattr(space, "dtype", None) or value.dtype)

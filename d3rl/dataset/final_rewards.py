@@ -1,7 +1,8 @@
-"""Rewards that are logged only on the last rows of episodes.
+"""Detects rewards that would never be sampled because they are on an episode's last row.
 
-The last row of a cut-off episode starts no transition, unless its final observation is known. With
-dense rewards that costs little. If the row holds the episode's only reward, nothing is left.
+The last row of a truncated episode starts no transition, unless the final observation is known.
+With dense rewards, losing that row costs little. But if it holds the episode's only reward, there
+is nothing left to learn from.
 """
 
 from collections.abc import Iterable
@@ -17,7 +18,7 @@ from d3rl.types import NDArray
 
 
 class Rewards(NamedTuple):
-    """The rewards of E episodes.
+    """A summary of the rewards of E episodes.
 
     Attributes:
         last: (E,), the reward of each episode's last row.
@@ -46,14 +47,19 @@ class Rewards(NamedTuple):
         return cls(last, _extremes(earlier))
 
     def come_only_at_the_end(self) -> bool:
-        """Whether all earlier rows pay the same, such as 0, and some last row pays otherwise."""
+        """Return whether the earlier rows share one reward, such as 0, and some last row differs.
+
+        It is also true if there are no earlier rows.
+        """
         if not self.earlier.size:
             return True
         low, high = self.earlier
         return bool(low == high and (self.last != low).any())
 
     def count_unsampled(self, dropped: NDArray) -> int:
-        """Return how many episodes lose their only reward, where no transition has its like.
+        """Return how many episodes lose their only reward.
+
+        A lost reward counts only if it lies outside the range of the rewards that are sampled.
 
         Args:
             dropped: (E,) booleans, true where an episode's last row starts no transition.
@@ -68,8 +74,8 @@ class Rewards(NamedTuple):
 def check_rewards_are_sampled(dataset: ReplayBufferBase) -> None:
     """Raise a ``ValueError`` if the rewards that tell episodes apart are in no transition.
 
-    Call it before learning values from transitions. Imitation does not need it, nor does a method
-    that sums the rewards of whole episodes.
+    Call it before learning values from transitions. Imitation learning does not need the check, nor
+    does a method that sums the rewards of whole episodes.
     """
     episodes = dataset.episodes
     terminated = np.array([e.terminated for e in episodes], bool)
@@ -82,7 +88,7 @@ def check_rewards_are_sampled(dataset: ReplayBufferBase) -> None:
 
 
 def explain_unsampled(count: int) -> str:
-    """Return the cause and the ways out, for ``count`` episodes that lose their reward."""
+    """Return the message that explains why ``count`` episodes lose their reward, and the fixes."""
     return (
         f"{count:,} episodes are cut off and have their only reward on their last row. That row "
         "starts no transition, so the reward cannot be learned. If the episodes ended there, mark "

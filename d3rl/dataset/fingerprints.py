@@ -1,4 +1,4 @@
-"""Recognising episodes by their content, so that a model can tell which ones it has seen."""
+"""Hashes of episodes, with which a model recognises the episodes that it was trained on."""
 
 import hashlib
 import math
@@ -10,14 +10,14 @@ from d3rl.core import trees
 from d3rl.dataset.components import EpisodeBase
 from d3rl.types import NDArray
 
-_MOST_VALUES_READ = 1 << 16  # of one array in one episode, since it may be a video on disk
+_MOST_VALUES_READ = 1 << 16  # per array and episode, since the array may be a video on disk
 _BEYOND_CHANCE = 4  # standard deviations
 
 
 def fingerprints(episodes: Iterable[EpisodeBase]) -> NDArray:
     """Return a 64-bit hash of each episode's observations, actions and rewards, (N,) int64.
 
-    Of observations as large as images, evenly spaced steps stand for the rest.
+    Large observations, such as images, are hashed only at evenly spaced steps.
     """
     return np.frombuffer(b"".join(map(_fingerprint, episodes)), "<i8").copy()
 
@@ -33,16 +33,18 @@ def merged(first: NDArray, second: NDArray) -> NDArray:
 
 
 def seen_in_training(prints: NDArray, trained: NDArray) -> NDArray:
-    """Return which of the episodes ``prints`` (N,) are among those ``trained`` on, (N,) bool.
+    """Return (N,) booleans, true for the fingerprints in ``prints`` that are also in ``trained``.
 
-    Where a task has few states and outcomes, separate episodes are often equal by chance. Leaving
-    those out would bias an evaluation, so none counts as seen unless there are too many for chance.
+    In a task with few states and outcomes, independent episodes are often equal by chance, and
+    leaving them out would bias an evaluation. So if ``trained`` has duplicates, matches count only
+    when the two datasets are identical, or when there are more matches than chance would explain.
     """
     has_twin = _has_twin(prints, trained)
     kinds, counts = np.unique(trained, return_counts=True)
     if (counts == 1).all() or (has_twin.all() and len(prints) == len(trained)):
         return has_twin
-    # Good and Turing: a new episode equals one that occurred once with the chance 2 N2 / N.
+    # By the Good-Turing estimate, a new episode equals one that occurred exactly once with the
+    # probability 2 N2 / N, where N2 distinct episodes occurred exactly twice among the N.
     n_pairs, rate = np.count_nonzero(counts == 2) + 1, 2 * len(prints) / len(trained)
     expected, spread = rate * n_pairs, math.sqrt(rate * (1 + rate) * n_pairs)
     found = np.isin(prints, kinds[counts == 1]).sum()

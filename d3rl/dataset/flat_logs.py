@@ -1,4 +1,4 @@
-"""Cutting flat arrays, with all episodes end to end, into episodes."""
+"""Cuts flat arrays, which hold all the episodes end to end, into episodes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,7 +23,7 @@ def cut_at_flags(
     timeouts: Any = None,
     extras: Mapping[str, Any] | None = None,
 ) -> ColumnStore:
-    """Validate N rows that a user gave, and cut them after each of their flags."""
+    """Validate a user's N rows, and return their episodes. Each terminal or timeout ends one."""
     columns = validation.as_columns(observations, actions, rewards, extras)
     flags = {"terminals": validation.as_flags(terminals, "terminals")}
     if timeouts is not None:
@@ -47,14 +47,15 @@ def cut_episodes(
     copy: bool = True,
     check_finite: bool = True,
 ) -> ColumnStore:
-    """Validate N rows, and cut them after each row that ``last`` marks.
+    """Validate N rows, and return their episodes. Each row that ``last`` marks ends one.
 
     Args:
-        terminals: (N,) booleans, true where an episode ended by itself.
+        terminals: (N,) booleans, true where an episode terminated.
         last: (N,) booleans, true where an episode ends in any way.
-        next_observations: (N, ...). That of each episode's last row is kept.
+        next_observations: (N, ...). Only each episode's last one is kept, as its final observation.
         ids: (E,), the id of each episode.
-        copy: A reader that owns its arrays passes ``False``.
+        copy: Whether to copy the arrays. A caller that owns them passes ``False``.
+        check_finite: Whether to reject NaN and infinite values.
     """
     columns = validation.as_columns(observations, actions, rewards, extras)
     validation.check_lengths({"actions": columns["actions"], "terminals": terminals})
@@ -79,6 +80,10 @@ def cut_episodes(
 
 
 def episode_stops(ends: NDArray) -> NDArray:
+    """Return the row after the end of each episode, (E,), given (N,) booleans that mark the ends.
+
+    Any rows after the last end become one more episode, with a warning.
+    """
     stops = np.flatnonzero(ends) + 1
     if ends[-1]:
         return stops
@@ -93,6 +98,7 @@ def episode_stops(ends: NDArray) -> NDArray:
 def _with_final_rows(
     columns: dict[str, Any], stop: NDArray, next_observations: NDArray, check_finite: bool
 ) -> dict[str, Any]:
+    """Return ``columns`` with one more row after each episode, for its final observation."""
     observations = columns["observations"]
     if next_observations.size != observations.size:
         raise ValueError(
@@ -107,7 +113,7 @@ def _with_final_rows(
 
 
 class EpisodeGenerator:
-    """Makes episodes of N flat rows; the arguments are those of ``MDPDataset``."""
+    """Cuts N flat rows into episodes. See ``MDPDataset`` for the arguments."""
 
     def __init__(
         self, observations: Any, actions: Any, rewards: Any, terminals: Any, timeouts: Any = None
@@ -115,4 +121,5 @@ class EpisodeGenerator:
         self._store = cut_at_flags(observations, actions, rewards, terminals, timeouts)
 
     def __call__(self) -> Sequence[EpisodeBase]:
+        """Return the episodes as a list."""
         return list(self._store)

@@ -1,4 +1,4 @@
-"""Checking a whole dataset's action masks before they are used."""
+"""Checks of a whole dataset's action masks, which run before the masks are used."""
 
 from collections.abc import Sequence
 
@@ -22,9 +22,10 @@ _EPISODES_PER_CHECK = 256
 
 
 def check_action_masks(dataset: ReplayBufferBase, action_size: int | None = None) -> bool:
-    """Whether the dataset has masks. If so, each must allow the action that was taken.
+    """Return whether the dataset has action masks, and raise a ``ValueError`` if they are invalid.
 
-    They must be as wide as ``action_size``, which is by default the dataset's.
+    Each mask must allow the action that was taken, and must have ``action_size`` entries. The
+    default is the dataset's action size.
     """
     episodes, info = list(dataset.episodes), dataset.dataset_info
     masked = [ACTION_MASK in extras_of(episode) for episode in episodes]
@@ -42,14 +43,17 @@ def check_action_masks(dataset: ReplayBufferBase, action_size: int | None = None
         group = episodes[first : first + _EPISODES_PER_CHECK]
         try:
             _check(group, size, "")
-        except ValueError:  # one by one is slow, but finds the episode
+        except ValueError:  # checking one at a time is slow, but finds the faulty episode
             for number, episode in enumerate(group, first):
                 _check([episode], size, f"Episode {number}: ")
     return True
 
 
 def check_recordable(buffer: ReplayBufferBase, masked: bool) -> None:
-    """Refuse a buffer for the steps of an env that gives masks, or that gives none."""
+    """Raise a ``ValueError`` if ``buffer`` cannot record an env's steps because of action masks.
+
+    ``masked`` says whether the env gives masks. The buffer's episodes must agree with it.
+    """
     if any((ACTION_MASK in extras_of(episode)) != masked for episode in buffer.episodes):
         has, lacks = ("env", "buffer") if masked else ("buffer", "env")
         raise ValueError(
@@ -66,7 +70,7 @@ def check_recordable(buffer: ReplayBufferBase, masked: bool) -> None:
 
 
 def share_without_next_mask(dataset: ReplayBufferBase) -> float:
-    """The share of the transitions that end in a final observation whose mask is unknown."""
+    """Return the fraction of transitions that end in a final observation with an unknown mask."""
     picker = dataset.transition_picker
     if not gathers_batches(picker):
         return 0.0

@@ -1,4 +1,4 @@
-"""Action masks: A flags for one observation, true where the action is allowed."""
+"""Action masks. A mask has one flag for each of A discrete actions, true if it is allowed."""
 
 import inspect
 from collections.abc import Callable
@@ -11,9 +11,10 @@ from d3rl.dataset import validation
 from d3rl.dataset.components import EpisodeBase, extras_of
 from d3rl.types import NDArray
 
-# The key in an env's info, and the extra column.
+# The key of the mask in an env's info, and the name of the extra column in a dataset.
 ACTION_MASK = "action_mask"
-# An optional column, one step ahead. Its last row is the final observation's, or empty if unknown.
+# An optional extra column with the mask of each next observation. An episode's last row has the
+# mask of the final observation, or only zeros if that mask is unknown.
 NEXT_ACTION_MASK = "next.action_mask"
 
 FOR_DISCRETE_ONLY = "An action mask is for discrete actions, and these are continuous."
@@ -24,7 +25,10 @@ T = TypeVar("T")
 def as_mask(
     values: Any, shape: tuple[int, ...], name: str = ACTION_MASK, may_be_empty: bool = False
 ) -> NDArray:
-    """``values`` as booleans of ``shape``, (A,) or (B, A), that allow something in each row."""
+    """Validate ``values``, and return them as booleans of ``shape``, which is (A,) or (B, A).
+
+    Each row must allow at least one action, unless ``may_be_empty`` is set.
+    """
     array = validation.as_numbers(values, name)
     if array.shape != shape:
         raise ValueError(
@@ -41,7 +45,7 @@ def as_mask(
 
 
 def check_allowed(mask: NDArray, actions: NDArray, name: str = ACTION_MASK) -> None:
-    """Refuse logged ``actions`` (B, 1) that their own ``mask`` (B, A) forbids."""
+    """Raise a ``ValueError`` if ``mask`` (B, A) forbids any of the logged ``actions`` (B, 1)."""
     allowed = np.take_along_axis(mask, actions.astype(np.int64), axis=1)[:, 0]
     if not allowed.all():
         row = allowed.argmin()
@@ -52,16 +56,23 @@ def check_allowed(mask: NDArray, actions: NDArray, name: str = ACTION_MASK) -> N
 
 
 def or_anything(masks: NDArray | None) -> NDArray | None:
-    """Booleans in which an empty row, one that is padding, not needed or unknown, allows all."""
+    """Return ``masks`` as booleans, with each all-zero row changed to allow every action.
+
+    A row is all zeros if it is padding, follows a terminal step, or is unknown.
+    """
     return None if masks is None else np.asarray((masks != 0) | ~masks.any(-1, keepdims=True))
 
 
 def takes(function: Callable[..., Any], parameter: str = ACTION_MASK) -> bool:
+    """Return whether ``function`` has a parameter of the given name."""
     return parameter in inspect.signature(function).parameters
 
 
 def with_mask(function: Callable[..., T], mask: Any) -> Callable[..., T]:
-    """``function`` with ``action_mask=mask``. A user's own need not take one until there is one."""
+    """Return ``function`` with ``action_mask=mask`` bound, or unchanged if ``mask`` is ``None``.
+
+    A user's function therefore needs that parameter only if there is a mask.
+    """
     if mask is None:
         return function
     if not takes(function):
@@ -74,7 +85,10 @@ def with_mask(function: Callable[..., T], mask: Any) -> Callable[..., T]:
 
 
 def masks_from(episode: EpisodeBase, index: int) -> NDArray | None:
-    """The masks from step ``index`` on, and the final observation's if it was recorded."""
+    """Return the episode's masks from step ``index`` on, or ``None`` if it has no masks.
+
+    For a truncated episode, the final observation's mask is appended if it was recorded.
+    """
     extras = extras_of(episode)
     if ACTION_MASK not in extras:
         return None

@@ -1,4 +1,4 @@
-"""Values of transitions that are worked out once for each episode, and then looked up."""
+"""A cache for per-transition values, such as returns-to-go, that are computed per episode."""
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -11,13 +11,18 @@ from d3rl.dataset.components import Transition
 from d3rl.dataset.store import Selection
 from d3rl.types import NDArray
 
-# From a built-in picker and all the transitions of one episode to one row for each.
+# Takes a built-in picker and all the transitions of one episode, and returns a row for each.
 Compute = Callable[[Any, Selection], NDArray]
+# Maps an episode's first row in the store to the version of the episode and its cached values.
 _Episodes = dict[int, tuple[Hashable, NDArray]]
 
 
 class EpisodeMemo:
-    """It keeps no dataset alive, and a copy of it is empty."""
+    """Computes values for a whole episode when one of its transitions is first looked up.
+
+    The cache refers to datasets only weakly, so it keeps none alive. A copy or pickle of it is
+    empty.
+    """
 
     def __init__(self) -> None:
         self._key: Hashable = None
@@ -29,9 +34,10 @@ class EpisodeMemo:
     def look_up(
         self, transitions: Sequence[Transition], key: Hashable, compute: Compute
     ) -> NDArray | None:
-        """One row for each transition, or ``None`` unless built-in pickers gathered them all.
+        """Return the value of each transition, and call ``compute`` for episodes not yet cached.
 
-        ``key`` stands for all that ``compute`` depends on. A new key forgets the old values.
+        The result is ``None`` unless built-in pickers gathered all the transitions. ``key`` must
+        cover everything else that ``compute`` depends on. A new key clears the cache.
         """
         if not isinstance(transitions, LazySequence) or not transitions.sources:
             return None
@@ -40,7 +46,7 @@ class EpisodeMemo:
         rows = []
         for picker, steps in transitions.sources:
             episodes = self._episodes_in(steps.columns["rewards"])
-            # An episode that is still being written changes one of the last three.
+            # When an episode grows, its length or one of its flags changes, and so its version.
             parts = (steps.start, steps.index, steps.length, steps.terminated, steps.has_final)
             for i, (start, index, *extent) in enumerate(np.stack(parts, axis=1).tolist()):
                 version = (picker, *extent)
@@ -50,5 +56,9 @@ class EpisodeMemo:
         return np.array(rows)
 
     def _episodes_in(self, column: Any) -> _Episodes:
+        """Return the cache of the store that owns ``column``.
+
+        The caches of stores that have been garbage-collected are dropped first.
+        """
         self._columns = {key: x for key, x in self._columns.items() if x[0]() is not None}
         return self._columns.setdefault(id(column), (weakref.ref(column), {}))[1]

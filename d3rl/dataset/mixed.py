@@ -1,4 +1,4 @@
-"""Sampling from two datasets in a fixed proportion."""
+"""Replay buffers that sample from two sources in a fixed proportion."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -33,9 +33,11 @@ Batch = TypeVar("Batch")
 
 
 class MixedReplayBuffer(ReplayBufferBase):
-    """Takes ``secondary_mix_ratio`` of each batch, rounded up, from the secondary buffer.
+    """Samples each batch partly from a primary and partly from a secondary replay buffer.
 
-    New steps go to the primary buffer. While one buffer is empty, the other gives all.
+    The fraction ``secondary_mix_ratio`` of a batch, rounded up, comes from the secondary buffer.
+    While one buffer is empty, the whole batch comes from the other. New steps go to the primary
+    buffer.
     """
 
     def __init__(
@@ -78,10 +80,12 @@ class MixedReplayBuffer(ReplayBufferBase):
 
     @property
     def primary_replay_buffer(self) -> ReplayBufferBase:
+        """The buffer that receives new steps."""
         return self._primary
 
     @property
     def secondary_replay_buffer(self) -> ReplayBufferBase:
+        """The buffer that supplies the fraction ``secondary_mix_ratio`` of each batch."""
         return self._secondary
 
     @property
@@ -128,6 +132,7 @@ class MixedReplayBuffer(ReplayBufferBase):
         sample: Callable[[ReplayBufferBase, int], Batch],
         join: Callable[[Batch, Batch], Batch],
     ) -> Batch:
+        """Return a batch of ``size`` rows: ``sample`` each buffer's share, and ``join`` the two."""
         secondary = math.ceil(round(self._secondary_share() * size, 6))
         if secondary in (0, size):
             return sample(self._secondary if secondary else self._primary, size)
@@ -135,15 +140,20 @@ class MixedReplayBuffer(ReplayBufferBase):
 
 
 class OldAndNew(MixedReplayBuffer):
-    """Adds new steps to ``whole``, but samples them apart from its first ``n_old`` transitions.
+    """Samples the logged transitions of ``whole`` and the newly collected ones in a fixed ratio.
 
-    By default those are all that it holds.
+    New steps are also added to ``whole``, so the user's buffer stays complete.
+
+    Args:
+        old_share: The fraction of each batch that comes from the logged transitions.
+        n_old: How many transitions at the start of ``whole`` are logged ones. By default, all of
+            them are. A resumed run passes it if ``whole`` already holds that run's steps.
     """
 
     def __init__(self, whole: ReplayBufferBase, old_share: float, n_old: int | None = None) -> None:
         if not samples_evenly(whole):
             raise ValueError(
-                "This buffer samples in a way of its own, so its logs cannot be kept apart from "
+                "This buffer has custom sampling, so its logs cannot be sampled separately from "
                 "the new steps. Pass MixedReplayBuffer(a buffer for new steps, the logs, 0.5)."
             )
         whole.clip_episode(False)
@@ -154,7 +164,7 @@ class OldAndNew(MixedReplayBuffer):
             if n_old not in ends or whole.transition_count == limit:
                 raise ValueError(
                     "The logs cannot be told from the run's own steps in this buffer any more. "
-                    "Pass one with the logs alone: the steps are added again."
+                    "Pass a buffer with only the logs. The run will add its steps again."
                 )
             is_old = ends <= n_old
         new, old = whole._part(positions[~is_old], limit), whole._part(positions[is_old])

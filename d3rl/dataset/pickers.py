@@ -1,4 +1,4 @@
-"""Pickers make a transition of a step in an episode."""
+"""Transition pickers, which build the transition that starts at a given step of an episode."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -19,13 +19,18 @@ _STACKS_PER_CHUNK = 256
 
 
 class TransitionPickerProtocol(Protocol):
-    """Makes the transition that starts at step ``index``."""
+    """The interface of a transition picker."""
 
-    def __call__(self, episode: EpisodeBase, index: int) -> Transition: ...
+    def __call__(self, episode: EpisodeBase, index: int) -> Transition:
+        """Return the transition that starts at step ``index`` of ``episode``."""
 
 
 class WindowPicker:
-    """The built-in pickers: look ``n_frames`` back and ``n_steps`` ahead."""
+    """The base of the built-in pickers, which stack ``_n_frames`` and span ``_n_steps`` steps.
+
+    Calling a picker builds one transition. ``gather`` builds a whole batch with array operations,
+    and must give the same values.
+    """
 
     _n_frames = 1
     _n_steps = 1
@@ -37,6 +42,7 @@ class WindowPicker:
         return self._n_frames
 
     def __call__(self, episode: EpisodeBase, index: int) -> Transition:
+        """Return the transition that starts at step ``index`` of ``episode``."""
         size, final = episode.size(), final_observation_of(episode)
         reach = size - (not episode.terminated and final is None)
         if not 0 <= index < reach:
@@ -68,7 +74,7 @@ class WindowPicker:
         )
 
     def gather(self, steps: Selection) -> TransitionMiniBatch:
-        """What calling the picker on each step would give, as one batch."""
+        """Return the batch of the transitions that start at ``steps``."""
         reach = steps.length - ~(steps.terminated | steps.has_final)
         following = np.minimum(steps.index + self._n_steps, reach)
         inside = following < steps.length
@@ -107,14 +113,21 @@ class WindowPicker:
         )
 
     def returns_to_go(self, steps: Selection, tail_sums: Callable[[Any], Any]) -> Any:
-        """``tail_sums(rewards_to_go)[0]`` for steps of one episode, in a single pass."""
+        """Return the return-to-go at each of ``steps``, which all belong to one episode.
+
+        ``tail_sums`` maps rewards (T, 1) to the return from each step on. The result equals
+        ``tail_sums(transition.rewards_to_go)[0]`` for each transition, but takes a single pass.
+        """
         return tail_sums(steps.episode(0).rewards)[steps.index]
 
     def _rewards_to_go(self, rewards: Any) -> Any:
         return rewards
 
     def observation_at(self, episode: EpisodeBase, step: int) -> Any:
-        """The observation at ``step``, which may be the final one, after its predecessors."""
+        """Return the observation at ``step``, stacked after the frames that precede it.
+
+        A ``step`` equal to the episode's size refers to the final observation.
+        """
 
         def frame(t: int) -> Any:
             if t < 0:
@@ -130,7 +143,7 @@ class WindowPicker:
 
 
 class BasicTransitionPicker(WindowPicker):
-    """A step and the next one."""
+    """Builds a one-step transition, from a step and the step after it."""
 
 
 class FrameStackTransitionPicker(WindowPicker):
@@ -145,7 +158,10 @@ class FrameStackTransitionPicker(WindowPicker):
 
 
 class MultiStepTransitionPicker(WindowPicker):
-    """Looks up to ``n_steps`` ahead, and sums the rewards on the way, discounted by ``gamma``."""
+    """Builds transitions over up to ``n_steps`` steps, with rewards discounted by ``gamma``.
+
+    The reward of a transition is the discounted sum of its steps' rewards.
+    """
 
     def __init__(self, n_steps: int, gamma: float) -> None:
         check(COUNT, n_steps=n_steps)
@@ -154,7 +170,11 @@ class MultiStepTransitionPicker(WindowPicker):
 
 
 class SparseRewardTransitionPicker(WindowPicker):
-    """Where only ``step_reward`` is still to come, ``rewards_to_go`` is ``[[failure_return]]``."""
+    """Builds one-step transitions, and gives failures a fixed return-to-go.
+
+    A step counts as a failure if all the rewards from it to the end of the episode equal
+    ``step_reward``. Its ``rewards_to_go`` is then ``[[failure_return]]``.
+    """
 
     def __init__(self, failure_return: float, step_reward: float = 0.0) -> None:
         self._failure_return, self._step_reward = failure_return, step_reward
@@ -171,12 +191,15 @@ class SparseRewardTransitionPicker(WindowPicker):
 
 
 def gathers_batches(picker: TransitionPickerProtocol) -> TypeGuard[WindowPicker]:
-    """Only these pickers gather batches and know of final observations."""
+    """Return whether ``picker`` is a built-in picker whose ``__call__`` is not overridden.
+
+    Only such a picker can gather a whole batch at once, and can use final observations.
+    """
     return is_stock(picker, WindowPicker, "__call__")
 
 
 def pick(picker: TransitionPickerProtocol, episode: EpisodeBase, index: int) -> Transition:
-    """The picker's transition, with the episode's action masks even if it knows nothing of them."""
+    """Return the picker's transition, and add the episode's action masks if the picker did not."""
     transition = picker(episode, index)
     if ACTION_MASK not in extras_of(episode) or transition.action_masks is not None:
         return transition
@@ -184,7 +207,11 @@ def pick(picker: TransitionPickerProtocol, episode: EpisodeBase, index: int) -> 
 
 
 def picked_step(picker: TransitionPickerProtocol, episode: Any, index: int) -> Transition:
-    """For any step's observation and action. A picker shows the last only if the episode ended."""
+    """Return a transition with the observation and action that ``picker`` gives at any step.
+
+    The last step of a truncated episode may start no transition, so there the episode is treated as
+    terminated. Read only the result's observation and action.
+    """
     is_cut_off = index == episode.size() - 1 and not episode.terminated
     return picker(replace(episode, terminated=True) if is_cut_off else episode, index)
 
@@ -192,9 +219,10 @@ def picked_step(picker: TransitionPickerProtocol, episode: Any, index: int) -> T
 def picked_values(
     picker: TransitionPickerProtocol, episode: EpisodeBase, name: str
 ) -> Iterator[Any]:
-    """The ``observation``, ``action`` or ``reward`` of each transition, in chunks of rows.
+    """Yield the ``observation``, ``action`` or ``reward`` of the episode's transitions, in chunks.
 
-    A multi-step transition gives its first reward, since scalers apply before the sum.
+    ``name`` says which of the three. A multi-step transition gives only its first reward, because
+    rewards are scaled before they are summed.
     """
     if not gathers_batches(picker):
         count = min(episode.transition_count, episode.size() - (not episode.terminated))
@@ -210,6 +238,7 @@ def picked_values(
 
 
 def _next_masks(steps: Selection, following: NDArray, cut_off: NDArray) -> Any:
+    """Return the action masks (B, A) of the next observations, or ``None`` if there are none."""
     if ACTION_MASK not in steps.columns["extras"]:
         return None
     masks = steps.take_extra(ACTION_MASK, following, following < steps.length)

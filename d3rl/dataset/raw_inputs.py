@@ -1,4 +1,4 @@
-"""Checking the raw arrays that a user passes to a trained model."""
+"""Validates the raw arrays that a user passes to a trained model."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ from d3rl.types import NDArray, Shape
 
 
 def observations(x: Any, shape: Shape, leading_axes: int = 1) -> Any:
-    """``x`` as finite arrays (B, ...) or (B, H, ...), arranged as the model takes them."""
+    """Validate ``x``, and return it as finite arrays nested like the observation ``shape``.
+
+    The arrays are (B, ...), or histories (B, H, ...) if ``leading_axes`` is 2.
+    """
 
     def checked(like: NDArray, values: Any) -> NDArray:
         return rows_like(like.shape[1:], values, leading_axes=leading_axes)
@@ -27,7 +30,7 @@ def observations(x: Any, shape: Shape, leading_axes: int = 1) -> Any:
 
 
 def one_observation(x: Any, shape: Shape) -> Any:
-    """A copy of ``x``, which an env may overwrite, arranged as the model takes it."""
+    """Return one observation nested like ``shape``, as a copy, since an env may overwrite ``x``."""
     arranged = trees.arrange_like(trees.map_shape(np.empty, shape), x)
     return trees.apply(lambda leaf: np.array(leaf, ndmin=1), arranged)
 
@@ -35,6 +38,10 @@ def one_observation(x: Any, shape: Shape) -> Any:
 def rows_like(
     row: tuple[int, ...], values: Any, name: str = "observation", leading_axes: int = 1
 ) -> NDArray:
+    """Return ``values`` as an array of the shape ``row`` after its ``leading_axes``, or raise.
+
+    If ``row`` is (1,), the last axis of ``values`` may be missing, and is then added.
+    """
     array = validation.as_numbers(values, f"{name}s")
     if array.ndim == leading_axes and row == (1,):
         return array[..., None]
@@ -50,7 +57,7 @@ def rows_like(
 
 
 def actions(values: Any, count: int, size: int, discrete: bool) -> NDArray:
-    """``values`` as (count, A) finite actions, or as (count,) indices."""
+    """Validate ``values``, and return them as (count, size) actions or as (count,) indices."""
     array = rows(values, "actions", count, 1 if discrete else size)
     if discrete:
         check_indices(array, size)
@@ -58,7 +65,7 @@ def actions(values: Any, count: int, size: int, discrete: bool) -> NDArray:
 
 
 def rows(values: Any, name: str, count: int, width: int = 1) -> NDArray:
-    """``values`` as (count, width) finite numbers."""
+    """Validate ``values``, and return them as (count, width) finite numbers."""
     array = rows_like((width,), values, name.removesuffix("s"))
     if len(array) != count:
         raise ValueError(f"There are {count} observations but {len(array)} {name}.")

@@ -1,4 +1,4 @@
-"""The interface of everything that an algorithm can be fitted on."""
+"""The interface of every dataset that an algorithm can be fitted on."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from d3rl.types import Observation, PathLike
 
 
 class ReplayBufferBase(ABC):
-    """Episodes that can be added to and sampled from. Sampling draws from ``np.random``."""
+    """A dataset of episodes that can be extended and sampled. Sampling uses ``np.random``."""
 
     @abstractmethod
     def append(self, observation: Observation, action: Any, reward: Any) -> None:
@@ -28,28 +28,28 @@ class ReplayBufferBase(ABC):
 
     @abstractmethod
     def clip_episode(self, terminated: bool) -> None:
-        """End the running episode."""
+        """End the running episode, as terminated or else as truncated."""
 
     @abstractmethod
     def sample_transition(self) -> Transition:
-        """One transition, each being equally likely."""
+        """Return one random transition. In a ``ReplayBuffer``, all are equally likely."""
 
     @abstractmethod
     def sample_trajectory(self, length: int) -> PartialTrajectory:
-        """The window of ``length`` steps that ends at a random transition."""
+        """Return the window of ``length`` steps that ends at a random transition."""
 
     def sample_transition_batch(self, batch_size: int) -> TransitionMiniBatch:
-        """``batch_size`` transitions, drawn with replacement."""
+        """Return a batch of ``batch_size`` transitions, drawn with replacement."""
         transitions = [self.sample_transition() for _ in range(batch_size)]
         return TransitionMiniBatch.from_transitions(transitions)
 
     def sample_trajectory_batch(self, batch_size: int, length: int) -> TrajectoryMiniBatch:
-        """``batch_size`` windows, drawn with replacement."""
+        """Return a batch of ``batch_size`` windows of ``length`` steps, drawn with replacement."""
         windows = [self.sample_trajectory(length) for _ in range(batch_size)]
         return TrajectoryMiniBatch.from_partial_trajectories(windows)
 
     def dump(self, f: BinaryIO | PathLike) -> None:
-        """Write the episodes, whole, to an HDF5 file that d3rlpy can read too."""
+        """Write the complete episodes to an HDF5 file that d3rlpy can read too."""
         dump_file.write(self.episodes, f, self.dataset_info)
 
     @classmethod
@@ -61,7 +61,7 @@ class ReplayBufferBase(ABC):
         trajectory_slicer: TrajectorySlicerProtocol | None = None,
         writer_preprocessor: WriterPreprocessProtocol | None = None,
     ) -> "ReplayBufferBase":
-        """Fill ``buffer`` with what ``episode_generator()`` returns."""
+        """Return a dataset that keeps the episodes of ``episode_generator()`` in ``buffer``."""
         raise NotImplementedError(f"{cls.__name__} cannot be made this way; ReplayBuffer can.")
 
     @classmethod
@@ -74,40 +74,46 @@ class ReplayBufferBase(ABC):
         trajectory_slicer: TrajectorySlicerProtocol | None = None,
         writer_preprocessor: WriterPreprocessProtocol | None = None,
     ) -> "ReplayBufferBase":
-        """Fill ``buffer`` from a file that ``dump`` wrote."""
+        """Return a dataset with the episodes of a file that ``dump`` wrote, kept in ``buffer``."""
         raise NotImplementedError(f"{cls.__name__} cannot be loaded; use ReplayBuffer.load.")
 
     def size(self) -> int:
-        """The number of episodes."""
+        """Return the number of episodes."""
         return len(self.episodes)
 
     @property
     @abstractmethod
-    def episodes(self) -> Sequence[EpisodeBase]: ...
+    def episodes(self) -> Sequence[EpisodeBase]:
+        """The episodes in the dataset."""
 
     @property
     @abstractmethod
-    def buffer(self) -> BufferProtocol: ...
+    def buffer(self) -> BufferProtocol:
+        """The buffer that decides which transitions can be sampled."""
 
     @property
     @abstractmethod
-    def transition_count(self) -> int: ...
+    def transition_count(self) -> int:
+        """The number of transitions that can be sampled."""
 
     @property
     @abstractmethod
-    def transition_picker(self) -> TransitionPickerProtocol: ...
+    def transition_picker(self) -> TransitionPickerProtocol:
+        """The picker that builds a transition from a step."""
 
     @property
     @abstractmethod
-    def trajectory_slicer(self) -> TrajectorySlicerProtocol: ...
+    def trajectory_slicer(self) -> TrajectorySlicerProtocol:
+        """The slicer that builds a window from a step."""
 
     @property
     @abstractmethod
-    def dataset_info(self) -> DatasetInfo: ...
+    def dataset_info(self) -> DatasetInfo:
+        """The description of the dataset's arrays and action space."""
 
 
 def end_episode(buffer: ReplayBufferBase, terminated: bool, final: Observation | None) -> None:
-    """Clip the episode, with its final observation unless a user's own buffer takes none."""
+    """End the running episode. ``final`` is passed on if ``buffer.clip_episode`` accepts it."""
     clip: Callable[..., None] = buffer.clip_episode
     if takes(clip, "final_observation"):
         clip(terminated, final_observation=final)

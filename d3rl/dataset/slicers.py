@@ -1,4 +1,4 @@
-"""Slicers cut a window of steps out of an episode."""
+"""Trajectory slicers, which cut a window of consecutive steps out of an episode."""
 
 from dataclasses import replace
 from typing import Any, Protocol
@@ -13,29 +13,32 @@ from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.store import Selection, select
 from d3rl.types import NDArray, Observation
 
-# An extra column of this name takes the place of the return from a window's last step.
+# If an episode has this extra column, it replaces the return-to-go at a window's last step. The
+# earlier steps add their rewards to that value. QDT relabels returns in this way.
 RELABELLED_RETURN = "relabelled_return"
 
 
 class TrajectorySlicerProtocol(Protocol):
-    """Makes the window of ``size`` steps that ends with step ``end_index``."""
+    """The interface of a trajectory slicer."""
 
-    def __call__(self, episode: EpisodeBase, end_index: int, size: int) -> PartialTrajectory: ...
+    def __call__(self, episode: EpisodeBase, end_index: int, size: int) -> PartialTrajectory:
+        """Return the window of ``size`` steps that ends with step ``end_index``."""
 
 
 class WindowSlicer:
-    """The built-in slicers: each observation looks ``n_frames`` back."""
+    """The base of the built-in slicers, which stack ``_n_frames`` observations at each step."""
 
     _n_frames = 1
 
     def __call__(self, episode: EpisodeBase, end_index: int, size: int) -> PartialTrajectory:
+        """Return the window of ``size`` steps that ends with step ``end_index``."""
         if not 0 <= end_index < episode.size():
             raise IndexError(f"The episode has {episode.size()} steps, so none is {end_index}.")
         windows = self._windows(select(episode, np.array([end_index])), size)
         return PartialTrajectory(**trees.take(windows, 0), length=size)
 
     def gather(self, ends: Selection, size: int) -> TrajectoryMiniBatch:
-        """What calling the slicer on each step would give, as one batch."""
+        """Return the batch of the windows of ``size`` steps that end at ``ends``."""
         return TrajectoryMiniBatch(**as_float32(self._windows(ends, size)), length=size)
 
     def _windows(self, ends: Selection, size: int) -> dict[str, Any]:
@@ -61,11 +64,14 @@ class WindowSlicer:
 
 
 class BasicTrajectorySlicer(WindowSlicer):
-    """Consecutive steps, with undiscounted returns to the end of the episode."""
+    """Cuts out consecutive steps, with undiscounted returns to the end of the episode."""
 
 
 class FrameStackTrajectorySlicer(WindowSlicer):
-    """Stacks the last ``n_frames`` observations at each step, as the picker of that name does."""
+    """Stacks the last ``n_frames`` observations at each step of the window.
+
+    The frames are stacked in the same way as by ``FrameStackTransitionPicker``.
+    """
 
     def __init__(self, n_frames: int) -> None:
         check(COUNT, n_frames=n_frames)
@@ -75,7 +81,7 @@ class FrameStackTrajectorySlicer(WindowSlicer):
 def cut(
     slicer: TrajectorySlicerProtocol, episode: EpisodeBase, end_index: int, size: int
 ) -> PartialTrajectory:
-    """The slicer's window, with the episode's action masks even if it knows nothing of them."""
+    """Return the slicer's window, and add the episode's action masks if the slicer did not."""
     window, masks = slicer(episode, end_index, size), extras_of(episode).get(ACTION_MASK)
     if masks is None or window.action_masks is not None:
         return window
@@ -86,6 +92,7 @@ def cut(
 
 
 def _return_after(ends: Selection) -> NDArray:
+    """Return (B,), the sum of the rewards that follow each of the steps ``ends``."""
     rows, rewards = ends.start + ends.index, ends.columns["rewards"]
     if (relabelled := ends.columns["extras"].get(RELABELLED_RETURN)) is not None:
         return np.ravel(relabelled[rows]) - np.ravel(rewards[rows])
@@ -94,11 +101,11 @@ def _return_after(ends: Selection) -> NDArray:
 
 
 def batch_pad_array(array: NDArray, pad_size: int) -> NDArray:
-    """Put rows of zeros in front: (T, ...) becomes (pad_size + T, ...)."""
+    """Return ``array`` (T, ...) with rows of zeros in front, as (pad_size + T, ...)."""
     return np.pad(array, [(pad_size, 0)] + [(0, 0)] * (array.ndim - 1))
 
 
 def batch_pad_observations(observations: Observation, pad_size: int) -> Observation:
-    """``batch_pad_array`` for each array of the observations."""
+    """Return ``observations`` with ``batch_pad_array`` applied to each of their arrays."""
     padded: Observation = trees.apply(lambda leaf: batch_pad_array(leaf, pad_size), observations)
     return padded

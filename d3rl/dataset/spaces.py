@@ -1,4 +1,4 @@
-"""Reading the spaces of gymnasium and gym, without importing either."""
+"""Reads the spaces of gymnasium and gym envs, without importing either library."""
 
 import math
 from collections.abc import Collection
@@ -14,18 +14,20 @@ from d3rl.types import GymEnv, Shape
 
 
 class Bounds(NamedTuple):
-    """Two trees of arrays, shaped and typed like one value of a space."""
+    """The lower and upper bounds of a space, each a tree of arrays like one of its values."""
 
     low: Any
     high: Any
 
 
 def observation_bounds(env: GymEnv) -> Bounds:
+    """Return the bounds of one observation, or raise a ``ValueError`` for an unsupported space."""
     space = one_copy(env).observation_space
     return Bounds(_bound(space, "low"), _bound(space, "high"))
 
 
 def action_bounds(env: GymEnv) -> Bounds:
+    """Return the bounds of a continuous action, as two (A,) arrays."""
     space = one_copy(env).action_space
     if env_actions(env).space != ActionSpace.CONTINUOUS:
         raise ValueError(f"The actions of {space} are discrete and cannot be scaled.")
@@ -33,6 +35,7 @@ def action_bounds(env: GymEnv) -> Bounds:
 
 
 def env_actions(env: GymEnv) -> Actions:
+    """Return the kind and size of the env's action space, which must be a Box or a Discrete."""
     space = one_copy(env).action_space
     if is_a(space, "Discrete"):
         return Actions(ActionSpace.DISCRETE, int(space.n))
@@ -45,17 +48,22 @@ def env_actions(env: GymEnv) -> Actions:
 
 
 def is_vector(env: Any) -> bool:
+    """Return whether ``env`` is a vector env of gymnasium or gym."""
     return is_a(env, "VectorEnv")
 
 
 def one_copy(env: GymEnv) -> GymEnv:
-    """For reading spaces: the env itself, or a vector env with the spaces of one of its copies."""
+    """Return ``env``, or for a vector env a proxy that has the spaces of a single sub-env.
+
+    Use the result only to read spaces. A ``ValueError`` is raised if ``env`` is not an env.
+    """
     if not hasattr(env, "step"):
         raise ValueError(f"Expected an env, such as gymnasium.make gives, but got {env!r}.")
     return _Unbatched(env) if is_vector(env) else env
 
 
 def check_single(env: GymEnv) -> None:
+    """Raise a ``ValueError`` unless ``env`` is a single env."""
     if one_copy(env) is not env:
         raise ValueError("Vector envs are not supported here. Pass a single env.")
 
@@ -67,11 +75,14 @@ class _Unbatched:
         self.action_space = env.single_action_space
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("_env"), name)  # it has none while it is unpickled
+        return getattr(vars(self).get("_env"), name)  # _env is missing during unpickling
 
 
 def _numbering(space: Any) -> str:
-    """The end of a sentence: code that makes a MultiDiscrete space a Discrete one."""
+    """Return the end of the message about an unsupported action space.
+
+    For a MultiDiscrete space, it includes the code that converts the space to a Discrete one.
+    """
     if not is_a(space, "MultiDiscrete"):
         return "."
     sizes = space.nvec.ravel().tolist()
@@ -81,7 +92,7 @@ def _numbering(space: Any) -> str:
     if np.any(getattr(space, "start", 0)):
         action += f" + {space.start.tolist()}"
     return (
-        ". This one numbers the combinations: gymnasium.wrappers.TransformAction("
+        ". This wrapper numbers the combinations: gymnasium.wrappers.TransformAction("
         f"env, lambda i: {action}, gymnasium.spaces.Discrete({math.prod(sizes)}))"
     )
 
@@ -105,6 +116,7 @@ def _bound(space: Any, side: str) -> Any:
 
 
 def is_a(value: Any, name: str, libraries: Collection[str] = ("gym", "gymnasium")) -> bool:
+    """Return whether ``value`` is an instance of the class ``name`` of one of ``libraries``."""
     return any(
         cls.__name__ == name and cls.__module__.split(".")[0] in libraries
         for cls in type(value).__mro__

@@ -1,4 +1,4 @@
-"""How a message writes an option of a reader, so that the user can paste it."""
+"""Formats a reader's options in error messages, as Python arguments or as command-line flags."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,13 +16,13 @@ _SPELLER: ContextVar[Speller] = ContextVar("speller", default=_in_python)
 
 
 def option(name: str, value: Any = ...) -> str:
-    """Return the option as its user would type it, such as ``ending='timeout'``."""
+    """Return an option as the user would type it, such as ``ending='timeout'``."""
     return _SPELLER.get()(name, value)
 
 
 @contextmanager
 def spelled_by(speller: Speller) -> Iterator[None]:
-    """Let ``speller`` write the options within the block, as the command line does."""
+    """Make ``option`` use ``speller`` within the block. The command line uses it to show flags."""
     token = _SPELLER.set(speller)
     try:
         yield

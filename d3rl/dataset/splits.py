@@ -1,4 +1,4 @@
-"""Choosing which episodes are held out."""
+"""Chooses which episodes a split holds out."""
 
 import zlib
 
@@ -6,20 +6,20 @@ import numpy as np
 
 from d3rl.types import NDArray
 
-# The key of a dataset's metadata that counts the splits by id that made it.
+# The metadata key that counts how many splits by episode id have led to this dataset.
 SPLIT_DEPTH = "split_depth"
 
 
 def held_out(ids: NDArray, fraction: float, seed: int, depth: int) -> NDArray:
-    """Return (E,) booleans that mark about ``fraction`` of the episodes.
+    """Return (E,) booleans that mark about ``fraction`` of the episodes as held out.
 
-    An episode with an id gets its side from the seed and that id alone, so other episodes do not
-    move it. The exception is a dataset so small that a side would get less than half of its
-    share, or more than twice it. Each side then gets exactly its share.
+    The side of an episode with an id depends only on the seed and that id, so adding or removing
+    other episodes does not move it. The exception is a dataset so small that one side would get
+    less than half its share, or more than twice its share. Each side then gets exactly its share.
 
     Args:
-        ids: (E,) texts, with ``None`` for an episode that has no id.
-        depth: How many splits made this dataset. Without it, splitting a part again with the
+        ids: (E,) strings, with ``None`` for an episode that has no id.
+        depth: How many splits have led to this dataset. Without it, splitting a part again with the
             same seed would put all of its episodes on one side.
     """
     draws = np.random.default_rng(seed).random(len(ids))
@@ -38,11 +38,12 @@ def held_out(ids: NDArray, fraction: float, seed: int, depth: int) -> NDArray:
 
 
 def _share(fraction: float, count: int) -> int:
+    """Return ``fraction`` of ``count``, rounded so that each side gets at least one."""
     return min(max(round(fraction * count), 1), count - 1)
 
 
 def _draws(ids: NDArray, seed: int, depth: int) -> NDArray:
-    """Return a number in [0, 1) for each id. Users' splits rest on it, so it must never change."""
+    """Return a hash in [0, 1) of each id. It must never change, or users' splits would change."""
     salt = zlib.crc32(f"{seed}/{depth}".encode())
     bits = np.fromiter(map(zlib.crc32, map(str.encode, ids)), np.uint64, len(ids))
     bits |= np.uint64(salt << 32)

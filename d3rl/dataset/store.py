@@ -1,4 +1,4 @@
-"""The column store: episodes as offsets into flat columns."""
+"""The column store, which keeps all episodes in flat arrays and each episode as a row range."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,16 @@ from d3rl.types import NDArray
 
 @dataclass(frozen=True)
 class Selection:
-    """B steps: for each, where its episode lies in ``columns``, and its ``index`` within it."""
+    """B steps of a column store, from which a picker or a slicer gathers a batch.
+
+    Attributes:
+        columns: The store's flat arrays: observations, actions, rewards and extras.
+        start: (B,), the row at which each step's episode starts.
+        length: (B,), the number of steps in that episode.
+        terminated: (B,), whether that episode terminated.
+        has_final: (B,), whether that episode has a final observation.
+        index: (B,), the index of each step within its episode.
+    """
 
     columns: dict[str, Any]
     start: NDArray
@@ -27,29 +36,34 @@ class Selection:
     index: NDArray
 
     def episode(self, i: int) -> Episode:
+        """Return the episode of step ``i``, as views of the columns."""
         return _view(
             self.columns, self.start[i], self.length[i], self.terminated[i], self.has_final[i]
         )
 
     def whole_episode(self, i: int) -> "Selection":
-        """Every transition of the episode that step ``i`` is in."""
+        """Return the selection of every transition in the episode of step ``i``."""
         count = self.length[i] - (not (self.terminated[i] or self.has_final[i]))
         return replace(self.part(np.full(count, i)), index=np.arange(count))
 
     def part(self, which: NDArray | slice) -> "Selection":
-        """Some of the B steps."""
+        """Return the selection of the steps that ``which`` picks from these B steps."""
         arrays = (self.start, self.length, self.terminated, self.has_final, self.index)
         return Selection(self.columns, *(array[which] for array in arrays))
 
     def take(self, name: str, steps: NDArray, valid: NDArray | None = None) -> Any:
-        """A column at steps (B, ...) of each episode, with zeros where not ``valid``."""
+        """Return the column ``name`` at ``steps``, with zeros where ``valid`` is false.
+
+        ``steps`` (B, ...) are indices within each of the B episodes, and ``valid`` has the same
+        shape.
+        """
         rows = (steps.T + self.start).T
         blank = None if valid is None or valid.all() else np.nonzero(~valid)
         if blank:
             rows[blank] = 0
 
         def take(column: NDArray) -> NDArray:
-            # take() is faster, but first copies a column that is not contiguous.
+            # ndarray.take is faster than indexing, but it copies a non-contiguous column first.
             contiguous = isinstance(column, np.ndarray) and column.flags.c_contiguous
             values = column.take(rows, axis=0) if contiguous else column[rows]
             if blank:
@@ -59,11 +73,15 @@ class Selection:
         return trees.apply(take, self.columns[name])
 
     def take_extra(self, name: str, steps: NDArray, valid: NDArray | None = None) -> Any:
-        """``take`` for one of the extra columns."""
+        """Return the extra column ``name`` at ``steps``, as ``take`` does."""
         return replace(self, columns=self.columns["extras"]).take(name, steps, valid)
 
     def frames(self, steps: NDArray, n_frames: int, valid: NDArray | None = None) -> Any:
-        """The observations at ``steps``, each after its predecessors along its first axis."""
+        """Return the observations at ``steps``, each stacked with the frames before it.
+
+        An observation (C, ...) becomes (n_frames * C, ...), oldest frame first. Frames before the
+        start of the episode are zeros.
+        """
         if n_frames == 1:
             return self.take("observations", steps, valid)
         history = steps[..., None] + np.arange(1 - n_frames, 1)
@@ -75,7 +93,10 @@ class Selection:
 
 
 def select(episode: EpisodeBase, indices: NDArray) -> Selection:
-    """Steps of an episode that need not be in a store. Its final observation is out of reach."""
+    """Return the selection of the steps ``indices`` of an episode that need not be in a store.
+
+    The selection does not include the episode's final observation.
+    """
     columns = {
         "observations": trees.as_arrays(episode.observations),
         "actions": episode.actions,
@@ -89,11 +110,17 @@ def select(episode: EpisodeBase, indices: NDArray) -> Selection:
 
 
 class ColumnStore(Sequence[EpisodeBase]):
-    """Validated episodes, read as views of flat columns.
+    """A sequence of validated episodes, each of which is a view of shared flat columns.
 
     A final observation takes one more row after its episode, so that a next observation is always
-    the next row; the other columns repeat their last value there. Episodes keep their numbers
-    when earlier ones are released.
+    in the next row. The other columns repeat their last value in that row.
+
+    An episode has a number, which stays the same when earlier episodes are released, and a
+    position, which counts from the first episode that remains. Indexing the store uses positions.
+
+    Attributes:
+        rows: The table of steps, with observations, actions, rewards and extras.
+        spans: The table of episodes, which says where each one lies in ``rows``.
     """
 
     def __init__(
@@ -102,9 +129,12 @@ class ColumnStore(Sequence[EpisodeBase]):
         spans: dict[str, NDArray],
         originals: dict[int, EpisodeBase] | None = None,
     ) -> None:
-        """``spans`` has ``start``, ``length``, ``terminated`` and ``has_final`` per episode.
+        """Wrap columns that have already been validated.
 
-        It may also have ``id``, an array of objects that are text or ``None``.
+        Args:
+            spans: The arrays ``start``, ``length``, ``terminated`` and ``has_final``, with one
+                entry per episode. An optional object array ``id`` holds strings or ``None``.
+            originals: The episodes that are of a user's own class, by number.
         """
         self.rows = Table(columns)
         self.spans = Table({"id": np.full(len(spans["start"]), None)} | spans)
@@ -115,7 +145,10 @@ class ColumnStore(Sequence[EpisodeBase]):
 
     @classmethod
     def of(cls, episodes: Sequence[EpisodeBase]) -> "ColumnStore":
-        """Validate and copy ``episodes``. The columns of another store are shared."""
+        """Return a store with validated copies of ``episodes``.
+
+        If ``episodes`` is itself a store, the result shares its columns.
+        """
         if isinstance(episodes, ColumnStore):
             return episodes.subset(np.arange(len(episodes)))
         columns = _checked_at_once(episodes) or _checked_one_by_one(episodes)
@@ -132,7 +165,7 @@ class ColumnStore(Sequence[EpisodeBase]):
         return cls(columns, spans, originals)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_views": {}}  # a copy of a view would be one no longer
+        return vars(self) | {"_views": {}}  # a pickled view would become a separate array
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -149,7 +182,11 @@ class ColumnStore(Sequence[EpisodeBase]):
         return map(self.episode, range(self.spans.first, self.spans.stop))
 
     def episode(self, number: int) -> EpisodeBase:
-        """The same object each time, until the episode grows or the columns move."""
+        """Return the episode ``number``, as views of the columns.
+
+        The same object is returned each time, until the episode grows or the columns are
+        reallocated.
+        """
         if number not in self._views:
             span = self.spans.at(number)
             span["start"] -= self.rows.base
@@ -159,12 +196,17 @@ class ColumnStore(Sequence[EpisodeBase]):
         return self._views[number]
 
     def select(self, numbers: NDArray, indices: NDArray) -> Selection:
+        """Return the selection of step ``indices[i]`` of episode ``numbers[i]``, for each i."""
         spans = self.spans.at(numbers)
         spans["start"] -= self.rows.base
         del spans["id"]
         return Selection(self.rows.columns, index=indices, **spans)
 
     def transition_counts(self, use_final: bool) -> NDArray:
+        """Return (E,), the number of transitions in each episode.
+
+        With ``use_final``, a final observation gives a truncated episode one more transition.
+        """
         complete = self.spans.live("terminated") | (self.spans.live("has_final") & use_final)
         counts: NDArray = self.spans.live("length") - ~complete
         for number, episode in self._originals.items():
@@ -173,11 +215,12 @@ class ColumnStore(Sequence[EpisodeBase]):
         return counts
 
     def subset(self, positions: NDArray) -> "ColumnStore":
-        """The episodes at ascending ``positions``, over the same columns."""
+        """Return a store of the episodes at ascending ``positions``, which shares the columns."""
         numbers = positions + self.spans.first
         spans = self.spans.at(numbers)
         spans["start"] -= self.rows.base
-        # Cutting off the spare capacity makes the subset move before it appends.
+        # Without spare capacity, the subset reallocates before it appends, and so it never writes
+        # into the shared arrays.
         stop = self.rows.stop - self.rows.base
         columns = trees.apply(lambda c: c if len(c) == stop else c[:stop], self.rows.columns)
         own = np.flatnonzero(np.isin(numbers, list(self._originals))).tolist()
@@ -185,7 +228,7 @@ class ColumnStore(Sequence[EpisodeBase]):
         return ColumnStore(columns, spans, originals)
 
     def extend(self, other: "ColumnStore") -> None:
-        """Copy in the episodes of a store that was just made."""
+        """Append copies of the episodes of ``other``, which must be a newly created store."""
         validation.check_layout(other.rows.columns, self._layout, "The new episodes do not fit: ")
         spans = dict(other.spans.columns, start=other.spans.columns["start"] + self.rows.stop)
         self._extend_rows(other.rows.columns)
@@ -193,7 +236,10 @@ class ColumnStore(Sequence[EpisodeBase]):
         self.spans.extend(spans)
 
     def catch_up(self, episode: EpisodeBase) -> None:
-        """Copy what the last episode has gained since it was added. Its writer has checked it."""
+        """Copy the steps that ``episode``, the store's last one, has gained since it was added.
+
+        The steps are not validated again, because the episode's writer has done that.
+        """
         spans, last = self.spans.columns, self.spans.stop - 1 - self.spans.base
         if spans["has_final"][last]:
             return
@@ -206,7 +252,10 @@ class ColumnStore(Sequence[EpisodeBase]):
         self._views.pop(self.spans.stop - 1, None)
 
     def add_column_ahead(self, name: str, source: str) -> None:
-        """A new extra column: the extra ``source`` at the next step, and zeros after the last."""
+        """Add the extra column ``name``, with the next step's value of the extra ``source``.
+
+        The last step of each episode gets zeros.
+        """
         columns = self.rows.columns
         ahead = np.roll(columns["extras"][source], -1, axis=0)
         last = self.spans.live("start") + self.spans.live("length") - 1
@@ -216,7 +265,7 @@ class ColumnStore(Sequence[EpisodeBase]):
         self._views.clear()
 
     def release(self, before: int) -> None:
-        """Forget the episodes whose number is below ``before``."""
+        """Drop the episodes whose number is below ``before``."""
         for number in range(self.spans.first, before):
             self._originals.pop(number, None)
             self._views.pop(number, None)
@@ -231,7 +280,10 @@ class ColumnStore(Sequence[EpisodeBase]):
 
 
 def _in_place_of(original: EpisodeBase, view: Episode) -> EpisodeBase:
-    """An episode of the user's subclass whose arrays are the store's."""
+    """Return a copy of ``original``, of a user's subclass, that uses the arrays of ``view``.
+
+    An episode that is not an ``Episode`` at all is returned as it is.
+    """
     if not isinstance(original, Episode):
         return original
     episode = copy.copy(original)
@@ -258,7 +310,11 @@ def _columns(episode: EpisodeBase) -> dict[str, Any]:
 
 
 def _checked_at_once(episodes: Sequence[Any]) -> dict[str, Any] | None:
-    """Much quicker for short episodes. ``None`` if anything is unusual, or wrong."""
+    """Concatenate the episodes and then validate the columns, which is fast for short episodes.
+
+    The result is ``None`` if anything is unusual or invalid. The caller then falls back on
+    ``_checked_one_by_one``, whose errors name the episode.
+    """
     if len(episodes) < 2 or any(type(episode) is not Episode for episode in episodes):
         return None
 
@@ -283,6 +339,7 @@ def _checked_at_once(episodes: Sequence[Any]) -> dict[str, Any] | None:
 
 
 def _checked_one_by_one(episodes: Sequence[EpisodeBase]) -> dict[str, Any]:
+    """Validate each episode, and return the concatenated columns."""
     parts: list[dict[str, Any]] = []
     for i, episode in enumerate(episodes):
         where = f"Episode {i}: "
@@ -297,6 +354,7 @@ def _checked_one_by_one(episodes: Sequence[EpisodeBase]) -> dict[str, Any]:
 
 
 def _final_row(episode: EpisodeBase, columns: dict[str, Any], where: str) -> dict[str, Any]:
+    """Return the validated extra row that holds the episode's final observation."""
     where += "at final_observation, "
     row = dict(trees.take(columns, slice(-1, None)))
     row["observations"] = trees.apply(

@@ -1,4 +1,4 @@
-"""Typed columns that grow at the end and are released from the front."""
+"""Typed columns that grow at the end and are released from the front, like a queue."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,10 +12,11 @@ _GROWTH = 1.5
 
 
 class Table:
-    """A dict of equally long arrays, or of trees of them.
+    """A dict of columns of equal length, where each column is an array or a tree of arrays.
 
-    Rows keep their numbers for ever; those from ``first`` up to ``stop`` are live. Appending never
-    writes over a row, and growing moves to new arrays, so a view of the table does not change.
+    A row keeps its number for ever. The rows from ``first`` up to ``stop`` are live, and raising
+    ``first`` releases the earlier ones. Appending never overwrites a row, and growing allocates new
+    arrays, so an existing view of the table never changes.
     """
 
     def __init__(self, columns: dict[str, Any]) -> None:
@@ -28,16 +29,19 @@ class Table:
         return self.stop - self.first
 
     def live(self, name: str) -> Any:
-        """A view of one column's live rows."""
+        """Return a view of the live rows of the column ``name``."""
         return trees.take(self.columns[name], slice(self.first - self.base, self.stop - self.base))
 
     def at(self, rows: Any) -> dict[str, Any]:
-        """Every column, none of them a tree, at one row number, or at an array of them."""
+        """Return every column at ``rows``, a row number or an array of them.
+
+        The columns must be plain arrays, not trees.
+        """
         positions = rows - self.base
         return {name: column[positions] for name, column in self.columns.items()}
 
     def extend(self, rows: dict[str, Any]) -> None:
-        """Append rows. A column is widened if its dtype cannot hold them."""
+        """Append ``rows``. A column's dtype is widened if it cannot hold the new values."""
         count = trees.row_count(rows)
         dtypes = trees.apply(lambda old, new: dtype_for(new, old.dtype), self.columns, rows)
         pairs = zip(trees.leaves(self.columns), trees.leaves(dtypes), strict=True)
@@ -48,6 +52,8 @@ class Table:
         self.stop += count
 
     def _move(self, capacity: int, dtypes: Any) -> None:
+        """Copy the live rows into new arrays with room for ``capacity`` rows."""
+
         def move(column: NDArray, dtype: np.dtype[Any]) -> NDArray:
             moved = np.empty((capacity, *column.shape[1:]), dtype)
             moved[: len(self)] = column[self.first - self.base : self.stop - self.base]
@@ -58,7 +64,10 @@ class Table:
 
 
 def dtype_for(values: NDArray, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """``dtype`` if it holds ``values``, floats being allowed to round; else a wider one."""
+    """Return ``dtype`` if it can hold ``values``, and otherwise a wider dtype that can.
+
+    Floats are allowed to round, so one float dtype is never widened to another.
+    """
     if values.dtype == dtype or values.dtype.kind == dtype.kind == "f":
         return dtype
     with np.errstate(invalid="ignore"):
@@ -67,7 +76,7 @@ def dtype_for(values: NDArray, dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 class Chain:
-    """Several arrays that read as one, so that memory-mapped ones need no copy."""
+    """A read-only concatenation of arrays that does not copy them, for memory-mapped files."""
 
     def __init__(self, parts: Sequence[NDArray]) -> None:
         self.parts = parts
@@ -97,10 +106,14 @@ class Chain:
 
 
 def concatenate(*parts: NDArray) -> NDArray | Chain:
-    """A column that no caller can change, except that mapped files stay where they are."""
+    """Return the ``parts`` joined along their first axis, as a new contiguous array.
+
+    If any part is a memory-mapped file, nothing is copied: the result is that one part, or a
+    ``Chain`` of all the parts.
+    """
     if any(isinstance(part, np.memmap) and part.filename for part in parts):
         return parts[0] if len(parts) == 1 else Chain(parts)
-    # Without ``out``, a transposed input would give a column whose rows are scattered.
+    # Without ``out``, a transposed input would give a column that is not C-contiguous.
     shape = (sum(map(len, parts)), *parts[0].shape[1:])
     dtype = np.result_type(*{part.dtype for part in parts})
     return np.concatenate(parts, out=np.empty(shape, dtype))

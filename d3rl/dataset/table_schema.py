@@ -1,4 +1,4 @@
-"""How a table's columns became arrays. Datasets and models keep it, as JSON."""
+"""The record of how a table's columns were encoded as arrays, which datasets and models keep."""
 
 import re
 import unicodedata
@@ -15,7 +15,10 @@ Label = str | int | float | bool
 
 @dataclass(frozen=True)
 class Feature:
-    """A number, a vector of ``width`` numbers, or one of ``categories``, which is one-hot."""
+    """One column of a table: a number, a vector of ``width`` numbers, or one of ``categories``.
+
+    A category is one-hot encoded.
+    """
 
     name: str
     width: int | None = None
@@ -23,6 +26,7 @@ class Feature:
 
     @property
     def parts(self) -> list[str]:
+        """The name of each number that encodes the column, such as ``x[0]`` or ``colour=red``."""
         if self.categories is not None:
             return [f"{self.name}={category}" for category in self.categories]
         return [f"{self.name}[{i}]" for i in range(self.width)] if self.width else [self.name]
@@ -30,10 +34,16 @@ class Feature:
 
 @dataclass(frozen=True)
 class TableSchema:
-    """Discrete action i stands for ``labels[i]``, which has a value for each action column.
+    """Describes which columns of a table became the observations, actions and action masks.
 
-    ``masks`` are a column of flags for each action, or one column: a vector of such flags, or
-    lists of the allowed ones among its ``categories``.
+    Attributes:
+        features: The columns of an observation, in order.
+        actions: The columns of an action, in order.
+        labels: For discrete actions, ``labels[i]`` has the value of each action column for action
+            i. It is ``None`` for continuous actions.
+        masks: The columns of the action mask. There is either one column of flags for each action,
+            or a single column. That column holds a vector of flags, or a list of the allowed
+            actions among its ``categories``.
     """
 
     features: list[Feature]
@@ -43,6 +53,7 @@ class TableSchema:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any] | None) -> "TableSchema | None":
+        """Return the schema that ``to_json`` described, or ``None`` if ``content`` is ``None``."""
         if content is None:
             return None
         features, actions, masks = (
@@ -52,10 +63,11 @@ class TableSchema:
         return cls(features, actions, content["labels"], masks)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the schema as plain JSON values."""
         return asdict(self)
 
     def names(self) -> dict[str, list[Any]]:
-        """What each input and output of a policy means."""
+        """Return the names of a policy's inputs and outputs, and the labels of discrete actions."""
         names: dict[str, list[Any]] = {
             "feature_names": [part for feature in self.features for part in feature.parts],
             "action_names": [part for action in self.actions for part in action.parts],
@@ -65,7 +77,10 @@ class TableSchema:
         return names
 
     def decode(self, actions: NDArray) -> NDArray:
-        """Predictions as the table has them: (N,) for one action column, else (N, columns)."""
+        """Return predicted actions as the table's own values.
+
+        The result is (N,) if there is one action column, and otherwise (N, columns).
+        """
         if self.labels is not None:
             mixed = len({type(value) for row in self.labels for value in row}) > 1
             actions = np.array(self.labels, dtype=object if mixed else None)[actions]
@@ -73,11 +88,16 @@ class TableSchema:
 
 
 def schema_of(metadata: Mapping[str, Any]) -> TableSchema | None:
+    """Return the schema in a dataset's metadata, or ``None`` if the data was not a table."""
     return TableSchema.from_json(metadata.get("table"))
 
 
 def check_same(ours: TableSchema | None, theirs: TableSchema | None, owner: str) -> None:
-    """Two tables can give arrays of one shape that mean different things."""
+    """Raise a ``ValueError`` if two schemas have different columns or action labels.
+
+    Two tables can give arrays of the same shape that mean different things. ``owner`` names the
+    holder of ``ours`` in the message. Nothing is checked if either schema is ``None``.
+    """
     if ours is None or theirs is None:
         return
     a, b = ours.names(), theirs.names()
@@ -90,7 +110,7 @@ def check_same(ours: TableSchema | None, theirs: TableSchema | None, owner: str)
 
 
 def plain(name: str) -> str:
-    """A column's name without what people write in different ways."""
+    """Return a column name in a normal form that ignores case, spaces and underscores."""
     return re.sub(r"[\s_\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 

@@ -1,4 +1,4 @@
-"""A list of transition tables, one for each trajectory."""
+"""``TrajectoryData``, a list with one table of transitions for each trajectory."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -14,7 +14,10 @@ from d3rl.types import NDArray
 
 
 class TrajectoryData:
-    """``trajectories``, a list of ``TransitionData``, whose arguments it takes too."""
+    """Holds ``trajectories``, a list with one ``TransitionData`` for each trajectory.
+
+    See ``TransitionData`` for the arguments.
+    """
 
     def __init__(
         self,
@@ -31,7 +34,7 @@ class TrajectoryData:
 
     @classmethod
     def from_replay_buffer(cls, dataset: ReplayBufferBase) -> "TrajectoryData":
-        """One table for each episode that has a transition."""
+        """Return a copy of ``dataset``, with one table for each episode that has a transition."""
         table = TransitionData.from_replay_buffer(dataset)
         stops = np.flatnonzero(table.done_set | table.timeout_set) + 1
         data = cls(None, table.obs_shape, table.action_shape)
@@ -39,7 +42,10 @@ class TrajectoryData:
         return data
 
     def to_replay_buffer(self) -> ReplayBuffer:
-        """A copy with one episode for each trajectory; see ``TransitionData.to_replay_buffer``."""
+        """Return a replay buffer with a copy of each trajectory as an episode.
+
+        See ``TransitionData.to_replay_buffer`` for the details.
+        """
         return self.return_as_transition_data().to_replay_buffer()
 
     def __len__(self) -> int:
@@ -49,11 +55,11 @@ class TrajectoryData:
         return f"TrajectoryData({len(self)} trajectories, {sum(map(len, self.trajectories))} rows)"
 
     def append(self, transition_data: TransitionData) -> None:
-        """Add a copy of the table, which can then be reset and filled again."""
+        """Add a copy of the table as a trajectory, so the caller may reset and reuse the table."""
         self.trajectories.append(self._checked_copy(transition_data))
 
     def union(self, sample_data: "TrajectoryData") -> None:
-        """Add copies of the other's trajectories."""
+        """Add copies of the trajectories of ``sample_data``."""
         if not isinstance(sample_data, TrajectoryData):
             raise TypeError(f"union takes a TrajectoryData, not {type(sample_data).__name__}.")
         self.trajectories += [self._checked_copy(table) for table in sample_data.trajectories]
@@ -63,14 +69,17 @@ class TrajectoryData:
         self.trajectories = []
 
     def get_copy(self) -> "TrajectoryData":
-        """An independent list of independent tables."""
+        """Return a deep copy, which shares no table with this object."""
         data = copy.copy(self)
         data.trajectories = [table.get_copy() for table in self.trajectories]
         data._random = copy.deepcopy(self._random)
         return data
 
     def return_as_transition_data(self, shuffle_flag: bool = False) -> TransitionData:
-        """One new table with the first one's columns. An unfinished trajectory gets a timeout."""
+        """Return all the trajectories as one new table, with the columns of the first one.
+
+        The last row of a trajectory that did not terminate is marked as a timeout.
+        """
         if not self.trajectories:
             raise IndexError("There are no trajectories.")
         joined = self.trajectories[0]._with_rows(slice(0))
@@ -83,15 +92,15 @@ class TrajectoryData:
         return joined
 
     def get_mean_of(self, set_name: str) -> NDArray:
-        """The mean over all steps and elements, as a 0-d array."""
+        """Return the mean of a column over all steps and elements, as a 0-d array."""
         return self.return_as_transition_data().get_mean_of(set_name)
 
     def get_sum_of(self, set_name: str) -> NDArray:
-        """The sum over all steps and elements, as a 0-d array."""
+        """Return the sum of a column over all steps and elements, as a 0-d array."""
         return self.return_as_transition_data().get_sum_of(set_name)
 
     def apply_op(self, set_name: str, func: Callable[..., Any], **func_kwargs: Any) -> NDArray:
-        """``func`` of each trajectory's column, stacked: (trajectories, ...)."""
+        """Return ``func`` of each trajectory's column, stacked into (trajectories, ...)."""
         results = [table.apply_op(set_name, func, **func_kwargs) for table in self.trajectories]
         if len(shapes := {result.shape for result in results}) > 1:
             raise ValueError(f"Results of the shapes {sorted(shapes)[:4]} cannot be stacked.")
@@ -104,7 +113,10 @@ class TrajectoryData:
         direct_apply: bool = False,
         **func_kwargs: Any,
     ) -> None:
-        """Transform each trajectory's column. ``direct_apply`` stores all results, or none."""
+        """Apply ``TransitionData.apply_transformation`` to each trajectory.
+
+        With ``direct_apply`` the results are stored, but only if every trajectory succeeds.
+        """
         drafts = [copy.copy(table) for table in self.trajectories]
         for draft in drafts:
             draft.apply_transformation(set_name, func, direct_apply, **func_kwargs)
@@ -115,9 +127,11 @@ class TrajectoryData:
         raise NotImplementedError("Trajectories have no columns; use return_as_transition_data.")
 
     def sample_batch(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Raise ``NotImplementedError``. Sample from ``return_as_transition_data()`` instead."""
         raise NotImplementedError("Sample from the table that return_as_transition_data gives.")
 
     def append_new_set(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Raise ``NotImplementedError``. Add the column to each of ``trajectories`` instead."""
         raise NotImplementedError("Add the column to each table in trajectories.")
 
     def _checked_copy(self, table: TransitionData) -> TransitionData:

@@ -1,4 +1,4 @@
-"""A table of transitions with named columns, for working on them with NumPy."""
+"""``TransitionData``, a table of transitions with named columns for use with NumPy."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,27 +26,30 @@ _FLAGS = ("done_set", TIMEOUTS)
 
 
 class TransformationResultedToDifferentShapeError(ValueError):
-    """A transformation did not give one row, of the column's shape, for each row."""
+    """A transformation changed the number of rows of a column, or the shape of its rows."""
 
 
 class MismatchError(AssertionError, ValueError):
-    """Data of the wrong type or shape."""
+    """An argument has the wrong type or shape."""
 
 
 class UnknownColumnError(KeyError, ValueError):
+    """The table has no column of the requested name."""
+
     __str__ = ValueError.__str__  # a KeyError would put the message in quotes
 
 
 class TransitionData:
-    """n transitions as named columns. It needs an ``env_spec``, or else both shapes.
+    """A table of n transitions with named columns. It needs ``env_spec``, or else both shapes.
 
     ``state_set`` and ``new_state_set`` are (n, *obs_shape), ``action_set`` is (n, *action_shape),
     and ``reward_set`` and ``done_set`` are (n,). States and actions have the dtype of their space,
-    or else of the first row; a column of integers widens when it must. A call that fails changes
-    nothing.
+    or else of the first row. A column of integers is widened when it cannot hold a new value. A
+    call that fails leaves the table unchanged.
 
     Args:
-        seed: For ``shuffle`` and ``sample_batch``; by default ``d3rl.seed`` decides.
+        seed: The seed for ``shuffle`` and ``sample_batch``. By default it derives from
+            ``d3rl.seed``.
     """
 
     def __init__(
@@ -78,7 +81,7 @@ class TransitionData:
 
     @classmethod
     def from_replay_buffer(cls, dataset: ReplayBufferBase) -> "TransitionData":
-        """A copy of the one-step transitions of the dataset's episodes, with their extras."""
+        """Return a table with copies of the dataset's one-step transitions and extra columns."""
         info = dataset.dataset_info
         if not dataset.episodes:
             raise ValueError("The dataset has no episodes.")
@@ -94,9 +97,10 @@ class TransitionData:
         return table
 
     def to_replay_buffer(self) -> ReplayBuffer:
-        """A copy with one transition for each row. Added columns become its extras.
+        """Return a replay buffer with a copy of each row. Added columns become its extras.
 
-        An episode ends after a ``done``, a ``timeout``, or a row that the next does not continue.
+        An episode ends at a ``done``, at a ``timeout``, or at a row whose new state is not the next
+        row's state.
         """
         self._require_rows()
         rows = self._columns()
@@ -116,7 +120,10 @@ class TransitionData:
         return f"TransitionData({len(self)} rows of {self.shapes})"
 
     def __call__(self, set_name: str) -> NDArray:
-        """A column, (n, ...). It shares the table's memory until rows are added or moved."""
+        """Return the column ``set_name``, (n, ...).
+
+        The array shares the table's memory until rows are added or reordered.
+        """
         if set_name not in self._table.columns:
             raise UnknownColumnError(f"There is no column {set_name!r}, only {list(self.shapes)}.")
         column: NDArray = self._table.live(set_name)
@@ -124,46 +131,56 @@ class TransitionData:
 
     @property
     def shapes(self) -> dict[str, list[int]]:
-        """The columns in order, each with the shape of one row."""
+        """The shape of one row of each column, by name and in the columns' order."""
         columns = self._table.columns
         return {name: list(columns[name].shape[1:]) for name in columns if name != TIMEOUTS}
 
     @property
     def obs_shape(self) -> list[int]:
+        """The shape of one state."""
         return self.shapes["state_set"]
 
     @property
     def action_shape(self) -> list[int]:
+        """The shape of one action."""
         return self.shapes["action_set"]
 
     @property
     def state_set(self) -> NDArray:
+        """The states in which the actions were taken, (n, *obs_shape)."""
         return self("state_set")
 
     @property
     def new_state_set(self) -> NDArray:
+        """The states that the actions led to, (n, *obs_shape)."""
         return self("new_state_set")
 
     @property
     def action_set(self) -> NDArray:
+        """The actions, (n, *action_shape)."""
         return self("action_set")
 
     @property
     def reward_set(self) -> NDArray:
+        """The rewards, (n,)."""
         return self("reward_set")
 
     @property
     def done_set(self) -> NDArray:
-        """(n,), true where an episode ended by itself."""
+        """The flags (n,) that are true where an episode terminated."""
         return self("done_set")
 
     @property
     def timeout_set(self) -> NDArray:
-        """(n,), true where an episode was cut off. Batches have it only if asked by name."""
+        """The flags (n,) that are true where an episode was truncated.
+
+        Batches leave this column out, unless ``return_generator`` is given its name.
+        """
         return self(TIMEOUTS)
 
     @property
     def cumulative_reward(self) -> float:
+        """The sum of all the rewards."""
         return float(self.get_sum_of("reward_set"))
 
     def append(
@@ -180,9 +197,11 @@ class TransitionData:
         """Add a row. Each value is reshaped to its column's shape.
 
         Args:
-            done: Whether the episode ended by itself, as gymnasium's ``terminated``.
-            timeout: Whether it was cut off, as ``truncated``. ``done`` wins.
-            extras: A value for each added column. An empty table drops those that get none.
+            done: Whether the episode terminated, like gymnasium's ``terminated``.
+            timeout: Whether it was truncated, like ``truncated``. It is ignored if ``done`` is
+                true.
+            extras: A value for each column that ``append_new_set`` added. If the table is empty,
+                the added columns that get no value are removed.
         """
         extras = extras or {}
         added = extra_names(self._table.columns)
@@ -200,7 +219,7 @@ class TransitionData:
         self._extend(row)
 
     def append_new_set(self, name: str, data_set: Any, shape: Sequence[int]) -> None:
-        """Add or replace a column, as a copy of ``data_set`` (n, *shape)."""
+        """Add or replace the column ``name``, with a copy of ``data_set`` (n, *shape)."""
         if not isinstance(name, str):
             raise MismatchError(f"name must be a string, but it is {name!r}.")
         column, expected = as_numbers(data_set, name), (len(self), *_as_shape(shape, "shape"))
@@ -209,12 +228,12 @@ class TransitionData:
         before = self.action_set
         self._table = Table(self._columns() | {name: _owned(name, column)})
         if (self.action_set.shape, self.action_set.dtype.kind) != (before.shape, before.dtype.kind):
-            self._description, self._first_action = {}, 0  # they are of another space now
-        elif name in _STATES_AND_ACTIONS:  # the source's names and labels no longer describe them
+            self._description, self._first_action = {}, 0  # the old action space no longer applies
+        elif name in _STATES_AND_ACTIONS:  # the source's column names and labels no longer apply
             self._description = self._description | {"metadata": {}}
 
     def union(self, sample_data: "TransitionData") -> None:
-        """Append the other table's rows. Columns that only it has are ignored."""
+        """Append the rows of ``sample_data``. Columns that this table lacks are ignored."""
         if not isinstance(sample_data, TransitionData):
             raise MismatchError(f"union takes a TransitionData, not {type(sample_data).__name__}.")
         for name, shape in self.shapes.items():
@@ -228,7 +247,7 @@ class TransitionData:
             self._extend({name: sample_data(name) for name in self._table.columns})
 
     def get_copy(self) -> "TransitionData":
-        """An independent table with all the columns."""
+        """Return an independent copy of the table, with all its columns."""
         return self._with_rows(slice(None))
 
     def reset(self) -> None:
@@ -236,7 +255,7 @@ class TransitionData:
         self._table, self._has_rewards = self._with_rows(slice(0))._table, True
 
     def shuffle(self, index: Sequence[int] | NDArray | None = None) -> None:
-        """Put the rows in the order of ``index``, which names each once; by default at random."""
+        """Reorder the rows by ``index``, a permutation of the row numbers, or else at random."""
         order = np.asarray(() if index is None else index)
         if not order.size:
             order = self._generator().permutation(len(self))
@@ -247,7 +266,10 @@ class TransitionData:
     def sample_batch(
         self, batch_size: int, shuffle_flag: bool = True, **ignored: Any
     ) -> dict[str, NDArray]:
-        """Every column, (batch_size, ...), at the same rows, drawn with replacement."""
+        """Return each column at ``batch_size`` random rows, drawn with replacement.
+
+        Each array is (batch_size, ...), and all of them come from the same rows.
+        """
         if not shuffle_flag:
             raise NotImplementedError("For rows in their order, use return_generator.")
         check(COUNT, batch_size=batch_size)
@@ -262,17 +284,20 @@ class TransitionData:
         assigned_keys: Sequence[str] | None = None,
         infinite_run: bool = False,
     ) -> Iterator[list[Any]]:
-        """Yield copies of single rows, or of consecutive batches with a short last one.
+        """Yield copies of the rows in order, each time as a list with one entry per column.
 
         Args:
+            batch_size: The number of rows in a batch; the last batch may be shorter. By default,
+                single rows are yielded, without a batch axis.
             shuffle_flag: Whether the table itself is shuffled first.
-            assigned_keys: The columns; by default state, new state, action, reward and done.
-            infinite_run: Whether to start again at row 0 after the last.
+            assigned_keys: The columns to yield; by default state, new state, action, reward and
+                done.
+            infinite_run: Whether to start again at row 0 after the last row.
         """
         check(optional(COUNT), batch_size=batch_size)
         names = BUILT_IN if assigned_keys is None else assigned_keys
         for name in names:
-            self(name)
+            self(name)  # raises for an unknown column, before the table is shuffled
         if shuffle_flag:
             self.shuffle()
         while True:
@@ -287,17 +312,17 @@ class TransitionData:
                 return
 
     def apply_op(self, set_name: str, func: Callable[..., Any], **func_kwargs: Any) -> NDArray:
-        """``func`` of a copy of the column, as an array of any shape."""
+        """Return ``func`` of a copy of the column, as an array of any shape."""
         return np.asarray(func(self(set_name).copy(), **func_kwargs))
 
     def get_mean_of(self, set_name: str) -> NDArray:
-        """The mean of all the column's elements, as a 0-d array."""
+        """Return the mean of all the column's elements, as a 0-d array."""
         column = self(set_name)
         self._require_rows()
         return np.asarray(column.mean(dtype=float))
 
     def get_sum_of(self, set_name: str) -> NDArray:
-        """The sum of all the column's elements, as a 0-d array."""
+        """Return the sum of all the column's elements, as a 0-d array."""
         return np.asarray(self(set_name).sum(dtype=float))
 
     def apply_transformation(
@@ -307,7 +332,10 @@ class TransitionData:
         direct_apply: bool = False,
         **func_kwargs: Any,
     ) -> NDArray:
-        """``func`` of a copy of the column, in the column's shape. ``direct_apply`` stores it."""
+        """Return ``func`` of a copy of the column. The result must have the column's shape.
+
+        With ``direct_apply``, the result also replaces the column.
+        """
         shape, result = self(set_name).shape, self.apply_op(set_name, func, **func_kwargs)
         if result.shape[:1] != shape[:1] or _long_axes(result.shape) != _long_axes(shape):
             raise TransformationResultedToDifferentShapeError(
@@ -358,6 +386,7 @@ def _as_shape(shape: Any, name: str) -> tuple[int, ...]:
 
 
 def _long_axes(shape: Sequence[int]) -> list[int]:
+    """Return the shape of a row without its axes of size 1."""
     return [size for size in shape[1:] if size != 1]
 
 
@@ -368,6 +397,7 @@ def _owned(name: str, column: NDArray) -> NDArray:
 
 
 def _describe_actions(spec: EnvSpec | None) -> dict[str, Any]:
+    """Return the arguments of ``ReplayBuffer`` that state the action space of ``spec``."""
     if spec is not None and is_a(spec.action_space, "Discrete"):
         return {"action_space": ActionSpace.DISCRETE, "action_size": int(spec.action_space.n)}
     if spec is not None and is_a(spec.action_space, "Box"):

@@ -1,4 +1,4 @@
-"""Between episodes and rows that each hold a whole transition, as ``TransitionData`` has them."""
+"""Converts between episodes and the rows of ``TransitionData``, which are whole transitions."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,11 +17,15 @@ TIMEOUTS = "timeout_set"
 
 
 def extra_names(columns: Mapping[str, Any]) -> list[str]:
+    """Return the names of the columns that are not built in."""
     return [name for name in columns if name not in (*BUILT_IN, TIMEOUTS)]
 
 
 def from_episodes(episodes: Sequence[EpisodeBase], discrete: bool) -> dict[str, NDArray]:
-    """One row for each transition. Where a terminal's successor is unknown, it is zeros."""
+    """Return the columns of a table with one row for each transition of ``episodes``.
+
+    The new state after a terminal step is zeros, unless the episode has a final observation.
+    """
     store = ColumnStore.of(episodes)
     columns, counts = store.rows.columns, store.transition_counts(use_final=True)
     if trees.structure(columns["observations"]) != trees.LEAF:
@@ -46,7 +50,11 @@ def from_episodes(episodes: Sequence[EpisodeBase], discrete: bool) -> dict[str, 
 
 
 def to_episodes(rows: Mapping[str, NDArray]) -> ColumnStore:
-    """Every row keeps its own new state: an episode also ends where the next state is another."""
+    """Return the episodes that the rows form.
+
+    An episode also ends where a row's new state differs from the next row's state, so that every
+    transition keeps its own new state.
+    """
     states, new_states, count = rows["state_set"], rows["new_state_set"], len(rows["done_set"])
     if states.shape != new_states.shape:
         raise ValueError(f"state_set is {states.shape}, but new_state_set is {new_states.shape}.")

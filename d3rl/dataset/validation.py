@@ -1,4 +1,8 @@
-"""Turning what a user gives into checked columns, with errors that name the array and row."""
+"""Turns a user's arrays into validated columns, with errors that name the array and the row.
+
+The parameter ``where`` of these functions is a prefix for the error message, such as
+``"Episode 3: "``.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,7 +21,10 @@ _CHUNK_VALUES = 1 << 17
 def as_columns(
     observations: Any, actions: Any, rewards: Any, extras: Mapping[str, Any] | None, where: str = ""
 ) -> dict[str, Any]:
-    """Numeric arrays of equal length; all but the extras have at least two axes."""
+    """Return the arguments as a dict of numeric columns of equal length.
+
+    Observations, actions and rewards get at least two axes. The extras keep their shapes.
+    """
     actions, rewards = _as_matrix(actions, "actions", where), _as_matrix(rewards, "rewards", where)
     if rewards.shape[1] != 1:
         raise ValueError(f"{where}rewards must have one column, but have shape {rewards.shape}.")
@@ -40,20 +47,23 @@ def as_columns(
 
 
 def named_columns(columns: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Return a pair (name, array) for each array in ``columns``, including the nested ones."""
     return [pair for name, tree in columns.items() for pair in trees.named_leaves(tree, name)]
 
 
 def layout(columns: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
-    """The shape of one row of each array, by name."""
+    """Return the shape of one row of each array, by name."""
     return {name: array.shape[1:] for name, array in named_columns(columns)}
 
 
 def check_layout(columns: Mapping[str, Any], expected: Mapping[str, Any], where: str) -> None:
+    """Raise a ``ValueError`` unless ``layout(columns)`` equals ``expected``."""
     if (found := layout(columns)) != expected:
         raise ValueError(f"{where}a step has the shapes {found}, but others have {expected}.")
 
 
 def check_lengths(arrays: Mapping[str, NDArray], where: str = "") -> None:
+    """Raise a ``ValueError`` unless all the ``arrays`` have the same number of rows."""
     lengths = {name: len(array) if array.ndim else 0 for name, array in arrays.items()}
     if len(set(lengths.values())) > 1:
         listed = ", ".join(f"{name} has {length}" for name, length in lengths.items())
@@ -61,7 +71,7 @@ def check_lengths(arrays: Mapping[str, NDArray], where: str = "") -> None:
 
 
 def check_finite(columns: Mapping[str, Any], where: str = "") -> None:
-    """Refuse values that are not finite in float32, the type that training uses."""
+    """Raise a ``ValueError`` for a value that is not finite in float32. Extras are not checked."""
     for name, array in named_columns({k: v for k, v in columns.items() if k != "extras"}):
         if array.dtype.kind != "f":
             continue
@@ -76,18 +86,19 @@ def check_finite(columns: Mapping[str, Any], where: str = "") -> None:
 
 
 def chunks(array: NDArray) -> Iterator[tuple[int, NDArray]]:
-    """Runs of rows that fit in a cache, each with the number of its first row."""
+    """Yield (first row number, rows) for pieces of ``array`` that fit in the CPU's cache."""
     size = rows_per_chunk(array)
     for start in range(0, len(array), size):
         yield start, array[start : start + size]
 
 
 def rows_per_chunk(array: NDArray) -> int:
+    """Return how many rows of ``array`` each piece from ``chunks`` has."""
     return max(1, _CHUNK_VALUES * len(array) // max(1, array.size))
 
 
 def as_flags(values: Any, name: str) -> NDArray:
-    """(N,) booleans from (N,) or (N, 1) zeros and ones."""
+    """Validate (N,) or (N, 1) zeros and ones, and return them as (N,) booleans."""
     flags = _as_matrix(values, name, "")
     if flags.shape[1] != 1:
         raise ValueError(f"{name} must have one column, but have shape {flags.shape}.")
@@ -97,6 +108,10 @@ def as_flags(values: Any, name: str) -> NDArray:
 
 
 def as_numbers(values: Any, name: str) -> NDArray:
+    """Return ``values`` as a numeric array, or raise a ``ValueError`` that mentions ``name``.
+
+    A memory-mapped array stays memory-mapped.
+    """
     try:
         array = np.asanyarray(values)
         if array.dtype == object:  # a table with columns of several types
@@ -125,7 +140,10 @@ def _as_matrix(values: Any, name: str, where: str) -> NDArray:
 
 
 def _join_rows(observations: Any, count: int) -> Any:
-    """A list with one observation per step is stacked; any other list of arrays is a tuple."""
+    """Stack a list that has one observation for each of ``count`` steps.
+
+    Anything else is returned unchanged. Any other list of arrays holds the parts of a tuple.
+    """
     if not isinstance(observations, list) or len(observations) != count:
         return observations
     first = observations[0]

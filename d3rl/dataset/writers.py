@@ -1,4 +1,4 @@
-"""Recording an episode step by step."""
+"""Records an episode step by step, and preprocesses each step before it is stored."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -14,17 +14,20 @@ from d3rl.types import NDArray, Observation
 
 
 class WriterPreprocessProtocol(Protocol):
-    """Changes each step before a buffer stores it."""
+    """The interface of a preprocessor, which changes each step before a buffer stores it."""
 
-    def process_observation(self, observation: Observation) -> Observation: ...
+    def process_observation(self, observation: Observation) -> Observation:
+        """Return the observation to store."""
 
-    def process_action(self, action: NDArray) -> NDArray: ...
+    def process_action(self, action: NDArray) -> NDArray:
+        """Return the action to store."""
 
-    def process_reward(self, reward: NDArray) -> NDArray: ...
+    def process_reward(self, reward: NDArray) -> NDArray:
+        """Return the reward to store."""
 
 
 class BasicWriterPreprocess:
-    """Stores each step as it is."""
+    """A preprocessor that stores each step unchanged."""
 
     def process_observation(self, observation: Observation) -> Observation:
         return observation
@@ -37,7 +40,7 @@ class BasicWriterPreprocess:
 
 
 class LastFrameWriterPreprocess(BasicWriterPreprocess):
-    """Stores only the newest of stacked frames: (n, H, W) becomes (1, H, W)."""
+    """A preprocessor that stores only the newest of stacked frames: (n, H, W) becomes (1, H, W)."""
 
     def process_observation(self, observation: Observation) -> Observation:
         last: Observation = trees.take(observation, slice(-1, None))
@@ -45,12 +48,15 @@ class LastFrameWriterPreprocess(BasicWriterPreprocess):
 
 
 class EpisodeWriter:
-    """Checks and copies steps into ``episode``, one object that grows until it is finished."""
+    """Validates steps and copies them into ``episode``, which grows in place until it ends."""
 
     def __init__(
         self, info: DatasetInfo, preprocess: WriterPreprocessProtocol, extras: Mapping[str, NDArray]
     ) -> None:
-        """``extras`` shows the extra columns that each step must have."""
+        """Start an empty episode.
+
+        ``extras`` has example rows (n, ...) of each extra column that the steps must provide.
+        """
         self._info, self._preprocess = info, preprocess
         signatures = {
             "observations": info.observation_signature,
@@ -68,6 +74,7 @@ class EpisodeWriter:
     def write(
         self, observation: Observation, action: Any, reward: Any, extras: Mapping[str, Any]
     ) -> Episode:
+        """Preprocess, validate and append one step, and return the running episode."""
         step = {
             "observations": self._observation(observation),
             "actions": np.ravel(self._preprocess.process_action(np.atleast_1d(action))),
@@ -79,6 +86,7 @@ class EpisodeWriter:
         return self.episode
 
     def finish(self, terminated: bool, final_observation: Observation | None) -> Episode:
+        """End the running episode and return it. The writer then starts a new, empty episode."""
         episode = self.episode
         if final_observation is not None:
             expected = validation.layout({"observations": episode.observations})

@@ -1,4 +1,4 @@
-"""Working with gymnasium and gym envs."""
+"""Wrappers, simulated robots and helpers for gymnasium and gym envs."""
 
 from typing import TYPE_CHECKING
 
@@ -33,7 +33,7 @@ __all__ = [
     "seed_env",
 ]
 
-# These import gymnasium, so they are loaded on first use.
+# The modules of these names import gymnasium, so they are loaded on first use.
 _HOMES = {
     "AlohaEnv": "aloha",
     "Atari": "atari",

@@ -1,4 +1,4 @@
-"""An env as a policy sees it."""
+"""The adapter through which d3rl steps any env, single or vectorised, with a policy."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -19,21 +19,25 @@ _SUCCESS_KEYS = ("is_success", "success")
 
 
 def seed_env(env: GymEnv, seed: int) -> None:
-    """Seed the env, by resetting it, and its action space."""
+    """Seed ``env`` by resetting it with ``seed``, and seed its action space."""
     env.reset(seed=seed)
     env.action_space.seed(seed)
     one_copy(env).action_space.seed(seed)
 
 
 class Sight(NamedTuple):
-    """``action_mask`` (A,) is ``None`` if the env gives none. After a last step it may be empty."""
+    """An observation and its action mask.
+
+    ``action_mask`` has the shape (A,), or is ``None`` if the env gives no masks. After the last
+    step of an episode, it may allow no action.
+    """
 
     observation: Any
     action_mask: NDArray | None
 
 
 class Outcome(NamedTuple):
-    """``success`` is ``None`` if the step's info does not tell."""
+    """The result of one step. ``success`` is ``None`` if the step's info does not report it."""
 
     sight: Sight
     reward: float
@@ -43,21 +47,26 @@ class Outcome(NamedTuple):
 
     @property
     def over(self) -> bool:
+        """Whether the episode has ended, by termination or by truncation."""
         return self.terminated or self.truncated
 
 
 class EnvAdapter:
-    """The copies of an env, by number. A single env is one copy.
+    """Steps the sub-envs of a vector env, called copies, by their index. A single env is copy 0.
 
-    ``sights`` has what each copy shows whose episode is running. Observations are copies, as plain
-    trees. Actions are flat vectors, or indices from 0.
+    Observations are copied into plain trees of arrays. Actions are flat vectors, or indices that
+    start at 0 even if the env's do not.
+
+    Attributes:
+        n_copies: The number of copies.
+        sights: The current observation and action mask of each copy whose episode is running.
     """
 
     def __init__(self, env: GymEnv) -> None:
         self._env = one_copy(env)
         self._copies = VectorCopies(env) if is_vector(env) else OneCopy(env)
         self.n_copies = self._copies.count
-        # To be evaluated in, a simulator needs only reset and step.
+        # The spaces may be missing or unsupported, since evaluation needs only reset and step.
         self._template = self._actions = None
         with suppress(AttributeError, ValueError):
             self._template = observation_bounds(env).low
@@ -68,28 +77,34 @@ class EnvAdapter:
         if self._discrete:
             self._first_action = int(getattr(self._env.action_space, "start", 0))
         self.sights: dict[int, Sight] = {}
-        self._masked: bool | None = None  # the first observation decides
+        self._masked: bool | None = None  # whether the env gives masks; set by the first reset
         self._mask_size = 0
 
     def check_policy(self, algo: Any) -> None:
-        """Refuse a model whose actions mean nothing to the env, or that reads another shape."""
+        """Raise a ``ValueError`` if the model's actions or observations do not match the env's."""
         if not hasattr(algo, "get_action_type") or algo.action_size is None:
-            return  # a user's own policy, or one that is not built, does not tell
+            return  # a user's own policy, or a model that is not built, declares no shapes
         self._check_actions(algo.get_action_type(), algo.action_size)
         if (shape := getattr(algo, "observation_shape", None)) is not None:
             self._check_observations(trees.as_shape(shape))
 
     def reset(self, seed: int | None = None) -> None:
-        """Start an episode in each copy, from ``seed``, ``seed + 1`` and so on."""
+        """Start an episode in each copy, with the seeds ``seed``, ``seed + 1`` and so on."""
         self._begin(self._copies.reset(seed))
 
     def restart(self) -> None:
-        """Start anew where episodes have ended. A copy may need the next ``step`` for that."""
+        """Start a new episode in each copy whose episode has ended.
+
+        A vector env that resets on the next step starts those episodes only in the next ``step``.
+        """
         if ended := [copy for copy in range(self.n_copies) if copy not in self.sights]:
             self._begin(self._copies.restart(ended))
 
     def step(self, actions: Mapping[int, Any]) -> dict[int, Outcome]:
-        """The outcome for each copy in ``actions``. The others cannot wait, and act at random."""
+        """Step the env, and return the outcome for each copy in ``actions``.
+
+        A vector env steps all its copies together, so the other copies take random actions.
+        """
         sent = [
             self._for_env(actions[copy], copy) if copy in actions else self._sample(copy)
             for copy in range(self.n_copies)
@@ -101,7 +116,11 @@ class EnvAdapter:
         return {copy: outcomes[copy] for copy in actions}
 
     def ask(self, policy: Callable[..., Any], copies: Sequence[int], *args: Any) -> dict[int, Any]:
-        """The actions for ``copies``, from one call of ``policy(observations, *args)``."""
+        """Return an action for each of ``copies``.
+
+        The actions come from one call, ``policy(observations, *args)``, on the stacked
+        observations.
+        """
         if not copies:
             return {}
         observations, masks = zip(*(self.sights[copy] for copy in copies), strict=True)
@@ -110,21 +129,23 @@ class EnvAdapter:
         if len(actions) < len(copies):
             raise ValueError(
                 f"The policy gave {len(actions)} actions for {len(copies)} observations. "
-                "In a vector env it gets a row for each copy, and must answer each."
+                "In a vector env it gets one row for each copy, and must return an action for each."
             )
         return {copy: actions[row] for row, copy in enumerate(copies)}
 
     def seed_random_actions(self, seed: int) -> None:
+        """Seed the action space from which random actions are drawn."""
         self._env.action_space.seed(seed)
 
     def random_action(self, copy: int) -> NDArray:
+        """Return a random action that the copy's mask allows, as a flat vector or an index."""
         action = self._sample(copy)
         return np.asarray(action - self._first_action) if self._discrete else np.ravel(action)
 
     def _check_actions(self, space: ActionSpace, size: int) -> None:
         takes = getattr(self._env, "action_space", None)
         if is_a(takes, "MultiDiscrete") and space == ActionSpace.DISCRETE:
-            env_actions(self._env)  # raises the error that names the wrapper
+            env_actions(self._env)  # raises an error that suggests a wrapper
         if self._actions is None or space == ActionSpace.BOTH:
             return
         if space != self._actions.space or not size_fits(size, self._actions.size, self._discrete):
@@ -136,12 +157,12 @@ class EnvAdapter:
 
     def _check_observations(self, shape: Shape) -> None:
         if is_a(getattr(self._env, "observation_space", None), "Discrete") and shape != (1,):
-            observation_bounds(self._env)  # raises the error that names the wrapper
+            observation_bounds(self._env)  # raises an error that suggests a wrapper
         if self._template is None or trees.apply(np.shape, self._template) == shape:
             return
-        self.reset()  # an env may declare its space carelessly, so what it shows decides
+        self.reset()  # the declared space may be wrong, so compare a real observation
         shown = trees.apply(np.shape, self.sights[0].observation)
-        advice = f"Make the env show what the model was trained on, of shape {shape}."
+        advice = f"Make the env give the observations that the model was trained on: {shape}."
         check_agreement(advice, model=shape, env=shown)
 
     def _sample(self, copy: int) -> Any:
@@ -149,6 +170,7 @@ class EnvAdapter:
         return sample_allowed(self._env.action_space, mask)
 
     def _for_env(self, action: Any, copy: int) -> Any:
+        """Return a policy's action in the form of the env's space, if the mask allows it."""
         mask = self.sights[copy].action_mask
         if mask is not None and not mask[int(np.asarray(action).item())]:
             raise ValueError(f"The policy chose the action {action}, which the env's mask forbids.")
@@ -171,6 +193,10 @@ class EnvAdapter:
         return Outcome(sight, float(np.asarray(step.reward).item()), *ends, _success_in(step.info))
 
     def _mask_in(self, info: Any, over: bool) -> NDArray | None:
+        """Return the validated action mask in ``info``.
+
+        Once the episode is ``over``, the mask may be missing or allow no action.
+        """
         name, values = f"The env's info[{ACTION_MASK!r}]", _entry(info, ACTION_MASK)
         if over and (values is None or np.size(values) == 0):
             return np.zeros(self._mask_size, bool) if self._masked else None
@@ -199,7 +225,10 @@ def _entry(info: Any, key: str) -> Any:
 
 
 def _success_in(info: Any) -> bool | None:
-    """A success is one flag, or a number from 1. Other things under those keys tell nothing."""
+    """Return whether ``info`` reports a success, or ``None`` if it reports nothing.
+
+    A success is a true flag or a number of at least 1. Values of other types are ignored.
+    """
     for key in _SUCCESS_KEYS:
         value = _entry(info, key)
         if isinstance(value, np.ndarray | np.generic) and value.size == 1:

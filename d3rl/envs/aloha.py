@@ -1,4 +1,4 @@
-"""ALOHA, on gym-aloha."""
+"""The ALOHA robot, simulated by gym-aloha."""
 
 from typing import Any
 
@@ -13,22 +13,24 @@ from d3rl.types import NDArray
 
 _GRIPPERS = [6, 13]
 _SECOND_FINGERS = [7, 15]  # the motors that mirror a gripper's first finger
-_FARTHEST_TARGET = 1.0  # radians from the joint. Further off, random ones soon break the physics.
+# How far a target may be from the joint's position, in radians. Without this limit, random actions
+# soon make the simulation diverge.
+_FARTHEST_TARGET = 1.0
 
 
 class AlohaEnv(RobotEnv):
-    """Two arms insert a peg, or hand over a cube. An action is the joints' targets (14,).
+    """Two arms insert a peg or hand over a cube. An action (14,) sets the joints' targets.
 
-    Each arm has six angles in radians, then its gripper from 0 (closed) to 1. It shows
-    ``observation.images.top`` and the joints as ``observation.state`` (14,). The arguments are
-    those of ``EnvConfig``. ``info`` has ``is_success``.
+    Each arm has six angles in radians, followed by its gripper's opening from 0 (closed) to 1. An
+    observation has the image ``observation.images.top`` and the joint positions
+    ``observation.state`` (14,). ``info`` has ``is_success``. See ``EnvConfig`` for the arguments.
     """
 
     _name = "aloha"
     reward_range = (0, 4)
 
     def close(self) -> None:
-        """Free the camera."""
+        """Release the camera's OpenGL context."""
         self._camera.close()
 
     def _open(self) -> spaces.Box:
@@ -39,13 +41,13 @@ class AlohaEnv(RobotEnv):
         model, data = self._physics.model.ptr, self._physics.data.ptr
         self._camera = MujocoCamera(model, data, "top", self._robot.camera_size)
         self._camera.open()
-        # gym-aloha declares [-1, 1], which does not even hold the pose that the arms start in.
+        # gym-aloha declares [-1, 1], which does not even contain the arms' starting pose.
         limits = np.delete(model.actuator_ctrlrange, _SECOND_FINGERS, axis=0).astype(np.float32)
         limits[_GRIPPERS] = 0, 1
         return spaces.Box(limits[:, 0], limits[:, 1])
 
     def _reset(self, options: Info | None) -> Info:
-        # It places the objects by the seed itself, and without one at random.
+        # gym-aloha places the objects using the seed itself, and ignores np_random.
         return dict(self._simulator.reset(int(self.np_random.integers(2**32)), options)[1])
 
     def _step(self, action: NDArray) -> tuple[float, Info]:
@@ -73,5 +75,8 @@ class AlohaEnv(RobotEnv):
 
 
 def _no_pictures(physics: Any) -> dict[str, Any]:
-    """The task would draw three cameras on each step, of which the datasets have one."""
+    """Return an empty observation, in place of the task's own.
+
+    The task would render three cameras on each step, and the datasets have only one.
+    """
     return {"images": {"top": np.empty(0)}}

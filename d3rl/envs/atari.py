@@ -14,18 +14,21 @@ _NOOP = 0
 
 
 class AtariPreprocessing(ForwardingWrapper, gymnasium.wrappers.AtariPreprocessing):
-    """gymnasium's wrapper of this name, except that a lost life does not restart the game.
+    """gymnasium's ``AtariPreprocessing``, except that losing a life does not restart the game.
+
+    It needs the ``atari`` extra.
 
     Args:
-        env: A game that skips no frames itself. It needs the extra ``atari``.
-        noop_max: An episode starts after 1 to this many idle frames; 0 for none.
-        frame_skip: Frames for each action. The observation is the maximum of the last two.
-        screen_size: S, the side of the square image.
-        terminal_on_life_loss: Whether each life is an episode. ``reset`` then goes on with the
-            same game, unless that has ended or a seed is given.
-        grayscale_obs: Whether images are (S, S), not (S, S, 3).
-        grayscale_newaxis: Whether those are (S, S, 1).
-        scale_obs: Whether images are float32 from 0 to 1, not uint8.
+        env: An Atari game that skips no frames itself.
+        noop_max: An episode starts with 1 to this many no-op frames, or with none if it is 0.
+        frame_skip: The number of frames for which an action is repeated. The observation is the
+            pixel-wise maximum of the last two.
+        screen_size: S, the side length of the square image.
+        terminal_on_life_loss: Whether each life is an episode. If so, ``reset`` continues the same
+            game, unless the game has ended or a seed is given.
+        grayscale_obs: Whether images are grey, (S, S), instead of (S, S, 3).
+        grayscale_newaxis: Whether grey images have a channel axis, (S, S, 1).
+        scale_obs: Whether images are float32 from 0 to 1 instead of uint8.
     """
 
     def __init__(
@@ -44,7 +47,7 @@ class AtariPreprocessing(ForwardingWrapper, gymnasium.wrappers.AtariPreprocessin
         require("cv2", "atari")
         game = as_gymnasium(env)
         if not hasattr(game.unwrapped, "ale"):
-            raise ValueError(f'{env} is no Atari game. Make one such as "ale_py:ALE/Pong-v5".')
+            raise ValueError(f'{env} is not an Atari game, such as "ale_py:ALE/Pong-v5".')
         if frame_skip > 1 and getattr(game.unwrapped, "_frameskip", 1) != 1:
             raise ValueError(f"{env} skips frames itself. Make it with frameskip=1.")
         super().__init__(
@@ -60,10 +63,11 @@ class AtariPreprocessing(ForwardingWrapper, gymnasium.wrappers.AtariPreprocessin
 
 
 class Atari(ForwardingWrapper):
-    """Shows a game as uint8 (1, 84, 84), or as (num_stack, 84, 84), at every fourth frame.
+    """Preprocesses an Atari game for DQN, with each action repeated for four frames.
 
-    For training, each life is an episode and rewards are clipped to [-1, 1]. With ``is_eval``,
-    an episode is a whole game and its return is the score.
+    Observations are uint8 (1, 84, 84), or (num_stack, 84, 84) with ``num_stack``. For training,
+    each life is an episode and rewards are clipped to [-1, 1]. With ``is_eval``, an episode is a
+    whole game and its return is the game's score.
     """
 
     def __init__(self, env: GymEnv, num_stack: int | None = None, is_eval: bool = False) -> None:
@@ -75,7 +79,7 @@ class Atari(ForwardingWrapper):
 
 
 class _KeepPlaying(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Turns a reset in the middle of a game into an idle frame, so that later lives are seen."""
+    """Turns a reset in the middle of a game into a no-op, so that the later lives are played."""
 
     _playing = False
 

@@ -1,4 +1,4 @@
-"""What a config names: a robot or a gymnasium id, what it shows, and its dataset."""
+"""``EnvConfig``, which names an env and its dataset, and the table of the built-in robots."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -15,17 +15,32 @@ _NAME = Rule("a robot's name or a gymnasium id", lambda name: isinstance(name, s
 
 
 class Robot(NamedTuple):
-    """What is known without the simulator, so that training does not need it."""
+    """The facts about a robot that training needs, so that it can run without the simulator.
 
-    datasets: dict[str, str]  # by task; the first is the default
+    Attributes:
+        datasets: The id of each task's dataset on the Hugging Face hub. The first task is the
+            default.
+        camera: The observation key of the image.
+        camera_size: The height and width of the images in the datasets.
+        state_size: The length of ``observation.state``.
+        scene_size: The length of ``observation.environment_state``, or ``None`` if the simulator
+            does not provide it.
+        action_size: The length of an action.
+        max_steps: The time limit of an episode.
+        fps: The frame rate, which the env reports as ``render_fps``.
+        ranges: The bounds of the features whose elements all share one range.
+        dataset_without_pixels: The dataset for ``from_pixels=False``, if it is a different one.
+    """
+
+    datasets: dict[str, str]
     camera: str
-    camera_size: tuple[int, int]  # that of the datasets
+    camera_size: tuple[int, int]
     state_size: int
     scene_size: int | None
     action_size: int
     max_steps: int
     fps: int
-    ranges: dict[str, tuple[float, float]]  # of the features that have one for all their values
+    ranges: dict[str, tuple[float, float]]
     dataset_without_pixels: str | None = None
 
 
@@ -73,17 +88,20 @@ _ALIASES = {"simxarm": "xarm"}
 
 @dataclass(frozen=True)
 class EnvConfig:
-    """An env and its dataset, for ``make_env`` and ``make_offline_buffer``.
+    """Describes an env and its dataset, for ``make_env`` and ``make_offline_buffer``.
 
     Args:
         name: ``"pusht"``, ``"aloha"``, ``"xarm"`` (or ``"simxarm"``), or a gymnasium id.
         task: ALOHA has ``"insertion"``, the default, and ``"transfer_cube"``; xArm has ``"lift"``.
-        from_pixels: Whether observations have a camera. By default a robot's do.
-        pixels_only: Whether they have nothing else.
-        image_size: A side or (height, width); by default that of the robot's datasets.
-        seed: For the first reset and the action space. Further copies count up from it.
-        num_envs: Above 1, ``make_env`` gives a vector env.
-        dataset: A path or id for ``d3rl.datasets.load``; by default the robot's on the hub.
+        from_pixels: Whether observations include a camera image. The default is true for robots.
+        pixels_only: Whether observations consist of the image alone.
+        image_size: The side of a square image, or (height, width). A robot's default is the size in
+            its datasets.
+        seed: The seed of the first reset and of the action space. Copy i of a vector env gets
+            ``seed + i``.
+        num_envs: The number of copies. If it is above 1, ``make_env`` returns a vector env.
+        dataset: A path or id for ``d3rl.datasets.load``. The default is the robot's dataset on the
+            Hugging Face hub.
     """
 
     name: str
@@ -102,14 +120,14 @@ class EnvConfig:
         check(optional(INDEX), seed=self.seed)
         check(COUNT, num_envs=self.num_envs)
         if (named := self.name.partition(":"))[0] in ROBOTS and named[1]:
-            raise ValueError(f"Give the name {named[0]!r} and the task {named[2]!r} apart.")
+            raise ValueError(f"Pass name={named[0]!r} and task={named[2]!r} separately.")
         robot = ROBOTS.get(_ALIASES.get(self.name, self.name))
         has_no_pixels = self.from_pixels is not None and not self.from_pixels
         if self.pixels_only and has_no_pixels:
-            raise ValueError("pixels_only leaves nothing to see unless from_pixels is True.")
+            raise ValueError("pixels_only leaves the observation empty unless from_pixels is True.")
         if robot is None and self.task is not None:
             raise ValueError(
-                f"Only the robots {', '.join(ROBOTS)} have a task, and {self.name!r} is none."
+                f"Only the robots {', '.join(ROBOTS)} have a task, and {self.name!r} is not one."
             )
         if robot is not None:
             optional(one_of(*robot.datasets)).check(f"The task of {self.name}", self.task)
@@ -124,7 +142,10 @@ ConfigLike = EnvConfig | Mapping[str, Any] | str
 
 
 def resolve(cfg: ConfigLike) -> EnvConfig:
-    """With every default filled in, and ``image_size`` as a pair."""
+    """Return ``cfg`` as an ``EnvConfig`` with every default filled in.
+
+    An ``image_size`` becomes the pair (height, width).
+    """
     config = _as_config(cfg)
     name = _ALIASES.get(config.name, config.name)
     robot, size = ROBOTS.get(name), config.image_size and as_sides(config.image_size)
@@ -141,7 +162,7 @@ def resolve(cfg: ConfigLike) -> EnvConfig:
 
 
 def robot_shapes(config: EnvConfig) -> dict[str, tuple[int, ...]]:
-    """The shape of each feature that the robot of a resolved config shows."""
+    """Return the shape of each observation key of a robot, given its resolved config."""
     robot = ROBOTS[config.name]
     if not config.from_pixels:
         return {SCENE: (robot.scene_size or 0,), STATE: (robot.state_size,)}
@@ -153,7 +174,7 @@ def _as_config(cfg: ConfigLike) -> EnvConfig:
     if isinstance(cfg, EnvConfig):
         return cfg
     known = [field.name for field in fields(EnvConfig)]
-    if not isinstance(cfg, Mapping):  # a name, or an object such as argparse's, which may hold more
+    if not isinstance(cfg, Mapping):  # a name, or an object such as an argparse namespace
         attributes = {name: getattr(cfg, name) for name in known if hasattr(cfg, name)}
         return EnvConfig(**attributes or {"name": cfg})
     if unknown := [key for key in cfg if key not in known]:

@@ -1,4 +1,7 @@
-"""One way to step the copies of an env, however many there are and whoever resets them."""
+"""One interface for stepping a single env or a vector env, in any autoreset mode.
+
+The sub-envs of a vector env are called copies.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,14 +17,14 @@ _MOST_TRIES = 1000
 
 
 class Start(NamedTuple):
-    """What a single env's ``reset`` gives."""
+    """The result of ``reset`` for one copy."""
 
     observation: Any
     info: Any
 
 
 class Step(NamedTuple):
-    """What a single env's ``step`` gives."""
+    """The result of ``step`` for one copy."""
 
     observation: Any
     reward: Any
@@ -30,11 +33,11 @@ class Step(NamedTuple):
     info: Any
 
 
-Starts = dict[int, Start]  # by the number of the copy
+Starts = dict[int, Start]  # the key is the index of the copy
 
 
 class OneCopy:
-    """A single env. Like a vector env without autoreset, it waits for ``restart``."""
+    """Steps a single env. After an episode ends, it must be reset with ``restart``."""
 
     count = 1
 
@@ -42,30 +45,33 @@ class OneCopy:
         self._env = env
 
     def reset(self, seed: int | None) -> Starts:
-        """Start all copies, from ``seed``, ``seed + 1`` and so on."""
+        """Reset all copies, with the seeds ``seed``, ``seed + 1`` and so on."""
         return {0: Start(*(self._env.reset() if seed is None else self._env.reset(seed=seed)))}
 
     def restart(self, ended: Sequence[int]) -> Starts:
-        """Start the copies whose episodes have ended, unless the env does that itself."""
+        """Reset the copies in ``ended``, unless the env resets them automatically."""
         return self.reset(None)
 
     def step(self, actions: Sequence[Any]) -> tuple[dict[int, Step], Starts]:
-        """The steps that copies really took, and the episodes that the env began by itself."""
+        """Return the steps that the copies took, and the episodes that an autoreset started.
+
+        A copy that spends this step on its autoreset is missing from the steps.
+        """
         return {0: Step(*self._env.step(actions[0]))}, {}
 
 
 class VectorCopies:
-    """A vector env, with the methods of ``OneCopy``."""
+    """Steps a vector env. ``OneCopy`` documents the methods."""
 
     def __init__(self, env: Any) -> None:
         self._env, self.count = env, int(env.num_envs)
         self._mode = _autoreset_mode(env)
-        self._resetting: set[int] = set()  # those that will spend the next step on their reset
-        # Without shared memory, gymnasium's reset leaves a pending autoreset in force.
+        self._resetting: set[int] = set()  # the copies that will spend the next step on a reset
+        # Without shared memory, AsyncVectorEnv.reset does not cancel a pending autoreset.
         self._keeps_autoresets = self._mode == _NEXT_STEP and not getattr(
             env.unwrapped, "shared_memory", True
         )
-        self._shown: Any = None
+        self._shown: Any = None  # the observations after the latest step
 
     def reset(self, seed: int | None) -> Starts:
         observations, infos = self._env.reset(seed=None if seed is None else int(seed))
@@ -109,7 +115,7 @@ class VectorCopies:
         return steps, starts
 
     def _use_up_autoresets(self, infos: Any) -> None:
-        """Step after a reset until no copy has just ended, so that the next reset is a true one."""
+        """Take random steps until no autoreset is pending, so that none follows the next reset."""
         for _ in range(_MOST_TRIES):
             masks = (_info_of(infos, copy).get(ACTION_MASK) for copy in range(self.count))
             actions = [sample_allowed(self._env.single_action_space, mask) for mask in masks]
@@ -117,13 +123,13 @@ class VectorCopies:
             if not np.any(terminations | truncations):
                 return
         raise ValueError(
-            "Some copy is always about to reset itself, which AsyncVectorEnv cannot call off "
+            "Some copy is always about to reset itself, which AsyncVectorEnv cannot cancel "
             "without shared memory. Pass it shared_memory=True."
         )
 
 
 def sample_allowed(space: Any, mask: Any) -> Any:
-    """A random action of ``space``, among those that ``mask`` allows if there is one."""
+    """Return a random action of ``space`` that ``mask`` allows. ``None`` allows every action."""
     return space.sample() if mask is None else space.sample(mask=np.asarray(mask, np.int8))
 
 
@@ -146,7 +152,10 @@ def _start(observations: Any, infos: Any, copy: int) -> Start:
 
 
 def _info_of(infos: Any, copy: int) -> dict[str, Any]:
-    """One copy's part of a vector env's info, in which ``_KEY`` tells which copies gave ``KEY``."""
+    """Return one copy's part of a vector env's info.
+
+    In that info, the booleans under ``_KEY`` say which copies gave a value for ``KEY``.
+    """
     if not isinstance(infos, Mapping):
         return dict(infos[copy])
     info = {}
@@ -161,7 +170,7 @@ def _info_of(infos: Any, copy: int) -> dict[str, Any]:
 
 
 def _final(info: Mapping[str, Any]) -> Start:
-    """The last observation and info of an episode, which the next one's first have displaced."""
+    """Return an episode's last observation and info, which a same-step reset moved to ``info``."""
     for key in ("final_obs", "final_observation"):  # gymnasium's name, and gym's
         if key in info:
             return Start(info[key], info.get("final_info"))

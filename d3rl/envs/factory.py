@@ -1,4 +1,4 @@
-"""``make_env``: from a config to a robot or any gymnasium env."""
+"""``make_env``, which creates a robot or any gymnasium env from a config."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -25,11 +25,11 @@ _CLASSES: dict[str, type[RobotEnv]] = {"pusht": PushtEnv, "aloha": AlohaEnv, "xa
 
 
 def make_env(cfg: ConfigLike, transform: Callable[[Any], Any] | None = None) -> Any:
-    """The gymnasium env that ``cfg`` names, or for several copies a ``SyncVectorEnv``.
+    """Return the gymnasium env that ``cfg`` names, or a ``SyncVectorEnv`` if ``num_envs > 1``.
 
     Args:
         cfg: An ``EnvConfig``, a mapping of its fields, or just the name.
-        transform: Applied to each observation: a buffer's ``transform``, or any function.
+        transform: A function to apply to each observation, such as a buffer's ``transform``.
     """
     config = resolve(cfg)
     if transform is not None and not callable(transform):
@@ -64,16 +64,17 @@ def _make_registered(name: str) -> Env:
         env = gymnasium.make(name)
     except gymnasium.error.UnregisteredEnv as error:
         raise ValueError(
-            f"{name!r} is none of the robots {', '.join(ROBOTS)}, and no gymnasium id: {error} "
+            f"{name!r} is neither a robot ({', '.join(ROBOTS)}) nor a gymnasium id: {error} "
             "If a package registers it, write 'package:id'."
         ) from error
     if env.render_mode is not None or "rgb_array" not in env.metadata.get("render_modes", ()):
         return env
-    env.close()  # only an env can tell its modes
+    env.close()  # the render modes are known only once an env has been made
     return gymnasium.make(name, render_mode="rgb_array")
 
 
 def _with_camera(env: Env, config: EnvConfig) -> Env:
+    """Wrap ``env`` so that it observes its rendered image and flat state, under LeRobot's keys."""
     if env.render_mode != "rgb_array":
         raise ValueError(f"{config.name} cannot render to an array. Set from_pixels=False.")
     env.reset()
@@ -93,6 +94,7 @@ def _with_camera(env: Env, config: EnvConfig) -> Env:
 
 
 def _transformed(env: Env, transform: Callable[[Any], Any]) -> Env:
+    """Wrap ``env`` so that ``transform`` is applied to its observations and their space."""
     space: Any = env.observation_space
     if not isinstance(transform, ImageTransform):
         return TransformObservation(env, transform, _space_after(transform, space))
@@ -109,7 +111,10 @@ def _transformed(env: Env, transform: Callable[[Any], Any]) -> Env:
 
 
 def _space_after(transform: Callable[[Any], Any], space: Any) -> Any:
-    """A function's shapes and dtypes show in one example, but its bounds do not."""
+    """Return the observation space after ``transform``, with the widest bounds of each dtype.
+
+    One transformed sample reveals the shapes and dtypes, but not the bounds.
+    """
 
     def widest(value: Any) -> Any:
         if isinstance(value, dict):
@@ -126,7 +131,7 @@ def _space_after(transform: Callable[[Any], Any], space: Any) -> Any:
 
 
 class _Seeded(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """The first reset takes ``seed``, unless it is given another."""
+    """Passes ``seed`` to the first reset, unless the caller gives that reset a seed."""
 
     def __init__(self, env: Env, seed: int) -> None:
         super().__init__(env)

@@ -1,4 +1,4 @@
-"""Between gymnasium's wrappers and the envs and programs that were written for gym 0.26."""
+"""Lets gymnasium's wrappers work with envs and programs that were written for gym 0.26."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ Env = gymnasium.Env[Any, Any]
 
 
 class ForwardingWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Like gym's wrappers, it shows the attributes of the env, such as ``get_normalized_score``."""
+    """A wrapper that exposes the env's attributes, such as ``get_normalized_score``, as in gym."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "env":
@@ -25,12 +25,14 @@ class ForwardingWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 def as_gymnasium(env: GymEnv) -> Env:
-    """gymnasium's wrappers refuse any other class of env or space."""
+    """Return ``env`` as a gymnasium env, the only kind that gymnasium's wrappers accept."""
     check_single(env)
     return env if isinstance(env, gymnasium.Env) else _GymEnv(env)
 
 
 class _GymEnv(Env):
+    """Presents a gym env as a gymnasium env."""
+
     def __init__(self, env: Any) -> None:
         self._env = env
         self.observation_space = _converted(env.observation_space)
@@ -61,6 +63,7 @@ class _GymEnv(Env):
 
 
 def _converted(space: Any) -> Any:
+    """Return the gymnasium space that equals a gym space."""
     if isinstance(space, spaces.Space):
         return space
     kinds = {cls.__name__ for cls in type(space).__mro__}

@@ -1,4 +1,4 @@
-"""PushT, on gym-pusht."""
+"""The PushT task, simulated by gym-pusht."""
 
 from typing import ClassVar
 
@@ -11,11 +11,12 @@ from d3rl.types import NDArray
 
 
 class PushtEnv(RobotEnv):
-    """Push a T onto its outline. An action is the agent's target (2,), from 0 to 512.
+    """The agent pushes a T-shaped block onto a target outline.
 
-    It shows ``observation.state``, the agent's position (2,), and either ``observation.image``
-    or ``observation.environment_state``, the corners of the T (16,). The arguments are those of
-    ``EnvConfig``. ``info`` has ``coverage`` and ``is_success``.
+    An action (2,) is the position that the agent moves towards, from 0 to 512. An observation has
+    the agent's position ``observation.state`` (2,), and either ``observation.image`` or the block's
+    corners ``observation.environment_state`` (16,). ``info`` has ``coverage`` and ``is_success``.
+    See ``EnvConfig`` for the arguments.
     """
 
     _name = "pusht"

@@ -1,4 +1,4 @@
-"""What the robots share: LeRobot's features, the time limit, seeding and checked actions."""
+"""The base class of the robots: LeRobot's observation keys, time limit, seeding and checks."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -17,10 +17,14 @@ Info = dict[str, Any]
 
 
 class RobotEnv(gymnasium.Env[Features, NDArray], ABC):
-    """The arguments are those of ``EnvConfig``."""
+    """A simulated robot whose observations match its LeRobot datasets.
+
+    A subclass implements the abstract methods on its simulator. See ``EnvConfig`` for the
+    arguments.
+    """
 
     _name: ClassVar[str]
-    _bounds: ClassVar[dict[str, tuple[float, float]]] = {}  # of the states that have any
+    _bounds: ClassVar[dict[str, tuple[float, float]]] = {}  # by key; other states are unbounded
 
     observation_space: Any
     action_space: spaces.Box
@@ -48,7 +52,7 @@ class RobotEnv(gymnasium.Env[Features, NDArray], ABC):
     def reset(
         self, *, seed: int | None = None, options: Info | None = None
     ) -> tuple[Features, Info]:
-        """Start an episode. ``options`` go to the simulator."""
+        """Start an episode. ``options`` are passed to the simulator."""
         if seed is None and self._steps is None:
             seed = self._config.seed
         super().reset(seed=None if seed is None else int(seed))
@@ -56,7 +60,7 @@ class RobotEnv(gymnasium.Env[Features, NDArray], ABC):
         return self._observe(), info | {"is_success": False}
 
     def step(self, action: NDArray) -> tuple[Features, float, bool, bool, Info]:
-        """Act, within the bounds of the action space. Success terminates the episode."""
+        """Take ``action``, clipped to the action space. A success terminates the episode."""
         if self._steps is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         space, action = self.action_space, np.asarray(action, np.float32)
@@ -68,34 +72,34 @@ class RobotEnv(gymnasium.Env[Features, NDArray], ABC):
         return self._observe(), float(reward), success, is_late, info | {"is_success": success}
 
     def render(self) -> Any:
-        """The scene for a video, (H, W, 3) uint8."""
+        """Return a picture of the scene for a video, (H, W, 3) uint8."""
         if self._steps is None:
             raise gymnasium.error.ResetNeeded("Call reset before render.")
         return self._frame()
 
     @abstractmethod
     def _open(self) -> spaces.Box:
-        """Make the simulator, and give its action space."""
+        """Create the simulator, and return its action space."""
 
     @abstractmethod
     def _reset(self, options: Info | None) -> Info:
-        """Draw a start from ``np_random``."""
+        """Reset the simulator to a state drawn from ``np_random``, and return its info."""
 
     @abstractmethod
     def _step(self, action: NDArray) -> tuple[float, Info]:
-        """The reward, and an info with ``is_success``."""
+        """Step the simulator, and return the reward and an info that has ``is_success``."""
 
     @abstractmethod
     def _states(self) -> Features:
-        """Each feature but the camera."""
+        """Return every part of the observation except the image."""
 
     @abstractmethod
     def _picture(self) -> NDArray:
-        """(H, W, 3), as the robot's datasets were recorded."""
+        """Return the camera's image (H, W, 3), as it was recorded for the robot's datasets."""
 
     @abstractmethod
     def _frame(self) -> NDArray:
-        """(H, W, 3), large enough to watch."""
+        """Return an image (H, W, 3) that is large enough for a video."""
 
     def _space(self, key: str) -> spaces.Box:
         if key == self._robot.camera:
@@ -110,5 +114,5 @@ class RobotEnv(gymnasium.Env[Features, NDArray], ABC):
 
 
 def as_camera(picture: NDArray, size: tuple[int, int]) -> NDArray:
-    """(H, W, 3) as the dataset's reader would give it, (3, *size)."""
+    """Return an image (H, W, 3) as (3, *size), resized exactly as the dataset's reader does it."""
     return resized(picture.transpose(2, 0, 1), size).copy()

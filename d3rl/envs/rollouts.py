@@ -1,4 +1,4 @@
-"""``rollout``: the steps of a policy, or of random actions, as arrays."""
+"""``rollout``, which runs a policy or random actions in an env and returns the steps as arrays."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -14,19 +14,21 @@ from d3rl.envs import stateful
 from d3rl.envs.adapter import EnvAdapter
 from d3rl.types import GymEnv, NDArray
 
-# The actions of some copies. Each comes with its latest reward, or ``None`` in a new episode.
+# Takes the latest reward of some copies, ``None`` in a new episode, and returns their actions.
 _Act = Callable[[dict[int, float | None]], dict[int, Any]]
 
 
 class Rollout(NamedTuple):
-    """T steps, in the order of ``MDPDataset``'s arguments. A vector env's are (T, N, ...).
+    """The arrays of T steps, in the order of ``MDPDataset``'s arguments.
+
+    For a vector env of N copies, each array has the shape (T, N, ...).
 
     Attributes:
-        observations: (T, ...), those in which the actions were chosen.
+        observations: (T, ...), the observations in which the actions were chosen.
         actions: (T, A), or (T,) indices from 0.
         rewards: (T,).
-        terminals: (T,), true where an episode ended by itself.
-        timeouts: (T,), true where the env cut one off instead.
+        terminals: (T,), true where an episode terminated.
+        timeouts: (T,), true where an episode was truncated and did not terminate.
     """
 
     observations: Any
@@ -39,12 +41,14 @@ class Rollout(NamedTuple):
 def rollout(
     env: GymEnv, policy: Any = None, n_steps: int = 100, *, seed: int | None = None
 ) -> Rollout:
-    """Reset the env and take ``n_steps`` in each of its copies, with a reset after each episode.
+    """Reset ``env``, take ``n_steps`` steps in each of its copies, and return those steps.
+
+    A copy is reset whenever its episode ends.
 
     Args:
-        policy: An algorithm, which acts greedily; what its ``as_stateful_wrapper`` gives; or a
-            function from one observation to one action. By default, actions are random.
-        seed: For the first reset and the random actions.
+        policy: An algorithm, which acts greedily; the result of its ``as_stateful_wrapper``; or a
+            function from one observation to one action. By default, the actions are random.
+        seed: The seed of the first reset and of the random actions.
     """
     check(COUNT, n_steps=n_steps)
     check(optional(INDEX), seed=seed)

@@ -1,4 +1,4 @@
-"""Importing the simulators, and MuJoCo's pictures without a display."""
+"""Imports the robots' simulators, and renders MuJoCo scenes without a display."""
 
 import importlib
 import os
@@ -24,11 +24,11 @@ _MAX_GEOMS = 10_000
 
 
 def choose_opengl() -> None:
-    """Set ``MUJOCO_GL``, only if the user has not and there is no display for its default."""
+    """Set ``MUJOCO_GL`` to a headless backend, unless it is already set or there is a display."""
     is_settled = any(map(os.environ.get, (_BACKEND, "DISPLAY", "WAYLAND_DISPLAY")))
     if sys.platform != "linux" or is_settled:
         return
-    if platform := os.environ.get("PYOPENGL_PLATFORM"):  # MuJoCo refuses to differ from it
+    if platform := os.environ.get("PYOPENGL_PLATFORM"):  # MuJoCo's backend must match it
         usable = [platform] if platform in _LIBRARIES else []
     else:
         usable = [backend for backend, library in _LIBRARIES.items() if find_library(library)]
@@ -37,7 +37,7 @@ def choose_opengl() -> None:
 
 
 def import_simulator(module: str) -> Any:
-    """Import it, or say which package or system library is missing."""
+    """Import and return ``module``. An error names the missing package or system library."""
     try:
         return require(module, "robots")
     except MissingExtraError:
@@ -52,20 +52,21 @@ def import_simulator(module: str) -> Any:
 
 
 def import_mujoco() -> Any:
+    """Choose an OpenGL backend, then import and return ``mujoco``."""
     choose_opengl()
     try:
         return require("mujoco", "robots")
     except MissingExtraError:
         raise
-    except Exception as error:  # it loads OpenGL, which fails in many ways
+    except Exception as error:  # the import loads OpenGL, which can raise many kinds of error
         raise _cannot_draw(error) from error
 
 
 class MujocoCamera:
-    """One camera of a MuJoCo model.
+    """Renders one camera of a MuJoCo model, at sizes up to ``largest`` (height, width).
 
-    ``mujoco.Renderer`` keeps to the backend that was set when MuJoCo was first imported, and
-    dm_control's takes for granted that nothing else in the process draws.
+    The existing renderers do not fit. ``mujoco.Renderer`` keeps the backend that was set when
+    MuJoCo was first imported, and dm_control's assumes that nothing else in the process renders.
     """
 
     def __init__(self, model: Any, data: Any, name: str, largest: tuple[int, int]) -> None:
@@ -77,7 +78,7 @@ class MujocoCamera:
         self._release: Callable[[], None] | None = None
 
     def open(self) -> None:
-        """Start OpenGL, unless that is done."""
+        """Create the OpenGL context, unless it exists already."""
         if self._release is not None:
             return
         mujoco = self._mujoco
@@ -93,12 +94,13 @@ class MujocoCamera:
         self._release = weakref.finalize(self, _free, self._opengl, self._context)
 
     def close(self) -> None:
+        """Free the OpenGL context. The next ``draw`` creates a new one."""
         if self._release is not None:
             self._release()
         self._release = None
 
     def draw(self, height: int, width: int) -> NDArray:
-        """(height, width, 3) uint8."""
+        """Return the camera's current image, (height, width, 3) uint8."""
         self.open()
         mujoco, picture = self._mujoco, np.empty((height, width, 3), np.uint8)
         shown = (mujoco.MjvOption(), None, self._view, mujoco.mjtCatBit.mjCAT_ALL)

@@ -1,4 +1,4 @@
-"""What an env declares, and whether it keeps to that."""
+"""Prints the spaces that an env declares, and checks that its outputs match them."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,12 +17,12 @@ _RESULTS = {"reset": ("observation", "info"), "step": ("observation", "reward", 
 
 
 class SpecError(AssertionError, ValueError):
-    """An env gives what it does not declare."""
+    """An env's output does not match the spaces that it declares."""
 
 
 def describe_specs(env: GymEnv) -> None:
     """Print the dtype, shape and bounds of each observation, action, reward and end flag."""
-    one_copy(env)  # refuses what is no env
+    one_copy(env)  # raises if the argument is not an env
     spaces = {"observation": env.observation_space, "action": env.action_space}
     batch, (low, high) = _batch_shape(env), _reward_range(env)
     rows = [row for name, space in spaces.items() for row in _described(space, name)]
@@ -33,13 +33,13 @@ def describe_specs(env: GymEnv) -> None:
 
 
 def check_env_specs(env: GymEnv, n_steps: int = 25, *, seed: int | None = None) -> None:
-    """Take random actions, and raise a ``ValueError`` unless all is as the env declares it.
+    """Take random actions, and raise a ``ValueError`` if ``env`` breaks its declared spaces.
 
-    It checks the keys, shapes, dtypes and bounds of each observation, action, reward and end
-    flag, and names the step and every key that disagrees. Steps count from 1. It resets the env
+    The check covers the keys, shapes, dtypes and bounds of each observation, action, reward and end
+    flag. The error names the step, counted from 1, and every key that is wrong. The env is reset
     after each episode and at the end.
     """
-    one_copy(env)  # refuses what is no env
+    one_copy(env)  # raises if the argument is not an env
     check(COUNT, n_steps=n_steps)
     check(optional(INDEX), seed=seed)
     if seed is not None:
@@ -63,6 +63,7 @@ def check_env_specs(env: GymEnv, n_steps: int = 25, *, seed: int | None = None) 
 
 
 def _checked(env: Any, method: str, result: Any, when: str) -> dict[str, Any]:
+    """Check the ``result`` of the env's ``reset`` or ``step``, and return its parts by name."""
     names = _RESULTS[method]
     if not isinstance(result, tuple) or len(result) != len(names):
         _refuse(when, [f"{method} must give the tuple ({', '.join(names)})"])
@@ -73,7 +74,7 @@ def _checked(env: Any, method: str, result: Any, when: str) -> dict[str, Any]:
         faults += _number_faults(given["reward"], "reward", "iuf", batch, *_reward_range(env))
         for flag in _FLAGS:
             faults += _number_faults(given[flag], flag, "b", batch, 0, 1)
-    if not isinstance(given["info"], Mapping) and not is_vector(env):  # there a list is allowed
+    if not isinstance(given["info"], Mapping) and not is_vector(env):  # a vector env may use a list
         faults.append(f"info is a {type(given['info']).__name__}, not a dict")
     _refuse(when, faults)
     return given
@@ -91,6 +92,7 @@ def _parts(space: Any) -> dict[Any, Any] | None:
 
 
 def _faults(space: Any, value: Any, name: str) -> Iterator[str]:
+    """Yield a message for each way in which ``value`` does not fit ``space``."""
     if (parts := _parts(space)) is not None:
         is_dict = is_a(space, "Dict")
         if not isinstance(value, Mapping if is_dict else (tuple, list)):
@@ -135,6 +137,7 @@ def _number_faults(
 
 
 def _described(space: Any, name: str) -> Iterator[tuple[str, str]]:
+    """Yield the name and a description of each array in ``space``."""
     if (parts := _parts(space)) is not None:
         for key, part in parts.items():
             yield from _described(part, f"{name}[{key!r}]")
@@ -147,7 +150,7 @@ def _described(space: Any, name: str) -> Iterator[tuple[str, str]]:
 
 
 def _bound(values: Any) -> str:
-    """One number if all are the same."""
+    """Return the bounds of a space as text, with a single number if they are all equal."""
     if len(distinct := np.unique(values)) == 1:
         return f"{distinct[0]:g}"
     shown = ", ".join(f"{value:g}" for value in values.flat[:_MOST_BOUNDS_SHOWN])
@@ -159,6 +162,6 @@ def _batch_shape(env: Any) -> tuple[int, ...]:
 
 
 def _reward_range(env: Any) -> tuple[float, float]:
-    """A wrapper may change the rewards, so only the outermost env's word counts."""
+    """Return the ``reward_range`` of the outermost env, since wrappers may change the rewards."""
     low, high = getattr(env, "reward_range", (-np.inf, np.inf))
     return low, high

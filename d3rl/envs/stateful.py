@@ -1,4 +1,4 @@
-"""Running a stateful wrapper, a transformer's or FlowBC's, in each copy of an env."""
+"""Runs a stateful wrapper, such as a transformer's or FlowBC's, in each copy of an env."""
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -9,20 +9,25 @@ from d3rl.envs.adapter import EnvAdapter
 
 
 def is_wrapper(policy: Any) -> bool:
+    """Return whether ``policy`` has the ``predict`` and ``reset`` methods of a stateful wrapper."""
     return all(hasattr(policy, name) for name in ("predict", "reset"))
 
 
 def needs_target_return(algo: Any) -> bool:
-    """Whether it is a transformer. Other models may have a stateful wrapper too."""
+    """Return whether ``algo``'s stateful wrapper takes a target return, as a transformer's does."""
     return hasattr(algo, "as_stateful_wrapper") and takes(algo.as_stateful_wrapper, "target_return")
 
 
 def by_copy(
     wrapper: Any, adapter: EnvAdapter
 ) -> Callable[[Mapping[int, float | None]], dict[int, Any]]:
-    """From some copies' latest rewards, or ``None`` at an episode's start, to their actions."""
+    """Return a function that chooses actions with a separate clone of ``wrapper`` for each copy.
+
+    The function takes the latest reward of each copy that must act, or ``None`` at the start of an
+    episode, and returns the actions of those copies.
+    """
     algo = getattr(wrapper, "algo", None)
-    # Each further copy needs a history of its own, but not a model.
+    # Each copy needs its own history, but they all share the model.
     wrappers = [wrapper, *(deepcopy(wrapper, {id(algo): algo}) for _ in range(1, adapter.n_copies))]
 
     def act(copy: int, reward: float | None) -> Any:

@@ -1,4 +1,4 @@
-"""Wrappers that reshape observations. Each takes a gymnasium or gym env, and is a gymnasium env."""
+"""Wrappers that reshape observations. Each accepts a gymnasium or gym env."""
 
 from copy import deepcopy
 from functools import partial
@@ -14,7 +14,10 @@ from d3rl.types import GymEnv, NDArray
 
 
 class ChannelFirst(ForwardingWrapper, TransformObservation[Any, Any, Any]):
-    """Images (H, W, C) become (C, H, W), and (H, W) becomes (1, H, W)."""
+    """Puts the channel axis of image observations first.
+
+    An image (H, W, C) becomes (C, H, W), and an image (H, W) becomes (1, H, W).
+    """
 
     def __init__(self, env: GymEnv) -> None:
         inner = as_gymnasium(env)
@@ -29,25 +32,26 @@ class ChannelFirst(ForwardingWrapper, TransformObservation[Any, Any, Any]):
 
 
 class FrameStack(ForwardingWrapper, FrameStackObservation[Any, Any, Any]):
-    """Shows the last ``num_stack`` observations, oldest first: (...) becomes (num_stack, ...).
+    """Stacks the last ``num_stack`` observations, oldest first, into (num_stack, ...).
 
     Frames before the start of the episode are zeros, as in ``FrameStackTransitionPicker``. Each
-    part of a tuple or dict is stacked by itself.
+    part of a tuple or dict is stacked separately.
     """
 
     def __init__(self, env: GymEnv, num_stack: int) -> None:
         check(COUNT, num_stack=num_stack)
         inner = as_gymnasium(env)
-        # gymnasium keeps the env's own arrays, and pads with the bound if 0 is out of bounds.
+        # gymnasium does not copy the env's arrays, and pads with a bound if the space excludes 0.
+        # So copy the observations, and widen the space to include 0.
         copied = TransformObservation(inner, deepcopy, _with_zero(inner.observation_space))
         super().__init__(copied, int(num_stack), padding_type="zero")
 
     def observation(self, observation: Any) -> Any:
-        """The current stack, whatever the argument. A subclass may show something else."""
+        """Return the current stack and ignore the argument. A subclass may override this."""
         return deepcopy(self.stacked_obs)
 
     def step(self, action: Any) -> Any:
-        """Act, and add the new frame."""
+        """Take ``action``, and add the new frame to the stack."""
         stack, *outcome = super().step(action)
         return self.observation(stack), *outcome
 
@@ -58,10 +62,11 @@ class FrameStack(ForwardingWrapper, FrameStackObservation[Any, Any, Any]):
 
 
 class GoalConcatWrapper(ForwardingWrapper, TransformObservation[Any, Any, Any]):
-    """Of a goal-conditioned env's dict, shows the state (S,) and the goal (G,) as (S + G,).
+    """Concatenates the state (S,) and the goal (G,) of a goal-conditioned env into (S + G,).
 
-    With ``tuple_observation`` it shows the pair ``(state, goal)``, whose parts may be images. A
-    goal that is itself a dict becomes one vector, by sorted key.
+    With ``tuple_observation``, the observation is instead the pair ``(state, goal)``, whose parts
+    may be images. A goal that is itself a dict is flattened into one vector, in the order of its
+    sorted keys.
     """
 
     def __init__(
@@ -100,6 +105,7 @@ def _channel_first(image: NDArray) -> NDArray:
 
 
 def _with_zero(space: Any) -> Any:
+    """Return ``space`` with its bounds widened to include 0."""
     if isinstance(space, spaces.Box):
         zero = np.zeros_like(space.low)
         low, high = np.minimum(space.low, zero), np.maximum(space.high, zero)

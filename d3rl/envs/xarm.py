@@ -1,4 +1,4 @@
-"""xArm, on gym-xarm, with its faults put right."""
+"""The xArm robot, simulated by gym-xarm, with fixes for that package's bugs."""
 
 import importlib.util
 import io
@@ -19,22 +19,22 @@ from d3rl.types import NDArray
 _PACKAGES = ("gym_xarm", "gymnasium_robotics", "pettingzoo")
 _INSTALL = "pip install --no-deps gym-xarm==0.1.1 gymnasium-robotics==1.4.2 pettingzoo==1.28.0"
 _FRAME_SIZE = (480, 480)
-# Places in gym-xarm's state.
+# Indices into gym-xarm's state vector.
 _CUBE, _TARGET_HEIGHT, _SCENE = slice(6, 9), 24, slice(3, 27)
 
 
 class SimxarmEnv(RobotEnv):
-    """Lift a cube by 15 cm. An action (4,) in [-1, 1] moves the gripper and closes it.
+    """An arm lifts a cube by 15 cm. An action (4,) in [-1, 1] moves and closes the gripper.
 
-    It shows ``observation.state``, the gripper's position and finger angle (4,), and either
-    ``observation.image`` or ``observation.environment_state`` (24,). Positions are measured from
-    the table's centre. The arguments are those of ``EnvConfig``. ``info`` has ``is_success``.
+    An observation has the gripper's position and finger angle ``observation.state`` (4,), and
+    either ``observation.image`` or ``observation.environment_state`` (24,). Positions are measured
+    from the table's centre. ``info`` has ``is_success``. See ``EnvConfig`` for the arguments.
     """
 
     _name = "xarm"
 
     def close(self) -> None:
-        """Free the camera."""
+        """Release the camera's OpenGL context."""
         self._camera.close()
 
     def _open(self) -> spaces.Box:
@@ -69,10 +69,11 @@ class SimxarmEnv(RobotEnv):
 
 @cache
 def _lift_class() -> Any:
+    """Import gym-xarm, and return a corrected subclass of its ``Lift`` task."""
     mujoco, base = import_mujoco(), _import_tasks().Lift
 
     class Lift(base):  # type: ignore[misc, valid-type]
-        """The target, the reward and ``robot_state`` are written for the world's coordinates."""
+        """Gives world coordinates, which the target, the reward and ``robot_state`` assume."""
 
         @property
         def eef(self) -> NDArray:
@@ -83,7 +84,7 @@ def _lift_class() -> Any:
             return np.array(self.data.site("object_site").xpos)
 
         def _reset_sim(self) -> bool:
-            mujoco.mj_resetData(self.model, self.data)  # or the last episode's controls go on
+            mujoco.mj_resetData(self.model, self.data)  # clears the last episode's controls
             super()._reset_sim()
             mujoco.mj_forward(self.model, self.data)
             # The cube starts 1 cm deep in the table. Coming out of it must not count as a lift.
@@ -92,7 +93,7 @@ def _lift_class() -> Any:
             return True
 
         def _initialize_renderer(self, renderer_type: str) -> None:
-            """Its own renderers need gymnasium 0.29."""
+            """Create no renderer, because gym-xarm's renderers need gymnasium 0.29."""
 
     return Lift
 
@@ -107,6 +108,6 @@ def _import_tasks() -> Any:
     try:
         with redirect_stderr(io.StringIO()):  # gymnasium-robotics prints news of other envs
             return import_simulator("gym_xarm.tasks")
-    finally:  # importing it may overwrite the setting
+    finally:  # the import may overwrite MUJOCO_GL
         os.environ.pop("MUJOCO_GL", None)
         os.environ.update({} if setting is None else {"MUJOCO_GL": setting})

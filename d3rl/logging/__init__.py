@@ -1,4 +1,4 @@
-"""Where a run's metrics and checkpoints go."""
+"""Loggers, which write a run's metrics and checkpoints to files, TensorBoard or W&B."""
 
 from d3rl.logging.adapters import (
     CombineAdapter,

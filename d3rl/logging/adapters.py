@@ -9,32 +9,43 @@ from d3rl.types import NDArray
 
 
 class LoggerAdapter(Protocol):
-    """Receives the settings once, then the metrics and models as the run goes."""
+    """The interface of a logger. It gets the settings once, and then metrics and models.
 
-    def write_params(self, params: dict[str, Any]) -> None: ...
+    Each time the run logs, it calls ``before_write_metric``, ``write_metric`` for each metric,
+    ``after_write_metric`` and ``watch_model``, in that order.
+    """
 
-    def before_write_metric(self, epoch: int, step: int) -> None: ...
+    def write_params(self, params: dict[str, Any]) -> None:
+        """Record the settings of the run."""
 
-    def write_metric(self, epoch: int, step: int, name: str, value: float) -> None: ...
+    def before_write_metric(self, epoch: int, step: int) -> None:
+        """Prepare for the metrics of ``step``."""
 
-    def after_write_metric(self, epoch: int, step: int) -> None: ...
+    def write_metric(self, epoch: int, step: int, name: str, value: float) -> None:
+        """Record the value of one metric."""
+
+    def after_write_metric(self, epoch: int, step: int) -> None:
+        """Finish the metrics of ``step``, for example by flushing them."""
 
     def save_model(self, epoch: int, algo: Any) -> None:
-        """As in d3rlpy, ``epoch`` is the number of steps so far."""
+        """Save a checkpoint of ``algo``. As in d3rlpy, ``epoch`` is the number of steps so far."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the logger's resources at the end of the run."""
 
-    def watch_model(self, epoch: int, step: int) -> None: ...
+    def watch_model(self, epoch: int, step: int) -> None:
+        """Record statistics of the model's gradients."""
 
 
 class LoggerAdapterFactory(Protocol):
-    """Makes the logger of one run."""
+    """The interface of the ``logger_adapter`` argument of ``fit``, which creates a run's logger."""
 
-    def create(self, algo: Any, experiment_name: str, n_steps_per_epoch: int) -> LoggerAdapter: ...
+    def create(self, algo: Any, experiment_name: str, n_steps_per_epoch: int) -> LoggerAdapter:
+        """Return the logger for one run of ``algo``."""
 
 
 class CombineAdapter:
-    """Passes everything to each of ``adapters``."""
+    """A logger that forwards every call to each of ``adapters``."""
 
     def __init__(self, adapters: Sequence[LoggerAdapter]) -> None:
         self._adapters = adapters
@@ -69,7 +80,7 @@ class CombineAdapter:
 
 
 class CombineAdapterFactory:
-    """Logs to each of ``adapter_factories``."""
+    """Creates a logger that writes to the loggers of all ``adapter_factories``."""
 
     def __init__(self, adapter_factories: Sequence[LoggerAdapterFactory]) -> None:
         self._adapter_factories = adapter_factories
@@ -82,21 +93,21 @@ class CombineAdapterFactory:
 
 
 class NoopAdapter(CombineAdapter):
-    """Writes nothing."""
+    """A logger that writes nothing. Subclass it to implement only some of a logger's methods."""
 
     def __init__(self) -> None:
         super().__init__([])
 
 
 class NoopAdapterFactory:
-    """Writes nothing, not even checkpoints."""
+    """Creates a logger that writes nothing, not even checkpoints."""
 
     def create(self, algo: Any, experiment_name: str, n_steps_per_epoch: int) -> NoopAdapter:
         return NoopAdapter()
 
 
 def single_factories(factory: LoggerAdapterFactory) -> Iterator[LoggerAdapterFactory]:
-    """The factories inside a combination, at any depth."""
+    """Yield the factories inside nested ``CombineAdapterFactory`` objects, or else ``factory``."""
     if type(factory) is CombineAdapterFactory:
         for part in factory._adapter_factories:
             yield from single_factories(part)
@@ -105,7 +116,10 @@ def single_factories(factory: LoggerAdapterFactory) -> Iterator[LoggerAdapterFac
 
 
 def finite_gradients(algo: Any) -> Iterator[tuple[str, NDArray]]:
-    """The latest gradients by name, flat, without the values that a histogram has no bin for."""
+    """Yield each parameter's name and the finite values of its latest gradient, flattened.
+
+    A histogram has no bin for NaN or infinity. A gradient without any finite value is skipped.
+    """
     for name, gradient in algo.impl.modules.get_gradients():
         if (finite := gradient[np.isfinite(gradient)]).size:
             yield name, finite.astype(np.float64)

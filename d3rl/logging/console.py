@@ -1,11 +1,11 @@
-"""d3rl's messages, through structlog."""
+"""The console log, to which d3rl writes its messages through structlog."""
 
 import sys
 from typing import Any
 
 
 class _Log:
-    """Follows the program's structlog configuration; without one it writes to standard error."""
+    """A logger that uses the program's structlog configuration, or else writes to stderr."""
 
     def __getattr__(self, method: str) -> Any:
         import structlog

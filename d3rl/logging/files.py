@@ -23,7 +23,7 @@ _TIMESTAMP = re.compile(r"_\d{14}$")
 
 
 class FileAdapter(NoopAdapter):
-    """Writes one run into ``logdir``."""
+    """A logger that writes one run's settings, metrics and checkpoints into ``logdir``."""
 
     def __init__(self, algo: Any, logdir: PathLike) -> None:
         super().__init__()
@@ -34,6 +34,7 @@ class FileAdapter(NoopAdapter):
 
     @property
     def logdir(self) -> str:
+        """The path of the run's folder."""
         return str(self._folder.path)
 
     def write_params(self, params: dict[str, Any]) -> None:
@@ -55,6 +56,7 @@ class FileAdapter(NoopAdapter):
         self._hold.close()
 
     def _log(self, name: str) -> Path:
+        """Return the path of a metric's CSV file, with unsafe characters percent-encoded."""
         if name not in self._logs:
             safe = _UNSAFE_IN_FILE_NAMES.sub(lambda match: f"%{ord(match[0]):02X}", name)
             self._logs[name] = self._folder.own_path(f"{safe}.csv")
@@ -62,10 +64,10 @@ class FileAdapter(NoopAdapter):
 
 
 class FileAdapterFactory:
-    """Gives each run the folder ``root_dir/experiment_name``.
+    """Creates a ``FileAdapter`` that writes to the folder ``root_dir/experiment_name``.
 
-    An earlier run of that name is moved aside, so that the name always means the latest run.
-    If that one is still going, the new run gets the name with a number after it.
+    An earlier run of that name is moved to a numbered folder, so that the name always refers to the
+    latest run. If the earlier run is still going, the new run gets a numbered folder instead.
     """
 
     def __init__(self, root_dir: PathLike = "d3rlpy_logs") -> None:
@@ -91,7 +93,7 @@ class FileAdapterFactory:
 
 
 def folder_within(root: PathLike, experiment_name: str) -> Path:
-    """Return a run's folder. Its name may have subfolders, but cannot lead out of ``root``."""
+    """Return the folder of a run. The name may have subfolders, but cannot escape ``root``."""
     name = PurePath(experiment_name)
     parts = ("%2E%2E" if part == ".." else part for part in name.relative_to(name.anchor).parts)
     return Path(root, *parts)

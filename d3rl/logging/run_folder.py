@@ -1,7 +1,8 @@
-"""A run's folder: which files in it are the run's own, and who may write there.
+"""Tracks which files in a run's folder belong to the run, and locks the folder while it writes.
 
-Users keep their own files in run folders too. So a run records each file before it first writes
-it, and never changes or deletes any other. docs/formats.md describes the record.
+Users keep their own files in run folders too. So a run adds each file to a record before it first
+writes the file, and never changes or deletes a file that is not in the record. docs/formats.md
+describes the record.
 """
 
 import itertools
@@ -23,12 +24,12 @@ GRADIENT_HEADER = "epoch,step,min,max,mean,std\n"
 FORMAT_VERSION = 2
 _RECORD_FILE, _LOCK_FILE = ".files.jsonl", ".lock"
 _MODEL_SUFFIXES = (".d3", ".pt", ".pt2", ".onnx")
-_NUMBERS = re.compile(rb"[-+.,\de\snaif]*")  # with nan and inf
+_NUMBERS = re.compile(rb"[-+.,\de\snaif]*")  # the characters of numbers, nan and inf
 _EPOCH_AND_STEP = re.compile(rb"(\d+),(\d+),")
 
 
 class RunFolder:
-    """The files of the run in the folder ``path``. Making this object writes nothing."""
+    """The files of the run in the folder ``path``. Creating this object writes nothing."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -40,7 +41,7 @@ class RunFolder:
 
     @property
     def has_results(self) -> bool:
-        """Whether a run has written more here than its settings."""
+        """Whether a run has written anything here besides its settings."""
         return any(path.name != PARAMS_FILE for path in self._own_files())
 
     def own_path(self, name: str) -> Path:
@@ -71,7 +72,7 @@ class RunFolder:
     def rewind(self, step: int) -> None:
         """Remove the rows logged after ``step``, and whatever a killed run left half written."""
         if not self._has(_RECORD_FILE):
-            self._record(self._own_names())  # while the logs still show which they are
+            self._record(self._own_names())  # the logs are recognised by their rows, so do it first
         for folder in (self.path, self.path / STEPS_FOLDER):
             remove_stale_partials(folder)
         for path in self._own_files():
@@ -84,14 +85,15 @@ class RunFolder:
     def move_aside(self) -> Path:
         """Move the run to a new numbered folder, and return that folder.
 
-        The models that the user has saved here since the run began go with it. Left behind, they
-        would pass for the next run's.
+        The models that the user has saved here since the run began are moved too, so that they are
+        not mistaken for the next run's.
         """
         earlier = self._read_record()[0].get("earlier_models", [])
         files = {*self._own_files(), *(p for p in self._models() if p.name not in earlier)}
         aside, hold = claim_folder(self.path.resolve(), first=1)
         with hold:
-            # The record is copied first and deleted last, so a kill leaves both folders taken.
+            # The record is copied first and deleted last. If the process is killed in between,
+            # both folders count as having a run, so neither is overwritten.
             RunFolder(aside)._record(self._own_names())
             for path in files:
                 path.replace(aside / path.name)
@@ -99,7 +101,7 @@ class RunFolder:
         return aside
 
     def _stand_ins(self) -> dict[str, str]:
-        """Return the numbered models and settings that ``own_path`` gave, by their usual names."""
+        """Map the usual name of a model or settings file to the numbered name that it was given."""
         matches = (re.fullmatch(r"(.+)\.\d+(\.d3|\.json)", n) for n in self._read_record()[1])
         return {match[1] + match[2]: match[0] for match in matches if match}
 
@@ -117,16 +119,17 @@ class RunFolder:
         return self._read_record()[1] if self._has(_RECORD_FILE) else _unrecorded_run(self.path)
 
     def _read_record(self) -> tuple[dict[str, list[str]], list[str]]:
-        """Return the record's header and its file names. A line cut short by a kill is skipped."""
+        """Return the record's header and its file names. An incomplete last line is skipped."""
         if not self._has(_RECORD_FILE):
             return {}, []
         *lines, _ = (self.path / _RECORD_FILE).read_bytes().split(b"\n")
         header, *names = map(json.loads, lines)
         if header["version"] > FORMAT_VERSION:
-            raise ValueError(f"{self.path} was written by a newer d3rl. Upgrade.")
+            raise ValueError(f"{self.path} was written by a newer d3rl. Upgrade d3rl to use it.")
         return header, names
 
     def _record(self, names: list[str]) -> None:
+        """Append ``names`` to the record. A new record's header lists the models already here."""
         if names:
             earlier = sorted(path.name for path in self._models() if path.name not in names)
             header = json.dumps({"version": FORMAT_VERSION, "earlier_models": earlier})
@@ -142,45 +145,50 @@ def checkpoints(folder: Path) -> list[Path]:
 
 
 def is_output(folder: Path) -> bool:
-    """Whether it is the folder of a run or a sweep, which may only just have claimed it."""
+    """Return whether a run or a sweep has written to ``folder``, or has just locked it."""
     names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
     return bool(names & {PARAMS_FILE, SWEEP_FILE, _RECORD_FILE}) or names == {_LOCK_FILE}
 
 
 def try_to_hold(folder: Path) -> ExitStack | None:
-    """Keep other runs out of ``folder`` until the result is closed. ``None`` if one is there."""
+    """Lock ``folder`` against other runs, and return the lock, or ``None`` if it is taken."""
     return try_to_lock(folder / _LOCK_FILE)
 
 
 def held(folder: Path) -> ExitStack:
-    """``try_to_hold``, which raises if another run is writing to ``folder``."""
+    """Lock ``folder`` and return the lock. Raise a ``ValueError`` if another run holds it."""
     if (hold := try_to_hold(folder)) is None:
         raise ValueError(f"Another run is writing to {folder}. Wait for it, or stop it first.")
     return hold
 
 
 def claim_folder(folder: Path, first: int) -> tuple[Path, ExitStack]:
-    """Hold the first of ``folder``, ``folder.1``, ... that has no run, from number ``first``."""
+    """Lock the first of ``folder``, ``folder.1``, ... that has no run. Return it and its lock.
+
+    The search starts at the number ``first``, where 0 means ``folder`` itself.
+    """
     numbers = itertools.count(first)
     while True:
         number = next(numbers)
         candidate = folder.with_name(f"{folder.name}.{number}") if number else folder
         candidate.mkdir(exist_ok=True)
         if not RunFolder(candidate).has_run and (hold := try_to_hold(candidate)):
-            if not RunFolder(candidate).has_run:  # a whole run may have come in between
+            if not RunFolder(candidate).has_run:  # a run may have finished here before the lock
                 return candidate, hold
             hold.close()
 
 
 def _step_of(line: bytes) -> int:
+    """Return the step of a CSV row, or 0 for a line without one, such as the header."""
     row = _EPOCH_AND_STEP.match(line)
     return int(row[2]) if row else 0
 
 
 def _unrecorded_run(folder: Path) -> list[str]:
-    """Return the files of a run that kept no record: one of version 1, or one of d3rlpy's.
+    """Return the files of a run without a record, which d3rlpy or format version 1 wrote.
 
-    A table counts as one of its logs only if its rows have the run's own epochs and steps.
+    A CSV file counts as a log of the run only if its epochs and steps are also in
+    ``time_step.csv``, or else in ``loss.csv``.
     """
     params = folder / PARAMS_FILE
     if not params.is_file() or b'"observation_shape"' not in params.read_bytes():
@@ -189,7 +197,8 @@ def _unrecorded_run(folder: Path) -> list[str]:
     logged = set(_log_points(clock)) if clock else set()
 
     def is_log(path: Path) -> bool:
-        points = _log_points(path)  # a kill may have come before the clock got the last one
+        # The last row is not compared, since the run may have died before ``clock`` got that row.
+        points = _log_points(path)
         is_numbers = _NUMBERS.fullmatch(path.read_bytes().removeprefix(GRADIENT_HEADER.encode()))
         return bool(points and is_numbers) and logged.issuperset(points[:-1] or points)
 

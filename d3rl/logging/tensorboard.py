@@ -11,7 +11,7 @@ from d3rl.types import PathLike
 
 
 class TensorboardAdapter(NoopAdapter):
-    """Writes one run into ``root_dir/runs/experiment_name``, with epochs on the x-axis.
+    """A logger that writes to ``root_dir/runs/experiment_name``, with epochs on the x-axis.
 
     The tags are ``metrics/NAME`` and ``histograms/PARAMETER_grad``. A subfolder of the same name
     fills the HParams tab. No models are saved.
@@ -59,14 +59,21 @@ class TensorboardAdapter(NoopAdapter):
         return self._writer(self._folder / self._folder.name, epoch)
 
     def _writer(self, folder: Path, epoch: int) -> Any:
-        """Opened at the first entry, so that it hides what a stopped run logged from there on."""
+        """Return the writer for ``folder``, and open it if this is its first entry.
+
+        Opening it at that point tells TensorBoard to hide what an interrupted run logged from
+        ``epoch`` on.
+        """
         if folder not in self._writers:
             self._writers[folder] = self._tensorboard.SummaryWriter(str(folder), purge_step=epoch)
         return self._writers[folder]
 
 
 class TensorboardAdapterFactory:
-    """Logs each run for ``tensorboard --logdir root_dir``. It needs the extra ``tensorboard``."""
+    """Creates a ``TensorboardAdapter``. It needs the ``tensorboard`` extra.
+
+    View the runs with ``tensorboard --logdir root_dir``.
+    """
 
     def __init__(self, root_dir: PathLike = "tensorboard_logs") -> None:
         self._root_dir = root_dir
@@ -76,7 +83,7 @@ class TensorboardAdapterFactory:
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested settings as single values, under names such as ``config.optim_factory.eps``."""
+    """Yield nested settings as flat pairs, with names such as ``config.optim_factory.eps``."""
     for key, value in table.items():
         if isinstance(value, Mapping):
             yield from _flatten(value, prefix if key == "params" else f"{prefix}{key}.")

@@ -7,10 +7,10 @@ from d3rl.logging.adapters import NoopAdapter, finite_gradients
 
 
 class WanDBAdapter(NoopAdapter):
-    """Opens a W&B run called ``experiment_name``, with training steps as its steps.
+    """A logger that opens a W&B run called ``experiment_name``, whose steps are training steps.
 
-    It logs each metric under its own name, ``epoch``, and once an epoch a histogram
-    ``gradients/PARAMETER`` for each parameter. No models are saved.
+    It logs each metric under its own name, together with ``epoch``. Once an epoch it logs a
+    histogram ``gradients/PARAMETER`` for each parameter. No models are saved.
     """
 
     def __init__(
@@ -22,14 +22,14 @@ class WanDBAdapter(NoopAdapter):
         self._run = self._wandb.init(project=project, name=experiment_name)
 
     def write_params(self, params: dict[str, Any]) -> None:
-        # A run that W&B continues, or that the program opened itself, may have them already.
+        # A run that W&B resumes, or that the program opened itself, may have settings already.
         self._run.config.update(params, allow_val_change=True)
 
     def write_metric(self, epoch: int, step: int, name: str, value: float) -> None:
         self._run.log({name: value, "epoch": epoch}, step=step)
 
     def watch_model(self, epoch: int, step: int) -> None:
-        # Not wandb.watch: its hooks never fire in a compiled update.
+        # wandb.watch cannot be used, because its hooks never fire in a compiled update.
         if step % self._n_steps_per_epoch == 0:
             histograms = {
                 f"gradients/{name}": self._wandb.Histogram(gradient)
@@ -42,7 +42,7 @@ class WanDBAdapter(NoopAdapter):
 
 
 class WanDBAdapterFactory:
-    """Logs each run to the W&B ``project``. It needs the extra ``wandb``."""
+    """Creates a ``WanDBAdapter`` that logs to the W&B ``project``. It needs the ``wandb`` extra."""
 
     def __init__(self, project: str | None = None) -> None:
         self._project = project

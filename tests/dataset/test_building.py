@@ -1,4 +1,4 @@
-"""Cutting and checking flat logs."""
+"""Tests of how flat logs are validated and cut into episodes."""
 
 import numpy as np
 import pandas as pd
@@ -42,7 +42,7 @@ def test_rows_after_the_last_flag_are_kept_with_a_notice():
     ("terminals", "timeouts", "terminated"),
     [
         ([0, 1, 1, 1], [0, 1, 0, 1], [False, True, False]),  # Stable-Baselines3's dones
-        ([0, 1, 1, 0], [0, 1, 0, 1], [True, True, False]),  # gymnasium's: a timeout stands alone
+        ([0, 1, 1, 0], [0, 1, 0, 1], [True, True, False]),  # gymnasium: a pure timeout exists
     ],
 )
 def test_a_row_with_both_flags(terminals, timeouts, terminated):

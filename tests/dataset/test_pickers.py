@@ -1,4 +1,4 @@
-"""Pickers and slicers."""
+"""Tests of the transition pickers and trajectory slicers."""
 
 from dataclasses import fields
 

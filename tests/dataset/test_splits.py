@@ -1,4 +1,4 @@
-"""Episodes keep their ids, and an id keeps its side."""
+"""Tests that episodes keep their ids, and that an id stays on its side of a split."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Envs whose observations tell where they come from, and what a plain loop sees in them."""
+"""Envs whose observations identify their copy, episode and step, and a reference loop on them."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-LENGTHS = [(7, 2), (1, 1, 3), (4,)]  # of each copy's episodes, in turn
+LENGTHS = [(7, 2), (1, 1, 3), (4,)]  # each copy cycles through these episode lengths
 KINDS = [
     *(partial(SyncVectorEnv, autoreset_mode=mode) for mode in AutoresetMode),
     *(partial(AsyncVectorEnv, autoreset_mode=mode) for mode in AutoresetMode),
@@ -17,7 +17,7 @@ KIND_NAMES = [f"{k.func.__name__[:-9]}-{next(iter(k.keywords.values()))}" for k 
 
 
 class Named(gymnasium.Env):
-    """Shows its copy, episode and step. Odd episodes terminate, and even ones are cut off."""
+    """Observes its copy, episode and step. Odd episodes terminate, and even ones are truncated."""
 
     observation_space = spaces.Dict(
         {"where": spaces.Box(0, 999, (2,)), "step": spaces.Box(0, 999, (1,))}
@@ -48,9 +48,10 @@ class Named(gymnasium.Env):
 
 
 class Seeded(gymnasium.Env):
-    """Seed s gives an episode of s % 5 + 1 steps that pay s times the action.
+    """An env in which seed s gives an episode of s % 5 + 1 steps, with rewards of s * action.
 
-    A seed that 3 divides succeeds in its first step only, and a multiple of 4 in its last only.
+    If s is a multiple of 3, the first step reports a success. If s is a multiple of 4, the last
+    step does.
     """
 
     observation_space = spaces.Box(0, 999, (2,))
@@ -61,7 +62,7 @@ class Seeded(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         self.s, self.t = 12 if seed is None else seed % 999, 0
-        return np.float32([self.s, 0]), {self.key: True}  # a start is no step
+        return np.float32([self.s, 0]), {self.key: True}  # a reset's success must not count
 
     def step(self, action):
         self.t += 1
@@ -78,7 +79,7 @@ def first_allowed(mask):
 
 
 def plain_steps(copy):
-    """The endless transitions of one copy, without d3rl or a vector env."""
+    """Yield the transitions of one copy for ever, computed without d3rl or a vector env."""
     env = Named(copy)
     while True:
         (seen, info), over = env.reset(), False

@@ -1,4 +1,4 @@
-"""Skipping the tests of a simulator that is absent."""
+"""Skips the tests of a simulator that is not installed."""
 
 import importlib.util
 import os

@@ -13,7 +13,7 @@ def test_a_config_may_be_any_object_with_its_fields():
 
 
 def test_a_task_in_the_name_is_refused():
-    with pytest.raises(ValueError, match="task 'insertion' apart"):
+    with pytest.raises(ValueError, match="task='insertion' separately"):
         resolve("aloha:insertion")
 
 

@@ -1,4 +1,4 @@
-"""The real simulators, a few steps each."""
+"""Tests of the robots, which run the real simulators for a few steps each."""
 
 import importlib.util
 import os
@@ -174,7 +174,7 @@ def test_any_function_can_be_the_transform():
 @pytest.mark.parametrize(
     ("cfg", "message"),
     [
-        ("pushtt", "none of the robots pusht, aloha, xarm"),
+        ("pushtt", r"neither a robot \(pusht, aloha, xarm\)"),
         ({"name": "aloha", "from_pixels": False}, "Set from_pixels=True"),
         ({"name": "aloha", "task": "lift"}, "one of insertion, transfer_cube"),
         ({"name": "CartPole-v1", "task": "lift"}, "Only the robots"),

@@ -11,7 +11,7 @@ GOOD = {"eye": np.zeros((1, 2, 2), np.uint8), "arm": np.float32([0, 1])}
 
 
 class Liar(gymnasium.Env):
-    """Honest but for ``lie``, at its third step."""
+    """An env that keeps to its spaces, except that its third step returns the values in ``lie``."""
 
     observation_space = spaces.Dict(
         eye=spaces.Box(0, 255, (1, 2, 2), np.uint8), arm=spaces.Box(-1, 1, (2,))
@@ -117,7 +117,7 @@ def test_a_rollout_pairs_each_action_with_what_the_policy_saw():
 
 
 class Summing:
-    """Its action is the episode's return so far."""
+    """A stateful policy whose action is the episode's return so far."""
 
     def reset(self):
         self.total = 0

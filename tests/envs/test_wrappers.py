@@ -110,7 +110,7 @@ def test_a_model_learns_in_a_wrapped_env(library):
         (lambda: GoalConcatWrapper(CountingEnv()), "needs a Dict"),
         (lambda: GoalConcatWrapper(goal_env(gymnasium), goal_key="aim"), "'aim'"),
         (lambda: GoalConcatWrapper(goal_env(gymnasium, (2, 2))), "tuple_observation=True"),
-        (lambda: d3rl.envs.Atari(CountingEnv()), "no Atari game"),
+        (lambda: d3rl.envs.Atari(CountingEnv()), "not an Atari game"),
     ],
 )
 def test_an_env_that_does_not_fit_is_refused(wrap, message):

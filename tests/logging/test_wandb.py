@@ -15,7 +15,7 @@ def _offline(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.setenv("WANDB_CONSOLE", "off")
-    # Without these it asks the machine and its cloud about themselves.
+    # Without these settings, W&B collects metadata about the machine and its cloud provider.
     monkeypatch.setenv("WANDB_X_DISABLE_STATS", "true")
     monkeypatch.setenv("WANDB_X_DISABLE_META", "true")
     for name in ("DIR", "CACHE_DIR", "CONFIG_DIR", "DATA_DIR", "ARTIFACT_DIR"):
