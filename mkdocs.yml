@@ -52,27 +52,27 @@ plugins:
 
 nav:
   - Home: index.md  # the README
-  - Tutorials:
-      - Tables: tutorial.md
-      - Robots: robots.md
-      - Fine-tuning: fine-tuning.md
-  - Guides:
+  - Tutorial: tutorial.md
+  - Getting data in:
       - data.md
-      - training.md
-      - defaults.md
+      - datasets.md
+      - tables.md
+      - inspect.md
+      - minari.md
+      - lerobot.md
+      - other-formats.md
       - action-masks.md
-      - envs.md
-      - logging.md
-      - export.md
-      - commands.md
-      - sweeps.md
-      - distributed.md
-      - performance.md
-      - extending.md
-  - Algorithms:
+      - transition-data.md
+  - Choosing and training:
       - choosing.md
       - scores.md
-      - reproductions.md
+      - training.md
+      - defaults.md
+      - logging.md
+      - envs.md
+      - fine-tuning.md
+      - robots.md
+  - Algorithms:
       - Imitation:
           - algorithms/bc.md
           - FlowBC: flow-bc.md
@@ -83,7 +83,7 @@ nav:
           - algorithms/xql.md
           - algorithms/awac.md
           - algorithms/crr.md
-      - Policies near the logs:
+      - Policy constraints:
           - algorithms/td3-plus-bc.md
           - algorithms/rebrac.md
           - algorithms/prdc.md
@@ -91,7 +91,7 @@ nav:
           - algorithms/bcq.md
           - algorithms/bear.md
           - algorithms/plas.md
-      - Cautious values:
+      - Conservative values:
           - algorithms/cql.md
           - algorithms/cal-ql.md
           - algorithms/sac-n.md
@@ -102,20 +102,21 @@ nav:
           - algorithms/td3.md
           - algorithms/dqn.md
           - algorithms/random.md
-  - Formats:
-      - datasets.md
-      - inspect.md
-      - tables.md
-      - minari.md
-      - lerobot.md
-      - other-formats.md
-      - transition-data.md
-      - d3rl's own files: formats.md
-  - Evaluation:
+  - Evaluating:
       - off-policy-evaluation.md
       - evaluators.md
-  - migrating.md
+  - Deploying: export.md
+  - Scaling up:
+      - sweeps.md
+      - distributed.md
+      - performance.md
+  - extending.md
+  - Reference:
+      - commands.md
+      - formats.md
+      - reproductions.md
+      - migrating.md
   - API reference: []  # the hook fills it
-  - Contributors:
+  - Contributing:
       - architecture.md
       - contributing.md

@@ -34,6 +34,21 @@ def test_the_table_of_algorithms_links_to_every_algorithm_page():
     assert set(ALGORITHM_PAGES) - linked == set()
 
 
+def test_the_readme_lists_the_pages_in_the_order_of_the_site():
+    nav = (ROOT / "mkdocs.yml").read_text().partition("\nnav:")[2]
+    in_nav = [page for page in re.findall(r" ([\w-]+\.md)", nav) if page != "index.md"]
+    table = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert re.findall(r"\(docs/([\w-]+\.md)\)", table) == in_nav
+
+
+def test_the_readme_repeats_the_speed_ups_of_the_performance_page():
+    rows = (DOCS / "performance.md").read_text().splitlines()
+    (means,) = (row for row in rows if row.startswith("| geometric mean"))
+    eager, compiled = (f"{float(mean):.1f}" for mean in re.findall(r"\d+\.\d+", means))
+    readme = (ROOT / "README.md").read_text()
+    assert re.findall(r"(\d+\.\d+)\s+times\s+as\s+fast", readme) == [compiled, eager]
+
+
 def test_the_api_reference_has_every_public_name(hook):
     pages = hook.api_pages()
     packages = {name for name in d3rl.__all__ if isinstance(getattr(d3rl, name), type(d3rl))}
