@@ -14,11 +14,7 @@ from d3rl.algos.vae import DecoderSetting, WithVAE
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Finite, Fraction, Index, NonNegative, Positive, one_of
 from d3rl.engine import Batch, Builder, Clamp, Loss, Minimize, Plan, once_per_update
-from d3rl.functional import (
-    best_of,
-    mmd,
-    soft_value,
-)
+from d3rl.functional import best_of, mmd, soft_value
 from d3rl.models import EncoderFactory, QFunctionFactory
 from d3rl.optimizers import OptimizerFactory
 from d3rl.types import TorchObservation

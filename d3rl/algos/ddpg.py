@@ -1,7 +1,7 @@
 """Deep Deterministic Policy Gradient (Lillicrap et al., 2015)."""
 
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -13,32 +13,27 @@ from d3rl.algos.settings import ActorCriticSettings
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Fraction
 from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track
-from d3rl.models import EncoderFactory
 
 
 @dataclass
-class DDPGConfig(ActorCriticSettings, type_name="ddpg"):
+class DDPGSettings(ActorCriticSettings):
+    tau: Fraction = defaults.sync_rate()
+    n_critics: Count = 1
+
+
+@dataclass
+class DDPGConfig(DDPGSettings, type_name="ddpg"):
     """A deterministic actor that climbs the first critic; the lowest target critic bootstraps.
 
     Args:
         tau: How far the targets move towards their networks in each update.
     """
 
-    tau: Fraction = defaults.sync_rate()
-    n_critics: Count = 1
-
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DDPG":
         return DDPG(self, device, enable_ddp)
 
 
-class DDPGReads(Protocol):
-    """The settings that ``DDPGImpl`` reads itself."""
-
-    actor_encoder_factory: EncoderFactory
-    tau: float
-
-
-Settings = TypeVar("Settings", bound=DDPGReads)
+Settings = TypeVar("Settings", bound=DDPGSettings)
 
 
 class DDPGImpl(Learner[Settings]):

@@ -25,12 +25,12 @@ def sync_interval(longest: int) -> Any:
 
 def sync_rate() -> Any:
     """Return the default of ``tau``, which is at least d3rlpy's."""
-    return auto(0.005, _sync_rate)
+    return auto(0.005, partial(_per_update, "tau", _SYNCS_PER_RUN, _LARGEST_TAU))
 
 
 def learning_rate(lowest: float) -> Any:
     """Return the default of a Q-learner's ``learning_rate``, which is at least ``lowest``."""
-    return auto(lowest, _learning_rate)
+    return auto(lowest, partial(_per_update, "learning_rate", _SUM_OF_RATES, _LARGEST_RATE))
 
 
 def warm_up(longest: int, share: float) -> Any:
@@ -60,16 +60,9 @@ def _sync_interval(n_updates: int, config: Any) -> int | None:
     return min(interval, config.target_update_interval.fallback) if n_updates else None
 
 
-def _sync_rate(n_updates: int, config: Any) -> float | None:
-    if not n_updates:
-        return None
-    return float(min(max(_SYNCS_PER_RUN / n_updates, config.tau.fallback), _LARGEST_TAU))
-
-
-def _learning_rate(n_updates: int, config: Any) -> float | None:
-    if not n_updates:
-        return None
-    return float(min(max(_SUM_OF_RATES / n_updates, config.learning_rate.fallback), _LARGEST_RATE))
+def _per_update(name: str, total: float, most: float, n_updates: int, config: Any) -> float | None:
+    least = getattr(config, name).fallback
+    return float(min(max(total / n_updates, least), most)) if n_updates else None
 
 
 def _warm_up(share: float, n_updates: int, config: Any) -> int | None:

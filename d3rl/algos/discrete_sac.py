@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from d3rl.agent import DeviceArg, LearnableConfig, QLearningAlgoBase
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.settings import TDLoss, adam, default_encoder, mean_q
+from d3rl.algos.settings import SoftActorCriticSettings, TDLoss
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, NonNegative
 from d3rl.engine import (
@@ -21,15 +21,13 @@ from d3rl.engine import (
     once_per_update,
 )
 from d3rl.functional import TD_LOSSES, forbid, log_action_count, soft_value, temperature_loss
-from d3rl.models import EncoderFactory, QFunctionFactory
 from d3rl.models.torch.critics import Multiplier
-from d3rl.optimizers import OptimizerFactory
 
 _SHARE_OF_FULL_ENTROPY = 0.98
 
 
 @dataclass
-class DiscreteSACConfig(LearnableConfig, type_name="discrete_sac"):
+class DiscreteSACConfig(SoftActorCriticSettings, type_name="discrete_sac"):
     """SAC with exact sums over the actions in place of samples.
 
     Args:
@@ -40,15 +38,6 @@ class DiscreteSACConfig(LearnableConfig, type_name="discrete_sac"):
     """
 
     batch_size: Count = 64
-    actor_learning_rate: NonNegative = 3e-4
-    critic_learning_rate: NonNegative = 3e-4
-    temp_learning_rate: NonNegative = 3e-4
-    actor_optim_factory: OptimizerFactory = adam()
-    critic_optim_factory: OptimizerFactory = adam()
-    temp_optim_factory: OptimizerFactory = adam()
-    actor_encoder_factory: EncoderFactory = default_encoder()
-    critic_encoder_factory: EncoderFactory = default_encoder()
-    q_func_factory: QFunctionFactory = mean_q()
     n_critics: Count = 2
     initial_temperature: NonNegative = 1.0
     target_update_interval: Count = defaults.sync_interval(8000)

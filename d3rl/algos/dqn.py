@@ -101,9 +101,8 @@ class DQNImpl(QLearner[WithTarget]):
     def target(self, b: Batch) -> Tensor:
         next_q = self.targ_q_funcs.estimate(b.next_observations)
         if self.double:
-            best = with_mask(self.inner_predict_best_action, b.next_action_masks)(
-                b.next_observations
-            )
+            choose = with_mask(self.inner_predict_best_action, b.next_action_masks)
+            best = choose(b.next_observations)
         else:
             best = next_q.best_actions(b.next_action_masks)
         return self.backup(b, next_q.at(best).lowest())

@@ -21,7 +21,7 @@ from d3rl.engine.batches import TorchChunks
 from d3rl.functional import Velocity, flow_matching_errors, follow_flow
 from d3rl.models import CameraEncoderFactory, EncoderFactory
 from d3rl.models.encoders import WIDTHS
-from d3rl.models.torch.flows import Trend
+from d3rl.models.torch.flows import Trend, VelocityField
 from d3rl.optimizers import OptimizerFactory
 from d3rl.types import Shape, TorchObservation
 
@@ -60,7 +60,7 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
         encoder, width = make.encoder(c.encoder_factory)
         self.encoder = encoder.to(self.device)
         size = c.chunk_size * self.action_size
-        self.flow = make.velocity_field(c.history_size * width, size, c.hidden_units)
+        self.flow = VelocityField(c.history_size * width, size, c.hidden_units).to(self.device)
         inputs = c.history_size * state_size(self.observation_shape)
         self.trend = Trend(inputs, size).to(self.device)
         self.optim = make.optimizer(c.optim_factory, c.learning_rate, self.encoder, self.flow)
@@ -79,9 +79,8 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
 
     def inner_predict_chunk(self, histories: TorchObservation) -> Tensor:
         c, features = self.config, self.features(histories)
-        noise = torch.randn(
-            (features.shape[0], c.chunk_size * self.action_size), device=features.device
-        )
+        size = c.chunk_size * self.action_size
+        noise = torch.randn((features.shape[0], size), device=features.device)
         residuals = follow_flow(partial(self.flow, features), noise, c.flow_steps)
         chunk = self.trend.restore(states(histories), residuals)
         return torch.unflatten(chunk.clamp(-1.0, 1.0), 1, (c.chunk_size, self.action_size))

@@ -6,27 +6,20 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 import torch
 from torch import Tensor
 
-from d3rl.agent import DeviceArg, LearnableConfig, QLearningAlgoBase
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.settings import adam, default_encoder
+from d3rl.algos.settings import ActorCriticNetworks, default_encoder
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import Count, Fraction, Limit, NonNegative
 from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track, once_per_update
 from d3rl.functional import advantage_weights, expectile_loss
 from d3rl.models import EncoderFactory, MeanQFunctionFactory
-from d3rl.optimizers import OptimizerFactory
 
 
 @dataclass
-class IQLSettings(LearnableConfig):
+class IQLSettings(ActorCriticNetworks):
     """What IQL shares with its variants."""
 
-    actor_learning_rate: NonNegative = 3e-4
-    critic_learning_rate: NonNegative = 3e-4
-    actor_optim_factory: OptimizerFactory = adam()
-    critic_optim_factory: OptimizerFactory = adam()
-    actor_encoder_factory: EncoderFactory = default_encoder()
-    critic_encoder_factory: EncoderFactory = default_encoder()
     value_encoder_factory: EncoderFactory = default_encoder()
     tau: Fraction = defaults.sync_rate()
     n_critics: Count = 2

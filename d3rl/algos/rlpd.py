@@ -13,7 +13,7 @@ from d3rl.core.rules import Count, Fraction
 from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase
 from d3rl.dataset.mixed import OldAndNew
 from d3rl.engine import Batch, Builder, Loss, Plan
-from d3rl.functional import soft_value, temperature_loss
+from d3rl.functional import soft_value
 from d3rl.models import EncoderFactory
 
 
@@ -50,15 +50,13 @@ class RLPDConfig(SACSettings, type_name="rlpd"):
 
 class RLPDImpl(SACImpl[RLPDConfig]):
     stacks_critics = True
+    entropy_per_dimension = -0.5
 
     def build(self, make: Builder) -> Plan:
         critics, temperature, actor, targets = super().build(make)
         n = self.config.utd_ratio
-        return [
-            critics,
-            targets,
-            *(replace(p, every=n, offset=n - 1) for p in (actor, temperature)),
-        ]
+        delayed = [replace(phase, every=n, offset=n - 1) for phase in (actor, temperature)]
+        return [critics, targets, *delayed]
 
     @torch.no_grad()
     def next_value(self, b: Batch) -> Tensor:
@@ -72,10 +70,6 @@ class RLPDImpl(SACImpl[RLPDConfig]):
 
     def actor_value(self, b: Batch, actions: Tensor) -> Tensor:
         return self.q_funcs(b.observations, actions).mean(0)
-
-    def temp_loss(self, b: Batch) -> Loss:
-        log_probs, target_entropy = self.sample(b).log_probs, -self.action_size / 2
-        return Loss(temperature_loss(self.log_temp.value, log_probs, target_entropy))
 
 
 class RLPD(QLearningAlgoBase[RLPDImpl, RLPDConfig]):

@@ -6,31 +6,22 @@ from typing import ClassVar, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from d3rl.agent import DeviceArg, LearnableConfig, QLearningAlgoBase
+from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
-from d3rl.algos.settings import adam, default_encoder, mean_q
+from d3rl.algos.settings import SoftActorCriticSettings
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, Fraction, NonNegative, Positive
+from d3rl.core.rules import Count, Fraction, Positive
 from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track, once_per_update
 from d3rl.functional import soft_value, temperature_loss
-from d3rl.models import EncoderFactory, QFunctionFactory
+from d3rl.models import EncoderFactory
 from d3rl.models.torch.distributions import Sample, SquashedGaussian
 from d3rl.optimizers import OptimizerFactory
 
 
 @dataclass
-class SACSettings(LearnableConfig):
+class SACSettings(SoftActorCriticSettings):
     """What SAC shares with its variants."""
 
-    actor_learning_rate: NonNegative = 3e-4
-    critic_learning_rate: NonNegative = 3e-4
-    temp_learning_rate: NonNegative = 3e-4
-    actor_optim_factory: OptimizerFactory = adam()
-    critic_optim_factory: OptimizerFactory = adam()
-    temp_optim_factory: OptimizerFactory = adam()
-    actor_encoder_factory: EncoderFactory = default_encoder()
-    critic_encoder_factory: EncoderFactory = default_encoder()
-    q_func_factory: QFunctionFactory = mean_q()
     tau: Fraction = defaults.sync_rate()
     n_critics: Count = 2
     initial_temperature: Positive = 1.0
@@ -64,6 +55,7 @@ Settings = TypeVar("Settings", bound=SACReads)
 
 class SACImpl(Learner[Settings]):
     log_std_range: ClassVar[tuple[float, float]] = (-20, 2)
+    entropy_per_dimension: ClassVar[float] = -1
 
     def build(self, make: Builder) -> Plan:
         c = self.config
@@ -107,8 +99,8 @@ class SACImpl(Learner[Settings]):
         return self.td_loss(b, self.next_value(b))
 
     def temp_loss(self, b: Batch) -> Loss:
-        log_probs, target_entropy = self.sample(b).log_probs, -self.action_size
-        return Loss(temperature_loss(self.temperature, log_probs, target_entropy))
+        target_entropy = self.entropy_per_dimension * self.action_size
+        return Loss(temperature_loss(self.temperature, self.sample(b).log_probs, target_entropy))
 
     def actor_value(self, b: Batch, actions: Tensor) -> Tensor:
         return self.q_funcs(b.observations, actions).amin(0)

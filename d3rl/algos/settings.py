@@ -59,13 +59,28 @@ class CriticSettings(LearnableConfig):
 
 
 @dataclass
-class ActorCriticSettings(LearnableConfig):
-    """For algorithms that have an actor, critics, and nothing else to train."""
-
+class ActorCriticNetworks(LearnableConfig):
     actor_learning_rate: NonNegative = 3e-4
     critic_learning_rate: NonNegative = 3e-4
     actor_optim_factory: OptimizerFactory = adam()
     critic_optim_factory: OptimizerFactory = adam()
+    actor_encoder_factory: EncoderFactory = default_encoder()
+    critic_encoder_factory: EncoderFactory = default_encoder()
+
+
+@dataclass
+class ActorCriticSettings(ActorCriticNetworks):
+    q_func_factory: QFunctionFactory = mean_q()
+
+
+@dataclass
+class SoftActorCriticSettings(LearnableConfig):
+    actor_learning_rate: NonNegative = 3e-4
+    critic_learning_rate: NonNegative = 3e-4
+    temp_learning_rate: NonNegative = 3e-4
+    actor_optim_factory: OptimizerFactory = adam()
+    critic_optim_factory: OptimizerFactory = adam()
+    temp_optim_factory: OptimizerFactory = adam()
     actor_encoder_factory: EncoderFactory = default_encoder()
     critic_encoder_factory: EncoderFactory = default_encoder()
     q_func_factory: QFunctionFactory = mean_q()

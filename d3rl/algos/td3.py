@@ -7,20 +7,17 @@ from torch import Tensor
 
 from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.agent.explorers import RelativeNormalNoise
-from d3rl.algos import defaults
-from d3rl.algos.ddpg import DDPGImpl
-from d3rl.algos.settings import ActorCriticSettings
+from d3rl.algos.ddpg import DDPGImpl, DDPGSettings
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, Fraction, Limit, NonNegative
+from d3rl.core.rules import Count, Limit, NonNegative
 from d3rl.engine import Batch
 from d3rl.functional import smooth_actions
 
 
 @dataclass
-class TD3Settings(ActorCriticSettings):
+class TD3Settings(DDPGSettings):
     """What TD3 shares with its variants."""
 
-    tau: Fraction = defaults.sync_rate()
     n_critics: Count = 2
     target_smoothing_sigma: NonNegative = 0.2
     target_smoothing_clip: Limit = 0.5

@@ -87,9 +87,8 @@ class WithVAE(Learner[Settings]):
     def prior(self, *rows: int) -> Tensor:
         """Latents (*rows, L) from near the middle of the prior."""
         device = next(self.vae_decoder.parameters()).device  # torch.export trips over "cpu:0"
-        return torch.randn(*rows, self.latent_size, device=device).clamp(
-            -_PRIOR_BOUND, _PRIOR_BOUND
-        )
+        latents = torch.randn(*rows, self.latent_size, device=device)
+        return latents.clamp(-_PRIOR_BOUND, _PRIOR_BOUND)
 
     def decode(self, x: TorchObservation, latents: Tensor, squash: bool = True) -> Tensor:
         """(B, L) -> (B, A), or (B, M, L) -> (B, M, A)."""

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,7 +12,6 @@ from d3rl.models.q_functions import QFunctionFactory
 from d3rl.models.torch.critics import Critics, Multiplier, ValueFunction
 from d3rl.models.torch.distributions import Gaussian, SquashedGaussian
 from d3rl.models.torch.encoders import feature_size
-from d3rl.models.torch.flows import VelocityField
 from d3rl.models.torch.policies import (
     CategoricalPolicy,
     Decoder,
@@ -24,12 +22,7 @@ from d3rl.models.torch.policies import (
     Posterior,
 )
 from d3rl.models.torch.stacked import stack
-from d3rl.models.torch.transformers import (
-    Architecture,
-    ContinuousTransformer,
-    Counter,
-    DiscreteTransformer,
-)
+from d3rl.models.torch.transformers import Architecture, ContinuousTransformer, DiscreteTransformer
 from d3rl.types import Shape
 
 M = TypeVar("M", bound=nn.Module)
@@ -74,17 +67,15 @@ class NetworkBuilder:
     def gaussian_policy(
         self, encoder: EncoderFactory, log_std: tuple[float, float], shared_std: bool = False
     ) -> GaussianPolicy[Gaussian]:
-        policy = GaussianPolicy(
-            *self.encoder(encoder), self.action_size, Gaussian, log_std, shared_std
-        )
+        body = self.encoder(encoder)
+        policy = GaussianPolicy(*body, self.action_size, Gaussian, log_std, shared_std)
         return policy.to(self.device)
 
     def squashed_gaussian_policy(
         self, encoder: EncoderFactory, log_std: tuple[float, float] = (-20, 2)
     ) -> GaussianPolicy[SquashedGaussian]:
-        policy = GaussianPolicy(
-            *self.encoder(encoder), self.action_size, SquashedGaussian, log_std, False
-        )
+        body = self.encoder(encoder)
+        policy = GaussianPolicy(*body, self.action_size, SquashedGaussian, log_std, False)
         return policy.to(self.device)
 
     def critics(
@@ -120,12 +111,6 @@ class NetworkBuilder:
             )
         kind = DiscreteTransformer if discrete else ContinuousTransformer
         return kind(body, width, self.action_size, architecture).to(self.device)
-
-    def velocity_field(self, features: int, size: int, widths: Sequence[int]) -> VelocityField:
-        return VelocityField(features, size, widths).to(self.device)
-
-    def counter(self) -> Counter:
-        return Counter().to(self.device)
 
     def value(self, encoder: EncoderFactory) -> ValueFunction:
         return ValueFunction(*self.encoder(encoder)).to(self.device)

@@ -145,9 +145,8 @@ def _continuous(
     elif bandwidth is None:
         bandwidth = _scotts_rule(logs, actions[:, 0])
     kernels = log_kernel(actions[..., varied], logs.actions[:, None, varied], bandwidth[varied])
-    log_probs = np.logaddexp.reduce(np.where(logs.strays(actions), -np.inf, kernels), 1) - np.log(
-        count
-    )
+    kernels = np.where(logs.strays(actions), -np.inf, kernels)
+    log_probs = np.logaddexp.reduce(kernels, 1) - np.log(count)
     if soften:  # the noise alone takes no action beyond the logged range
         noisy = actions + bandwidth * np.random.standard_normal(actions.shape)
         actions = noisy.clip(np.minimum(low, actions), np.maximum(high, actions))

@@ -84,9 +84,8 @@ class Logs:
 
     def strays(self, actions: NDArray) -> NDArray:
         """Whether continuous actions (..., A) leave a dimension that the logs hold constant."""
-        return np.asarray(
-            ~(np.isclose(actions, self.actions[0], atol=_ROUNDING) | self.varied).all(-1)
-        )
+        matches = np.isclose(actions, self.actions[0], atol=_ROUNDING)
+        return np.asarray(~(matches | self.varied).all(-1))
 
     def allowed(self, rows: NDArray) -> NDArray:
         """Which discrete actions could be taken, (len(rows), A)."""

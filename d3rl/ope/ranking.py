@@ -17,7 +17,7 @@ from d3rl.ope.choices import PolicyLike, check_spaces, is_continuous, opened
 from d3rl.ope.evaluation import checked_keys, name_of
 from d3rl.ope.logs import Logs
 from d3rl.ope.report import Ranking, Report
-from d3rl.ope.results import ESTIMATORS, Candidate, Interval
+from d3rl.ope.results import ESTIMATORS, Candidate
 from d3rl.ope.study import Findings, Options, Study
 from d3rl.types import PathLike
 
@@ -56,7 +56,7 @@ def rank(
             report=found[name].report,
             estimate=found[name].report[key],
             score=scores[name],
-            shortfall=_shortfall(study, first, found[name], key),
+            shortfall=study.intervals.around(first.draws[key] - found[name].draws[key]),
             tied=not _is_beaten(study, first, found[name], key, len(order)),
         )
         for name in order
@@ -151,10 +151,6 @@ def _score(study: Study, report: Report, key: str) -> float:
     # With negative rewards, weight that is missing would look like a gain.
     doubt = report.uncovered_share if key in FROM_MODEL or report[key].reliable else 1
     return low - doubt * max(low - float(study.returns.per_episode.min()), 0)
-
-
-def _shortfall(study: Study, first: Findings, other: Findings, key: str) -> Interval:
-    return study.intervals.around(first.draws[key] - other.draws[key])
 
 
 def _is_beaten(study: Study, first: Findings, other: Findings, key: str, count: int) -> bool:

@@ -13,6 +13,7 @@ from d3rl.core.rules import Count, Index, NonNegative
 from d3rl.engine import Builder, Loss, Minimize, Plan
 from d3rl.functional import forbid, masked_mean
 from d3rl.models.torch.layers import Activation
+from d3rl.models.torch.transformers import Counter
 
 _LOWEST_SHARE_OF_RATE = 0.1
 _SHORTEST_SCHEDULE = 100  # updates
@@ -60,14 +61,12 @@ class DiscreteDecisionTransformerImpl(TransformerLearner[DiscreteDecisionTransfo
         c = self.config
         self.transformer = make.transformer(c.encoder_factory, self.architecture, discrete=True)
         self.optim = make.optimizer(c.optim_factory, c.learning_rate, self.transformer)
-        self.tokens = make.counter()
+        self.tokens = Counter().to(self.device)
         return [Minimize(self.loss, self.optim)]
 
     def loss(self, w: Windows) -> Loss:
-        log_probs = (
-            forbid(self.outputs(w), w.action_masks).log_softmax(2).gather(2, w.actions.long())
-        )
-        return Loss(-masked_mean(log_probs[..., 0], w.masks))
+        log_probs = forbid(self.outputs(w), w.action_masks).log_softmax(2)
+        return Loss(-masked_mean(log_probs.gather(2, w.actions.long())[..., 0], w.masks))
 
     def after_update(self, batch: Windows, grad_step: int) -> dict[str, float]:
         tokens = sum(self.runner.ranks.gather(int(batch.masks.sum())))

@@ -110,9 +110,8 @@ class SquashedGaussian(_Noisy):
         raw = self.mu + self.log_std.exp() * noise
         # log(1 - tanh(raw)^2), in a form that does not overflow
         log_slope = 2 * (math.log(2) - raw - torch.nn.functional.softplus(-2 * raw))
-        return Sample(
-            raw.tanh(), _log_normal(noise, self.log_std + log_slope).sum(-1, keepdim=True)
-        )
+        log_probs = _log_normal(noise, self.log_std + log_slope).sum(-1, keepdim=True)
+        return Sample(raw.tanh(), log_probs)
 
 
 def proposals(now: SquashedGaussian, later: SquashedGaussian, count: int) -> Sample:

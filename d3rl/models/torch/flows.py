@@ -43,10 +43,6 @@ class Trend(nn.Module):
         self.register_buffer("weight", torch.zeros(inputs + 1, size))
         self.register_buffer("spread", torch.ones(size))
 
-    @property
-    def is_fitted(self) -> bool:
-        return bool(self.weight.any() or (self.spread != 1).any())
-
     def fit(self, x: Tensor, targets: Tensor, distinct: int) -> None:
         """Least squares. With too few ``distinct`` rows to trust it, the guess is the mean."""
         used = x.shape[1] if distinct >= _ROWS_PER_INPUT * x.shape[1] else 0
