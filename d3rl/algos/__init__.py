@@ -1,4 +1,14 @@
-"""The algorithms. ``XConfig(...).create()`` makes an ``X``."""
+"""The algorithms. Each has a config class: ``IQLConfig(...).create()`` makes an ``IQL``.
+
+An algorithm's file has three parts. The config holds the settings, and its docstring states the
+method. The learner, ``IQLImpl``, builds the networks and defines the losses. The algorithm class,
+``IQL``, is what a user holds, and inherits ``fit``, ``predict`` and ``save``.
+
+In the learners, ``b`` is a batch, ``c`` the config and ``x`` a batch of observations, all after
+scaling. In shapes, B is the batch size, A the action size, N the number of critics, M the number of
+actions tried in each state, and K the number of quantiles (1 for a mean Q-function). In formulas,
+s' is the next state, and Q' and pi' are target networks.
+"""
 
 from d3rl.agent import QLearningAlgoBase
 from d3rl.agent.chunked.stateful import StatefulChunkWrapper

@@ -14,12 +14,16 @@ from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track
 
 @dataclass
 class AWACConfig(ActorCriticSettings, type_name="awac"):
-    """Imitate the logged actions, weighted by a softmax of their advantages over the batch.
+    """Settings of AWAC, which imitates the logged actions, weighted by their advantages.
+
+    The critics learn the value of the current policy from TD errors. The actor minimises -sum w log
+    pi(a|s), where the weights w are proportional to the softmax of (Q(s, a) - V(s)) / lam over the
+    batch.
 
     Args:
-        tau: How far the target critics move towards the critics in each update.
-        lam: The temperature of that softmax.
-        n_action_samples: A state's value is the mean Q of this many of the policy's actions.
+        tau: The fraction by which the target critics move towards the critics in each update.
+        lam: The temperature of the softmax. A lower one favours the best actions more.
+        n_action_samples: V(s) is the mean Q of this many actions sampled from the policy.
     """
 
     batch_size: Count = 1024
@@ -33,6 +37,8 @@ class AWACConfig(ActorCriticSettings, type_name="awac"):
 
 
 class AWACImpl(Learner[AWACConfig]):
+    """AWAC's networks and losses: a Gaussian policy, and critics with target copies."""
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.policy = make.gaussian_policy(c.actor_encoder_factory, (-6, 0), shared_std=True)
@@ -44,11 +50,13 @@ class AWACImpl(Learner[AWACConfig]):
         ]
 
     def critic_loss(self, b: Batch) -> Loss:
+        """Regress Q(s, a) on r + gamma * min Q'(s', a'), with a' sampled from the policy."""
         with torch.no_grad():
             actions = self.policy(b.next_observations).sample()
         return self.td_loss(b, self.next_q(b, actions).lowest())
 
     def actor_loss(self, b: Batch) -> Loss:
+        """Maximise the advantage-weighted log-likelihood of the logged actions."""
         c, policy = self.config, self.policy(b.observations)
         with torch.no_grad():
             logged, sampled = self.q_funcs.contrast(

@@ -17,14 +17,16 @@ from d3rl.types import TorchObservation
 
 @dataclass
 class BCConfig(LearnableConfig, type_name="bc"):
-    """Regress the logged actions: minimise E[(pi(s) - a)^2].
+    """Settings of behaviour cloning, which minimises E[(pi(s) - a)^2] over the logged actions.
 
     Args:
-        policy_type: ``"stochastic"`` regresses a Gaussian's samples instead. That only ever
-            shrinks its spread, so it is no density model without ``maximum_likelihood``.
-        maximum_likelihood: Fit the stochastic policy's mean and spread: minimise -E[log pi(a|s)].
+        policy_type: ``"deterministic"``, or ``"stochastic"`` for a Gaussian policy whose samples
+            are regressed on the logged actions. That loss only ever shrinks the standard deviation,
+            so set ``maximum_likelihood`` if you need a model of the actions' density.
+        maximum_likelihood: Whether to minimise -E[log pi(a|s)] instead, which fits both the mean
+            and the standard deviation of the stochastic policy.
         sample_actions: Whether ``sample_action`` draws from the stochastic policy. Otherwise it
-            is greedy.
+            returns the greedy action.
     """
 
     batch_size: Count = 100
@@ -45,6 +47,8 @@ class BCConfig(LearnableConfig, type_name="bc"):
 
 
 class BCImpl(Learner[BCConfig]):
+    """BC's only network, the policy ``imitator``, and its loss."""
+
     needs_rewards = False
 
     def build(self, make: Builder) -> Plan:
@@ -58,6 +62,7 @@ class BCImpl(Learner[BCConfig]):
         return [Minimize(self.loss, self.optim)]
 
     def loss(self, b: Batch) -> Loss:
+        """Return the squared error of the policy's actions, or the negative log-likelihood."""
         policy = self.imitator(b.observations)
         if self.config.maximum_likelihood:
             return Loss(-policy.log_prob(b.actions).mean())

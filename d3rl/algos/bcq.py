@@ -18,17 +18,20 @@ from d3rl.types import TorchObservation
 
 @dataclass
 class BCQConfig(VAESettings, type_name="bcq"):
-    """Act by the best of many actions from a VAE of the data, each nudged by a learned actor.
+    """Settings of BCQ, which only considers actions that are close to the logged ones.
 
-    ``predict`` is therefore random.
+    A VAE learns the distribution of the logged actions. To act, BCQ samples candidates from the
+    VAE, lets the actor perturb each a little, and takes the candidate with the highest Q. So
+    ``predict`` is random.
 
     Args:
-        update_actor_interval: Critic updates for each update of the actor and the targets.
-        lam: The share of the lowest target critic in the backup; the highest has the rest.
-        n_action_samples: How many actions compete, in ``predict`` and in the backup.
-        action_flexibility: How far the actor may move an action.
-        rl_start_step: Updates that train only the VAE.
-        beta: The weight of the VAE's KL term.
+        update_actor_interval: The number of critic updates for each update of the actor and the
+            target networks.
+        lam: The TD target uses lam * min Q' + (1 - lam) * max Q' over the target critics.
+        n_action_samples: The number of candidates, in ``predict`` and in the TD target.
+        action_flexibility: The most that the actor may change each dimension of an action.
+        rl_start_step: The number of updates at the start that train only the VAE.
+        beta: The weight of the KL term in the VAE's loss.
     """
 
     update_actor_interval: Count = 1
@@ -43,6 +46,8 @@ class BCQConfig(VAESettings, type_name="bcq"):
 
 
 class BCQImpl(WithVAE[BCQConfig], GreedyLearner[BCQConfig]):
+    """BCQ's networks and losses. Its ``policy`` is the perturbation network."""
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.build_vae(make)
@@ -59,7 +64,7 @@ class BCQImpl(WithVAE[BCQConfig], GreedyLearner[BCQConfig]):
         ]
 
     def propose(self, x: TorchObservation, actor: Perturbation, count: int) -> Tensor:
-        """(B, count, A)."""
+        """Return ``count`` actions (B, count, A) from the VAE, each perturbed by ``actor``."""
         with torch.no_grad():
             plausible = self.decode(x, self.prior(trees.leaves(x)[0].shape[0], count))
         return actor.apply_to(x, plausible, self.config.action_flexibility)
@@ -68,6 +73,7 @@ class BCQImpl(WithVAE[BCQConfig], GreedyLearner[BCQConfig]):
         return self.vae_error(b, self.config.beta)
 
     def critic_loss(self, b: Batch) -> Loss:
+        """Regress Q(s, a) on the TD target of the best candidate action in the next state."""
         c = self.config
         with torch.no_grad():
             actions = self.propose(b.next_observations, self.targ_policy, c.n_action_samples)
@@ -76,6 +82,7 @@ class BCQImpl(WithVAE[BCQConfig], GreedyLearner[BCQConfig]):
         return self.td_loss(b, best_of(each, each))
 
     def actor_loss(self, b: Batch) -> Loss:
+        """Train the perturbation to maximise the first critic's value."""
         actions = self.propose(b.observations, self.policy, 1)
         return Loss(-self.q_funcs.first(b.observations, actions).mean())
 

@@ -24,19 +24,28 @@ _LOG_ALPHA_RANGE = (-5.0, 10.0)
 
 @dataclass
 class BEARConfig(DecoderSetting, type_name="bear"):
-    """SAC whose actor stays within a maximum mean discrepancy (MMD) of a VAE of the data.
+    """Settings of BEAR, which keeps the actor within the support of the logged actions.
+
+    A VAE learns the distribution of the logged actions. The actor maximises Q as in SAC, subject to
+    a bound on the maximum mean discrepancy (MMD) between its samples and the VAE's. A learned
+    Lagrange multiplier, alpha, enforces the bound.
 
     Args:
-        alpha_learning_rate: Of the constraint's Lagrange multiplier. 0 fixes it.
-        initial_temperature: By default 0, which leaves out SAC's entropy terms, as the paper does.
-            They work against the constraint, and the temperature then grows without end.
-        alpha_threshold: The MMD that the multiplier aims at.
-        lam: The share of the lowest target critic in the backup; the highest has the rest.
-        n_action_samples: ``predict`` takes the best of this many samples, so it is random.
-        n_target_samples: The backup takes the best of this many.
-        n_mmd_action_samples: The MMD compares this many actions from each side.
-        mmd_kernel: ``"laplacian"`` or ``"gaussian"``, of the width ``mmd_sigma``.
-        warmup_steps: Updates in which the actor only reduces the MMD; by default 4% of the run.
+        alpha_learning_rate: The learning rate of the multiplier. 0 keeps it at ``initial_alpha``.
+        initial_temperature: By default it is 0, which leaves out SAC's entropy terms, as the paper
+            does. Those terms work against the constraint, so the temperature would grow without
+            bound.
+        alpha_threshold: The bound on the MMD.
+        lam: The TD target uses lam * min Q' + (1 - lam) * max Q' over the target critics.
+        n_action_samples: ``predict`` takes the best of this many sampled actions, so it is random.
+        n_target_samples: The TD target takes the best of this many sampled actions.
+        n_mmd_action_samples: The MMD compares this many actions of the policy with as many of the
+            VAE.
+        mmd_kernel: The MMD's kernel, ``"laplacian"`` or ``"gaussian"``.
+        mmd_sigma: The width of the kernel.
+        vae_kl_weight: The weight of the KL term in the VAE's loss.
+        warmup_steps: The number of updates at the start in which the actor only minimises the MMD.
+            By default it is 4% of the run, and at most 40,000.
     """
 
     actor_learning_rate: NonNegative = 1e-4
@@ -72,6 +81,8 @@ class BEARConfig(DecoderSetting, type_name="bear"):
 
 
 class BEARImpl(SACImpl[BEARConfig], WithVAE[BEARConfig]):
+    """SAC's learner, extended by the VAE and the multiplier of the MMD constraint."""
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         critic, temperature, actor, track = super().build(make)
@@ -94,7 +105,7 @@ class BEARImpl(SACImpl[BEARConfig], WithVAE[BEARConfig]):
 
     @once_per_update
     def excess(self, b: Batch) -> Tensor:
-        """How far the mean MMD, taken before the tanh, lies above its threshold."""
+        """Return the mean MMD minus its threshold. Actions are compared before the final tanh."""
         c, count = self.config, self.config.n_mmd_action_samples
         with torch.no_grad():
             latents = self.prior(count, len(b.actions)).transpose(0, 1)
@@ -102,12 +113,14 @@ class BEARImpl(SACImpl[BEARConfig], WithVAE[BEARConfig]):
         ours = self.policy_now(b).unsquashed(count)
         return mmd(ours, logged, c.mmd_kernel, c.mmd_sigma).mean() - c.alpha_threshold
 
-    @once_per_update  # so the actor meets the multiplier as it was before its step
+    @once_per_update  # so the actor's loss uses alpha from before alpha's own step
     def penalty(self, b: Batch) -> Tensor:
+        """Return alpha times the excess MMD. The gradient reaches the policy, and not alpha."""
         return (self.log_alpha.value.detach() * self.excess(b)).mean()
 
     @torch.no_grad()
     def next_value(self, b: Batch) -> Tensor:
+        """Return the soft target value (B, K) of the best of the actions sampled in s'."""
         c = self.config
         actions, log_probs = self.policy_next(b).sample_many(c.n_target_samples)
         each = self.next_q(b, actions).blend(c.lam)
@@ -118,13 +131,16 @@ class BEARImpl(SACImpl[BEARConfig], WithVAE[BEARConfig]):
         return self.vae_error(b, self.config.vae_kl_weight)
 
     def warmup_loss(self, b: Batch) -> Loss:
+        """Return the actor's loss during the warm-up, which is the MMD penalty alone."""
         return Loss(self.penalty(b))
 
     def alpha_loss(self, b: Batch) -> Loss:
+        """Raise alpha while the MMD is above its threshold, and lower it otherwise."""
         loss = -(self.log_alpha.value * self.excess(b).detach()).mean()
         return Loss(loss, mmd_loss=self.penalty(b))
 
     def actor_loss(self, b: Batch) -> Loss:
+        """Return SAC's actor loss plus the MMD penalty."""
         soft = super().actor_loss(b)
         return Loss(soft.value + self.penalty(b), **soft.metrics, alpha=self.log_alpha.value)
 

@@ -23,17 +23,22 @@ _MAX_MULTIPLIER = 1e6
 
 @dataclass
 class CQLConfig(LearnableConfig, type_name="cql"):
-    """SAC whose critics are also penalised for the gap E[logsumexp Q(s, .) - Q(s, a)].
+    """Settings of CQL, which is SAC with a penalty on the values of actions outside the data.
+
+    Each critic has a gap, E[logsumexp Q(s, .) - Q(s, a)], where a is the logged action. Its loss is
+    the squared TD error plus alpha * conservative_weight * (gap - alpha_threshold). The Lagrange
+    multiplier alpha is learned.
 
     Args:
-        alpha_learning_rate: Of the penalty's Lagrange multiplier. 0 fixes it.
-        initial_alpha: The multiplier's first value.
-        alpha_threshold: The gap that the multiplier aims at.
-        conservative_weight: A constant factor of the penalty.
-        n_action_samples: The logsumexp is estimated from this many actions each of the policy
-            at s, the policy at s', and the uniform distribution.
-        soft_q_backup: Bootstrap as SAC does, and not from the greedy action.
-        max_q_backup: Bootstrap from the best of ``n_action_samples`` actions.
+        alpha_learning_rate: The learning rate of alpha. 0 keeps it at ``initial_alpha``.
+        initial_alpha: The value of alpha at the start.
+        alpha_threshold: Alpha rises while the gap is above this value, and falls while it is below.
+        conservative_weight: A constant factor on the penalty.
+        n_action_samples: The logsumexp is estimated by importance sampling, with this many actions
+            from each of pi(.|s), pi(.|s') and the uniform distribution.
+        soft_q_backup: Whether the TD target uses a sampled action and the entropy bonus, as in SAC.
+            By default it uses the greedy action.
+        max_q_backup: Whether the TD target uses the best of ``n_action_samples`` sampled actions.
     """
 
     actor_learning_rate: NonNegative = 1e-4
@@ -67,6 +72,8 @@ class CQLConfig(LearnableConfig, type_name="cql"):
 
 
 class CQLImpl(SACImpl[CQLConfig]):
+    """SAC's learner, extended by the conservative penalty and its multiplier."""
+
     def build(self, make: Builder) -> Plan:
         c, sac_phases = self.config, super().build(make)
         self.log_alpha = make.multiplier(c.initial_alpha)
@@ -77,19 +84,21 @@ class CQLImpl(SACImpl[CQLConfig]):
 
     @property
     def alpha(self) -> Tensor:
+        """The penalty's Lagrange multiplier, (1, 1)."""
         return self.log_alpha.value.clamp(max=_MAX_MULTIPLIER)
 
     @once_per_update
     def data_q(self, b: Batch) -> Estimate:
+        """Return the critics' estimate for the logged actions."""
         return self.q_funcs.estimate(b.observations, b.actions)
 
     def candidate_values(self, b: Batch, actions: Tensor) -> Tensor:
-        """(N, B, 3n)."""
+        """Return each critic's values (N, B, M) of the sampled ``actions`` (B, M, A)."""
         return self.q_funcs(b.observations, actions).view(-1, *actions.shape[:2])
 
     @once_per_update
     def penalty(self, b: Batch) -> Tensor:
-        """The weighted excess of each critic's gap over the threshold, (N,)."""
+        """Return conservative_weight * (gap - alpha_threshold) for each critic, (N,)."""
         c = self.config
         actions, log_probs = proposals(self.policy_now(b), self.policy_next(b), c.n_action_samples)
         q = self.candidate_values(b, actions)
@@ -98,6 +107,7 @@ class CQLImpl(SACImpl[CQLConfig]):
 
     @torch.no_grad()
     def next_value(self, b: Batch) -> Tensor:
+        """Return the value (B, K) of the next state, by the backup that the config chooses."""
         c, policy = self.config, self.policy_next(b)
         if c.soft_q_backup:
             return super().next_value(b)
@@ -109,9 +119,11 @@ class CQLImpl(SACImpl[CQLConfig]):
         return self.next_q(b, policy.mode).lowest()
 
     def alpha_loss(self, b: Batch) -> Loss:
+        """Raise alpha while the gap is above its threshold, and lower it otherwise."""
         return Loss(-(self.alpha * self.penalty(b).detach()).mean())
 
     def critic_loss(self, b: Batch) -> Loss:
+        """Return the TD loss plus alpha times the penalty, summed over the critics."""
         td_loss = self.data_q(b).loss(self.backup(b, self.next_value(b)))
         conservative = (self.alpha.detach() * self.penalty(b)).sum()
         return Loss(td_loss + conservative, conservative_loss=conservative, alpha=self.alpha)

@@ -18,16 +18,23 @@ from d3rl.types import TorchObservation
 
 @dataclass
 class CRRConfig(ActorCriticSettings, type_name="crr"):
-    """Imitate the logged actions that the critic prefers to the policy's own.
+    """Settings of CRR, which imitates the logged actions that the critic prefers to its own.
+
+    The critics learn the value of the policy from TD errors. The actor minimises -E[w log pi(a|s)],
+    where the weight w grows with the advantage Q(s, a) - V(s).
 
     Args:
-        beta: With ``weight_type="exp"``, a weight is exp(advantage / beta), up to ``max_weight``.
-            With ``"binary"`` it is 1 where the advantage is positive.
-        n_action_samples: A state's value is the ``advantage_type``, ``"mean"`` or ``"max"``, of
-            this many actions' Q. ``predict`` draws one of as many, by the softmax of Q.
-        target_update_type: ``"hard"`` copies each ``target_update_interval`` updates, and
-            ``"soft"`` moves by ``tau`` in each.
-        update_actor_interval: Critic updates for each update of the actor.
+        beta: The temperature of the exponential weights.
+        n_action_samples: The number of actions sampled from the policy to estimate V(s).
+            ``predict`` samples as many, and draws one of them by the softmax of their Q-values.
+        advantage_type: Whether V(s) is the ``"mean"`` or the ``"max"`` of those actions' Q-values.
+        weight_type: With ``"exp"``, w is exp(advantage / beta). With ``"binary"``, w is 1 where the
+            advantage is positive, and 0 elsewhere.
+        max_weight: The upper limit of an exponential weight.
+        target_update_type: ``"hard"`` copies the networks into their targets every
+            ``target_update_interval`` updates. ``"soft"`` moves the targets by the fraction ``tau``
+            in each update.
+        update_actor_interval: The number of critic updates for each update of the actor.
     """
 
     batch_size: Count = 100
@@ -47,6 +54,8 @@ class CRRConfig(ActorCriticSettings, type_name="crr"):
 
 
 class CRRImpl(Learner[CRRConfig]):
+    """CRR's networks and losses: a Gaussian policy and critics, all with target copies."""
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.policy = make.gaussian_policy(c.actor_encoder_factory, (-20, 2))
@@ -64,11 +73,13 @@ class CRRImpl(Learner[CRRConfig]):
         ]
 
     def critic_loss(self, b: Batch) -> Loss:
+        """Regress Q(s, a) on r + gamma * min Q'(s', a'), with a' sampled from pi'."""
         with torch.no_grad():
             actions = self.targ_policy(b.next_observations).sample()
         return self.td_loss(b, self.next_q(b, actions).lowest())
 
     def actor_loss(self, b: Batch) -> Loss:
+        """Maximise the advantage-weighted log-likelihood of the logged actions."""
         c, policy = self.config, self.policy(b.observations)
         with torch.no_grad():
             logged, sampled = self.q_funcs.contrast(
@@ -83,6 +94,7 @@ class CRRImpl(Learner[CRRConfig]):
         return Loss(-(weight * policy.log_prob(b.actions)).mean())
 
     def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
+        """Sample candidates, and draw one by the softmax of Q: the critic weighted policy."""
         count = self.config.n_action_samples
         actions = self.policy(x).candidates(count)
         values = self.q_funcs(x, actions).mean(0).view(-1, count)

@@ -17,16 +17,22 @@ from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track
 
 @dataclass
 class DDPGSettings(ActorCriticSettings):
+    """The settings that ``DDPGImpl`` reads, which DDPG shares with TD3 and its variants."""
+
     tau: Fraction = defaults.sync_rate()
     n_critics: Count = 1
 
 
 @dataclass
 class DDPGConfig(DDPGSettings, type_name="ddpg"):
-    """A deterministic actor that climbs the first critic; the lowest target critic bootstraps.
+    """Settings of DDPG, in which a deterministic actor maximises Q(s, pi(s)).
+
+    The critics regress Q(s, a) on r + gamma * Q'(s', pi'(s')).
 
     Args:
-        tau: How far the targets move towards their networks in each update.
+        tau: The fraction by which the target networks move towards their sources in each update.
+        n_critics: The number of critics. The actor maximises the first, and the TD target uses the
+            minimum of all.
     """
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DDPG":
@@ -37,6 +43,8 @@ Settings = TypeVar("Settings", bound=DDPGSettings)
 
 
 class DDPGImpl(Learner[Settings]):
+    """DDPG's networks and losses. TD3 and its variants override single methods."""
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.policy = make.deterministic_policy(c.actor_encoder_factory)
@@ -51,14 +59,16 @@ class DDPGImpl(Learner[Settings]):
 
     @property
     def delay(self) -> int:
-        """Critic updates for each update of the actor and the targets."""
+        """The number of critic updates for each update of the actor and the target networks."""
         return 1
 
     def next_actions(self, b: Batch) -> Tensor:
+        """Return the actions (B, A) that the TD target takes in the next states."""
         actions: Tensor = self.targ_policy(b.next_observations).mode
         return actions
 
     def next_value(self, b: Batch, actions: Tensor) -> Tensor:
+        """Return the lowest target critic's value (B, K) of ``actions`` in the next states."""
         return self.next_q(b, actions).lowest()
 
     def critic_loss(self, b: Batch) -> Loss:
@@ -67,6 +77,7 @@ class DDPGImpl(Learner[Settings]):
         return self.td_loss(b, next_q)
 
     def actor_loss(self, b: Batch) -> Loss:
+        """Maximise the first critic's value of the policy's actions."""
         return Loss(-self.q_funcs.first(b.observations, self.policy(b.observations).mode).mean())
 
 

@@ -1,6 +1,8 @@
-"""The rules for the schedules that a user leaves out. docs/defaults.md has the evidence for them.
+"""The rules that choose the settings which a user leaves out.
 
-The first run that makes updates applies them, and the model stores the results.
+The first run that makes updates applies the rules, and the model stores the results. A rule returns
+``None`` for a run without updates, which leaves the choice to a later run. docs/defaults.md has the
+evidence for the rules.
 """
 
 from functools import partial
@@ -8,13 +10,13 @@ from typing import Any
 
 from d3rl.core.auto import auto
 
-# A value travels one step back in time with each sync of the target network. So this many syncs
-# let it cover the horizon of the default discount, 1 / (1 - 0.99).
+# Each sync of the target network carries a reward one step further back in time. So this many syncs
+# cover the horizon of the default discount, 1 / (1 - 0.99).
 _SYNCS_PER_RUN = 100
 _FEWEST_UPDATES_PER_SYNC, _LARGEST_TAU = 20, 0.05
 
 # Adam moves a weight by about the learning rate in each update. If a run's rates add up to less
-# than this, Q lags behind its targets, and that lag decides between the actions.
+# than this, Q lags behind its targets, and the lag decides which action looks best.
 _SUM_OF_RATES, _LARGEST_RATE = 0.6, 1e-3
 
 
@@ -39,10 +41,10 @@ def warm_up(longest: int, share: float) -> Any:
 
 
 def td_loss() -> Any:
-    """Return the default of ``td_loss``.
+    """Return the default of ``td_loss``, for which ``fit`` chooses the squared error.
 
-    The Huber loss fits a median more than a mean. It overlooks rare outcomes, such as the end of
-    a long episode or a large prize, and the values become flat.
+    The Huber loss estimates something closer to the median than to the mean. It overlooks rare
+    outcomes, such as the end of a long episode or a large reward, so the values become flat.
     """
     return replacing("huber", by="squared")
 
@@ -61,6 +63,7 @@ def _sync_interval(n_updates: int, config: Any) -> int | None:
 
 
 def _per_update(name: str, total: float, most: float, n_updates: int, config: Any) -> float | None:
+    """Return ``total / n_updates``, kept between the fallback of ``name`` and ``most``."""
     least = getattr(config, name).fallback
     return float(min(max(total / n_updates, least), most)) if n_updates else None
 

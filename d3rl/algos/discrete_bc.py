@@ -18,13 +18,17 @@ from d3rl.types import TorchObservation
 
 @dataclass
 class DiscreteBCConfig(LearnableConfig, type_name="discrete_bc"):
-    """Classify the logged actions: minimise -E[log pi(a|s)] + beta * E[(log pi(.|s))^2].
+    """Settings of discrete behaviour cloning, which trains a classifier of the logged actions.
+
+    It minimises -E[log pi(a|s)] + beta * E[(log pi(.|s))^2].
 
     Args:
-        beta: The weight of the penalty, which pulls the policy towards the uniform one. ``fit``
-            chooses 0, so that ``action_probabilities`` estimates those of the logging policy.
-        maximum_likelihood: Leave the penalty out, whatever ``beta`` is.
-        sample_actions: Whether ``sample_action`` draws from the policy. Otherwise it is greedy.
+        beta: The weight of the second term, which pulls the policy towards the uniform one. By
+            default ``fit`` chooses 0, so that ``action_probabilities`` estimates the probabilities
+            of the logging policy.
+        maximum_likelihood: Whether to leave the second term out, whatever ``beta`` is.
+        sample_actions: Whether ``sample_action`` draws from the policy. Otherwise it returns the
+            greedy action.
     """
 
     batch_size: Count = 100
@@ -40,6 +44,8 @@ class DiscreteBCConfig(LearnableConfig, type_name="discrete_bc"):
 
 
 class DiscreteBCImpl(CategoricalLearner[DiscreteBCConfig]):
+    """Discrete BC's only network, the softmax policy ``imitator``, and its loss."""
+
     needs_rewards = False
 
     def build(self, make: Builder) -> Plan:

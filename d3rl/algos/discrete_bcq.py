@@ -20,13 +20,17 @@ from d3rl.types import TorchObservation
 
 @dataclass
 class DiscreteBCQConfig(TargetSettings, type_name="discrete_bcq"):
-    """Double DQN over only the actions that an imitator finds likely; see also ``DQNConfig``.
+    """Settings of discrete BCQ, which is Double DQN over the actions that are likely in the data.
+
+    An imitator learns the logging policy's probabilities. Both ``predict`` and the TD target take
+    the action with the highest Q among those that the imitator finds likely. ``DQNConfig``
+    describes the other settings.
 
     Args:
-        action_flexibility: An action needs this share of the likeliest allowed one's chance.
-            0 gives Double DQN, and 1 imitation.
-        beta: The weight of the imitator's penalty, as in ``DiscreteBCConfig``. By default it
-            is 0.01. d3rlpy's 0.5 makes all actions look likely, so that none is ruled out.
+        action_flexibility: An action is ruled out if its probability is below this fraction of the
+            likeliest allowed action's. 0 gives Double DQN, and 1 gives imitation.
+        beta: The weight of the imitator's penalty, as in ``DiscreteBCConfig``. By default it is
+            0.01. d3rlpy's 0.5 makes all actions look likely, so that none is ruled out.
         share_encoder: Whether the imitator is a second head on the first critic's encoder.
     """
 
@@ -40,6 +44,8 @@ class DiscreteBCQConfig(TargetSettings, type_name="discrete_bcq"):
 
 
 class DiscreteBCQImpl(DQNImpl[DiscreteBCQConfig]):
+    """Double DQN's learner, extended by the imitator. One optimiser trains both."""
+
     double = True
 
     def build_others(self, make: Builder) -> list[torch.nn.Module]:
@@ -49,13 +55,17 @@ class DiscreteBCQImpl(DQNImpl[DiscreteBCQConfig]):
         return [self.imitator]
 
     def heads(self, x: TorchObservation, action_mask: Tensor | None) -> tuple[Estimate, Tensor]:
-        """Q, and the imitator's log-probabilities (B, A)."""
+        """Return the critics' estimate, and the imitator's log-probabilities (B, A).
+
+        A shared encoder runs only once for both.
+        """
         if not self.config.share_encoder:
             return self.q_funcs.estimate(x), self.imitator(x, action_mask)
         with outputs_of(self.q_funcs.first_encoder) as features:
             return self.q_funcs.estimate(x), self.imitator.head(features[0], action_mask)
 
     def loss(self, b: Batch) -> Loss:
+        """Return the TD loss plus the imitator's classification loss."""
         target = self.target(b)
         q, log_probs = self.heads(b.observations, b.action_masks)
         td_loss = q.at(b.actions).loss(target, TD_LOSSES[self.config.td_loss], b.td_weights)

@@ -13,10 +13,13 @@ from d3rl.functional import TD_LOSSES, conservative_gap, forbid
 
 @dataclass
 class DiscreteCQLConfig(TargetSettings, type_name="discrete_cql"):
-    """Double DQN plus alpha * E[logsumexp Q(s, .) - Q(s, a)]; see also ``DQNConfig``.
+    """Settings of discrete CQL, which is Double DQN with a penalty on actions outside the data.
+
+    It adds alpha * E[logsumexp Q(s, .) - Q(s, a)] to the TD loss, where a is the logged action.
+    ``DQNConfig`` describes the other settings.
 
     Args:
-        alpha: How hard the values of actions that were not logged are pushed down.
+        alpha: The weight of the penalty. A higher one keeps the policy closer to the data.
     """
 
     target_update_interval: Count = defaults.sync_interval(8000)
@@ -27,6 +30,8 @@ class DiscreteCQLConfig(TargetSettings, type_name="discrete_cql"):
 
 
 class DiscreteCQLImpl(DQNImpl[DiscreteCQLConfig]):
+    """Double DQN's learner, with the conservative penalty over the allowed actions."""
+
     double = True
 
     def loss(self, b: Batch) -> Loss:

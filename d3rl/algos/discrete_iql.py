@@ -12,13 +12,15 @@ from d3rl.engine import Batch, CategoricalLearner
 
 @dataclass
 class DiscreteIQLConfig(IQLConfig, type_name="discrete_iql"):
-    """IQL with a softmax policy over the allowed actions; the settings are ``IQLConfig``'s."""
+    """Settings of IQL with a softmax policy over the allowed actions; see ``IQLConfig``."""
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DiscreteIQL":
         return DiscreteIQL(self, device, enable_ddp)
 
 
 class DiscreteIQLImpl(CategoricalLearner[IQLConfig], IQLImpl):
+    """IQL's learner, with a categorical policy and critics that value every action at once."""
+
     discrete = True
 
     def log_prob(self, b: Batch) -> Tensor:

@@ -28,13 +28,15 @@ _SHARE_OF_FULL_ENTROPY = 0.98
 
 @dataclass
 class DiscreteSACConfig(SoftActorCriticSettings, type_name="discrete_sac"):
-    """SAC with exact sums over the actions in place of samples.
+    """Settings of discrete SAC, which sums over all actions exactly where SAC samples one.
 
     Args:
-        temp_learning_rate: The temperature aims at 98% of the greatest entropy. 0 fixes it.
-        initial_temperature: 0 removes the entropy terms.
-        target_update_interval: Updates between copies of the critics into their targets.
-        td_loss: As in ``DQNConfig``.
+        temp_learning_rate: The learning rate of the temperature, which is tuned so that the policy
+            has 98% of the entropy of a uniform choice among the allowed actions. 0 keeps it fixed.
+        initial_temperature: The temperature at the start. 0 removes the entropy terms.
+        target_update_interval: The number of updates between copies of the critics into their
+            targets.
+        td_loss: The loss on a TD error, as in ``DQNConfig``.
     """
 
     batch_size: Count = 64
@@ -48,6 +50,8 @@ class DiscreteSACConfig(SoftActorCriticSettings, type_name="discrete_sac"):
 
 
 class DiscreteSACImpl(CategoricalLearner[DiscreteSACConfig]):
+    """Discrete SAC's networks and losses: a softmax policy, critics and a temperature."""
+
     log_temp: Multiplier | None = None
 
     def build(self, make: Builder) -> Plan:
@@ -70,21 +74,27 @@ class DiscreteSACImpl(CategoricalLearner[DiscreteSACConfig]):
 
     @property
     def temperature(self) -> Tensor:
+        """The weight (1, 1) of the entropy bonus."""
         if self.log_temp is None:
             return torch.zeros(1, 1, device=self.device)
         return self.log_temp.value
 
-    @once_per_update  # the policy steps last
+    @once_per_update  # safe to share, because the policy's step comes after every use
     def log_probs(self, b: Batch) -> Tensor:
+        """Return the policy's log-probabilities (B, A) in the batch's states."""
         log_probs: Tensor = self.policy(b.observations, b.action_masks)
         return log_probs
 
     def state_value(self, q: Tensor, log_probs: Tensor, action_mask: Tensor | None) -> Tensor:
-        """The policy's mean of Q plus the entropy bonus. (B, A, K), (B, A) -> (B, K)."""
-        finite = forbid(log_probs, action_mask, 0)[..., None]  # 0 * log(0) is 0
+        """Return the soft value sum_a pi(a|s) (Q(s, a) - temperature * log pi(a|s)), (B, K).
+
+        ``q`` is (B, A, K), and ``log_probs`` is (B, A).
+        """
+        finite = forbid(log_probs, action_mask, 0)[..., None]  # 0 * log(0) must count as 0
         return (log_probs.exp()[..., None] * soft_value(q, finite, self.temperature)).sum(1)
 
     def critic_loss(self, b: Batch) -> Loss:
+        """Regress Q(s, a) on r + gamma * V'(s'), where V' is the target critics' soft value."""
         with torch.no_grad():
             next_q = self.targ_q_funcs.estimate(b.next_observations).lowest_per_action()
             log_probs = self.policy(b.next_observations, b.next_action_masks)
@@ -93,12 +103,14 @@ class DiscreteSACImpl(CategoricalLearner[DiscreteSACConfig]):
         return Loss(q.loss(target, TD_LOSSES[self.config.td_loss], b.td_weights))
 
     def temp_loss(self, b: Batch) -> Loss:
+        """Raise the temperature while the entropy is below its target, and lower it otherwise."""
         log_probs = self.log_probs(b)
         expected = (log_probs.exp() * forbid(log_probs, b.action_masks, 0)).sum(1, keepdim=True)
         target_entropy = _SHARE_OF_FULL_ENTROPY * log_action_count(b.action_masks, self.action_size)
         return Loss(temperature_loss(self.temperature, expected, target_entropy))
 
     def actor_loss(self, b: Batch) -> Loss:
+        """Maximise the soft value of each state under the lowest critic."""
         with torch.no_grad():
             q = self.q_funcs(b.observations).amin(0)
         value = self.state_value(q[..., None], self.log_probs(b), b.action_masks)

@@ -20,21 +20,28 @@ from d3rl.types import TorchObservation
 
 
 class TargetSettings(CriticSettings):
-    """What DQN's learner reads. Each variant declares the field at its own place."""
+    """The settings that ``DQNImpl`` reads.
+
+    This is no dataclass, so that each config can put ``target_update_interval`` at its own place in
+    the order of the fields.
+    """
 
     target_update_interval: int
 
 
 @dataclass
 class DQNConfig(TargetSettings, type_name="dqn"):
-    """Regress Q(s, a) on r + gamma * max Q'(s', .), where Q' is an earlier copy of Q.
+    """Settings of DQN, which regresses Q(s, a) on r + gamma * max Q'(s', .).
+
+    The target network Q' is an earlier copy of Q.
 
     Args:
-        n_critics: Their mean picks the next action, and their minimum values it.
-        target_update_interval: Updates between copies of Q into its target Q'. By default a
-            run has 100 copies.
-        td_loss: The penalty on a TD error. By default it is ``"squared"``; the paper's is
-            ``"huber"``, which overlooks rare large rewards.
+        n_critics: The number of Q-networks. Their mean chooses the next action, and their minimum
+            gives its value.
+        target_update_interval: The number of updates between copies of Q into Q'. By default it is
+            a hundredth of the run, but at least 20 and at most 8,000.
+        td_loss: The loss on a TD error. By default it is ``"squared"``. The paper uses ``"huber"``,
+            which overlooks rare large rewards.
     """
 
     target_update_interval: Count = defaults.sync_interval(8000)
@@ -45,7 +52,10 @@ class DQNConfig(TargetSettings, type_name="dqn"):
 
 @dataclass
 class DoubleDQNConfig(DQNConfig, type_name="double_dqn"):
-    """DQN in which Q, and not its target, picks the next action."""
+    """Settings of Double DQN, in which Q chooses the next action and Q' gives its value.
+
+    That reduces the overestimation of DQN's maximum. ``DQNConfig`` describes the settings.
+    """
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DoubleDQN":
         return DoubleDQN(self, device, enable_ddp)
@@ -55,14 +65,16 @@ Settings = TypeVar("Settings", bound=CriticSettings)
 
 
 class QLearner(GreedyLearner[Settings]):
-    """Takes the discrete action with the highest Q, and regresses Q on its ``target``."""
+    """The base of the learners that take the discrete action with the highest Q-value."""
 
-    widest_values = 30  # larger ones drown the small gaps between the actions' values
+    widest_values = 30  # with larger values, errors hide the small gaps between the actions
 
     @abstractmethod
-    def target(self, b: Batch) -> Tensor: ...
+    def target(self, b: Batch) -> Tensor:
+        """Return the TD target (B, K), without gradient."""
 
     def loss(self, b: Batch) -> Loss:
+        """Regress the Q-values of the logged actions on ``target``."""
         target = self.target(b)
         q = self.q_funcs.estimate(b.observations, b.actions)
         return Loss(q.loss(target, TD_LOSSES[self.config.td_loss], b.td_weights))
@@ -80,6 +92,13 @@ WithTarget = TypeVar("WithTarget", bound=TargetSettings)
 
 
 class DQNImpl(QLearner[WithTarget]):
+    """Q-learning with a target network.
+
+    Attributes:
+        double: Whether the learner's own greedy policy chooses the next action, as in Double DQN.
+            Otherwise the target network does.
+    """
+
     double: ClassVar[bool] = False
 
     def build(self, make: Builder) -> Plan:
@@ -94,7 +113,7 @@ class DQNImpl(QLearner[WithTarget]):
         ]
 
     def build_others(self, make: Builder) -> list[torch.nn.Module]:
-        """A variant's own networks, which the one optimiser trains too."""
+        """Build and return a variant's further networks, which the same optimiser trains."""
         return []
 
     @torch.no_grad()
@@ -109,6 +128,8 @@ class DQNImpl(QLearner[WithTarget]):
 
 
 class DoubleDQNImpl(DQNImpl[DQNConfig]):
+    """DQN's learner, with the next action chosen by the online network."""
+
     double = True
 
 

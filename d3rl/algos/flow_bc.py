@@ -30,17 +30,19 @@ _ROWS_FOR_THE_TREND = 4096
 
 @dataclass
 class FlowBCConfig(ChunkedConfig, type_name="flow_bc"):
-    """Learn the velocity v(s, x, t) that carries noise z to the logged chunk of actions a.
+    """Settings of FlowBC, which clones chunks of consecutive actions with a generative model.
 
-    It minimises E[(v(s, (1 - t) z + t a, t) - (a - z))^2]. Where the demonstrations go two ways,
-    the policy takes either, and not the middle.
+    It learns a velocity field v(s, x, t) that carries Gaussian noise z to the logged chunk a, by
+    minimising E[(v(s, (1 - t) z + t a, t) - (a - z))^2]. Where the demonstrations go two ways, the
+    policy samples one of them. A regression would take their average.
 
     Args:
-        encoder_factory: Encodes each observation of the history.
-        hidden_units: The widths of the velocity's MLP.
-        flow_steps: Euler steps from noise to a chunk.
-        detrend: Whether a is the chunk's standardised difference from a linear fit to the
-            observations other than images. It is found once, by ``fit`` or ``build_with_dataset``.
+        encoder_factory: The encoder that is applied to each observation of the history.
+        hidden_units: The widths of the hidden layers of the velocity field's MLP.
+        flow_steps: The number of Euler steps from noise to a chunk.
+        detrend: Whether the flow learns the standardised residual of a linear regression of the
+            chunk on the observations other than images. ``fit`` or ``build_with_dataset`` fits that
+            regression, the trend, once.
     """
 
     learning_rate: NonNegative = 3e-4
@@ -55,6 +57,8 @@ class FlowBCConfig(ChunkedConfig, type_name="flow_bc"):
 
 
 class FlowBCImpl(ChunkLearner[FlowBCConfig]):
+    """FlowBC's encoder, velocity field and trend. H is the history size."""
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         encoder, width = make.encoder(c.encoder_factory)
@@ -67,17 +71,19 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
         return [Minimize(self.loss, self.optim)]
 
     def features(self, histories: TorchObservation) -> Tensor:
-        """(B, H, ...) -> (B, H * F)."""
+        """Encode each observation of ``histories`` (B, H, ...), and join them as (B, H * F)."""
         each: Tensor = self.encoder(trees.apply(lambda part: part.flatten(0, 1), histories))
         return torch.unflatten(each, 0, (-1, self.config.history_size)).flatten(1)
 
     def loss(self, b: TorchChunks) -> Loss:
+        """Return the flow matching error, in which the steps after an episode's end count as 0."""
         velocity: Velocity = partial(self.flow, self.features(b.observations))
         residuals = self.trend.remove(states(b.observations), b.actions.flatten(1))
         errors = flow_matching_errors(velocity, residuals).view_as(b.actions)
         return Loss((b.masks[..., None] * errors).mean())
 
     def inner_predict_chunk(self, histories: TorchObservation) -> Tensor:
+        """Return chunks (B, chunk_size, A), sampled by following the flow from new noise."""
         c, features = self.config, self.features(histories)
         size = c.chunk_size * self.action_size
         noise = torch.randn((features.shape[0], size), device=features.device)
@@ -92,7 +98,7 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
     learner_class = FlowBCImpl
 
     def build_with_dataset(self, dataset: ReplayBufferBase) -> None:
-        """Build new networks, fit the scalers and find the trend, which depends on them."""
+        """Build new networks, fit the scalers, and then fit the trend to the scaled data."""
         super().build_with_dataset(dataset)
         if dataset.transition_count:
             self.fit_scalers(dataset)
@@ -104,7 +110,7 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
 
     def _fit_trend(self, dataset: ReplayBufferBase) -> None:
         if not self._config.detrend or self.settings.has_learned:
-            return  # trained weights depend on the trend that they have
+            return  # a trained flow is only right for the trend that it was trained with
         with RandomStreams(self._device, seed=0).numpy("trend"):
             count = math.ceil(_ROWS_FOR_THE_TREND / self.batch_size)
             batches: Any = (
@@ -116,10 +122,11 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
 
 
 def states(histories: TorchObservation) -> Tensor:
-    """All but the images, as (B, H * S)."""
+    """Return all parts of ``histories`` except the images, flattened and joined as (B, H * S)."""
     parts = trees.leaves(histories)
     return torch.cat([part.flatten(1)[:, : 0 if part.dim() >= 5 else None] for part in parts], 1)
 
 
 def state_size(shape: Shape) -> int:
+    """Return S, the number of values in an observation of ``shape`` outside its images."""
     return sum(math.prod(part) for part in trees.flatten_shape(shape)[0] if len(part) < 3)

@@ -1,4 +1,4 @@
-"""Flow Q-Learning (Park et al., 2025), and Q-chunking (Li et al., 2025) with its policy."""
+"""Flow Q-Learning (Park et al., 2025), and Q-chunking (Li et al., 2025) on top of it."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -24,16 +24,23 @@ _NETWORK = {"hidden_units": [512] * 4, "activation": "gelu", "xavier": True}
 
 @dataclass
 class FQLConfig(ActorCriticSettings, type_name="fql"):
-    """A flow clones the logs, and a one-step policy maximises Q while it stays near that flow.
+    """Settings of FQL, which maximises Q while it stays near a flow model of the logged actions.
+
+    The flow is trained by behaviour cloning alone. A second network, the one-step policy, maps
+    noise straight to an action. It minimises -Q plus alpha times its squared distance from the
+    action that the flow makes of the same noise.
 
     Args:
-        actor_encoder_factory: For the flow and for the one-step policy, which each get their own.
-        tau: How far the target critics move towards the critics in each update.
-        alpha: The weight of the distillation, which keeps the policy near the flow.
-        normalize_q: Whether Q is divided by its mean size, which frees ``alpha`` of its scale.
-        q_aggregation: The ``"mean"`` or the ``"min"`` of the target critics.
-        flow_steps: Euler steps from noise to the flow's action.
-        chunk_size: L. Above 1, the networks work on L actions at once; see ``ChunkedFQL``.
+        actor_encoder_factory: Makes one encoder for the flow, and another for the one-step policy.
+        tau: The fraction by which the target critics move towards the critics in each update.
+        alpha: The weight of the distillation loss, which keeps the policy near the flow.
+        normalize_q: Whether the actor's loss divides Q by its mean absolute value, so that
+            ``alpha`` does not depend on the scale of the rewards.
+        q_aggregation: Whether the TD target uses the ``"mean"`` or the ``"min"`` of the target
+            critics.
+        flow_steps: The number of Euler steps from noise to the flow's action.
+        chunk_size: The number L of consecutive actions that the networks treat as one. Above 1,
+            ``create`` returns a ``ChunkedFQL``.
     """
 
     actor_encoder_factory: EncoderFactory = mlp(**_NETWORK)
@@ -51,10 +58,10 @@ class FQLConfig(ActorCriticSettings, type_name="fql"):
 
 
 class FQLImpl(GreedyLearner[FQLConfig]):
-    """Here an action is a whole chunk, (B, L * A)."""
+    """FQL's networks and losses. An action here is a whole flattened chunk, (B, L * A)."""
 
     policy_parts = ("flow",)
-    widest_values = 1000  # beside smaller values, the default alpha leaves little but cloning
+    widest_values = 1000  # with smaller values, the default alpha reduces FQL to cloning
 
     def build(self, make: Builder) -> Plan:
         c = self.config
@@ -70,6 +77,7 @@ class FQLImpl(GreedyLearner[FQLConfig]):
         return [Together(phases)]
 
     def noise(self, x: TorchObservation) -> Tensor:
+        """Return standard normal noise (B, L * A), one row for each observation."""
         like, size = trees.leaves(x)[0], self.config.chunk_size * self.action_size
         return torch.randn((like.shape[0], size), device=like.device)
 
@@ -78,16 +86,18 @@ class FQLImpl(GreedyLearner[FQLConfig]):
         return actions.clamp(-1.0, 1.0)
 
     def critic_loss(self, b: Batch) -> Loss:
+        """Regress Q on the TD target of the one-step policy, averaged over the critics."""
         c = self.config
         with torch.no_grad():
             next_q = self.next_q(b, self.inner_predict_best_action(b.next_observations))
         value = next_q.lowest() if c.q_aggregation == "min" else next_q.atoms.mean(0)[:, 0]
-        # A chunk that a timeout cuts short has no target. One that terminates has its whole return.
+        # A chunk that a timeout cuts short has no valid target. A chunk that terminates early has.
         is_whole = (b.intervals >= c.chunk_size) | (b.terminals > 0)
         q = self.q_funcs.estimate(b.observations, off_the_bounds(b.actions))
         return Loss(q.loss(self.backup(b, value), weights=is_whole) / c.n_critics)
 
     def actor_loss(self, b: Batch) -> Loss:
+        """Return the flow's matching loss, plus the one-step policy's distillation and Q losses."""
         c, x, velocity = self.config, b.observations, self.flow(b.observations)
         step = torch.arange(b.actions.shape[1], device=b.actions.device) // self.action_size
         errors = flow_matching_errors(velocity, off_the_bounds(b.actions))
@@ -111,4 +121,4 @@ class FQL(QLearningAlgoBase[FQLImpl, FQLConfig]):
 
 
 class ChunkedFQL(ChunkedQLearningBase[FQLImpl, FQLConfig], FQL):
-    """What ``FQLConfig`` creates with a ``chunk_size`` above 1."""
+    """FQL on chunks of actions. ``FQLConfig`` creates it if ``chunk_size`` is above 1."""

@@ -1,4 +1,4 @@
-"""An exact search for the logged row that is nearest to a state and an action."""
+"""PRDC's exact search for the logged transition that is nearest to a state and an action."""
 
 from functools import cached_property
 from typing import Any
@@ -16,16 +16,22 @@ from d3rl.types import NDArray, TorchObservation
 
 
 class NearestActions:
-    """Rows are (``weight`` * s, a), through the scalers of ``config`` at the first search."""
+    """A k-d tree over the points (``weight`` * s, a) of a dataset.
+
+    The tree is built at the first search, with the scalers that ``config`` has at that time.
+    """
 
     def __init__(self, dataset: ReplayBufferBase, config: LearnableConfig, weight: float) -> None:
         self._episodes, self._picker = list(dataset.episodes), dataset.transition_picker
         self._config, self._weight = config, weight
 
     def __call__(self, x: TorchObservation, actions: Tensor) -> Tensor:
-        """The nearest row's action for each scaled state and action. (B, ...), (B, A) -> (B, A)."""
+        """Return the action (B, A) of the logged point nearest to each state and action.
+
+        The observations ``x``, the ``actions`` (B, A) and the result are all scaled.
+        """
         points = self._points(x, actions)
-        # A diverged policy is reported by the loop, through its loss.
+        # The tree refuses NaN. The training loop reports a diverged policy when it sees the loss.
         _, rows = self._index.query(np.nan_to_num(points), workers=torch.get_num_threads())
         return torch.as_tensor(self._index.data[rows, -actions.shape[1] :]).to(actions)
 

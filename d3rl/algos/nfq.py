@@ -15,13 +15,18 @@ from d3rl.engine import Batch, Builder, Minimize, Plan
 
 @dataclass
 class NFQConfig(CriticSettings, type_name="nfq"):
-    """DQN without a target network: regress Q(s, a) on r + gamma * max Q(s', .)."""
+    """Settings of NFQ, which is DQN without a target network.
+
+    It regresses Q(s, a) on r + gamma * max Q(s', .). ``DQNConfig`` describes the settings.
+    """
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "NFQ":
         return NFQ(self, device, enable_ddp)
 
 
 class NFQImpl(QLearner[NFQConfig]):
+    """Q-learning whose TD target comes from the critics themselves."""
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.q_funcs = make.critics(c.encoder_factory, c.q_func_factory, c.n_critics, discrete=True)

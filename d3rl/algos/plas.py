@@ -19,13 +19,16 @@ _LATENT_BOUND = 2.0
 
 @dataclass
 class PLASConfig(VAESettings, type_name="plas"):
-    """First fit a VAE to the logged actions. Then freeze it, and learn to choose its latent.
+    """Settings of PLAS, whose policy acts in the latent space of a VAE of the logged actions.
+
+    The VAE is trained first, and then frozen. A deterministic actor then learns, as in DDPG, to
+    choose a bounded latent vector, which the VAE decodes into an action like the logged ones.
 
     Args:
-        lam: The share of the lowest target critic in the backup; the highest has the rest.
-        warmup_steps: Updates that train the VAE. Only those after them train the policy.
-            By default they are half of the run.
-        beta: The weight of the VAE's KL term.
+        lam: The TD target uses lam * min Q' + (1 - lam) * max Q' over the target critics.
+        warmup_steps: The number of updates at the start that train the VAE. The actor and the
+            critics train only after them. By default it is half of the run, and at most 500,000.
+        beta: The weight of the KL term in the VAE's loss.
     """
 
     actor_learning_rate: NonNegative = 1e-4
@@ -40,7 +43,11 @@ class PLASConfig(VAESettings, type_name="plas"):
 
 @dataclass
 class PLASWithPerturbationConfig(PLASConfig, type_name="plas_with_perturbation"):
-    """PLAS with a second actor, which may move the decoded action by ``action_flexibility``."""
+    """Settings of PLAS with a second actor, which perturbs the decoded action.
+
+    Args:
+        action_flexibility: The most that the perturbation may change each dimension of an action.
+    """
 
     action_flexibility: NonNegative = 0.05
 
@@ -52,6 +59,8 @@ Settings = TypeVar("Settings", bound=PLASConfig)
 
 
 class PLASImpl(WithVAE[Settings], GreedyLearner[Settings]):
+    """PLAS's networks and losses. Its ``policy`` returns latent vectors, and not actions."""
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.build_vae(make)
@@ -66,12 +75,13 @@ class PLASImpl(WithVAE[Settings], GreedyLearner[Settings]):
         ]
 
     def build_actors(self, make: Builder) -> dict[nn.Module, nn.Module]:
-        """Each network that the actor's optimiser trains, and its target."""
+        """Build the networks that the actor's optimiser trains, and map each to its target."""
         self.policy = make.deterministic_policy(self.config.actor_encoder_factory, self.latent_size)
         self.targ_policy = make.target(self.policy)
         return {self.policy: self.targ_policy}
 
     def act(self, x: TorchObservation, by_target: bool = False) -> Tensor:
+        """Return the decoded actions (B, A) of the policy, or with ``by_target`` of its target."""
         policy = self.targ_policy if by_target else self.policy
         return self.decode(x, _LATENT_BOUND * policy(x).mode)
 
@@ -84,6 +94,7 @@ class PLASImpl(WithVAE[Settings], GreedyLearner[Settings]):
         return self.td_loss(b, self.next_q(b, actions).blend(self.config.lam))
 
     def actor_loss(self, b: Batch) -> Loss:
+        """Maximise the first critic's value of the decoded actions."""
         return Loss(-self.q_funcs.first(b.observations, self.act(b.observations)).mean())
 
     def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
@@ -91,6 +102,8 @@ class PLASImpl(WithVAE[Settings], GreedyLearner[Settings]):
 
 
 class PLASWithPerturbationImpl(PLASImpl[PLASWithPerturbationConfig]):
+    """PLAS's learner, with a perturbation network after the decoder."""
+
     policy_parts = (*PLASImpl.policy_parts, "perturbation")
 
     def build_actors(self, make: Builder) -> dict[nn.Module, nn.Module]:

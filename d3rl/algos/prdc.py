@@ -18,13 +18,15 @@ from d3rl.types import GymEnv
 
 @dataclass
 class PRDCConfig(TD3Settings, type_name="prdc"):
-    """TD3+BC that imitates the action of the logged row nearest to (beta * s, pi(s)).
+    """Settings of PRDC, which keeps the actor near the closest state-action pair in the data.
 
-    The rows are no part of a saved model: ``fit`` or ``build_with_dataset`` gives them to it.
+    It is TD3+BC with another target for imitation: the action of the logged pair (beta * s, a) that
+    is nearest to (beta * s, pi(s)). A saved model does not contain those pairs, so it needs ``fit``
+    or ``build_with_dataset`` before further updates.
 
     Args:
-        alpha: The weight of Q, once divided by its mean size, against imitation.
-        beta: The weight of states against actions in the distance. A large one gives TD3+BC.
+        alpha: The weight of Q against imitation, after Q is divided by its mean absolute value.
+        beta: The weight of states against actions in the distance. A large value gives TD3+BC.
     """
 
     alpha: NonNegative = 2.5
@@ -36,9 +38,12 @@ class PRDCConfig(TD3Settings, type_name="prdc"):
 
 
 class PRDCImpl(TD3Impl[PRDCConfig]):
+    """TD3's learner, with a search for neighbours before each update of the actor."""
+
     nearest: NearestActions | None = None
 
     def before_update(self, batch: Batch, grad_step: int) -> Batch:
+        """Add the nearest logged actions to the batch. The search cannot be compiled."""
         if self.nearest is None:
             raise ValueError("PRDC needs logged rows. Call fit or build_with_dataset first.")
         if grad_step % self.delay == 0:
@@ -49,6 +54,7 @@ class PRDCImpl(TD3Impl[PRDCConfig]):
         return batch
 
     def actor_loss(self, b: Batch) -> Loss:
+        """Return the squared distance to the nearest logged action, minus the weighted value."""
         actions = self.policy(b.observations).mode
         value = relative_value(self.q_funcs.first(b.observations, actions))
         dc_loss = (actions - b.extras["nearest"]).square().mean()
@@ -61,12 +67,12 @@ class PRDC(QLearningAlgoBase[PRDCImpl, PRDCConfig]):
     learner_class, action_type = PRDCImpl, ActionSpace.CONTINUOUS
 
     def take_dataset(self, dataset: ReplayBufferBase) -> None:
-        """Also take the dataset's rows as the neighbours."""
+        """Also make the dataset's transitions the points among which neighbours are found."""
         super().take_dataset(dataset)
         self.learner.nearest = NearestActions(dataset, self._config, self._config.beta)
 
     def prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
-        """The neighbours stay those of the last ``fit``; without one they are the buffer's."""
+        """Keep the neighbours of the last ``fit``, or without one take those in ``buffer``."""
         super().prepare_online(env, buffer)
         if self.learner.nearest is not None:
             return

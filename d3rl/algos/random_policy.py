@@ -1,4 +1,4 @@
-"""Policies that ignore what they see, for collecting data and as baselines."""
+"""Policies that ignore the observation, for collecting data and as baselines."""
 
 import math
 from dataclasses import dataclass
@@ -20,11 +20,11 @@ from d3rl.types import TorchObservation
 
 @dataclass
 class RandomPolicyConfig(LearnableConfig, type_name="random_policy"):
-    """Random actions within [-1, 1], or within the range of the ``action_scaler``.
+    """Settings of a policy that acts at random within [-1, 1], or the ``action_scaler``'s range.
 
     Args:
-        distribution: ``"uniform"``, or ``"normal"``, which is clipped to that range.
-        normal_std: The spread of the normal distribution, before the scaler.
+        distribution: ``"uniform"``, or ``"normal"``, whose samples are clipped to that range.
+        normal_std: The standard deviation of the normal distribution, in the units of [-1, 1].
     """
 
     distribution: Annotated[str, one_of("uniform", "normal")] = "uniform"
@@ -36,23 +36,28 @@ class RandomPolicyConfig(LearnableConfig, type_name="random_policy"):
 
 @dataclass
 class DiscreteRandomPolicyConfig(LearnableConfig, type_name="discrete_random_policy"):
-    """Each allowed action is equally likely."""
+    """Settings of a policy that takes each allowed action with the same probability."""
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "DiscreteRandomPolicy":
         return DiscreteRandomPolicy(self)
 
 
-class _Dice(GreedyLearner[Config]):
+class _RandomLearner(GreedyLearner[Config]):
+    """A learner with no networks and an empty plan."""
+
     needs_rewards = False
 
     def build(self, make: Builder) -> Plan:
         return []
 
     def size(self, x: TorchObservation) -> tuple[int, int]:
+        """Return the shape (B, A) of the random numbers for the observations ``x``."""
         return trees.leaves(x)[0].shape[0], self.action_size
 
 
-class RandomPolicyImpl(_Dice[RandomPolicyConfig]):
+class RandomPolicyImpl(_RandomLearner[RandomPolicyConfig]):
+    """Draws continuous actions, and gives their densities for off-policy evaluation."""
+
     def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
         if self.config.distribution == "uniform":
             return 2 * torch.rand(self.size(x)) - 1
@@ -67,7 +72,9 @@ class RandomPolicyImpl(_Dice[RandomPolicyConfig]):
         return Gaussian(zeros, zeros + math.log(std)).log_densities(actions)
 
 
-class DiscreteRandomPolicyImpl(_Dice[DiscreteRandomPolicyConfig]):
+class DiscreteRandomPolicyImpl(_RandomLearner[DiscreteRandomPolicyConfig]):
+    """Draws uniformly among the allowed actions."""
+
     def inner_predict_best_action(
         self, x: TorchObservation, action_mask: Tensor | None = None
     ) -> Tensor:
@@ -77,7 +84,9 @@ class DiscreteRandomPolicyImpl(_Dice[DiscreteRandomPolicyConfig]):
         return forbid(torch.zeros(self.size(x)), action_mask).log_softmax(1)
 
 
-class _Unteachable(QLearningAlgoBase[_Dice[Config], Config]):
+class _RandomAlgo(QLearningAlgoBase[_RandomLearner[Config], Config]):
+    """An algorithm that runs on the CPU and whose updates do nothing."""
+
     def __init__(self, config: Config) -> None:
         super().__init__(config, False, False)
 
@@ -86,13 +95,13 @@ class _Unteachable(QLearningAlgoBase[_Dice[Config], Config]):
         return {}
 
 
-class RandomPolicy(_Unteachable[RandomPolicyConfig]):
+class RandomPolicy(_RandomAlgo[RandomPolicyConfig]):
     """Random continuous actions; see ``RandomPolicyConfig``."""
 
     learner_class, action_type = RandomPolicyImpl, ActionSpace.CONTINUOUS
 
 
-class DiscreteRandomPolicy(_Unteachable[DiscreteRandomPolicyConfig]):
+class DiscreteRandomPolicy(_RandomAlgo[DiscreteRandomPolicyConfig]):
     """Random discrete actions."""
 
     learner_class, action_type = DiscreteRandomPolicyImpl, ActionSpace.DISCRETE

@@ -14,13 +14,15 @@ from d3rl.functional import relative_value
 
 @dataclass
 class ReBRACConfig(TD3Settings, type_name="rebrac"):
-    """TD3 whose actor and whose TD target both pay for leaving the logged actions.
+    """Settings of ReBRAC, which is TD3 with a penalty for leaving the logged actions.
 
-    The paper's networks have three hidden layers, with layer norm in the critics.
+    The penalty is the squared distance from the logged action. It applies both in the actor's loss
+    and in the TD target. The paper's networks have three hidden layers, with layer normalisation in
+    the critics. ``TD3Config`` describes the other settings.
 
     Args:
-        actor_beta: The weight of the squared distance in the actor's loss.
-        critic_beta: Its weight in the value of the next state.
+        actor_beta: The weight of the penalty in the actor's loss.
+        critic_beta: The weight of the penalty in the value of the next state.
     """
 
     batch_size: Count = 1024
@@ -35,12 +37,16 @@ class ReBRACConfig(TD3Settings, type_name="rebrac"):
 
 
 class ReBRACImpl(TD3Impl[ReBRACConfig]):
+    """TD3's learner, with the two penalties."""
+
     def next_value(self, b: Batch, actions: Tensor) -> Tensor:
+        """Return TD3's next value, minus the penalty for leaving the logged next action."""
         distance = (actions - b.next_actions).square().sum(1, keepdim=True)
         logged = 1 if b.cut_off is None else 1 - b.cut_off  # a final observation has no action
         return super().next_value(b, actions) - self.config.critic_beta * logged * distance
 
     def actor_loss(self, b: Batch) -> Loss:
+        """Return the weighted penalty, minus the lowest critic's normalised value."""
         actions = self.policy(b.observations).mode
         value = relative_value(self.q_funcs(b.observations, actions).amin(0))
         bc_loss = (actions - b.actions).square().sum(1).mean()

@@ -19,16 +19,21 @@ from d3rl.models import EncoderFactory
 
 @dataclass
 class RLPDConfig(SACSettings, type_name="rlpd"):
-    """Online SAC that also replays logs, with many updates of critics that have layer norm.
+    """Settings of RLPD, which is online SAC that also replays an offline dataset.
 
-    ``fit_online(env, dataset)`` takes what ``dataset`` holds at the start as the logs, and adds the
-    new steps to it. A ``MixedReplayBuffer`` is sampled by its own ratio.
+    It makes many critic updates for each environment step, with an ensemble of critics whose layer
+    normalisation limits extrapolation.
+
+    ``fit_online(env, dataset)`` treats what ``dataset`` holds at the start as the offline data, and
+    appends the new steps to it. A ``MixedReplayBuffer`` is sampled by its own ratio.
 
     Args:
-        offline_ratio: The share of each batch that comes from the logs.
-        utd_ratio: Updates of the critics for each env step, and for each update of the actor.
-        n_target_critics: The target is the minimum of this many, drawn anew for each batch.
-        soft_q_backup: Whether the target has the entropy bonus.
+        offline_ratio: The fraction of each batch that comes from the offline data.
+        utd_ratio: The update-to-data ratio: the number of critic updates for each environment step,
+            and for each update of the actor.
+        n_target_critics: The TD target uses the minimum of this many target critics, chosen at
+            random for each batch.
+        soft_q_backup: Whether the TD target includes the entropy bonus.
     """
 
     actor_encoder_factory: EncoderFactory = mlp(xavier=True)
@@ -49,6 +54,8 @@ class RLPDConfig(SACSettings, type_name="rlpd"):
 
 
 class RLPDImpl(SACImpl[RLPDConfig]):
+    """SAC's learner, with the actor and the temperature updated after every round of critics."""
+
     stacks_critics = True
     entropy_per_dimension = -0.5
 
@@ -60,15 +67,18 @@ class RLPDImpl(SACImpl[RLPDConfig]):
 
     @torch.no_grad()
     def next_value(self, b: Batch) -> Tensor:
+        """Return the next state's value (B, K) under the lowest of a random subset of critics."""
         c, (actions, log_probs) = self.config, self.policy_next(b).sample_with_log_prob()
         chosen = torch.rand((c.n_critics,), device=actions.device).topk(c.n_target_critics).indices
         next_q = self.targ_q_funcs.estimate_by(chosen, b.next_observations, actions).lowest()
         return soft_value(next_q, log_probs, self.log_temp.value) if c.soft_q_backup else next_q
 
     def critic_loss(self, b: Batch) -> Loss:
+        """Return SAC's TD loss, averaged over the critics instead of summed."""
         return Loss(super().critic_loss(b).value / self.config.n_critics)
 
     def actor_value(self, b: Batch, actions: Tensor) -> Tensor:
+        """Return the mean of the critics' values, (B, 1), where SAC takes the minimum."""
         return self.q_funcs(b.observations, actions).mean(0)
 
 
@@ -82,6 +92,7 @@ class RLPD(QLearningAlgoBase[RLPDImpl, RLPDConfig]):
         return self._config.utd_ratio
 
     def replay_buffer(self, buffer: ReplayBufferBase, n_logged: int | None) -> ReplayBufferBase:
+        """Return a view of ``buffer`` that samples old and new steps by ``offline_ratio``."""
         if isinstance(buffer, MixedReplayBuffer) or 0 in (buffer.transition_count, n_logged):
             return buffer
         return OldAndNew(buffer, self._config.offline_ratio, n_logged)

@@ -20,7 +20,7 @@ from d3rl.optimizers import OptimizerFactory
 
 @dataclass
 class SACSettings(SoftActorCriticSettings):
-    """What SAC shares with its variants."""
+    """The settings that SAC shares with its variants."""
 
     tau: Fraction = defaults.sync_rate()
     n_critics: Count = 2
@@ -29,11 +29,16 @@ class SACSettings(SoftActorCriticSettings):
 
 @dataclass
 class SACConfig(SACSettings, type_name="sac"):
-    """Maximise the return plus the policy's entropy, weighted by a learned temperature.
+    """Settings of SAC, which maximises the return plus the policy's entropy.
+
+    The soft value of an action is min Q(s, a) - temperature * log pi(a|s). The actor maximises the
+    soft value of its own samples, and the critics regress Q(s, a) on r plus the discounted soft
+    value of an action sampled in s'.
 
     Args:
-        temp_learning_rate: The temperature aims at an entropy of minus the action size. 0 fixes it.
-        tau: How far the target critics move towards the critics in each update.
+        temp_learning_rate: The learning rate of the temperature, which is tuned so that the
+            policy's entropy is minus the action size. 0 keeps it at ``initial_temperature``.
+        tau: The fraction by which the target critics move towards the critics in each update.
     """
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "SAC":
@@ -54,6 +59,13 @@ Settings = TypeVar("Settings", bound=SACReads)
 
 
 class SACImpl(Learner[Settings]):
+    """SAC's networks and losses, on which CQL, BEAR and the other variants build.
+
+    Attributes:
+        log_std_range: The bounds of the log of the policy's standard deviation.
+        entropy_per_dimension: The target entropy, divided by the action size.
+    """
+
     log_std_range: ClassVar[tuple[float, float]] = (-20, 2)
     entropy_per_dimension: ClassVar[float] = -1
 
@@ -72,26 +84,33 @@ class SACImpl(Learner[Settings]):
 
     @property
     def temperature(self) -> Tensor:
-        """(1, 1). An ``initial_temperature`` of 0, which BEAR allows, removes the entropy terms."""
+        """The weight (1, 1) of the entropy bonus.
+
+        It stays 0 if ``initial_temperature`` is 0, which BEAR allows.
+        """
         return self.log_temp.value if self.config.initial_temperature else 0 * self.log_temp.value
 
-    @once_per_update  # valid until the policy steps
+    @once_per_update  # no loss may use this after the actor's step
     def policy_now(self, b: Batch) -> SquashedGaussian:
+        """Return the distribution pi(.|s)."""
         policy: SquashedGaussian = self.policy(b.observations)
         return policy
 
     @once_per_update
     @torch.no_grad()
     def policy_next(self, b: Batch) -> SquashedGaussian:
+        """Return the distribution pi(.|s'), without gradient."""
         policy: SquashedGaussian = self.policy(b.next_observations)
         return policy
 
     @once_per_update
     def sample(self, b: Batch) -> Sample:
+        """Return the sample of pi(.|s) that the actor's and the temperature's losses share."""
         return self.policy_now(b).sample_with_log_prob()
 
     @torch.no_grad()
     def next_value(self, b: Batch) -> Tensor:
+        """Return min Q'(s', a') - temperature * log pi(a'|s') for a sampled a', (B, K)."""
         actions, log_probs = self.policy_next(b).sample_with_log_prob()
         return soft_value(self.next_q(b, actions).lowest(), log_probs, self.temperature)
 
@@ -99,13 +118,16 @@ class SACImpl(Learner[Settings]):
         return self.td_loss(b, self.next_value(b))
 
     def temp_loss(self, b: Batch) -> Loss:
+        """Raise the temperature while the entropy is below its target, and lower it otherwise."""
         target_entropy = self.entropy_per_dimension * self.action_size
         return Loss(temperature_loss(self.temperature, self.sample(b).log_probs, target_entropy))
 
     def actor_value(self, b: Batch, actions: Tensor) -> Tensor:
+        """Return the value (B, 1) of ``actions`` that the actor maximises: the lowest critic's."""
         return self.q_funcs(b.observations, actions).amin(0)
 
     def actor_loss(self, b: Batch) -> Loss:
+        """Maximise the soft value of actions sampled with the reparameterisation trick."""
         actions, log_probs = self.sample(b)
         q, temperature = self.actor_value(b, actions), self.temperature
         return Loss(-soft_value(q, log_probs, temperature).mean(), temp=temperature)

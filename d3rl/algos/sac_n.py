@@ -17,10 +17,13 @@ from d3rl.models import EncoderFactory
 
 @dataclass
 class SACNConfig(SACSettings, type_name="sac_n"):
-    """SAC with the minimum of many critics, which is low off the data, where they disagree.
+    """Settings of SAC-N, which is SAC with the minimum of many critics.
+
+    The critics disagree about actions outside the data, so their minimum is low there, and the
+    actor avoids those actions.
 
     Args:
-        n_critics: More are more cautious. The paper has from 10 to 500.
+        n_critics: More critics make the policy more cautious. The paper uses from 10 to 500.
     """
 
     actor_encoder_factory: EncoderFactory = mlp(hidden_units=[256] * 3)
@@ -33,10 +36,13 @@ class SACNConfig(SACSettings, type_name="sac_n"):
 
 @dataclass
 class EDACConfig(SACNConfig, type_name="edac"):
-    """SAC-N that needs fewer critics, since it makes their slopes in the action differ.
+    """Settings of EDAC, a variant of SAC-N that needs fewer critics.
+
+    It penalises the cosine similarity between the critics' gradients with respect to the action, so
+    that the critics disagree more as an action leaves the data.
 
     Args:
-        eta: The weight of the slopes' alignment in the critics' loss.
+        eta: The weight of that penalty in the critics' loss.
     """
 
     eta: NonNegative = 1.0
@@ -54,6 +60,8 @@ Settings = TypeVar("Settings", bound=SACNConfig)
 
 
 class SACNImpl(SACImpl[Settings]):
+    """SAC's learner, with stacked critics that are updated after the actor."""
+
     stacks_critics, log_std_range = True, (-5, 2)
 
     def build(self, make: Builder) -> Plan:
@@ -61,13 +69,17 @@ class SACNImpl(SACImpl[Settings]):
         return [temperature, actor, critics, targets]
 
     def temp_loss(self, b: Batch) -> Loss:
+        """Return SAC's loss in terms of the log-temperature, on a sample of its own."""
         log_probs = self.policy_now(b).sample_with_log_prob().log_probs
         return Loss(temperature_loss(self.log_temp.log_value, log_probs, -self.action_size))
 
 
 class EDACImpl(SACNImpl[EDACConfig]):
+    """SAC-N's learner, with the penalty on the similarity of the critics' gradients."""
+
     def critic_loss(self, b: Batch) -> Loss:
         target = self.backup(b, self.next_value(b))
+        # Each critic gets its own copy of the actions, so that one backward pass gives N gradients.
         actions = b.actions.repeat(self.config.n_critics, 1, 1).requires_grad_()
         q = self.q_funcs.estimate_each(b.observations, actions)
         (slopes,) = torch.autograd.grad(q.values.sum(), actions, create_graph=True)

@@ -1,4 +1,8 @@
-"""Runs of fields that several configs begin with, in d3rlpy's order."""
+"""Field defaults, and base classes for the fields that several configs begin with.
+
+The order of the fields is d3rlpy's, because programs may pass them by position. A config that puts
+a field of its own among these must therefore list them all itself.
+"""
 
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -21,32 +25,36 @@ TDLoss = Annotated[str, one_of(*TD_LOSSES)]
 
 
 def adam() -> OptimizerFactory:
-    """The default of a config's optimiser field."""
+    """Return a dataclass field whose default is ``AdamFactory()``."""
     return field(default_factory=AdamFactory)
 
 
 def default_encoder() -> EncoderFactory:
-    """The default of a config's encoder field."""
+    """Return a dataclass field whose default is ``DefaultEncoderFactory()``."""
     return field(default_factory=DefaultEncoderFactory)
 
 
 def mlp(**settings: Any) -> EncoderFactory:
-    """The same, where the paper's network is part of the method."""
+    """Return a dataclass field whose default is ``MLPEncoderFactory(**settings)``.
+
+    A config uses it where the paper's network is part of the method.
+    """
     return field(default_factory=lambda: MLPEncoderFactory(**deepcopy(settings)))
 
 
 def mean_q() -> QFunctionFactory:
-    """The default of a config's Q-function field."""
+    """Return a dataclass field whose default is ``MeanQFunctionFactory()``."""
     return field(default_factory=MeanQFunctionFactory)
 
 
 @dataclass
 class CriticSettings(LearnableConfig):
-    """For algorithms that have critics and no actor.
+    """The settings of algorithms that have critics and no actor, such as DQN.
 
     Args:
-        learning_rate: By default 6.25e-5, and more in a run of under 10,000 updates.
-        td_loss: The penalty on a TD error, ``"squared"`` or ``"huber"``. ``fit`` chooses the first.
+        learning_rate: By default it is 6.25e-5, and higher in a run of under 10,000 updates.
+        td_loss: The loss on a TD error, ``"squared"`` or ``"huber"``. By default ``fit`` chooses
+            ``"squared"``.
     """
 
     batch_size: Count = 32
@@ -60,6 +68,8 @@ class CriticSettings(LearnableConfig):
 
 @dataclass
 class ActorCriticNetworks(LearnableConfig):
+    """The learning rates, optimisers and encoders of an actor and its critics."""
+
     actor_learning_rate: NonNegative = 3e-4
     critic_learning_rate: NonNegative = 3e-4
     actor_optim_factory: OptimizerFactory = adam()
@@ -70,11 +80,15 @@ class ActorCriticNetworks(LearnableConfig):
 
 @dataclass
 class ActorCriticSettings(ActorCriticNetworks):
+    """The settings of an actor, and of critics that may have any kind of Q-function head."""
+
     q_func_factory: QFunctionFactory = mean_q()
 
 
 @dataclass
 class SoftActorCriticSettings(LearnableConfig):
+    """The settings of an actor, its critics and a learned entropy temperature."""
+
     actor_learning_rate: NonNegative = 3e-4
     critic_learning_rate: NonNegative = 3e-4
     temp_learning_rate: NonNegative = 3e-4

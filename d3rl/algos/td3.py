@@ -16,25 +16,27 @@ from d3rl.functional import smooth_actions
 
 @dataclass
 class TD3Settings(DDPGSettings):
-    """What TD3 shares with its variants."""
+    """The settings that TD3 shares with its variants."""
 
     n_critics: Count = 2
     target_smoothing_sigma: NonNegative = 0.2
     target_smoothing_clip: Limit = 0.5
 
-    if TYPE_CHECKING:  # each variant has this field last, after its own
+    if TYPE_CHECKING:  # each variant declares this field itself, as its last one
         update_actor_interval: int = 2
 
 
 @dataclass
 class TD3Config(TD3Settings, type_name="td3"):
-    """DDPG with two critics, noise on the next action, and a delayed actor.
+    """Settings of TD3, which is DDPG with two critics, a noisy next action and a delayed actor.
 
     Args:
-        tau: How far the targets move towards their networks at a time.
-        target_smoothing_sigma: The spread of the noise on the next action.
-        target_smoothing_clip: The bound of that noise.
-        update_actor_interval: Critic updates for each update of the actor and the targets.
+        tau: The fraction by which the target networks move towards their sources in each update of
+            the actor.
+        target_smoothing_sigma: The standard deviation of the noise on the next action.
+        target_smoothing_clip: The noise is clipped to plus or minus this value.
+        update_actor_interval: The number of critic updates for each update of the actor and the
+            target networks.
     """
 
     update_actor_interval: Count = 2
@@ -47,11 +49,14 @@ Settings = TypeVar("Settings", bound=TD3Settings)
 
 
 class TD3Impl(DDPGImpl[Settings]):
+    """DDPG's learner, with delayed updates of the actor and target policy smoothing."""
+
     @property
     def delay(self) -> int:
         return self.config.update_actor_interval
 
     def next_actions(self, b: Batch) -> Tensor:
+        """Return the target policy's actions (B, A) in the next states, plus clipped noise."""
         c, greedy = self.config, super().next_actions(b)
         return smooth_actions(greedy, c.target_smoothing_sigma, c.target_smoothing_clip)
 

@@ -12,10 +12,13 @@ from d3rl.functional import relative_value
 
 @dataclass
 class TD3PlusBCConfig(TD3Settings, type_name="td3_plus_bc"):
-    """TD3 whose actor also imitates the data; see also ``TD3Config``.
+    """Settings of TD3+BC, which adds a behaviour cloning term to the loss of TD3's actor.
+
+    The actor minimises E[(pi(s) - a)^2] - alpha * E[Q(s, pi(s))] / E[|Q(s, pi(s))|]. ``TD3Config``
+    describes the other settings.
 
     Args:
-        alpha: The weight of Q, once divided by its mean size, against imitation.
+        alpha: The weight of the normalised Q against imitation. 0 gives behaviour cloning.
     """
 
     alpha: NonNegative = 2.5
@@ -26,6 +29,8 @@ class TD3PlusBCConfig(TD3Settings, type_name="td3_plus_bc"):
 
 
 class TD3PlusBCImpl(TD3Impl[TD3PlusBCConfig]):
+    """TD3's learner, with the behaviour cloning term in the actor's loss."""
+
     def actor_loss(self, b: Batch) -> Loss:
         actions = self.policy(b.observations).mode
         value = relative_value(self.q_funcs.first(b.observations, actions))

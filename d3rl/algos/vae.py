@@ -1,4 +1,4 @@
-"""The conditional VAE of the logged actions, which BCQ, BEAR and PLAS keep their actors near."""
+"""The conditional VAE of the logged actions, with which BCQ, BEAR and PLAS stay near the data."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol, TypeVar
@@ -22,11 +22,12 @@ _PRIOR_BOUND = 0.5
 
 @dataclass
 class DecoderSetting(LearnableConfig):
-    """For algorithms that have a VAE.
+    """The setting that every algorithm with a VAE has.
 
     Args:
-        d3rlpy_decoder: Decode as d3rlpy does, with the final tanh applied exactly where it does
-            not belong. Loading one of its models sets this.
+        d3rlpy_decoder: Whether to decode as d3rlpy does. It leaves out the final tanh where an
+            action is wanted, and applies it where the unsquashed value is wanted. Loading a model
+            that d3rlpy trained sets this, because its weights depend on it.
     """
 
     d3rlpy_flags = ("d3rlpy_decoder",)
@@ -36,7 +37,7 @@ class DecoderSetting(LearnableConfig):
 
 @dataclass
 class VAESettings(DecoderSetting):
-    """What BCQ and PLAS begin with."""
+    """The settings that BCQ and PLAS share. Those named ``imitator_*`` are the VAE's."""
 
     batch_size: Count = 100
     actor_learning_rate: NonNegative = 1e-3
@@ -66,13 +67,17 @@ Settings = TypeVar("Settings", bound=VAEReads)
 
 
 class WithVAE(Learner[Settings]):
+    """A learner that has a VAE of the logged actions, conditioned on the state."""
+
     policy_parts: ClassVar[tuple[str, ...]] = ("vae_encoder", "vae_decoder")
 
     @property
     def latent_size(self) -> int:
+        """The size L of the VAE's latent vectors."""
         return 2 * self.action_size
 
     def build_vae(self, make: Builder) -> None:
+        """Build the VAE's encoder and decoder, and one optimiser for both."""
         c = self.config
         self.vae_encoder, self.vae_decoder = make.vae(c.imitator_encoder_factory, self.latent_size)
         self.vae_optim = make.optimizer(
@@ -80,22 +85,27 @@ class WithVAE(Learner[Settings]):
         )
 
     def copy_policy_from(self, impl: QLearningAlgoImplBase) -> None:
+        """Copy the policy, and the way of decoding that its weights were trained with."""
         super().copy_policy_from(impl)
         if isinstance(impl, WithVAE):
             self.config.d3rlpy_decoder = impl.config.d3rlpy_decoder
 
     def prior(self, *rows: int) -> Tensor:
-        """Latents (*rows, L) from near the middle of the prior."""
-        device = next(self.vae_decoder.parameters()).device  # torch.export trips over "cpu:0"
+        """Return latent vectors (*rows, L) from the standard normal prior, clipped to near 0."""
+        device = next(self.vae_decoder.parameters()).device  # torch.export fails on "cpu:0"
         latents = torch.randn(*rows, self.latent_size, device=device)
         return latents.clamp(-_PRIOR_BOUND, _PRIOR_BOUND)
 
     def decode(self, x: TorchObservation, latents: Tensor, squash: bool = True) -> Tensor:
-        """(B, L) -> (B, A), or (B, M, L) -> (B, M, A)."""
+        """Return the actions (B, A) for ``latents`` (B, L), or (B, M, A) for (B, M, L).
+
+        Without ``squash``, the result is the value before the final tanh.
+        """
         raw: Tensor = self.vae_decoder(x, latents)
         return raw.tanh() if squash != self.config.d3rlpy_decoder else raw
 
     def vae_error(self, b: Batch, kl_weight: float) -> Loss:
+        """Return the squared reconstruction error plus the weighted KL term."""
         mean, log_std = self.vae_encoder(b.observations, b.actions)
         decoded = self.decode(b.observations, mean + log_std.exp() * torch.randn_like(mean))
         error = (decoded - b.actions).square().mean()

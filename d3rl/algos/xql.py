@@ -22,14 +22,20 @@ _NOISE_CLIP = 0.5
 
 @dataclass
 class XQLConfig(IQLSettings, type_name="xql"):
-    """IQL whose V is the soft maximum beta * log E[exp(Q / beta)]; see also ``IQLConfig``.
+    """Settings of XQL, a variant of IQL whose V is a soft maximum of Q.
+
+    Gumbel regression fits V(s) to beta * log E[exp(Q'(s, a) / beta)] over the logged actions.
+    ``IQLConfig`` describes the other settings.
 
     Args:
-        beta: In units of the scaled returns. Small is the maximum, and large the mean.
-        max_clip: The cap on (Q - V) / beta in V's loss.
-        action_noise: The spread of noise on the actions in V's loss; the paper tries 0.1.
-        n_uniform_actions: Uniform actions in each state, which V's loss counts as logged.
-        n_value_steps: V's steps on each batch.
+        beta: The temperature of the soft maximum, in units of the scaled returns. A small value
+            gives the maximum, and a large one the mean.
+        max_clip: The upper limit of (Q - V) / beta in V's loss.
+        action_noise: The standard deviation of noise on the actions in V's loss. The paper tries
+            0.1.
+        n_uniform_actions: The number of uniformly random actions in each state that V's loss treats
+            as if they had been logged.
+        n_value_steps: The number of gradient steps that V takes on each batch.
     """
 
     batch_size: Count = 1024
@@ -49,6 +55,8 @@ class XQLConfig(IQLSettings, type_name="xql"):
 
 
 class XQLImpl(InSampleLearner[XQLConfig]):
+    """XQL's learner. Unlike in IQL, V has its own optimiser, and is updated first."""
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.build_networks(make)
@@ -67,7 +75,7 @@ class XQLImpl(InSampleLearner[XQLConfig]):
 
     @torch.no_grad()
     def nearby_q(self, b: Batch) -> Tensor:
-        """The values (B, M) of the actions that V is the soft maximum of."""
+        """Return the target values (B, M) of the actions over which V is the soft maximum."""
         c, (rows, size) = self.config, b.actions.shape
         if not (c.action_noise or c.n_uniform_actions):
             return self.data_q(b)
@@ -77,10 +85,12 @@ class XQLImpl(InSampleLearner[XQLConfig]):
         return self.targ_q_funcs(b.observations, actions).amin(0).view(rows, -1)
 
     def value_loss(self, b: Batch) -> Loss:
+        """Return the Gumbel regression loss of V."""
         gaps = self.nearby_q(b) - self.value_func(b.observations)
         return Loss(gumbel_loss(gaps / self.config.beta, self.config.max_clip))
 
     def critic_loss(self, b: Batch) -> Loss:
+        """Regress Q(s, a) on r + gamma * V(s') with the Huber loss."""
         q = self.q_funcs.estimate(b.observations, b.actions)
         return Loss(q.loss(self.target(b), partial(huber, delta=_HUBER_DELTA)))
 

@@ -1,6 +1,7 @@
-"""The content of each kind of exported file.
+"""Converts a policy into the bytes of a TorchScript, torch.export or ONNX file.
 
-Each is made in memory, because torch's own writers abort the process when the disk is full.
+Each file is built in memory, because torch's own writers abort the process when the disk is full.
+The functions take the policy, example inputs by name, and text notes to store in the file.
 """
 
 import io
@@ -20,6 +21,7 @@ _ADVICE = "A network must not branch on values in Python, and must write x.shape
 
 
 def as_torchscript(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> bytes:
+    """Return a .pt file of the traced policy, after checking the trace on other inputs."""
     if not hasattr(torch.jit, "trace"):
         raise ValueError(
             f"torch {torch.__version__} has no TorchScript any more. End the name in .pt2 or .onnx,"
@@ -28,15 +30,18 @@ def as_torchscript(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> 
     arrays, content = tuple(inputs.values()), io.BytesIO()
     with _quiet():
         traced = torch.jit.trace(policy, arrays, check_trace=False)
-        # Tracing freezes whatever Python decided, and says little about it.
+        # A trace silently fixes each branch and batch size that Python code saw, so try others.
         for others in ([torch.cat([x.flip(0), x[:2]]) for x in arrays], [x[:1] for x in arrays]):
             if not _agree(policy, traced, others):
-                raise ValueError(f"The traced policy is wrong on other inputs. {_ADVICE}")
+                raise ValueError(
+                    f"The traced policy is right only on its example inputs. {_ADVICE}"
+                )
         torch.jit.save(traced, content, notes)
     return content.getvalue()
 
 
 def as_program(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> bytes:
+    """Return a .pt2 file of the policy, made by ``torch.export``."""
     content = io.BytesIO()
     with _quiet():
         torch.export.save(_program(policy, inputs), content, extra_files=notes)
@@ -44,6 +49,7 @@ def as_program(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> byte
 
 
 def as_onnx(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> bytes:
+    """Return an ONNX file of the policy, with the ``notes`` as its metadata."""
     require("onnxscript", "export")
     with _quiet():
         model = torch.onnx.export(
@@ -66,6 +72,7 @@ FORMATS: dict[str, Callable[[nn.Module, Inputs, dict[str, str]], bytes]] = {
 
 
 def _program(policy: nn.Module, inputs: Inputs) -> torch.export.ExportedProgram:
+    """Export ``policy`` with a batch size that may vary."""
     rows = torch.export.Dim("rows", min=1)
     shapes = (tuple({0: rows} for _ in inputs),)
     try:
@@ -78,6 +85,7 @@ def _program(policy: nn.Module, inputs: Inputs) -> torch.export.ExportedProgram:
 
 
 def _agree(a: Callable[..., Tensor], b: Callable[..., Tensor], arrays: list[Tensor]) -> bool:
+    """Return whether ``a`` and ``b`` give the same output on ``arrays``, with the same seed."""
     outputs = []
     for function in (a, b):
         torch.default_generator.manual_seed(0)
@@ -93,7 +101,7 @@ def _agree(a: Callable[..., Tensor], b: Callable[..., Tensor], arrays: list[Tens
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporters remark on their own deprecations, and on packages that no policy needs."""
+    """Silence the exporters' warnings about their own deprecations and optional packages."""
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)

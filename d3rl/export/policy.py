@@ -1,4 +1,4 @@
-"""A function of tensors as a module, which any of the formats can record."""
+"""Wraps a function of tensors as a torch module, and saves it in the format of the file's name."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -14,25 +14,25 @@ from d3rl.core.randomness import preserved_torch_generators
 from d3rl.export.formats import FORMATS
 from d3rl.types import PathLike, Shape
 
-_EXAMPLE_ROWS = 3  # a tracer would take 0 or 1 for a fixed size
+_EXAMPLE_ROWS = 3  # with 0 or 1 rows, a tracer would treat the batch size as fixed
 
 
 class Policy(nn.Module):
-    """``function``, with the ``networks`` that it calls as the module's own."""
+    """A module that calls ``function``, and owns the ``networks`` so that they are exported too."""
 
     def __init__(self, function: Callable[..., Tensor], networks: Mapping[str, nn.Module]) -> None:
         super().__init__()
         self._function = function
-        # The suffix keeps a name such as "values" apart from the methods of a ModuleDict.
+        # The suffix stops a name such as "values" from clashing with a method of ModuleDict.
         self.networks = nn.ModuleDict({f"{name}_": net for name, net in networks.items()})
 
     def forward(self, *arrays: Tensor) -> Tensor:
-        # TorchScript does not check types, so images may come as they are.
+        # TorchScript does not check dtypes, so a caller may pass uint8 images unconverted.
         return self._function(*(x if x.dtype == torch.long else x.float() for x in arrays))
 
 
 def example(shape: Shape, device: str) -> Any:
-    """A few made-up rows of ``shape``."""
+    """Return a small batch of random inputs whose rows have ``shape``, for tracing."""
     generator = torch.Generator().manual_seed(0)
     return trees.map_shape(
         lambda row: torch.rand(_EXAMPLE_ROWS, *row, generator=generator).to(device), shape
@@ -46,9 +46,16 @@ def save(
     networks: Mapping[str, nn.Module],
     notes: Mapping[str, str],
 ) -> None:
-    """Record ``function(*inputs.values())``, for any length of their first axis, and the ``notes``.
+    """Write ``function(*inputs.values())`` to ``path``, as a policy for any batch size.
 
-    Only the networks that it uses are stored. Nothing about them, or any generator, changes.
+    Saving changes neither the networks nor any random number generator.
+
+    Args:
+        path: The file to write. Its suffix chooses the format: .onnx, .pt or .pt2.
+        function: The policy, which takes tensors and returns one tensor.
+        inputs: Example inputs by name. The first axis of each is the batch.
+        networks: The model's networks by name. Only those that ``function`` calls are stored.
+        notes: Text to store in the file, by key.
     """
     suffix = Path(path).suffix.lower()
     if suffix not in FORMATS:
@@ -67,6 +74,7 @@ def save(
 
 @contextmanager
 def _frozen(networks: nn.Module) -> Iterator[None]:
+    """Turn off the gradients of ``networks``, and restore them afterwards."""
     trained = [parameter for parameter in networks.parameters() if parameter.requires_grad]
     networks.requires_grad_(False)
     try:
@@ -79,6 +87,7 @@ def _frozen(networks: nn.Module) -> Iterator[None]:
 def _used(
     function: Callable[..., Tensor], arrays: tuple[Tensor, ...], networks: Mapping[str, nn.Module]
 ) -> dict[str, nn.Module]:
+    """Return the ``networks`` of which any layer runs when ``function`` is called on ``arrays``."""
     called: set[nn.Module] = set()
     with ExitStack() as hooks:
         for layer in nn.ModuleList(networks.values()).modules():

@@ -1,4 +1,4 @@
-"""Comparing a policy's actions with the logged ones, or with another policy's."""
+"""Evaluators that compare a policy's actions with the logged ones, or with another policy's."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -13,6 +13,12 @@ from d3rl.types import NDArray
 
 
 class _ActionEvaluator(DatasetEvaluator):
+    """Compares the policy's actions with those that ``_reference`` returns.
+
+    ``_kind`` is the kind of action that it handles. ``_for_other_kind`` names the evaluator that an
+    error message suggests for the other kind.
+    """
+
     _kind: ClassVar[ActionSpace]
     _for_other_kind: ClassVar[str]
 
@@ -41,10 +47,13 @@ class _ActionEvaluator(DatasetEvaluator):
         return np.asarray((ours == theirs).all(axis=1))
 
     def _reference(self, chunk: Chunk) -> NDArray:
+        """Return the actions to compare with, which by default are the logged ones."""
         return chunk.batch.actions
 
 
 class _ComparingEvaluator(_ActionEvaluator):
+    """Compares the policy's actions with those of ``base_algo`` in the same states."""
+
     def __init__(self, base_algo: Any, episodes: Sequence[EpisodeBase] | None = None) -> None:
         if not hasattr(base_algo, "predict"):
             raise ValueError(f"base_algo must be a model, but it is a {type(base_algo).__name__}.")

@@ -1,4 +1,4 @@
-"""What the evaluators on logged data share."""
+"""The base class of the evaluators that score a model on logged data."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,9 +14,14 @@ from d3rl.types import NDArray
 
 
 class DatasetEvaluator(ABC):
-    """The mean of ``_scores`` over the transitions of ``episodes``, by default the dataset's."""
+    """Averages a score over transitions. A subclass defines the score in ``_scores``.
 
-    _starts_only: ClassVar[bool] = False
+    Args:
+        episodes: The episodes to score, such as held-out ones. By default they are those of the
+            dataset that the evaluator is called with.
+    """
+
+    _starts_only: ClassVar[bool] = False  # whether to score only each episode's first transition
 
     def __init__(self, episodes: Sequence[EpisodeBase] | None = None) -> None:
         self._episodes = None if episodes is None else self._checked(episodes)
@@ -28,15 +33,15 @@ class DatasetEvaluator(ABC):
             scores = self._scores(algo, chunk)
             total, count = total + scores.sum(dtype=np.float64), count + len(scores)
         if count == 0:
-            raise ValueError(f"{self._name} can score no transition: no next action mask is known.")
+            raise ValueError(f"{self._name} found no transition whose next action mask is known.")
         return float(total / count)
 
     @abstractmethod
     def _scores(self, algo: Any, chunk: Chunk) -> NDArray:
-        """One number for each transition that can be scored, (B,) or fewer."""
+        """Return a score for each transition of ``chunk``, leaving out any that has none."""
 
     def check_algo(self, algo: Any) -> None:
-        """Refuse a model that this evaluator cannot score."""
+        """Raise ``ValueError`` if this evaluator cannot score ``algo``."""
         if needs_target_return(algo):
             raise ValueError(
                 f"{self._name} scores single steps, but a transformer acts on whole histories. "
@@ -55,7 +60,7 @@ class DatasetEvaluator(ABC):
     def _chunks(self, algo: Any, dataset: ReplayBufferBase) -> Iterator[Chunk]:
         if not hasattr(dataset, "transition_picker"):
             raise ValueError(
-                f"{self._name} needs a dataset, for its picker, but got a {type(dataset).__name__}."
+                f"{self._name} needs a dataset to pick transitions, not a {type(dataset).__name__}."
                 f" Give a list of episodes as {self._name}(episodes=...)."
             )
         model_schema(algo).check_table(dataset.dataset_info)
@@ -71,18 +76,18 @@ class DatasetEvaluator(ABC):
             raise ValueError(f"{self._name} takes a list of episodes, such as dataset.episodes.")
         if not listed:
             raise ValueError(f"{self._name} got no episodes. To score the dataset, pass None.")
-        # This pass also refuses bad arrays now, and not after the first epoch.
+        # Counting also validates the arrays, so bad ones fail now and not after the first epoch.
         if not sum(store.transition_counts(True).sum() for _, store in copied_groups(listed)):
             raise self._nothing_to_score()
         return listed
 
     def _nothing_to_score(self) -> ValueError:
         return ValueError(
-            f"{self._name} has no transitions to score. One takes two steps of an episode, "
-            "or a step that terminates it."
+            f"{self._name} has no transitions to score. A transition needs two consecutive steps, "
+            "or a step that terminates its episode."
         )
 
 
 def action_kind(algo: Any) -> Any:
-    """The model's ``ActionSpace``, or None for a user's object that does not tell."""
+    """Return the model's ``ActionSpace``, or ``None`` if it has no ``get_action_type``."""
     return algo.get_action_type() if hasattr(algo, "get_action_type") else None

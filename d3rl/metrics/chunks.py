@@ -1,4 +1,4 @@
-"""Every transition of some episodes, in order, in batches of bounded size."""
+"""Iterates over all transitions of some episodes, in order, in batches of bounded size."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,17 +20,20 @@ from d3rl.dataset.pickers import gathers_batches, pick
 from d3rl.dataset.store import ColumnStore
 from d3rl.types import NDArray
 
-# More would gain little, and BCQ and BEAR score 100 actions for each row.
+# Larger batches are hardly faster, and BCQ and BEAR need memory for 100 actions in each row.
 _CHUNK_SIZE = 1024
 _STEPS_PER_GROUP = 8192
 
-# Episodes as their owner knows them, and the same ones as columns.
+# Some episodes as the user's own objects, and the same episodes as a column store.
 Group = tuple[Sequence[EpisodeBase], ColumnStore]
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """B transitions: row i starts at step ``indices[i]`` of ``episodes[positions[i]]``."""
+    """A batch of B transitions, and where each came from.
+
+    Row i starts at step ``indices[i]`` of ``episodes[positions[i]]``.
+    """
 
     batch: TransitionMiniBatch
     episodes: Sequence[EpisodeBase]
@@ -38,11 +41,11 @@ class Chunk:
     indices: NDArray
 
     def predictions(self, algo: Any) -> NDArray:
-        """What ``algo`` predicts in each row's observation, under its action mask."""
+        """Return the action that ``algo`` predicts for each row, under the row's action mask."""
         return np.asarray(with_mask(algo.predict, self.batch.action_masks)(self.batch.observations))
 
     def episode_returns(self) -> NDArray:
-        """The return of each row's whole episode, (B,)."""
+        """Return the undiscounted return (B,) of the whole episode that each row belongs to."""
         distinct, rows = np.unique(self.positions, return_inverse=True)
         return np.array([self.episodes[i].compute_return() for i in distinct])[rows]
 
@@ -50,8 +53,12 @@ class Chunk:
 def chunks(
     dataset: ReplayBufferBase, episodes: Sequence[EpisodeBase] | None, starts_only: bool = False
 ) -> Iterator[Chunk]:
-    """What the dataset's picker makes of ``episodes``, which are by default the dataset's."""
-    if episodes is None and isinstance(dataset, MixedReplayBuffer):  # each half has its picker
+    """Yield the transitions that the dataset's picker makes of ``episodes``.
+
+    Without ``episodes``, it uses the dataset's own. With ``starts_only``, it yields only the first
+    transition of each episode.
+    """
+    if episodes is None and isinstance(dataset, MixedReplayBuffer):  # each part has its own picker
         yield from chunks(dataset.primary_replay_buffer, None, starts_only)
         yield from chunks(dataset.secondary_replay_buffer, None, starts_only)
         return
@@ -60,7 +67,7 @@ def chunks(
 
 
 def copied_groups(episodes: Sequence[EpisodeBase]) -> Iterator[Group]:
-    """A few episodes at a time, so that they are never in memory twice."""
+    """Yield ``episodes`` as column stores, a few at a time, so that the copies stay small."""
     first = n_steps = 0
     for stop, episode in enumerate(episodes, 1):
         n_steps += episode.size()
@@ -74,6 +81,7 @@ def copied_groups(episodes: Sequence[EpisodeBase]) -> Iterator[Group]:
 
 
 def _own_groups(dataset: ReplayBufferBase) -> Iterator[Group]:
+    """Yield the dataset's episodes, without a copy if they are already in a column store."""
     buffer = dataset.buffer if isinstance(dataset, ReplayBuffer) else None
     if (
         isinstance(buffer, ColumnBuffer)

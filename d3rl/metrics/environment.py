@@ -1,4 +1,4 @@
-"""Scoring a policy by running it."""
+"""Scores a policy by running it in an environment."""
 
 import math
 from collections.abc import Callable
@@ -19,29 +19,36 @@ from d3rl.types import GymEnv, PathLike
 
 @dataclass
 class _Trial:
+    """The record of one episode so far."""
+
     rewards: list[float] = field(default_factory=list)
     success: bool = False
 
 
-# The actions for some copies, each given with its episode so far.
+# Takes the episode so far of some copies of the env, by copy number, and returns their actions.
 _Act = Callable[[dict[int, _Trial]], dict[int, Any]]
 
 
 class EndlessEpisodeError(ValueError):
-    """An episode has gone on beyond the evaluator's ``max_steps``."""
+    """Raised when an episode lasts longer than the evaluator's ``max_steps``."""
 
 
 class EnvironmentEvaluator:
-    """The mean return of ``n_trials`` greedy episodes, with random actions at rate ``epsilon``.
+    """Scores a model by its mean return over greedy episodes in an environment.
 
-    With a ``seed``, the episodes start from ``reset(seed=seed)``, ``seed + 1`` and so on, so
-    that every evaluation meets the same starts, also in a vector env of any size. A transformer
-    needs a ``target_return``, and may have an ``action_sampler``; both are as in its
-    ``as_stateful_wrapper``. All actions are among those that the env's ``info["action_mask"]``
-    allows, if it has one. ``video`` names an MP4 file for the first episode of each evaluation.
+    If the env gives ``info["action_mask"]``, all actions obey it. If it gives
+    ``info["is_success"]`` or ``info["success"]``, a run that has this evaluator under the key NAME
+    also logs ``NAME_success_rate``.
 
-    If the env gives ``info["is_success"]`` or ``info["success"]``, a run that has this evaluator
-    as NAME also logs ``NAME_success_rate``.
+    Args:
+        env: A single env or a vector env.
+        n_trials: The number of episodes.
+        epsilon: The probability of a random action at each step.
+        seed: If given, the episodes start from ``reset(seed=seed)``, ``seed + 1`` and so on. Every
+            evaluation then has the same starts, also in a vector env of any size.
+        target_return: The return that a transformer aims at. Only transformers take one.
+        action_sampler: Turns a transformer's output into an action, as in ``as_stateful_wrapper``.
+        video: The path of an MP4 file for the first episode of each evaluation.
     """
 
     max_steps: float = math.inf
@@ -69,15 +76,16 @@ class EnvironmentEvaluator:
         self._target_return, self._action_sampler = target_return, action_sampler
         self._camera = None if video is None else Camera(env, video)
         self._tells_success = False
-        self.side_scores: dict[str, float | None] = {"success_rate": None}  # for a run's logs
+        self.side_scores: dict[str, float | None] = {"success_rate": None}  # a run logs these too
 
     def __call__(self, algo: Any, dataset: ReplayBufferBase | None = None) -> float:
         return self.run(algo).mean_return
 
     def run(self, algo: Any) -> Evaluation:
-        """Play the episodes, and give each one's rewards, return, length and success.
+        """Play the episodes, and return each one's rewards, return, length and success.
 
-        ``algo`` may also be what ``as_stateful_wrapper`` returns, to evaluate its settings.
+        ``algo`` may also be the result of ``as_stateful_wrapper``, to evaluate with the wrapper's
+        settings.
         """
         self._check_model(algo)
         if hasattr(algo, "as_stateful_wrapper"):
@@ -88,7 +96,10 @@ class EnvironmentEvaluator:
         return self._play(lambda trials: self._adapter.ask(algo.predict, [*trials]))
 
     def check_algo(self, algo: Any) -> None:
-        """A run calls this first, so as not to fail after an epoch."""
+        """Raise an error if ``algo`` cannot be evaluated, or if the video cannot be rendered.
+
+        A run calls this before training, so that it does not fail after the first epoch.
+        """
         self._check_model(algo)
         if self._camera is not None:
             self._adapter.reset(self._seed)
@@ -96,7 +107,7 @@ class EnvironmentEvaluator:
 
     def _check_model(self, algo: Any) -> None:
         if stateful.needs_target_return(algo) != (self._target_return is not None):
-            raise ValueError("Give a target_return for a transformer, and for no other model.")
+            raise ValueError("A transformer needs a target_return, and no other model takes one.")
         if self._epsilon and (hasattr(algo, "as_stateful_wrapper") or _is_wrapped(algo)):
             raise ValueError(f"{type(algo).__name__} must choose every action. Leave epsilon 0.")
         self._adapter.check_policy(algo.algo if _is_wrapped(algo) else algo)
@@ -108,7 +119,10 @@ class EnvironmentEvaluator:
         )
 
     def _play(self, act: _Act) -> Evaluation:
-        """In rounds of one episode a copy. To take the first that end would favour short ones."""
+        """Play all trials, in rounds of one episode for each copy of the env.
+
+        Taking the first ``n_trials`` episodes that end would favour short episodes.
+        """
         if self._seed is not None and self._epsilon:
             self._adapter.seed_random_actions(self._seed)
         trials = [_Trial() for _ in range(self._n_trials)]
@@ -125,15 +139,16 @@ class EnvironmentEvaluator:
     def _play_round(
         self, act: _Act, running: dict[int, _Trial], shoot: Callable[[], None] | None
     ) -> None:
+        """Step the env until all ``running`` trials have ended. ``shoot`` records a video frame."""
         env, step = self._adapter, 0
         if shoot:
             shoot()
         while running:
-            env.restart()  # a vector env can step only all of its copies
+            env.restart()  # a vector env steps all copies, also those whose trial has ended
             explorers = [copy for copy in running if np.random.random() < self._epsilon]
             actions = act({copy: running[copy] for copy in running if copy not in explorers})
             outcomes = env.step(actions | {copy: env.random_action(copy) for copy in explorers})
-            # A copy that has reset itself in this step shows another episode.
+            # A copy that reset itself in this step already shows the next episode: skip that frame.
             if shoot and 0 in outcomes and not (outcomes[0].over and 0 in env.sights):
                 shoot()
             if (step := step + 1) > self.max_steps:
@@ -147,21 +162,24 @@ class EnvironmentEvaluator:
 
 
 def _is_wrapped(algo: Any) -> bool:
-    """A user's own batch policy may have a ``reset`` too, but it wraps no ``algo``."""
+    """Return whether ``algo`` is a stateful wrapper around a model.
+
+    A user's own policy may have a ``reset`` method too, but it has no attribute ``algo``.
+    """
     return stateful.is_wrapper(algo) and hasattr(algo, "algo")
 
 
 def evaluate_qlearning_with_environment(
     algo: Any, env: GymEnv, n_trials: int = 10, epsilon: float = 0.0, seed: int | None = None
 ) -> float:
-    """``EnvironmentEvaluator`` as a function."""
+    """Return the mean return of ``algo`` in ``env``; see ``EnvironmentEvaluator``."""
     return EnvironmentEvaluator(env, n_trials, epsilon, seed)(algo)
 
 
 def evaluate_transformer_with_environment(
     algo: Any, env: GymEnv, n_trials: int = 10, seed: int | None = None
 ) -> float:
-    """The same for what ``as_stateful_wrapper`` returns."""
+    """Return the mean return in ``env`` of a transformer's ``as_stateful_wrapper(...)``."""
     if hasattr(algo, "as_stateful_wrapper"):
         raise ValueError("Pass algo.as_stateful_wrapper(...), not the model itself.")
     evaluator = EnvironmentEvaluator(env, n_trials, seed=seed)

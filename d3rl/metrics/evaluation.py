@@ -1,4 +1,4 @@
-"""What running a policy showed."""
+"""The results of running a policy in an environment."""
 
 from dataclasses import dataclass
 
@@ -11,10 +11,10 @@ from d3rl.types import NDArray
 class Evaluation:
     """The N episodes of ``EnvironmentEvaluator.run``, in the order of their seeds.
 
-    Args:
-        rewards: Each episode's rewards, (T,).
-        successes: (N,), whether the env told of success at any step of the episode. It is ``None``
-            if the env has never said either way.
+    Attributes:
+        rewards: One array (T,) for each episode, with the reward of each step.
+        successes: Whether the env reported success at any step of each episode, (N,). It is
+            ``None`` if the env has never reported either success or failure.
     """
 
     rewards: list[NDArray]
@@ -22,18 +22,20 @@ class Evaluation:
 
     @property
     def returns(self) -> NDArray:
-        """(N,), not discounted."""
+        """The undiscounted return of each episode, (N,)."""
         return np.array([rewards.cumsum()[-1] for rewards in self.rewards])
 
     @property
     def lengths(self) -> NDArray:
-        """(N,), in steps."""
+        """The number of steps of each episode, (N,)."""
         return np.array([len(rewards) for rewards in self.rewards])
 
     @property
     def mean_return(self) -> float:
+        """The mean of ``returns``."""
         return float(self.returns.mean())
 
     @property
     def success_rate(self) -> float | None:
+        """The fraction of successful episodes, or ``None`` if the env does not report success."""
         return None if self.successes is None else float(self.successes.mean())

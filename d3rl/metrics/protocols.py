@@ -1,4 +1,4 @@
-"""What an evaluator is."""
+"""The interface of an evaluator."""
 
 from typing import Any, Protocol
 
@@ -6,6 +6,6 @@ from d3rl.dataset import ReplayBufferBase
 
 
 class EvaluatorProtocol(Protocol):
-    """Gives one number for a model; ``dataset`` is the training data."""
+    """Any callable that returns one score for a model. ``dataset`` is the training data."""
 
     def __call__(self, algo: Any, dataset: ReplayBufferBase) -> float: ...

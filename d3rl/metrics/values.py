@@ -1,4 +1,4 @@
-"""Scoring a critic on logged data. Values are in the units of the scaled rewards."""
+"""Evaluators that score a critic on logged data. Values are in the units of the scaled rewards."""
 
 import math
 from collections.abc import Sequence
@@ -20,11 +20,13 @@ from d3rl.types import NDArray, Observation
 
 
 class _ValueEvaluator(DatasetEvaluator):
+    """The base of the evaluators that need Q-values of single actions."""
+
     def check_algo(self, algo: Any) -> None:
         super().check_algo(algo)
         if hasattr(algo, "predict_chunk") and hasattr(algo, "predict_value"):
             raise ValueError(
-                f"{self._name} values single actions, and {type(algo).__name__} only whole chunks. "
+                f"{self._name} scores single actions, but {type(algo).__name__} values chunks. "
                 "Use ContinuousActionDiffEvaluator or EnvironmentEvaluator."
             )
         if _lacks_critic(algo):
@@ -63,8 +65,8 @@ class DiscountedSumOfAdvantageEvaluator(_ValueEvaluator):
 
     def _scores(self, algo: Any, chunk: Chunk) -> NDArray:
         advantages = _logged_values(algo, chunk) - _policy_values(algo, chunk)
-        # Step k is in the sums of steps 0 to k. Adding up its weights there lets a chunk end
-        # anywhere in an episode.
+        # Step k appears in the sums of steps 0 to k. Giving it the total of those discounts as one
+        # weight lets a chunk end anywhere in an episode.
         n_sums, gamma = chunk.indices + 1, float(algo.gamma)
         weights = n_sums if gamma == 1 else (1 - gamma**n_sums) / (1 - gamma)
         return np.asarray(weights * advantages)
@@ -101,7 +103,7 @@ class SoftOPCEvaluator(_ValueEvaluator):
 
     def __call__(self, algo: Any, dataset: ReplayBufferBase) -> float:
         self.check_algo(algo)
-        totals, counts, best = np.zeros(2), np.zeros(2), -math.inf  # by failure and success
+        totals, counts, best = np.zeros(2), np.zeros(2), -math.inf  # index 1 is for successes
         for chunk in self._chunks(algo, dataset):
             returns = chunk.episode_returns()
             succeeded = returns >= self._return_threshold
@@ -121,14 +123,16 @@ class SoftOPCEvaluator(_ValueEvaluator):
 
 
 def _logged_values(algo: Any, chunk: Chunk) -> NDArray:
+    """Return Q(s, a) of the logged actions, (B,)."""
     actions = chunk.batch.actions
-    if action_kind(algo) == ActionSpace.BOTH:  # such a model tells indices by their dtype
+    if action_kind(algo) == ActionSpace.BOTH:  # such a model recognises discrete actions by dtype
         logged = chunk.episodes[chunk.positions[0]].actions
         actions = actions if logged.dtype.kind == "f" else actions.astype(np.int64)
     return _values(algo, chunk.batch.observations, actions)
 
 
 def _policy_values(algo: Any, chunk: Chunk) -> NDArray:
+    """Return Q(s, pi(s)), (B,)."""
     return _values(algo, chunk.batch.observations, chunk.predictions(algo))
 
 
@@ -137,7 +141,10 @@ def _values(algo: Any, observations: Observation, actions: NDArray) -> NDArray:
 
 
 def _lacks_critic(algo: Any) -> bool:
-    """Only a call tells, so a model that is not built yet gets the benefit of the doubt."""
+    """Return whether ``algo`` has no Q-function, by calling ``predict_value`` on zeros.
+
+    A model that is not built yet cannot be called, so it is assumed to have one.
+    """
     if not hasattr(algo, "predict_value"):
         return True
     if (shape := getattr(algo, "observation_shape", None)) is None:

@@ -1,4 +1,8 @@
-"""Off-policy evaluation: how good a policy is, from logs alone."""
+"""Off-policy evaluation, which estimates a policy's return from logged episodes alone.
+
+``evaluate`` examines one policy, and ``rank`` compares several. ``OffPolicyEvaluator`` scores
+checkpoints during training, and ``FQE`` is d3rlpy's fitted Q evaluation.
+"""
 
 from d3rl.ope.evaluation import evaluate
 from d3rl.ope.fqe import FQE, DiscreteFQE, FQEConfig

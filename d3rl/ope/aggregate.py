@@ -1,4 +1,4 @@
-"""Scores over tasks and seeds, with the statistics of Agarwal et al. (2021)."""
+"""Aggregates scores over tasks and seeds, with the statistics of Agarwal et al. (2021)."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,10 @@ _RESAMPLES = 20_000
 
 
 def interquartile_mean(scores: Sequence[NDArray]) -> NDArray:
-    """Of one array (..., runs) for each task. Tasks count equally, whatever their runs."""
+    """Return the mean of the middle half of all scores, given one array (..., runs) for each task.
+
+    The result has the shape (...). Every task has the same weight, however many runs it has.
+    """
     from scipy.stats import trim_mean
 
     common_count = math.lcm(*(task.shape[-1] for task in scores))
@@ -21,9 +24,10 @@ def interquartile_mean(scores: Sequence[NDArray]) -> NDArray:
 
 
 def aggregate(scores: Sequence[NDArray]) -> Interval:
-    """The same with its 95% interval, in which each task's runs are resampled by themselves.
+    """Return the interquartile mean with its 95% stratified bootstrap interval.
 
-    If no task has two runs, nothing tells of the spread, and the ends are NaN.
+    Each task's runs are resampled separately. If no task has two runs, the spread is unknown, and
+    the ends of the interval are NaN.
     """
     rng, ends = np.random.default_rng(0), [math.nan, math.nan]
     if any(len(task) > 1 for task in scores):

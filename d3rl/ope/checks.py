@@ -1,4 +1,8 @@
-"""When an estimate is not to be believed, and what its interval leaves out, in plain words."""
+"""The checks that decide whether an estimate is reliable, and the sentences that explain them.
+
+In shapes, N is the number of logged steps. A single check returns its reason as a sentence if it
+fails, and ``None`` if it passes.
+"""
 
 import math
 from collections.abc import Mapping
@@ -19,35 +23,56 @@ _FEWEST_EPISODES, _ENOUGH_EPISODES = 10, 30
 _FEWEST_FOR_A_SPREAD = 8
 _FEWEST_EVENTS = 5
 _MOST_UNCOVERED, _MOST_UNCOVERED_AT_A_STEP = 0.1, 0.5
-_MOST_VISITS_OFF = 2.0  # as a factor
+_MOST_VISITS_OFF = 2.0  # the factor by which DICE's count of episode ends may be wrong
 _MOST_DISAGREEMENT = 0.5
 _NOTABLE_SHARE = 0.02
-_SMALLEST_DISCOUNT = 1e-3  # later steps hardly count
+_SMALLEST_DISCOUNT = 1e-3  # the checks ignore steps that are discounted more than this
 _ROUNDING = 1e-6
 _UNCONVERGED = "FQE did not converge: its value was still moving when it stopped."
 _IN_SAMPLE = (
-    "The policy was trained on these episodes, and has fitted their luck. "
-    "Evaluate it on others: hold some out with dataset.split, or with d3rl train --held-out."
+    "The policy was trained on these episodes, so it looks better on them than it is. "
+    "Evaluate it on held-out episodes, from dataset.split or d3rl train --held-out."
 )
 
 
 @dataclass(frozen=True)
 class ModelFit:
-    """``values`` are each fold's FQE estimate, over all starts. ``visits`` (N,) are DICE's."""
+    """What the checks need to know about the fitted critics.
+
+    Attributes:
+        converged: Whether FQE converged in every fold.
+        values: Each fold's FQE estimate, averaged over the first states of all episodes.
+        scale: The standard deviation of the logged returns, or the size of the estimated gain over
+            them if that is larger.
+        visits: The DICE weight of each step, (N,).
+    """
 
     converged: bool
     values: list[float]
-    scale: float  # the spread of the logged returns, or the gain on them if that is larger
+    scale: float
     visits: NDArray
 
     @property
     def tolerance(self) -> float:
+        """The largest difference between the folds' estimates that passes the check."""
         return _MOST_DISAGREEMENT * self.scale
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """``uncovered`` (N,) is the share of the policy's actions that the logs hardly take."""
+    """The facts about one policy and one dataset on which the checks are run.
+
+    Attributes:
+        weights: The cumulative importance weights.
+        rewards: The logged rewards, (N,).
+        gamma: The discount factor.
+        uncovered: At each step, the probability that the policy takes an action which the logs
+            hardly ever take in that state, (N,).
+        estimated: Whether the propensities come from a model, because none were logged.
+        smoothed: Whether a kernel stands in for the policy's density.
+        fit: The facts about the critics, if any were fitted.
+        n_seen: As in ``Logs``, like ``is_in_sample`` and ``may_have_seen``.
+    """
 
     weights: Weights
     rewards: NDArray
@@ -56,7 +81,7 @@ class Evidence:
     estimated: bool = False
     smoothed: bool = False
     fit: ModelFit | None = None
-    n_seen: int = 0  # as in ``Logs``
+    n_seen: int = 0
     is_in_sample: bool = False
     may_have_seen: bool = False
 
@@ -65,12 +90,12 @@ class Evidence:
         return float(self.uncovered.mean())
 
     def sample_size(self, key: str, weights: Weights | None = None) -> float:
-        """The smallest over the steps whose weights the estimator uses."""
+        """Return the smallest effective sample size among the steps that estimator ``key`` uses."""
         sizes = (weights or self.weights).effective_sample_sizes
         return float(sizes[-1] if key in ("is", "wis") else sizes[: self._steps_that_count].min())
 
     def reasons(self, key: str) -> list[str]:
-        """Why the estimate is not reliable."""
+        """Return the reasons why the estimate ``key`` is not reliable. There are none if it is."""
         reasons = [_IN_SAMPLE if self.is_in_sample else None, self._coverage()]
         if self._n < _FEWEST_EPISODES:
             reasons.append(f"There are only {self._n} episodes.")
@@ -90,6 +115,7 @@ class Evidence:
         return [reason for reason in reasons if reason]
 
     def leaves_out(self, key: str, method: str) -> tuple[str, ...]:
+        """Return the sources of error that the interval of estimator ``key`` does not count."""
         phrases = {
             "FQE's own error: only the spread over the first states is counted": key == "fqe",
             "the error that FQE and the DICE weights have in common": key == "dice",
@@ -110,6 +136,7 @@ class Evidence:
         return tuple(phrase for phrase, applies in phrases.items() if applies)
 
     def _coverage(self) -> str | None:
+        """Check that the logs cover the policy's actions, both overall and at each step."""
         by_step = self._per_episode_at_each_step(self.uncovered)
         if self.uncovered_share > _MOST_UNCOVERED:
             which = f"{self.uncovered_share:.0%} of the policy's actions are"
@@ -123,19 +150,24 @@ class Evidence:
         )
 
     def _few_episodes(self, key: str) -> str | None:
+        """Check that the effective sample size is large enough."""
         if (size := self.sample_size(key)) == 0:
             return "No logged episode follows the policy to its end."
         if size >= self._enough - _ROUNDING:
             return None
         return (
-            f"Few logged episodes act like the policy: the {self._n:,} are worth {size:.1f}, "
-            f"and {self._enough:.0f} are needed."
+            f"Few logged episodes act like the policy: the effective sample size is {size:.1f} "
+            f"of {self._n:,}, and {self._enough:.0f} are needed."
         )
 
     def _lost_weight(self, key: str) -> str | None:
-        """Right weights average 1. Even ones can be wrong, if only short episodes match."""
+        """Check that the importance weights average 1, as correct ones do.
+
+        Weights can be even, and so pass the check of the sample size, and still be wrong. That
+        happens if only the short episodes match the policy.
+        """
         final = self.weights.values[self._last_that_count]
-        slack = 0.1 if key.startswith("w") else 1e-3  # dividing by the mean mends a small error
+        slack = 0.1 if key.startswith("w") else 1e-3  # self-normalising corrects a small error
         if abs(final.mean() - 1) <= max(slack, 4 * final.std() / math.sqrt(self._n)):
             return None
         return (
@@ -144,7 +176,7 @@ class Evidence:
         )
 
     def _heavy_tail(self, key: str) -> str | None:
-        """An interval rests on the squared weights, which need their own sample size."""
+        """Check the effective sample size of the squared weights, on which an interval depends."""
         if self.sample_size(key, self.weights.squared) >= _FEWEST_FOR_A_SPREAD:
             return None
         return (
@@ -153,7 +185,10 @@ class Evidence:
         )
 
     def _lost_long_episodes(self) -> str | None:
-        """Many short episodes can make up the whole sample size."""
+        """Check that enough long episodes resemble the policy at each step that it reaches.
+
+        Without this check, many short episodes could supply the whole effective sample size.
+        """
         now = self.weights.normalised
         arriving = np.where(self._steps.t > 0, np.roll(now, 1), 1.0)
         reached, logged, sums, squares = (
@@ -166,9 +201,10 @@ class Evidence:
         return "Among the long episodes, hardly any act like the policy."
 
     def _lost_visits(self, visits: NDArray) -> str | None:
+        """Check the DICE weights' effective sample size, and that they account for each episode."""
         if _sample_size(visits) < self._enough - _ROUNDING:
             return "Few logged steps are like the policy's, so a handful decide the DICE estimate."
-        # Every episode ends once, by its last step or by the discount.
+        # Each episode ends once, at its last step or through the discount, so this should be 1.
         ends = visits @ (1 - self.gamma * self._steps.goes_on) / self._n
         if 1 / _MOST_VISITS_OFF <= ends <= _MOST_VISITS_OFF:
             return None
@@ -178,6 +214,7 @@ class Evidence:
         )
 
     def _per_episode_at_each_step(self, values: NDArray) -> NDArray:
+        """Return the sum of ``values`` (N,) at each time step, over the number of episodes."""
         return np.asarray(np.bincount(self._steps.t, values)[: self._steps_that_count] / self._n)
 
     @property
@@ -190,6 +227,7 @@ class Evidence:
 
     @property
     def _enough(self) -> float:
+        """The effective sample size that an estimate needs."""
         return max(_FEWEST_EPISODES, min(_ENOUGH_EPISODES, self._n / 2))
 
     @property
@@ -198,6 +236,7 @@ class Evidence:
 
     @property
     def _last_that_count(self) -> NDArray:
+        """The row of each episode's last step that the discount has not made negligible."""
         return np.asarray(self._steps.last.clip(max=self._steps.first + self._steps_that_count - 1))
 
     @property
@@ -206,7 +245,11 @@ class Evidence:
 
 
 def _rare_rewards(weights: NDArray, outcomes: NDArray) -> str | None:
-    """Few events tell against a policy only if many were to be expected."""
+    """Check that the weighted data has enough outcomes that differ from the median one.
+
+    Seeing few of them is informative only if many were to be expected, so the check passes if
+    either the seen or the expected number is large enough.
+    """
     events = outcomes != np.quantile(outcomes, 0.5, method="lower")
     seen, expected = _sample_size(weights[events]), _sample_size(weights) * events.mean()
     if not events.any() or max(seen, expected) >= _FEWEST_EVENTS:
@@ -215,6 +258,7 @@ def _rare_rewards(weights: NDArray, outcomes: NDArray) -> str | None:
 
 
 def _unsteady(fit: ModelFit) -> str | None:
+    """Check that FQE converged, and that its folds agree."""
     if not fit.converged:
         return _UNCONVERGED
     low, high = min(fit.values), max(fit.values)
@@ -224,13 +268,14 @@ def _unsteady(fit: ModelFit) -> str | None:
 
 
 def _sample_size(weights: NDArray) -> float:
+    """Return the effective sample size, (sum w)^2 / sum w^2."""
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
 def warnings(
     evidence: Evidence, estimates: Mapping[str, Estimate], soften: float
 ) -> tuple[str, ...]:
-    """What holds for the whole report, and then each reason once."""
+    """Return a report's warnings: first the general ones, then each estimate's reasons, once."""
     reliable = {key: estimate for key, estimate in estimates.items() if estimate.reliable}
     notes = [] if reliable else [CANNOT_TELL]
     if evidence.n_seen and not evidence.is_in_sample:

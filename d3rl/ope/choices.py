@@ -1,4 +1,4 @@
-"""What a policy would have done at each logged step."""
+"""Works out what a policy would have done at each logged step."""
 
 import os
 from collections.abc import Callable
@@ -30,10 +30,14 @@ _SUM_TOLERANCE = 1e-3
 
 @dataclass(frozen=True)
 class Choices:
-    """M ``actions`` at each step, (N, M) or (N, M, A), and their ``probabilities`` (N, M).
+    """A policy's distribution over actions at each of N logged steps.
 
-    ``log_probs`` (N,) are of the logged actions. If ``smoothed``, the policy has no density, and
-    they are a kernel's around its actions.
+    Attributes:
+        actions: M possible actions at each step: indices (N, M), or continuous ones (N, M, A).
+        probabilities: The probability of each of those actions, (N, M).
+        log_probs: The policy's log-probability, or log-density, of each logged action, (N,).
+        smoothed: Whether the policy has no density, so that ``log_probs`` come from a Gaussian
+            kernel around its actions.
     """
 
     actions: NDArray
@@ -42,14 +46,14 @@ class Choices:
     smoothed: bool = False
 
     def draw(self, rows: NDArray) -> NDArray:
-        """One action for each of ``rows``, (B,) or (B, A)."""
+        """Return one sampled action for each of ``rows``, (B,) or (B, A)."""
         limits = self.probabilities[rows].cumsum(1)
         picks = (limits <= np.random.random((len(rows), 1)) * limits[:, -1:]).sum(1)
         return np.asarray(self.actions[rows, picks])
 
 
 def opened(policy: PolicyLike, device: DeviceArg) -> Policy:
-    """A trained algorithm or a function."""
+    """Return ``policy`` as a built algorithm or a function, loading it first if it is a path."""
     found = load_learnable(policy, device) if isinstance(policy, (str, os.PathLike)) else policy
     if isinstance(found, QLearningAlgoBase):
         found.learner  # noqa: B018 (raises if there are no networks)
@@ -63,10 +67,12 @@ def opened(policy: PolicyLike, device: DeviceArg) -> Policy:
 
 
 def is_continuous(policy: Policy) -> bool:
+    """Return whether ``policy`` is an algorithm for continuous actions. A function never is."""
     return isinstance(policy, LearnableBase) and policy.get_action_type() == ActionSpace.CONTINUOUS
 
 
 def check_spaces(policy: Policy, logs: Logs) -> None:
+    """Raise ``ValueError`` unless the policy's spaces and masks match those of the logs."""
     if not isinstance(policy, QLearningAlgoBase):
         return
     check_same(policy.data_schema.table, logs.table, "The policy")
@@ -91,7 +97,7 @@ def _spaces(shape: Any, space: ActionSpace, size: int | None) -> str:
 def choose(
     policy: Policy, logs: Logs, sample: bool, soften: float, bandwidth: NDArray | None
 ) -> Choices:
-    """``sample``, ``soften`` and ``bandwidth`` are as in ``evaluate``."""
+    """Return the policy's ``Choices`` in the logged states. ``evaluate`` describes the options."""
     sample = sample or isinstance(policy, (RandomPolicy, DiscreteRandomPolicy))
     if logs.discrete:
         return _discrete(policy, logs, sample, soften)
@@ -147,13 +153,14 @@ def _continuous(
     kernels = log_kernel(actions[..., varied], logs.actions[:, None, varied], bandwidth[varied])
     kernels = np.where(logs.strays(actions), -np.inf, kernels)
     log_probs = np.logaddexp.reduce(kernels, 1) - np.log(count)
-    if soften:  # the noise alone takes no action beyond the logged range
+    if soften:  # the noise must not push an action beyond the logged range
         noisy = actions + bandwidth * np.random.standard_normal(actions.shape)
         actions = noisy.clip(np.minimum(low, actions), np.maximum(high, actions))
     return Choices(actions, even, log_probs, smoothed=not soften)
 
 
 def _own_density(algo: QLearningAlgoBase[Any, Any], logs: Logs) -> NDArray:
+    """Return the algorithm's log-density (N,) of each logged action."""
     try:
         return _over_rows(lambda r: algo.log_prob(logs.observations(r), logs.actions[r]), logs)
     except NotImplementedError as error:
@@ -163,7 +170,11 @@ def _own_density(algo: QLearningAlgoBase[Any, Any], logs: Logs) -> NDArray:
 
 
 def _scotts_rule(logs: Logs, actions: NDArray) -> NDArray:
-    """On the spread around the policy's ``actions``: a wider kernel would outreach the logs."""
+    """Return a kernel bandwidth (A,) by Scott's rule.
+
+    It uses the spread of the logged actions around the policy's ``actions``, because a wider kernel
+    would put weight on actions that the logs do not cover.
+    """
     overall = logs.actions.std(0)
     spread = (logs.actions - actions).std(0).clip(_NARROWEST * overall, overall)
     return np.asarray(spread * len(logs.steps.lengths) ** (-1 / (logs.varied.sum() + 4)))
@@ -174,6 +185,7 @@ def _over_rows(function: Callable[[NDArray], NDArray], logs: Logs) -> NDArray:
 
 
 def _as_probabilities(output: Any, count: int, size: int) -> NDArray:
+    """Check a discrete policy's output, and return it as probabilities (count, size)."""
     values = _as_finite(output)
     if values.shape == (count,) or (values.shape == (count, 1) and size > 1):
         check_indices(values.reshape(-1, 1), size, "In what the policy gives, ")
@@ -185,13 +197,14 @@ def _as_probabilities(output: Any, count: int, size: int) -> NDArray:
         )
     if (bad := (values < 0).any(1) | (abs(values.sum(1) - 1) > _SUM_TOLERANCE)).any():
         raise ValueError(
-            f"The policy gave {values[bad][0].tolist()!s:.200}, which are no probabilities: "
+            f"The policy gave {values[bad][0].tolist()!s:.200}, which are not probabilities: "
             "none may be negative, and they must sum to 1."
         )
     return values
 
 
 def _as_actions(output: Any, count: int, size: int) -> NDArray:
+    """Check a policy's continuous actions, and return them as (count, size)."""
     values = _as_finite(output)
     if values.shape != (count, size) and (values.shape, size) != ((count,), 1):
         raise ValueError(

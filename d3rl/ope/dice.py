@@ -1,11 +1,13 @@
-"""DICE (Nachum et al., 2019): how much more often the policy meets a state than the logs do.
+"""DICE (Nachum et al., 2019), which estimates the ratio of the policy's state visits to the logs'.
 
-A step's weight is u(s, t) times its own ratio rho, and no product over the steps before it. The
-right u makes the logs obey the policy's flow: for every function f,
+A step's weight is a state ratio u(s, t) times that step's own action ratio rho. Unlike an
+importance weight, it is not a product over the earlier steps. The correct u satisfies the policy's
+flow equation on the logs: for every function f,
 
     E[f(s_0)] = E[sum_t gamma^t u_t (f(s_t) - gamma rho_t f(s_t+1))].
 
-With f and u linear in a critic's features, and the penalty E[(u - 1)^2], that is least squares.
+Here f and u are linear in a critic's features, and u has the penalty E[(u - 1)^2]. Solving for u is
+then a least squares problem.
 """
 
 import numpy as np
@@ -17,12 +19,12 @@ from d3rl.types import NDArray
 
 _MOST_ROWS = 100_000
 _ROWS_AT_ONCE = 8192
-_PENALTY = 0.1  # per squared episode length, since an imbalance adds up along the episode
+_PENALTY = 0.1  # divided by the squared episode length, because an imbalance accumulates
 _RIDGE = 1e-2
 
 
 def visits(logs: Logs, ratios: NDArray, critic: Critic, fold: Fold, gamma: float) -> NDArray:
-    """gamma^t u rho for the unseen rows of ``fold``. ``ratios`` (N,) are rho."""
+    """Return the weights gamma^t u rho of the rows ``fold.unseen``. ``ratios`` (N,) holds rho."""
 
     def features(rows: NDArray) -> NDArray:
         return np.pad(critic.features(rows), ((0, 0), (0, 1)), constant_values=1)
@@ -33,7 +35,7 @@ def visits(logs: Logs, ratios: NDArray, critic: Critic, fold: Fold, gamma: float
     covariance = flow = np.zeros(())
     for rows in in_chunks(known, _ROWS_AT_ONCE):
         here, goes_on = features(rows), steps.goes_on[rows]
-        # rho has the mean 1 in each state. On both sides, its noise largely cancels.
+        # rho has mean 1 in each state, so it can multiply both terms, and its noise cancels.
         change = ratios[rows, None] * (here - gamma * goes_on[:, None] * features(rows + goes_on))
         covariance = covariance + here.T @ (weights[rows, None] * here)
         flow = flow + change.T @ (weights[rows, None] * here)

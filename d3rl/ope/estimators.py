@@ -1,7 +1,12 @@
-"""The estimators, as pure functions of float64 arrays. Importance weights stay logarithms.
+"""The estimators, as pure functions of float64 arrays.
 
-Arrays (N,) have a value for each of ``steps``. ``log_ratios`` are log(pi(a|s) / b(a|s)) for the
-policy pi and the logged behaviour b. An episode that has ended keeps its last weight, and earns 0.
+In shapes, n is the number of episodes, N the number of steps in all of them, T the length of the
+longest episode, and R a number of resamples. ``log_ratios`` are log(pi(a|s) / b(a|s)) for the
+policy pi and the logging policy b. Importance weights are kept as logarithms, so that their
+products do not overflow. An episode that has ended keeps its last weight, and earns 0.
+
+An estimator that takes ``weighted`` is self-normalised if that is true: it divides the weights at
+each step by their mean.
 """
 
 from dataclasses import dataclass
@@ -18,18 +23,20 @@ _LARGEST_LOG_WEIGHT = 300.0
 
 
 class Statistic(Protocol):
-    """An estimate that can be worked out again for other draws of the episodes."""
+    """An estimate that can be recomputed for resampled episodes, which gives its interval."""
 
     @property
     def per_episode(self) -> NDArray:
-        """Values (n,) whose mean is the estimate."""
+        """One value for each episode, (n,), whose mean is the estimate."""
 
     def resampled(self, counts: NDArray) -> NDArray:
-        """The estimates (R,) if each episode had been logged ``counts`` (R, n) times."""
+        """Return the estimates (R,) if each episode had been logged ``counts`` (R, n) times."""
 
 
 @dataclass(frozen=True)
 class Mean:
+    """A ``Statistic`` that is the plain mean of one value for each episode."""
+
     per_episode: NDArray
 
     def resampled(self, counts: NDArray) -> NDArray:
@@ -38,23 +45,24 @@ class Mean:
 
 @dataclass(frozen=True)
 class Weights:
-    """One weight for each of ``steps``, as ``logs`` (N,)."""
+    """An importance weight for each of ``steps``. ``logs`` (N,) holds their logarithms."""
 
     steps: Steps
     logs: NDArray
 
     @classmethod
     def of(cls, steps: Steps, log_ratios: NDArray) -> "Weights":
-        """The product of the ratios up to each step."""
+        """Return the cumulative weights: the product of an episode's ratios up to each step."""
         return cls(steps, steps.running_sums(log_ratios))
 
     @property
     def values(self) -> NDArray:
+        """The weights themselves, (N,), limited so that their squares are finite."""
         return np.exp(np.minimum(self.logs, _LARGEST_LOG_WEIGHT))
 
     @property
     def final(self) -> "Weights":
-        """Each episode as one step, with its last weight."""
+        """The weights of whole episodes: each episode becomes one step with its last weight."""
         return Weights(Steps(np.ones_like(self.steps.lengths)), self.logs[self.steps.last])
 
     @cached_property
@@ -63,21 +71,27 @@ class Weights:
 
     @property
     def normalised(self) -> NDArray:
-        """Each weight over the mean weight at its step, (N,)."""
+        """Each weight divided by the mean weight at its time step, (N,)."""
         return _ratio(self.logs, self._log_means[self.steps.t])
 
     @property
     def effective_sample_sizes(self) -> NDArray:
-        """(sum w)^2 / sum w^2 at each step, (T,); 0 where all weights are."""
+        """(sum w)^2 / sum w^2 at each time step, (T,). It is 0 where all weights are 0."""
         return _ratio(2 * self._log_sums, self.squared._log_sums)
 
     def averages(self, values: NDArray, counts: NDArray) -> NDArray:
-        """The weighted mean of ``values`` (N,) at each step, for ``counts`` (R, n). (R, T)."""
+        """Return the weighted mean (R, T) of ``values`` (N,) at each time step of each resample.
+
+        ``counts`` (R, n) says how often each resample contains each episode.
+        """
         shares = _ratio(self._peaks, self._log_totals(counts))
         return np.asarray(counts @ self._by_step(self._relative * values) * shares)
 
     def after_the_end(self, values: NDArray) -> NDArray:
-        """Each episode's sum of ``values`` (T,) by its normalised weight, once it has ended."""
+        """Return each episode's sum (n,) of ``values`` (T,) over the time steps after its end.
+
+        Each term is multiplied by the episode's normalised weight at that time step.
+        """
 
         def total(positive: NDArray) -> NDArray:
             with np.errstate(divide="ignore"):
@@ -88,6 +102,7 @@ class Weights:
         return np.asarray(total(values.clip(0)) - total((-values).clip(0)))
 
     def _log_totals(self, counts: NDArray) -> NDArray:
+        """Return the log of each time step's total weight, (R, T), with ended episodes."""
         ends = np.where(self.steps.goes_on, 0.0, self._relative)
         with np.errstate(divide="ignore"):
             totals, ending = (
@@ -98,7 +113,7 @@ class Weights:
         return np.asarray(totals)
 
     def _by_step(self, values: NDArray) -> Any:
-        """(N,) -> (n, T), without memory for the steps that an episode lacks."""
+        """Return ``values`` (N,) as a sparse matrix (n, T), with a row for each episode."""
         from scipy.sparse import csr_array
 
         return csr_array((values, self.steps.t, np.append(self.steps.first, len(values))))
@@ -113,18 +128,23 @@ class Weights:
 
     @cached_property
     def _peaks(self) -> NDArray:
+        """The largest log-weight at each time step, (T,)."""
         peaks = np.full(self.steps.horizon, -np.inf)
         np.maximum.at(peaks, self.steps.t, self.logs)
         return peaks
 
     @cached_property
     def _relative(self) -> NDArray:
+        """Each weight divided by the largest weight at its time step, (N,)."""
         return _ratio(self.logs, self._peaks[self.steps.t])
 
 
 @dataclass(frozen=True)
 class SelfNormalised:
-    """``start`` (n,) plus the sum of ``terms`` (N,), by weights that average 1 at each step."""
+    """The mean of ``start`` (n,), plus the weighted mean of ``terms`` at each time step.
+
+    ``terms`` is (N,). The weights are normalised to average 1 at each time step.
+    """
 
     start: NDArray
     weights: Weights
@@ -132,7 +152,10 @@ class SelfNormalised:
 
     @property
     def per_episode(self) -> NDArray:
-        """The estimate plus each episode's influence on it, divisors included: the delta method."""
+        """The estimate plus each episode's influence on it, (n,), by the delta method.
+
+        The influence includes the episode's effect on the normalising sums.
+        """
         w, steps = self.weights, self.weights.steps
         means = w.averages(self.terms, np.ones((1, len(self.start))))[0]
         running = steps.sums(w.normalised * (self.terms - means[steps.t]))
@@ -144,29 +167,30 @@ class SelfNormalised:
 
 
 def logged_returns(steps: Steps, rewards: NDArray, gamma: float) -> Mean:
+    """Return the discounted returns of the logged episodes."""
     return Mean(steps.sums(gamma**steps.t * rewards))
 
 
 def direct(steps: Steps, v: NDArray) -> Mean:
-    """V(s_0)."""
+    """Return the direct estimate, the mean of V(s_0), for state values ``v`` (N,)."""
     return Mean(v[steps.first])
 
 
 def importance_sampling(w: Weights, rewards: NDArray, gamma: float, weighted: bool) -> Statistic:
-    """w_last * sum gamma^t r_t."""
+    """Return the trajectory-wise estimate, the mean of w_last * sum gamma^t r_t."""
     returns = logged_returns(w.steps, rewards, gamma).per_episode
     return per_decision(w.final, returns, gamma, weighted)
 
 
 def per_decision(w: Weights, rewards: NDArray, gamma: float, weighted: bool) -> Statistic:
-    """sum gamma^t w_t r_t."""
+    """Return the per-decision estimate, the mean of sum gamma^t w_t r_t."""
     return _weighted_sum(np.zeros(len(w.steps.lengths)), w, rewards, gamma, weighted)
 
 
 def doubly_robust(
     w: Weights, rewards: NDArray, q: NDArray, v: NDArray, gamma: float, weighted: bool
 ) -> Statistic:
-    """V(s_0) + sum gamma^t w_t (r_t + gamma V(s_t+1) - Q(s_t, a_t))."""
+    """Return the mean of V(s_0) + sum gamma^t w_t (r_t + gamma V(s_t+1) - Q(s_t, a_t))."""
     errors = rewards + gamma * w.steps.following(v) - q
     return _weighted_sum(v[w.steps.first], w, errors, gamma, weighted)
 
@@ -174,13 +198,16 @@ def doubly_robust(
 def marginal(
     steps: Steps, visits: NDArray, rewards: NDArray, q: NDArray, v: NDArray, gamma: float
 ) -> Mean:
-    """Doubly robust with ``visits`` for gamma^t w_t: how much more often the policy gets there."""
+    """Return the doubly robust estimate with DICE's ``visits`` (N,) in place of gamma^t w_t."""
     errors = rewards + gamma * steps.following(v) - q
     return Mean(v[steps.first] + steps.sums(visits * errors))
 
 
 def log_kernel(centres: NDArray, actions: NDArray, bandwidth: NDArray) -> NDArray:
-    """The log-density of ``actions`` under Gaussians. (..., A), (..., A), (A,) -> (...)."""
+    """Return the log-density (...) of ``actions`` (..., A) under Gaussians at ``centres``.
+
+    ``centres`` is (..., A), and ``bandwidth`` (A,) holds the standard deviations.
+    """
     each = -0.5 * ((actions - centres) / bandwidth) ** 2 - np.log(bandwidth * np.sqrt(2 * np.pi))
     return np.asarray(each.sum(-1))
 
@@ -195,6 +222,6 @@ def _weighted_sum(
 
 
 def _ratio(log_top: NDArray, log_bottom: NDArray) -> NDArray:
-    """0 where the divisor is 0."""
+    """Return exp(log_top - log_bottom), or 0 where the divisor is 0."""
     gap = log_top - np.where(np.isneginf(log_bottom), np.inf, log_bottom)
     return np.asarray(np.exp(np.minimum(gap, 2 * _LARGEST_LOG_WEIGHT)))

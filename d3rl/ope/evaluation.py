@@ -1,4 +1,4 @@
-"""One policy's return, estimated from logs."""
+"""Estimates the return of one policy from logged episodes."""
 
 import os
 from collections.abc import Sequence
@@ -30,24 +30,32 @@ def evaluate(
     """Estimate the return of an episode under ``policy``, in the units of the logged rewards.
 
     Args:
-        policy: An algorithm or the path of one, which acts by ``predict``. Or a function from
-            raw observations (B, ...) to probabilities (B, A), or to actions (B,) or (B, A). It
-            gets the dataset's masks (B, A) if it has a parameter ``action_mask``.
-        dataset: Whole episodes. Those that the policy was trained on are left out; if there are
-            no others, no estimate is reliable. Its extra column ``"propensity"``
-            is the probability, or density, of each logged action.
-        gamma: The discount. The algorithm's own plays no part.
-        estimators: Some of ``fqe``, ``is``, ``wis``, ``pdis``, ``wpdis``, ``dr``, ``wdr`` and
-            ``dice``; by default all. The four of importance sampling are much quicker.
-        soften: Evaluate the policy with noise: this rate of random allowed actions, or Gaussian
-            noise whose standard deviation is this share of half the logged actions' range.
-        sample: Evaluate an algorithm's own distribution, that of ``log_prob``.
-        bandwidth: For a continuous policy without noise, the width of the kernel that stands in
-            for its density, in raw action units. By default it follows Scott's rule.
-        interval: ``"bootstrap"``, ``"t"``, ``"hoeffding"`` or ``"bernstein"``.
-        confidence: The level of the intervals.
-        seed: Decides the folds, the models and the resamples.
-        device: Where the models are fitted.
+        policy: An algorithm or the path of one, which acts by ``predict``. It may also be a
+            function from raw observations (B, ...) to probabilities (B, A), or to actions (B,) or
+            (B, A). A function that has a parameter ``action_mask`` gets the dataset's masks (B, A).
+        dataset: Whole episodes. The episodes that the policy was trained on are left out; if there
+            are no others, no estimate is reliable. The extra column ``"propensity"`` holds the
+            logging policy's probability, or density, of each logged action. Without that column,
+            the propensities are estimated.
+        gamma: The discount factor. The algorithm's own ``gamma`` is not used.
+        estimators: Any of ``fqe``, ``is``, ``wis``, ``pdis``, ``wpdis``, ``dr``, ``wdr`` and
+            ``dice``. The default is all of them. The four importance sampling estimators are much
+            quicker than the others.
+        soften: Evaluate the policy with noise added. For discrete actions, this is the probability
+            of a random allowed action. For continuous actions, it is the standard deviation of
+            Gaussian noise, as a fraction of half the range of the logged actions.
+        sample: Whether to evaluate the algorithm's own distribution, which ``log_prob`` describes,
+            instead of its greedy action.
+        bandwidth: For a continuous policy without noise, the width of the kernel that stands in for
+            its density, in raw action units. By default it follows Scott's rule.
+        interval: The method of the intervals: ``"bootstrap"``, ``"t"``, ``"hoeffding"`` or
+            ``"bernstein"``.
+        confidence: The confidence level of the intervals.
+        seed: The seed for the folds, the fitted models and the resamples.
+        device: The device on which the models are fitted.
+
+    Returns:
+        A ``Report`` with an ``Estimate`` for each estimator. Print it to read the verdict.
     """
     options = Options(gamma, soften, sample, bandwidth, interval, confidence, seed, device)
     keys = checked_keys(list(ESTIMATORS) if estimators is None else estimators)
@@ -59,6 +67,7 @@ def evaluate(
 
 
 def checked_keys(keys: Sequence[str]) -> list[str]:
+    """Return the estimators' keys without repeats. An unknown key, or no key, is an error."""
     listed = [keys] if isinstance(keys, str) else list(dict.fromkeys(keys))
     for key in listed or [""]:
         one_of(*ESTIMATORS).check("An estimator", key)
@@ -66,6 +75,7 @@ def checked_keys(keys: Sequence[str]) -> list[str]:
 
 
 def name_of(policy: PolicyLike) -> str:
+    """Return the name of ``policy`` in a report: its path, or its function's or class's name."""
     if isinstance(policy, (str, os.PathLike)):
         return os.fspath(policy)
     return getattr(policy, "__name__", type(policy).__name__)

@@ -1,4 +1,4 @@
-"""Two-sided intervals that treat whole episodes as the independent draws."""
+"""Two-sided confidence intervals that treat whole episodes as the independent samples."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -16,6 +16,7 @@ _COUNTS_AT_ONCE = 4_000_000
 
 
 def student(values: NDArray, alpha: float) -> float:
+    """Return the half-width of Student's t interval for the mean of ``values``."""
     from scipy.special import stdtrit
 
     n = len(values)
@@ -23,16 +24,18 @@ def student(values: NDArray, alpha: float) -> float:
 
 
 def hoeffding(values: NDArray, alpha: float) -> float:
+    """Return the half-width by Hoeffding's inequality, with the observed range as the bound."""
     return float(np.ptp(values) * math.sqrt(math.log(2 / alpha) / (2 * len(values))))
 
 
 def bernstein(values: NDArray, alpha: float) -> float:
+    """Return the half-width by the empirical Bernstein inequality, with the observed range."""
     n, level = len(values), math.log(4 / alpha)
     spread = math.sqrt(2 * values.var(ddof=1) * level / n)
     return float(spread + 7 * np.ptp(values) * level / (3 * (n - 1)))
 
 
-# Half the width of the interval of the mean of values (n,), at the level 1 - alpha.
+# Each returns the half-width of an interval for the mean of values (n,), at the level 1 - alpha.
 _MARGINS: dict[str, Callable[[NDArray, float], float]] = {
     "t": student,
     "hoeffding": hoeffding,
@@ -43,9 +46,11 @@ METHODS = ("bootstrap", *_MARGINS)
 
 @dataclass(frozen=True)
 class Draws:
-    """An estimate, and what its interval is made from: resampled estimates, or episodes' values.
+    """An estimate ``value``, and the samples ``spread`` from which its interval is made.
 
-    Draws from one ``Intervals`` are paired, so a difference has its own, narrower interval.
+    The samples are resampled estimates for the bootstrap, and otherwise the episodes' values. All
+    draws from one ``Intervals`` are paired, so subtracting two gives the draws of their difference,
+    which has its own, narrower interval.
     """
 
     value: float
@@ -60,11 +65,18 @@ class Draws:
 
 @dataclass(frozen=True)
 class Intervals:
+    """Makes intervals by one of ``METHODS``, with the same resamples for every statistic."""
+
     method: str
     confidence: float
     seed: int
 
     def draws(self, statistic: Statistic, horizon: int = 1) -> Draws:
+        """Return the ``Draws`` of ``statistic``.
+
+        ``horizon`` is the length of the longest episode. It limits how many resamples are in memory
+        at once.
+        """
         values = spread = statistic.per_episode
         if self.method == "bootstrap":
             resamples = self._counts(len(values), horizon)
@@ -72,6 +84,7 @@ class Intervals:
         return Draws(float(values.mean()), spread)
 
     def around(self, draws: Draws) -> Interval:
+        """Return the estimate of ``draws`` with its interval, which always contains it."""
         value, alpha = draws.value, 1 - self.confidence
         if self.method != "bootstrap":
             margin = _MARGINS[self.method](draws.spread, alpha)
@@ -80,7 +93,10 @@ class Intervals:
         return Interval(value, min(low, value), max(high, value))
 
     def _counts(self, n: int, horizon: int) -> Iterator[NDArray]:
-        """How often each resample has each episode, (some, n). The same on every call."""
+        """Yield how often each resample contains each episode, in blocks (resamples, n).
+
+        Every call yields the same counts.
+        """
         rng, some = np.random.default_rng(self.seed), max(_COUNTS_AT_ONCE // max(n, horizon), 1)
         for done in range(0, _RESAMPLES, some):
             rows = range(min(some, _RESAMPLES - done))

@@ -1,4 +1,4 @@
-"""A dataset as the estimators read it: every step of every episode, checked."""
+"""A dataset in the form that the estimators read: checked arrays over all steps of all episodes."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
@@ -24,13 +24,22 @@ _ROUNDING = 1e-6
 
 
 class Logs:
-    """``actions`` are (N,) indices or (N, A); ``rewards`` and ``propensities`` are (N,).
+    """The N steps of a dataset's episodes, laid end to end. A "row" is an index into them.
 
-    Observations are those that the dataset's picker shows, and are gathered when asked for.
+    A policy looks too good on the episodes that it was trained on, so the episodes that any of the
+    ``policies`` has seen are left out. ``continuous_policy`` decides the kind of action if the
+    dataset's actions could be of either kind.
 
-    A policy looks too good on the episodes that it was trained on. So those that any of the
-    ``policies`` has seen are left out, and ``n_seen`` counts them. If fewer than two would remain,
-    all are kept, and ``is_in_sample`` is true.
+    Attributes:
+        steps: The episode and the time step of each row.
+        actions: Discrete indices (N,), or continuous actions (N, A).
+        rewards: The rewards, (N,).
+        propensities: The logged probability or density of each action, (N,), or ``None``.
+        masks: The action masks (N, A), or ``None``.
+        n_seen: The number of episodes that a policy was trained on.
+        is_in_sample: Whether those episodes are kept after all, because fewer than two others
+            exist.
+        may_have_seen: Whether a trained policy has no record of its training episodes.
     """
 
     def __init__(
@@ -45,7 +54,7 @@ class Logs:
         self._store, self._picker = ColumnStore.of(dataset.episodes), dataset.transition_picker
         seen, self.may_have_seen = _seen_by(policies, self._store)
         self.n_seen, self.is_in_sample = int(seen.sum()), (~seen).sum() < 2
-        self._numbers = np.flatnonzero(~seen | self.is_in_sample)  # in the user's dataset
+        self._numbers = np.flatnonzero(~seen | self.is_in_sample)  # the kept episodes' indices
         self._store = self._store.subset(self._numbers)
         self.steps = Steps(np.array(self._store.spans.live("length"), np.int64))
         self.table = schema_of(info.metadata)
@@ -71,7 +80,7 @@ class Logs:
         return len(self.rewards)
 
     def observations(self, rows: NDArray) -> Any:
-        """Raw, (len(rows), ...)."""
+        """Return the unscaled observations (len(rows), ...), as the dataset's picker gives them."""
         if not gathers_batches(self._picker):
             return trees.stack([self._picked(row).observation for row in rows])
         t = self.steps.t[rows]
@@ -79,21 +88,22 @@ class Logs:
 
     @cached_property
     def varied(self) -> NDArray:
-        """The dimensions (A,) of continuous actions that are not constant, and have a density."""
+        """Whether each dimension (A,) of the continuous actions varies, and so has a density."""
         return np.asarray(np.ptp(self.actions, axis=0) > 0)
 
     def strays(self, actions: NDArray) -> NDArray:
-        """Whether continuous actions (..., A) leave a dimension that the logs hold constant."""
+        """Return whether each of ``actions`` (..., A) differs in a dimension that never varies."""
         matches = np.isclose(actions, self.actions[0], atol=_ROUNDING)
         return np.asarray(~(matches | self.varied).all(-1))
 
     def allowed(self, rows: NDArray) -> NDArray:
-        """Which discrete actions could be taken, (len(rows), A)."""
+        """Return which discrete actions were allowed at ``rows``, (len(rows), A)."""
         if self.masks is None:
             return np.ones((len(rows), self.action_size), bool)
         return np.asarray(self.masks[rows])
 
     def where(self, row: int) -> str:
+        """Return the place of ``row`` in the user's dataset, in words for an error message."""
         return f"step {self.steps.t[row]} of episode {self._numbers[self.steps.episode[row]]}"
 
     def _picked(self, row: int) -> Transition:
@@ -101,6 +111,7 @@ class Logs:
         return picked_step(self._picker, episode, int(self.steps.t[row]))
 
     def _check_picker(self) -> None:
+        """Raise an error if a custom picker changes actions, judging by a sample of the rows."""
         if gathers_batches(self._picker):
             return
         for row in range(0, len(self), 1 + len(self) // _ROWS_PER_CALL):
@@ -132,6 +143,7 @@ class Logs:
 
 
 def check_dataset(dataset: Any) -> None:
+    """Raise ``ValueError`` unless this is a dataset with rewards and two or more episodes."""
     if not hasattr(dataset, "dataset_info"):
         raise ValueError(
             f"A policy is evaluated on a dataset, not on a {type(dataset).__name__}. "
@@ -147,11 +159,11 @@ def check_dataset(dataset: Any) -> None:
 
 
 def _seen_by(policies: Iterable[object], episodes: ColumnStore) -> tuple[NDArray, bool]:
-    """Return which episodes any policy was trained on, (N,), and whether one has no such record."""
+    """Return which episodes any policy was trained on, and whether a policy has no such record."""
     lacks_record = False
     prints, seen = cache(lambda: fingerprints(episodes)), np.zeros(len(episodes), bool)
     for policy in policies:
-        actor = getattr(policy, "held_models", {}).get("policy", policy)  # as an FQE holds one
+        actor = getattr(policy, "held_models", {}).get("policy", policy)  # an FQE holds its policy
         if not hasattr(actor, "experience"):
             continue
         if len(trained := actor.experience.episodes):
@@ -169,4 +181,5 @@ def _check_alike(dataset: ReplayBufferBase) -> None:
 
 
 def in_chunks(rows: NDArray, size: int = _ROWS_PER_CALL) -> Iterator[NDArray]:
+    """Return an iterator over consecutive slices of ``rows``, each of at most ``size``."""
     return (rows[start : start + size] for start in range(0, len(rows), size))

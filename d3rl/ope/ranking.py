@@ -1,4 +1,4 @@
-"""Choosing among policies, cautiously."""
+"""Ranks policies by a pessimistic estimate of their return."""
 
 import math
 import os
@@ -29,13 +29,15 @@ def rank(
     estimator: str | None = None,
     **options: Any,
 ) -> Ranking:
-    """Order policies by a cautious estimate of their return; see ``Candidate.score``.
+    """Return the policies ordered by a cautious estimate of their return, ``Candidate.score``.
 
     Args:
-        policies: A run's folder, for its checkpoints; a list of policies; or a dict by name.
-        dataset: Episodes. Those that any of the policies was trained on are left out.
-        estimator: By default ``wdr`` if it is reliable for every policy, and else ``fqe``.
-        options: Those of ``evaluate``, from ``gamma`` to ``device``, but not ``estimators``.
+        policies: A list of policies, a dict of them by name, or the folder of a run, whose
+            checkpoints are then ranked. ``evaluate`` says what a policy may be.
+        dataset: Whole episodes. Any episode that one of the policies was trained on is left out.
+        estimator: The estimator to rank by. By default it is ``wdr`` if that is reliable for every
+            policy, and otherwise ``fqe``.
+        options: The keyword arguments of ``evaluate``, except ``estimators``.
     """
     settings, named = Options.of(options), _named(policies)
     keys = list(ESTIMATORS) if estimator is None else _keys_for(estimator)
@@ -65,12 +67,13 @@ def rank(
 
 
 class OffPolicyEvaluator:
-    """An evaluator for ``keep_best`` and ``early_stopping``: a policy's score, as in ``rank``.
+    """An evaluator that returns the score of ``rank``, for ``keep_best`` and ``early_stopping``.
 
     Args:
-        dataset: Episodes that the policy is not trained on. Any that it is are left out.
-        estimator: ``fqe`` and the doubly robust ones fit models on each call.
-        options: As in ``rank``.
+        dataset: Held-out episodes. Any episode that the policy was trained on is left out.
+        estimator: The estimator's key. ``fqe``, ``dice`` and the doubly robust estimators fit new
+            models on each call, so they are slow.
+        options: The same options as in ``rank``.
     """
 
     def __init__(self, dataset: ReplayBufferBase, estimator: str = "fqe", **options: Any) -> None:
@@ -88,6 +91,7 @@ class OffPolicyEvaluator:
         return _score(self._study, report, key)
 
     def check_algo(self, algo: Any) -> None:
+        """Check that ``algo`` suits the dataset, and leave out its training episodes."""
         policy = opened(algo, self._options.device)
         logs, studied = Logs(self._dataset, is_continuous(policy), [policy]), self._study.logs
         if (logs.discrete, logs.n_seen) != (studied.discrete, studied.n_seen):
@@ -96,6 +100,7 @@ class OffPolicyEvaluator:
 
 
 def _named(policies: Any) -> dict[str, PolicyLike]:
+    """Return the policies by name. Policies of the same name get their index appended."""
     if isinstance(policies, (str, os.PathLike)):
         return {path.name: path for path in checkpoints_of(Path(policies))}
     if isinstance(policies, Mapping):
@@ -117,7 +122,7 @@ def _named(policies: Any) -> dict[str, PolicyLike]:
 
 
 def checkpoints_of(folder: Path) -> list[Path]:
-    """With the best and the final model, unless they are among them."""
+    """Return a run's checkpoints, plus its best and final models if those are of other steps."""
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is not a folder. Pass a run's log_dir, or a list.")
     run, found = RunFolder(folder), checkpoints(folder)
@@ -130,7 +135,10 @@ def checkpoints_of(folder: Path) -> list[Path]:
 
 
 def _checked_logs(named: Mapping[str, PolicyLike], dataset: Any, device: DeviceArg) -> Logs:
-    """Each file is opened now and again later, so that only one is in memory at a time."""
+    """Return the ``Logs`` for all policies, after checking that each one suits them.
+
+    A policy's file is opened anew for each use, so that only one model is in memory at a time.
+    """
     continuous = is_continuous(opened(next(iter(named.values())), device))
     logs = Logs(dataset, continuous, (opened(policy, device) for policy in named.values()))
     for name, policy in named.items():
@@ -142,20 +150,26 @@ def _checked_logs(named: Mapping[str, PolicyLike], dataset: Any, device: DeviceA
 
 
 def _keys_for(estimator: str) -> list[str]:
+    """Return the estimators to run. FQE also needs DICE, which ``_is_beaten`` consults."""
     return checked_keys([estimator, "dice"] if estimator == "fqe" else [estimator])
 
 
 def _score(study: Study, report: Report, key: str) -> float:
+    """Return ``Candidate.score``: the interval's lower end, pulled towards the worst return."""
     if math.isnan(low := report[key].low):
         return -math.inf
-    # With negative rewards, weight that is missing would look like a gain.
+    # Unreliable weights get full doubt: with negative rewards, missing weight looks like a gain.
     doubt = report.uncovered_share if key in FROM_MODEL or report[key].reliable else 1
     return low - doubt * max(low - float(study.returns.per_episode.min()), 0)
 
 
 def _is_beaten(study: Study, first: Findings, other: Findings, key: str, count: int) -> bool:
-    """FQE's interval leaves out its own error, so its gap must be large, or DICE must agree."""
-    # The first was picked from ``count``, so each comparison gets its share of the risk.
+    """Return whether the logs show that ``first`` is better than ``other``.
+
+    FQE's interval leaves out the model's own error. So with FQE, the gap must also be larger than
+    that error may be, or DICE must agree.
+    """
+    # The first policy is the best of ``count``, so the level gets a Bonferroni correction.
     confidence = 1 - (1 - study.intervals.confidence) / max(count - 1, 1)
     strict = replace(study.intervals, confidence=confidence)
 

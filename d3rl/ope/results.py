@@ -1,4 +1,4 @@
-"""What an evaluation tells. All values are returns, in the units of the logged rewards."""
+"""The results of an evaluation. All values are returns, in the units of the logged rewards."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ ESTIMATORS = {
 
 @dataclass(frozen=True)
 class Interval:
-    """A ``value`` between ``low`` and ``high``. All three are NaN if the logs give no number."""
+    """A ``value`` with its interval, ``low`` to ``high``. All are NaN without an estimate."""
 
     value: float
     low: float
@@ -28,12 +28,13 @@ class Interval:
 
 @dataclass(frozen=True)
 class Estimate(Interval):
-    """One estimator's return for a policy.
+    """One estimator's estimate of a policy's return, with its interval.
 
     Attributes:
-        difference: The estimate minus the logged return, on the same episodes.
-        reason: Why it is not ``reliable``, in sentences; empty if it is.
-        leaves_out: The errors that the interval does not count, as phrases.
+        difference: The estimate minus the logged return, with a paired interval over the same
+            episodes.
+        reason: Sentences that say why the estimate is not ``reliable``. It is empty if it is.
+        leaves_out: Phrases that name the sources of error which the interval does not count.
     """
 
     difference: Interval
@@ -42,17 +43,17 @@ class Estimate(Interval):
 
     @property
     def reliable(self) -> bool:
-        """Whether the logs support the estimate. It passed the checks; that is no guarantee."""
+        """Whether the estimate passed all checks. That does not guarantee that it is right."""
         return not self.reason
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON values, with ``None`` for a missing number."""
+        """Return the estimate as plain JSON values, with ``None`` for a missing number."""
         return dict(as_json(asdict(self)), reliable=self.reliable)
 
 
 @dataclass(frozen=True)
 class ReportData(Mapping[str, Estimate]):
-    """The contents of a ``Report``, which documents them and adds the ways to show them."""
+    """The fields of a ``Report``. That subclass documents them, and adds text and HTML output."""
 
     policy: str
     estimates: Mapping[str, Estimate]
@@ -80,15 +81,16 @@ class ReportData(Mapping[str, Estimate]):
 
     @property
     def logged_return(self) -> float:
+        """The mean discounted return of the logged episodes."""
         return self.logged_interval.value
 
     @property
     def effective_sample_size(self) -> float:
-        """That of whole episodes, from 0 to ``n_episodes``."""
+        """The effective sample size of the whole episodes' weights, from 0 to ``n_episodes``."""
         return self.effective_sample_sizes[-1]
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON values, with ``None`` for a missing number."""
+        """Return the report as plain JSON values, with ``None`` for a missing number."""
         return dict(
             as_json(asdict(self)),
             estimates={key: estimate.to_dict() for key, estimate in self.items()},
@@ -105,13 +107,16 @@ class Candidate(Generic[R]):
     """One policy in a ``Ranking``.
 
     Attributes:
-        policy: What was passed for it, or the path of a run's checkpoint.
-        estimate: That of the ranking's estimator.
-        score: The lower end of its interval, with the uncovered share of the policy's actions
-            counted at no more than the worst logged return; all of them, if it rests on importance
-            weights that are not reliable.
-        shortfall: The first candidate's estimate minus this one's, on the same episodes.
-        tied: Whether the logs cannot tell it from the first. True for the first itself.
+        policy: The object that was passed to ``rank``, or the path of a run's checkpoint.
+        report: The policy's full report.
+        estimate: The policy's estimate by the ranking's estimator.
+        score: The number that sets the order. It is the lower end of the estimate's interval, moved
+            towards the worst logged return by the fraction of the policy's actions that the logs do
+            not cover. If the estimate depends on unreliable importance weights, the score is at
+            most the worst logged return.
+        shortfall: The first candidate's estimate minus this one's, with a paired interval.
+        tied: Whether the logs cannot distinguish this policy from the first. It is true for the
+            first itself.
     """
 
     policy: Any
@@ -128,7 +133,7 @@ class Candidate(Generic[R]):
 
 @dataclass(frozen=True)
 class RankingData(Generic[R]):
-    """The contents of a ``Ranking``, which documents them and adds the ways to show them."""
+    """The fields of a ``Ranking``. That subclass documents them, and adds text and HTML output."""
 
     candidates: tuple[Candidate[R], ...]
     estimator: str
@@ -142,16 +147,16 @@ class RankingData(Generic[R]):
 
     @property
     def best(self) -> Any:
-        """The first policy, as it was passed; for a run, the path of that checkpoint."""
+        """The top policy as it was passed to ``rank``, or for a run the path of its checkpoint."""
         return self.candidates[0].policy
 
     @property
     def decisive(self) -> bool:
-        """Whether the logs tell the first policy from each of the others."""
+        """Whether the logs show that the first policy is better than each of the others."""
         return not any(candidate.tied for candidate in self.candidates[1:])
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON values, with ``None`` for a missing number."""
+        """Return the ranking as plain JSON values, with ``None`` for a missing number."""
         return {
             "best": self.candidates[0].name,
             "decisive": self.decisive,
@@ -166,6 +171,7 @@ class RankingData(Generic[R]):
 
 
 def as_json(value: Any) -> Any:
+    """Return nested data with lists for tuples, and ``None`` for NaN and infinite numbers."""
     if isinstance(value, Mapping):
         return {key: as_json(part) for key, part in value.items()}
     if isinstance(value, (list, tuple)):

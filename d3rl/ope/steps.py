@@ -1,4 +1,4 @@
-"""Ragged episodes as one flat run of steps. There are n episodes, N steps and at most T in one."""
+"""Index arithmetic for episodes of different lengths that lie end to end in flat arrays."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +10,13 @@ from d3rl.types import NDArray
 
 @dataclass(frozen=True)
 class Steps:
-    """Where the steps of episodes with these ``lengths`` (n,) lie, when they are end to end."""
+    """The layout of n episodes with the given ``lengths`` (n,), as N rows in all."""
 
     lengths: NDArray
 
     @property
     def horizon(self) -> int:
+        """The length of the longest episode."""
         return int(self.lengths.max())
 
     @cached_property
@@ -44,22 +45,22 @@ class Steps:
         return np.append(self.t[1:] > 0, False)
 
     def sums(self, values: NDArray) -> NDArray:
-        """(N,) -> (n,)."""
+        """Return the sum (n,) of ``values`` (N,) over each episode."""
         return np.add.reduceat(values, self.first)
 
     def following(self, values: NDArray) -> NDArray:
-        """The next step's values, and 0 after an episode's last. (N,) -> (N,)."""
+        """Return the next step's value for each row, (N,), and 0 at the end of an episode."""
         return np.where(self.goes_on, np.roll(values, -1), 0.0)
 
     def running_sums(self, values: NDArray) -> NDArray:
-        """The sum up to and with each step. (N,) -> (N,)."""
+        """Return the sum of ``values`` from the episode's start up to and including each row."""
         sums = np.array(values, np.float64)
         for rows in self._rows_by_step[1:]:
             sums[rows] += sums[rows - 1]
         return sums
 
     def tail_sums(self, values: NDArray, gamma: float) -> NDArray:
-        """The discounted sum from each step on. (N,) -> (N,)."""
+        """Return the discounted sum of ``values`` from each row to the end of its episode."""
         sums = np.array(values, np.float64)
         for rows in self._rows_by_step[:0:-1]:
             sums[rows - 1] += gamma * sums[rows]
@@ -67,4 +68,5 @@ class Steps:
 
     @cached_property
     def _rows_by_step(self) -> list[NDArray]:
+        """The rows of all episodes at each time step, as one array for each time step."""
         return np.split(np.argsort(self.t, kind="stable"), np.cumsum(np.bincount(self.t))[:-1])

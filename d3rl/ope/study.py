@@ -1,4 +1,4 @@
-"""Policies evaluated on one dataset. They share its folds, behaviour model and resamples."""
+"""Runs the estimators and the checks, for any number of policies on one dataset."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ _LEVEL = Rule("a number between 0 and 1, such as 0.95", lambda x: FINITE.holds(x
 
 @dataclass(frozen=True)
 class Options:
-    """The arguments of ``evaluate``."""
+    """The checked keyword arguments of ``evaluate``, which describes them."""
 
     gamma: float = 1.0
     soften: float = 0.0
@@ -44,6 +44,7 @@ class Options:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Options":
+        """Return the options in ``given``, or raise ``TypeError`` for an unknown name."""
         names = [entry.name for entry in fields(cls)]
         if unknown := sorted(given.keys() - names):
             raise TypeError(
@@ -63,16 +64,16 @@ class Options:
 
 @dataclass(frozen=True)
 class Findings:
-    """A report, and the draws behind its estimates, by which policies are compared."""
+    """A policy's report, and the draws behind its estimates, with which policies are compared."""
 
     report: Report
     draws: dict[str, Draws]
-    model_error: float  # as much as the checks let FQE be off
+    model_error: float  # the largest error of FQE that would pass the checks
 
 
 @dataclass(frozen=True)
 class _Values:
-    """(N,), each from the models that did not see its episode."""
+    """Q(s, a) and V(s) of each step, (N,), from a critic that did not train on its episode."""
 
     q: NDArray
     v: NDArray
@@ -80,6 +81,11 @@ class _Values:
 
 
 class Study:
+    """Evaluates policies on the same logs, with the same folds, behaviour model and resamples.
+
+    Sharing those makes the policies' estimates paired, and so comparable.
+    """
+
     def __init__(self, logs: Logs, options: Options) -> None:
         self.logs, self._options, self._device = logs, options, device_name(options.device)
         self._bandwidth = _bandwidth(options.bandwidth, logs)
@@ -89,11 +95,13 @@ class Study:
             self._folds = Fold.split(logs)
 
     def choices(self, policy: Policy) -> Choices:
+        """Return what ``policy`` would have done at each logged step."""
         options = self._options
         with self._seeded("policy"), torch.no_grad():
             return choose(policy, self.logs, options.sample, options.soften, self._bandwidth)
 
     def examine(self, name: str, choices: Choices, keys: Sequence[str]) -> Findings:
+        """Run the estimators ``keys`` and their checks on a policy's ``choices``."""
         logs, options = self.logs, self._options
         estimated = logs.propensities is None
         log_ratios = choices.log_probs - (
@@ -135,12 +143,13 @@ class Study:
         return Findings(report, draws, values.fit.tolerance if values else math.inf)
 
     def _draws(self, key: str, evidence: checks.Evidence, values: _Values | None) -> Draws:
+        """Run the estimator ``key``."""
         steps, rewards, gamma = self.logs.steps, self.logs.rewards, self._options.gamma
         weights, weighted = evidence.weights, key.startswith("w")
         statistic: Statistic
         if values is None or key in checks.FROM_RATIOS:
             if not evidence.sample_size(key):
-                # The formulas would count each unseen reward as 0.
+                # No episode follows the policy. The formulas would report 0, as if it earned that.
                 return Draws(math.nan, np.full_like(self._logged.spread, math.nan))
             method = estimators.per_decision if "pd" in key else estimators.importance_sampling
             statistic = method(weights, rewards, gamma, weighted)
@@ -165,6 +174,7 @@ class Study:
         )
 
     def _values(self, choices: Choices, ratios: NDArray) -> _Values:
+        """Fit a critic in each fold, and apply it to the episodes that the fold leaves out."""
         logs, gamma, logged = self.logs, self._options.gamma, self.returns.per_episode
         q, v, visits = np.empty((3, len(logs)))
         converged, values = True, []
@@ -190,12 +200,13 @@ class Study:
 
     @contextmanager
     def _seeded(self, purpose: str) -> Iterator[None]:
-        """Each policy meets the same draws, whatever came before it."""
+        """Seed the random number generators for ``purpose``, in the same way for each policy."""
         with RandomStreams(self._device, self._options.seed).use(purpose), torch.enable_grad():
             yield
 
 
 def _bandwidth(given: Any, logs: Logs) -> NDArray | None:
+    """Check the user's bandwidth, and return one width for each action dimension, (A,)."""
     if given is None:
         return None
     if logs.discrete:

@@ -1,4 +1,4 @@
-"""Stacked critics against the loop over single ones, and the MLP that they are made of."""
+"""Compares stacked critics with a loop over single ones, and tests the MLP that both use."""
 
 import copy
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class DoubledFactory(VectorEncoderFactory, type_name="doubled_for_stacking"):
 def looped(factory, shape, head=MEAN):
     critics = NetworkBuilder(shape, 2, "cpu").critics(factory, head, N)
     for layer in critics.modules():
-        if isinstance(layer, nn.LayerNorm):  # they all start alike
+        if isinstance(layer, nn.LayerNorm):  # all start with the same weights, which hides a mix-up
             nn.init.normal_(layer.weight)
             nn.init.normal_(layer.bias)
     return critics

@@ -1,4 +1,4 @@
-"""Results that are made up, so that showing them takes no fitting."""
+"""Made-up results, so that the tests of text and HTML output need to fit no model."""
 
 import math
 

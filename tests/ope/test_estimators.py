@@ -1,4 +1,4 @@
-"""The pure estimators and intervals, against padded formulas, identities and scipy."""
+"""Compares the estimators and intervals with formulas on padded arrays, identities and scipy."""
 
 import numpy as np
 import pytest
@@ -64,7 +64,7 @@ def test_the_estimates_are_those_of_the_padded_formulas(lengths, gamma, seed):
     for key, statistic in everything(steps, logs, *rest, gamma).items():
         values = statistic.per_episode
         assert values.mean() == pytest.approx(expected[key].mean(), abs=1e-9), key
-        # An episode's value is the estimate plus its slope as that episode gains on the others.
+        # An episode's value is the estimate plus its derivative in that episode's relative weight.
         nudged = 1 + 1e-7 * (len(lengths) * np.eye(len(lengths)) - 1)
         slopes = (statistic.resampled(nudged) - values.mean()) / 1e-7
         np.testing.assert_allclose(values, values.mean() + slopes, atol=1e-4, err_msg=key)
@@ -101,7 +101,7 @@ def test_the_identities(lengths, gamma, seed):
     for dr, pdis in (("dr", "pdis"), ("wdr", "wpdis")):
         np.testing.assert_allclose(no_q[dr].per_episode, no_q[pdis].per_episode)
 
-    # Without chance, Q of the logged action is r + gamma V', whatever V the other actions make.
+    # With deterministic transitions, Q of the logged action is r + gamma V', for any V.
     v = exact + np.random.default_rng(seed).normal(size=len(r))
     q = r + gamma * np.concatenate([[*part[1:], 0] for part in np.split(v, steps.first[1:])])
     with_q = everything(steps, logs, r, q, v, gamma)

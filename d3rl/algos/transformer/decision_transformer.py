@@ -16,7 +16,7 @@ from d3rl.optimizers import OptimizerFactory
 
 @dataclass
 class DecisionTransformerSettings(TransformerConfig):
-    """What the continuous and the discrete model share."""
+    """The settings that the continuous and the discrete Decision Transformer share."""
 
     batch_size: Count = 64
     learning_rate: NonNegative = 1e-4
@@ -32,12 +32,16 @@ class DecisionTransformerSettings(TransformerConfig):
 
 @dataclass
 class DecisionTransformerConfig(DecisionTransformerSettings, type_name="decision_transformer"):
-    """Regress each logged action on the returns-to-go, states and actions before it.
+    """Settings of the Decision Transformer, which imitates actions given a desired return.
+
+    A causal transformer reads a window of (return-to-go, state, action) tokens, and predicts each
+    action from the tokens before it. Training minimises the squared error.
 
     Args:
-        encoder_factory: Embeds the states. Its feature size is the transformer's width.
-        position_encoding_type: ``SIMPLE`` embeds each step's time. ``GLOBAL`` embeds the window's
-            last time, and each place in the window.
+        encoder_factory: Makes the encoder that embeds the states. Its feature size is the
+            transformer's width.
+        position_encoding_type: ``SIMPLE`` embeds each step's time in the episode. ``GLOBAL`` adds
+            an embedding of the window's last time to an embedding of each place in the window.
     """
 
     position_encoding_type: PositionEncodingType = PositionEncodingType.SIMPLE
@@ -47,6 +51,8 @@ class DecisionTransformerConfig(DecisionTransformerSettings, type_name="decision
 
 
 class DecisionTransformerImpl(TransformerLearner[DecisionTransformerConfig]):
+    """The transformer and its loss."""
+
     needs_rewards = False
 
     def build(self, make: Builder) -> Plan:
@@ -56,6 +62,7 @@ class DecisionTransformerImpl(TransformerLearner[DecisionTransformerConfig]):
         return [Minimize(self.loss, self.optim)]
 
     def loss(self, w: Windows) -> Loss:
+        """Return the squared error of the predicted actions, in which padding counts as 0."""
         return Loss((w.masks * (self.outputs(w) - w.actions).square().sum(2)).mean())
 
 

@@ -20,6 +20,7 @@ _SHORTEST_SCHEDULE = 100  # updates
 
 
 def _tokens_in_run(n_updates: int, config: DecisionTransformerSettings) -> int | None:
+    """Return the most logged steps that a run can see, which is the default ``final_tokens``."""
     per_update = config.batch_size * config.context_size
     return max(n_updates, _SHORTEST_SCHEDULE) * per_update if n_updates else None
 
@@ -28,13 +29,18 @@ def _tokens_in_run(n_updates: int, config: DecisionTransformerSettings) -> int |
 class DiscreteDecisionTransformerConfig(
     DecisionTransformerSettings, type_name="discrete_decision_transformer"
 ):
-    """Classify each logged action; see also ``DecisionTransformerConfig``.
+    """Settings of the Decision Transformer that classifies discrete actions.
+
+    The learning rate follows a schedule over the number of tokens seen, where a token is one logged
+    step. ``DecisionTransformerConfig`` describes the other settings.
 
     Args:
-        embed_activation_type: Applied to the tokens before their positions are added.
-        warmup_tokens: The learning rate rises until this many logged steps have been seen.
-        final_tokens: It then falls along a cosine, to a tenth at this many. After that it rises.
-            By default it is the most that the run can see.
+        embed_activation_type: The activation applied to the embeddings before their positions are
+            added.
+        warmup_tokens: The learning rate rises linearly until this many tokens have been seen.
+        final_tokens: After the warm-up the rate falls along a cosine, and is a tenth of
+            ``learning_rate`` at this many tokens. Beyond that, the cosine rises again. By default
+            it is the most tokens that the run can see.
     """
 
     batch_size: Count = 128
@@ -54,6 +60,8 @@ class DiscreteDecisionTransformerConfig(
 
 
 class DiscreteDecisionTransformerImpl(TransformerLearner[DiscreteDecisionTransformerConfig]):
+    """The transformer, its loss and its learning rate schedule."""
+
     needs_rewards = False
     obeys_masks = True
 
@@ -65,10 +73,12 @@ class DiscreteDecisionTransformerImpl(TransformerLearner[DiscreteDecisionTransfo
         return [Minimize(self.loss, self.optim)]
 
     def loss(self, w: Windows) -> Loss:
+        """Return the mean cross-entropy of the logged actions, over the steps that are real."""
         log_probs = forbid(self.outputs(w), w.action_masks).log_softmax(2)
         return Loss(-masked_mean(log_probs.gather(2, w.actions.long())[..., 0], w.masks))
 
     def after_update(self, batch: Windows, grad_step: int) -> dict[str, float]:
+        """Count the tokens that all processes have seen, and set the next learning rate."""
         tokens = sum(self.runner.ranks.gather(int(batch.masks.sum())))
         rate = self.config.learning_rate * self.share_of_rate(self.tokens.add(tokens))
         for group in self.optim.optim.param_groups:
@@ -76,6 +86,7 @@ class DiscreteDecisionTransformerImpl(TransformerLearner[DiscreteDecisionTransfo
         return {"learning_rate": rate}
 
     def share_of_rate(self, tokens: int) -> float:
+        """Return the factor on ``learning_rate`` after ``tokens`` have been seen."""
         c = self.config
         if tokens < c.warmup_tokens:
             return tokens / c.warmup_tokens

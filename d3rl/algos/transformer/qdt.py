@@ -25,18 +25,25 @@ def relabel_returns(
     n_action_samples: int = 10,
     seed: int | None = None,
 ) -> ReplayBuffer:
-    """The dataset's whole episodes, with returns-to-go raised by a policy's values.
+    """Return a dataset of the same whole episodes, with returns-to-go raised by learned values.
 
-    Backwards through each episode, R(t) = r(t) + max(R(t + 1), V(s(t + 1))). V is the mean Q of
-    ``n_action_samples`` actions of ``algo``, a trained CQL or IQL for example. A window that ends
-    at t has R(t) there, and before it R(t) plus the logged rewards.
+    Going backwards through each episode, R(t) = r(t) + max(R(t + 1), V(s(t + 1))). A window that
+    ends at step t has the return-to-go R(t) there. Each earlier step of the window has R(t) plus
+    the logged rewards from that step up to t. A Decision Transformer that trains on the result can
+    combine the good parts of different episodes.
+
+    Args:
+        dataset: The episodes to relabel. It must use a built-in trajectory slicer.
+        algo: A trained algorithm with critics, such as CQL or IQL.
+        n_action_samples: V(s) is the mean Q of this many actions sampled from ``algo``.
+        seed: The seed for sampling those actions.
     """
     check(COUNT, n_action_samples=n_action_samples)
     if not isinstance(algo, QLearningAlgoBase):
         raise ValueError(f"Relabelling needs a model with critics, not a {type(algo).__name__}.")
     algo.check_dataset(dataset)
     if not is_stock(dataset.trajectory_slicer, WindowSlicer, "__call__"):
-        raise ValueError("Only the built-in trajectory slicers read relabelled returns. Use one.")
+        raise ValueError("A custom slicer would ignore the new returns. Use a built-in slicer.")
     unit = _reward_unit(algo, np.concatenate([episode.rewards for episode in dataset.episodes]))
 
     def values(episode: Any) -> Iterator[NDArray]:
@@ -67,6 +74,7 @@ def relabel_returns(
 
 
 def _best_returns(rewards: NDArray, values: NDArray) -> NDArray:
+    """Return R(t) for each step of one episode, (T,)."""
     returns = np.array(rewards, dtype=np.float64).ravel()
     for t in reversed(range(len(returns) - 1)):
         returns[t] += max(returns[t + 1], values[t + 1])
@@ -74,7 +82,10 @@ def _best_returns(rewards: NDArray, values: NDArray) -> NDArray:
 
 
 def _reward_unit(algo: QLearningAlgoBase[Any, Any], rewards: NDArray) -> float:
-    """What the reward scaler multiplies by. After any other map, no value can be scaled back."""
+    """Return the factor by which the reward scaler multiplies rewards.
+
+    Any other kind of scaler is refused, because its values cannot be converted back into returns.
+    """
     if algo.reward_scaler is None or not rewards.any():
         return 1.0
     scaled = algo.reward_scaler.transform_numpy(rewards)
@@ -83,6 +94,6 @@ def _reward_unit(algo: QLearningAlgoBase[Any, Any], rewards: NDArray) -> float:
     if unit <= 0 or not np.allclose(scaled, unit * rewards, rtol=1e-4, atol=0):
         raise ValueError(
             f"{type(algo.reward_scaler).__name__} shifts or clips the rewards, so the critics' "
-            "values cannot be turned back into returns. Train with one that only multiplies."
+            "values cannot be converted to returns. Train with a scaler that only multiplies."
         )
     return unit

@@ -23,10 +23,13 @@ from d3rl.optimizers import OptimizerFactory
 
 @dataclass
 class TACRConfig(TransformerConfig, type_name="tacr"):
-    """TD3+BC whose actor is a Decision Transformer; see also those two configs.
+    """Settings of TACR, which is TD3+BC with a Decision Transformer as its actor.
+
+    The critics see single states and actions. ``TD3Config`` and ``DecisionTransformerConfig``
+    describe the other settings.
 
     Args:
-        alpha: The weight of Q, once divided by its mean size, against imitation.
+        alpha: The weight of Q against imitation, after Q is divided by its mean absolute value.
     """
 
     batch_size: Count = 64
@@ -62,6 +65,8 @@ class TACRConfig(TransformerConfig, type_name="tacr"):
 
 
 class TACRImpl(TransformerLearner[TACRConfig]):
+    """TACR's networks and losses, which work on windows of L steps."""
+
     def build(self, make: Builder) -> Plan:
         c = self.config
         self.transformer = make.transformer(c.actor_encoder_factory, self.architecture)
@@ -73,12 +78,14 @@ class TACRImpl(TransformerLearner[TACRConfig]):
         ]
 
     def actor_loss(self, w: Windows) -> Loss:
+        """Return the squared error against the logged actions, minus the weighted value."""
         actions = self.outputs(w)
         q = self.q_funcs(_rows(w.observations), _rows(actions)).amin(0)
         imitation = masked_mean((actions - w.actions).square().sum(2), w.masks)
         return Loss(imitation - self.config.alpha * relative_value(q, w.masks.view_as(q)))
 
     def critic_loss(self, w: Windows) -> Loss:
+        """Regress each step's Q on a TD target from the following step of its window."""
         c, (size, length) = self.config, w.masks.shape
         with torch.no_grad():
             actions = smooth_actions(
@@ -99,15 +106,16 @@ class TACR(TransformerAlgoBase[TACRImpl, TACRConfig]):
 
 
 def _rows(steps: Any) -> Any:
-    """(B, L, ...) -> (B * L, ...)."""
+    """Merge the batch and time axes: (B, L, ...) -> (B * L, ...)."""
     return trees.apply(lambda part: part.flatten(0, 1), steps)
 
 
 def _transition_weights(w: Windows) -> Tensor:
-    """(B, L, 1), such that all windows together give each transition the same weight.
+    """Return loss weights (B, L, 1) under which all transitions count equally over all windows.
 
-    A step is usually in L - 1 windows that also hold its next state. The window that ends in a
-    terminal step makes up for those that would have come after it, or Q would hardly see the end.
+    A step usually appears in L - 1 windows that also hold its next state. A step near a terminal
+    one appears in fewer, because no window goes past the end. The window that ends at the terminal
+    step gets the missing weight, or else Q would hardly learn about the ends of episodes.
     """
     length = w.masks.shape[1]
     place = torch.arange(1, length + 1, device=w.masks.device)[:, None]

@@ -1,4 +1,7 @@
-"""The networks themselves. Private attribute names are d3rlpy's: they are the keys in files."""
+"""The torch modules that the factories and the builder make.
+
+Private attributes keep d3rlpy's names, because those names are the keys of the weights in files.
+"""
 
 from d3rl.models.torch.encoders import Encoder, EncoderWithAction
 from d3rl.models.torch.q_heads import QHead, QOutput

@@ -1,4 +1,4 @@
-"""Seeing through a camera: random shifts, a small CNN, and the places where its features are."""
+"""An encoder for a robot's camera: random shifts, a small CNN and a spatial softmax."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,10 @@ _GROUPS = 4
 
 
 class RandomShift(nn.Module):
-    """In training, moves each image (B, C, H, W) by up to ``reach`` pixels. Edges are repeated."""
+    """Augments images (B, C, H, W) in training, by moving each up to ``reach`` pixels.
+
+    The pixels at the edge are repeated to fill the gap.
+    """
 
     def __init__(self, reach: int) -> None:
         super().__init__()
@@ -29,7 +32,10 @@ class RandomShift(nn.Module):
 
 
 class SpatialSoftmax(nn.Module):
-    """Where each map is strongest, as x and y in [-1, 1]. (B, K, H, W) -> (B, 2 * K)."""
+    """Turns each feature map into the position where it is strongest, as x and y in [-1, 1].
+
+    It maps (B, K, H, W) to (B, 2 * K).
+    """
 
     def forward(self, maps: Tensor) -> Tensor:
         attention = maps.flatten(2).softmax(2).view_as(maps)
@@ -38,9 +44,11 @@ class SpatialSoftmax(nn.Module):
 
 
 def camera_encoder(inputs: int, channels: Sequence[int], keypoints: int, shift: int) -> nn.Module:
-    """(B, ``inputs``, H, W) -> (B, 2 * ``keypoints``). Each of ``channels`` halves the sides.
+    """Return a CNN from images (B, ``inputs``, H, W) to positions (B, 2 * ``keypoints``).
 
-    Group norm, unlike batch norm, treats one frame in the simulator as it treats a batch.
+    Each entry of ``channels`` adds a convolution that halves the height and the width. It uses
+    group normalisation, which, unlike batch normalisation, treats a single frame in a rollout just
+    as it treats a training batch.
     """
     layers: list[nn.Module] = [RandomShift(shift)]
     strided = [(width, 2) for width in channels]

@@ -1,4 +1,7 @@
-"""Ensembles of critics, and state values. N is the number of critics."""
+"""Ensembles of Q-functions, the state-value function, and learned scalars.
+
+In shapes, N is the number of critics, B the batch size, and K the number of quantiles.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,9 +19,14 @@ from d3rl.types import TorchObservation
 
 @dataclass(frozen=True)
 class Estimate:
-    """What N critics say: K ``atoms`` (N, B, A, K), at the quantile levels ``taus`` (N, B, K).
+    """The predictions of N critics, with the same methods for mean and for quantile heads.
 
-    A mean head has one atom and no levels.
+    A is the number of discrete actions. It is 1 if the critics were given actions to value, or
+    after ``at``.
+
+    Attributes:
+        atoms: The predicted returns (N, B, A, K). They are K quantiles, or with K = 1 the mean.
+        taus: The levels (N, B, K) of the quantiles, or ``None`` for a mean head.
     """
 
     atoms: Tensor
@@ -26,31 +34,34 @@ class Estimate:
 
     @property
     def values(self) -> Tensor:
-        """Expected returns, (N, B, A)."""
+        """The expected returns (N, B, A), which are the means of the atoms."""
         return self.atoms.squeeze(3) if self.taus is None else self.atoms.mean(3)
 
     def best_actions(self, action_mask: Tensor | None = None) -> Tensor:
-        """The allowed discrete actions (B,) with the highest mean value."""
+        """Return the allowed discrete action (B,) with the highest mean value over the critics."""
         return forbid(self.values.mean(0), action_mask).argmax(1)
 
     def at(self, actions: Tensor) -> "Estimate":
-        """Keep one discrete action, (B,) or (B, 1), in each row. A becomes 1."""
+        """Return the estimate of one discrete action in each row, given as (B,) or (B, 1)."""
         n, rows, _, k = self.atoms.shape
         index = actions.long().view(1, rows, 1, 1).expand(n, rows, 1, k)
         return Estimate(self.atoms.gather(2, index), self.taus)
 
     def lowest(self) -> Tensor:
-        """The atoms (B, K) of the critic with the lowest value. A must be 1."""
+        """Return the atoms (B, K) of the critic with the lowest value in each row. A must be 1.
+
+        This is the minimum of clipped double Q-learning, in the shape that a TD target needs.
+        """
         return self.lowest_per_action().squeeze(1)
 
     def lowest_per_action(self) -> Tensor:
-        """The same for each action by itself, (B, A, K)."""
+        """Return the atoms (B, A, K) of the critic with the lowest value for each action."""
         if self.taus is None:
             return self.atoms.amin(0)
         return self.atoms.take_along_dim(self.values.argmin(0, keepdim=True)[..., None], dim=0)[0]
 
     def blend(self, lam: float) -> Tensor:
-        """``lam`` times the lowest critic plus the rest of the highest, (B, K). A must be 1."""
+        """Return lam * lowest + (1 - lam) * highest critic's atoms, (B, K). A must be 1."""
         highest = -Estimate(-self.atoms, self.taus).lowest()
         return lam * self.lowest() + (1 - lam) * highest
 
@@ -60,10 +71,15 @@ class Estimate:
         penalty: Callable[[Tensor], Tensor] = torch.square,
         weights: Tensor | None = None,
     ) -> Tensor:
-        """The regression loss towards (B, K), summed over critics. A must be 1.
+        """Return the scalar regression loss, averaged over the batch and summed over the critics.
 
-        ``penalty`` applies to a mean head's errors; quantiles have a loss of their own.
-        ``weights`` (B, 1) multiply each row's loss.
+        A must be 1.
+
+        Args:
+            targets: The TD targets, (B, K).
+            penalty: The loss on each error of a mean head. Quantile heads ignore it, and use the
+                quantile Huber loss.
+            weights: Factors (B, 1) on each row's loss.
         """
         atoms = self.atoms.squeeze(2)
         if self.taus is None:
@@ -74,9 +90,16 @@ class Estimate:
 
 
 class Critics(nn.ModuleList):
-    """N critics. Discrete ones value every action at once.
+    """An ensemble of N Q-functions. Calling it returns their expected returns.
 
-    Continuous ones take actions (B, A), or M in each state as (B, M, A), which gives B * M rows.
+    Discrete critics value every action at once. Continuous critics take one action (B, A) in each
+    state, or M actions (B, M, A). M actions give B * M rows, with those of each state together.
+
+    Args:
+        members: The single critics.
+        shared: The encoder that all members share, if they do. Its gradients are divided by N, so
+            that they are the mean over the critics.
+        discrete: Whether the actions are discrete.
     """
 
     def __init__(
@@ -89,7 +112,7 @@ class Critics(nn.ModuleList):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         nn.Module.__setstate__(self, state)
-        self._average_shared_gradients()  # copies of parameters have no hooks
+        self._average_shared_gradients()  # a copied parameter loses its hooks
 
     def _average_shared_gradients(self) -> None:
         count = len(self)
@@ -102,45 +125,54 @@ class Critics(nn.ModuleList):
         return values
 
     def forward(self, x: TorchObservation, actions: Tensor | None = None) -> Tensor:
-        """Expected returns: (N, B, 1) for given actions, else (N, B, number of actions)."""
+        """Return the values (N, B, 1) of ``actions``, or (N, B, A) of all discrete actions."""
         return self.estimate(x, actions).values
 
     def first(self, x: TorchObservation, actions: Tensor) -> Tensor:
-        """The first critic's values alone: (B, 1), or (B, M, 1)."""
+        """Return the first critic's values of continuous actions, without running the others.
+
+        The result is (B, 1) for actions (B, A), and (B, M, 1) for (B, M, A).
+        """
         values: Tensor = self[0](*self._inputs(x, actions)).q_value
         return values.unflatten(0, (-1, actions.shape[1])) if actions.dim() == 3 else values
 
     def contrast(self, x: TorchObservation, one: Tensor, many: Tensor) -> list[Tensor]:
-        """The values (N, B, 1) and (N, B, M) of actions (B, A) and (B, M, A), in one pass."""
+        """Return the values (N, B, 1) of ``one`` (B, A), and (N, B, M) of ``many`` (B, M, A).
+
+        Both come from a single forward pass.
+        """
         actions = torch.cat([one[:, None], many], dim=1)
         return list(self(x, actions).view(-1, *actions.shape[:2]).tensor_split([1], dim=2))
 
     @property
     def first_encoder(self) -> nn.Module:
+        """The encoder of the first critic."""
         return self[0].get_submodule("encoder")
 
     def estimate(self, x: TorchObservation, actions: Tensor | None = None) -> Estimate:
+        """Return the ``Estimate`` of ``actions``, or without them of all discrete actions."""
         if self._discrete and actions is not None:
             return self.estimate(x).at(actions)
         inputs = (x,) if actions is None else self._inputs(x, actions)
         return _gathered([critic(*inputs) for critic in self])
 
     def estimate_each(self, x: TorchObservation, actions: Tensor) -> Estimate:
-        """Each critic values actions of its own, (N, B, A)."""
+        """Return the ``Estimate`` for actions (N, B, A), of which critic i values the i-th."""
         return _gathered([critic(x, own) for critic, own in zip(self, actions, strict=True)])
 
     def estimate_by(self, chosen: Tensor, x: TorchObservation, actions: Tensor) -> Estimate:
-        """What the critics with the numbers ``chosen`` say."""
+        """Return the ``Estimate`` of only those critics whose indices are in ``chosen``."""
         everyone = self.estimate(x, actions)
         return Estimate(everyone.atoms[chosen], trees.take(everyone.taus, chosen))
 
     def _inputs(self, x: TorchObservation, actions: Tensor) -> tuple[Any, Tensor]:
-        # A head of the user's own may do more with the actions than pass them on.
+        # A custom head may use the actions itself, so it must get one row for each action.
         built_in = type(self[0]).forward is QHead.forward
         return pair_up(self.first_encoder if built_in else None, x, actions)
 
 
 def _gathered(outputs: Sequence[Any]) -> Estimate:
+    """Stack the ``QOutput`` of each critic into one ``Estimate``."""
     if outputs[0].quantiles is None:
         return Estimate(torch.stack([out.q_value for out in outputs]).unsqueeze(3), None)
     quantiles = torch.stack([out.quantiles for out in outputs])
@@ -148,7 +180,7 @@ def _gathered(outputs: Sequence[Any]) -> Estimate:
 
 
 class ValueFunction(nn.Module):
-    """Observations -> V (B, 1)."""
+    """A state-value function, which maps observations (B, ...) to V(s), (B, 1)."""
 
     def __init__(self, encoder: nn.Module, hidden_size: int) -> None:
         super().__init__()
@@ -161,7 +193,7 @@ class ValueFunction(nn.Module):
 
 
 class Multiplier(nn.Module):
-    """A learned positive number, such as a temperature, kept as its logarithm (1, 1)."""
+    """A learned positive number, such as a temperature. The parameter is its logarithm."""
 
     def __init__(self, log_value: float) -> None:
         super().__init__()
@@ -169,8 +201,10 @@ class Multiplier(nn.Module):
 
     @property
     def value(self) -> Tensor:
+        """The positive number, (1, 1)."""
         return self._parameter.exp()
 
     @property
     def log_value(self) -> Tensor:
+        """The logarithm of the number, (1, 1)."""
         return self._parameter

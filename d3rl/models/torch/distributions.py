@@ -1,4 +1,7 @@
-"""Distributions over continuous actions (B, A) within [-1, 1]."""
+"""The distributions that policies return, over continuous actions (B, A) within [-1, 1].
+
+Samples are reparameterised, so gradients flow through them to the policy.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# An action this far outside [-1, 1] is taken to be on the bound, and to be off by rounding.
+# An action up to this far outside [-1, 1] counts as on the bound, with a rounding error.
 BOUND_TOLERANCE = 1e-3
-# Within this distance of a bound, float32 tells little of where tanh's argument was.
+# Within this distance of a bound, float32 is too coarse to invert tanh.
 _EDGE = 1e-5
 
 NO_DENSITY = (
@@ -19,7 +22,7 @@ NO_DENSITY = (
 
 
 class Sample(NamedTuple):
-    """Actions (..., A) that carry gradients, and their log-densities (..., 1)."""
+    """Sampled ``actions`` (..., A), and their log-densities ``log_probs`` (..., 1)."""
 
     actions: Tensor
     log_probs: Tensor
@@ -27,52 +30,60 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Deterministic:
-    """Always tanh(mu)."""
+    """The distribution that always gives tanh(mu), where ``mu`` (B, A) is the network's output."""
 
     mu: Tensor
 
     @property
     def mode(self) -> Tensor:
-        """The greedy action."""
+        """The greedy action tanh(mu), (B, A)."""
         return self.mu.tanh()
 
     def sample(self) -> Tensor:
+        """Return one action (B, A) for each state, which here is the mode."""
         return self.mode
 
     def log_densities(self, actions: Tensor) -> Tensor:
-        """That of each dimension by itself, (B, A) -> (B, A)."""
+        """Raise ``NotImplementedError``, because a deterministic policy has no density."""
         raise NotImplementedError(NO_DENSITY)
 
 
 @dataclass(frozen=True)
 class _Noisy(Deterministic):
+    """The base of the distributions that have a standard deviation, exp(``log_std``)."""
+
     log_std: Tensor
 
     def candidates(self, count: int) -> Tensor:
-        """Samples (B, count, A) to choose an action from."""
+        """Return ``count`` sampled actions (B, count, A) in each state, to choose among."""
         return type(self)(self.mu[:, None].repeat(1, count, 1), self.log_std[:, None]).sample()
 
     def _many(self, count: int) -> Tensor:
-        """Noise (count, B, A)."""
+        """Return standard normal noise (count, B, A)."""
         return torch.randn(count, *self.mu.shape, device=self.mu.device)
 
 
 @dataclass(frozen=True)
 class Gaussian(_Noisy):
-    """N(tanh(mu), std). Samples are clamped, which the density ignores."""
+    """The normal distribution N(tanh(mu), std), independent in each dimension.
+
+    Samples are clamped to [-1, 1]. The densities are those of the unclamped distribution.
+    """
 
     def sample(self) -> Tensor:
+        """Return one sampled action (B, A) for each state."""
         return self._shift(torch.randn_like(self.mu))
 
     def sample_many(self, count: int) -> Tensor:
-        """(B, count, A)."""
+        """Return ``count`` sampled actions (B, count, A) for each state."""
         return self._shift(self._many(count)).transpose(0, 1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        """(B, A) -> (B, 1)."""
+        """Return the log-density (B, 1) of ``actions`` (B, A)."""
         return self.log_densities(actions).sum(-1, keepdim=True)
 
     def log_densities(self, actions: Tensor) -> Tensor:
+        """Return the log-density (B, A) of each dimension of ``actions`` (B, A)."""
         return _log_normal((actions - self.mode) / self.log_std.exp(), self.log_std)
 
     def _shift(self, noise: Tensor) -> Tensor:
@@ -81,25 +92,30 @@ class Gaussian(_Noisy):
 
 @dataclass(frozen=True)
 class SquashedGaussian(_Noisy):
-    """tanh(u), with u from N(mu, std)."""
+    """The distribution of tanh(u), where u is drawn from N(mu, std), as in SAC."""
 
     def sample(self) -> Tensor:
+        """Return one sampled action (B, A) for each state."""
         return self.sample_with_log_prob().actions
 
     def sample_with_log_prob(self) -> Sample:
-        """(B, A) and (B, 1)."""
+        """Return sampled actions (B, A), and their log-densities (B, 1)."""
         return self._squash(torch.randn_like(self.mu))
 
     def sample_many(self, count: int) -> Sample:
-        """(B, count, A) and (B, count, 1)."""
+        """Return sampled actions (B, count, A), and their log-densities (B, count, 1)."""
         return Sample(*(part.transpose(0, 1) for part in self._squash(self._many(count))))
 
     def unsquashed(self, count: int) -> Tensor:
-        """Samples of u, (B, count, A)."""
+        """Return ``count`` samples (B, count, A) of u, the value before the tanh."""
         return (self.mu + self.log_std.exp() * self._many(count)).transpose(0, 1)
 
     def log_densities(self, actions: Tensor) -> Tensor:
-        """At a bound, where the density has no finite log, the mean density of the edge there."""
+        """Return the log-density (B, A) of each dimension of ``actions`` (B, A).
+
+        Exactly at -1 or 1 the log-density is not finite. An action there gets the mean density of
+        the thin strip next to that bound instead.
+        """
         inner, std = off_the_bounds(actions), self.log_std.exp()
         noise = (inner.atanh() - self.mu) / std
         inside = _log_normal(noise, self.log_std + inner.log1p() + (-inner).log1p())
@@ -115,9 +131,11 @@ class SquashedGaussian(_Noisy):
 
 
 def proposals(now: SquashedGaussian, later: SquashedGaussian, count: int) -> Sample:
-    """For CQL's soft maximum: ``count`` actions each of both, and of the uniform distribution.
+    """Return the actions from which CQL estimates logsumexp Q(s, .) by importance sampling.
 
-    (B, 3 * count, A), with the densities that they were drawn from, and without gradients.
+    There are ``count`` from each of ``now``, ``later`` and the uniform distribution, in that order.
+    The actions are (B, 3 * count, A). Each has the log-density of the distribution that it came
+    from, (B, 3 * count, 1). Neither has a gradient.
     """
     with torch.no_grad():
         drawn = [policy.sample_many(count) for policy in (now, later)]
@@ -130,12 +148,12 @@ def proposals(now: SquashedGaussian, later: SquashedGaussian, count: int) -> Sam
 
 
 def within_bounds(log_densities: Tensor, actions: Tensor) -> Tensor:
-    """No density outside [-1, 1]. Keeps the shape."""
+    """Return ``log_densities`` with minus infinity wherever ``actions`` is outside [-1, 1]."""
     return log_densities.masked_fill(_is_outside(actions), -math.inf)
 
 
 def off_the_bounds(actions: Tensor) -> Tensor:
-    """Move the actions that are on a bound just inside it. Keeps the shape."""
+    """Return ``actions`` with the values at -1 or 1 moved just inside that range."""
     return torch.where(_is_outside(actions), actions, actions.clamp(_EDGE - 1, 1 - _EDGE))
 
 

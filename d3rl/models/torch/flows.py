@@ -1,4 +1,4 @@
-"""The velocity field that carries noise to actions, and the units that it works in."""
+"""FlowBC's velocity field, and the linear trend that is removed from its targets."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _SMALLEST_SPREAD = 0.01
 
 
 class VelocityField(nn.Module):
-    """An MLP of features (B, F), a point (B, K) and its time (B, 1) -> (B, K)."""
+    """An MLP from features (B, F), points (B, K) and times (B, 1) to velocities (B, K)."""
 
     def __init__(self, feature_size: int, size: int, hidden_units: Sequence[int]) -> None:
         super().__init__()
@@ -29,10 +29,11 @@ class VelocityField(nn.Module):
 
 
 class Trend(nn.Module):
-    """A linear guess at targets (B, K) from inputs (B, F), and the size of its errors.
+    """A linear regression of targets (B, K) on inputs (B, F), with the spread of its residuals.
 
-    A robot's action lies close to its present position. What is left of it is small beside the
-    flow's unit noise, so a flow that learns only that, enlarged, is much more precise.
+    A robot's action lies close to its present position. The residual is small compared with the
+    flow's unit noise, so a flow that learns only the standardised residual is much more precise.
+    Until ``fit`` is called, the trend is 0 and the spread is 1.
     """
 
     weight: Tensor
@@ -44,7 +45,11 @@ class Trend(nn.Module):
         self.register_buffer("spread", torch.ones(size))
 
     def fit(self, x: Tensor, targets: Tensor, distinct: int) -> None:
-        """Least squares. With too few ``distinct`` rows to trust it, the guess is the mean."""
+        """Fit the regression by least squares, with a small ridge penalty.
+
+        ``distinct`` is the number of different rows in ``x``. If there are too few for the number
+        of inputs, only the mean of the targets is fitted.
+        """
         used = x.shape[1] if distinct >= _ROWS_PER_INPUT * x.shape[1] else 0
         rows = _with_ones(x[:, :used]).double()
         gram = rows.T @ rows
@@ -56,10 +61,12 @@ class Trend(nn.Module):
         return _with_ones(x) @ self.weight
 
     def remove(self, x: Tensor, targets: Tensor) -> Tensor:
+        """Return the standardised residuals (B, K) of ``targets``."""
         residuals: Tensor = (targets - self(x)) / self.spread
         return residuals
 
     def restore(self, x: Tensor, residuals: Tensor) -> Tensor:
+        """Return the targets (B, K) that have these ``residuals``. This undoes ``remove``."""
         targets: Tensor = self(x) + self.spread * residuals
         return targets
 

@@ -19,7 +19,9 @@ class GEGLU(nn.Module):
 
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "relu": partial(nn.ReLU, inplace=True),  # no layer before it needs its own output
+    "relu": partial(
+        nn.ReLU, inplace=True
+    ),  # the preceding layers' gradients never need their output
     "gelu": nn.GELU,
     "tanh": nn.Tanh,
     "swish": nn.SiLU,
@@ -31,9 +33,10 @@ Activation = Annotated[str, one_of(*ACTIVATIONS)]
 
 @dataclass(frozen=True)
 class LayerStyle:
-    """What follows each weight layer: activation, batch norm, layer norm, dropout.
+    """Builds stacks of layers, and describes what follows each linear layer or convolution.
 
-    ``norm_first`` moves the layer norm before the activation.
+    The order is activation, batch normalisation, layer normalisation, dropout. ``norm_first`` moves
+    the layer normalisation before the activation.
     """
 
     activation: str = "relu"
@@ -45,6 +48,7 @@ class LayerStyle:
     norm_first: bool = False
 
     def dense(self, width: int, hidden_units: Sequence[int]) -> nn.Sequential:
+        """Return an MLP with ``width`` inputs, and a layer for each of ``hidden_units``."""
         layers = nn.Sequential()
         for i, units in enumerate(hidden_units):
             activation: str | None = self.activation
@@ -56,6 +60,7 @@ class LayerStyle:
         return layers
 
     def convolutions(self, channels: int, filters: Sequence[Sequence[int]]) -> nn.Sequential:
+        """Return a CNN with a layer for each (channels, kernel size, stride) in ``filters``."""
         layers = nn.Sequential()
         for out, kernel, stride in filters:
             layers.append(nn.Conv2d(channels, out, kernel, stride))
@@ -70,6 +75,7 @@ class LayerStyle:
         batch_norm: Callable[[int], nn.Module],
         dropout: Callable[[float], nn.Module],
     ) -> int:
+        """Append what follows a weight layer to ``layers``, and return the resulting width."""
         if self.use_layer_norm and self.norm_first:
             layers.append(nn.LayerNorm(width))
         if activation is not None:
@@ -85,7 +91,7 @@ class LayerStyle:
 
 
 class ResidualBlock(nn.Module):
-    """SimBa's block: x + MLP(LayerNorm(x))."""
+    """The residual block of the SimBa architecture: x + MLP(LayerNorm(x))."""
 
     def __init__(self, width: int, hidden_size: int) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Single critics: an encoder and a head that gives a mean or quantiles of the return."""
+"""Single critics. Each is an encoder and a head that predicts the return's mean or quantiles."""
 
 import math
 from typing import NamedTuple
@@ -10,9 +10,14 @@ from d3rl.types import TorchObservation
 
 
 class QOutput(NamedTuple):
-    """A is the number of discrete actions, or 1 for a continuous action that was given.
+    """The prediction of one critic.
 
-    ``q_value`` is (B, A). ``quantiles`` (B, A, K) are at the levels ``taus`` (B, K).
+    A is the number of discrete actions, or 1 if the critic was given a continuous action.
+
+    Attributes:
+        q_value: The expected returns, (B, A).
+        quantiles: K quantiles of the return, (B, A, K), or ``None`` for a mean head.
+        taus: The levels of those quantiles, (B, K).
     """
 
     q_value: Tensor
@@ -21,7 +26,7 @@ class QOutput(NamedTuple):
 
 
 class QHead(nn.Module):
-    """The expected return. Subclasses change ``head``."""
+    """A critic that predicts the expected return. For another output, override ``head``."""
 
     def __init__(self, encoder: nn.Module, hidden_size: int, n_outputs: int) -> None:
         super().__init__()
@@ -36,11 +41,12 @@ class QHead(nn.Module):
         return self.head(self._encoder(x) if action is None else self._encoder(x, action))
 
     def head(self, features: Tensor) -> QOutput:
+        """Return the prediction for the encoder's ``features`` (B, F)."""
         return QOutput(self._fc(features))
 
 
 class QuantileHead(QHead):
-    """Quantiles at fixed, evenly spaced levels."""
+    """QR-DQN's critic, which predicts ``count`` quantiles at fixed, evenly spaced levels."""
 
     def __init__(self, encoder: nn.Module, hidden_size: int, n_outputs: int, count: int) -> None:
         super().__init__(encoder, hidden_size, n_outputs * count)
@@ -53,7 +59,11 @@ class QuantileHead(QHead):
 
 
 class ImplicitQuantileHead(QHead):
-    """Quantiles at random levels while training, and at evenly spaced ones otherwise."""
+    """IQN's critic, which takes the quantile levels as inputs.
+
+    The levels are random in training mode, and evenly spaced in evaluation mode. ``counts`` gives
+    their number in each of the two modes.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""N networks of one shape as a single one, whose weights have a first axis of N."""
+"""Runs N networks of the same shape as one network, whose weights have a first axis of N."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,14 +13,17 @@ from d3rl.models.torch.layers import GEGLU
 from d3rl.models.torch.q_heads import QHead
 from d3rl.types import TorchObservation
 
-# Layers without weights that treat any leading axes alike.
+# Layers without weights, which work unchanged on an input with an extra first axis.
 _POINTWISE = (nn.ReLU, nn.GELU, nn.Tanh, nn.SiLU, GEGLU, nn.Identity, nn.Dropout)
 
 
 class StackedLinear(nn.Module):
-    """(N, B, in), or (B, in) for all N, -> (N, B, out). ``weight`` is (N, in, out)."""
+    """N linear layers, whose ``weight`` is (N, in, out).
 
-    is_linear = True  # for optimisers that decay only such weights
+    It maps (N, B, in) to (N, B, out). An input (B, in) goes to all N layers.
+    """
+
+    is_linear = True  # read by optimisers that apply weight decay only to linear layers
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
@@ -31,7 +34,7 @@ class StackedLinear(nn.Module):
 
 
 class StackedLayerNorm(nn.Module):
-    """(N, B, F) -> (N, B, F)."""
+    """N layer normalisations, each with its own scale and bias, for inputs (N, B, F)."""
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
@@ -42,7 +45,10 @@ class StackedLayerNorm(nn.Module):
 
 
 class StackedCritics(nn.Module):
-    """What ``Critics`` does for continuous actions, with one product for each layer of all N."""
+    """N continuous critics, with one batched matrix multiplication for each layer.
+
+    Its methods take and return the same as those of ``Critics``.
+    """
 
     def __init__(self, members: Sequence[Sequence[nn.Module]]) -> None:
         super().__init__()
@@ -53,7 +59,7 @@ class StackedCritics(nn.Module):
         return self._count
 
     def forward(self, x: TorchObservation, actions: Tensor) -> Tensor:
-        """Expected returns (N, B, 1), or for M actions (B, M, A) in each state, (N, B * M, 1)."""
+        """Return the values (N, B, 1) of actions (B, A), or (N, B * M, 1) of (B, M, A)."""
         states = flat(x)
         if actions.dim() == 3:
             states, actions = repeat_rows(states, actions.shape[1]), actions.flatten(0, 1)
@@ -73,7 +79,10 @@ class StackedCritics(nn.Module):
 
 
 def stack(critics: Critics) -> Any:
-    """``StackedCritics`` with the same weights, if these are plain MLPs; else ``critics``."""
+    """Return ``StackedCritics`` with the same weights if that is possible, and else ``critics``.
+
+    The critics must be continuous, have mean heads, and be plain MLPs that share no encoder.
+    """
     members = [_plain_layers(critic) for critic in critics]
     if critics._discrete or critics._shared or not all(members):
         return critics
@@ -81,6 +90,7 @@ def stack(critics: Critics) -> Any:
 
 
 def _plain_layers(critic: nn.Module) -> list[nn.Module]:
+    """Return the layers of ``critic`` in order, or an empty list if it cannot be stacked."""
     if type(critic) is not QHead or type(encoder := critic.encoder) is not VectorEncoder:
         return []
     layers = [*encoder.mix.children(), critic._fc]
@@ -89,6 +99,7 @@ def _plain_layers(critic: nn.Module) -> list[nn.Module]:
 
 
 def _stacked(layers: Sequence[Any]) -> nn.Module:
+    """Return one module that does the work of the same layer of every critic."""
     if isinstance(layers[0], _POINTWISE):
         return layers[0]
     weight = torch.stack([layer.weight.detach() for layer in layers])

@@ -1,4 +1,7 @@
-"""A causal transformer over (return, state, action) tokens: L steps, F features."""
+"""The Decision Transformer's network: a causal transformer over (return, state, action) tokens.
+
+In shapes, B is the batch size, L the number of steps, T the number of tokens, and F the width.
+"""
 
 from dataclasses import dataclass
 
@@ -32,6 +35,8 @@ class Architecture:
 
 
 class Attention(nn.Module):
+    """Multi-head self-attention."""
+
     def __init__(self, width: int, a: Architecture) -> None:
         super().__init__()
         self._k, self._q, self._v, self._proj = (nn.Linear(width, width) for _ in range(4))
@@ -39,7 +44,10 @@ class Attention(nn.Module):
         self._attn_dropout, self._proj_dropout = map(nn.Dropout, (a.attn_dropout, a.resid_dropout))
 
     def forward(self, x: Tensor, visible: Tensor, wanted: slice = _ALL) -> Tensor:
-        """Tokens (B, T, F), and which of them each may see (B, 1, T, T) -> the ``wanted`` ones."""
+        """Return the outputs at the positions ``wanted``, for tokens ``x`` (B, T, F).
+
+        ``visible`` (B, 1, T, T) says which tokens each token may attend to.
+        """
         q, k, v = (
             projected.unflatten(2, (self._n_heads, -1)).transpose(1, 2)
             for projected in (self._q(x[:, wanted]), self._k(x), self._v(x))
@@ -51,6 +59,8 @@ class Attention(nn.Module):
 
 
 class MLP(nn.Sequential):
+    """The feed-forward part of a block. Its layers run in the order in which they are set."""
+
     def __init__(self, width: int, a: Architecture) -> None:
         super().__init__()
         self._l1 = nn.Linear(width, 4 * width)
@@ -60,6 +70,8 @@ class MLP(nn.Sequential):
 
 
 class Block(nn.Module):
+    """A pre-norm transformer block, which returns only the positions ``wanted``."""
+
     def __init__(self, width: int, a: Architecture) -> None:
         super().__init__()
         self._attention, self._mlp = Attention(width, a), MLP(width, a)
@@ -71,6 +83,8 @@ class Block(nn.Module):
 
 
 class GPT(nn.Module):
+    """A stack of blocks in which each token sees itself and the earlier real tokens."""
+
     def __init__(self, width: int, a: Architecture) -> None:
         super().__init__()
         self._transformer = nn.ModuleList(Block(width, a) for _ in range(a.num_layers))
@@ -78,7 +92,10 @@ class GPT(nn.Module):
         self._dropout = nn.Dropout(a.embed_dropout)
 
     def forward(self, x: Tensor, real: Tensor, wanted: slice = _ALL) -> Tensor:
-        """Tokens (B, T, F), of which ``real`` (B, T) are no padding -> the ``wanted`` ones."""
+        """Return the outputs at the positions ``wanted``, for tokens ``x`` (B, T, F).
+
+        ``real`` (B, T) is false for padding. The last block computes only the wanted positions.
+        """
         order = torch.arange(x.shape[1], device=x.device)
         earlier, itself = order < order[:, None], order == order[:, None]
         visible = (earlier & real[:, None, None]) | itself
@@ -91,7 +108,7 @@ class GPT(nn.Module):
 
 
 class StepPositions(nn.Module):
-    """An embedding of each step's time: (B, L) -> (B, L, F)."""
+    """Embeds each step's time in its episode: (B, L) -> (B, L, F)."""
 
     def __init__(self, width: int, a: Architecture) -> None:
         super().__init__()
@@ -103,7 +120,7 @@ class StepPositions(nn.Module):
 
 
 class WindowPositions(nn.Module):
-    """An embedding of the window's last time, plus one of each place in the window."""
+    """Embeds the window's last time, and adds an embedding of each place: (B, L) -> (B, L, F)."""
 
     def __init__(self, width: int, a: Architecture) -> None:
         super().__init__()
@@ -118,7 +135,11 @@ class WindowPositions(nn.Module):
 
 
 class _Sequencer(nn.Module):
-    """Subclasses make their layers in the order of d3rlpy's, which numbers their moments."""
+    """What the continuous and the discrete transformer share.
+
+    Subclasses must create their layers in d3rlpy's order, because a stored optimiser state refers
+    to the parameters by their position.
+    """
 
     _gpt2: GPT
     _encoder: nn.Module
@@ -130,19 +151,21 @@ class _Sequencer(nn.Module):
         self._position_encoding = (StepPositions if simple else WindowPositions)(width, a)
 
     def _tokens(self, x: TorchObservation, actions: Tensor, returns_to_go: Tensor) -> Tensor:
-        """With actions already embedded, (B, L, 3, F)."""
+        """Return the tokens (B, L, 3, F) of each step. ``actions`` is already embedded."""
         states = self._encoder(trees.apply(lambda part: part.flatten(0, 1), x))
         return torch.stack([self._rtg_embed(returns_to_go), states.view_as(actions), actions], 2)
 
     def _at_states(self, tokens: Tensor, masks: Tensor) -> Tensor:
-        """What the transformer makes of each state's token, (B, L, F)."""
+        """Return the transformer's outputs (B, L, F) at the state tokens."""
         real = (masks > 0)[..., None].expand(-1, -1, _TOKENS_PER_STEP).flatten(1)
-        # Nothing that is read comes after the last action.
+        # No state token comes after the last action, so that token can be dropped.
         outputs: Tensor = self._gpt2(tokens.flatten(1, 2)[:, :-1], real[:, :-1], _STATES)
         return outputs
 
 
 class ContinuousTransformer(_Sequencer):
+    """Predicts each step's continuous action from the tokens before that action."""
+
     def __init__(self, encoder: nn.Module, width: int, action_size: int, a: Architecture) -> None:
         super().__init__(width, a)
         self._embed_ln, self._gpt2 = nn.LayerNorm(width), GPT(width, a)
@@ -154,13 +177,19 @@ class ContinuousTransformer(_Sequencer):
     def forward(
         self, x: TorchObservation, actions: Tensor, returns: Tensor, times: Tensor, masks: Tensor
     ) -> Tensor:
-        """(B, L, ...), (B, L, A), (B, L, 1), (B, L), (B, L) -> each step's action (B, L, A)."""
+        """Return each step's action (B, L, A), within [-1, 1].
+
+        ``x`` is (B, L, ...), ``actions`` (B, L, A), and ``returns`` (B, L, 1) are returns-to-go.
+        ``times`` and ``masks`` are (B, L), and a mask of 0 marks padding.
+        """
         tokens = self._tokens(x, self._action_embed(actions), returns)
         tokens = self._embed_ln(tokens + self._position_encoding(times)[:, :, None])
         return torch.tanh(self._output(self._at_states(tokens, masks)))
 
 
 class DiscreteTransformer(_Sequencer):
+    """Predicts each step's discrete action from the tokens before that action."""
+
     def __init__(self, encoder: nn.Module, width: int, action_size: int, a: Architecture) -> None:
         super().__init__(width, a)
         self._gpt2, self._output = GPT(width, a), nn.Linear(width, action_size, bias=False)
@@ -172,7 +201,10 @@ class DiscreteTransformer(_Sequencer):
     def forward(
         self, x: TorchObservation, actions: Tensor, returns: Tensor, times: Tensor, masks: Tensor
     ) -> Tensor:
-        """The same with actions (B, L, 1) -> each step's logits (B, L, number of actions)."""
+        """Return each step's logits (B, L, A).
+
+        ``actions`` (B, L, 1) holds indices. The other inputs are as in ``ContinuousTransformer``.
+        """
         tokens = self._tokens(x, self._action_embed(actions[..., 0].long()), returns)
         tokens = self._embed_activation(tokens) + self._position_encoding(times)[:, :, None]
         logits: Tensor = self._output(self._at_states(tokens, masks))
@@ -180,7 +212,7 @@ class DiscreteTransformer(_Sequencer):
 
 
 class Counter(nn.Module):
-    """A whole number that is saved with the weights."""
+    """An integer that is saved with the weights."""
 
     total: Tensor
 
@@ -189,16 +221,17 @@ class Counter(nn.Module):
         self.register_buffer("total", torch.zeros((), dtype=torch.long))
 
     def add(self, count: int) -> int:
-        """Returns the new total."""
+        """Add ``count``, and return the new total."""
         return int(self.total.add_(count))
 
 
 def last_timestep(max_timestep: int) -> int:
-    """The largest time that has an embedding. The spare one is d3rlpy's."""
+    """Return the largest time that has an embedding. d3rlpy's tables have one spare row."""
     return max_timestep + 1
 
 
 def _start_small(layer: nn.Module) -> None:
+    """Initialise ``layer`` as GPT does, with small normal weights and zero biases."""
     if isinstance(layer, (nn.Linear, nn.Embedding)):
         nn.init.normal_(layer.weight, std=0.02)
     if isinstance(layer, nn.Linear) and layer.bias is not None:

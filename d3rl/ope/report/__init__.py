@@ -1,4 +1,4 @@
-"""The results of an evaluation as a user gets them: they print as text, and save as a page."""
+"""The result objects that a user gets, which print as text and save as an HTML page."""
 
 from dataclasses import dataclass
 
@@ -9,40 +9,46 @@ from d3rl.types import PathLike
 
 @dataclass(frozen=True)
 class Report(ReportData):
-    """The estimates of one policy, by key: ``report["dr"]``.
+    """The estimates of one policy, as a mapping from each estimator's key: ``report["dr"]``.
 
     Attributes:
-        policy: Its name.
+        policy: The policy's name.
         logged_return: The mean return of the logged episodes, discounted by ``gamma``.
-        logged_interval: The same with its interval.
-        effective_sample_sizes: For each step, the number of episodes that the importance
-            weights up to it are worth.
-        uncovered_share: The share of the policy's actions, in the logged states, that the logs
+        logged_interval: The logged return with its interval.
+        effective_sample_sizes: The effective sample size of the cumulative importance weights at
+            each time step, in episodes.
+        uncovered_share: The fraction of the policy's actions, in the logged states, that the logs
             hardly ever take there.
         propensities: ``"logged"``, or ``"estimated"`` by a model of the logged behaviour.
         interval: The method of the intervals, whose level is ``confidence``.
-        warnings: All that a reader should know, in sentences.
+        warnings: Sentences with everything that a reader should know before using the estimates.
     """
 
     def __str__(self) -> str:
         return text.report(self)
 
     def to_html(self, path: PathLike) -> None:
-        """Write one page that needs no other file."""
-        from d3rl.ope.report import page  # it imports jinja2
+        """Write the report to ``path``, as an HTML page that needs no other file."""
+        from d3rl.ope.report import page  # imported late, because it loads jinja2
 
         page.write(path, reports=[self])
 
 
 @dataclass(frozen=True)
 class Ranking(RankingData[Report]):
-    """``candidates`` from the highest score down. ``warnings`` are sentences on the order."""
+    """The result of ``rank``. Iterating over it gives the candidates.
+
+    Attributes:
+        candidates: One ``Candidate`` for each policy, from the highest score down.
+        estimator: The key of the estimator that the scores come from.
+        warnings: Sentences that say where the order is in doubt.
+    """
 
     def __str__(self) -> str:
         return text.ranking(self)
 
     def to_html(self, path: PathLike) -> None:
-        """Write one page that needs no other file."""
+        """Write the ranking to ``path``, as an HTML page that needs no other file."""
         from d3rl.ope.report import page
 
         page.write(path, ranking=self)

@@ -1,4 +1,4 @@
-"""Writing returns with the digits that their intervals justify, at any scale of reward."""
+"""Formats returns with as many digits as their intervals justify, at any scale of reward."""
 
 import math
 from collections.abc import Iterable
@@ -8,11 +8,11 @@ from d3rl.ope.results import Interval
 
 MISSING = "no estimate"
 _MOST_DIGITS = 6
-_WILD = 1e4  # times the usual size; such a number gets no column of its own digits
+_WILD = 1e4  # a number this many times the typical size is written with an exponent
 
 
 class Digits:
-    """One way to write all of ``intervals``: to two digits of the usual half width."""
+    """One number format for all ``intervals``, to two digits of their median half-width."""
 
     def __init__(self, intervals: Iterable[Interval]) -> None:
         intervals = list(intervals)
@@ -24,11 +24,12 @@ class Digits:
         self._limit = _WILD * size
 
     def number(self, x: float, sign: str = "") -> str:
+        """Return ``x`` as text. With ``sign="+"``, a positive number has a plus sign."""
         if not math.isfinite(x):
             return MISSING if math.isnan(x) else f"{x:{sign}}"
         if abs(x) > self._limit:
             return f"{x:{sign}.1e}"
-        if round(x, self._decimals) == 0:  # it has no sign
+        if round(x, self._decimals) == 0:  # a rounded zero is written without a sign
             return f"{0:.{max(self._decimals, 0) if self._plain else 0}f}"
         if self._plain:
             return f"{x:{sign},.{max(self._decimals, 0)}f}"
@@ -36,14 +37,14 @@ class Digits:
         return f"{x:{sign}.{places}e}"
 
     def ends(self, interval: Interval, sign: str = "") -> str:
-        """Empty if there is no interval."""
+        """Return the text "low to high", or an empty string if the ends are unknown."""
         if math.isnan(interval.low) or math.isnan(interval.high):
             return ""
         return f"{self.number(interval.low, sign)} to {self.number(interval.high, sign)}"
 
 
 def percent(share: float) -> str:
-    """A share that is not none or all does not read as if it were."""
+    """Return ``share`` as a percentage, which is never rounded to exactly 0% or 100%."""
     if math.isnan(share):
         return "unknown"
     if 0 < share < 0.001 or 0.999 < share < 1:
@@ -52,13 +53,14 @@ def percent(share: float) -> str:
 
 
 def count(n: float) -> str:
-    """A number of episodes, which need not be whole."""
+    """Return an effective number of episodes as text, with one decimal below 10."""
     if not math.isfinite(n):
         return "unknown"
     return f"{n:,.0f}" if n >= 10 else f"{round(n, 1):g}"
 
 
 def _usual(values: Iterable[float]) -> float:
+    """Return the median of the positive finite ``values``, or 0 if there are none."""
     return median_low([x for x in values if 0 < x < math.inf] or [0.0])
 
 

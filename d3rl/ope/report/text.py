@@ -1,4 +1,4 @@
-"""Results as tables for a terminal."""
+"""Formats results as text and tables for a terminal."""
 
 import textwrap
 import unicodedata
@@ -15,6 +15,7 @@ _NARROWEST_NAME = 8
 
 
 def report(result: ReportData) -> str:
+    """Return the text that printing a ``Report`` shows."""
     digits, logged = verdict.digits_of(result), result.logged_interval
     rows = [
         ("Estimator", "Return", f"{verdict.level(result.confidence)} interval", "Gain", ""),
@@ -35,6 +36,7 @@ def report(result: ReportData) -> str:
 
 
 def ranking(result: RankingData[ReportData]) -> str:
+    """Return the text that printing a ``Ranking`` shows."""
     digits, first = verdict.digits_of(result), result.candidates[0]
     logged, level = first.report.logged_interval, verdict.level(first.report.confidence)
     rows = [("Policy", "Return", f"{level} interval", "Score", "")]
@@ -49,7 +51,10 @@ def ranking(result: RankingData[ReportData]) -> str:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """Each row is a name, numbers and a note. A name that does not fit goes on in the next line."""
+    """Return ``rows`` as aligned columns. Each row has a name, some numbers and a note.
+
+    A name that is too long continues on the next line.
+    """
     rows = [list(map(_printable, row)) for row in rows]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     room = WIDTH - sum(widths[1:]) - len(_GAP) * (len(widths) - 1)
@@ -63,6 +68,7 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def paragraph(text: str, bullet: str = "") -> str:
+    """Return ``text`` wrapped to ``WIDTH`` columns, with a hanging indent after ``bullet``."""
     wrapper = textwrap.TextWrapper(WIDTH, bullet, " " * len(bullet), break_on_hyphens=False)
     return wrapper.fill(_printable(text))
 
@@ -88,16 +94,18 @@ def _sections(
 
 
 def _printable(text: str) -> str:
-    """A name must not move the cursor."""
+    """Return ``text`` with control characters escaped, so that a name cannot move the cursor."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _width(text: str) -> int:
+    """Return the number of terminal columns that ``text`` takes."""
     wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
     return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)
 
 
 def _cut(name: str, width: int) -> list[str]:
+    """Split ``name`` into pieces of at most ``width`` terminal columns."""
     parts = [""]
     for character in name:
         if _width(parts[-1] + character) > width:

@@ -1,4 +1,4 @@
-"""What a result comes to, in the plain words that the terminal and the page share."""
+"""Summarises a result in plain sentences, for both the terminal and the HTML page."""
 
 import re
 from collections import defaultdict
@@ -13,7 +13,8 @@ SCORE = (
     "The score, which sets the order, is the interval's lower end, with a penalty for actions that "
     "the logs hardly cover. Tied means that the logs cannot tell a policy from the first."
 )
-# The first reliable one speaks for a report. The order is fixed, so no result picks its own judge.
+# The first reliable estimator in this order gives the verdict. The order is fixed, so that the
+# choice of estimator cannot depend on which one looks best.
 _PREFERENCE = ("wdr", "dr", "dice", "wpdis", "pdis", "wis", "is", "fqe")
 _HEADLINES = {
     "better": "The policy looks better than the logged behaviour.",
@@ -23,7 +24,11 @@ _HEADLINES = {
 
 
 class Verdict(NamedTuple):
-    """``tone`` is ``"better"``, ``"worse"`` or ``"unclear"``; the rest are sentences."""
+    """The conclusion at the top of a result.
+
+    ``tone`` is ``"better"``, ``"worse"`` or ``"unclear"``, compared with the logged behaviour.
+    ``headline`` is one sentence, and ``details`` are the sentences that support it.
+    """
 
     tone: str
     headline: str
@@ -31,6 +36,7 @@ class Verdict(NamedTuple):
 
 
 def of_report(report: ReportData) -> Verdict:
+    """Return the verdict on whether a policy beats the logged behaviour."""
     digits = digits_of(report)
     reliable = {key: report[key] for key in _PREFERENCE if key in report and report[key].reliable}
     if not reliable:
@@ -56,11 +62,12 @@ def of_report(report: ReportData) -> Verdict:
 
 
 def of_ranking(ranking: RankingData[ReportData]) -> Verdict:
+    """Return the verdict on whether a ranking has a clear winner."""
     first, *others = ranking
     if not first.estimate.reliable:
         advice = "Do not act on this order."
         return Verdict("unclear", "These logs cannot tell which policy is best.", [advice])
-    # The first one's other estimates have a say in whether it beats the logs.
+    # Whether the first policy beats the logs is judged from all of its estimates.
     tone, against_logs, _ = of_report(first.report)
     details = [_figures(first.report, ranking.estimator, digits_of(ranking))]
     if tone != "unclear" or _tone(first.estimate) == "better":  # else the ranking warns of it
@@ -73,12 +80,13 @@ def of_ranking(ranking: RankingData[ReportData]) -> Verdict:
 
 
 def notes(ranking: RankingData[ReportData], candidate: Candidate[ReportData]) -> list[str]:
+    """Return the labels beside a candidate's row: "tied", "unreliable", both or neither."""
     tied = candidate.tied and candidate is not ranking.candidates[0]
     return ["tied"] * tied + ["unreliable"] * (not candidate.estimate.reliable)
 
 
 def digits_of(result: ReportData | RankingData[ReportData]) -> Digits:
-    """Only the estimates that can be trusted decide the digits."""
+    """Return the number format for ``result``, from its logged return and reliable estimates."""
     if isinstance(result, ReportData):
         logged, estimates = result.logged_interval, list(result.values())
     else:
@@ -88,10 +96,12 @@ def digits_of(result: ReportData | RankingData[ReportData]) -> Digits:
 
 
 def level(confidence: float) -> str:
+    """Return a confidence level as text, such as "95%"."""
     return f"{100 * confidence:g}%"
 
 
 def setting(report: ReportData) -> str:
+    """Return one line that describes the data and the options behind ``report``."""
     discount = "not discounted" if report.gamma == 1 else f"discounted by {report.gamma:g}"
     return (
         f"{report.n_episodes:,} episodes, {report.n_steps:,} steps; returns {discount}; "
@@ -100,7 +110,10 @@ def setting(report: ReportData) -> str:
 
 
 def warnings(result: ReportData | RankingData[ReportData]) -> list[str]:
-    """Each sentence once, after the names of those that it holds for unless that is all."""
+    """Return the warnings to show, with each sentence only once.
+
+    A sentence that applies to only some estimators or policies is prefixed with their names.
+    """
     if isinstance(result, ReportData):
         remarks = {key: _sentences(estimate.reason) for key, estimate in result.items()}
     else:
@@ -110,7 +123,7 @@ def warnings(result: ReportData | RankingData[ReportData]) -> list[str]:
 
 
 def left_out(result: ReportData | RankingData[ReportData]) -> list[str]:
-    """The errors that the intervals do not count, each once."""
+    """Return the sources of error that the intervals do not count, grouped as in ``warnings``."""
     estimates = result if isinstance(result, ReportData) else {c.name: c.estimate for c in result}
     return _grouped({name: estimate.leaves_out for name, estimate in estimates.items()})
 
@@ -122,6 +135,7 @@ def _tone(estimate: Estimate) -> str:
 
 
 def _figures(report: ReportData, key: str, digits: Digits) -> str:
+    """Return a sentence with the estimate ``key``, its interval and the logged return."""
     estimate = report[key]
     ends = digits.ends(estimate)
     interval = f"{level(report.confidence)} interval {ends}; " if ends else ""
@@ -132,12 +146,13 @@ def _figures(report: ReportData, key: str, digits: Digits) -> str:
 
 
 def _general(report: ReportData) -> list[str]:
-    """The warnings that are no estimate's reason."""
+    """Return the report's warnings that are not the reason of any single estimate."""
     reasons = [sentence for e in report.values() for sentence in _sentences(e.reason)]
     return _without(report.warnings, [*reasons, CANNOT_TELL])
 
 
 def _without(texts: Iterable[str], said: list[str]) -> list[str]:
+    """Return ``texts`` without the sentences in ``said``, and without empty or repeated texts."""
     rests = (" ".join(s for s in _sentences(text) if s not in said) for text in texts)
     return [rest for rest in dict.fromkeys(rests) if rest]
 
@@ -147,6 +162,7 @@ def _sentences(text: str) -> list[str]:
 
 
 def _grouped(remarks: Mapping[str, Iterable[str]]) -> list[str]:
+    """Return each remark once, after the names that it applies to, unless it applies to all."""
     owners: dict[str, list[str]] = defaultdict(list)
     for name, texts in remarks.items():
         for text in dict.fromkeys(texts):

@@ -1,4 +1,4 @@
-"""One HTML page that needs no script, no network and no other file."""
+"""Writes results as one HTML page that needs no script, no network and no other file."""
 
 from collections.abc import Mapping, Sequence
 
@@ -22,9 +22,14 @@ def write(
     runs: Mapping[str, Mapping[str, Series]] | None = None,
     sweep: object = None,
 ) -> None:
-    """``runs`` holds learning curves: ``runs[name][metric]`` is the steps and the values.
+    """Write a page with any of these parts to ``path``.
 
-    ``sweep`` is a sweep's summary, with its ``tables``, ``unfinished`` trials and ``warnings``.
+    Args:
+        path: The HTML file to write.
+        reports: Evaluations of single policies.
+        ranking: A ranking of policies.
+        runs: Learning curves, where ``runs[name][metric]`` is a pair of steps and values.
+        sweep: A sweep's summary, which has ``tables``, ``unfinished`` trials and ``warnings``.
     """
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "templates"),
@@ -48,11 +53,11 @@ def write(
         runs=list(runs or {}),
         curves=_curves(runs or {}),
     )
-    write_bytes(path, page.encode(errors="replace"))  # a file's name need not be Unicode
+    write_bytes(path, page.encode(errors="replace"))  # a policy's file name may be invalid UTF-8
 
 
 def _curves(runs: Mapping[str, Mapping[str, Series]]) -> dict[str, LineChart]:
-    """One chart for each metric, with the timings last."""
+    """Return one chart for each metric, with the timings last."""
     metrics = {metric for curves in runs.values() for metric in curves}
     return {
         metric: LineChart({run: of[metric] for run, of in runs.items() if metric in of}, list(runs))

@@ -1,4 +1,4 @@
-"""From values to places along a chart's side, in percent, and round numbers to label it with."""
+"""A chart's axis, which maps values to positions in percent, and labels round numbers."""
 
 import math
 from typing import NamedTuple
@@ -7,22 +7,27 @@ import numpy as np
 
 from d3rl.types import NDArray
 
-_LARGEST = 1e300  # a span of such numbers is still finite
-_FINEST = 1e-9  # a smaller share of the values' size is rounding noise
+_LARGEST = 1e300  # the difference of two such numbers is still finite
+_FINEST = 1e-9  # a range below this fraction of the values' size is rounding noise
 _PADDING = 0.04
 
 
 class Tick(NamedTuple):
+    """A label, and its position along the axis in percent."""
+
     place: float
     label: str
 
 
 class Axis:
-    """It spans the finite ones of ``values``, and has about ``n_ticks`` labels.
+    """An axis that spans all finite ``values``.
 
     Args:
-        may_be_log: Use a log scale if the values are positive and span three powers of ten.
-        whole: Label only whole numbers.
+        values: The numbers that must be in view.
+        n_ticks: The approximate number of labels.
+        may_be_log: Whether to use a log scale if the values are positive and span more than three
+            powers of ten.
+        whole: Whether to label only integers.
     """
 
     def __init__(
@@ -40,10 +45,14 @@ class Axis:
         self._low, self._high = low - padding, high + padding
 
     def place(self, values: NDArray | float) -> NDArray:
-        """From 0 to 100. What lies outside goes to the nearer end, and NaN stays."""
+        """Return the positions of ``values``, from 0 to 100.
+
+        A value outside the axis goes to the nearer end, and NaN stays NaN.
+        """
         return self._percent(self._scaled(np.asarray(values, np.float64)))
 
     def ticks(self) -> list[Tick]:
+        """Return evenly spaced labels, whose step is 1, 2 or 5 times a power of ten."""
         rough = (self._high - self._low) / (self._n_ticks + 1)
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * n for n in (1, 2, 5, 10) if power * n >= rough)
@@ -62,6 +71,7 @@ class Axis:
 
 
 def _short(x: float) -> str:
+    """Return ``x`` as a short label, such as "20k" or "1e-5"."""
     for size, suffix in ((1e6, "M"), (1e3, "k")):
         if size <= abs(x) < 1000 * size and len(text := f"{x / size:.12g}") <= 4:
             return text + suffix

@@ -1,4 +1,4 @@
-"""The geometry of intervals, one under another, beside the logged return."""
+"""Lays out a chart of intervals, one below another, on the same axis as the logged return."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,11 +10,11 @@ import numpy as np
 from d3rl.ope.report.page.axis import Axis
 from d3rl.ope.results import Estimate, Interval
 
-_WILD = 4  # times the usual reach
+_WILD = 4  # the axis reaches this many times the typical distance from the logged return
 
 
 class Bar(NamedTuple):
-    """Places in percent. ``dot`` is ``None`` where the value is off the chart."""
+    """One interval's positions in percent. ``dot`` is ``None`` if its value is off the chart."""
 
     start: float
     stop: float
@@ -24,14 +24,17 @@ class Bar(NamedTuple):
 
 
 class BarChart:
-    """A wild interval runs off the chart, so that it does not flatten the others."""
+    """A chart whose axis suits the typical estimates.
+
+    An extreme interval runs off the chart, so that it does not squeeze the others into a point.
+    """
 
     def __init__(self, logged: Interval, estimates: Sequence[Estimate]) -> None:
         known = [e for e in estimates if math.isfinite(e.value)]
         trusted = [e for e in known if e.reliable]
         reaches = [_reach(e, logged.value) for e in trusted or known] or [0.0]
         usual = max(median_low(reaches), _reach(logged, logged.value))
-        # A policy that is far from the others, with a narrow interval, is a finding and not wild.
+        # A distant estimate that is reliable and narrow is a real finding, so it stays in view.
         firm = [_reach(e, logged.value) for e in trusted if e.high - e.low <= _WILD * usual]
         limit = max([_WILD * usual, *firm])
         numbers = [x for i in (logged, *known) for x in (i.low, i.value, i.high)]
@@ -39,6 +42,7 @@ class BarChart:
         self.axis = Axis(np.array(shown))
 
     def bar(self, interval: Interval) -> Bar | None:
+        """Return the positions of ``interval``, or ``None`` if it has no value."""
         if math.isnan(interval.value):
             return None
         ends = [interval.value if math.isnan(x) else x for x in (interval.low, interval.high)]
@@ -48,12 +52,13 @@ class BarChart:
 
 
 class PlainBarChart(BarChart):
-    """All of ``intervals`` are in view."""
+    """A chart whose axis shows all ``intervals`` in full."""
 
     def __init__(self, intervals: Iterable[Interval]) -> None:
         self.axis = Axis(np.array([x for i in intervals for x in (i.low, i.value, i.high)]))
 
 
 def _reach(interval: Interval, centre: float) -> float:
+    """Return the largest finite distance of the interval's value or ends from ``centre``."""
     numbers = (interval.low, interval.value, interval.high)
     return max((abs(x - centre) for x in numbers if math.isfinite(x)), default=0.0)

@@ -1,4 +1,4 @@
-"""The geometry of a line chart."""
+"""Lays out a line chart for SVG."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -15,13 +15,15 @@ _BUCKETS = 250
 
 
 class Line(NamedTuple):
-    """Places are in percent, from the top left. ``number`` is the same in each chart of a page.
+    """One curve of a chart. Positions are in percent, from the top left.
 
     Attributes:
-        path: SVG path data.
-        dots: The same for points with no neighbour, which make no line.
-        badge: Where the line carries its number, if it has any point.
-        last: Its last value, as text.
+        name: The curve's name.
+        number: The number that labels the curve. It is the same in every chart of a page.
+        path: The SVG path data of the curve.
+        dots: The SVG path data of isolated points, which no line segment would show.
+        badge: The position of the number, or ``None`` if the curve has no finite point.
+        last: The curve's last value, as text.
     """
 
     name: str
@@ -33,7 +35,10 @@ class Line(NamedTuple):
 
 
 class LineChart:
-    """``series`` by name, numbered by their place in ``names``. ``floor`` is always in view."""
+    """A chart of ``series`` by name, each numbered by its place in ``names``.
+
+    If ``floor`` is given, the y axis is linear and always includes that value.
+    """
 
     def __init__(
         self, series: Mapping[str, Series], names: Sequence[str], floor: float | None = None
@@ -65,7 +70,10 @@ class LineChart:
 
 
 def _thinned(x: NDArray, y: NDArray) -> Series:
-    """The ends, and each bucket's extremes, so no spike is lost. A bucket of NaN stays a gap."""
+    """Return a long curve with fewer points: its ends, and the extremes of each bucket.
+
+    No spike is lost, and a bucket that has only NaN stays a gap.
+    """
     if len(x) <= 2 * _BUCKETS:
         return x, y
     kept = {0, len(x) - 1}
