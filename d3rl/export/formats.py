@@ -33,9 +33,7 @@ def as_torchscript(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> 
         # A trace silently fixes each branch and batch size that Python code saw, so try others.
         for others in ([torch.cat([x.flip(0), x[:2]]) for x in arrays], [x[:1] for x in arrays]):
             if not _agree(policy, traced, others):
-                raise ValueError(
-                    f"The traced policy is right only on its example inputs. {_ADVICE}"
-                )
+                raise ValueError(f"The trace differs from the policy on new inputs. {_ADVICE}")
         torch.jit.save(traced, content, notes)
     return content.getvalue()
 
