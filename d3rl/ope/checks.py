@@ -30,7 +30,7 @@ _SMALLEST_DISCOUNT = 1e-3  # the checks ignore steps that are discounted more th
 _ROUNDING = 1e-6
 _UNCONVERGED = "FQE did not converge: its value was still moving when it stopped."
 _IN_SAMPLE = (
-    "The policy was trained on these episodes, so it looks better on them than it is. "
+    "The policy was trained on these episodes, so its estimates are too optimistic. "
     "Evaluate it on held-out episodes, from dataset.split or d3rl train --held-out."
 )
 
