@@ -14,7 +14,7 @@ from d3rl.dataset import (
     TransitionPickerProtocol,
 )
 from d3rl.dataset.store import ColumnStore
-from d3rl.datasets import cache, formats, named
+from d3rl.datasets import builtin, cache, formats
 from d3rl.datasets.formats.guards import blaming
 from d3rl.datasets.formats.interface import Log, Request
 from d3rl.logging.run_folder import is_output
@@ -110,13 +110,13 @@ def find(
     source: PathLike, format: str | None, request: Request, options: dict[str, Any]
 ) -> tuple[Path | None, str]:
     """The path and the format; for a built-in dataset, ``None`` and its name."""
-    if isinstance(source, str) and source in named.NAMES and not _hides_a_name(Path(source)):
+    if isinstance(source, str) and source in builtin.NAMES and not _hides_a_name(Path(source)):
         return None, source
     try:
         name = source if isinstance(source, str) else Path(source)
         return formats.find(name, format, request, options)
     except FileNotFoundError as error:
-        raise FileNotFoundError(f"{error} Built in are {', '.join(named.NAMES)}.") from error
+        raise FileNotFoundError(f"{error} Built in are {', '.join(builtin.NAMES)}.") from error
 
 
 def _hides_a_name(path: Path) -> bool:
@@ -130,7 +130,7 @@ def read(path: Path | None, name: str, request: Request, options: dict[str, Any]
         return formats.read(path, name, request, options)
     if options:
         raise ValueError(f"The built-in dataset {name} has no option {next(iter(options))!r}.")
-    return named.log(name, request)
+    return builtin.read(name, request)
 
 
 def as_dataset(

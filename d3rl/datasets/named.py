@@ -1,53 +1,11 @@
 """Small datasets that are made on the spot, always the same, by scripted policies."""
 
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import numpy as np
-
 from d3rl.core.rules import one_of
-from d3rl.dataset import (
-    Episode,
-    InfiniteBuffer,
-    ReplayBuffer,
-    TrajectorySlicerProtocol,
-    TransitionPickerProtocol,
-)
+from d3rl.dataset import ReplayBuffer, TrajectorySlicerProtocol, TransitionPickerProtocol
+from d3rl.datasets import builtin
+from d3rl.datasets.files import as_dataset
 from d3rl.datasets.formats.interface import Log, Request
-from d3rl.types import GymEnv, NDArray
-
-_N_STEPS = 50_000
-
-
-class _Task(NamedTuple):
-    env_id: str
-    controller: Callable[[NDArray], Any]
-    random_action: Callable[[np.random.Generator], Any]
-    least_randomness: float  # "replay" episodes act at random with a chance from this to 1
-
-
-def _balance(observation: NDArray) -> int:
-    position, speed, angle, spin = observation.tolist()
-    return int(0.05 * position + 0.2 * speed + 3 * angle + spin > 0)
-
-
-def _swing_up(observation: NDArray) -> NDArray:
-    cos, sin, spin = observation.tolist()
-    if cos > 0.85:
-        torque = -10 * math.atan2(sin, cos) - 2 * spin
-    else:  # pump in the energy that the upright position has
-        torque = spin * (15 * (1 - cos) - spin**2 / 2)
-    return np.array([min(max(torque, -2.0), 2.0)], dtype=np.float32)
-
-
-_CARTPOLE = _Task("CartPole-v1", _balance, lambda rng: int(rng.integers(2)), 0.6)
-_PENDULUM = _Task("Pendulum-v1", _swing_up, lambda rng: rng.uniform(-2, 2, 1).astype("f"), 0.0)
-NAMES = {
-    f"{name}{suffix}": (task, suffix == "-random")
-    for name, task in (("cartpole", _CARTPOLE), ("pendulum", _PENDULUM))
-    for suffix in ("", "-replay", "-random")
-}
+from d3rl.types import GymEnv
 
 
 def get_dataset(
@@ -60,21 +18,11 @@ def get_dataset(
     ``get_d4rl``, ``get_atari`` or ``get_minari`` gives for the name."""
     import gymnasium
 
-    if env_name not in NAMES:
+    if env_name not in builtin.NAMES:
         return _from_a_suite(env_name, transition_picker, trajectory_slicer, render_mode)
-    task, only_random = NAMES[env_name]
-    with gymnasium.make(task.env_id) as recorder:
-        episodes = _record(recorder, task, only_random)
-    env = gymnasium.make(task.env_id, render_mode=render_mode)
-    readers = (transition_picker, trajectory_slicer)
-    return ReplayBuffer(InfiniteBuffer(), *readers, episodes=episodes, env=env), env
-
-
-def log(name: str, request: Request) -> Log:
-    dataset, _ = get_dataset(name)
-    info, episodes = dataset.dataset_info, dataset.episodes
-    chosen = [episodes[number] for number in request.chosen(len(episodes))]
-    return Log([chosen], info.action_space, info.action_size)
+    dataset = as_dataset(builtin.read(env_name, Request()), transition_picker, trajectory_slicer)
+    task, _ = builtin.NAMES[env_name]
+    return dataset, gymnasium.make(task.env_id, render_mode=render_mode)
 
 
 def get_cartpole(
@@ -118,51 +66,11 @@ def _from_a_suite(
         from d3rl.datasets.atari import get_atari
 
         dataset, env = get_atari(name, render_mode=render_mode)
-        return _read_with(dataset, picker, slicer), env
+        info, store = dataset.dataset_info, dataset.buffer.store  # type: ignore[attr-defined]
+        return as_dataset(Log([store], info.action_space, info.action_size), picker, slicer), env
     if ids.is_id(name):
         return suites.get_minari(name, picker, slicer, render_mode)
     raise ValueError(
-        f"env_name must be one of {', '.join(NAMES)}, a D4RL or Atari name such as "
+        f"env_name must be one of {', '.join(builtin.NAMES)}, a D4RL or Atari name such as "
         f"hopper-medium-v2 or pong-expert-v0, or a Minari id, but it is {name!r}."
     )
-
-
-def _read_with(
-    dataset: ReplayBuffer,
-    picker: TransitionPickerProtocol | None,
-    slicer: TrajectorySlicerProtocol | None,
-) -> ReplayBuffer:
-    if picker is None and slicer is None:
-        return dataset
-    info = dataset.dataset_info
-    return ReplayBuffer(
-        InfiniteBuffer(),
-        picker or dataset.transition_picker,
-        slicer or dataset.trajectory_slicer,
-        episodes=getattr(dataset.buffer, "store", dataset.episodes),  # a store is not copied
-        action_space=info.action_space,
-        action_size=info.action_size,
-        metadata=info.metadata,
-    )
-
-
-def _record(env: GymEnv, task: _Task, only_random: bool) -> list[Episode]:
-    rng = np.random.default_rng(0)
-    episodes: list[Episode] = []
-    total = 0
-    while total < _N_STEPS:
-        randomness = 1.0 if only_random else rng.uniform(task.least_randomness, 1.0)
-        observation, _ = env.reset(seed=None if episodes else 0)
-        steps, terminated, truncated = [], False, False
-        while not (terminated or truncated):
-            explore = rng.random() < randomness
-            action = task.random_action(rng) if explore else task.controller(observation)
-            following, reward, terminated, truncated, _ = env.step(action)
-            steps.append((observation, action, np.float32(reward)))
-            observation = following
-        observations, actions, rewards = map(np.array, zip(*steps, strict=True))
-        episodes.append(
-            Episode(observations, actions, rewards, terminated, final_observation=observation)
-        )
-        total += len(steps)
-    return episodes
