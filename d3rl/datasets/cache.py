@@ -23,7 +23,7 @@ from d3rl.core.version import __version__
 from d3rl.dataset import validation
 from d3rl.dataset.store import ColumnStore
 from d3rl.datasets import formats
-from d3rl.datasets.formats.guards import blaming
+from d3rl.datasets.formats.guards import blaming, prefixed
 from d3rl.datasets.formats.interface import Log, Request
 from d3rl.logging import LOG
 from d3rl.types import PathLike
@@ -141,10 +141,8 @@ def _write(log: Log, source: Path, folder: Path) -> dict[str, Any]:
 
 def _checked(block: Any, first: dict[str, Any], number: int) -> ColumnStore:
     where = f"counting from episode {number}, "
-    try:
+    with prefixed(where):
         store = ColumnStore.of(block)
-    except ValueError as error:
-        raise ValueError(f"{where}{error}") from error
     if first:
         validation.check_layout(store.rows.columns, validation.layout(first), where)
         found = dict(validation.named_columns(store.rows.columns))
@@ -171,6 +169,5 @@ def _open(folder: Path, origin: dict[str, Any]) -> Log:
     log = Log([ColumnStore(columns, spans)], **manifest["log"])
     for notice in manifest["notices"]:
         warn(notice)
-    return replace(
-        log, action_space=(name := manifest["log"]["action_space"]) and ActionSpace[name]
-    )
+    space = manifest["log"]["action_space"]
+    return replace(log, action_space=space and ActionSpace[space])

@@ -103,9 +103,8 @@ def _warn_of_other_units(logged: dict[str, Any], ranges: dict[str, tuple[float, 
 
 def _expected(config: EnvConfig) -> tuple[Shape, Actions]:
     if robot := ROBOTS.get(config.name):
-        return trees.as_shape(robot_shapes(config)), Actions(
-            ActionSpace.CONTINUOUS, robot.action_size
-        )
+        actions = Actions(ActionSpace.CONTINUOUS, robot.action_size)
+        return trees.as_shape(robot_shapes(config)), actions
     with closing(envs.make_env(replace(config, num_envs=1))) as env:
         return shape_of(signature_of(observation_bounds(env).low)), env_actions(env)
 

@@ -108,10 +108,8 @@ class Summary:
         episodes = np.repeat(np.arange(len(store)), counts)
         steps = np.arange(len(episodes)) - (np.cumsum(counts) - counts)[episodes]
         everything = np.arange(len(steps))
-        rows, acted = (
-            spans["start"][episodes] + steps,
-            everything[steps < spans["length"][episodes]],
-        )
+        rows = spans["start"][episodes] + steps
+        acted = everything[steps < spans["length"][episodes]]  # all rows but final observations
 
         def place(i: int) -> Place:
             number = self._count + int(episodes[i])

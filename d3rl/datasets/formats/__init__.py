@@ -9,7 +9,7 @@ from typing import Any
 
 from d3rl.dataset import EpisodeBase
 from d3rl.datasets.formats import guards
-from d3rl.datasets.formats.interface import Log, Request
+from d3rl.datasets.formats.interface import TABLE_SUFFIXES, Log, Request
 
 __all__: list[str] = []
 
@@ -80,26 +80,23 @@ def check_options(name: str, options: Iterable[str], *functions: Callable[..., A
 def _locate(
     source: str | Path, name: str | None, request: Request, options: Mapping[str, Any]
 ) -> tuple[Path, str]:
-    path, reasons = Path(source), []
+    path = Path(source)
     # A mistyped path must not be sent to a hub.
     is_path = not isinstance(source, str) or source.startswith((".", "~")) or path.is_absolute()
+    reasons = [f"{source} is neither a file, a folder nor a dataset that d3rl can get."]
     for candidate in () if is_path or _has_file_suffix(path) else [name] if name else NAMES:
+        locate = getattr(module(candidate), "locate", None)
         try:
-            if locate := getattr(module(candidate), "locate", None):  # noqa: SIM102
-                if found := _call(locate, source, request, options):
-                    return found, candidate
+            if locate and (found := _call(locate, source, request, options)):
+                return found, candidate
         except FileNotFoundError as error:
             reasons.append(str(error))
-    raise FileNotFoundError(
-        " ".join(
-            [f"{source} is neither a file, a folder nor a dataset that d3rl can get.", *reasons]
-        )
-    )
+    raise FileNotFoundError(" ".join(reasons))
 
 
 def _has_file_suffix(path: Path) -> bool:
-    suffixes = ".h5 .hdf5 .npz .csv .tsv .txt .gz .parquet .json .jsonl .ndjson .xlsx .pkl"
-    return path.suffix.lower() in suffixes.split()
+    others = (".h5", ".hdf5", ".npz", ".gz", ".json", ".pkl")
+    return path.suffix.lower() in (*TABLE_SUFFIXES, *others)
 
 
 def _options(function: Callable[..., Any]) -> list[str]:

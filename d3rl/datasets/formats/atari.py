@@ -50,14 +50,17 @@ def sample(folders: Sequence[Path], fraction: float) -> ColumnStore:
     spans = trees.concatenate(plans.values())
     counts = spans["length"] + spans["has_final"]
 
-    # Joining the epochs afterwards would take twice the memory.
+    def allocate(like: NDArray) -> NDArray:
+        return guards.allocate((int(counts.sum()), *like.shape[1:]), like.dtype, "the sample")
+
+    # The columns are allocated once, since joining the epochs afterwards would double the memory.
     columns: dict[str, Any] = {}
     filled = 0
     for folder, plan in plans.items():
         with guards.blaming(folder):
             for block in _blocks(folder, plan, Request(stream=True)):
                 rows = block.rows.columns
-                columns = columns or trees.apply(lambda a: _room(a, int(counts.sum())), rows)
+                columns = columns or trees.apply(allocate, rows)
                 validation.check_layout(rows, validation.layout(columns), "")
                 place = trees.take(columns, slice(filled, filled := filled + len(block.rows)))
                 trees.apply(np.copyto, place, rows)
@@ -137,8 +140,3 @@ def _some(spans: dict[str, NDArray], fraction: float) -> dict[str, NDArray]:
         kept["length"][-1] -= excess
         kept["terminated"][-1], kept["has_final"][-1] = False, True
     return dict(trees.take(kept, kept["start"].argsort()))
-
-
-def _room(like: NDArray, n_rows: int) -> NDArray:
-    guards.check_memory(shape := (n_rows, *like.shape[1:]), like.itemsize, "the sample")
-    return np.empty(shape, like.dtype)

@@ -38,7 +38,7 @@ def blocks(
     most_rows = _BLOCK_BYTES // max(row_bytes, 1) if request.stream else len(ends)
     for rows in _runs(stops, request.chosen(len(stops)), most_rows):
         guards.check_memory([rows.stop - rows.start], row_bytes, "the data")
-        try:
+        with guards.prefixed(f"counting from row {rows.start}, " if rows.start else ""):
             yield cut_episodes(
                 **trees.take(dict(columns), rows),
                 terminals=terminals[rows],
@@ -46,9 +46,21 @@ def blocks(
                 copy=False,
                 check_finite=request.check,
             )
-        except ValueError as error:
-            where = f"counting from row {rows.start}, " if rows.start else ""
-            raise ValueError(f"{where}{error}") from error
+
+
+def check_finite(columns: Mapping[str, Any], starts: NDArray, places: Iterable[str]) -> None:
+    """Raise a ``ValueError`` that says which episode has a value that is not finite.
+
+    Args:
+        starts: (E,), the first row of each episode in ``columns``.
+        places: For each episode, the start of the message, which tells the user where to look.
+    """
+    try:
+        validation.check_finite(columns)
+    except ValueError:  # check again by episode, which is slower, to find the place
+        for place, start, stop in zip(places, starts, [*starts[1:], None], strict=True):
+            validation.check_finite(trees.take(columns, slice(start, stop)), place)
+        raise
 
 
 def _runs(stops: NDArray, chosen: Sequence[int], most_rows: int) -> Iterator[slice]:
@@ -71,7 +83,6 @@ def actions_of_all(parts: Iterable[Any], request: Request) -> dict[str, Any]:
     for part in parts:
         if math.prod(part.shape[1:]) != 1:
             return {}  # continuous, whichever are chosen
-        guards.check_memory(part.shape, part.dtype.itemsize, "actions")
-        columns.append(np.reshape(part, (-1, 1)))
+        columns.append(guards.read_whole(part, "actions").reshape(-1, 1))
     found = describe_actions(np.concatenate(columns), None, None)
     return {} if found.ambiguous else {"action_space": found.space, "action_size": found.size}

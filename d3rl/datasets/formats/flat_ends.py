@@ -33,8 +33,7 @@ def find(
     def whole(name: str) -> NDArray:
         if name not in arrays:
             raise ValueError(f"it has no array {name!r} with one row for each step.")
-        guards.check_memory(arrays[name].shape, arrays[name].dtype.itemsize, name)
-        return np.asarray(arrays[name])
+        return guards.read_whole(arrays[name], name)
 
     kinds, count = options.flags(arrays), len(arrays["observations"])
     flags = [(kind, validation.as_flags(whole(name), name)) for name, kind in kinds.items()]

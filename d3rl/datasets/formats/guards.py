@@ -8,8 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from d3rl.core.extras import MissingExtraError
-from d3rl.types import PathLike
+from d3rl.types import NDArray, PathLike
 
 MAX_JSON_BYTES = 256 << 20
 MAX_DEPTH = 32
@@ -41,6 +43,15 @@ def blaming(path: PathLike) -> Iterator[None]:
         ours = type(error) in (ValueError, UnknownEndingError)
         cause = error if ours else f"{_SUSPICION} ({type(error).__name__}: {error})"
         raise FileError(f"{path}: {cause}") from error
+
+
+@contextmanager
+def prefixed(prefix: str) -> Iterator[None]:
+    """Put ``prefix`` before the message of any ``ValueError`` that the block raises."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{prefix}{error}") from error
 
 
 def check_file(path: Path) -> Path:
@@ -119,6 +130,18 @@ def check_step_shape(shape: Any, name: str) -> tuple[int, ...]:
             f"{MAX_VALUES_PER_STEP:,} values in one step."
         )
     return tuple(sizes)
+
+
+def allocate(shape: Sequence[int], dtype: Any, name: str) -> NDArray:
+    """Return an uninitialised array, or raise a ``ValueError`` if it would not fit in memory."""
+    check_memory(shape, np.dtype(dtype).itemsize, name)
+    return np.empty(shape, dtype)
+
+
+def read_whole(array: Any, name: str) -> NDArray:
+    """Return an HDF5 array's values, or raise a ``ValueError`` if they would not fit in memory."""
+    check_memory(array.shape, array.dtype.itemsize, name)
+    return np.asarray(array[()])
 
 
 def check_memory(shape: Sequence[int], itemsize: int, name: str) -> None:

@@ -18,6 +18,9 @@ from d3rl.constants import ActionSpace
 from d3rl.core.rules import INDEX
 from d3rl.dataset import EpisodeBase
 
+# Spreadsheets are included, so that the table reader can tell the user to convert them.
+TABLE_SUFFIXES = ".csv .tsv .tab .txt .jsonl .ndjson .parquet .pq .xlsx .xls".split()  # noqa: SIM905
+
 
 @dataclass(frozen=True)
 class Request:

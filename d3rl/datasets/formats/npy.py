@@ -14,7 +14,7 @@ from d3rl.core import trees
 from d3rl.dataset import validation
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table import dtype_for
-from d3rl.datasets.formats import guards
+from d3rl.datasets.formats import flat, guards
 from d3rl.datasets.formats.interface import Request
 from d3rl.types import NDArray
 
@@ -27,12 +27,10 @@ class NpyStream:
 
     def __init__(self, file: IO[bytes] | BufferedIOBase, name: str) -> None:
         npy: Any = np.lib.format
-        try:
+        with guards.prefixed(f"{name} is not an npy array: "):
             is_first_version = npy.read_magic(file) == (1, 0)
             header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
             shape, self._by_column, self._stored = header(file)
-        except ValueError as error:
-            raise ValueError(f"{name} is no npy array: {error}") from error
         if self._stored.kind not in "biuf" or not shape or min(shape) < 1:
             raise ValueError(f"{name} must be rows of numbers, but is {self._stored} {shape}.")
         self.shape = (shape[0], *guards.check_step_shape(shape[1:], name))
@@ -47,8 +45,7 @@ class NpyStream:
         return np.broadcast_to(np.zeros((), self.dtype), self.shape)
 
     def whole(self) -> NDArray:
-        guards.check_memory(self.shape, self.dtype.itemsize, self._name)
-        array = np.empty(self.shape, self.dtype)
+        array = guards.allocate(self.shape, self.dtype, self._name)
         self.copy_rows(0, array)
         return array
 
@@ -95,7 +92,8 @@ def stores(
         guards.check_memory([int(counts[part].sum())], row_bytes, "the data")
         store = _store(columns, trees.take(spans, part), discrete)
         if request.check:
-            _check_finite(store, spans["start"][part])
+            places = (f"counting from row {row}, " for row in spans["start"][part])
+            flat.check_finite(store.rows.columns, store.spans.columns["start"], places)
         yield store
 
 
@@ -124,13 +122,3 @@ def _store(streams: Mapping[str, Any], spans: dict[str, NDArray], discrete: bool
         indices = arrays["actions"]
         arrays["actions"] = indices.astype(dtype_for(indices, np.dtype(np.int32)))
     return ColumnStore(validation.as_columns(**arrays), spans | {"start": starts})
-
-
-def _check_finite(store: ColumnStore, rows_in_file: NDArray) -> None:
-    try:
-        validation.check_finite(store.rows.columns)
-    except ValueError:  # again by episode, for a row number that the user can find
-        starts = store.spans.columns["start"]
-        for row, start, stop in zip(rows_in_file, starts, [*starts[1:], None], strict=True):
-            columns = trees.take(store.rows.columns, slice(start, stop))
-            validation.check_finite(columns, f"counting from row {row}, ")

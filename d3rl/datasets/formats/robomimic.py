@@ -255,5 +255,4 @@ def _arrays(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, h5py.Dat
 
 
 def _values(array: h5py.Dataset) -> NDArray:
-    guards.check_memory(array.shape, array.dtype.itemsize, array.name)
-    return np.asarray(array[()])
+    return guards.read_whole(array, array.name)

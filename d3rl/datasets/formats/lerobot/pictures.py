@@ -129,8 +129,7 @@ def stack(pictures: Iterable[NDArray], count: int, size: tuple[int, int] | None)
     for i, original in enumerate(pictures):
         picture = original if size is None else resized(original, size)
         if i == 0:
-            guards.check_memory((count, *picture.shape), picture.itemsize, "one episode")
-            stacked = np.empty((count, *picture.shape), picture.dtype)
+            stacked = guards.allocate((count, *picture.shape), picture.dtype, "one episode")
         if picture.shape != stacked.shape[1:] or picture.dtype != stacked.dtype:
             raise ValueError(
                 f"a camera changes from {stacked.dtype} {stacked.shape[1:]} "

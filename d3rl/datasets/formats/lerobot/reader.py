@@ -150,11 +150,9 @@ def _episode(values: Mapping[str, NDArray], roles: _Roles, terminated: bool, id:
         return values[feature.name].reshape(len(values[feature.name]), -1)
 
     actions = np.concatenate(list(map(matrix, roles.action)), axis=1)
+    seen = {feature.name: values[feature.name] for feature in roles.observations}
     return Episode(
-        {
-            f.name: matrix(f) if values[f.name].ndim == 1 else values[f.name]
-            for f in roles.observations
-        },
+        {name: rows[:, None] if rows.ndim == 1 else rows for name, rows in seen.items()},
         actions.astype(np.int64) if actions.dtype == bool else actions,
         matrix(roles.reward[0]) if roles.reward else np.zeros((len(actions), 1), np.float32),
         terminated,

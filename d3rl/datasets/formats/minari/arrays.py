@@ -57,8 +57,7 @@ def _opened(frame: Any) -> Any:
 
 
 def _decoded(frames: NDArray, key: str, shape: tuple[int, ...]) -> NDArray:
-    guards.check_memory((len(frames), *shape), 1, key)
-    pixels = np.empty((len(frames), *shape), np.uint8)
+    pixels = guards.allocate((len(frames), *shape), np.uint8, key)
     for step, frame in enumerate(frames):
         try:
             with _opened(frame) as image:

@@ -52,10 +52,8 @@ def read_metadata(folder: Path) -> dict[str, Any]:
 def embedded(metadata: dict[str, Any], name: str) -> Any:
     """The value of a key that holds JSON inside a string."""
     value = metadata.get(name)
-    try:
+    with guards.prefixed(f"its {name} cannot be read: "):
         return guards.parse_json(value) if isinstance(value, str) else value
-    except ValueError as error:
-        raise ValueError(f"its {name} cannot be read: {error}") from error
 
 
 def _data_folders(path: Path) -> list[Path]:

@@ -1,7 +1,7 @@
 """From stored episodes to blocks of columns."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from d3rl.core.notices import warn
 from d3rl.dataset import validation
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table import concatenate
-from d3rl.datasets.formats import episode_ids, guards
+from d3rl.datasets.formats import episode_ids, flat, guards
 from d3rl.datasets.formats.interface import Log, Request
 from d3rl.datasets.formats.minari import folder, infos, spaces
 from d3rl.datasets.formats.minari.actions import ActionCodec
@@ -70,7 +70,7 @@ class _Decoder:
         self._ids = dict(own.get("ids", {}))
 
         first = self._numbers[0]
-        with _Blame(storage, first):
+        with _blaming(storage, first):
             if unknown := sorted(set(storage.columns(first)) - set(_COLUMNS)):
                 warn(f"The episodes' {unknown} are left out, as they are no part of the format.")
         observation_space, self._observations = _space(storage, metadata, "observation", first)
@@ -111,7 +111,7 @@ class _Decoder:
 
     def _only_extras(self, storage: Storage) -> Iterator[dict[str, Any]]:
         for number in self._numbers:
-            with _Blame(storage, number):
+            with _blaming(storage, number):
                 arrays = storage.read(number, ("rewards", "infos"))
                 n_steps = len(conform(arrays, "rewards", _SCALAR, None))
             if n_steps:
@@ -120,7 +120,7 @@ class _Decoder:
     def _episodes(self, storage: Storage) -> Iterator[_Episode]:
         n_steps, n_bytes, empty = 0, 0, []
         for number in self._numbers:
-            with _Blame(storage, number):
+            with _blaming(storage, number):
                 episode = self._episode(number, storage.read(number, _COLUMNS))
             if episode is None:
                 empty.append(number)
@@ -157,7 +157,7 @@ class _Decoder:
         numbers, observations, actions, rewards, parts, more = zip(*episodes, strict=True)
         episodes.clear()
         length = np.array([len(part) for part in rewards])
-        stored = {"start": np.cumsum(length + 1) - length - 1, "length": length}
+        starts = np.cumsum(length + 1) - length - 1
         reward_column = _with_final_rows(rewards)
         columns = validation.as_columns(
             self._structure.unflatten(concatenate(*p) for p in zip(*observations, strict=True)),
@@ -166,8 +166,8 @@ class _Decoder:
             {name: _with_final_rows([e[name] for e in more], t) for name, t in extras.items()},
         )
         if self._request.check:
-            _check_finite(columns, stored, numbers)
-        return ColumnStore(columns, self._spans(numbers, stored["start"], parts))
+            flat.check_finite(columns, starts, (f"episode {number}: " for number in numbers))
+        return ColumnStore(columns, self._spans(numbers, starts, parts))
 
     def _spans(
         self, numbers: Sequence[int], starts: NDArray, parts: Sequence[list[Span]]
@@ -185,21 +185,16 @@ class _Decoder:
         }
 
 
-class _Blame:
-    """Errors name the episode and its file. Unlike a generator, it costs nothing until then."""
-
-    def __init__(self, storage: Storage, number: int) -> None:
-        self._storage, self._number = storage, number
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if error is not None:
-            with guards.blaming(self._storage.path(self._number)):
-                if kind is ValueError:
-                    raise ValueError(f"episode {self._number}: {error}") from error
-                raise error
+@contextmanager
+def _blaming(storage: Storage, number: int) -> Iterator[None]:
+    """Make any error of the block name the episode and its file."""
+    try:
+        yield
+    except Exception as error:  # the path is built only now, since pathlib is slow
+        with guards.blaming(storage.path(number)):
+            if type(error) is ValueError:
+                raise ValueError(f"episode {number}: {error}") from error
+            raise
 
 
 def _count(storage: Storage, metadata: dict[str, Any]) -> int:
@@ -220,7 +215,7 @@ def _space(
     if (description := folder.embedded(metadata, f"{name}_space")) is not None:
         space = spaces.parse(description, f"{name}_space")
     else:
-        with _Blame(storage, first):
+        with _blaming(storage, first):
             space = space_of(storage.read(first, [column]), column, storage.index_prefix)
     leaves = spaces.keyed(space, column, storage.index_prefix)
     text = [key for key, leaf in leaves.items() if leaf is None]
@@ -234,15 +229,3 @@ def _space(
 def _with_final_rows(parts: Sequence[NDArray], dtype: Any = None) -> NDArray:
     """Beside a final observation, a column repeats its last value."""
     return np.concatenate([rows for part in parts for rows in (part, part[-1:])], dtype=dtype)
-
-
-def _check_finite(
-    columns: dict[str, Any], spans: dict[str, NDArray], numbers: Sequence[int]
-) -> None:
-    try:
-        validation.check_finite(columns)
-    except ValueError:
-        for number, start, length in zip(numbers, spans["start"], spans["length"], strict=True):
-            rows = trees.take(columns, slice(start, start + length + 1))
-            validation.check_finite(rows, f"episode {number}: ")
-        raise

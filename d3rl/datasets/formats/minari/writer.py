@@ -40,7 +40,8 @@ def write(dataset: ReplayBufferBase, path: Path, target: Path, *, last_step: str
         episodes = [_shortened(episode) for episode in episodes if episode.transition_count]
     if not episodes:
         raise ValueError("The dataset has no transition, so Minari can hold none of it.")
-    _report(episodes, info)
+    open_ended = [n for n, episode in enumerate(episodes) if final_observation_of(episode) is None]
+    _report(episodes, open_ended, info)
     facts = dict(info.metadata.get("minari", {}))
     observation_space = _observation_space(episodes[0], facts)
     action_space = _action_space(episodes[0], info, facts)
@@ -65,9 +66,7 @@ def write(dataset: ReplayBufferBase, path: Path, target: Path, *, last_step: str
         folder.OWN_KEY: {
             "has_rewards": info.has_rewards,
             "padded_infos": sorted(encoder.padded),
-            "padded_episodes": [
-                n for n, e in enumerate(episodes) if final_observation_of(e) is None
-            ],
+            "padded_episodes": open_ended,
             "ids": episode_ids.by_number(episodes),
             "metadata": {key: value for key, value in info.metadata.items() if key != "minari"},
         },
@@ -105,8 +104,7 @@ class _Encoder:
             arrays[key] = leaf.to_stored(np.concatenate([rows, end[None]]))
         extras = extras_of(episode)
         for name in self._infos:
-            following = extras[infos.NEXT + name][-1:] if name in self._paired else None
-            end = extras[name][-1:] if following is None else following
+            end = extras[infos.NEXT + name if name in self._paired else name][-1:]
             arrays[infos.ROOT + name] = np.concatenate([extras[name], end])
         return arrays
 
@@ -127,10 +125,9 @@ def _shortened(episode: EpisodeBase) -> EpisodeBase:
     )
 
 
-def _report(episodes: Sequence[EpisodeBase], info: DatasetInfo) -> None:
-    open_ended = [episode for episode in episodes if final_observation_of(episode) is None]
+def _report(episodes: Sequence[EpisodeBase], open_ended: list[int], info: DatasetInfo) -> None:
     if open_ended:
-        cut_off = sum(not episode.terminated for episode in open_ended)
+        cut_off = sum(not episodes[number].terminated for number in open_ended)
         advice = (
             f" Other tools will take it for the next state in the {cut_off} that are cut off. "
             "To drop their last step and its reward instead, call save with last_step='drop'."

@@ -6,13 +6,13 @@ from typing import Any
 from d3rl.dataset.schema import model_schema
 from d3rl.dataset.table_schema import TableSchema, schema_of
 from d3rl.datasets.formats import guards
-from d3rl.datasets.formats.interface import Log, Request
+from d3rl.datasets.formats.interface import TABLE_SUFFIXES, Log, Request
 from d3rl.datasets.formats.table.reader import read_table
-from d3rl.datasets.formats.table.sources import PARQUET, SUFFIXES
+from d3rl.datasets.formats.table.sources import PARQUET
 
 
 def recognises(path: Path) -> bool:
-    named = any(suffix.lower() in (*SUFFIXES, ".xlsx", ".xls") for suffix in path.suffixes[-2:])
+    named = any(suffix.lower() in TABLE_SUFFIXES for suffix in path.suffixes[-2:])
     return guards.first_bytes(path, 4) == PARQUET or (
         named and path.is_file() and not guards.is_hdf5(path)
     )

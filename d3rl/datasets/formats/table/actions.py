@@ -73,8 +73,13 @@ def encode(
     places = zip(*np.unravel_index(used, sizes), strict=True)
     logged = [[values[i] for (values, _), i in zip(parts, place, strict=True)] for place in places]
     if known is None:
-        if all(type(row[0]) is int for row in logged) and logged != [[i] for i in used]:
-            _tell_of_renumbering(logged)
+        is_numbered = len(parts) == 1 and all(type(row[0]) is int for row in logged)
+        if is_numbered and logged != [[i] for i in used]:
+            warn(
+                f"The actions {[row[0] for row in logged]!r:.200} become the indices from 0. "
+                "predict returns the indices, and predict_table returns your numbers. "
+                "Pass action_labels to choose the order."
+            )
         return logged, rows[:, None]
 
     labels = [np.asarray(label, dtype=object).ravel().tolist() for label in known]
@@ -162,15 +167,6 @@ def _key(label: Any) -> tuple[str, ...]:
 def _label_in(column_name: str, names: list[str]) -> str:
     """The longest label that a name such as can_give_aspirin ends or begins with."""
     name = plain(column_name)
-    found = [n for n in names if name.endswith(plain(n))] or [
-        n for n in names if name.startswith(plain(n))
-    ]
-    return max(found, key=len, default="")
-
-
-def _tell_of_renumbering(labels: Labels) -> None:
-    if len(labels[0]) == 1:
-        warn(
-            f"The actions {[row[0] for row in labels]!r:.200} become the indices from 0. "
-            "predict gives those, and predict_table your numbers. Pass action_labels to choose."
-        )
+    at_the_end = [label for label in names if name.endswith(plain(label))]
+    at_the_start = [label for label in names if name.startswith(plain(label))]
+    return max(at_the_end or at_the_start, key=len, default="")

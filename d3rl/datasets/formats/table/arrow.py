@@ -15,10 +15,9 @@ def as_arrow(source: Any) -> pa.Table:
     """Column by column, so that an odd one becomes text and matters only if it is used."""
     if isinstance(source, Mapping):
         columns = list(source.items())
-        if single := [
-            name for name, v in columns if isinstance(v, str) or not hasattr(v, "__len__")
-        ]:
-            raise ValueError(f"column {single[0]!r} is one value. Make each column a list.")
+        for name, cells in columns:
+            if isinstance(cells, str) or not hasattr(cells, "__len__"):
+                raise ValueError(f"column {name!r} is one value. Make each column a list.")
     elif hasattr(source, "iloc") and hasattr(source, "columns"):  # pandas
         named = [name for name in source.index.names if name and name not in source.columns]
         columns = list((source.reset_index(named) if named else source).items())
@@ -42,21 +41,16 @@ def simplified(table: pa.Table) -> pa.Table:
 
 def _array(cells: Any) -> Any:
     with suppress(*_NO_CONVERSION):
-        array = (
-            cells.to_arrow() if hasattr(cells, "to_arrow") else pa.array(cells, from_pandas=True)
-        )
+        is_polars = hasattr(cells, "to_arrow")
+        array = cells.to_arrow() if is_polars else pa.array(cells, from_pandas=True)
         # Intervals and periods read best as pandas prints them.
         if "pandas." not in str(array.type):
             return array
         return pa.array(map(as_text, cells), pa.string())
-    plain = [_python(cell) for cell in cells]
+    plain = [cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
     with suppress(*_NO_CONVERSION):
         return pa.array(plain, from_pandas=True)
     return pa.array(map(as_text, plain), pa.string())
-
-
-def _python(cell: Any) -> Any:
-    return cell.tolist() if hasattr(cell, "tolist") else cell
 
 
 def _simple(values: Any) -> Any:

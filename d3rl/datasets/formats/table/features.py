@@ -49,9 +49,8 @@ def encode(
 ) -> NDArray:
     """(N, the number of parts) float64, with row i at ``places[i]`` if they are given."""
     shape = (len(columns[0].rows), sum(len(feature.parts) for feature in features))
-    guards.check_memory(shape, 8, "the encoded table")
+    matrix = guards.allocate(shape, np.float64, "the encoded table")
     parts = [_values(*pair, check) for pair in zip(features, columns, strict=True)]
-    matrix = np.empty(shape)
     for start in range(0, shape[0], _ROWS_IN_CACHE):
         rows = slice(start, start + _ROWS_IN_CACHE)
         block = [

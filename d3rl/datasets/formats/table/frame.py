@@ -89,9 +89,6 @@ class Frame:
         for values in self.table.columns:
             if len(empty) < len(self):
                 values = values.take(empty)
-            blank = pc.is_null(values, nan_is_null=True)
-            if is_text(values.type):
-                blank = pc.equal(pc.utf8_trim_whitespace(values), "").fill_null(True)
-            if not len(empty := empty[blank.to_numpy()]):
+            if not len(empty := empty[Column("", values, empty, self.decimals).empty]):
                 return self
         return self.only(~np.isin(np.arange(len(self)), empty))

@@ -80,9 +80,8 @@ class _Reader:
 
         # A terminal row's next cells may be empty.
         goes_on = ~rows.terminals[places] & bool(roles.next_observations)
-        following = (
-            frame.only(goes_on).columns(roles.next_observations or []) if goes_on.any() else []
-        )
+        next_names = roles.next_observations or []
+        following = frame.only(goes_on).columns(next_names) if goes_on.any() else []
         described = self._features(present, following)
         observations = features.encode(described, present, request.check, places)
         schema, chosen = self._actions(described)
@@ -92,9 +91,8 @@ class _Reader:
         next_observations = None
         if following:
             next_observations = observations.copy()
-            next_observations[places[goes_on]] = features.encode(
-                described, following, request.check
-            )
+            encoded = features.encode(described, following, request.check)
+            next_observations[places[goes_on]] = encoded
             last = last | _jumps(observations, next_observations, last, frame.rows[order])
 
         store = cut_episodes(
@@ -138,9 +136,8 @@ class _Reader:
             known, space = like.labels, "continuous"
         if isinstance(known, str):
             raise ValueError(f"action_labels takes a list of all the actions, not {known!r}.")
-        words = any(
-            isinstance(v, str) for v in np.ravel(np.array([] if known is None else known, object))
-        )
+        known_values = np.ravel(np.array([] if known is None else known, object))
+        words = any(isinstance(value, str) for value in known_values)
         for column in columns if known is None else ():
             actions.check_labels(column, self._is_categorical(column), self.request)
         textual = [words or self._is_text(column, check=known is None) for column in columns]
@@ -152,9 +149,8 @@ class _Reader:
         parts = [
             Feature(c.name, c.matrix(False).shape[1] if c.is_vector else None) for c in columns
         ]
-        return TableSchema(described, parts, None), features.encode(
-            parts, columns, self.request.check
-        )
+        vectors = features.encode(parts, columns, self.request.check)
+        return TableSchema(described, parts, None), vectors
 
     def _is_text(self, column: Column, check: bool) -> bool:
         if self._is_categorical(column) or column.is_flags:

@@ -22,7 +22,6 @@ from d3rl.datasets.formats.table.decimals import Decimals
 from d3rl.datasets.formats.table.frame import Frame
 from d3rl.logging import LOG
 
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".parquet", ".pq")
 PARQUET = b"PAR1"
 _OTHER_FILES = {
     b"PK\x03\x04": "a spreadsheet or an archive",
