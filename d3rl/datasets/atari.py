@@ -1,4 +1,4 @@
-"""The DQN replay logs of Agarwal et al. (2020), from local files, each with its game."""
+"""The Atari DQN replay logs of Agarwal et al. (2020), read from local files, and their envs."""
 
 from collections.abc import Callable, Sequence
 
@@ -30,14 +30,19 @@ def get_atari(
     pre_stack: bool = False,
     render_mode: str | None = None,
 ) -> tuple[ReplayBuffer, GymEnv]:
-    """One epoch of logs, as uint8 frames (1, 84, 84), and an env whose episodes are whole games.
+    """Return one epoch of a game's logs, and an env whose episodes are whole games.
+
+    Frames are uint8 arrays of shape (1, 84, 84).
 
     Args:
-        env_name: Such as ``"breakout-epoch-7-v0"``. The epoch is 1 to 50, and the run 0 to 4.
-            ``mixed``, ``medium`` and ``expert`` stand for ``epoch-1``, ``-10`` and ``-50``.
-        num_stack: Batches and the env show this many frames, (num_stack, 84, 84).
+        env_name: A name such as ``"breakout-epoch-7-v0"``. The epoch is from 1 to 50, and the last
+            number is the run, from 0 to 4. ``mixed``, ``medium`` and ``expert`` stand for
+            ``epoch-1``, ``epoch-10`` and ``epoch-50``.
+        num_stack: How many frames to stack. Batches and the env then give observations of shape
+            (num_stack, 84, 84).
         sticky_action: Whether the game repeats the previous action with probability 0.25.
-        pre_stack: Whether the episodes hold the stacks, in ``num_stack`` times the memory.
+        pre_stack: Whether to store the stacked frames, instead of stacking them for each batch.
+            This takes ``num_stack`` times the memory.
     """
     if (parts := atari.parse_name(env_name)) is None:
         raise ValueError(
@@ -62,10 +67,14 @@ def get_atari_transitions(
     pre_stack: bool = False,
     render_mode: str | None = None,
 ) -> tuple[ReplayBuffer, GymEnv]:
-    """``fraction`` of the steps of each of a run's 50 epochs, and the env; see ``get_atari``.
+    """Return a random sample of all 50 epochs of a game's logs, and the env.
 
-    It draws whole episodes, and cuts the last one of each epoch short. ``d3rl.seed`` repeats the
-    draw. ``index`` is the run, from 0 to 4.
+    Whole episodes are drawn, and the last episode drawn from each epoch is cut short to fit. Call
+    ``d3rl.seed`` first to get the same sample again. ``get_atari`` describes the other arguments.
+
+    Args:
+        fraction: The share of each epoch's steps to keep.
+        index: The run, from 0 to 4.
     """
     check(POSITIVE, fraction=fraction)
     check(FRACTION, fraction=fraction)
@@ -84,7 +93,8 @@ def _with_env(
     render_mode: str | None,
 ) -> tuple[ReplayBuffer, GymEnv]:
     check(optional(INDEX), num_stack=num_stack)
-    env = _make_env(game, num_stack, sticky_action, render_mode)  # first, as reading takes minutes
+    # Make the env first, so that a mistake shows before the minutes that reading takes.
+    env = _make_env(game, num_stack, sticky_action, render_mode)
     store, picker, slicer = ColumnStore.of(read()), None, None
     if num_stack and pre_stack:
         store = _stacked(store, num_stack)
@@ -99,10 +109,10 @@ def _make_env(game: str, num_stack: int | None, sticky: bool, render_mode: str |
 
     from d3rl.envs import Atari
 
-    require("ale_py", "atari")  # it registers the games
+    require("ale_py", "atari")  # importing ale_py registers the games
     known = (spec for spec in gymnasium.registry.values() if spec.namespace == "ALE")
     if (spec := next((s for s in known if atari.same_game(s.name, game)), None)) is None:
-        raise ValueError(f"ale-py has no game {game!r}. Names are like pong or space-invaders.")
+        raise ValueError(f"ale-py has no game {game!r}. Use a name such as space-invaders.")
     env = gymnasium.make(
         spec.id,
         frameskip=1,
@@ -113,6 +123,7 @@ def _make_env(game: str, num_stack: int | None, sticky: bool, render_mode: str |
 
 
 def _stacked(store: ColumnStore, n_frames: int) -> ColumnStore:
+    """Return a store in which each observation is a stack of the latest ``n_frames`` frames."""
     spans = store.spans.columns
     episodes = np.repeat(np.arange(len(store)), spans["length"] + spans["has_final"])
     steps = np.arange(len(episodes)) - spans["start"][episodes]

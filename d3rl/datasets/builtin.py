@@ -1,4 +1,7 @@
-"""Small datasets that are made on the spot, always the same, by scripted policies."""
+"""The built-in CartPole and Pendulum datasets, which scripted policies generate on demand.
+
+The seeds are fixed, so every call gives the same data.
+"""
 
 import math
 from collections.abc import Callable
@@ -15,10 +18,13 @@ _N_STEPS = 50_000
 
 
 class _Task(NamedTuple):
+    """An env, with the scripted policy and the random policy that act in it."""
+
     env_id: str
     controller: Callable[[NDArray], Any]
     random_action: Callable[[np.random.Generator], Any]
-    least_randomness: float  # "replay" episodes act at random with a chance from this to 1
+    # Each "replay" episode draws its probability of a random action between this value and 1.
+    least_randomness: float
 
 
 def _balance(observation: NDArray) -> int:
@@ -30,13 +36,14 @@ def _swing_up(observation: NDArray) -> NDArray:
     cos, sin, spin = observation.tolist()
     if cos > 0.85:
         torque = -10 * math.atan2(sin, cos) - 2 * spin
-    else:  # pump in the energy that the upright position has
+    else:  # swing until the pendulum has the energy of the upright position
         torque = spin * (15 * (1 - cos) - spin**2 / 2)
     return np.array([min(max(torque, -2.0), 2.0)], dtype=np.float32)
 
 
 _CARTPOLE = _Task("CartPole-v1", _balance, lambda rng: int(rng.integers(2)), 0.6)
 _PENDULUM = _Task("Pendulum-v1", _swing_up, lambda rng: rng.uniform(-2, 2, 1).astype("f"), 0.0)
+# For each name: its task, and whether all actions are random.
 NAMES = {
     f"{name}{suffix}": (task, suffix == "-random")
     for name, task in (("cartpole", _CARTPOLE), ("pendulum", _PENDULUM))
@@ -55,6 +62,7 @@ def read(name: str, request: Request) -> Log:
 
 
 def _record(env: GymEnv, task: _Task, only_random: bool) -> list[Episode]:
+    """Play whole episodes until there are at least ``_N_STEPS`` steps, and return them."""
     rng = np.random.default_rng(0)
     episodes: list[Episode] = []
     total = 0

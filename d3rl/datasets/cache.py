@@ -1,4 +1,7 @@
-"""A dataset decoded once into raw columns on disk, which are then memory-mapped."""
+"""The cache behind ``load(mmap=True)``: a dataset is decoded once, and then memory-mapped.
+
+Each cache is a folder with one raw file for each array, the episodes' spans, and a manifest.
+"""
 
 import hashlib
 import json
@@ -31,15 +34,20 @@ from d3rl.types import PathLike
 FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"
 _SPANS = "spans.npz"
-_KEY = re.compile("[0-9a-f]{32}")  # in the name of a cache, finished or not
+_KEY = re.compile("[0-9a-f]{32}")  # part of the name of every cache, even an unfinished one
 
 
 def through(
     root: PathLike | None, path: Path, name: str, request: Request, options: Mapping[str, Any]
 ) -> Log:
-    """Return what ``formats.read`` gives, and give the same notices.
+    """Return the ``Log`` of ``formats.read``, with its arrays memory-mapped from a cache.
 
-    A cache that does not match its source is made again.
+    The cache is built if it is missing or damaged, or if the source has changed. The reader's
+    warnings are stored with the cache and repeated on every call.
+
+    Args:
+        root: The folder of all caches; by default ``$D3RL_CACHE`` or ``~/.cache/d3rl``.
+        name: The name of the source's format.
     """
     pairs = {key: [*v.items()] if isinstance(v, Mapping) else v for key, v in options.items()}
     asked = json.dumps([str(path.resolve()), name, request.episodes, pairs], default=_plain)
@@ -67,7 +75,10 @@ def through(
 
 @contextmanager
 def _held_back() -> Iterator[list[str]]:
-    """Collect the notices of the block in a list. Other warnings are issued when it ends."""
+    """Collect the text of the block's user warnings in a list, instead of showing them.
+
+    Other warnings are issued when the block ends.
+    """
     notices: list[str] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
@@ -80,7 +91,10 @@ def _held_back() -> Iterator[list[str]]:
 
 
 def _plain(option: Any) -> Any:
-    """An option by its value, since an object's address comes round again."""
+    """Return an option as a JSON value, for the cache's key.
+
+    ``repr`` would not do: it may show only an address, which a different object can reuse.
+    """
     if isinstance(option, (Enum, Path)):
         return str(option)
     if isinstance(option, Iterable) or hasattr(option, "tolist"):
@@ -89,14 +103,20 @@ def _plain(option: Any) -> Any:
 
 
 def _stamp(path: Path, home: Path) -> str:
-    """Changes with any write to the source, since no copying tool can set the change time."""
+    """Return a hash of the names, sizes and times of the source's files.
+
+    Any write changes the hash, because copying tools cannot set a file's ctime.
+    """
     stats = [(file, file.stat()) for file in _files_under(path, home.resolve(), set())]
     facts = [(file.name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats]
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 def _files_under(path: Path, home: Path, seen: set[Path]) -> Iterator[Path]:
-    """All but caches. Unlike ``rglob``, it follows a link to a folder, as of videos elsewhere."""
+    """Yield every file under ``path``, except for the caches in ``home``.
+
+    Unlike ``rglob``, this follows links to folders, because videos are often stored elsewhere.
+    """
     if path.is_file():
         yield path
     elif path.is_dir() and (real := path.resolve()) not in seen:
@@ -109,7 +129,9 @@ def _files_under(path: Path, home: Path, seen: set[Path]) -> Iterator[Path]:
 
 def _write(log: Log, source: Path, folder: Path) -> dict[str, Any]:
     """Write the columns and the spans, and return the part of the manifest that describes them."""
-    first: dict[str, Any] = {}  # no rows, but the types and shapes
+    first: dict[
+        str, Any
+    ] = {}  # the first block's columns without rows, for their dtypes and shapes
     spans: list[dict[str, Any]] = []
     n_rows = 0
     with ExitStack() as stack:
@@ -128,7 +150,7 @@ def _write(log: Log, source: Path, folder: Path) -> dict[str, Any]:
     if not spans:
         raise ValueError(f"{source}: there are no episodes.")
     joined = trees.concatenate(spans)
-    ids = joined.pop("id")  # NumPy would pickle these
+    ids = joined.pop("id")  # the ids go into the manifest, because NumPy would pickle them
     np.savez(folder / _SPANS, **joined)
     arrays = trees.leaves(first)
     return {
@@ -140,6 +162,10 @@ def _write(log: Log, source: Path, folder: Path) -> dict[str, Any]:
 
 
 def _checked(block: Any, first: dict[str, Any], number: int) -> ColumnStore:
+    """Return the block as a validated store that fits the shapes and dtypes of ``first``.
+
+    ``number`` is the number of the block's first episode, for error messages.
+    """
     where = f"counting from episode {number}, "
     with prefixed(where):
         store = ColumnStore.of(block)
@@ -150,17 +176,18 @@ def _checked(block: Any, first: dict[str, Any], number: int) -> ColumnStore:
             if not np.can_cast(found[name].dtype, like.dtype):
                 raise ValueError(
                     f"{where}{name} is {found[name].dtype}, but was {like.dtype} before. "
-                    "Load it without mmap, which widens the column."
+                    "Load the dataset without mmap, so that the column gets a dtype that fits both."
                 )
     return store
 
 
 def _open(folder: Path, origin: dict[str, Any]) -> Log:
+    """Return the cached dataset, or raise an error if the cache is not complete and up to date."""
     manifest = json.loads((folder / _MANIFEST).read_bytes())
     if manifest["origin"] != origin:
         raise ValueError("The source has changed.")
     arrays = [
-        np.memmap(folder / f"{i}.bin", dtype, "r", shape=tuple(shape))  # refuses a short file
+        np.memmap(folder / f"{i}.bin", dtype, "r", shape=tuple(shape))  # fails on a short file
         for i, (dtype, shape) in enumerate(manifest["arrays"])
     ]
     columns = trees.as_arrays(trees.apply(arrays.__getitem__, manifest["columns"]))

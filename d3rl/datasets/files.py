@@ -1,4 +1,4 @@
-"""One call to load a dataset in any format, and one to save it."""
+"""``load`` and ``save``, which read and write a dataset in any supported format."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,8 +20,9 @@ from d3rl.datasets.formats.interface import Log, Request
 from d3rl.logging.run_folder import is_output
 from d3rl.types import PathLike
 
-# All that the folder of a Minari or LeRobot dataset holds, and where each counts its episodes.
+# Everything that the folder of a Minari or LeRobot dataset may hold.
 _DATASET_ENTRIES = {"data", "meta", "videos", "images", "README.md", ".gitattributes", ".cache"}
+# The files in which LeRobot and Minari state their number of episodes.
 _DESCRIPTIONS = ("meta/info.json", "data/metadata.json")
 
 
@@ -36,14 +37,15 @@ def load(
     trajectory_slicer: TrajectorySlicerProtocol | None = None,
     **options: Any,
 ) -> ReplayBuffer:
-    """Load a file, a folder, a hub id or a built-in dataset.
+    """Return the dataset at ``source``: a file, a folder, a hub id or a built-in name.
 
     Args:
-        format: By default the contents decide.
-        episodes: The numbers of the wanted episodes; by default all.
-        mmap: Decode once into a cache on disk and read from there, for data beyond memory.
+        format: The name of the format. By default it is detected from the contents.
+        episodes: The numbers of the episodes to load; by default all.
+        mmap: Whether to decode the data once into a cache on disk and read it from there. Use this
+            for data that does not fit in memory.
         cache_dir: Where caches are kept; by default ``$D3RL_CACHE`` or ``~/.cache/d3rl``.
-        options: Those of the format, such as a table's column names.
+        options: The format's own options, such as a table's column names.
     """
     request = Request(episodes, stream=mmap)
     path, name = find(source, format, request, options)
@@ -62,14 +64,17 @@ def save(
     force: bool = False,
     **options: Any,
 ) -> None:
-    """Write a ``"d3rlpy"`` file, or a ``"minari"`` or ``"lerobot"`` folder.
+    """Write the dataset as a ``"d3rlpy"`` file, or as a ``"minari"`` or ``"lerobot"`` folder.
 
-    It warns of all that the format cannot hold. Only with ``force`` does it replace a file or a
-    dataset. If it fails, ``path`` is as it was.
+    A warning lists anything that the format cannot hold. If writing fails, ``path`` is left
+    unchanged.
 
     Args:
-        options: Only ``"lerobot"`` has any: ``video=True`` writes colour cameras as lossy MP4 in
-            place of PNG, ``fps`` is the number of steps per second, and ``task`` the task's text.
+        force: Whether to replace an existing file or dataset.
+        options: The format's own options. For ``"lerobot"``, ``video=True`` writes colour cameras
+            as lossy MP4 instead of PNG, ``fps`` is the number of steps per second, and ``task`` is
+            the text of the task. For ``"minari"``, ``last_step="drop"`` drops the last step of a
+            cut-off episode that has no final observation.
     """
     target = check_target(path, format, force)
     write = formats.module(format).write
@@ -81,6 +86,7 @@ def save(
 
 
 def check_target(path: PathLike, format: str, force: bool) -> Path:
+    """Return the absolute form of ``path``, or raise an error if ``save`` may not write there."""
     one_of(*formats.WRITABLE).check("format", format)
     target = Path(path).expanduser().resolve()
     if Path.cwd().resolve().is_relative_to(target):
@@ -95,12 +101,13 @@ def check_target(path: PathLike, format: str, force: bool) -> Path:
         )
     if target.is_dir() and not _is_only_a_dataset(target):
         raise FileExistsError(
-            f"{path} is a folder but no dataset, or holds more, so force does not replace it."
+            f"{path} is a folder with contents other than a dataset, so force does not replace it."
         )
     return target
 
 
 def _is_only_a_dataset(folder: Path) -> bool:
+    """Return whether the folder holds a Minari or LeRobot dataset and nothing else."""
     found = [folder / name for name in _DESCRIPTIONS if (folder / name).is_file()]
     described = any(b'"total_episodes"' in path.read_bytes() for path in found)
     return described and {entry.name for entry in folder.iterdir()} <= _DATASET_ENTRIES
@@ -109,23 +116,30 @@ def _is_only_a_dataset(folder: Path) -> bool:
 def find(
     source: PathLike, format: str | None, request: Request, options: dict[str, Any]
 ) -> tuple[Path | None, str]:
-    """The path and the format; for a built-in dataset, ``None`` and its name."""
+    """Return the path of ``source`` and the name of its format, downloading it if necessary.
+
+    For a built-in dataset, return ``None`` and the dataset's name.
+    """
     if isinstance(source, str) and source in builtin.NAMES and not _hides_a_name(Path(source)):
         return None, source
     try:
         name = source if isinstance(source, str) else Path(source)
         return formats.find(name, format, request, options)
     except FileNotFoundError as error:
-        raise FileNotFoundError(f"{error} Built in are {', '.join(builtin.NAMES)}.") from error
+        names = ", ".join(builtin.NAMES)
+        raise FileNotFoundError(f"{error} The built-in datasets are {names}.") from error
 
 
 def _hides_a_name(path: Path) -> bool:
-    """A user's file goes before a built-in dataset. The results of training on that do not."""
+    """Return whether ``path`` takes precedence over the built-in dataset of the same name.
+
+    Any file or folder does, except for the output folder of a training run.
+    """
     return path.exists() and not (is_output(path) and formats.detect(path) is None)
 
 
 def read(path: Path | None, name: str, request: Request, options: dict[str, Any]) -> Log:
-    """What ``find`` found."""
+    """Read a dataset, given the path and the name that ``find`` returned."""
     if path is not None:
         return formats.read(path, name, request, options)
     if options:
@@ -138,6 +152,7 @@ def as_dataset(
     picker: TransitionPickerProtocol | None = None,
     slicer: TrajectorySlicerProtocol | None = None,
 ) -> ReplayBuffer:
+    """Return a ``ReplayBuffer`` with all the episodes of ``log``."""
     blocks = list(log.blocks)
     episodes = blocks[0] if len(blocks) == 1 else [episode for block in blocks for episode in block]
     if not episodes:

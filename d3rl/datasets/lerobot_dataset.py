@@ -1,4 +1,4 @@
-"""A LeRobot dataset frame by frame, for a ``DataLoader``."""
+"""``LeRobotDataset``, which serves a LeRobot dataset frame by frame to a ``DataLoader``."""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -21,26 +21,29 @@ _CACHE_BYTES = 512 << 20
 
 
 class LeRobotDataset(torch.utils.data.Dataset[dict[str, Any]]):
-    """The frames of a LeRobot dataset (v2.0, v2.1 or v3.0), each a dict by feature name.
+    """The frames of a LeRobot dataset (v2.0, v2.1 or v3.0). Each is a dict of features by name.
 
-    A camera is float32 (3, H, W) from 0 to 1, a feature of shape [1] is a scalar tensor, and
-    ``task`` is the task's text. That is what lerobot returns, except that float64 stays float64.
+    A camera is a float32 tensor (3, H, W) with values from 0 to 1. A feature of shape [1] is a
+    scalar tensor, and ``task`` is the text of the task. The lerobot package returns the same
+    values, except that float64 stays float64 here.
 
     Args:
-        repo_id: ``owner/name``, looked for in lerobot's local folders and then on the hub.
-        root: The dataset's own folder. If it holds none, the dataset is downloaded there.
+        repo_id: An id of the form ``owner/name``. It is looked up in lerobot's local folders, and
+            then on the Hugging Face hub.
+        root: The dataset's own folder. If the folder holds no dataset, it is downloaded there.
         revision: A branch, tag or commit; by default the tag of the newest format version.
-        episodes: The ``episode_index`` of each wanted episode; by default all.
-        delta_timestamps: For some features, n offsets in seconds. Such a feature becomes
-            (n, ...), and ``NAME_is_pad`` (n,) is true where an offset leaves the episode, whose
-            first or last frame then stands in. A video with only one offset gains no axis.
-        video_backend: Only ``"pyav"``.
+        episodes: The ``episode_index`` of each episode to use; by default all.
+        delta_timestamps: Maps a feature's name to n time offsets in seconds. That feature then has
+            the shape (n, ...). Where an offset falls outside the episode, the first or last frame
+            is used, and ``NAME_is_pad`` (n,) is true. A video with only one offset gets no extra
+            axis.
+        video_backend: Only ``"pyav"`` is supported.
 
     Attributes:
         features: Each feature's ``dtype``, ``shape`` and ``names``, as info.json declares them.
         fps: Frames per second.
-        num_episodes: How many episodes were chosen.
-        num_frames: How many frames they have, which is also the length.
+        num_episodes: The number of chosen episodes.
+        num_frames: The number of frames in those episodes, which is also ``len(dataset)``.
     """
 
     def __init__(
@@ -84,7 +87,7 @@ class LeRobotDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return self._item(self.episodes[position], index - int(self._starts[position]))
 
     def frame(self, episode_index: int, frame_index: int) -> dict[str, Any]:
-        """What indexing gives, for a frame that is counted from 0 within its episode."""
+        """Return one frame, as indexing does. ``frame_index`` counts from 0 within the episode."""
         episode, step = operator.index(episode_index), operator.index(frame_index)
         if episode not in self.episodes:
             first, last = self.episodes[0], self.episodes[-1]
@@ -131,10 +134,10 @@ class LeRobotDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return tasks[int(number)]
 
     def _as_offsets(self, name: str, seconds: Any) -> NDArray:
-        """In frames."""
+        """Check one feature's ``delta_timestamps``, and return them as whole numbers of frames."""
         if name not in self._usable:
             raise ValueError(
-                f"delta_timestamps names {name!r}, but there are {list(self._usable)}."
+                f"delta_timestamps names {name!r}, but the features are {list(self._usable)}."
             )
         given = np.asarray(seconds)
         if given.ndim != 1 or not given.size or not all(map(FINITE.holds, given.tolist())):
@@ -143,7 +146,7 @@ class LeRobotDataset(torch.utils.data.Dataset[dict[str, Any]]):
         if (wrong := np.abs(offsets / self.fps - given) > _TOLERANCE_SECONDS).any():
             raise ValueError(
                 f"delta_timestamps[{name!r}] has {given[wrong][0]}, "
-                f"which is no multiple of 1/{self.fps:g} s."
+                f"which is not a multiple of 1/{self.fps:g} s."
             )
         return np.asarray(offsets.clip(-len(self), len(self)), np.int64)
 
@@ -151,18 +154,19 @@ class LeRobotDataset(torch.utils.data.Dataset[dict[str, Any]]):
 def _find(
     repo_id: str | None, root: PathLike | None, revision: str | None, request: Request
 ) -> Path:
+    """Return the dataset's local folder, after downloading any files that are missing."""
     if repo_id is None and root is None:
         raise ValueError("LeRobotDataset needs a repo_id or a root.")
     folder = Path(str(repo_id) if root is None else root).expanduser()
     if repo_id is not None and (root is not None or not recognises(folder)):
         folder = locate(str(repo_id), request, root=root, revision=revision) or folder
     if not recognises(folder):
-        raise FileNotFoundError(f"{folder} is no LeRobot dataset: it has no {INFO}.")
+        raise FileNotFoundError(f"{folder} is not a LeRobot dataset: it has no {INFO}.")
     return folder
 
 
 def _as_returned(values: NDArray, feature: Feature) -> Any:
-    """A tensor of N rows, or a list of N texts."""
+    """Convert N rows to the types that lerobot returns: a tensor, or a list of N strings."""
     if values.dtype == object:
         return values.tolist()
     if feature.is_camera and values.dtype == np.uint8:

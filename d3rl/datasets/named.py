@@ -1,4 +1,4 @@
-"""Small datasets that are made on the spot, always the same, by scripted policies."""
+"""Getting a dataset and its env by name, whether it is built in or belongs to a suite."""
 
 from d3rl.core.rules import one_of
 from d3rl.dataset import ReplayBuffer, TrajectorySlicerProtocol, TransitionPickerProtocol
@@ -14,8 +14,11 @@ def get_dataset(
     trajectory_slicer: TrajectorySlicerProtocol | None = None,
     render_mode: str | None = None,
 ) -> tuple[ReplayBuffer, GymEnv]:
-    """A dataset and its env: a built-in one such as ``"cartpole-replay"``, or else what
-    ``get_d4rl``, ``get_atari`` or ``get_minari`` gives for the name."""
+    """Return the dataset of this name, and its env.
+
+    ``env_name`` is a built-in name such as ``"cartpole-replay"``, or any name that ``get_d4rl``,
+    ``get_atari`` or ``get_minari`` accepts.
+    """
     import gymnasium
 
     if env_name not in builtin.NAMES:
@@ -31,7 +34,11 @@ def get_cartpole(
     trajectory_slicer: TrajectorySlicerProtocol | None = None,
     render_mode: str | None = None,
 ) -> tuple[ReplayBuffer, GymEnv]:
-    """50,000 steps of CartPole-v1, of mixed quality (``"replay"``) or ``"random"``, and the env."""
+    """Return about 50,000 steps of CartPole-v1, and the env.
+
+    ``dataset_type`` is ``"replay"`` for episodes of mixed quality, or ``"random"`` for random
+    actions.
+    """
     one_of("replay", "random").check("dataset_type", dataset_type)
     name = f"cartpole-{dataset_type}"
     return get_dataset(name, transition_picker, trajectory_slicer, render_mode)
@@ -43,7 +50,11 @@ def get_pendulum(
     trajectory_slicer: TrajectorySlicerProtocol | None = None,
     render_mode: str | None = None,
 ) -> tuple[ReplayBuffer, GymEnv]:
-    """50,000 steps of Pendulum-v1, of mixed quality (``"replay"``) or ``"random"``, and the env."""
+    """Return 50,000 steps of Pendulum-v1, and the env.
+
+    ``dataset_type`` is ``"replay"`` for episodes of mixed quality, or ``"random"`` for random
+    actions.
+    """
     one_of("replay", "random").check("dataset_type", dataset_type)
     name = f"pendulum-{dataset_type}"
     return get_dataset(name, transition_picker, trajectory_slicer, render_mode)
@@ -55,10 +66,13 @@ def _from_a_suite(
     slicer: TrajectorySlicerProtocol | None,
     render_mode: str | None,
 ) -> tuple[ReplayBuffer, GymEnv]:
+    """Return a D4RL, Atari or Minari dataset and its env. The form of ``name`` decides which."""
+    # These modules import gymnasium, h5py and pyarrow, which would slow down ``import d3rl``.
     from d3rl.datasets import suites
     from d3rl.datasets.formats import atari, d4rl
     from d3rl.datasets.formats.minari import ids
 
+    # A name can fit several suites. A local Minari dataset of that name takes precedence.
     is_local_id = ids.is_id(name) and (ids.local_root() / name).is_dir()
     if d4rl.parse_name(name) and not is_local_id:
         return suites.get_d4rl(name, picker, slicer, render_mode)

@@ -1,4 +1,4 @@
-"""``make_offline_buffer``: the dataset of an env's config, as that env would show it."""
+"""``make_offline_buffer``, which loads the dataset of an env's config to match that env."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -29,28 +29,28 @@ _ADVICE = "Name a dataset that was recorded in this env, or change from_pixels o
 
 
 class OfflineBuffer(ReplayBuffer):
-    """A dataset that names its cameras."""
+    """A ``ReplayBuffer`` that also tells which of its observations are cameras."""
 
     @property
     def image_keys(self) -> list[str]:
-        """The cameras, which are uint8 (C, H, W) both here and in the env."""
+        """The keys of the cameras. Their frames are uint8 (C, H, W), both here and in the env."""
         return list(dataset_cameras(self.dataset_info))
 
     @property
     def transform(self) -> ImageTransform:
-        """For ``make_env``: turns each of ``image_keys`` into float32 within [0, 1]."""
+        """A transform for ``make_env`` that converts each camera to float32 from 0 to 1."""
         return ImageTransform(tuple(self.image_keys))
 
 
 def make_offline_buffer(cfg: ConfigLike, **options: Any) -> OfflineBuffer:
-    """The config's dataset, with just the features and shapes that ``make_env(cfg)`` shows.
+    """Return the config's dataset, with the same features and shapes as ``make_env(cfg)``.
 
     The result is a ``ReplayBuffer`` that also has ``image_keys`` and ``transform``. A robot's
-    simulator need not be installed.
+    simulator does not need to be installed.
 
     Args:
-        cfg: An ``EnvConfig``, a mapping of its fields, or just the name.
-        options: Those of ``load``, such as ``episodes`` and ``mmap``.
+        cfg: An ``EnvConfig``, a mapping of its fields, or just the env's name.
+        options: Options of ``load``, such as ``episodes`` and ``mmap``.
     """
     config = resolve(cfg)
     if config.dataset is None:
@@ -59,7 +59,7 @@ def make_offline_buffer(cfg: ConfigLike, **options: Any) -> OfflineBuffer:
             f"Give the config of {config.name!r} a dataset: a path or an id."
         )
     if "image_size" in options:
-        raise ValueError("Set image_size in the config, so that the env has it too.")
+        raise ValueError("Set image_size in the config, so that the env uses the same size.")
     shape, actions = _expected(config)
     keys = list(shape) if isinstance(shape, dict) else None
     request, stated = Request(options.get("episodes")), options.pop("format", None)
@@ -70,7 +70,8 @@ def make_offline_buffer(cfg: ConfigLike, **options: Any) -> OfflineBuffer:
 
     info, store = dataset.dataset_info, dataset.buffer.store  # type: ignore[attr-defined]
     columns = store.rows.columns
-    if config.name in ROBOTS:  # the env has no timestamps and the like, so its steps could not join
+    if config.name in ROBOTS:
+        # The env gives no timestamps or other extras, so its steps could not be appended to them.
         columns = columns | {"extras": {}}
     observations = _as_shown(columns["observations"], shape)
     check_agreement(_ADVICE, dataset=trees.row_shape(observations), env=shape)
@@ -90,18 +91,19 @@ def make_offline_buffer(cfg: ConfigLike, **options: Any) -> OfflineBuffer:
 
 
 def _warn_of_other_units(logged: dict[str, Any], ranges: dict[str, tuple[float, float]]) -> None:
-    """Values that leave the env's range, or that all sit in one corner of it."""
+    """Warn if logged values exceed the env's range, or all lie at the very bottom of it."""
     for key in sorted(ranges.keys() & logged.keys()):
         (low, high), least, most = ranges[key], logged[key].min(), logged[key].max()
         margin = _RANGE_MARGIN * (high - low)
         if least < low - margin or most > high + margin or most < low + margin:
             warn(
                 f"{key} goes from {least:.3g} to {most:.3g} in the dataset, but from {low} to "
-                f"{high} in the env. If the units differ, convert the dataset to the env's."
+                f"{high} in the env. If the units differ, convert the dataset to the env's units."
             )
 
 
 def _expected(config: EnvConfig) -> tuple[Shape, Actions]:
+    """Return the env's observation shape and actions. A robot's simulator is not started."""
     if robot := ROBOTS.get(config.name):
         actions = Actions(ActionSpace.CONTINUOUS, robot.action_size)
         return trees.as_shape(robot_shapes(config)), actions
@@ -110,7 +112,10 @@ def _expected(config: EnvConfig) -> tuple[Shape, Actions]:
 
 
 def _lerobot_options(path: Path, shape: dict[str, Any]) -> dict[str, Any]:
-    """What makes the reader decode no more than is needed. First, what the metadata can refuse."""
+    """Return the options with which the LeRobot reader decodes only what the env shows.
+
+    The metadata is compared with ``shape`` first, so that a mismatch fails before any decoding.
+    """
     features = Meta(path).features
     declared = {
         key: shape[key] if features[key].is_camera else features[key].shape
@@ -123,10 +128,13 @@ def _lerobot_options(path: Path, shape: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_shown(observations: Any, shape: Shape) -> Any:
-    """The features that the env has, with cameras at its size."""
+    """Return only the features that the env has, with cameras resized to the env's size.
+
+    Observations that cannot be matched are returned unchanged, for the caller to report.
+    """
     if not isinstance(observations, dict):
         return observations
-    if not isinstance(shape, dict):  # some formats have a name for every array
+    if not isinstance(shape, dict):  # some formats put even a single array in a dict
         return next(iter(observations.values())) if len(observations) == 1 else observations
     if not shape.keys() <= observations.keys():
         return observations

@@ -1,4 +1,4 @@
-"""Minari's and D4RL's datasets by name, each with its env."""
+"""``get_minari`` and ``get_d4rl``, which return a dataset of those suites with its env."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,7 +21,7 @@ from d3rl.datasets.formats.minari import folder, spaces
 from d3rl.envs import GoalConcatWrapper
 from d3rl.types import GymEnv
 
-# The nearest env that has the same observations.
+# For each D4RL task, the closest gymnasium env that has the same observations.
 _D4RL_ENVS = {
     "hopper": "Hopper-v5",
     "halfcheetah": "HalfCheetah-v5",
@@ -31,6 +31,7 @@ _D4RL_ENVS = {
     "hammer": "AdroitHandHammer-v1",
     "relocate": "AdroitHandRelocate-v1",
 }
+# D4RL's reference returns, which get the normalised scores 0 and 1.
 _D4RL_RETURNS = {
     "hopper": (-20.272305, 3234.3),
     "halfcheetah": (-280.178953, 12135.0),
@@ -38,9 +39,9 @@ _D4RL_RETURNS = {
     "ant": (-325.6, 3879.7),
     "pen": (96.262799, 3076.8331017826877),
 }
-_D4RL_TIME_LIMITS = {"pen": 100, "door": 200, "hammer": 200, "relocate": 200}  # else 1000
+_D4RL_TIME_LIMITS = {"pen": 100, "door": 200, "hammer": 200, "relocate": 200}  # others have 1000
 _LOCOMOTION = ("hopper", "halfcheetah", "walker2d", "ant")
-_OTHER_ANTMAZE = " It is also another task: the episode goes on at the goal, and pays at each step."
+_OTHER_ANTMAZE = " It is also another task: an episode continues at the goal, rewarding each step."
 _GOAL_KEYS = ("observation", "desired_goal")
 
 
@@ -53,15 +54,18 @@ def get_minari(
     *,
     wrap: Callable[[Any], Any] | None = None,
 ) -> tuple[ReplayBuffer, GymEnv]:
-    """A Minari dataset, by id or path, and its env, which gymnasium's registry must have.
+    """Return a Minari dataset, given by its id or path, and its env.
 
-    ``env.get_normalized_score(ret)`` is 0 and 1 at the dataset's reference returns. Of a
-    goal-conditioned dict, both show the state (S,) and the goal (G,) as (S + G,), or with
-    ``tuple_observation`` as the pair ``(state, goal)``.
+    The env must be registered with gymnasium. ``env.get_normalized_score(ret)`` scales a return so
+    that the dataset's two reference returns become 0 and 1.
 
     Args:
-        wrap: A function that puts the recorded wrappers around the env. It is needed only if some
-            are not gymnasium's own, since d3rl never imports code that a dataset names.
+        tuple_observation: Applies to goal-conditioned observations, with a state (S,) and a goal
+            (G,). By default, the dataset and the env join them into one vector (S + G,). If this is
+            true, they give the pair ``(state, goal)``.
+        wrap: A function that applies the wrappers with which the data was recorded. It is needed
+            only for wrappers that are not part of gymnasium, because d3rl never imports code that a
+            dataset names.
     """
     path, _ = formats.find(env_name, "minari", Request(), {})
     log, env = _minari(path, {"render_mode": render_mode, "wrap": wrap}, tuple_observation)
@@ -75,14 +79,16 @@ def get_d4rl(
     render_mode: str | None = None,
     max_episode_steps: int = 1000,
 ) -> tuple[ReplayBuffer, GymEnv]:
-    """A D4RL dataset, such as ``"hopper-medium-v2"``, and an env with ``get_normalized_score``.
+    """Return a D4RL dataset such as ``"hopper-medium-v2"``, and its env.
 
-    It is D4RL's own file if that is in the usual folder, and else Minari's version. A notice says
-    how the data or the env differ from D4RL's. ``max_episode_steps`` can only shorten episodes.
+    The data is D4RL's own file if that is in ``$D4RL_DATASET_DIR`` or ``~/.d4rl/datasets``, and
+    otherwise Minari's version. A warning says how the data or the env differ from D4RL's. The env
+    has ``get_normalized_score``. ``max_episode_steps`` can lower the env's time limit, but cannot
+    raise it.
     """
     check(COUNT, max_episode_steps=max_episode_steps)
     if (name := d4rl.parse_name(env_name)) is None:
-        raise ValueError(f"{env_name!r} is no D4RL name of a known task, such as hopper-medium-v2.")
+        raise ValueError(f"{env_name!r} is not a known D4RL name, such as hopper-medium-v2.")
     settings = {"render_mode": render_mode, "most_steps": max_episode_steps}
     try:
         path, _ = formats.find(env_name, "d4rl", Request(), {})
@@ -102,6 +108,7 @@ def get_d4rl(
 
 
 def _minari_id(name: d4rl.Name) -> str | None:
+    """Return the id of Minari's version of a D4RL dataset, or ``None`` if Minari has none."""
     task, quality, _ = name
     if task in _LOCOMOTION:
         return f"mujoco/{task}/{quality}-v0" if quality in ("medium", "expert") else None
@@ -111,6 +118,7 @@ def _minari_id(name: d4rl.Name) -> str | None:
 
 
 def _stand_in(name: d4rl.Name, absence: FileNotFoundError) -> Path:
+    """Return the path of Minari's version of a dataset whose D4RL file is missing."""
     if (minari_id := _minari_id(name)) is None:
         raise FileNotFoundError(f"{absence} Minari has no version of it.") from absence
     try:
@@ -124,7 +132,7 @@ def _d4rl_env(env_name: str, name: d4rl.Name, settings: dict[str, Any]) -> GymEn
         other = _minari_id(name)
         raise ValueError(
             f"gymnasium has no env with the observations of D4RL's {name.task}. "
-            f"d3rl.datasets.load({env_name!r}) gives the data alone."
+            f"d3rl.datasets.load({env_name!r}) loads the data without an env."
             + (f" get_minari({other!r}) gives Minari's version with its env." if other else "")
         )
     env = suites_envs.make({"id": env_id}, "Install and import gymnasium_robotics.", **settings)
@@ -141,6 +149,10 @@ def _minari(
     tuple_observation: bool,
     usual_returns: tuple[float, float] | None = None,
 ) -> tuple[Log, GymEnv]:
+    """Return a Minari dataset's ``Log`` and its env, with matching observations and actions.
+
+    ``usual_returns`` are the reference returns to use if the dataset states none.
+    """
     log = formats.read(path, "minari", Request(), {})
     facts = log.metadata["minari"]
     with guards.blaming(path):
@@ -162,7 +174,7 @@ def _minari(
 
 
 def _how_to_register(spec: dict[str, Any], facts: dict[str, Any]) -> str:
-    """Only ever shown: a file must not choose what is imported."""
+    """Return advice on registering the env. The package is only named, and never imported."""
     package = str(spec.get("entry_point") or "").partition(":")[0].partition(".")[0]
     requirements = facts.get("requirements")
     needs = f"The dataset requires {requirements!r:.200}. " if requirements else ""
@@ -177,7 +189,7 @@ def _is_goal_conditioned(space: Any) -> bool:
 
 
 def _with_goal(block: Any, tuple_observation: bool) -> ColumnStore:
-    """The observations as ``GoalConcatWrapper`` shows them."""
+    """Return the block with its state and goal combined as ``GoalConcatWrapper`` combines them."""
 
     def joined(tree: Any) -> Any:
         return np.concatenate([x.reshape(len(x), -1) for x in trees.leaves(tree)], axis=1)
@@ -196,6 +208,7 @@ def _checked(
     picker: TransitionPickerProtocol | None,
     slicer: TrajectorySlicerProtocol | None,
 ) -> tuple[ReplayBuffer, GymEnv]:
+    """Return the dataset and the env, with a warning if their observations differ in shape."""
     with guards.blaming(path):
         dataset = as_dataset(log, picker, slicer)
     suites_envs.check_shape(env, shape_of(dataset.dataset_info.observation_signature))

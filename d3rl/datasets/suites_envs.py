@@ -1,4 +1,7 @@
-"""The env of a dataset, made through gymnasium's registry and never from code that a file names."""
+"""Making the env of a dataset.
+
+Envs come from gymnasium's registry, and no file can name code to import.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,12 +22,13 @@ from d3rl.datasets.formats.minari.actions import ActionCodec
 from d3rl.envs.legacy_gym import Env, ForwardingWrapper
 from d3rl.types import GymEnv, Shape
 
-DATA_ALONE = "d3rl.datasets.load gives the data alone."
-# gymnasium's wrappers that only watch, and those that their recorded arguments fully describe.
+DATA_ALONE = "d3rl.datasets.load loads the data without an env."
+# gymnasium's wrappers that change nothing for the agent, and so can be left out.
 _PASSIVE_WRAPPERS = {
     *("HumanRendering", "OrderEnforcing", "PassiveEnvChecker"),
     *("RecordEpisodeStatistics", "RecordVideo", "RenderCollection"),
 }
+# gymnasium's wrappers that can be rebuilt from their recorded arguments.
 _PLAIN_WRAPPERS = {
     *("AddRenderObservation", "AtariPreprocessing", "ClipAction", "ClipReward"),
     *("DelayObservation", "FilterObservation", "FlattenObservation", "FrameStackObservation"),
@@ -35,7 +39,7 @@ _PLAIN_WRAPPERS = {
 
 
 class Scored(ForwardingWrapper):
-    """Adds D4RL's ``get_normalized_score``."""
+    """A wrapper that adds D4RL's ``get_normalized_score`` to an env."""
 
     def __init__(self, env: Env, returns: tuple[float, float] | None) -> None:
         super().__init__(env)
@@ -43,7 +47,10 @@ class Scored(ForwardingWrapper):
         self.ref_max_score = returns[1] if returns else None
 
     def get_normalized_score(self, score: Any) -> Any:
-        """0 at the lower reference return and 1 at the upper. Papers multiply it by 100."""
+        """Return ``score`` scaled so that the lower reference return is 0 and the upper is 1.
+
+        Papers multiply the result by 100.
+        """
         if self.ref_min_score is None or self.ref_max_score is None:
             raise ValueError("This dataset has no reference returns to normalise a score with.")
         return (score - self.ref_min_score) / (self.ref_max_score - self.ref_min_score)
@@ -56,9 +63,15 @@ def make(
     most_steps: int | None = None,
     wrap: Callable[[Env], Env] | None = None,
 ) -> Env:
-    """Return the env of ``spec``, in its recorded wrappers, or else as ``wrap`` returns it."""
+    """Return the env that a recorded ``EnvSpec`` describes, inside its recorded wrappers.
+
+    Args:
+        advice: What to tell the user if the env is not registered.
+        most_steps: An upper bound for the env's time limit.
+        wrap: A function to apply instead of the recorded wrappers.
+    """
     env_id = spec["id"]
-    # Checked first, since make() imports the module of an id such as "module:Name".
+    # Check this first, because gymnasium.make imports the module of an id such as "module:Name".
     if env_id not in gymnasium.registry:
         raise ValueError(f"The env {env_id!r:.100} is not registered. {advice} {DATA_ALONE}")
     own_limit = spec.get("max_episode_steps", gymnasium.registry[env_id].max_episode_steps)
@@ -70,14 +83,14 @@ def make(
         env = gymnasium.make(env_id, max_episode_steps=limit, **arguments)
         return wrap(env) if wrap else _wrapped(env, spec.get("additional_wrappers") or ())
     except (TypeError, KeyError, AssertionError) as error:
-        raise ValueError(f"{env_id} cannot be made as it was: {error}. {DATA_ALONE}") from error
+        raise ValueError(f"{env_id} cannot be made as recorded: {error}. {DATA_ALONE}") from error
 
 
 def _wrapped(env: Env, recorded: Any) -> Env:
     for wrapper in recorded:
         name, is_gymnasiums = wrapper["name"], str(wrapper["entry_point"]).startswith("gymnasium.")
         if is_gymnasiums and name in _PLAIN_WRAPPERS and wrapper["kwargs"] is not None:
-            # JSON has made lists of the tuples, such as a shape.
+            # Tuples, such as shapes, were stored as JSON lists.
             arguments = {
                 k: tuple(v) if type(v) is list else v for k, v in wrapper["kwargs"].items()
             }
@@ -92,7 +105,11 @@ def _wrapped(env: Env, recorded: Any) -> Env:
 
 
 def like_the_data(env: Env, observation_space: Any, action_space: Any) -> Env:
-    """Changes what the reader changes: images, text, single numbers, and actions with parts."""
+    """Wrap the env so that its observations and actions have the form that the reader gives.
+
+    Images become channel-first, text is dropped, and scalars get the shape (1,). An action with
+    several parts is taken as one index or one vector. The spaces come from ``spaces.parse``.
+    """
     leaves = optree.tree_leaves(observation_space, none_is_leaf=True)
     if observation_space and any(leaf is None or leaf.row_shape != leaf.shape for leaf in leaves):
         shown = _shown_space(spaces.pruned(observation_space))
@@ -105,15 +122,18 @@ def like_the_data(env: Env, observation_space: Any, action_space: Any) -> Env:
 
 
 def check_shape(env: GymEnv, expected: Shape) -> None:
+    """Warn if the env's observations do not have the ``expected`` shape."""
     try:
         found = trees.apply(np.shape, observation_bounds(env).low)
     except ValueError:
         found = env.observation_space
     if found != expected:
-        warn(f"The env shows observations of {found}, but those of the data are {expected}.")
+        warn(f"The env's observations are {found}, but the dataset's are {expected}.")
 
 
 def _observation(space: Any, observation: Any) -> Any:
+    """Convert one observation of the env to the dataset's form."""
+
     def row(leaf: spaces.Leaf | None, value: Any) -> Any:
         if leaf is None:
             return None
@@ -125,6 +145,7 @@ def _observation(space: Any, observation: Any) -> Any:
 
 
 def _shown_space(space: Any) -> Any:
+    """Return the gymnasium space of the converted observations."""
     if isinstance(space, dict):
         return gymnasium.spaces.Dict({key: _shown_space(part) for key, part in space.items()})
     if isinstance(space, tuple):
@@ -134,11 +155,13 @@ def _shown_space(space: Any) -> Any:
 
 
 def _action(space: Any, codec: ActionCodec, action: Any) -> Any:
+    """Convert a policy's index or vector to an action of the env's own space."""
     parts = zip(codec.leaves, codec.decode(np.reshape(action, (1, -1))), strict=True)
     return trees.structure(space).unflatten(part.astype(leaf.dtype)[0] for leaf, part in parts)
 
 
 def _taken_space(codec: ActionCodec) -> Any:
+    """Return the gymnasium space of the indices or vectors that the wrapped env takes."""
     if codec.space == ActionSpace.DISCRETE:
         return gymnasium.spaces.Discrete(codec.size)
     sides = zip(*(leaf.bounds() for leaf in codec.leaves), strict=True)

@@ -1,4 +1,4 @@
-"""The statistics of a dataset, taken in one pass that holds a block at a time."""
+"""The statistics of a dataset, computed in one pass with one block in memory at a time."""
 
 import warnings
 from collections import Counter
@@ -23,14 +23,18 @@ _KEPT_FRAMES = 8
 
 
 class Place(NamedTuple):
-    """A final observation is at the step that would follow the episode's last."""
+    """A step of an episode. A final observation counts as the step after the episode's last."""
 
     episode: int
     step: int
 
 
 class Thinned:
-    """Evenly spaced rows of a stream: from half of ``limit`` to all of it, if there are enough."""
+    """An evenly spaced sample of a stream of rows whose length is not known in advance.
+
+    ``rows`` keeps every ``stride``-th row. Once enough rows were added, it holds between ``limit /
+    2`` and ``limit`` of them.
+    """
 
     def __init__(self, limit: int) -> None:
         self.rows: list[NDArray] = []
@@ -45,7 +49,14 @@ class Thinned:
 
 
 class Column:
-    """One array's extremes, for each element and over its finite values, and the rest counted."""
+    """Running statistics of one array of the dataset.
+
+    Attributes:
+        low: The smallest finite value of each element, in the shape of one row.
+        high: The largest finite value of each element.
+        non_finite: How many values are not finite in float32.
+        first_non_finite: Where the first of those values is.
+    """
 
     def __init__(self, like: NDArray) -> None:
         self.shape, self.dtype = like.shape[1:], like.dtype
@@ -54,6 +65,7 @@ class Column:
         self.first_non_finite: Place | None = None
 
     def add(self, rows: NDArray, place: Callable[[int], Place]) -> None:
+        """Include ``rows`` (N, ...). ``place`` gives the episode and step of a row's index."""
         self.dtype = np.result_type(self.dtype, rows.dtype)
         if rows.dtype.kind == "f" and not (finite := np.abs(rows) <= validation.FLOAT32_MAX).all():
             self.non_finite += int(finite.size - np.count_nonzero(finite))
@@ -65,16 +77,20 @@ class Column:
 
 
 class Summary:
-    """What ``log`` holds. It may have values that ``load`` would refuse.
+    """The statistics of a ``Log``. Values that ``load`` would refuse are counted, not refused.
 
     Args:
-        numbers: The numbers of the log's episodes, if they are not 0, 1 and so on.
+        numbers: The numbers by which to report the episodes, if they are not 0, 1 and so on.
 
     Attributes:
-        columns: By names such as ``observations['arm']``. Final observations count too.
-        action_counts: How often each value occurs, if the actions may be indices.
-        frames: Some rows of each array of images.
-        rewards: Those of the episodes' last rows, and the extremes of all others.
+        columns: The statistics of each array, under names such as ``observations['arm']``. Final
+            observations are included.
+        action_counts: How often each action occurs, if the actions could be discrete.
+        some_actions: An evenly spaced sample of the actions.
+        frames: A few frames of each observation that is an image.
+        lengths: (E,), the number of steps of each episode. ``returns``, ``terminated`` and
+            ``has_final`` also have one value for each episode.
+        rewards: The last reward of each episode, and the extremes of all other rewards.
     """
 
     def __init__(self, log: Log, numbers: Sequence[int] | None = None) -> None:
@@ -98,11 +114,12 @@ class Summary:
         self.actions = self._describe_actions()
 
     def names(self, column: str) -> list[Any]:
-        """For each element of a column, the name that the source has for it, or its position."""
+        """Return the name of each element of a column, or its position if the source has none."""
         size, names = self.columns[column].low.size, element_names(self.metadata).get(column)
         return names if names and len(names) == size else list(range(size))
 
     def _add(self, store: ColumnStore) -> dict[str, NDArray]:
+        """Include a block in the statistics, and return its episodes' spans and returns."""
         columns, spans = store.rows.columns, dict(store.spans.columns)
         counts = spans["length"] + spans["has_final"]
         episodes = np.repeat(np.arange(len(store)), counts)
@@ -113,7 +130,7 @@ class Summary:
 
         def place(i: int) -> Place:
             number = self._count + int(episodes[i])
-            # A reader may give more episodes than were chosen, if it cuts some of them.
+            # A reader may give more episodes than were chosen, if it splits some of them.
             is_chosen = number < len(self._numbers)
             return Place(self._numbers[number] if is_chosen else number, int(steps[i]))
 
@@ -153,7 +170,7 @@ class Summary:
                 self._may_be_indices = False
 
     def _describe_actions(self) -> Actions:
-        """As ``load`` would, except that wrong indices do not stop it."""
+        """Return the action space that ``load`` would choose, but tolerate invalid indices."""
         (space, size), column = self._stated, self.columns["actions"]
         if not self._may_be_indices:
             return Actions(ActionSpace.CONTINUOUS, column.low.size)
@@ -162,16 +179,17 @@ class Summary:
             valid = values[(values >= 0) & (values % 1 == 0)]
             return Actions(ActionSpace.DISCRETE, size or int(valid.max(initial=0)) + 1)
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the findings say it
+            warnings.simplefilter("ignore")  # summary_findings reports the same problems
             return describe_actions(values[:, None] if len(values) else np.ones((1, 1)), None, size)
 
 
 def is_image(shape: Sequence[int]) -> bool:
+    """Return whether rows of this shape can be shown as (C, H, W) images."""
     return len(shape) == 3 and min(shape[1:]) >= 8
 
 
 def element_names(metadata: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """The names of the elements of some columns, where the source has them."""
+    """Return the names of each column's elements, as far as the source names them."""
     if schema := schema_of(metadata):
         names = schema.names()
         return {"observations": names["feature_names"], "actions": names["action_names"]}
@@ -181,12 +199,13 @@ def element_names(metadata: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 
 def action_labels(metadata: Mapping[str, Any]) -> dict[float, Any]:
+    """Return the label of each action index, or an empty dict if the source has no labels."""
     schema = schema_of(metadata)
     return dict(enumerate(schema.names().get("action_labels", ()) if schema else ()))
 
 
 def _stores(block: Sequence[EpisodeBase]) -> Iterator[ColumnStore]:
-    """Checked for their shapes, but not for their values."""
+    """Yield the block as ``ColumnStore`` objects. Shapes are checked, but values are not."""
     if isinstance(block, ColumnStore):
         yield from [ColumnStore.of(block)] if block else []
         return

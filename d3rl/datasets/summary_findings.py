@@ -1,4 +1,4 @@
-"""What in a dataset's statistics its owner should know before training."""
+"""The problems in a dataset's statistics that its owner should know about before training."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -10,7 +10,7 @@ from d3rl.constants import ActionSpace
 from d3rl.dataset.final_rewards import explain_unsampled
 from d3rl.datasets.summary import Summary, action_labels
 
-# Each has a ``kind``, a ``message``, and the facts that the message gives.
+# A finding has a ``kind``, a ``message``, and a key for each fact in the message.
 Finding = dict[str, Any]
 
 _SUSPICIOUS_SHARE = 0.1
@@ -19,7 +19,7 @@ _ROUNDING = 1e-5
 
 
 def findings(summary: Summary, questions: Sequence[str] = ()) -> list[Finding]:
-    """Return all findings. ``questions`` are those that the reader would have stopped at."""
+    """Return all findings. ``questions`` are the ambiguities at which ``load`` would stop."""
     discrete = summary.actions.space == ActionSpace.DISCRETE
     of_actions = _indices if discrete else _bounds
     checks = (_non_finite, _unsampled_rewards, of_actions, _constant, _one_step_episodes)
@@ -49,6 +49,7 @@ def _non_finite(summary: Summary) -> Iterator[Finding]:
 
 
 def _indices(summary: Summary) -> Iterator[Finding]:
+    """Report discrete actions that are invalid, never taken, or possibly continuous."""
     size, counts = summary.actions.size, summary.action_counts
     wrong = sorted(value for value in counts if value % 1 or not 0 <= value < size)
     if wrong:
@@ -78,6 +79,7 @@ def _indices(summary: Summary) -> Iterator[Finding]:
 
 
 def _bounds(summary: Summary) -> Iterator[Finding]:
+    """Report continuous actions that lie outside the bounds that the dataset declares."""
     if (declared := _declared_bounds(summary)) is None:
         return
     (low, high), column, names = declared, summary.columns["actions"], summary.names("actions")
@@ -105,11 +107,12 @@ def _declared_bounds(summary: Summary) -> tuple[Any, Any] | None:
 
 
 def _constant(summary: Summary) -> Iterator[Finding]:
+    """Report the elements of each column that never change."""
     for name, column in summary.columns.items():
         if name.startswith("extras") or (name == "rewards" and not summary.has_rewards):
             continue
         constant = column.low == column.high
-        # A few still pixels are normal; a still camera is not.
+        # A few constant pixels are normal, so an image is reported only if all of it is constant.
         if not constant.any() or (constant.ndim > 2 and not constant.all()):
             continue
         names = summary.names(name) if constant.ndim <= 2 else []
@@ -129,7 +132,7 @@ def _one_step_episodes(summary: Summary) -> Iterator[Finding]:
         yield _finding(
             "one_step_episodes",
             f"{count:,} of the {total:,} episodes ({count / total:.0%}) are one-step episodes. "
-            "Unless that is meant, check the episode ids, and look for repeated end flags.",
+            "If that is not intended, check the episode ids, and look for repeated end flags.",
             count=count,
             share=count / total,
         )
@@ -140,5 +143,6 @@ def _finding(kind: str, message: str, **facts: Any) -> Finding:
 
 
 def _listed(values: Sequence[Any], total: int = 0) -> str:
+    """Return the first few values as text, and how many of ``total`` were left out."""
     more = (total or len(values)) - _MOST_LISTED
     return ", ".join(map(str, values[:_MOST_LISTED])) + (f" and {more:,} more" if more > 0 else "")

@@ -1,4 +1,4 @@
-"""A dataset from a table with one row for each step."""
+"""``from_table``, which makes a dataset from a table with one row for each step."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -38,34 +38,43 @@ def from_table(
     transition_picker: TransitionPickerProtocol | None = None,
     trajectory_slicer: TrajectorySlicerProtocol | None = None,
 ) -> ReplayBuffer:
-    """Observations become one vector (F,), with text one-hot. Text actions become indices.
+    """Return the dataset in a table that has one row for each step.
 
-    A column that you do not name is looked for under its usual name; ``False`` means none. Where
-    the table could mean two things, a ``ValueError`` names the option that settles it.
+    The observation columns become one vector (F,), in which text is one-hot encoded. Text actions
+    become indices.
+
+    If you do not name a column, d3rl looks for it under its usual names. Pass ``False`` to say that
+    there is no such column. If the table is ambiguous, a ``ValueError`` names the option that
+    settles the question.
 
     Args:
         table: A pandas, Polars or Arrow table, or a CSV, TSV, Parquet or JSON Lines file.
-        episode: The column, or columns, of the episode's id.
-        step: The order within an episode, as numbers or ISO dates. With it, rows may be shuffled.
-            Without it, a column of times orders the rows. ``False`` keeps them as they stand.
-        observations: What was known before the action; by default the columns whose names say
-            so, such as ``obs_0`` or ``state``.
-        action: One column, or several.
-        reward: Without one, the dataset is for imitation.
-        terminal: Flags a row after which nothing follows.
-        timeout: Flags a row after which the log was cut off.
-        next_observations: A column for each of ``observations``.
-        propensity: The probability, or density, with which the action was chosen.
-        action_mask: ``{label: column of flags}``, such columns with their labels in their names,
-            or one column that lists the allowed labels, as in ``a|b``.
-        ending: How an episode without a flag ends. It is needed unless the data shows it.
-        gaps: Where steps are skipped, whether to cut the episode off or to join the rows.
-        categorical: Columns whose values are labels, although some look like numbers.
+        episode: The column, or columns, with the episode's id.
+        step: The column that orders the rows of an episode, as numbers or ISO dates. With this
+            column, the rows may be shuffled. Without it, a column of times orders the rows.
+            ``False`` keeps the rows in the table's order.
+        observations: The columns that were known before the action was chosen. By default, these
+            are the columns with names such as ``obs_0`` or ``state``.
+        action: The column, or columns, of the action.
+        reward: The column of rewards. Without rewards, the dataset can only serve imitation.
+        terminal: The column that flags the last row of an episode that terminated.
+        timeout: The column that flags the last row of an episode that was cut off.
+        next_observations: For each of ``observations``, the column with its next value.
+        propensity: The column with the probability, or density, of the logged action under the
+            behaviour policy.
+        action_mask: The columns that say which actions were allowed. Pass ``{label: column of
+            flags}``, a list of flag columns whose names contain the labels, or one column that
+            lists the allowed labels, as in ``a|b``.
+        ending: How an episode without a flag ends. This is required unless the data shows it.
+        gaps: What to do where steps are missing. ``"cut"`` cuts the episode off there, and
+            ``"join"`` treats the rows as consecutive.
+        categorical: The columns whose values are labels, even if they look like numbers.
         action_space: ``"discrete"`` or ``"continuous"``, for actions that are numbers.
-        action_labels: All actions, in the order of their indices.
-        like: A dataset from another table, or a model trained on one, whose encoding to use.
-        decimal: ``"."`` or ``","``, where the numbers do not show it.
-        encoding: That of a file that is neither Unicode nor cp1252.
+        action_labels: All possible actions, in the order of their indices.
+        like: A dataset from another table, or a model trained on such a dataset. This table is then
+            encoded in the same way.
+        decimal: The decimal mark, ``"."`` or ``","``, if the numbers do not show it.
+        encoding: The text encoding of a file that is neither Unicode nor cp1252.
     """
     options = dict(locals())
     readers = {name: options.pop(name) for name in ("transition_picker", "trajectory_slicer")}

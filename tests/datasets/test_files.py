@@ -151,7 +151,7 @@ def test_only_force_replaces_and_a_failed_write_changes_nothing(format, monkeypa
     save(second, "out/data-v0", format, force=True)
     assert load("out/data-v0").episodes[0].compute_return() == 4
     assert [path.name for path in Path("out").iterdir()] == ["data-v0"]
-    with pytest.raises(FileExistsError, match="a folder but no dataset"):
+    with pytest.raises(FileExistsError, match="contents other than a dataset"):
         save(second, "out", format, force=True)
 
 

@@ -1,4 +1,7 @@
-"""Dataset formats: one module each, with the functions that ``interface.py`` describes."""
+"""Finding, detecting and reading datasets in any format.
+
+Each format is a module or a package here, with the functions that ``interface.py`` describes.
+"""
 
 import importlib
 import inspect
@@ -13,7 +16,7 @@ from d3rl.datasets.formats.interface import TABLE_SUFFIXES, Log, Request
 
 __all__: list[str] = []
 
-# In the order of testing: a v1 file passes D4RL's test too.
+# Formats are tried in this order. It matters, because a d3rlpy 1.x file also looks like D4RL.
 NAMES = (
     "table",
     "d3rlpy",
@@ -29,20 +32,24 @@ WRITABLE = ("d3rlpy", "minari", "lerobot")
 
 
 def module(name: str) -> Any:
-    """Imported on first use, as most need a heavy library."""
+    """Return a format's module. It is imported only now, because most need a heavy library."""
     if name not in NAMES:
-        raise ValueError(f"Unknown format {name!r}. Known: {', '.join(NAMES)}.")
+        raise ValueError(f"Unknown format {name!r}. The formats are {', '.join(NAMES)}.")
     return importlib.import_module(f"{__name__}.{name}")
 
 
 def detect(path: Path) -> str | None:
+    """Return the name of the first format that recognises ``path``, or ``None``."""
     return next((name for name in NAMES if module(name).recognises(path)), None)
 
 
 def find(
     source: str | Path, name: str | None, request: Request, options: Mapping[str, Any]
 ) -> tuple[Path, str]:
-    """The path and the format of a file, a folder, or a dataset's name or id."""
+    """Return the local path and the format of a file, a folder, or a dataset's name or id.
+
+    ``name`` is the format if the user stated it. A dataset on the hub is downloaded.
+    """
     path = Path(source).expanduser()
     if not path.exists():
         return _locate(source, name, request, options)
@@ -61,7 +68,7 @@ def find(
 
 
 def read(path: Path, name: str, request: Request, options: Mapping[str, Any]) -> Log:
-    """Any error, now or while the blocks are read, names the file."""
+    """Read ``path`` in the format ``name``. Every error names the file, even in a later block."""
     form = module(name)
     check_options(name, options, form.read, getattr(form, "locate", form.read))
     with guards.blaming(path):
@@ -70,7 +77,7 @@ def read(path: Path, name: str, request: Request, options: Mapping[str, Any]) ->
 
 
 def check_options(name: str, options: Iterable[str], *functions: Callable[..., Any]) -> None:
-    """Refuse an option that none of these functions of the format takes."""
+    """Raise a ``ValueError`` for an option that none of the format's ``functions`` takes."""
     known = dict.fromkeys(option for function in functions for option in _options(function))
     if unknown := [key for key in options if key not in known]:
         has = f"It has: {', '.join(known)}." if known else "It has none."
@@ -80,6 +87,7 @@ def check_options(name: str, options: Iterable[str], *functions: Callable[..., A
 def _locate(
     source: str | Path, name: str | None, request: Request, options: Mapping[str, Any]
 ) -> tuple[Path, str]:
+    """Ask each format for a dataset of this name, and return the first path and its format."""
     path = Path(source)
     # A mistyped path must not be sent to a hub.
     is_path = not isinstance(source, str) or source.startswith((".", "~")) or path.is_absolute()
@@ -107,6 +115,7 @@ def _options(function: Callable[..., Any]) -> list[str]:
 def _call(
     function: Callable[..., Any], source: Any, request: Request, options: Mapping[str, Any]
 ) -> Any:
+    """Call a format's function with only those of ``options`` that it takes."""
     return function(source, request, **{k: options[k] for k in _options(function) if k in options})
 
 

@@ -1,4 +1,4 @@
-"""The DQN replay logs: a folder ``GAME/INDEX/EPOCH`` of four gzipped npy arrays."""
+"""The Atari DQN replay logs. Each folder ``GAME/INDEX/EPOCH`` holds four gzipped npy arrays."""
 
 import gzip
 import re
@@ -25,24 +25,30 @@ _NAME = re.compile(r"([\w-]+?)-(?:epoch-([1-9]|[1-4]\d|50)|(mixed|medium|expert)
 
 
 def recognises(path: Path) -> bool:
+    """Return whether ``path`` is a folder with any of the four arrays."""
     return any((path / f"{name}.gz").is_file() for name in _FILES)
 
 
 def locate(name: str, request: Request) -> Path | None:
+    """Return the folder of a name such as ``pong-expert-v0``, or ``None`` for other names."""
     if (parts := parse_name(name)) is None:
         return None
-    # D4RL's hopper-medium-v2 has this form too.
+    # D4RL's names, such as hopper-medium-v2, have the same form, so the game must have a folder.
     return folder_of(*parts) if "-epoch-" in name or _game_folder(parts[0]).is_dir() else None
 
 
 def read(path: Path, request: Request) -> Log:
+    """Read one epoch of logs. Frames are uint8 (1, 84, 84)."""
     spans = _spans(path)
     chosen = trees.take(spans, np.array(request.chosen(len(spans["start"]))))
     return Log(_blocks(path, chosen, request), ActionSpace.DISCRETE)
 
 
 def sample(folders: Sequence[Path], fraction: float) -> ColumnStore:
-    """From each folder, random episodes with ``fraction`` of its steps. One may be cut short."""
+    """Return random episodes that make up ``fraction`` of each folder's steps.
+
+    One episode from each folder may be cut short, to reach that number exactly.
+    """
     plans = {}
     for folder in folders:
         with guards.blaming(folder):
@@ -68,7 +74,7 @@ def sample(folders: Sequence[Path], fraction: float) -> ColumnStore:
 
 
 def parse_name(name: str) -> tuple[str, int, int] | None:
-    """The game, the index from 0 and the epoch of a name such as ``breakout-epoch-7-v0``."""
+    """Return the game, the run (from 0) and the epoch of a name like ``breakout-epoch-7-v0``."""
     if (match := _NAME.fullmatch(name)) is None:
         return None
     game, epoch, quality, index = match.groups()
@@ -76,6 +82,7 @@ def parse_name(name: str) -> tuple[str, int, int] | None:
 
 
 def folder_of(game: str, index: int, epoch: int) -> Path:
+    """Return the folder of one epoch of the run ``index``, or raise ``FileNotFoundError``."""
     folder = _game_folder(game) / str(index + 1) / str(epoch)
     if not folder.is_dir():
         raise FileNotFoundError(
@@ -86,7 +93,7 @@ def folder_of(game: str, index: int, epoch: int) -> Path:
 
 
 def same_game(a: str, b: str) -> bool:
-    """Whether they are spellings of one name, as ``space-invaders`` and ``SpaceInvaders`` are."""
+    """Return whether two names mean one game, as ``space-invaders`` and ``SpaceInvaders`` do."""
     return re.sub("[-_]", "", a.lower()) == re.sub("[-_]", "", b.lower())
 
 
@@ -112,7 +119,10 @@ def _opened(folder: Path) -> Iterator[dict[str, NpyStream]]:
 
 
 def _spans(folder: Path) -> dict[str, NDArray]:
-    """A log ends where the recording did, so its last episode is usually cut off."""
+    """Return the spans of the folder's episodes, as a ``ColumnStore`` takes them.
+
+    The last episode is usually cut off, because the recording stopped in the middle of it.
+    """
     with _opened(folder) as streams:
         terminals = validation.as_flags(streams["terminal"].whole(), "terminal.gz")
     stops = np.append(np.flatnonzero(terminals[:-1]) + 1, len(terminals))
@@ -132,6 +142,7 @@ def _blocks(folder: Path, spans: dict[str, NDArray], request: Request) -> Iterat
 
 
 def _some(spans: dict[str, NDArray], fraction: float) -> dict[str, NDArray]:
+    """Return the spans of random episodes with ``fraction`` of the steps, in the file's order."""
     wanted = max(1, round(fraction * int(spans["length"].sum())))
     drawn = trees.take(spans, np.random.permutation(len(spans["length"])))
     count = int(np.cumsum(drawn["length"]).searchsorted(wanted)) + 1

@@ -1,4 +1,4 @@
-"""The file of ``ReplayBuffer.dump``, whose codec is in ``dataset``."""
+"""The HDF5 file that ``ReplayBuffer.dump`` writes. ``d3rl.dataset.dump_file`` implements it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,10 +11,13 @@ from d3rl.datasets.formats.interface import Log, Request
 
 
 def recognises(path: Path) -> bool:
+    """Return whether ``path`` is an HDF5 file with the member ``num_episodes``."""
     return "num_episodes" in guards.hdf5_members(path)
 
 
 def read(path: Path, request: Request) -> Log:
+    """Read the file, with one episode in each block."""
+
     def blocks() -> Iterator[list[EpisodeBase]]:
         with h5py.File(path, "r") as file:
             reader = dump_file.Reader(file)
@@ -31,4 +34,5 @@ def read(path: Path, request: Request) -> Log:
 
 
 def write(dataset: ReplayBufferBase, path: Path, target: Path) -> None:
+    """Write the dataset to the new file ``path``."""
     dataset.dump(path)

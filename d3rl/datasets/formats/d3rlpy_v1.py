@@ -1,4 +1,4 @@
-"""The flat file of d3rlpy 1.x."""
+"""The HDF5 file of d3rlpy 1.x, whose arrays hold all episodes end to end."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,10 +16,13 @@ from d3rl.datasets.formats.interface import Log, Request
 
 
 def recognises(path: Path) -> bool:
+    """Return whether ``path`` is an HDF5 file with a member that only d3rlpy 1.x writes."""
     return not guards.hdf5_members(path).isdisjoint({"discrete_action", "episode_terminals"})
 
 
 def read(path: Path, request: Request) -> Log:
+    """Read the file, and cut its arrays into episodes."""
+
     def blocks() -> Iterator[ColumnStore]:
         with h5py.File(path, "r") as file:
             columns = {name: hdf5_member(file, name) for name in d3rlpy_v1.COLUMNS}

@@ -44,6 +44,7 @@ class Name(NamedTuple):
 
 
 def recognises(path: Path) -> bool:
+    """Return whether ``path`` is an HDF5 file with D4RL's arrays and an end flag."""
     members = guards.hdf5_members(path)
     return members >= set(_COLUMNS) and any(map(kind_of, members))
 
@@ -61,12 +62,13 @@ def read(
     """Read the file's episodes.
 
     Args:
-        terminal: The array that marks terminals; by default those with a usual name.
-        timeout: The same for timeouts. ``False`` says that there are none.
-        ending: How an episode ends if its flag does not tell, as with ``is_last``.
+        terminal: The name of the array that marks terminals. By default, the arrays with a usual
+            name are used. ``False`` says that there is no such array.
+        timeout: The name of the array that marks timeouts, with the same default.
+        ending: How an episode ends if its flag, such as ``is_last``, does not say how.
         time_limit: After how many steps an episode is cut off, if the file does not show it.
-        terminal_runs: Of a run of terminals, ``"cut"`` keeps every row as an episode, as D4RL's
-            own reader does. ``"first"`` keeps only the first.
+        terminal_runs: What to do with consecutive terminal rows. ``"cut"`` keeps each row as an
+            episode, as D4RL's own reader does. ``"first"`` keeps only the first row.
     """
     check(one_of("cut", "first"), terminal_runs=terminal_runs)
     check(optional(COUNT), time_limit=time_limit)
@@ -93,15 +95,18 @@ def read(
 
 
 def parse_name(name: str) -> Name | None:
+    """Return the parts of a D4RL name, or ``None`` if it is not the name of a known task."""
     match = _NAME.fullmatch(name)
     return Name(match[1], match[2], int(match[3])) if match else None
 
 
 def home() -> Path:
+    """Return the folder in which D4RL keeps its files."""
     return Path(os.environ.get("D4RL_DATASET_DIR") or "~/.d4rl/datasets").expanduser()
 
 
 def locate(name: str, request: Request) -> Path | None:
+    """Return the local file of a D4RL name, or ``None`` for other names. Nothing is downloaded."""
     if (parts := parse_name(name)) is None:
         return None
     folder = home()
@@ -112,7 +117,7 @@ def locate(name: str, request: Request) -> Path | None:
 
 
 def _stems(name: Name) -> list[str]:
-    """What D4RL calls the file, which differs from task to task."""
+    """Return the file names, without suffix, that D4RL may use. Each task has its own scheme."""
     task, quality, version = name
     maze, _, goals = quality.partition("-")
     if task == "antmaze" and maze in _MAZES and goals in ("", "play", "diverse") and version != 1:
@@ -134,13 +139,15 @@ def _without_runs(
     Antmaze marks every row at the goal as terminal, but resets the ant only at a timeout.
     """
     after_terminal = np.append(False, (terminals & ~timeouts)[:-1])
-    # A lone row between a run and the reset has no transition, unless its outcome is stored.
+    # A single row between the terminals and the reset is a transition only if its next observation
+    # is stored.
     dropped = after_terminal & (terminals | (timeouts & (not has_finals)))
     kept = np.flatnonzero(~dropped[np.append((terminals | timeouts)[:-1], True)])
     return replace(request, episodes=kept[list(request.chosen(len(kept)))].tolist())
 
 
 def _arrays(group: h5py.Group) -> dict[str, h5py.Dataset]:
+    """Return every array under ``group`` by its path. Soft and external links are skipped."""
     names: list[str] = []
     group.visit(names.append)
     return {
@@ -149,12 +156,13 @@ def _arrays(group: h5py.Group) -> dict[str, h5py.Dataset]:
 
 
 def _extra_name(key: str, file: h5py.File) -> str:
+    """Return an array's name among the extras: without ``infos/``, unless that name is taken."""
     name = key.removeprefix("infos/")
     return key if name in file else name
 
 
 def _others(file: h5py.File, n_rows: int) -> dict[str, h5py.Dataset]:
-    """Return the arrays outside D4RL's own that have a row for each step."""
+    """Return the arrays, apart from D4RL's standard ones, that have a row for each step."""
     extras, left_out = {}, []
     for key, array in _arrays(file).items():
         if key in (*_COLUMNS, _OPTIONAL_COLUMN, *_FLAGS) or key.startswith("metadata/"):
@@ -169,7 +177,7 @@ def _others(file: h5py.File, n_rows: int) -> dict[str, h5py.Dataset]:
 
 
 def _facts(file: h5py.File) -> dict[str, Any]:
-    """The single numbers and texts under ``metadata``. The rest is the weights of a policy."""
+    """Return the scalars and strings under ``metadata``. Its other arrays are policy weights."""
     group, facts = file.get("metadata"), {}
     for name, array in (_arrays(group) if isinstance(group, h5py.Group) else {}).items():
         if array.shape == () and h5py.check_string_dtype(array.dtype):

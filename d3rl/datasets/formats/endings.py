@@ -1,4 +1,4 @@
-"""The options with which a user says how episodes end, and what readers do without them."""
+"""Deciding how episodes end, from the user's options, the data's flags and the rewards."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -24,7 +24,13 @@ _EITHER_END = (Kind.DONE, Kind.NOT_DONE)
 
 @dataclass(frozen=True)
 class EndOptions:
-    """A reader's options ``terminal``, ``timeout`` and ``ending``."""
+    """The options ``terminal``, ``timeout`` and ``ending``, which several readers share.
+
+    Attributes:
+        terminal: The name of the flag that marks terminals.
+        timeout: The name of the flag that marks timeouts.
+        ending: ``"terminal"`` or ``"timeout"``, for episodes whose flags do not say how they end.
+    """
 
     terminal: FlagOption = None
     timeout: FlagOption = None
@@ -35,7 +41,10 @@ class EndOptions:
         check(optional(one_of("terminal", "timeout")), ending=self.ending)
 
     def flags(self, names: Iterable[str]) -> dict[str, Kind]:
-        """Return the flags that the user named, and those of ``names`` that have a usual name."""
+        """Return the kind of each end flag to use, by its name.
+
+        These are the flags that the user named, and those of ``names`` that have a usual name.
+        """
         found = {name: kind for name in names if (kind := kind_of(name)) and self._is_open(kind)}
         if self.terminal:
             kind = kind_of(self.terminal)
@@ -49,7 +58,7 @@ class EndOptions:
     def ask_about_others(
         self, request: Request, names: Iterable[str], could_end_episodes: Callable[[str], bool]
     ) -> None:
-        """Ask about each of ``names`` that is not used, but sounds and looks like an end flag."""
+        """Ask the user about each unused column whose name and values suggest an end flag."""
         for name in names:
             kind = (
                 None if kind_of(name) or name in (self.terminal, self.timeout) else resembles(name)
@@ -63,10 +72,12 @@ class EndOptions:
                 )
 
     def terminals(self, ends: Ends, last: NDArray, infer: Callable[[], bool]) -> NDArray:
-        """Return (N,) booleans that mark the terminals among the ``last`` rows of episodes.
+        """Return (N,) booleans that mark the rows at which an episode terminated.
 
-        ``infer`` tells whether an end without a flag is a terminal. It is called only if neither
-        the user nor the other flags tell.
+        Args:
+            last: (N,) booleans that mark the last row of each episode.
+            infer: Returns whether an end without a flag is a terminal. It is called only if neither
+                the user nor the other flags settle that.
         """
         unflagged = last & ~ends.terminal & ~ends.timeout
         is_terminal = ends.otherwise if self.ending is None else self.ending == "terminal"
@@ -83,13 +94,15 @@ class EndOptions:
         success: NDArray | None = None,
         has_finals: bool = False,
     ) -> NDArray:
-        """Return (count,) booleans for a format that stores its episodes apart.
+        """Return (count,) booleans that say which episodes terminated.
 
-        There, ``ending`` holds for all episodes. Success tells a terminal from a time limit where
-        no flag does.
+        This is for formats that store each episode separately. There, ``ending`` overrides all
+        flags. If no flag tells a terminal from a timeout, the successful episodes count as
+        terminated.
 
         Args:
             last_rows: For each array that may be a flag, its value at each episode's last step.
+            rewards: The dataset's rewards, or ``None`` if it has none.
             success: (count,) booleans, if the source says which episodes succeeded.
             has_finals: Whether the observation after the last action is stored.
         """
@@ -108,7 +121,7 @@ class EndOptions:
         return self.terminals(ends, everywhere, lambda: infer_ending(request, rewards, has_finals))
 
     def _is_open(self, kind: Kind) -> bool:
-        """Whether the user's options leave room for a flag of this kind."""
+        """Return whether a flag of this kind may still be found by name, given the options."""
         if kind in _EITHER_END:
             return self.terminal is None or (self.terminal is not False and self.timeout is None)
         is_terminal = kind in (Kind.TERMINATED, Kind.TERMINAL)
@@ -116,26 +129,26 @@ class EndOptions:
 
 
 def infer_ending(request: Request, rewards: Rewards | None, has_finals: bool) -> bool:
-    """Return whether episodes without any flag end in terminals, or else ask the user.
+    """Return true if episodes without any flag can be taken as terminated, or else ask the user.
 
-    Without rewards the answer changes no value. An outcome that is paid on the last row marks a
-    real end, unless the log goes on to a next observation.
+    That is safe in two cases. Without rewards, the choice affects no value function. And rewards
+    that come only on the last row mark a real end, unless a next observation is logged there.
     """
     if rewards is not None and (has_finals or not rewards.come_only_at_the_end()):
         request.ask(
-            "nothing says how its episodes end, and all values depend on that. If nothing follows "
-            f"an episode's last step, pass {option('ending', 'terminal')}. If the episodes were "
-            f"cut off, as by a time limit, pass {option('ending', 'timeout')}.",
+            "nothing says how its episodes end, and the learned values depend on that. If nothing "
+            f"follows an episode's last step, pass {option('ending', 'terminal')}. If the episodes "
+            f"were cut off, as by a time limit, pass {option('ending', 'timeout')}.",
             UnknownEndingError,
         )
     return True
 
 
 def may_be_a_flag(name: str, options: EndOptions) -> bool:
-    """Whether a reader should look at this array when it decides how episodes end."""
+    """Return whether a reader should look at this array to decide how episodes end."""
     return bool(kind_of(name) or resembles(name)) or name in (options.terminal, options.timeout)
 
 
 def is_raised(values: NDArray) -> bool:
-    """Whether all the values are 0 or 1, and some are 1."""
+    """Return whether the values look like a flag in use: all are 0 or 1, and some are 1."""
     return bool(values.any() and np.isin(values, (0, 1)).all())

@@ -1,4 +1,4 @@
-"""Keeping the ids of episodes in a format that only numbers them."""
+"""Storing the ids of episodes in a format that only numbers its episodes."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +7,7 @@ from d3rl.dataset.components import id_of
 
 
 def by_number(episodes: Sequence[EpisodeBase]) -> dict[str, str]:
-    """Return a JSON object with each id that is not simply its episode's number."""
+    """Return a JSON object from episode numbers to ids, without ids that equal their number."""
     ids = {str(number): id_of(episode) for number, episode in enumerate(episodes)}
     return {number: name for number, name in ids.items() if name is not None and name != number}
 

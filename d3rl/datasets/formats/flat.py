@@ -21,9 +21,13 @@ _BLOCK_BYTES = 32 << 20
 def blocks(
     columns: Mapping[str, Any], terminals: NDArray, last: NDArray, request: Request
 ) -> Iterator[ColumnStore]:
-    """Cut after each ``last`` row. ``columns`` are more arguments of ``cut_episodes``, by name.
+    """Yield the requested episodes in blocks. An episode ends after each ``last`` row.
 
-    Their arrays need only a ``shape``, a ``dtype`` and slicing, as those of h5py have.
+    Args:
+        columns: Further arguments of ``cut_episodes``, such as ``observations``, by name. Their
+            arrays need only ``shape``, ``dtype`` and slicing, so h5py's datasets work.
+        terminals: (N,) booleans that mark the rows at which an episode terminated.
+        last: (N,) booleans that mark the last row of each episode.
     """
     named = dict(validation.named_columns(columns))
     validation.check_lengths(named | {"terminals": terminals})
@@ -64,7 +68,10 @@ def check_finite(columns: Mapping[str, Any], starts: NDArray, places: Iterable[s
 
 
 def _runs(stops: NDArray, chosen: Sequence[int], most_rows: int) -> Iterator[slice]:
-    """The rows of the chosen episodes, with neighbours joined up to ``most_rows``."""
+    """Yield slices of the chosen episodes' rows.
+
+    Adjacent episodes share a slice, as long as it has at most ``most_rows`` rows.
+    """
     edges = [0, *stops.tolist()]
     start = stop = edges[chosen[0]]
     for number in chosen:
@@ -76,13 +83,20 @@ def _runs(stops: NDArray, chosen: Sequence[int], most_rows: int) -> Iterator[sli
 
 
 def actions_of_all(parts: Iterable[Any], request: Request) -> dict[str, Any]:
-    """For a file that states no action space: a few episodes may suggest another than all do."""
+    """Return the ``action_space`` and ``action_size`` that all of a file's actions imply.
+
+    This is for a file that states no action space, where the requested episodes alone could suggest
+    the wrong one. The result is empty if the loaded episodes can be left to decide.
+
+    Args:
+        parts: Arrays that together hold all the actions.
+    """
     if request.episodes is None:
         return {}
     columns = []
     for part in parts:
         if math.prod(part.shape[1:]) != 1:
-            return {}  # continuous, whichever are chosen
+            return {}  # vectors are continuous, whichever episodes are chosen
         columns.append(guards.read_whole(part, "actions").reshape(-1, 1))
     found = describe_actions(np.concatenate(columns), None, None)
     return {} if found.ambiguous else {"action_space": found.space, "action_size": found.size}

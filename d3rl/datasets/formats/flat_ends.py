@@ -21,12 +21,13 @@ _VALUES_AT_ONCE = 1 << 21
 def find(
     arrays: Mapping[str, Any], options: EndOptions, time_limit: int | None, request: Request
 ) -> tuple[NDArray, NDArray]:
-    """Return two arrays of (N,) booleans: the terminals, and the rows before a reset.
+    """Return two arrays of (N,) booleans: the terminals, and the rows after which the env was
+    reset.
 
-    A terminal is in the second only if a timeout or the next observation shows the reset.
+    A terminal row counts as a reset only if a timeout or the next observation shows the reset.
 
     Args:
-        arrays: By name, each with N rows. They need only what those of h5py have.
+        arrays: The file's arrays by name, each with N rows. They may be h5py's datasets.
         time_limit: After how many steps an episode is cut off, if the arrays do not show it.
     """
 
@@ -52,8 +53,8 @@ def find(
         if marks_time_limits and (unmarked := breaks & ~ends.last).any():
             warn(
                 f"In {unmarked.sum()} places without an end flag, first in row "
-                f"{unmarked.argmax()}, the next observation is not that of the next row. Episodes "
-                "are cut off there."
+                f"{unmarked.argmax()}, the next observation is not the observation of the next "
+                "row. Episodes are cut off there."
             )
         breaks[-1] = not marks_time_limits
         return terminals, resets | breaks
@@ -69,7 +70,10 @@ def find(
 
 
 def _breaks(arrays: Mapping[str, Any]) -> NDArray | None:
-    """Return where a next observation is not that of the next row, if the arrays tell."""
+    """Return (N,) booleans, true where a row's next observation differs from the following row.
+
+    Return ``None`` if the file has no usable ``next_observations``.
+    """
     observations, following = arrays["observations"], arrays.get("next_observations")
     if following is None or following.shape != observations.shape:
         return None
@@ -83,6 +87,7 @@ def _breaks(arrays: Mapping[str, Any]) -> NDArray | None:
 
 
 def _at_the_limit(terminals: NDArray, limit: int) -> NDArray:
+    """Return (N,) booleans that mark every ``limit``-th step since the last terminal."""
     rows = np.arange(len(terminals))
     starts = np.maximum.accumulate(np.where(np.append(True, terminals[:-1]), rows, 0))
     return np.asarray((rows - starts + 1) % limit == 0)

@@ -1,4 +1,4 @@
-"""Opening other people's files with care. docs/datasets.md states the limits."""
+"""Checks that make it safe to open untrusted files. docs/datasets.md states the limits."""
 
 import json
 import math
@@ -23,7 +23,7 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 
 
 class FileError(ValueError):
-    """An error that already names its file."""
+    """An error whose message already names the file, so ``blaming`` leaves it unchanged."""
 
 
 class UnknownEndingError(ValueError):
@@ -32,7 +32,10 @@ class UnknownEndingError(ValueError):
 
 @contextmanager
 def blaming(path: PathLike) -> Iterator[None]:
-    """Whatever goes wrong while ``path`` is read becomes one error that names it."""
+    """Turn an error of the block into a ``FileError`` that names ``path``.
+
+    Errors about a missing file, a permission or a missing package pass through unchanged.
+    """
     try:
         yield
     except (FileError, FileNotFoundError, PermissionError, MissingExtraError, Warning):
@@ -55,7 +58,7 @@ def prefixed(prefix: str) -> Iterator[None]:
 
 
 def check_file(path: Path) -> Path:
-    """Refuse a file that is missing, empty, or only a pointer of Git LFS."""
+    """Return ``path``, or raise an error if the file is missing, empty or a Git LFS pointer."""
     if not path.is_file():
         raise FileNotFoundError(f"The file {path} is missing.")
     start = first_bytes(path, len(_LFS_POINTER))
@@ -67,7 +70,7 @@ def check_file(path: Path) -> Path:
 
 
 def first_bytes(path: Path, count: int) -> bytes:
-    """Nothing, if it is no file."""
+    """Return the first ``count`` bytes of a file, or no bytes if ``path`` is not a file."""
     if not path.is_file():
         return b""
     with path.open("rb") as file:
@@ -75,7 +78,7 @@ def first_bytes(path: Path, count: int) -> bytes:
 
 
 def hdf5_members(path: Path) -> set[str]:
-    """The names at the root of an HDF5 file; none for any other path, or a damaged file."""
+    """Return the names at the root of an HDF5 file, or an empty set if it cannot be opened."""
     import h5py
 
     with suppress(OSError, RuntimeError):
@@ -86,11 +89,15 @@ def hdf5_members(path: Path) -> set[str]:
 
 
 def is_hdf5(path: Path) -> bool:
+    """Return whether the file starts like an HDF5 file. The rest of it may be damaged."""
     return first_bytes(path, len(_HDF5)) == _HDF5
 
 
 def inside(root: Path, relative: str) -> Path:
-    """``root / relative``, unless that leads out. Links are allowed: the hub's cache has them."""
+    """Return ``root / relative``, or raise a ``FileError`` if that path is outside ``root``.
+
+    Symbolic links are not resolved, because the hub's cache is made of them.
+    """
     path = Path(os.path.normpath(root.absolute() / relative))
     if not path.is_relative_to(os.path.normpath(root.absolute())):
         raise FileError(f"{root} names the file {relative!r:.200}, which is outside its folder.")
@@ -98,6 +105,7 @@ def inside(root: Path, relative: str) -> Path:
 
 
 def read_json(path: Path) -> Any:
+    """Return the content of a JSON file, within the limits on size and nesting."""
     if check_file(path).stat().st_size > MAX_JSON_BYTES:
         raise FileError(f"{path} is larger than the limit of {MAX_JSON_BYTES >> 20} MB for JSON.")
     with blaming(path):
@@ -105,6 +113,7 @@ def read_json(path: Path) -> Any:
 
 
 def parse_json(text: str | bytes) -> Any:
+    """Return the parsed JSON, or raise a ``ValueError`` if it is nested too deeply."""
     too_deep = ValueError(f"its JSON is nested more than {MAX_DEPTH} deep.")
     try:
         content = json.loads(text)
@@ -120,10 +129,13 @@ def parse_json(text: str | bytes) -> Any:
 
 
 def check_step_shape(shape: Any, name: str) -> tuple[int, ...]:
-    """The shape that a file declares for one step of ``name``."""
+    """Return the shape that a file declares for one step of ``name``, as a tuple.
+
+    Raise a ``ValueError`` if the shape is malformed or too large.
+    """
     sizes: Sequence[Any] = shape if isinstance(shape, (list, tuple)) else [None]
     if len(sizes) > MAX_DEPTH or not all(type(n) is int and n >= 0 for n in sizes):
-        raise ValueError(f"{name} has the shape {shape!r:.60}, which is no list of sizes.")
+        raise ValueError(f"{name} has the shape {shape!r:.60}, which is not a list of sizes.")
     if math.prod(sizes) > MAX_VALUES_PER_STEP:
         raise ValueError(
             f"{name} declares the shape {tuple(sizes)}, beyond the limit of "
@@ -145,7 +157,10 @@ def read_whole(array: Any, name: str) -> NDArray:
 
 
 def check_memory(shape: Sequence[int], itemsize: int, name: str) -> None:
-    """Before an array is made: a small file can declare any size."""
+    """Raise a ``ValueError`` if an array of this shape would exceed the machine's memory.
+
+    Call this before allocating the array, because a small file can declare any size.
+    """
     with suppress(AttributeError):  # Windows has no sysconf
         size, memory = math.prod(shape) * itemsize, os.sysconf("SC_PHYS_PAGES")
         if size > (memory := memory * os.sysconf("SC_PAGE_SIZE")):

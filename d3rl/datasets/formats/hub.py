@@ -1,6 +1,6 @@
-"""Dataset repositories on the Hugging Face hub, through its own client and settings.
+"""Access to datasets on the Hugging Face hub, through ``huggingface_hub`` and its settings.
 
-Whatever keeps a dataset from being had is a ``FileNotFoundError`` that gives the reason.
+If a dataset is unavailable for any reason, a ``FileNotFoundError`` gives that reason.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,14 +13,14 @@ from d3rl.core.extras import MissingExtraError, require
 
 
 def refs(repo_id: str) -> list[str]:
-    """The names of the branches and tags. It needs the hub."""
+    """Return the names of the repository's branches and tags. This needs a connection."""
     with _client(repo_id) as client:
         found = client.HfApi().list_repo_refs(repo_id, repo_type="dataset")
         return [ref.name for ref in (*found.branches, *found.tags)]
 
 
 def files(repo_id: str, revision: str | None = None) -> list[str]:
-    """The path of every file. It needs the hub."""
+    """Return the path of every file in the repository. This needs a connection."""
     with _client(repo_id, revision) as client:
         return list(client.HfApi().list_repo_files(repo_id, revision=revision, repo_type="dataset"))
 
@@ -33,11 +33,14 @@ def download(
     cache_dir: Path | None = None,
     local_dir: Path | None = None,
 ) -> Path:
-    """Fetch the files that match, and give the folder that stands for the repository's root.
+    """Download the files that match, and return the local folder of the repository's root.
 
-    In a pattern ``*`` matches slashes too; ``glob.escape`` makes one of a path. The files go into
-    ``local_dir``, or else into the cache, and what is already there serves without the hub.
-    It is an error if no file matches at all.
+    The files go into ``local_dir``, or else into the cache. Files that are already there can be
+    used without a connection. It is an error if no file matches.
+
+    Args:
+        patterns: Glob patterns, in which ``*`` also matches slashes. Use ``glob.escape`` for a
+            literal path.
     """
     with _client(repo_id, revision) as client:
         folder = Path(
@@ -52,13 +55,15 @@ def download(
         )
     present = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
     if not any(fnmatchcase(name, pattern) for name in present for pattern in patterns):
-        refs(repo_id)  # the client hides a failure if the folder holds anything at all
+        # The client hides a failed connection if the folder is not empty. This call reports it.
+        refs(repo_id)
         raise FileNotFoundError(f"The hub's dataset {repo_id} has no file {patterns[0]}.")
     return folder
 
 
 @contextmanager
 def _client(repo_id: str, revision: str | None = None) -> Iterator[Any]:
+    """Yield the ``huggingface_hub`` module, and turn its errors into ``FileNotFoundError``."""
     try:
         client = require("huggingface_hub", "hub")
     except MissingExtraError as error:
@@ -72,7 +77,7 @@ def _client(repo_id: str, revision: str | None = None) -> Iterator[Any]:
 
 
 def _reason(client: Any, error: Exception, revision: str | None) -> str | None:
-    """``None`` for what is no fault of the hub, such as a full disk."""
+    """Return why the hub did not deliver, or ``None`` for a local error such as a full disk."""
     errors, settings = client.errors, client.constants
     if isinstance(error, errors.GatedRepoError):
         return "it is gated. Accept its terms on its page, and run: hf auth login"
@@ -81,7 +86,7 @@ def _reason(client: Any, error: Exception, revision: str | None) -> str | None:
     if isinstance(error, errors.RevisionNotFoundError):
         return f"it has no branch, tag or commit {revision!r}."
     if isinstance(error, errors.HFValidationError):
-        return "that is no valid id."
+        return "that is not a valid id."
     if settings.HF_HUB_OFFLINE:
         return "it is not downloaded yet, and HF_HUB_OFFLINE is set."
     cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None

@@ -1,13 +1,20 @@
-"""What a format's module offers, and what it is asked.
+"""The interface between ``load`` and ``save`` and the module of each format.
 
-- ``recognises(path) -> bool`` looks at little, and raises nothing.
-- ``read(path, request, *, OPTIONS) -> Log``. Its keyword-only arguments are options of ``load``.
-- ``locate(name, request, *, OPTIONS) -> Path | None``, if datasets have names. ``None`` means that
-  the name is not of its form, and ``FileNotFoundError`` that no such dataset can be had.
-- ``folder_of_files(path) -> Path``, if reading a file also reads others beside it.
-- ``write(dataset, path, target, *, OPTIONS)``, if it can be written. It makes the file or folder
-  ``path``, which is then renamed to ``target``, and warns of all that the format cannot hold. Its
-  keyword-only arguments are options of ``save``.
+A format's module has these functions. ``OPTIONS`` are its keyword-only arguments, which become
+options of ``load`` or ``save``.
+
+``recognises(path) -> bool``
+    Return whether the path is in this format. It must be quick, and must not raise.
+``read(path, request, *, OPTIONS) -> Log``
+    Return the dataset.
+``locate(name, request, *, OPTIONS) -> Path | None``, if the format's datasets have names
+    Return the local path of the named dataset. Return ``None`` if the name does not have this
+        format's form, and raise ``FileNotFoundError`` if it does but the dataset is unavailable.
+``folder_of_files(path) -> Path``, if reading one file also reads others beside it
+    Return the folder of all those files, so that the cache notices when any of them changes.
+``write(dataset, path, target, *, OPTIONS)``, if the format can be written
+    Create the file or folder ``path``, which ``save`` then renames to ``target``. Warn of anything
+        that the format cannot hold.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,13 +31,14 @@ TABLE_SUFFIXES = ".csv .tsv .tab .txt .jsonl .ndjson .parquet .pq .xlsx .xls".sp
 
 @dataclass(frozen=True)
 class Request:
-    """How to read a dataset.
+    """What the caller asks of a reader, whatever the format.
 
     Args:
-        episodes: The numbers of the wanted episodes, in the wanted order; by default all.
-        stream: Whether a block must stay small, an episode or some megabytes.
-        check: Whether values that are not finite may be refused. If not, they are passed on.
-        questions: If this is a list, ``ask`` adds to it in place of raising an error.
+        episodes: The numbers of the episodes to read, in order; by default all.
+        stream: Whether each block must stay small: one episode, or some megabytes.
+        check: Whether the reader may refuse values that are not finite. If false, it passes them
+            on.
+        questions: If this is a list, ``ask`` appends to it instead of raising an error.
     """
 
     episodes: Sequence[int] | None = None
@@ -51,15 +59,15 @@ class Request:
     def ask(self, question: str, error: type[ValueError] = ValueError) -> None:
         """Raise a ``ValueError`` about an ambiguity that only the user can settle.
 
-        ``question`` names the cause and the option that settles it. For ``d3rl inspect`` the call
-        returns, and the reader goes on with its best guess.
+        ``question`` names the cause and the option that settles it. If ``questions`` is a list, as
+        in ``d3rl inspect``, the call returns and the reader continues with its best guess.
         """
         if self.questions is None:
             raise error(question)
         self.questions.append(question)
 
     def chosen(self, count: int) -> Sequence[int]:
-        """The wanted ones of ``count`` episodes."""
+        """Return the numbers of the episodes to read from a dataset that has ``count`` episodes."""
         if self.episodes is not None and max(self.episodes) >= count:
             raise ValueError(f"There is no episode {max(self.episodes)}, only 0 to {count - 1}.")
         return range(count) if self.episodes is None else self.episodes
@@ -67,14 +75,16 @@ class Request:
 
 @dataclass(frozen=True)
 class Log:
-    """A dataset as a reader gives it.
+    """A dataset as a reader returns it: blocks of episodes, and a description.
 
     Args:
-        blocks: The episodes, in groups, usually from a generator. A group is a list, which the
-            caller checks, or a ``ColumnStore``. Images are (T, C, H, W), rewards (T, 1), and
-            discrete actions (T, 1) indices from 0.
-        has_rewards: If not, the rewards are zeros.
-        metadata: Plain JSON values under the format's name. They travel with the dataset.
+        blocks: Groups of episodes, usually from a generator that can be consumed only once. A block
+            is either a ``ColumnStore`` or a list, which the caller validates. Images are (T, C, H,
+            W), rewards are (T, 1), and discrete actions are (T, 1) indices from 0.
+        action_space: The kind of actions, or ``None`` to infer it from their values.
+        action_size: The number of discrete actions or of dimensions, or ``None`` to infer it.
+        has_rewards: Whether the source has rewards. If it has none, the rewards are zeros.
+        metadata: JSON values under the format's name, which are kept with the dataset.
     """
 
     blocks: Iterable[Sequence[EpisodeBase]]
@@ -84,5 +94,5 @@ class Log:
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
     def description(self) -> dict[str, Any]:
-        """All but the episodes, named like the arguments of ``ReplayBuffer``."""
+        """Return every field but ``blocks``, as keyword arguments for ``ReplayBuffer``."""
         return {name: value for name, value in vars(self).items() if name != "blocks"}

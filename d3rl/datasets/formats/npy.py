@@ -1,4 +1,4 @@
-"""Episodes from npy arrays inside compressed files, as OGBench and the Atari logs have."""
+"""Reading episodes from npy arrays inside compressed files, for OGBench and the Atari logs."""
 
 import math
 import zlib
@@ -23,7 +23,10 @@ _READ_BYTES = 1 << 20
 
 
 class NpyStream:
-    """An npy array of numbers in a compressed file, where only going forward is cheap."""
+    """Reads rows of a numeric npy array from a compressed file.
+
+    Read the rows in ascending order, because seeking backwards decompresses from the start again.
+    """
 
     def __init__(self, file: IO[bytes] | BufferedIOBase, name: str) -> None:
         npy: Any = np.lib.format
@@ -41,10 +44,11 @@ class NpyStream:
 
     @property
     def outline(self) -> NDArray:
-        """An array of this shape that takes no memory."""
+        """A placeholder array with the same shape and dtype, which takes no memory."""
         return np.broadcast_to(np.zeros((), self.dtype), self.shape)
 
     def whole(self) -> NDArray:
+        """Return the whole array."""
         array = guards.allocate(self.shape, self.dtype, self._name)
         self.copy_rows(0, array)
         return array
@@ -57,7 +61,7 @@ class NpyStream:
             raise ValueError(f"{self._name} is damaged or cut short: {error}") from error
 
     def _copy_rows(self, start: int, out: NDArray) -> None:
-        if self._by_column:  # no row is complete before the file's end
+        if self._by_column:  # in Fortran order, no row is complete until the end of the file
             if self._unpacked is None:
                 guards.check_memory(self.shape, self.dtype.itemsize, self._name)
                 self._unpacked = self._next(self.shape[::-1]).T
@@ -69,7 +73,7 @@ class NpyStream:
             part = out[row : row + count]
             part[:] = self._next(part.shape)
         if start + len(out) == self.shape[0]:
-            self._file.read(1)  # the checksum is compared at the end
+            self._file.read(1)  # reading past the end makes the decompressor verify its checksum
 
     def _next(self, shape: tuple[int, ...]) -> NDArray:
         size = math.prod(shape) * self.dtype.itemsize
@@ -81,9 +85,13 @@ class NpyStream:
 def stores(
     columns: Mapping[str, Any], spans: dict[str, NDArray], request: Request, discrete: bool
 ) -> Iterator[ColumnStore]:
-    """The episodes at ``spans``, which are as in a ``ColumnStore``. No other row is held.
+    """Yield the episodes at ``spans`` in blocks, without holding any other rows in memory.
 
-    ``columns`` has streams for ``observations``, ``actions``, ``extras`` and perhaps ``rewards``.
+    Args:
+        columns: An ``NpyStream`` for ``observations``, ``actions`` and optionally ``rewards``, and
+            a dict of streams for ``extras``.
+        spans: The episodes' places in the file, in the form that a ``ColumnStore`` takes.
+        discrete: Whether to convert the actions to integer indices.
     """
     row_bytes = sum(stream.row_bytes for stream in trees.leaves(columns))
     counts = spans["length"] + spans["has_final"]
@@ -98,6 +106,7 @@ def stores(
 
 
 def _store(streams: Mapping[str, Any], spans: dict[str, NDArray], discrete: bool) -> ColumnStore:
+    """Return one block. Image observations change from (H, W, C) to (C, H, W)."""
     counts = spans["length"] + spans["has_final"]
     starts, total = np.cumsum(counts) - counts, int(counts.sum())
     in_file_order = np.stack([spans["start"], starts, counts], 1)[spans["start"].argsort()].tolist()
@@ -112,7 +121,7 @@ def _store(streams: Mapping[str, Any], spans: dict[str, NDArray], discrete: bool
             column = as_stored = np.empty((total, *stream.shape[1:]), stream.dtype)
         for source, target, count in in_file_order:
             stream.copy_rows(source, as_stored[target : target + count])
-        if not is_observation:
+        if not is_observation:  # beside a final observation, a column repeats its last value
             finals = (starts + spans["length"])[spans["has_final"]]
             column[finals] = column[finals - 1]
         return column

@@ -1,4 +1,8 @@
-"""OGBench's npz files: trajectories end to end, each closed by a lone observation."""
+"""OGBench's npz files, which hold trajectories end to end and have no rewards.
+
+``terminals`` marks the last row of each trajectory. That row is only a final observation, and not a
+step.
+"""
 
 import math
 from collections.abc import Iterator
@@ -22,22 +26,25 @@ from d3rl.datasets.formats.npy import NpyStream, stores
 from d3rl.types import NDArray
 
 _COLUMNS = ("observations", "actions", "terminals")
-# With any of these, or another end flag, a terminal means something else: its row is a real step.
+# A file with any of these arrays, or with another end flag, is not in OGBench's layout. Its
+# terminal rows are real steps, which this reader would lose.
 _FOREIGN = ("rewards", "next_observations", "valids")
 
 
 def recognises(path: Path) -> bool:
+    """Return whether ``path`` is an npz file with OGBench's arrays and no foreign ones."""
     if guards.first_bytes(path, 2) != b"PK":
         return False
     try:
         with ZipFile(path) as archive:
             names = _members(archive).keys()
     except (BadZipFile, OSError, ValueError, NotImplementedError):
-        return path.suffix.lower() == ".npz"  # so that reading says what is damaged
+        return path.suffix.lower() == ".npz"  # claim the file, so that ``read`` reports the damage
     return names >= set(_COLUMNS) and not any(map(_is_foreign, names))
 
 
 def read(path: Path, request: Request) -> Log:
+    """Read each trajectory as an episode that was cut off and has a final observation."""
     with _opened(path) as (arrays, unreadable):
         validation.check_lengths({name: arrays[name].outline for name in _COLUMNS})
         spans = _spans(validation.as_flags(arrays["terminals"].whole(), "terminals"))
@@ -45,9 +52,9 @@ def read(path: Path, request: Request) -> Log:
         others = [name for name in arrays if name not in _COLUMNS]
         extras = [name for name in others if arrays[name].shape[:1] == steps]
     if lost := sorted({*others, *unreadable} - {*extras}):
-        warn(f"Left out, as they are not numbers with a row per step: {', '.join(lost)}.")
+        warn(f"Left out the arrays that are not numbers with a row per step: {', '.join(lost)}.")
     chosen = trees.take(spans, np.array(request.chosen(len(spans["start"]))))
-    # Powderworld's indices are stored as floats.
+    # Powderworld stores its discrete actions as floats.
     discrete = math.prod(actions.shape[1:]) == 1 and (
         "powderworld" in path.name or actions.dtype.kind != "f"
     )
@@ -72,7 +79,7 @@ def _members(archive: ZipFile) -> dict[str, str]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[dict[str, NpyStream], list[str]]]:
-    """The arrays of numbers, and the names of the other members."""
+    """Yield a stream for each numeric array, and the names of the archive's other members."""
     with ExitStack() as stack:
         archive = stack.enter_context(ZipFile(path))
         members, arrays = _members(archive), {}
@@ -80,7 +87,7 @@ def _opened(path: Path) -> Iterator[tuple[dict[str, NpyStream], list[str]]]:
             raise ValueError(f"it has no {missing[0]}.")
         if foreign := list(filter(_is_foreign, members)):
             raise ValueError(
-                f"it has {foreign[0]}, so it is no file of OGBench. "
+                f"it has {foreign[0]}, so it is not an OGBench file. "
                 "Pass its arrays to d3rl.dataset.MDPDataset."
             )
         for name, member in members.items():
@@ -93,6 +100,7 @@ def _opened(path: Path) -> Iterator[tuple[dict[str, NpyStream], list[str]]]:
 
 
 def _spans(ends: NDArray) -> dict[str, NDArray]:
+    """Return the spans of the trajectories that have a step, given the (N,) ``terminals``."""
     stops = episode_stops(ends)
     length = np.diff(stops, prepend=0) - 1
     if not length.any():

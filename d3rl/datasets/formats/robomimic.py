@@ -22,20 +22,22 @@ from d3rl.types import NDArray
 _DEMO = re.compile(r"demo_(\d+)")
 _MOST_CHANNELS = 4
 _SUCCESS = "success"
-_BOOKKEEPING = "datagen_info/"  # Isaac Lab Mimic's. Its target pose gives the action away.
+_BOOKKEEPING = "datagen_info/"  # from Isaac Lab Mimic; its target pose would leak the action
 
-# For each array of a demo, the shape of one step; None if it is not numbers with a row per step.
+# Maps each array of a demo to the shape of one step, or to None if the array does not hold numbers
+# with one row for each step.
 Layout = dict[str, tuple[int, ...] | None]
 
 
 def recognises(path: Path) -> bool:
+    """Return whether ``path`` is an HDF5 file with groups ``data/demo_N``."""
     if "data" not in guards.hdf5_members(path):
         return False
     try:
         with h5py.File(path, "r") as file:
             return bool(_demos(file))
     except (OSError, RuntimeError, KeyError, ValueError, TypeError):
-        return True  # so that reading says what is damaged
+        return True  # claim the file, so that ``read`` reports the damage
 
 
 def read(
@@ -49,16 +51,17 @@ def read(
     timeout: FlagOption = None,
     ending: str | None = None,
 ) -> Log:
-    """Read each demo as one episode, in the order of their numbers.
+    """Read each demo as one episode, in the order of the demos' numbers.
 
     Args:
-        mask: The name of a group of demos, such as ``"train"``; by default all demos.
-        observations: The wanted keys of ``obs``; by default all that are numbers, except for
+        mask: The name of a subset of the demos, such as ``"train"``; by default all demos.
+        observations: The keys of ``obs`` to read. By default all numeric keys are read, except for
             Isaac Lab's ``datagen_info``.
-        only_successful: Whether to leave out the demos whose attribute ``success`` is false.
-        terminal: The array that marks terminals; by default those with a usual name.
-        timeout: The same for timeouts.
-        ending: ``"terminal"`` or ``"timeout"``, for all demos.
+        only_successful: Whether to keep only the demos whose attribute ``success`` is true.
+        terminal: The name of the array that marks terminals. By default, the arrays with a usual
+            name are used.
+        timeout: The name of the array that marks timeouts, with the same default.
+        ending: ``"terminal"`` or ``"timeout"``, to say how all demos end.
     """
     validation.FLAG.check("only_successful", only_successful)
     end_options = EndOptions(terminal, timeout, ending)
@@ -93,7 +96,10 @@ def _successful(file: h5py.File, names: list[str]) -> list[str]:
 
 
 def _marked_successes(demos: Sequence[h5py.Group]) -> NDArray | None:
-    """Return Isaac Lab's marks as (E,) booleans. A demo that has none did not succeed."""
+    """Return Isaac Lab's ``success`` attributes as (E,) booleans, or ``None`` if there are none.
+
+    A demo that lacks the attribute counts as failed.
+    """
     marks = [demo.attrs.get(_SUCCESS) for demo in demos]
     return None if all(mark is None for mark in marks) else np.array(list(map(bool, marks)))
 
@@ -105,16 +111,20 @@ def _terminated(
     options: EndOptions,
     request: Request,
 ) -> NDArray:
-    """Return (E,) booleans. ``names`` are the arrays that have one number for each step."""
+    """Return (E,) booleans that say which demos terminated.
+
+    ``names`` are the arrays that have one number for each step, and so could be end flags.
+    """
     flags = {n: [np.ravel(d[n][-2:]) for d in demos] for n in names if may_be_a_flag(n, options)}
     last_rows = {name: np.array([end[-1] for end in ends]) for name, ends in flags.items()}
     if "rewards" not in demos[0]:
         return options.terminated(request, last_rows, None, len(demos), success)
     paid = [_values(demo["rewards"]) for demo in demos]
     rewards = Rewards.of_episodes(paid)
-    # robomimic sets dones on success, on the last step of every demo, or both.
+    # robomimic sets dones on success, on the last step of every demo, or both. So if every demo
+    # ends with dones set, that flag alone does not show a terminal.
     if success is None and options.terminal is None and last_rows.get("dones", np.zeros(1)).all():
-        if all(np.isin(part, (0, 1)).all() for part in paid):  # its sparse reward is 1 on success
+        if all(np.isin(part, (0, 1)).all() for part in paid):  # a sparse reward is 1 on success
             success = rewards.last == 1
         elif not all(end.all() for end in flags["dones"]):
             del last_rows["dones"]
@@ -123,6 +133,7 @@ def _terminated(
 
 
 def _demos(file: h5py.File) -> list[str]:
+    """Return the names of all demos, in the order of their numbers."""
     data = hdf5_member(file, "data")
     matches = map(_DEMO.fullmatch, data if isinstance(data, h5py.Group) else ())
     return [match[0] for match in sorted(filter(None, matches), key=lambda match: int(match[1]))]
@@ -133,6 +144,7 @@ def _masks(file: h5py.File) -> list[str]:
 
 
 def _masked(file: h5py.File, mask: str) -> list[str]:
+    """Return the names of the demos that the mask lists, in the order of their numbers."""
     if mask not in (masks := _masks(file)):
         raise ValueError(f"it has no mask {mask!r}. Its masks are: {', '.join(masks) or 'none'}.")
     wanted = {hdf5_text(name) for name in np.ravel(_values(hdf5_member(file, f"mask/{mask}")))}
@@ -149,7 +161,7 @@ def _metadata(file: h5py.File) -> dict[str, Any]:
         try:
             metadata["env_args"] = guards.parse_json(hdf5_text(text))
         except ValueError as error:
-            warn(f"The env_args of {file.filename} are left out, as they are no JSON: {error}")
+            warn(f"The env_args of {file.filename} are not valid JSON and are left out: {error}")
     return metadata
 
 
@@ -165,14 +177,14 @@ def _layout(demo: h5py.Group) -> Layout:
         if array.shape[:1] == steps and array.dtype.kind in "biuf"
         else None
         for name, array in arrays.items()
-        if array.size  # such as the states of a real robot
+        if array.size  # skip empty arrays, such as the simulator states of a real robot
     }
 
 
 def _choose_arrays(
     layouts: dict[str, Layout], wanted: str | Sequence[str] | None
 ) -> tuple[list[str], list[str]]:
-    """The observation keys and the extra columns. What is left out gets a notice."""
+    """Return the observation keys and the names of the extra columns. Warn of unusable arrays."""
     names = sorted({name for layout in layouts.values() for name in layout})
     available = [name.removeprefix("obs/") for name in names if name.startswith("obs/")]
     if not available:
@@ -205,7 +217,8 @@ def _choose_arrays(
     extras = [name for name in others if len(shapes[name]) == 1 and None not in shapes[name]]
     lost = [f"obs/{key}" for key in observable if wanted is None and key not in keys]
     if lost := lost + [name for name in others if name not in extras]:
-        warn(f"Left out, as they are not numbers of one shape for every step: {', '.join(lost)}.")
+        listed = ", ".join(lost)
+        warn(f"Left out the arrays that are not numbers of one shape at each step: {listed}.")
     return keys, extras
 
 
@@ -216,7 +229,7 @@ def _episode(
     marks: Mapping[str, Any],
     terminated: bool,
 ) -> Episode:
-    """``marks`` are values of the whole demo, which become extra columns."""
+    """Return one demo as an episode. Each value in ``marks`` becomes a constant extra column."""
     actions = _values(demo["actions"])
     rewards = _values(demo["rewards"]) if "rewards" in demo else np.zeros(len(actions), np.float32)
     columns = validation.as_columns(
@@ -235,16 +248,18 @@ def _episode(
 def _final_row(demo: h5py.Group, key: str) -> NDArray:
     following, shape = demo.get(f"next_obs/{key}"), demo[f"obs/{key}"].shape
     if getattr(following, "shape", None) != shape:
-        raise ValueError(f"{demo.name}/next_obs/{key} is missing, or has not the shape {shape}.")
+        raise ValueError(f"{demo.name}/next_obs/{key} is missing, or its shape is not {shape}.")
     return np.atleast_1d(_channels_first(validation.as_numbers(following[-1:], following.name))[0])
 
 
 def _channels_first(rows: NDArray) -> NDArray:
+    """Return images (T, H, W, C) as (T, C, H, W), and any other array unchanged."""
     is_image = rows.ndim == 4 and rows.shape[-1] <= _MOST_CHANNELS
     return rows.transpose(0, 3, 1, 2) if is_image else rows
 
 
 def _arrays(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, h5py.Dataset]]:
+    """Yield every array under ``group`` with its path. Soft links are followed."""
     if prefix.count("/") > guards.MAX_DEPTH:
         raise ValueError(f"its groups are nested more than {guards.MAX_DEPTH} deep.")
     for name in group:

@@ -41,7 +41,7 @@ def test_only_what_matches_is_fetched_and_then_serves_offline(server, local_dir)
         (("me/other", ["*"]), "me/other.*no such dataset"),
         (("me/data", ["*"], "v9"), "no branch, tag or commit 'v9'"),
         (("me/data", ["c/*"]), "has no file c/"),
-        (("me/not valid", ["*"]), "no valid id"),
+        (("me/not valid", ["*"]), "not a valid id"),
     ],
 )
 def test_what_is_not_there(server, arguments, message):

@@ -56,7 +56,7 @@ def test_chosen_episodes_need_only_their_own_files():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"delta_timestamps": {"action": [0.15]}}, "0.15, which is no multiple of 1/10 s"),
+        ({"delta_timestamps": {"action": [0.15]}}, "0.15, which is not a multiple of 1/10 s"),
         ({"delta_timestamps": {"act": [0]}}, "names 'act'"),
         ({"delta_timestamps": {"action": 0.1}}, "must list seconds"),
         ({"video_backend": "torchcodec"}, "one of pyav"),

@@ -87,8 +87,8 @@ def test_values_that_are_not_finite_pass_only_unchecked_or_unused():
     ("changes", "format", "message"),
     [
         ({"rewards": ROWS[:, 0]}, None, "none of the formats"),
-        ({"rewards": ROWS[:, 0]}, "ogbench", "has rewards, so it is no file of OGBench"),
-        ({"dones": ROWS[:, 0]}, "ogbench", "has dones, so it is no file of OGBench"),
+        ({"rewards": ROWS[:, 0]}, "ogbench", "has rewards, so it is not an OGBench file"),
+        ({"dones": ROWS[:, 0]}, "ogbench", "has dones, so it is not an OGBench file"),
         ({"actions": ROWS[1:]}, None, "actions has 11"),
         ({"actions": ROWS.astype(object)}, None, "actions must be rows of numbers"),
         ({"terminals": np.ones(12)}, None, "only one row"),

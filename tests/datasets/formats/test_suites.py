@@ -172,5 +172,5 @@ def test_other_names(monkeypatch):
     )
     with pytest.raises(ValueError, match="cartpole-replay.*hopper-medium-v2.*'hoper'"):
         get_dataset("hoper")
-    with pytest.raises(ValueError, match="no D4RL name"):
+    with pytest.raises(ValueError, match="not a known D4RL name"):
         get_d4rl("hoper-medium-v2")

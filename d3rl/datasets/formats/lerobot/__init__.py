@@ -1,4 +1,4 @@
-"""LeRobot datasets: v2.0, v2.1 and v3.0 are read, and v3.0 is written."""
+"""LeRobot datasets. d3rl reads the versions v2.0, v2.1 and v3.0, and writes v3.0."""
 
 from pathlib import Path
 
@@ -9,4 +9,5 @@ from d3rl.datasets.formats.lerobot.writer import write as write
 
 
 def recognises(path: Path) -> bool:
+    """Return whether ``path`` is a folder with a ``meta/info.json``."""
     return (path / INFO).is_file()

@@ -1,4 +1,4 @@
-"""Any features at any frames of an episode, for both the reader and ``LeRobotDataset``."""
+"""Random access to the frames of a LeRobot dataset, for the reader and ``LeRobotDataset``."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -18,7 +18,11 @@ _TOLERANCE_IN_FRAMES = 0.25
 
 
 class Frames:
-    """Opens a file when it is first needed, and keeps decoded row groups up to ``cache_bytes``."""
+    """Reads chosen features at chosen steps of an episode.
+
+    Each file is opened when it is first needed. Decoded Parquet row groups are cached, up to about
+    ``cache_bytes``.
+    """
 
     def __init__(self, meta: Meta, cache_bytes: int = 0) -> None:
         self.meta, self._cache_bytes = meta, cache_bytes
@@ -29,10 +33,13 @@ class Frames:
         self._matched_by_time = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Frames, (self.meta, self._cache_bytes)
+        return Frames, (self.meta, self._cache_bytes)  # a pickled copy starts with empty caches
 
     def obstacle(self, feature: Feature, episode: int) -> str | None:
-        """Why a declared feature cannot be had, judging by one episode's data file."""
+        """Return why a declared feature cannot be read, or ``None`` if it can.
+
+        Only the data file of ``episode`` is consulted.
+        """
         if feature.dtype == "video":
             if not self.meta.has_files(feature.name):
                 return "a camera without any video files"
@@ -42,7 +49,7 @@ class Frames:
         return None if feature.name in self.data_file(episode).columns else "not in the data files"
 
     def check_files(self, episodes: Sequence[int], features: Sequence[Feature]) -> None:
-        """Fail now, and not after hours of decoding."""
+        """Check that the episodes' files exist, so that loading does not fail hours later."""
         cameras = [feature.name for feature in features if feature.dtype == "video"]
         for camera in cameras:
             self.meta.check_clips(episodes, camera)
@@ -59,6 +66,7 @@ class Frames:
             warn(f"{self.meta.root}: episodes without frames are left out, such as {empty[0]}.")
 
     def data_file(self, episode: int) -> DataFile:
+        """Return the Parquet file that holds the episode's rows."""
         if (file := self.meta.data_file(episode)) not in self._files:
             if not self._cache_bytes:
                 self._files.clear()
@@ -72,7 +80,7 @@ class Frames:
         steps: NDArray | slice = slice(None),
         image_size: tuple[int, int] | None = None,
     ) -> dict[str, NDArray]:
-        """Each feature at the ascending ``steps``; cameras are (N, C, H, W)."""
+        """Return each feature at the N ascending ``steps``. Cameras are (N, C, H, W)."""
         file = self.data_file(episode)
         rows = file.rows_of(episode, self.meta.lengths[episode])
         values = self._cells(file, rows[steps], [f for f in features if f.dtype != "video"])
@@ -88,6 +96,7 @@ class Frames:
         return values
 
     def _cells(self, file: DataFile, rows: NDArray, features: list[Feature]) -> dict[str, NDArray]:
+        """Return the features at the file's ``rows``, which may lie in several row groups."""
         if not features:
             return {}
         groups = file.group_starts.searchsorted(rows, "right") - 1
@@ -101,6 +110,7 @@ class Frames:
         return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
     def _group(self, file: DataFile, group: int, features: list[Feature]) -> dict[str, NDArray]:
+        """Return the features of one row group, through a least-recently-used cache."""
         key = (file.path, group, *(feature.name for feature in features))
         if key not in self._groups:
             while self._held_bytes > self._cache_bytes:
@@ -115,13 +125,13 @@ class Frames:
     def _frames_of(
         self, episode: int, camera: Feature, file: DataFile, rows: NDArray
     ) -> tuple[pictures.Video, NDArray]:
-        """The video, and the number of each row's frame in it."""
+        """Return the camera's video, and the number of each row's frame in that video."""
         clip = self.meta.clip(episode, camera.name)
         if clip.file not in self._videos:
             self._videos[clip.file] = pictures.Video(self.meta.path(clip.file), camera)
         video = self._videos[clip.file]
         span = video.frames_in(clip)
-        if len(span) == len(rows):  # whatever the timestamps say: some writers start them late
+        if len(span) == len(rows):  # ignore the timestamps, which some writers start late
             return video, np.arange(span.start, span.stop)
 
         counts = (
@@ -134,7 +144,7 @@ class Frames:
         nearest = ((times[1:] + times[:-1]) / 2).searchsorted(wanted)
         is_close = np.abs(times[nearest] - wanted) <= _TOLERANCE_IN_FRAMES / self.meta.fps
         if not is_close.all() or (np.diff(nearest) < 1).any():
-            raise guards.FileError(f"{counts}, and their timestamps do not say which is which.")
+            raise guards.FileError(f"{counts}, and the timestamps do not say which frames to use.")
         if not self._matched_by_time:
             self._matched_by_time = True
             warn(f"{counts}. Where the counts differ, frames are chosen by their timestamps.")
@@ -142,6 +152,7 @@ class Frames:
 
 
 def report_left_out(meta: Meta, reasons: dict[str, str]) -> None:
+    """Warn of the features that are left out. ``reasons`` gives the reason for each name."""
     if reasons:
         listed = ", ".join(f"{name} ({reason})" for name, reason in reasons.items())
         warn(f"{meta.root}: left out {listed}.")

@@ -1,4 +1,4 @@
-"""The features that a d3rl dataset becomes, and what is lost on the way."""
+"""Mapping a d3rl dataset to LeRobot's features for the writer, and listing what is lost."""
 
 import math
 from collections.abc import Container, Iterable, Sequence
@@ -31,7 +31,14 @@ _TOLERANCE_SECONDS = 2e-5  # well within the 1e-4 with which lerobot finds a fra
 
 
 class Layout:
-    """``features`` is that of info.json, and ``losses`` lists all that changes."""
+    """The LeRobot features that a dataset is written as.
+
+    Attributes:
+        features: The ``features`` entry of info.json.
+        videos: The names of the cameras that are written as video.
+        tasks: The text of each task, by ``task_index``.
+        losses: A phrase for each thing that is lost or renamed, for the writer's warning.
+    """
 
     def __init__(
         self,
@@ -50,7 +57,7 @@ class Layout:
 
         extras = {name: array for name, array in extras_of(first).items() if array.size}
         self.losses += [f"the empty {n!r} is lost" for n in extras_of(first) if n not in extras]
-        # Only those that came from a LeRobot dataset mean what the format means by these names.
+        # Extras with these names have LeRobot's meaning only if they came from a LeRobot dataset.
         inherited = {name for name in ("task_index", "timestamp") if source and name in extras}
         if task:
             inherited.discard("task_index")
@@ -71,7 +78,11 @@ class Layout:
         self.videos = self._declare_videos() if video else []
 
     def columns(self, episode: EpisodeBase, number: int, first_row: int) -> dict[str, NDArray]:
-        """Each feature's rows. Images are still (T, C, H, W)."""
+        """Return each feature's rows for one episode. Images are still (T, C, H, W).
+
+        ``number`` is the episode's index, and ``first_row`` is the dataset's index of its first
+        frame.
+        """
         steps, extras = np.arange(episode.size()), extras_of(episode)
         is_last = steps == steps[-1]
         actions = episode.actions.astype(np.int64) if takes_indices(self._info) else episode.actions
@@ -93,6 +104,7 @@ class Layout:
         return np.asarray(np.arange(episode.size()) / self.fps, np.float32)
 
     def _is_on_time(self, episode: EpisodeBase) -> bool:
+        """Return whether the episode's own timestamps agree with ``fps``."""
         errors = extras_of(episode)["timestamp"].ravel() - self._timestamps(episode)
         return bool((np.abs(errors) <= _TOLERANCE_SECONDS).all())
 
@@ -117,6 +129,7 @@ class Layout:
         return names
 
     def _declare(self, name: str, array: NDArray, names: list[str] | None) -> dict[str, Any]:
+        """Return a feature's entry in info.json. ``names`` are the names of its elements."""
         if name in self._observation_names and _is_image(array):
             channels, height, width = array.shape[1:]
             axes = ["height", "width", "channels"]
@@ -129,6 +142,7 @@ class Layout:
         return {"dtype": array.dtype.name, "shape": shape, "names": names if fits else None}
 
     def _declare_videos(self) -> list[str]:
+        """Declare each colour camera as a video, and return the names of those cameras."""
         images = {name: f["shape"] for name, f in self.features.items() if f["dtype"] == "image"}
         videos = [name for name, shape in images.items() if shape[2] == 3]
         if not videos:
@@ -150,5 +164,6 @@ def _is_image(array: NDArray) -> bool:
 
 
 def _unused(name: str, taken: list[str]) -> str:
+    """Return ``name`` without slashes, and with underscores appended until it is not taken."""
     name = name.replace("/", ".")  # lerobot joins names with slashes
     return _unused(f"{name}_", taken) if name in taken else name

@@ -1,4 +1,4 @@
-"""The folder ``meta``: which features, episodes and tasks there are, and in which files."""
+"""Reading the ``meta`` folder, which lists a dataset's features, episodes, tasks and files."""
 
 import itertools
 import math
@@ -15,8 +15,8 @@ from d3rl.core.rules import COUNT, INDEX, NON_NEGATIVE, POSITIVE, Rule, one_of, 
 from d3rl.datasets.formats import guards
 
 INFO = "meta/info.json"
-VERSIONS = ("v3.0", "v2.1", "v2.0")  # the order of preference
-UNNAMED_INDEX = "__index_level_0__"  # as pandas writes it
+VERSIONS = ("v3.0", "v2.1", "v2.0")  # in order of preference
+UNNAMED_INDEX = "__index_level_0__"  # the column in which pandas stores an unnamed index
 MAX_TASKS = 1 << 22
 
 _NUMERIC = re.compile(r"bool|float(16|32|64)?|double|u?int(8|16|32|64)")
@@ -28,7 +28,7 @@ _TASK = Rule(f"a whole number below {MAX_TASKS:,}", lambda n: INDEX.holds(n) and
 
 @dataclass(frozen=True)
 class Feature:
-    """``declared`` is its whole entry in info.json."""
+    """A feature that info.json declares. ``declared`` is its whole entry in that file."""
 
     name: str
     dtype: str
@@ -49,12 +49,12 @@ class Feature:
 
     @property
     def names(self) -> list[str] | None:
-        """One for each value, however they are nested in the file."""
+        """A flat list with the name of each element, or ``None`` if not all are named."""
         names = _texts(self.declared.get("names"))
         return names if self.is_numeric and len(names) == math.prod(self.shape) else None
 
     def setting(self, key: str, default: Any = None) -> Any:
-        """A camera's setting, under any of the names that it has had."""
+        """Return a camera's setting, under any key that a version of LeRobot has used for it."""
         for info in (self.declared.get("info"), self.declared.get("video_info")):
             for spelling in (f"video.{key}", key):
                 if isinstance(info, dict) and info.get(spelling) is not None:
@@ -64,7 +64,7 @@ class Feature:
 
 @dataclass(frozen=True, order=True)
 class Clip:
-    """The seconds of a video that belong to one episode."""
+    """The part of a video file that belongs to one episode, in seconds."""
 
     file: str
     start: float = 0.0
@@ -72,7 +72,16 @@ class Clip:
 
 
 class Meta:
-    """Checked metadata. Episodes go by their ``episode_index``, and files by relative path."""
+    """The validated metadata of the dataset at ``root``.
+
+    An episode is identified by its ``episode_index``, and a file by its path relative to ``root``.
+
+    Attributes:
+        info: The content of info.json.
+        videos: The names of the features that are stored as video.
+        tasks: The text of each task, by ``task_index``.
+        lengths: The number of frames of each episode.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
@@ -97,7 +106,7 @@ class Meta:
             )
 
     def chosen(self, episodes: Sequence[int] | None) -> Sequence[int]:
-        """By default, all that have a frame."""
+        """Return ``episodes`` after checking them, or by default all episodes that have a frame."""
         for number in episodes or ():
             if not self.lengths.get(number):
                 first, last = min(self.lengths), max(self.lengths)
@@ -106,12 +115,15 @@ class Meta:
         return episodes or [number for number, length in self.lengths.items() if length]
 
     def path(self, file: str) -> Path:
+        """Return the absolute path of a file, which must be inside the dataset's folder."""
         return guards.inside(self.root, file)
 
     def data_file(self, episode: int) -> str:
+        """Return the Parquet file that holds the episode's rows."""
         return self._file("data_path", episode, "data")
 
     def clip(self, episode: int, camera: str) -> Clip:
+        """Return the part of the camera's videos that shows the episode."""
         prefix, row = f"videos/{camera}", self._episodes[episode]
         file = self._file("video_path", episode, prefix, video_key=camera)
         if self._is_v2:
@@ -121,12 +133,12 @@ class Meta:
             return Clip(file, *ends)
 
     def files(self, episodes: Iterable[int], camera: str | None = None) -> list[str]:
-        """The data files of ``episodes``, or the videos of one camera."""
+        """Return the data files of ``episodes``, or their video files if a camera is given."""
         each = (self.clip(n, camera).file if camera else self.data_file(n) for n in episodes)
         return list(dict.fromkeys(each))
 
     def check_clips(self, episodes: Sequence[int], camera: str) -> None:
-        """Two episodes cannot show the same frames."""
+        """Raise a ``FileError`` if two episodes claim the same frames of a video."""
         clips = sorted((self.clip(number, camera), number) for number in episodes)
         for (early, first), (late, second) in itertools.pairwise(clips):
             if early.file == late.file and early.stop - late.start > 0.5 / self.fps:
@@ -136,13 +148,13 @@ class Meta:
                 )
 
     def names_files(self, camera: str) -> bool:
-        """Whether the metadata says where this camera's videos would be."""
+        """Return whether the metadata says where this camera's videos should be."""
         column, rows = f"videos/{camera}/file_index", self._episodes.values()
         is_listed = self._is_v2 or any(row.get(column) is not None for row in rows)
         return is_listed and self.info.get("video_path") is not None
 
     def has_files(self, camera: str) -> bool:
-        """Whether any episode has a video of this camera."""
+        """Return whether a video file of this camera exists for any episode."""
         files = (self.clip(number, camera).file for number in self.chosen(None))
         return self.names_files(camera) and any(self.path(file).exists() for file in files)
 
@@ -156,7 +168,10 @@ class Meta:
         return self.path(self.info[template].format(**fields)).relative_to(self.path("")).as_posix()
 
     def _check_templates(self) -> None:
-        """``str.format`` alone would follow attributes, and pad to any width."""
+        """Refuse path templates that have unexpected fields or lead outside the folder.
+
+        Otherwise a file could make ``str.format`` read attributes, or pad a field to any width.
+        """
         numbers = ["chunk_index", "file_index"]
         if self._is_v2:
             numbers = ["episode_chunk", "episode_index"]
@@ -202,6 +217,7 @@ class Meta:
 
 
 def _get(entry: Mapping[str, Any], key: str, rule: Rule) -> Any:
+    """Return ``entry[key]``, or raise a ``ValueError`` if it breaks the rule."""
     if not rule.holds(value := whole(entry.get(key))):
         raise ValueError(f"{key} must be {rule.description}, but it is {value!r:.60}.")
     return value
@@ -218,6 +234,7 @@ def _feature(name: str, features: Mapping[str, Any]) -> Feature:
 
 
 def _texts(names: Any) -> list[str]:
+    """Flatten a feature's ``names``, which may be nested lists and dicts, into one list."""
     if isinstance(names, dict):
         is_numbered = all(isinstance(position, int) for position in names.values())
         names = sorted(names, key=names.__getitem__) if is_numbered else list(names.values())
@@ -227,7 +244,7 @@ def _texts(names: Any) -> list[str]:
 
 
 def _rows(path: Path) -> list[dict[str, Any]]:
-    """The objects of a JSON Lines file, or the rows of a Parquet file without its statistics."""
+    """Return the rows of a JSON Lines or Parquet file, without Parquet's ``stats/`` columns."""
     if guards.check_file(path).suffix == ".parquet":
         with pq.ParquetFile(path) as file:
             wanted = [name for name in file.schema_arrow.names if not name.startswith("stats/")]

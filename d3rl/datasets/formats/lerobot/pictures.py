@@ -1,4 +1,4 @@
-"""Decoding cameras to (C, H, W): uint8 for colour and grey, float32 for depth."""
+"""Decoding camera frames to (C, H, W) arrays: uint8 for colour and grey, float32 for depth."""
 
 import io
 import math
@@ -16,7 +16,8 @@ from d3rl.datasets.formats import guards
 from d3rl.datasets.formats.lerobot.meta import Clip, Feature
 from d3rl.types import NDArray
 
-# Other formats, such as playlists and PostScript, would open further files or run programs.
+# Only these formats are allowed. Others, such as playlists and PostScript, could open further files
+# or run programs.
 _CONTAINERS = {"format_whitelist": "mov,matroska", "protocol_whitelist": "file"}
 _IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
 _FRAMES_WORTH_THREADS = 32
@@ -24,7 +25,10 @@ _DEPTH_PIXELS, _DEPTH_TOP = "gray12le", 4095
 
 
 class Video:
-    """The times of a file's frames. It keeps no file open, so it survives a fork."""
+    """A video file, with the time of each frame in ``times``.
+
+    No file is kept open between calls, so the object still works after a fork.
+    """
 
     def __init__(self, path: Path, camera: Feature) -> None:
         self.path, self._camera = guards.check_file(path), camera
@@ -38,17 +42,18 @@ class Video:
             self.times = self._ticks * float(stream.time_base)
 
     def frames_in(self, clip: Clip) -> range:
+        """Return the numbers of the frames that belong to the clip."""
         # The bounds are sums of rounded durations, so they miss the frames' times slightly.
         period = np.ptp(self.times) / (len(self.times) - 1) if len(self.times) > 1 else 1e-3
         return range(*self.times.searchsorted(np.array([clip.start, clip.stop]) - period / 2))
 
     def decode(self, frames: NDArray) -> Iterator[NDArray]:
-        """The pictures with these ascending numbers."""
+        """Yield the frames with these ascending numbers, each as a (C, H, W) array."""
         ticks, done = self._ticks[frames].tolist(), 0
         with self._open() as (container, stream):
             to_rgb = _rgb_converter()
             stream.thread_count = int(len(ticks) < _FRAMES_WORTH_THREADS)  # 0 means all cores
-            # With reordered frames, a seek can land too late. Then only the start is certain.
+            # With reordered frames, a seek can land too late. Then decode from the start.
             for origin in (ticks[0], int(self._ticks[0])):
                 container.seek(origin, stream=stream)
                 for frame in container.decode(stream):
@@ -80,7 +85,7 @@ class Video:
 
 def _rgb_converter() -> Callable[[Any], Any]:
     reformat = require("av.video.reformatter", "video").VideoReformatter().reformat
-    # Newer PyAV shares each picture among threads, which costs more than converting it.
+    # Newer PyAV splits each frame across threads, which costs more time than it saves.
     threads = {"threads": 1} if "threads=" in (reformat.__doc__ or "") else {}
     return partial(reformat, format="rgb24", **threads)
 
@@ -90,11 +95,12 @@ def is_depth(camera: Feature) -> bool:
 
 
 def can_decode(camera: Feature) -> bool:
-    """A depth video means nothing without the scale of its codes."""
+    """Return false for a depth video whose metadata does not give the scale of its values."""
     return camera.dtype == "image" or not is_depth(camera) or camera.setting("use_log") is not None
 
 
 def _millimetres(codes: NDArray, camera: Feature) -> NDArray:
+    """Convert a depth video's 12-bit codes to float32 millimetres."""
     near, far = camera.setting("depth_min", 0.01), camera.setting("depth_max", 10.0)
     share = codes / _DEPTH_TOP
     if camera.setting("use_log"):
@@ -107,6 +113,7 @@ def _millimetres(codes: NDArray, camera: Feature) -> NDArray:
 
 
 def decode_image(content: bytes) -> NDArray:
+    """Return the (C, H, W) pixels of an image file, given its bytes."""
     with require("PIL.Image", "video").open(io.BytesIO(content), formats=_IMAGE_FORMATS) as image:
         guards.check_step_shape([*image.size, 3], "an image")
         if image.mode.startswith(("I", "F")):  # more than 8 bits
@@ -116,7 +123,7 @@ def decode_image(content: bytes) -> NDArray:
 
 
 def encode_image(picture: NDArray) -> bytes:
-    """A PNG file of (1 or 3, H, W) uint8."""
+    """Return the bytes of a PNG file, given uint8 pixels of shape (1, H, W) or (3, H, W)."""
     pixels = picture[0] if len(picture) == 1 else np.moveaxis(picture, 0, 2)
     file = io.BytesIO()
     require("PIL.Image", "video").fromarray(pixels).save(file, "PNG", compress_level=3)
@@ -124,7 +131,10 @@ def encode_image(picture: NDArray) -> bytes:
 
 
 def stack(pictures: Iterable[NDArray], count: int, size: tuple[int, int] | None) -> NDArray:
-    """(count, C, H, W), with only one picture at a time held at its full size."""
+    """Return the pictures as one array (count, C, H, W), resized to ``size`` if it is given.
+
+    Only one picture at a time is held at its original size.
+    """
     stacked = np.empty(0)
     for i, original in enumerate(pictures):
         picture = original if size is None else resized(original, size)

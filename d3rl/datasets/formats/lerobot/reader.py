@@ -1,4 +1,4 @@
-"""From frames to episodes: which features are what, and how an episode ends."""
+"""Reading a LeRobot dataset as episodes: the role of each feature, and how episodes end."""
 
 import math
 import re
@@ -27,11 +27,12 @@ Names = str | Sequence[str] | None
 REWARD = "next.reward"
 DONE, TRUNCATED = "next.done", "next.truncated"
 TERMINATED, SUCCESS = "next.terminated", "next.success"
-# What the episodes themselves express.
+# These features follow from the episodes' boundaries and endings, so they do not become extras.
 IMPLIED = ("index", "episode_index", "frame_index", DONE, TRUNCATED, TERMINATED)
 OBSERVATION = re.compile(r"observations?(\..*)?", re.DOTALL)
 ACTION = re.compile(r"actions?([._].*)?", re.DOTALL)
-# Under this key of the feature ``action``, d3rl writes what the format has no word for.
+# d3rl stores the action space under this key of the feature ``action``, since LeRobot has no field
+# for it.
 OWN_KEY = "d3rl"
 OWN_IDS = "meta/d3rl_episode_ids.json"
 
@@ -49,7 +50,18 @@ def read(
     action_space: ActionSpace | str | None = None,
     image_size: int | Sequence[int] | None = None,
 ) -> Log:
-    """docs/lerobot.md describes the options."""
+    """Read the dataset's episodes. docs/lerobot.md gives the options' defaults in full.
+
+    Args:
+        observations: The features to observe; by default ``observation.*``.
+        action: The features that are concatenated into the action; by default ``action``.
+        reward: The feature with the reward; by default ``next.reward``.
+        terminal: The flag that marks terminals, or ``False`` if there is none.
+        timeout: The flag that marks timeouts, or ``False`` if there is none.
+        ending: ``"terminal"`` or ``"timeout"``, to say how all episodes end.
+        action_space: ``"continuous"`` or ``"discrete"``.
+        image_size: The size to resize cameras to, as one side or as ``(height, width)``.
+    """
     end_options = EndOptions(terminal, timeout, ending)
     check(optional(IMAGE_SIZE), image_size=image_size)
     size: Any = image_size and tuple(map(int, as_sides(image_size)))
@@ -82,6 +94,7 @@ class _Roles:
 
 
 def as_names(names: Names) -> list[str]:
+    """Return an option that is one name, several names or ``None`` as a list."""
     return [names] if isinstance(names, str) else list(names or ())
 
 
@@ -93,6 +106,11 @@ def _assign(
     reward: Names,
     request: Request,
 ) -> _Roles:
+    """Give each feature its role, from the user's options or else from the feature's name.
+
+    A warning lists the features that are left out. ``episode`` is the episode whose data file is
+    checked for the columns.
+    """
     meta = frames.meta
     obstacles = {
         name: why
@@ -105,7 +123,7 @@ def _assign(
     def pick(role: str, given: Names, default: list[str], allowed: list[str]) -> list[Feature]:
         for name in (names := as_names(given) or default):
             if name not in allowed:
-                why = obstacles.get(name, "a camera" if name in usable else "no feature")
+                why = obstacles.get(name, "a camera" if name in usable else "not a feature")
                 raise ValueError(f"{name!r} cannot be the {role}: it is {why}. Try {allowed}.")
         if not names and role != "reward":
             unusable = "".join(f" {name} is {why}." for name, why in obstacles.items())
@@ -129,7 +147,7 @@ def _assign(
             raise ValueError(f"a reward is one number, but {feature.name} is not.")
 
     taken = {f.name for f in (*roles.observations, *roles.action, *roles.reward)} | {*IMPLIED}
-    if observations:  # what the user passed over needs no notice
+    if observations:  # do not warn of observations that the user chose to leave out
         taken |= {n for n, f in meta.features.items() if f.is_camera or OBSERVATION.fullmatch(n)}
     roles.extras.extend(usable[name] for name in numeric if name not in taken)
     lost = {n: obstacles.get(n, "a camera outside observation.*") for n in meta.features}
@@ -164,8 +182,9 @@ def _episode(values: Mapping[str, NDArray], roles: _Roles, terminated: bool, id:
 def _terminated(
     frames: Frames, chosen: Sequence[int], roles: _Roles, options: EndOptions, request: Request
 ) -> NDArray:
-    """Return (E,) booleans, from the flags of each episode's last row."""
-    is_ours = OWN_KEY in roles.action[0].declared  # then other flags are only extra columns
+    """Return (E,) booleans that say which episodes terminated, from their last rows' flags."""
+    # If d3rl wrote the dataset, any flags but next.done and next.truncated are just extras.
+    is_ours = OWN_KEY in roles.action[0].declared
     flags = [
         feature
         for name, feature in frames.meta.features.items()
@@ -188,6 +207,7 @@ def _terminated(
 def _action_space(
     features: list[Feature], stated: ActionSpace | str | None
 ) -> tuple[ActionSpace | None, int | None]:
+    """Return the action space and its size. ``None`` leaves either to be inferred from the data."""
     spaces = {space.name.lower(): space for space in (ActionSpace.CONTINUOUS, ActionSpace.DISCRETE)}
     if stated is not None:
         name = stated.name.lower() if isinstance(stated, ActionSpace) else stated
@@ -201,6 +221,8 @@ def _action_space(
 
 
 def _facts(meta: Meta, roles: _Roles) -> dict[str, Any]:
+    """Return the metadata to keep with the dataset, which the writer and ``inspect`` use."""
+
     def names(feature: Feature) -> list[str]:
         return feature.names or [f"{feature.name}[{i}]" for i in range(math.prod(feature.shape))]
 

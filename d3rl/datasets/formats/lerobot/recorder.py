@@ -1,4 +1,4 @@
-"""Encoding one camera of many episodes as MP4 files."""
+"""Encoding one camera's frames from many episodes as MP4 files."""
 
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
@@ -10,18 +10,18 @@ import numpy as np
 from d3rl.core.extras import require
 from d3rl.types import NDArray
 
-# Colour at full resolution keeps the edges in small pictures, and allows odd sizes.
+# Without chroma subsampling, small images keep sharp edges, and odd sizes are allowed.
 _PIXELS = "yuv444p"
-# lerobot seeks for each frame, so every second one is a keyframe, as in its own videos.
+# lerobot seeks for each frame, so every second frame is a keyframe, as in its own videos.
 # With qp, unlike crf, the quality does not depend on the frame rate.
 _X264 = {"preset": "veryfast", "qp": "20", "g": "2", "bf": "0"}
-# lerobot compares times as float32 within 1e-4 s, which fails later in a file.
+# lerobot matches float32 timestamps to within 1e-4 s. In a longer file, float32 is too coarse.
 _FILE_SECONDS = 1000
 FILE_BYTES = 200 << 20
 
 
 def describe(height: int, width: int, fps: float) -> dict[str, Any]:
-    """A video feature's ``info``."""
+    """Return the ``info`` entry of a video feature in info.json."""
     settings = {
         "height": height,
         "width": width,
@@ -37,7 +37,12 @@ def describe(height: int, width: int, fps: float) -> dict[str, Any]:
 def record(
     episodes: Iterable[NDArray], paths: Iterable[Path], fps: float
 ) -> Iterator[tuple[int, float, float]]:
-    """Write each (T, 3, H, W) uint8, and give the number of its file and its seconds there."""
+    """Encode the episodes, and yield each one's file number and its start and end in seconds.
+
+    Args:
+        episodes: The uint8 frames (T, 3, H, W) of each episode.
+        paths: The files to write. The next file is started when one gets too long or too large.
+    """
     av, waiting = require("av", "video"), iter(episodes)
     rate = Fraction(fps).limit_denominator(100_000)
     pictures = next(waiting, None)

@@ -1,4 +1,4 @@
-"""The Parquet files with one row per frame, read a row group at a time."""
+"""Reading the Parquet data files, which have one row per frame, one row group at a time."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,10 @@ _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 class DataFile:
-    """Where each episode's rows are. It keeps no file open, so it survives a fork."""
+    """A Parquet data file, with an index of each episode's rows.
+
+    No file is kept open between calls, so the object still works after a fork.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = guards.check_file(path)
@@ -32,7 +35,7 @@ class DataFile:
         self._episodes = keys["episode_index"][self._order] if "episode_index" in keys else None
 
     def rows_of(self, episode: int, length: int) -> NDArray:
-        """The row numbers, in the order of the frames."""
+        """Return the episode's row numbers in the order of its frames. There must be ``length``."""
         rows = self._order
         if self._episodes is not None:
             start, stop = (self._episodes.searchsorted(episode, s) for s in ("left", "right"))
@@ -45,7 +48,11 @@ class DataFile:
         return rows
 
     def read(self, features: Sequence[Feature], group: int | None = None) -> dict[str, NDArray]:
-        """Numbers as (N, *shape), or (N,) for the shape [1]; texts and image files as objects."""
+        """Return the features of one row group, or by default of the whole file.
+
+        A numeric feature is (N, *shape), or (N,) if its shape is [1]. Strings and encoded images
+        are (N,) arrays of objects.
+        """
         names = [feature.name for feature in features]
         groups = range(len(self.group_starts) - 1) if group is None else [group]
         with guards.blaming(self.path), pq.ParquetFile(self.path, metadata=self._footer) as file:
@@ -67,11 +74,12 @@ def _values(column: pa.ChunkedArray, feature: Feature) -> NDArray:
 
 
 def _numbers(array: pa.Array, feature: Feature) -> NDArray:
+    """Return a column of numbers or nested lists as an array of the feature's declared shape."""
     count, shape = len(array), []
     while True:
         if isinstance(array, pa.ExtensionArray):
             array = array.storage
-        if array.null_count and not pa.types.is_floating(array.type):  # floats get NaN
+        if array.null_count and not pa.types.is_floating(array.type):  # a null float becomes NaN
             raise ValueError(f"{feature.name} has empty cells.")
         if not isinstance(array.type, _LISTS):
             break
@@ -85,7 +93,7 @@ def _numbers(array: pa.Array, feature: Feature) -> NDArray:
         raise ValueError(f"{feature.name} holds {array.type}, but info.json declares numbers.")
     if len(shape) > 1 and len(feature.shape) > 1:
         agrees = tuple(shape) == feature.shape
-    else:  # one of the two may be flattened
+    else:  # either the stored or the declared shape may be flattened
         agrees = values.size == count * math.prod(feature.shape)
     if not agrees:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""Finding ``owner/name``: in lerobot's local folders, or else on the hub."""
+"""Finding a LeRobot dataset by its id, ``owner/name``, in local folders or on the hub."""
 
 import glob
 import os
@@ -29,7 +29,15 @@ def locate(
     revision: str | None = None,
     observations: Names = None,
 ) -> Path | None:
-    """A folder with the wanted episodes' files. ``root`` is the dataset's own folder."""
+    """Return a folder that has the requested episodes' files, downloading any that are missing.
+
+    Return ``None`` if ``name`` is not of the form ``owner/name``.
+
+    Args:
+        root: The dataset's own folder; by default lerobot's local folder or the hub's cache.
+        revision: A branch, tag or commit; by default the tag of the newest format version.
+        observations: If given, the videos of other cameras are not downloaded.
+    """
     if not _ID.fullmatch(name):
         return None
     wanted = _Wanted(request.episodes, as_names(observations))
@@ -43,17 +51,20 @@ def locate(
     if held and revision in VERSIONS and revision != held.version:
         warn(f"{folder} holds {held.version}, and is read in place of {revision}.")
     if (folder / "meta").is_dir() and not (folder / _MARK_OF_A_DOWNLOAD).is_dir():
-        return folder  # the user's own, which the hub's files must not be mixed into
+        return folder  # this is the user's own dataset, so never add files from the hub to it
     return _complete(name, revision, folder, [held] if held else [], wanted)
 
 
 def _complete(
     repo_id: str, revision: str | None, into: Path | None, copies: list[Meta], wanted: "_Wanted"
 ) -> Path:
-    """The first copy that has all that is wanted; or else download, to ``into`` or the cache."""
+    """Return the folder of the first local copy that has all the wanted files.
+
+    If no copy has them all, download the missing files to ``into``, or else to the cache.
+    """
     if whole := [copy for copy in copies if not wanted.missing(copy)]:
         return whole[0].root
-    # Metadata that is in the folder stays, and decides the version of what is added.
+    # Keep the metadata that the folder already has, and download files of the same version.
     meta = copies[0] if into and copies else None
     download = partial(hub.download, repo_id, cache_dir=_home() / "hub", local_dir=into)
     try:
@@ -61,7 +72,7 @@ def _complete(
         meta = meta or Meta(download(["meta/*"], revision))
         available = set(hub.files(repo_id, revision))
     except FileNotFoundError:
-        # Without the hub, a camera that has no files at all can only be left out.
+        # The hub is unavailable, so accept a copy that lacks only whole cameras.
         if usable := [copy for copy in copies if not wanted.missing(copy, present_only=True)]:
             return usable[0].root
         raise
@@ -70,16 +81,21 @@ def _complete(
 
 
 class _Wanted:
-    """The files that some episodes and observations need."""
+    """Works out which files the requested episodes and observations need."""
 
     def __init__(self, episodes: Sequence[int] | None, observations: list[str]) -> None:
         self._episodes, self._observations = episodes, observations
 
     def missing(self, meta: Meta, present_only: bool = False) -> list[str]:
+        """Return the needed files that a local copy lacks.
+
+        If ``present_only`` is true, cameras without any local video are ignored.
+        """
         cameras = [name for name in self._cameras(meta) if not present_only or meta.has_files(name)]
         return self._absent(meta, cameras)
 
     def to_fetch(self, repo_id: str, meta: Meta, available: set[str]) -> list[str]:
+        """Return the files to download, given the files that are ``available`` on the hub."""
         everything = meta.chosen(None)
         cameras = [c for c in self._cameras(meta) if available & {*meta.files(everything, c)}]
         files = self._absent(meta, cameras)
@@ -98,20 +114,24 @@ class _Wanted:
 
 
 def _home() -> Path:
+    """Return the folder in which lerobot keeps its datasets."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     hugging_face = Path(os.environ.get("HF_HOME") or cache / "huggingface")
     return Path(os.environ.get("HF_LEROBOT_HOME") or hugging_face / "lerobot").expanduser()
 
 
 def _readable(folder: Path) -> Meta | None:
-    """``None`` also after a download that was interrupted, so that it goes on."""
+    """Return the folder's metadata, or ``None`` if it cannot be read.
+
+    Incomplete metadata is not an error, so that an interrupted download can resume.
+    """
     with suppress(FileNotFoundError, FileError):
         return Meta(folder)
     return None
 
 
 def _cached(repo_id: str, revision: str | None) -> list[Meta]:
-    """What the hub's cache holds. Finding it needs neither the hub nor its client."""
+    """Return the metadata of each copy in the hub's cache, without using ``huggingface_hub``."""
     repository = _home() / "hub" / f"datasets--{repo_id.replace('/', '--')}"
     refs = [
         repository / "refs" / name for name in ([revision] if revision else [*VERSIONS, "main"])
@@ -121,12 +141,16 @@ def _cached(repo_id: str, revision: str | None) -> list[Meta]:
 
 
 def _tag(repo_id: str, versions: Sequence[str]) -> str:
+    """Return the first of ``versions`` that is a tag or branch on the hub, or else ``main``."""
     refs = hub.refs(repo_id)
     return next((version for version in versions if version in refs), "main")
 
 
 def _patterns(files: list[str], available: set[str]) -> list[str]:
-    """One for each whole folder, since the client tries every pattern on every file."""
+    """Return download patterns for ``files``, with a single pattern for each complete folder.
+
+    Few patterns are faster, because the client tries every pattern on every file.
+    """
     folders = [str(PurePosixPath(file).parent) for file in files]
     totals = Counter(str(folder) for file in available for folder in PurePosixPath(file).parents)
     whole = {folder for folder, count in Counter(folders).items() if count == totals[folder]}

@@ -1,4 +1,7 @@
-"""Writing v3.0. Unless video is asked for, images are PNG in the data files, which is exact."""
+"""Writing a dataset in LeRobot's format v3.0.
+
+By default, images are stored losslessly as PNG inside the data files.
+"""
 
 import itertools
 import json
@@ -29,11 +32,12 @@ from d3rl.types import NDArray
 _DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 _VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 _FILES_PER_CHUNK = 1000
-_FILE_BYTES = 100 << 20  # before compression, like the next
+_FILE_BYTES = 100 << 20  # this size and the next are measured before compression
 _GROUP_BYTES = 4 << 20
 _PICTURES_FOR_STATISTICS = 200
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
-# Unless pandas takes the text as the index, lerobot gives a number as the task.
+# This metadata makes pandas use the task's text as the index. Without it, lerobot returns a number
+# as the task.
 _TASKS_FOR_PANDAS = {
     "index_columns": ["task"],
     "column_indexes": [],
@@ -56,7 +60,14 @@ def write(
     fps: float | None = None,
     task: str | None = None,
 ) -> None:
-    """docs/lerobot.md describes the options."""
+    """Write the dataset into the new folder ``path``.
+
+    Args:
+        video: Whether to write colour cameras as lossy MP4 instead of PNG.
+        fps: Steps per second. The default is 1, unless the dataset came from LeRobot.
+        task: The text of every episode's task. The default is ``unknown``, unless the dataset came
+            from LeRobot.
+    """
     FLAG.check("video", video)
     optional(POSITIVE).check("fps", fps)
     optional(_TASK).check("task", task)
@@ -101,6 +112,7 @@ def write(
 
 
 def _each(episodes: Sequence[EpisodeBase], layout: Layout) -> Iterator[Columns]:
+    """Yield the columns of each episode in turn."""
     first_row = 0
     for number, episode in enumerate(episodes):
         yield layout.columns(episode, number, first_row)
@@ -115,7 +127,7 @@ def _place(file_number: int) -> dict[str, int]:
 def _write_videos(
     root: Path, episodes: Sequence[EpisodeBase], layout: Layout, camera: str
 ) -> list[dict[str, Any]]:
-    """Write one camera's files, and give its part of each row of the episode table."""
+    """Write one camera's videos, and return its columns of the episode table, row by row."""
     paths = (root / _VIDEO_PATH.format(video_key=camera, **_place(n)) for n in itertools.count())
     pictures = (columns[camera] for columns in _each(episodes, layout))
     clips = (
@@ -126,7 +138,7 @@ def _write_videos(
 
 
 def _write_data(root: Path, episodes: Sequence[EpisodeBase], layout: Layout) -> list[Any]:
-    """Write the data files, and give the rows of the episode table."""
+    """Write the data files, and return the rows of the episode table."""
     features = {name: f for name, f in layout.features.items() if name not in layout.videos}
 
     def stored() -> Iterator[Columns]:
@@ -150,9 +162,10 @@ def _write_data(root: Path, episodes: Sequence[EpisodeBase], layout: Layout) -> 
 
 
 def _entry(columns: Columns, tasks: list[str], place: dict[str, int]) -> dict[str, Any]:
+    """Return one episode's row of the episode table."""
     rows, used = columns["index"], np.unique(columns["task_index"]).tolist()
     if unknown := [number for number in used if number not in range(len(tasks))]:
-        raise ValueError(f"The extra column task_index has {unknown[0]}, which is no known task.")
+        raise ValueError(f"The extra column task_index has {unknown[0]}, which is an unknown task.")
     return {
         "episode_index": int(columns["episode_index"][0]),
         "tasks": [tasks[int(number)] for number in used],
@@ -166,7 +179,10 @@ def _entry(columns: Columns, tasks: list[str], place: dict[str, int]) -> dict[st
 
 
 def _regrouped(episodes: Iterator[Columns], size: int) -> Iterator[Columns]:
-    """The same rows in groups of about ``size``: long episodes are cut and short ones joined."""
+    """Yield the rows in groups of about ``size``.
+
+    Long episodes are split, and short episodes are joined.
+    """
     pieces = (
         {name: column[start : start + size] for name, column in columns.items()}
         for columns in episodes
@@ -193,6 +209,7 @@ def _as_arrow(rows: NDArray, feature: Mapping[str, Any]) -> pa.Array:
 
 
 def _write_table(table: pa.Table, path: Path, more: Iterator[pa.Table] | None = None) -> None:
+    """Write ``table``, and then each table of ``more``, as the row groups of a Parquet file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with pq.ParquetWriter(path, table.schema) as file:
         for group in itertools.chain([table], more or ()):
@@ -200,7 +217,11 @@ def _write_table(table: pa.Table, path: Path, more: Iterator[pa.Table] | None = 
 
 
 def _statistics(episodes: Sequence[EpisodeBase], layout: Layout, total: int) -> dict[str, Any]:
-    """A camera's are by channel, from 0 to 1, and of evenly spaced pictures."""
+    """Return the content of stats.json: each feature's minimum, maximum, mean and deviation.
+
+    A camera's statistics are per channel, on a scale from 0 to 1, and are computed from an evenly
+    spaced sample of its frames.
+    """
     cameras = [name for name, f in layout.features.items() if f["dtype"] in ("image", "video")]
     numeric = [name for name in layout.features if name not in cameras]
     stride = math.ceil(total / _PICTURES_FOR_STATISTICS)

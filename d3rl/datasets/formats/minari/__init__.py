@@ -1,4 +1,4 @@
-"""Minari's datasets, in HDF5, Arrow or Parquet. docs/minari.md describes what is kept."""
+"""Minari's datasets, stored as HDF5, Arrow or Parquet. docs/minari.md says what is kept."""
 
 from pathlib import Path
 
@@ -9,4 +9,5 @@ from d3rl.datasets.formats.minari.writer import write as write
 
 
 def folder_of_files(path: Path) -> Path:
+    """Return the folder with all the files that reading ``path`` may open."""
     return path.parent if path.is_file() else path

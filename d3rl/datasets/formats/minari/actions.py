@@ -1,4 +1,4 @@
-"""Between any space of actions and d3rl's two kinds: one index, or one vector."""
+"""Converting between Minari's action spaces and d3rl's two kinds: one index, or one vector."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,18 @@ MOST_COMBINATIONS = 1 << 16
 
 
 class ActionCodec:
-    """Discrete parts become one index of their combination. Others are joined end to end."""
+    """Converts the actions of one space to d3rl's form and back.
+
+    If all parts of the space are discrete and have at most ``MOST_COMBINATIONS`` combinations, an
+    action becomes the index of its combination. Otherwise the parts are concatenated into one
+    continuous vector.
+
+    Attributes:
+        leaves: The parts of the space.
+        space: Whether the converted actions are discrete or continuous.
+        size: The number of indices, or the length of the vector.
+        is_plain: Whether the space is a single ``Box`` or ``Discrete``.
+    """
 
     def __init__(self, space: Any) -> None:
         self.leaves: list[Leaf] = trees.leaves(space)
@@ -31,7 +42,7 @@ class ActionCodec:
                 self.space, self.size = ActionSpace.DISCRETE, math.prod(self._counts)
 
     def encode(self, parts: Sequence[NDArray]) -> NDArray:
-        """(T, 1) or (T, A), from one array (T, ...) for each leaf."""
+        """Return indices (T, 1) or vectors (T, A), given one array (T, ...) for each leaf."""
         values = self._join(parts)
         if self.space == ActionSpace.CONTINUOUS:
             return values
@@ -42,6 +53,7 @@ class ActionCodec:
         return np.asarray(np.ravel_multi_index(tuple(indices.T.astype(int)), self._counts))[:, None]
 
     def decode(self, actions: NDArray) -> list[NDArray]:
+        """Return one array (T, ...) for each leaf. This is the inverse of ``encode``."""
         if self.space == ActionSpace.DISCRETE:
             digits = np.unravel_index(actions[:, 0].astype(int), self._counts)
             actions = np.stack(digits, axis=1) + self._low
@@ -54,6 +66,7 @@ class ActionCodec:
         ]
 
     def notice(self) -> str:
+        """Return the warning that tells the user how the actions were converted."""
         if self.space == ActionSpace.DISCRETE:
             return (
                 "An action has several discrete parts, and becomes one index: "
@@ -61,7 +74,7 @@ class ActionCodec:
             )
         return (
             f"The parts of an action, of sizes {self._widths}, are joined into one continuous "
-            "vector. Those of a dict go by sorted key."
+            "vector. The parts of a dict are in the order of their sorted keys."
         )
 
     def _join(self, parts: Sequence[NDArray]) -> NDArray:

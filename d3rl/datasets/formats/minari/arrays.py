@@ -14,26 +14,30 @@ _JPEG = b"\xff\xd8\xff"
 
 
 def conform(arrays: dict[str, NDArray], key: str, leaf: Leaf, n_rows: int | None) -> NDArray:
-    """The array ``key`` as numbers of shape (n_rows, *leaf.shape)."""
+    """Return ``arrays[key]`` as numbers of shape (n_rows, *leaf.shape), decoding JPEG frames.
+
+    Raise a ``ValueError`` if the array does not fit. If ``n_rows`` is ``None``, any length fits.
+    """
     if (array := arrays.get(key)) is None or array.ndim == 0:
         raise ValueError(f"it has no array {key}.")
     if n_rows is not None and len(array) != n_rows:
-        raise ValueError(f"{key} has {len(array)} rows, but by its rewards it needs {n_rows}.")
+        raise ValueError(f"{key} has {len(array)} rows, but the rewards imply {n_rows}.")
     if array.dtype.kind in "biuf":
         if array.shape[1:] == leaf.shape:
             return array
         if array.ndim <= 2 and array.size == len(array) * leaf.size:
             return array.reshape(len(array), *leaf.shape)
-    # The key jpeg_encoding is no guide: older versions lack it, and newer ones misread that.
+    # Look at the bytes, because the metadata's jpeg_encoding is unreliable. Older versions of
+    # Minari do not write it, and newer versions misread its absence.
     if leaf.dtype == np.uint8 and _holds_jpeg(array):
         return _decoded(array, key, leaf.shape)
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"{key} has values that are missing or no numbers.")
+        raise ValueError(f"{key} has values that are missing or not numbers.")
     raise ValueError(f"a step of {key} has the shape {array.shape[1:]}, not {leaf.shape}.")
 
 
 def space_of(arrays: dict[str, NDArray], root: str, index_prefix: str) -> Any:
-    """For a dataset that does not declare its spaces."""
+    """Infer the space of the arrays under ``root``, for a dataset that declares no spaces."""
     if root in arrays:
         array = arrays[root]
         if _holds_jpeg(array):

@@ -1,4 +1,4 @@
-"""The storages with a folder for each episode, which holds an Arrow or a Parquet table."""
+"""Reading Minari's Arrow and Parquet storages, which have a folder for each episode."""
 
 import os
 from collections.abc import Sequence
@@ -12,11 +12,14 @@ from pyarrow import parquet
 from d3rl.datasets.formats import guards
 from d3rl.types import NDArray
 
-_PADDED = ("actions", "rewards", "terminations", "truncations")  # to the observations' length
+# Minari pads these columns with one row, so that they are as long as the observations.
+_PADDED = ("actions", "rewards", "terminations", "truncations")
 _LISTS = (pa.FixedSizeListArray, pa.ListArray, pa.LargeListArray)
 
 
 class ArrowStorage:
+    """Reads episodes from Arrow or Parquet files. ``Hdf5Storage`` documents the methods."""
+
     index_prefix = ""
 
     def __init__(self, folder: Path, suffix: str) -> None:
@@ -43,7 +46,7 @@ class ArrowStorage:
         return arrays
 
     def _table(self, number: int) -> Any:
-        folder = f"{self._folder}/{number}"  # pathlib is slow, for so many small files
+        folder = f"{self._folder}/{number}"  # pathlib is too slow for so many small files
         names = os.listdir(folder) if os.path.isdir(folder) else []  # noqa: PTH112, PTH208
         parts = [name for name in names if name.endswith(self._suffix) and name[0] != "."]
         if not parts:
@@ -64,7 +67,7 @@ class ArrowStorage:
             reader = pa.ipc.open_file(content, options=pa.ipc.IpcReadOptions(use_threads=False))
             batches = [reader.get_batch(i) for i in range(reader.num_record_batches)]
             for batch in batches:
-                batch.validate(full=True)  # Arrow trusts the offsets in a file
+                batch.validate(full=True)  # otherwise Arrow trusts the offsets in the file
             return batches
         except (pa.ArrowException, OSError):
             with guards.blaming(guards.check_file(Path(path))):
@@ -86,6 +89,7 @@ def _joined(batches: list[Any]) -> Any:
 
 
 def _collect(column: Any, field: Any, key: str, arrays: dict[str, NDArray]) -> None:
+    """Add the column to ``arrays`` under ``key``, or a struct's fields under ``key/field``."""
     if not isinstance(column, pa.StructArray):
         array = _as_array(column)
         if array.ndim > 1 and (shape := (field.metadata or {}).get(b"shape")):
@@ -99,7 +103,7 @@ def _collect(column: Any, field: Any, key: str, arrays: dict[str, NDArray]) -> N
 
 
 def _as_array(column: Any) -> NDArray:
-    """What is not regular, or has gaps, becomes an array of objects."""
+    """Return the column as an array (N, ...). Ragged lists and nulls give an array of ``None``."""
     count = len(column)
     if column.null_count:
         return np.full(count, None)

@@ -1,4 +1,4 @@
-"""Finding a dataset's folder ``data``, and reading what it says of itself."""
+"""Finding the ``data`` folder of a Minari dataset, and reading its metadata."""
 
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,22 @@ from d3rl.datasets.formats import guards
 
 METADATA = "metadata.json"
 MAIN_DATA = "main_data.hdf5"
-OWN_KEY = "d3rl"  # in the metadata, for what Minari has no place for
+OWN_KEY = "d3rl"  # the metadata key under which d3rl stores what Minari has no field for
 
-_DEEPEST_ID = 4
+_DEEPEST_ID = 4  # how many folders deep to search for datasets
 
 
 def recognises(path: Path) -> bool:
+    """Return whether ``path`` is part of a Minari dataset, or a folder that contains any."""
     return bool(_data_folders(path))
 
 
 def data_folder(path: Path) -> Path:
-    """From a dataset's folder, that folder itself, a file in it, or a root with one dataset."""
+    """Return the dataset's ``data`` folder.
+
+    ``path`` may be the dataset's folder, its ``data`` folder, a file in ``data``, or a folder that
+    contains exactly one dataset.
+    """
     found = _data_folders(path)
     if not found:
         raise ValueError(f"it holds no Minari dataset: there is no data/{METADATA}.")
@@ -32,7 +37,10 @@ def data_folder(path: Path) -> Path:
 
 
 def read_metadata(folder: Path) -> dict[str, Any]:
-    """Versions before 0.5 have it as attributes of the HDF5 file."""
+    """Return the validated metadata of a ``data`` folder.
+
+    Before version 0.5, Minari stored the metadata as attributes of the HDF5 file.
+    """
     path = folder / METADATA if (folder / METADATA).exists() else folder / MAIN_DATA
     with guards.blaming(path):
         if path.name == METADATA:
@@ -50,7 +58,7 @@ def read_metadata(folder: Path) -> dict[str, Any]:
 
 
 def embedded(metadata: dict[str, Any], name: str) -> Any:
-    """The value of a key that holds JSON inside a string."""
+    """Return ``metadata[name]``, parsed if it is JSON inside a string, or ``None`` if absent."""
     value = metadata.get(name)
     with guards.prefixed(f"its {name} cannot be read: "):
         return guards.parse_json(value) if isinstance(value, str) else value
@@ -63,7 +71,7 @@ def _data_folders(path: Path) -> list[Path]:
         return [path]
     if _is_data(path / "data"):
         return [path / "data"]
-    if (path / "meta").is_dir():  # LeRobot's, perhaps with a great many files
+    if (path / "meta").is_dir():  # a LeRobot dataset, which may have too many files to search
         return []
     patterns = (f"{'*/' * depth}data" for depth in range(1, _DEEPEST_ID + 1))
     folders = (folder for pattern in patterns for folder in path.glob(pattern))

@@ -1,6 +1,7 @@
-"""The storage with one HDF5 file.
+"""Reading Minari's HDF5 storage, which has all episodes in one file.
 
-It uses h5py's low-level interface, since opening the many small arrays is most of the work.
+This module uses h5py's low-level interface, because most of the time goes into opening many small
+arrays.
 """
 
 import math
@@ -20,11 +21,13 @@ from d3rl.types import NDArray
 _METADATA_CACHE_BYTES = 1 << 19
 _MOST_NAMES = 10_000
 _SMALL_BYTES = 1 << 24
-_BEST_COMPRESSION = 10_000  # gzip reaches 1,032
+_BEST_COMPRESSION = 10_000  # the highest plausible compression ratio; gzip reaches 1,032
 
 
 class Hdf5Storage:
-    index_prefix = "_index_"
+    """Reads episodes from ``main_data.hdf5``."""
+
+    index_prefix = "_index_"  # part i of a tuple is stored under this prefix, followed by i
 
     def __init__(self, folder: Path) -> None:
         self._path = guards.check_file(folder / MAIN_DATA)
@@ -43,15 +46,19 @@ class Hdf5Storage:
         self._file.close()
 
     def path(self, number: int) -> Path:
+        """Return the path that an error about this episode should name."""
         return self._path
 
     def count(self) -> int:
+        """Return the number of stored episodes."""
         return sum(name.startswith(b"episode_") for name in _names(self._file.id))
 
     def columns(self, number: int) -> list[str]:
+        """Return the names at the top level of an episode, such as ``observations``."""
         return [name.decode() for name in _names(self._episode(number))]
 
     def read(self, number: int, columns: Sequence[str]) -> dict[str, NDArray]:
+        """Return the arrays of an episode's ``columns``, by paths such as ``observations/arm``."""
         episode = self._episode(number)
         arrays: dict[str, NDArray] = {}
         for name in columns:
@@ -77,13 +84,17 @@ class Hdf5Storage:
                 self._collect(member, part, f"{key}/{part.decode()}", arrays)
 
     def _member(self, parent: Any, name: bytes, key: str) -> Any:
-        """Opening is much quicker if the kind is known, and it is usually as it was before."""
+        """Open and return a member of ``parent``, or return ``None`` if it does not exist.
+
+        Opening is much faster if it is known whether the member is an array or a group. So the kind
+        that this key had in an earlier episode is tried first.
+        """
         if key in self._openers:
             with suppress(KeyError, ValueError):
                 return self._openers[key](parent, name)
         if not parent.links.exists(name):
             return None
-        if len(self._openers) > _MOST_NAMES:  # links can make a small file a vast tree
+        if len(self._openers) > _MOST_NAMES:  # with links, a small file can hold a huge tree
             raise ValueError(f"it has more than {_MOST_NAMES:,} different arrays and groups.")
         member = h5o.open(parent, name)
         self._openers[key] = h5d.open if isinstance(member, h5d.DatasetID) else h5g.open

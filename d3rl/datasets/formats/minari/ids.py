@@ -1,4 +1,4 @@
-"""Dataset ids, ``[namespace/]name-vN``: in the local root, and on the hub."""
+"""Finding a Minari dataset by its id, ``[namespace/]name-vN``, locally or on the hub."""
 
 import os
 import re
@@ -13,15 +13,21 @@ _HUB_OWNER = "farama-minari"
 
 
 def is_id(name: str) -> bool:
+    """Return whether ``name`` has the form of a Minari id."""
     return _ID.fullmatch(name) is not None
 
 
 def local_root() -> Path:
+    """Return the folder in which Minari keeps its datasets."""
     return Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
 
 
 def locate(name: str, request: Request) -> Path | None:
-    """Downloads go into the hub's cache, since Minari would take a part for a whole dataset."""
+    """Return the ``data`` folder of a Minari id, or ``None`` if ``name`` is not such an id.
+
+    A dataset that is not in the local root is downloaded into the hub's cache. It does not go into
+    the local root, because Minari would mistake a partial download for a whole dataset.
+    """
     if not is_id(name):
         return None
     if folder.recognises(data := local_root() / name / "data"):
@@ -36,13 +42,17 @@ def locate(name: str, request: Request) -> Path | None:
 
 
 def id_for(target: Path) -> str:
-    """Minari requires an id, and finds a dataset at that path under its root."""
+    """Return the id to store in a dataset that is saved at ``target``.
+
+    Minari requires an id, and uses it as the dataset's path under its root.
+    """
     root = local_root().resolve()
     name = target.relative_to(root).as_posix() if root in target.parents else target.name
     return name if is_id(name) else re.sub(r"\W", "_", target.name) + "-v0"
 
 
 def _download(name: str, request: Request) -> Path:
+    """Download the files that the requested episodes need, and return the ``data`` folder."""
     first, _, rest = name.partition("/")
     repo_id, data = f"{_HUB_OWNER}/{first}", f"{rest}/data"
     root = hub.download(repo_id, [f"{data}/{folder.METADATA}", f"{data}/{folder.MAIN_DATA}"])

@@ -1,7 +1,9 @@
-"""Between Minari's infos, one for each observation, and extras, one for each step.
+"""Converting between Minari's infos and d3rl's extras.
 
-The info of observation t is ``extras[NAME][t]``, and that of observation t + 1 is
-``extras["next.NAME"][t]``. So an action mask lies beside its action, and the last info is kept.
+An episode of T steps has T + 1 infos, one for each observation, but extras have T rows. The info of
+observation t becomes ``extras[NAME][t]``, and the info of observation t + 1 becomes
+``extras["next.NAME"][t]``. So an action mask is in the same row as its action, and the last info is
+not lost.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -19,7 +21,10 @@ NEXT = "next."
 def as_extras(
     arrays: Mapping[str, NDArray], n_steps: int, padded: Collection[str]
 ) -> dict[str, NDArray | None]:
-    """``None`` for what is no numbers for each step. The last row of ``padded`` means nothing."""
+    """Return one episode's infos as extras, with ``None`` for any that is not numbers per step.
+
+    ``padded`` names the infos whose last row is only padding. They get no ``next.`` column.
+    """
     extras: dict[str, NDArray | None] = {}
     for key, array in arrays.items():
         if not key.startswith(ROOT):
@@ -33,7 +38,10 @@ def as_extras(
 
 
 def regular(episodes: Iterable[Mapping[str, NDArray | None]]) -> dict[str, np.dtype[Any]]:
-    """The extras that all episodes have in one shape, with a type that holds them."""
+    """Return a common dtype for each extra that all episodes have in the same shape.
+
+    A warning names the other extras, which are left out.
+    """
     layouts = {
         tuple((k, None if v is None else (v.shape[1:], v.dtype)) for k, v in extras.items())
         for extras in episodes
@@ -51,7 +59,10 @@ def regular(episodes: Iterable[Mapping[str, NDArray | None]]) -> dict[str, np.dt
 
 
 def pairs(episodes: Sequence[Mapping[str, NDArray]]) -> set[str]:
-    """The extras whose last info is known, as each has a twin that is one step ahead."""
+    """Return the extras that have a ``next.`` column with the same values, one step ahead.
+
+    The info of the final observation is known only for these extras.
+    """
 
     def is_ahead(now: NDArray, following: NDArray | None) -> bool:
         alike = following is not None and following.dtype == now.dtype

@@ -1,4 +1,4 @@
-"""From stored episodes to blocks of columns."""
+"""Reading a Minari dataset's stored episodes into blocks of columns."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -33,6 +33,8 @@ Storage = Hdf5Storage | ArrowStorage
 
 
 class _Episode(NamedTuple):
+    """One stored episode of T steps, decoded and checked against its spaces."""
+
     number: int
     observations: list[NDArray]  # T + 1 rows for each leaf
     actions: NDArray
@@ -42,6 +44,7 @@ class _Episode(NamedTuple):
 
 
 def read(path: Path, request: Request) -> Log:
+    """Read the dataset at ``path``, which may be anything that ``folder.data_folder`` accepts."""
     data = folder.data_folder(path)
     metadata = folder.read_metadata(data)
     with closing(_open(data, metadata)) as storage:
@@ -60,6 +63,8 @@ def _open(data: Path, metadata: dict[str, Any]) -> Storage:
 
 
 class _Decoder:
+    """Checks a dataset's spaces once, and then converts its episodes to blocks."""
+
     def __init__(self, storage: Storage, metadata: dict[str, Any], request: Request) -> None:
         self._request, self._total_steps = request, metadata.get("total_steps")
         self._numbers = request.chosen(_count(storage, metadata))
@@ -72,7 +77,7 @@ class _Decoder:
         first = self._numbers[0]
         with _blaming(storage, first):
             if unknown := sorted(set(storage.columns(first)) - set(_COLUMNS)):
-                warn(f"The episodes' {unknown} are left out, as they are no part of the format.")
+                warn(f"The episodes' {unknown} are left out, as they are not part of the format.")
         observation_space, self._observations = _space(storage, metadata, "observation", first)
         action_space, self._actions = _space(storage, metadata, "action", first)
         self._structure = trees.structure(spaces.pruned(observation_space))
@@ -97,7 +102,7 @@ class _Decoder:
             if block := list(episodes):
                 yield self._store(block, infos.regular(episode.extras for episode in block))
             return
-        # Every block must have the same columns, so the infos are looked through first.
+        # Every block must have the same columns, so a first pass reads only the infos.
         extras = infos.regular(self._only_extras(storage))
         block, n_bytes = [], 0
         for episode in episodes:
@@ -136,6 +141,7 @@ class _Decoder:
             warn(f"{len(empty)} episodes have no step and are left out, such as {empty[:5]}.")
 
     def _episode(self, number: int, arrays: dict[str, NDArray]) -> _Episode | None:
+        """Return the decoded episode, or ``None`` if it has no steps."""
         rewards = conform(arrays, "rewards", _SCALAR, None)
         n = len(rewards)
         actions = [conform(arrays, key, leaf, n) for key, leaf in self._actions.items()]
@@ -153,7 +159,7 @@ class _Decoder:
         )
 
     def _store(self, episodes: list[_Episode], extras: dict[str, np.dtype[Any]]) -> ColumnStore:
-        """Empties ``episodes``, so that the data is not held twice for long."""
+        """Return the episodes as one block. The list is emptied, to free its arrays early."""
         numbers, observations, actions, rewards, parts, more = zip(*episodes, strict=True)
         episodes.clear()
         length = np.array([len(part) for part in rewards])
@@ -198,7 +204,7 @@ def _blaming(storage: Storage, number: int) -> Iterator[None]:
 
 
 def _count(storage: Storage, metadata: dict[str, Any]) -> int:
-    """Fewer may be stored, after a download of some episodes."""
+    """Return the dataset's number of episodes. After a partial download, fewer are stored."""
     stored, declared = storage.count(), metadata.get("total_episodes")
     if declared is not None and declared < stored:
         raise ValueError(f"total_episodes is {declared}, but it holds {stored} episodes.")
@@ -210,7 +216,10 @@ def _count(storage: Storage, metadata: dict[str, Any]) -> int:
 def _space(
     storage: Storage, metadata: dict[str, Any], name: str, first: int
 ) -> tuple[Any, dict[str, spaces.Leaf]]:
-    """The space of observations or actions, and its leaves by the names of their arrays."""
+    """Return the ``name`` space (observation or action), and its numeric leaves by array name.
+
+    If the metadata declares no space, it is inferred from the episode ``first``.
+    """
     column = f"{name}s"
     if (description := folder.embedded(metadata, f"{name}_space")) is not None:
         space = spaces.parse(description, f"{name}_space")
@@ -227,5 +236,5 @@ def _space(
 
 
 def _with_final_rows(parts: Sequence[NDArray], dtype: Any = None) -> NDArray:
-    """Beside a final observation, a column repeats its last value."""
+    """Concatenate the episodes' values, repeating each last row beside the final observation."""
     return np.concatenate([rows for part in parts for rows in (part, part[-1:])], dtype=dtype)

@@ -1,4 +1,4 @@
-"""Minari's descriptions of spaces, as trees whose leaves are ``Leaf``."""
+"""Minari's JSON descriptions of spaces, parsed into nested dicts and tuples of ``Leaf``."""
 
 import math
 from dataclasses import dataclass, field
@@ -12,12 +12,16 @@ from d3rl.datasets.formats import guards
 from d3rl.types import NDArray
 
 _MOST_CHANNELS = 4
-_LEAST_SIDE = 32  # of what Minari takes as an image
+_LEAST_SIDE = 32  # the smallest height and width that Minari treats as an image
 
 
 @dataclass(frozen=True)
 class Leaf:
-    """A space of single arrays. Bounds are inclusive, and broadcast to ``shape``."""
+    """A space whose values are single arrays.
+
+    ``kind`` is ``"Box"``, ``"Discrete"``, ``"MultiDiscrete"`` or ``"MultiBinary"``. The bounds are
+    inclusive, and broadcast to ``shape``.
+    """
 
     kind: str
     shape: tuple[int, ...] = ()
@@ -27,7 +31,7 @@ class Leaf:
 
     @classmethod
     def box(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Leaf":
-        """With the widest bounds that the type allows."""
+        """Return a ``Box`` with the widest bounds that ``dtype`` allows."""
         if dtype.kind in "iu":
             return cls("Box", shape, dtype, np.iinfo(dtype).min, np.iinfo(dtype).max)
         return cls("Box", shape, dtype, *((-np.inf, np.inf) if dtype.kind == "f" else (0, 1)))
@@ -38,7 +42,7 @@ class Leaf:
 
     @property
     def is_image(self) -> bool:
-        """Whether it is (H, W) or (H, W, C). One that is channel-first already does not count."""
+        """Whether values are uint8 images (H, W) or (H, W, C). Channel-first ones do not count."""
         if self.kind != "Box" or self.dtype != np.uint8 or len(self.shape) not in (2, 3):
             return False
         side, channels = min(self.shape[:2]), math.prod(self.shape[2:])
@@ -48,35 +52,43 @@ class Leaf:
 
     @property
     def row_shape(self) -> tuple[int, ...]:
-        """The shape of one step in d3rl."""
+        """The shape of one step in d3rl, where images are (C, H, W) and scalars are (1,)."""
         return (math.prod(self.shape[2:]), *self.shape[:2]) if self.is_image else self.shape or (1,)
 
     def bounds(self) -> list[NDArray]:
-        """The lowest and the highest value, each (1, *shape)."""
+        """Return the lowest and the highest value, each of shape (1, *shape)."""
         return [np.full((1, *self.shape), bound, self.dtype) for bound in (self.low, self.high)]
 
     def to_rows(self, stored: NDArray) -> NDArray:
-        """From (T, *shape) to (T, *row_shape)."""
+        """Convert Minari's array (T, *shape) to d3rl's array (T, *row_shape)."""
         if self.is_image:
             return np.moveaxis(stored.reshape(*stored.shape[:3], -1), 3, 1)
         return stored if self.shape else stored[:, None]
 
     def to_stored(self, rows: NDArray) -> NDArray:
+        """Convert d3rl's rows to Minari's array (T, *shape). This is the inverse of ``to_rows``."""
         channel_first = self.is_image and rows.shape[1:] == self.row_shape
         return (np.moveaxis(rows, 1, 3) if channel_first else rows).reshape(len(rows), *self.shape)
 
 
 def parse(description: Any, name: str) -> Any:
-    """Text is ``None``, which a tree's leaves do not include."""
+    """Return the space that a JSON description defines. ``name`` is for error messages.
+
+    A text space becomes ``None``, so ``trees.leaves`` skips it.
+    """
     try:
         return _parse(description, name)
     except (KeyError, TypeError, AttributeError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"its {name} is no space that Minari writes: {cause}.") from error
+        raise ValueError(f"its {name} is not a space that Minari writes: {cause}.") from error
 
 
 def describe(space: Any, brief: bool = False) -> dict[str, Any]:
-    """The inverse of ``parse``. If ``brief``, equal bounds are one number, and infinity is text."""
+    """Return the JSON description of a space. This is the inverse of ``parse``.
+
+    If ``brief`` is true, a bound whose elements are all equal is written as one number, and
+    infinity is written as a string.
+    """
     if space is None:
         return {"type": "Text"}
     if isinstance(space, dict):
@@ -95,7 +107,7 @@ def describe(space: Any, brief: bool = False) -> dict[str, Any]:
 
 
 def pruned(tree: Any) -> Any:
-    """Without text, and without the dicts and tuples that then hold nothing."""
+    """Return the tree without its ``None`` leaves (text), and without containers left empty."""
     if isinstance(tree, dict):
         return {k: part for k in tree if (part := pruned(tree[k])) is not None} or None
     if isinstance(tree, tuple):
@@ -104,14 +116,14 @@ def pruned(tree: Any) -> Any:
 
 
 def keyed(space: Any, root: str, index_prefix: str) -> dict[str, Any]:
-    """Each leaf, text too, by the name that it is stored under."""
+    """Return each leaf by the path under which it is stored. Text leaves are ``None``."""
     paths, leaves, _ = optree.tree_flatten_with_path(space, none_is_leaf=True)
     steps = ([s if isinstance(s, str) else f"{index_prefix}{s}" for s in path] for path in paths)
     return {"/".join([root, *path]): leaf for path, leaf in zip(steps, leaves, strict=True)}
 
 
 def of_rows(rows: Any) -> Any:
-    """A space for d3rl's arrays (T, ...). Images become (H, W, C), as in gymnasium."""
+    """Return a space for d3rl's arrays (T, ...). Images become (H, W, C), as in gymnasium."""
 
     def leaf(array: NDArray) -> Leaf:
         shape = array.shape[1:]
@@ -138,7 +150,7 @@ def _parse(description: Any, name: str) -> Any:
 
     dtype = np.dtype(str(description.get("dtype", "int64")))
     if dtype.kind not in "biuf":
-        raise ValueError(f"its {name} has the dtype {dtype}, which is no number.")
+        raise ValueError(f"its {name} has the dtype {dtype}, which is not numeric.")
     if kind == "Box":
         shape = guards.check_step_shape(description["shape"], name)
         bounds = [_bound(description[side], shape, name) for side in ("low", "high")]

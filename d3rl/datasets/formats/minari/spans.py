@@ -1,4 +1,4 @@
-"""Dividing a stored episode where its flags say that the env's episodes end."""
+"""Splitting a stored episode where its flags show that the env's episode ended earlier."""
 
 import numpy as np
 
@@ -10,14 +10,16 @@ Span = tuple[int, int, bool, bool]
 
 
 def spans_of(terminations: NDArray, truncations: NDArray, has_final: bool) -> list[Span]:
-    """Return the parts of a stored episode, given its (T,) flags. Nearly always there is one.
+    """Return the parts of a stored episode, given its (T,) flags. Usually there is one part.
 
-    What follows a flag within the episode may come from a reset, so it is no final observation.
+    Only the last part can have a final observation. The observation after an earlier flag may come
+    from a reset.
     """
     count = len(terminations)
     if not (np.count_nonzero(terminations[:-1]) or np.count_nonzero(truncations[:-1])):
         return [(0, count, bool(terminations[-1]), has_final)]
-    # An env that is stepped past its time limit says so at every step. The last of them is the end.
+    # An env that is stepped past its time limit sets truncated at every further step. Only the last
+    # of those steps ends the episode.
     truncated = (truncations != 0) & np.append(truncations[1:] == 0, True)
     ends = combine([(Kind.TERMINATED, terminations != 0), (Kind.TIMEOUT, truncated)], count)
     stops = [*(np.flatnonzero(ends.last[:-1]) + 1).tolist(), count]

@@ -22,24 +22,25 @@ from d3rl.datasets.formats.minari.actions import ActionCodec
 from d3rl.datasets.formats.minari.hdf5 import Hdf5Storage
 from d3rl.types import NDArray
 
-_VERSION = "0.5.0"  # the first with this layout; Minari refuses a version newer than its own
+_VERSION = "0.5.0"  # the oldest with this layout, since Minari refuses versions newer than itself
 _FIELDS = {"observations", "actions", "rewards", "terminated", "final_observation", "extras", "id"}
 _OF_THE_ENV = ("env_spec", "eval_env_spec")
 
 
 def write(dataset: ReplayBufferBase, path: Path, target: Path, *, last_step: str = "keep") -> None:
-    """Write the dataset.
+    """Write the dataset into the new folder ``path``.
 
     Args:
-        last_step: Minari needs an observation after every action. Where a cut-off episode has no
-            final one, ``"keep"`` repeats the last observation, and ``"drop"`` drops the last step.
+        last_step: What to do with a cut-off episode that has no final observation, since Minari
+            needs an observation after every action. ``"keep"`` repeats the last observation, and
+            ``"drop"`` drops the last step.
     """
     one_of("keep", "drop").check("last_step", last_step)
     info, episodes = dataset.dataset_info, dataset.episodes
     if last_step == "drop":
         episodes = [_shortened(episode) for episode in episodes if episode.transition_count]
     if not episodes:
-        raise ValueError("The dataset has no transition, so Minari can hold none of it.")
+        raise ValueError("The dataset has no transition, so there is nothing to write.")
     open_ended = [n for n, episode in enumerate(episodes) if final_observation_of(episode) is None]
     _report(episodes, open_ended, info)
     facts = dict(info.metadata.get("minari", {}))
@@ -71,12 +72,18 @@ def write(dataset: ReplayBufferBase, path: Path, target: Path, *, last_step: str
             "metadata": {key: value for key, value in info.metadata.items() if key != "minari"},
         },
     }
-    for name in {"author", "author_email"} & metadata.keys():  # one string before version 0.5
+    for name in {"author", "author_email"} & metadata.keys():  # not lists before Minari 0.5
         metadata[name] = [metadata[name]] if isinstance(metadata[name], str) else metadata[name]
     (data / folder.METADATA).write_text(json.dumps(metadata))
 
 
 class _Encoder:
+    """Converts episodes to the arrays that Minari stores.
+
+    ``padded`` names the infos whose value at the final observation is unknown, and so is a copy of
+    the previous value.
+    """
+
     def __init__(
         self, observations: Any, actions: Any, episodes: Sequence[EpisodeBase], has_rewards: bool
     ) -> None:
@@ -89,6 +96,7 @@ class _Encoder:
         self.padded = self._infos - self._paired
 
     def arrays(self, episode: EpisodeBase) -> dict[str, NDArray]:
+        """Return the episode's arrays by their paths in its HDF5 group."""
         last = np.arange(episode.size()) == episode.size() - 1
         rewards = episode.rewards[:, 0].astype(np.result_type(episode.rewards.dtype, np.float32))
         arrays = {
@@ -110,7 +118,10 @@ class _Encoder:
 
 
 def _shortened(episode: EpisodeBase) -> EpisodeBase:
-    """Return a cut-off episode with its last observation as the final one, if it has none."""
+    """Drop the last step of a cut-off episode that has no final observation.
+
+    The observation of that step becomes the final observation. Other episodes are unchanged.
+    """
     if episode.terminated or final_observation_of(episode) is not None:
         return episode
     seen, steps = trees.as_arrays(episode.observations), slice(-1)
@@ -126,10 +137,14 @@ def _shortened(episode: EpisodeBase) -> EpisodeBase:
 
 
 def _report(episodes: Sequence[EpisodeBase], open_ended: list[int], info: DatasetInfo) -> None:
+    """Warn of everything that Minari cannot hold.
+
+    ``open_ended`` has the numbers of the episodes that have no final observation.
+    """
     if open_ended:
         cut_off = sum(not episodes[number].terminated for number in open_ended)
         advice = (
-            f" Other tools will take it for the next state in the {cut_off} that are cut off. "
+            f" Other tools will use the copy as the next state in the {cut_off} that are cut off. "
             "To drop their last step and its reward instead, call save with last_step='drop'."
         )
         warn(
@@ -145,6 +160,7 @@ def _report(episodes: Sequence[EpisodeBase], open_ended: list[int], info: Datase
 
 
 def _observation_space(episode: EpisodeBase, facts: dict[str, Any]) -> Any:
+    """Return the space in ``facts`` if the observations still fit it, or else infer a new space."""
     observations = trees.as_arrays(episode.observations)
     if (space := _declared(facts, "observation_space")) is not None:
         if trees.apply(lambda leaf: leaf.row_shape, space) == trees.row_shape(observations):
@@ -160,6 +176,7 @@ def _observation_space(episode: EpisodeBase, facts: dict[str, Any]) -> Any:
 
 
 def _action_space(episode: EpisodeBase, info: DatasetInfo, facts: dict[str, Any]) -> Any:
+    """Return the space in ``facts`` if the actions still fit it, or else infer a new space."""
     kind = ActionSpace.DISCRETE if takes_indices(info) else ActionSpace.CONTINUOUS
     if (space := _declared(facts, "action_space")) is not None:
         codec = ActionCodec(space)
@@ -176,12 +193,16 @@ def _declared(facts: dict[str, Any], name: str) -> Any:
 
 
 def _forget_env(facts: dict[str, Any], what: str) -> None:
+    """Remove the env's specs from ``facts``, with a warning that ``what`` has changed."""
     if any([facts.pop(name, None) for name in _OF_THE_ENV]):  # noqa: C419, since all must go
-        warn(f"The {what} are no longer those of the dataset's env, so its spec is left out.")
+        warn(f"The {what} no longer match the dataset's env, so its spec is left out.")
 
 
 def _renamed(space: Any) -> Any:
-    """HDF5 takes a slash in a key as a path. The leaves keep their order, or it is an error."""
+    """Return the space with a dot for each slash in its keys, since HDF5 reads a slash as a path.
+
+    Raise a ``ValueError`` if the new keys would collide or sort in another order.
+    """
     if isinstance(space, tuple):
         return tuple(map(_renamed, space))
     if not isinstance(space, dict):
@@ -195,7 +216,10 @@ def _renamed(space: Any) -> Any:
 
 
 def _storable(names: Collection[str]) -> set[str]:
-    """A slash nests an info, so a name must be a path that passes through no other name."""
+    """Return the names of extras that are valid HDF5 paths, and warn of the others.
+
+    A slash makes a group, so ``a`` and ``a/b`` cannot both be stored.
+    """
     unfit = sorted(
         name
         for name in names

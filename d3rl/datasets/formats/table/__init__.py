@@ -12,6 +12,7 @@ from d3rl.datasets.formats.table.sources import PARQUET
 
 
 def recognises(path: Path) -> bool:
+    """Return whether ``path`` is a Parquet file, or a file with the suffix of a table."""
     named = any(suffix.lower() in TABLE_SUFFIXES for suffix in path.suffixes[-2:])
     return guards.first_bytes(path, 4) == PARQUET or (
         named and path.is_file() and not guards.is_hdf5(path)
@@ -41,13 +42,14 @@ def read(
     decimal: str | None = None,
     encoding: str | None = None,
 ) -> Log:
-    """``datasets.from_table`` describes the options."""
+    """Read a table from a file or a data frame. ``datasets.from_table`` describes the options."""
     return read_table(
         source, request, locals() | {"like": None if like is None else schema_like(like)}
     )
 
 
 def schema_like(like: Any) -> TableSchema:
+    """Return the schema behind the option ``like``: a dataset, a model, or a schema itself."""
     info = getattr(like, "dataset_info", None)
     schema = schema_of(info.metadata) if info else model_schema(like).table or like
     if not isinstance(schema, TableSchema):

@@ -1,4 +1,4 @@
-"""Action columns as indices or vectors, and the columns that say which actions were allowed."""
+"""Encoding a table's discrete actions as indices, and reading its action masks."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,13 +16,18 @@ from d3rl.datasets.formats.table.column import Column, as_text, is_text
 from d3rl.datasets.formats.table.features import twins
 from d3rl.types import NDArray
 
+# For each action index, the action's value in each action column.
 Labels = list[list[Label]]
 
+# A column of whole numbers is taken as discrete if it has at most this many different values.
 MOST_NUMBERED_ACTIONS = 64
 
 
 def check_labels(column: Column, is_categorical: bool, request: Request) -> None:
-    """Ask about cells that would become actions of their own, but are probably none."""
+    """Ask the user about cells that would become separate actions but are probably mistakes.
+
+    These are markers of a missing value, such as ``NA``, and two spellings of one label.
+    """
     if column.is_vector or not is_text(column.values.type):
         return
     listing = f"list all the actions in {option('action_labels')}"
@@ -41,7 +46,11 @@ def check_labels(column: Column, is_categorical: bool, request: Request) -> None
 def are_discrete(
     columns: Sequence[Column], textual: Sequence[bool], stated: Any, request: Request
 ) -> bool:
-    """Decided by the values alone, so that 1 and 1.0 are the same in every kind of table."""
+    """Return whether the actions are discrete, as the user ``stated`` or as their values show.
+
+    The columns' types are ignored, so that 1 and 1.0 mean the same in every kind of table.
+    ``textual`` says which columns hold labels.
+    """
     if stated is not None:
         name = stated.name if isinstance(stated, ActionSpace) else str(stated).upper()
         if name not in ("DISCRETE", "CONTINUOUS"):
@@ -65,7 +74,10 @@ def are_discrete(
 def encode(
     columns: Sequence[Column], textual: Sequence[bool], known: Sequence[Any] | None
 ) -> tuple[Labels, NDArray]:
-    """The labels, by default the logged ones in order, and each row's index (N, 1)."""
+    """Return the actions' labels, and each row's action index (N, 1).
+
+    The labels are ``known`` if it is given, and otherwise the logged actions in sorted order.
+    """
     parts = [_labels(column, text) for column, text in zip(columns, textual, strict=True)]
     sizes = [len(values) for values, _ in parts]
     joint = np.ravel_multi_index([codes for _, codes in parts], sizes)
@@ -86,7 +98,7 @@ def encode(
     labels = [[v.item() if isinstance(v, np.generic) else v for v in label] for label in labels]
     number = {_key(label): i for i, label in enumerate(labels)}
     if len(number) < len(labels) or any(len(label) != len(columns) for label in labels):
-        raise ValueError("action_labels must be different, with a value for each action column.")
+        raise ValueError("action_labels must be distinct, with a value for each action column.")
     indices = np.array([number.get(_key(label), -1) for label in logged])[rows]
     columns[0].refuse(indices < 0, f"The known actions are {list(known)!r:.300}.")
     return labels, indices[:, None]
@@ -95,7 +107,13 @@ def encode(
 def describe_mask(
     columns: Sequence[Column], given: Any, labels: Labels, ordered: bool
 ) -> list[Feature]:
-    """A schema's ``masks``. ``ordered``: whether the user knows the labels' order."""
+    """Return the ``masks`` of a ``TableSchema``, which say how to read the mask's columns.
+
+    Args:
+        given: The option ``action_mask``, as the user passed it.
+        ordered: Whether the user knows the order of the labels, so that flags can be matched to
+            actions by position.
+    """
     names = [" ".join(_key(label)) for label in labels]
     if len(columns) == 1 and not isinstance(given, Mapping):
         if not (columns[0].is_vector and _holds_flags(columns[0], len(names))):
@@ -117,7 +135,7 @@ def describe_mask(
 
 
 def mask(described: Sequence[Feature], columns: Sequence[Column]) -> NDArray:
-    """(N, number of actions) booleans."""
+    """Return (N, A) booleans that say which of the A actions each row allows."""
     first, column = described[0], columns[0]
     if first.categories is not None:
         return _listed_mask(column, first.categories)
@@ -129,6 +147,7 @@ def mask(described: Sequence[Feature], columns: Sequence[Column]) -> NDArray:
 
 
 def _listed_mask(column: Column, names: list[str]) -> NDArray:
+    """Return the mask (N, A) of a column in which each cell lists the allowed actions."""
     if column.is_vector:
         lists = [set(map(as_text, allowed or ())) for allowed in column.values.to_pylist()]
         codes = np.arange(len(lists))
@@ -143,13 +162,14 @@ def _listed_mask(column: Column, names: list[str]) -> NDArray:
 
 
 def _holds_flags(column: Column, count: int) -> bool:
-    """Whether each list has a 0 or 1 for each action, and so is no list of the allowed ones."""
+    """Return whether each cell is a list of ``count`` flags, rather than a list of labels."""
     cells = pc.list_flatten(column.values).unique().to_pylist()
     lengths = pc.list_value_length(column.values).unique().to_pylist()
     return lengths == [count] and all(cell in (0, 1) for cell in cells)
 
 
 def _labels(column: Column, textual: bool) -> tuple[list[Label], NDArray]:
+    """Return the column's distinct values in sorted order, and each row's index (N,) into them."""
     if not textual:
         values, codes = np.unique(column.numbers(), return_inverse=True)
         return [int(value) if value % 1 == 0 else value for value in values.tolist()], codes
@@ -165,7 +185,10 @@ def _key(label: Any) -> tuple[str, ...]:
 
 
 def _label_in(column_name: str, names: list[str]) -> str:
-    """The longest label that a name such as can_give_aspirin ends or begins with."""
+    """Return the longest label that a column name such as ``can_give_aspirin`` ends with.
+
+    If there is none, return the longest label that it starts with, or else an empty string.
+    """
     name = plain(column_name)
     at_the_end = [label for label in names if name.endswith(plain(label))]
     at_the_start = [label for label in names if name.startswith(plain(label))]

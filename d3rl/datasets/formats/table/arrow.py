@@ -1,4 +1,4 @@
-"""Data frames as Arrow tables of a few plain types: numbers, text, times and lists of those."""
+"""Converting data frames to Arrow tables of numbers, text, times, and lists of those types."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,7 +12,10 @@ _NO_CONVERSION = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
 
 def as_arrow(source: Any) -> pa.Table:
-    """Column by column, so that an odd one becomes text and matters only if it is used."""
+    """Return a pandas, Polars or Arrow table, or a dict of columns, as an Arrow table.
+
+    A column that Arrow cannot convert becomes text, so it causes an error only if it is used.
+    """
     if isinstance(source, Mapping):
         columns = list(source.items())
         for name, cells in columns:
@@ -27,23 +30,25 @@ def as_arrow(source: Any) -> pa.Table:
         return pa.table(source)
     else:
         raise ValueError(
-            "A table is a pandas, Polars or Arrow one, a dict of columns, or a file's path, "
+            "table must be a pandas, Polars or Arrow table, a dict of columns, or a file's path, "
             f"not a {type(source).__name__}."
         )
     return pa.table([_array(cells) for _, cells in columns], [str(name) for name, _ in columns])
 
 
 def simplified(table: pa.Table) -> pa.Table:
+    """Return the table with structs flattened, and dictionary and extension types unwrapped."""
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()  # {"a": {"b": 1}} becomes the column a.b
     return pa.table(list(map(_simple, table.columns)), table.column_names)
 
 
 def _array(cells: Any) -> Any:
+    """Return one column as an Arrow array, falling back to Python values and then to text."""
     with suppress(*_NO_CONVERSION):
         is_polars = hasattr(cells, "to_arrow")
         array = cells.to_arrow() if is_polars else pa.array(cells, from_pandas=True)
-        # Intervals and periods read best as pandas prints them.
+        # pandas' own types, such as intervals and periods, become the text that pandas prints.
         if "pandas." not in str(array.type):
             return array
         return pa.array(map(as_text, cells), pa.string())

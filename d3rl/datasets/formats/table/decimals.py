@@ -1,4 +1,4 @@
-"""Numbers in text, where a point and a comma may each be the decimal mark or group thousands."""
+"""Parsing numbers in text, where a point or a comma may be a decimal or a thousands separator."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,8 +17,8 @@ class Decimals:
 
     Args:
         mark: The decimal mark, if it is known.
-        doubt_points: Whether a point may group thousands, as in any text file.
-        has_commas: False if no cell can hold a comma, which saves a search.
+        doubt_points: Whether a point could be a thousands separator, as it could in any text file.
+        has_commas: False if no cell can contain a comma, which saves searching for commas.
     """
 
     mark: str | None = None
@@ -26,7 +26,10 @@ class Decimals:
     has_commas: bool = True
 
     def learn(self, columns: Sequence[Any]) -> "Decimals":
-        """Take the mark from numbers that can be read in only one way. Both marks leave doubt."""
+        """Return a copy with the decimal mark that the unambiguous numbers in ``columns`` show.
+
+        If the columns show both marks or neither, the mark stays unknown.
+        """
         if self.mark is not None:
             return self
         commas = self.has_commas and any(_shows(cells, ",") for cells in columns)
@@ -37,17 +40,17 @@ class Decimals:
 
     @property
     def reads_points(self) -> bool:
-        """Whether 1.234 is surely a little more than 1."""
+        """Whether a point is certainly the decimal mark, so that 1.234 does not mean 1234."""
         return self.mark == "." or (self.mark is None and not self.doubt_points)
 
     def ambiguous(self, cells: Any) -> Any:
-        """Which cells, such as 1,234, could be either of two numbers."""
+        """Return Arrow booleans that mark the cells, such as 1,234, that have two readings."""
         marks = "" if self.mark else ".," if self.doubt_points else ","
         pattern = rf"^[+-]?[1-9]\d{{0,2}}[{marks}]\d{{3}}$" if marks else "$."
         return pc.match_substring_regex(cells, pattern)
 
     def parse(self, cells: Any) -> Any:
-        """Trimmed text as float64, with null where it is no number."""
+        """Return trimmed text cells as Arrow float64, with null where a cell is not a number."""
         mark = self.mark or "."
         group = f"(?:[{_OTHER[mark]}]|{_SPACES})"
         cells = pc.replace_substring(cells, "\u2212", "-")
@@ -64,6 +67,7 @@ def _thousands(group: str) -> str:
 
 
 def _shows(cells: Any, mark: str) -> bool:
+    """Return whether any cell is a number in which ``mark`` can only be the decimal mark."""
     whole = rf"(\d*|{_thousands(f'(?:[{_OTHER[mark]}]|{_SPACES})')})"
     for part in (cells[:256], cells[256:]):  # the first few nearly always settle it
         part = pc.utf8_trim_whitespace(part.filter(pc.match_substring(part, mark)))

@@ -1,4 +1,4 @@
-"""CSV and its relatives, as people and spreadsheets save them. Every cell stays text."""
+"""Reading CSV and similar files, as people and spreadsheets save them. Cells stay text."""
 
 import csv
 import io
@@ -23,15 +23,21 @@ _ROWS_TO_FIND_THE_HEADER = 50
 
 
 class _Layout(NamedTuple):
+    """A file's delimiter and header, and a sample of the rows after the header."""
+
     delimiter: str
     names: list[str]
-    row: int  # the header's, from 1
-    offset: int  # of the first byte after it
+    row: int  # the header's row number, from 1
+    offset: int  # the position of the first byte after the header
     body: list[list[str]]
 
 
 def read(content: bytes, expected: Collection[str], decimal: str | None) -> Frame:
-    """From UTF-8. The header and its delimiter are those that give most ``expected`` names."""
+    """Return the table in UTF-8 ``content``.
+
+    The header row and the delimiter are chosen so that the header has as many of the ``expected``
+    column names as possible.
+    """
     sample = content[:_SAMPLE_BYTES].decode(errors="ignore")
     layout = _find_layout(sample, {plain(name) for name in expected})
     # Some programs end every row but the header with a delimiter.
@@ -55,15 +61,18 @@ def read(content: bytes, expected: Collection[str], decimal: str | None) -> Fram
 
 
 def _check_quotes(table: pa.Table, rows: NDArray, delimiter: str, end: bytes) -> None:
-    """Arrow reads on after a quote that is never closed, and takes whole rows for one cell."""
-    advice = "Close it, or write it twice. Is the file cut short?"
+    """Raise a ``ValueError`` for a quote that is never closed.
+
+    Arrow does not report this mistake, and reads the following rows as part of one cell.
+    """
+    advice = "Close the quote, or double it if it is part of the text. Is the file cut short?"
     for cells in table.columns:
         spanning = np.flatnonzero(pc.match_substring_regex(cells, r"[\r\n]\S"))
         for row, text in zip(rows[spanning], cells.take(spanning).to_pylist(), strict=True):
             if text.count(delimiter) >= (table.num_columns - 1) * (len(text.splitlines()) - 1):
                 raise ValueError(f"a quote in row {row} swallows the rows after it. {advice}")
     last_line = end.decode(errors="ignore").rstrip().splitlines()[-1]
-    # Within a quote, the reader goes on to the next line and finds none.
+    # If the last line leaves a quote open, csv.reader joins it with the next line into one row.
     lines = csv.reader([f"{last_line}\n", "next"], delimiter=delimiter)
     if len(list(lines)) == 1 and last_line.count(delimiter) >= table.num_columns - 1:
         raise ValueError(f"a quote in row {rows[-1]} is never closed. {advice}")
@@ -73,7 +82,7 @@ def _parse(content: bytes, layout: _Layout, width: int, on_other_width: Any) -> 
     keys = list(map(str, range(width)))
     return pyarrow.csv.read_csv(
         pa.BufferReader(pa.py_buffer(content)[layout.offset :]),
-        # Only a single thread knows the number of a row.
+        # Arrow reports the number of an invalid row only when it uses a single thread.
         pyarrow.csv.ReadOptions(
             column_names=keys, use_threads=not on_other_width, block_size=1 << 21
         ),
@@ -88,7 +97,10 @@ def _parse(content: bytes, layout: _Layout, width: int, on_other_width: Any) -> 
 
 
 def _parse_with_care(content: bytes, layout: _Layout, width: int) -> tuple[pa.Table, list[int]]:
-    """Skip blank rows of another width, and give their numbers. Name any other."""
+    """Return the table, and the numbers of the blank rows of another width that were skipped.
+
+    Any other row with the wrong number of cells raises a ``ValueError`` that names it.
+    """
     blank: list[int] = []
     ragged: list[Any] = []
 
@@ -112,6 +124,7 @@ def _parse_with_care(content: bytes, layout: _Layout, width: int) -> tuple[pa.Ta
 
 
 def _find_layout(sample: str, expected: set[str]) -> _Layout:
+    """Try each delimiter on the first rows, and return the layout with the best header."""
     best, best_score = None, (-1, -1)
     for delimiter in _DELIMITERS:
         text = io.StringIO(sample, newline="")
@@ -130,8 +143,9 @@ def _find_layout(sample: str, expected: set[str]) -> _Layout:
     if best is None:
         raise ValueError("the file holds no table.")
     delimiter, names, number, end = best
-    delimiter = delimiter if len(names) > 1 else "\t"  # in a lone column, a comma is a decimal one
-    names[0] = names[0].removeprefix("#").strip() or names[0]  # as NumPy writes a header
+    # If there is only one column, a comma is a decimal mark and must not split a cell.
+    delimiter = delimiter if len(names) > 1 else "\t"
+    names[0] = names[0].removeprefix("#").strip() or names[0]  # NumPy starts its header with #
     body = csv.reader(io.StringIO(sample[end:], newline=""), delimiter=delimiter)
     return _Layout(
         delimiter,

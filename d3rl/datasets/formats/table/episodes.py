@@ -18,12 +18,18 @@ from d3rl.datasets.formats.table.order import Sorter
 from d3rl.datasets.formats.table.roles import Roles
 from d3rl.types import NDArray
 
-_GAP = 1.5  # times the usual distance between two steps
+_GAP = 1.5  # a gap is more than this many times the median distance between two steps
 
 
 @dataclass(frozen=True)
 class Arrangement:
-    """``order`` has the table's rows by episode and step. The flags (N,) are in that order."""
+    """How a table's N rows form episodes.
+
+    Attributes:
+        order: (N,), the table's row indices, sorted by episode and step.
+        last: (N,) booleans in that order, which mark the last row of each episode.
+        terminals: (N,) booleans in that order, which mark where an episode terminated.
+    """
 
     order: NDArray
     last: NDArray
@@ -40,7 +46,10 @@ class Divider:
     request: Request
 
     def arrange(self, rewards: NDArray | None) -> Arrangement:
-        """Return the rows' order and the ends. ``rewards`` (N, 1) are in the table's own order."""
+        """Return the order of the rows, and where and how the episodes end.
+
+        ``rewards`` (N, 1) are in the table's own order.
+        """
         roles, episodes = self.roles, self._episode_numbers()
         order = self._order(episodes)
         ends = self._ends(order)
@@ -59,7 +68,7 @@ class Divider:
 
         last = last_of_id | ends.last
         gaps = self._check_steps(order, last)
-        # Without ids, the rows after the last flag just stop where the log does.
+        # Without ids, the rows after the last flag are an episode that the log's end cut off.
         finished = last if roles.episode or roles.end_options.ending else ends.last
         if roles.next_observations and ends.otherwise is None:
             ends = self._with_empty_next_cells(ends, order, finished)
@@ -95,15 +104,18 @@ class Divider:
         return {name: self.frame.column(name).flags() for name in self.roles.flags}
 
     def _ends(self, order: NDArray, *names: str) -> Ends:
-        """Return what the flags, by default all, say about the rows in this order."""
+        """Return what the flags ``names``, by default all, say about the rows in this order."""
         kinds = self.roles.flags
         return combine([(kinds[n], self._flags[n][order]) for n in names or kinds], len(order))
 
     def _episode_numbers(self) -> NDArray:
-        """In the order of the ids, so that the order of the rows does not matter."""
+        """Return (N,), a number for each row's episode.
+
+        The numbers follow the sorted ids, so they do not depend on the order of the rows.
+        """
         numbers = np.zeros(len(self.frame), np.int64)
         for words, codes in self._id_labels:
-            # Short before long puts 2 before 10, and leaves 007 apart from 7.
+            # Sorting shorter ids first puts 2 before 10, and still keeps 007 apart from 7.
             ranks = np.argsort(np.argsort(list(map(len, words)), kind="stable"))
             numbers = numbers * len(words) + ranks[codes]
             if len(self._id_labels) > 2:
@@ -111,6 +123,7 @@ class Divider:
         return numbers
 
     def _order(self, episodes: NDArray) -> NDArray:
+        """Return (N,), the row indices sorted by episode and then by step."""
         roles = self.roles
         is_cut_by_flags = roles.flags and not roles.episode
         cuts = self._ends(np.arange(len(episodes))).last if is_cut_by_flags else None
@@ -121,7 +134,7 @@ class Divider:
         order = sorter.as_they_stand()
         if self.options["step"] is False:
             return order
-        # In a shuffled table, flags would hardly fall on the last rows of most episodes.
+        # In a shuffled table, flags are unlikely to fall on the last rows of most episodes.
         last = np.append(np.diff(episodes[order]) != 0, True)
         is_confirmed = bool(roles.next_observations) or self._ends(order).last[last].mean() > 0.5
         columns = self.frame.all_named([*roles.unused, *(roles.observations or ())])
@@ -137,7 +150,7 @@ class Divider:
                 )
 
     def _could_end(self, name: str, order: NDArray, last: NDArray) -> bool:
-        """Whether the column has flags that would change where or how episodes end."""
+        """Return whether the column has flags that would change where or how episodes end."""
         try:
             raised = self.frame.column(name).flags()[order]
         except ValueError:
@@ -147,15 +160,19 @@ class Divider:
         return not (self.roles.episode and (raised & ~last).any())
 
     def _with_empty_next_cells(self, ends: Ends, order: NDArray, last: NDArray) -> Ends:
-        """An episode whose last row has no next observation ended there, and any other went on."""
+        """Return ``ends`` with a terminal at each last row whose next observation is empty.
+
+        If there is such a row, all other episodes count as cut off.
+        """
         columns = self.frame.columns(self.roles.next_observations or [])
         empty = np.logical_and.reduce([column.empty for column in columns])[order] & last
         return ends._replace(terminal=empty, otherwise=False) if empty.any() else ends
 
     def _has_a_horizon(self, order: NDArray, last: NDArray) -> bool:
-        """Whether the policy sees the step, and several episodes all end at the same one.
+        """Return whether the task has a fixed horizon, so that its episodes count as terminated.
 
-        The logs then hold no later state, whose value a cut-off episode would need.
+        That is so if the step is an observation, and several episodes all end at the same step. The
+        logs then hold no later state from which a cut-off episode could bootstrap.
         """
         observed = map(self.frame.position, self.roles.observations or ())
         if self._steps is None or self.frame.position(self._steps.name) not in observed:

@@ -1,4 +1,4 @@
-"""Feature columns as a matrix: numbers as they are, and text one-hot."""
+"""Encoding feature columns as a matrix, with numbers unchanged and text one-hot."""
 
 from collections.abc import Collection, Sequence
 
@@ -11,11 +11,14 @@ from d3rl.datasets.formats.table.column import Column
 from d3rl.datasets.formats.table.frame import Frame
 from d3rl.types import NDArray
 
-_ROWS_IN_CACHE = 4096
+_ROWS_IN_CACHE = 4096  # rows are encoded in groups that fit the CPU's cache
 
 
 def describe(columns: Sequence[Column], categorical: bool, name: str) -> Feature:
-    """One feature, from its column and perhaps from that of its next values."""
+    """Return how to encode one feature: as a number, a vector or a set of categories.
+
+    ``columns`` holds the feature's column, and optionally the column of its next values.
+    """
     first = columns[0]
     if first.is_vector:
         return Feature(name, width=first.matrix(check=False).shape[1])
@@ -32,7 +35,7 @@ def describe(columns: Sequence[Column], categorical: bool, name: str) -> Feature
 
 
 def is_usable(frame: Frame, name: str) -> bool:
-    """Whether the column could be a feature with no further option."""
+    """Return whether the column could be a feature without any further option."""
     try:
         column = frame.column(name)
         _values(describe([column], False, name), column, check=False)
@@ -47,7 +50,10 @@ def encode(
     check: bool = True,
     places: NDArray | None = None,
 ) -> NDArray:
-    """(N, the number of parts) float64, with row i at ``places[i]`` if they are given."""
+    """Return the features as a float64 matrix (N, F).
+
+    If ``places`` (N,) is given, row i of the table becomes row ``places[i]`` of the matrix.
+    """
     shape = (len(columns[0].rows), sum(len(feature.parts) for feature in features))
     matrix = guards.allocate(shape, np.float64, "the encoded table")
     parts = [_values(*pair, check) for pair in zip(features, columns, strict=True)]
@@ -70,7 +76,7 @@ def _values(feature: Feature, column: Column, check: bool) -> NDArray:
 
 
 def positions(column: Column, known: Sequence[str]) -> NDArray:
-    """Which of ``known`` each row has, (N,)."""
+    """Return (N,), the index in ``known`` of each row's label. Unknown labels are refused."""
     words, codes = column.labels()
     number = {word: i for i, word in enumerate(known)}
     found: NDArray = np.array([number.get(word, -1) for word in words])[codes]

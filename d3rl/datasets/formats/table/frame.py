@@ -16,7 +16,13 @@ from d3rl.types import NDArray
 
 @dataclass(frozen=True)
 class Frame:
-    """``rows`` has the number by which the user knows each row."""
+    """A table of N rows. Names match regardless of letter case and spacing.
+
+    Attributes:
+        rows: (N,), the row number that an error message gives for each row.
+        decimals: How the table writes its numbers.
+        is_delimited: Whether the table came from CSV or a similar text file.
+    """
 
     table: pa.Table
     rows: NDArray
@@ -31,6 +37,7 @@ class Frame:
         return [name.strip() for name in self.table.column_names]
 
     def position(self, name: str) -> int:
+        """Return the index of the column ``name``, which must exist and be unambiguous."""
         found = self.matches([name])
         exact = [i for i in found if self.names[i] == name]
         if len(exact or found) == 1:
@@ -43,6 +50,7 @@ class Frame:
         )
 
     def matches(self, names: Iterable[str]) -> list[int]:
+        """Return the indices of all columns that match any of the names."""
         return sorted({i for name in names for i in self._positions.get(plain(name), ())})
 
     @cached_property
@@ -53,12 +61,13 @@ class Frame:
         return positions
 
     def expanded(self, name: str) -> list[str]:
-        """The name of a nested record stands for all of its fields."""
+        """Return ``[name]``, or the names of all its fields if it names a nested record."""
         if self.matches([name]):
             return [name]
         return [n for n in self.names if plain(n).startswith(f"{plain(name)}.")] or [name]
 
     def column(self, name: str) -> Column:
+        """Return the column ``name``, which must exist and be unambiguous."""
         return self._at(self.position(name), name)
 
     def all_named(self, names: Iterable[str]) -> list[Column]:
@@ -66,6 +75,7 @@ class Frame:
         return [self._at(position, self.names[position]) for position in self.matches(names)]
 
     def _at(self, position: int, name: str) -> Column:
+        """Return the column at ``position``. Lists that all have one element are unwrapped."""
         values = self.table.column(position)
         column = Column(name, values, self.rows, self.decimals)
         if column.is_vector and pc.all(pc.equal(pc.list_value_length(values), 1)).as_py():
@@ -73,7 +83,10 @@ class Frame:
         return column
 
     def with_decimals_of(self, names: Sequence[str]) -> "Frame":
-        """Only columns that are read as numbers may tell the decimal mark."""
+        """Return the frame with the decimal mark that the columns ``names`` show.
+
+        Pass only columns that are read as numbers, since a label such as ``3,7`` would mislead.
+        """
         texts = [c.values for c in self.columns(names) if is_text(c.values.type)]
         return replace(self, decimals=self.decimals.learn(texts))
 
@@ -81,10 +94,11 @@ class Frame:
         return [self.column(name) for name in names]
 
     def only(self, chosen: NDArray) -> "Frame":
-        """The rows where ``chosen`` is true."""
+        """Return a frame of the rows where ``chosen`` (N,) is true."""
         return replace(self, table=self.table.filter(chosen), rows=self.rows[chosen])
 
     def without_empty_rows(self) -> "Frame":
+        """Return the frame without the rows in which every cell is empty."""
         empty = np.arange(len(self))
         for values in self.table.columns:
             if len(empty) < len(self):

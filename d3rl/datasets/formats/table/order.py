@@ -16,7 +16,7 @@ from d3rl.types import NDArray
 
 @dataclass(frozen=True)
 class Sorter:
-    """Each method returns the N row numbers in order.
+    """Sorts a table's N rows. Each public method returns the row indices (N,) in order.
 
     Args:
         episodes: (N,), the number of each row's episode, or zeros if the table has no ids.
@@ -28,20 +28,25 @@ class Sorter:
     request: Request
 
     def as_they_stand(self) -> NDArray:
+        """Group the rows by episode, and keep the table's order within each episode."""
         return np.argsort(self.episodes, kind="stable")
 
     def by(self, steps: NDArray) -> NDArray:
-        """Sort by (N,) ``steps``."""
+        """Sort by episode, and then by ``steps`` (N,)."""
         if self.cuts is not None:  # the steps may start again after each flag
             is_newest_first = (np.diff(steps) < 0).all() and self._within().any()
             return self.as_they_stand()[:: -1 if is_newest_first else 1]
         span = int(steps.max()) - int(steps.min()) + 1
         if steps.dtype.kind == "i" and span * (int(self.episodes.max()) + 1) < 2**62:
-            return np.argsort(self.episodes * span + (steps - steps.min()))  # far quicker
+            return np.argsort(self.episodes * span + (steps - steps.min()))  # faster than lexsort
         return np.lexsort((steps, self.episodes))
 
     def by_usual_name(self, steps: Column) -> NDArray:
-        """Sort by a column that the user did not name. One called ``T`` may be a temperature."""
+        """Sort by a step column that was found by its name, and not named by the user.
+
+        A column called ``T`` may be a temperature. So if sorting by it moves rows, and it does not
+        start at 0 or 1 in every episode, the user is asked.
+        """
         order = self.by(steps.order)
         if plain(steps.name) == "t" and not np.array_equal(order, self.as_they_stand()):
             first = np.append(True, np.diff(self.episodes[order]) != 0)
@@ -50,7 +55,9 @@ class Sorter:
         return order
 
     def without_a_step(self, columns: Sequence[Column], is_confirmed: bool) -> NDArray:
-        """Keep the rows as they stand, unless one of ``columns`` shows that they are out of order.
+        """Keep the table's order, unless a time in ``columns`` shows that the order is wrong.
+
+        In that case, sort by the time if its meaning is clear, and otherwise ask the user.
 
         Args:
             is_confirmed: Whether anything else shows that interleaved episodes are in order.
@@ -74,12 +81,13 @@ class Sorter:
         return order
 
     def _within(self, order: NDArray | None = None) -> NDArray:
-        """Return (N - 1,) booleans, true where a row and the next are of one episode."""
+        """Return (N - 1,) booleans, true where a row and the next belong to the same episode."""
         order = self.as_they_stand() if order is None else order
         same = np.diff(self.episodes[order]) == 0
         return np.asarray(same if self.cuts is None else same & ~self.cuts[order][:-1])
 
     def _gains(self, steps: NDArray) -> NDArray:
+        """Return the differences between consecutive steps of an episode, after sorting."""
         order = self.by(steps)
         return np.asarray(np.diff(steps[order])[self._within(order)])
 
@@ -87,6 +95,7 @@ class Sorter:
         return bool((self._gains(steps) > 0).all())
 
     def _speaks_against(self, clock: Clock, trend: str) -> bool:
+        """Return whether the clock suggests that the rows are out of order."""
         if trend != "mixed":
             return trend == "backward"
         # A number that rises and falls is a feature, unless it counts the steps once it is sorted.
@@ -113,7 +122,10 @@ class Sorter:
 
 
 def _trend(clock: Clock, order: NDArray, within: NDArray) -> str:
-    """Return how the times move within episodes, under the reading that suits the order best."""
+    """Return how times move within episodes: constant, forward, backward or mixed.
+
+    If the dates can be read in several ways, the reading that best fits ``order`` counts.
+    """
     gains = [np.diff(reading[order])[within] for reading in clock.readings]
     moves = {(bool((gain > 0).any()), bool((gain < 0).any())) for gain in gains}
     names = {(False, False): "constant", (True, False): "forward", (False, True): "backward"}

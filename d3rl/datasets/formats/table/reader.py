@@ -1,4 +1,4 @@
-"""From a table and the names of its columns to episodes."""
+"""Turning a table into episodes for training, or into a model's inputs for prediction."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +25,10 @@ from d3rl.types import NDArray
 
 
 def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log:
-    """``options`` are those of ``from_table``, with ``like`` as a ``TableSchema``."""
+    """Return the table's episodes. ``options`` are those of ``from_table``.
+
+    The option ``like`` must already be a ``TableSchema`` or ``None``.
+    """
     optional(one_of("cut", "join")).check("gaps", options["gaps"])
     roles, like = Roles.of(options), options["like"]
     if like is not None:
@@ -40,9 +43,11 @@ def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log
 
 
 def read_inputs(source: Any, schema: TableSchema, **options: Any) -> tuple[NDArray, Any]:
-    """The features (N, F) of each row, and its mask (N, A) or ``None``.
+    """Return a table's features (N, F), encoded by ``schema``, and its action mask (N, A).
 
-    Only a text file has rows that are just spacing.
+    The mask is ``None`` if the table has no mask columns. Empty rows are skipped only in a
+    delimited text file. If that file has a single column, only the empty rows at its end are
+    skipped, because any other could be a missing value.
     """
     names, flags = ([part.name for part in parts] for parts in (schema.features, schema.masks))
     frame = open_frame(source, names + flags, **options)
@@ -60,6 +65,8 @@ def read_inputs(source: Any, schema: TableSchema, **options: Any) -> tuple[NDArr
 
 @dataclass
 class _Reader:
+    """Builds the ``Log`` of a table whose columns have been given their roles."""
+
     frame: Frame
     roles: Roles
     options: Mapping[str, Any]
@@ -75,7 +82,7 @@ class _Reader:
             rows = divider.arrange(rewards)
         order, last = rows.order, rows.last
 
-        places = np.empty_like(order)
+        places = np.empty_like(order)  # the position of each table row after sorting
         places[order] = np.arange(len(order))
 
         # A terminal row's next cells may be empty.
@@ -105,7 +112,7 @@ class _Reader:
             next_observations,
             ids=divider.ids(order[last]),
             copy=False,
-            check_finite=False,  # the columns have, and could name the row
+            check_finite=False,  # the columns checked their values, with errors that name the row
         )
         block: Any = store
         if request.episodes is not None:
@@ -130,6 +137,7 @@ class _Reader:
         ]
 
     def _actions(self, described: list[Feature]) -> tuple[TableSchema, NDArray]:
+        """Return the schema, and each row's action as an index (N, 1) or a vector (N, A)."""
         columns, like = self.frame.columns(self.roles.action or []), self.options["like"]
         known, space = self.options["action_labels"], self.options["action_space"]
         if like is not None:
@@ -153,10 +161,11 @@ class _Reader:
         return TableSchema(described, parts, None), vectors
 
     def _is_text(self, column: Column, check: bool) -> bool:
+        """Return whether an action column holds labels rather than numbers."""
         if self._is_categorical(column) or column.is_flags:
             return True
         if check and not column.is_numeric:
-            column.check_categories(actions.MOST_NUMBERED_ACTIONS)  # a few doses are labels
+            column.check_categories(actions.MOST_NUMBERED_ACTIONS)  # allow labels such as "5 mg"
         return not column.is_numeric or column.is_beyond_floats
 
     def _masks(self, schema: TableSchema) -> list[Feature]:
@@ -170,10 +179,11 @@ class _Reader:
         return actions.describe_mask(columns, self.options["action_mask"], schema.labels, ordered)
 
     def _extras(self, schema: TableSchema, chosen: NDArray) -> dict[str, NDArray]:
+        """Return the propensities and the action mask, checked against the ``chosen`` actions."""
         extras = {}
         for column in self.frame.columns(self.roles.propensity or []):
             values = extras["propensity"] = column.numbers()
-            column.refuse(values <= 0, "An action that was taken had a chance above 0.")
+            column.refuse(values <= 0, "A logged action must have a propensity above 0.")
             column.refuse((values > 1) & bool(schema.labels), "A probability is at most 1.")
         if schema.masks:
             columns = self.frame.columns([part.name for part in schema.masks])
@@ -185,11 +195,11 @@ class _Reader:
 
 
 def _jumps(observations: NDArray, following: NDArray, last: NDArray, rows: NDArray) -> NDArray:
-    """Where the next row does not start from this one's next observation."""
+    """Return (N,) booleans, true where a row's next observation differs from the following row."""
     found: NDArray = np.append(jumps(following[:-1], observations[1:]), False) & ~last
     if found.any():
         warn(
             f"In {found.sum()} places, first in row {rows[found.argmax()]}, the next observation "
-            "is not that of the next row. Episodes are cut off there, so each row keeps its own."
+            "is not the observation of the next row. Episodes are cut off there."
         )
     return found

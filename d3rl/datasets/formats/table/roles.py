@@ -1,4 +1,4 @@
-"""Which column is what: as the user says, or else by the usual names."""
+"""Assigning a role to each column, from the user's options or else from the usual names."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,21 +25,24 @@ _USUAL = {
 _ROLES = [*_USUAL, "terminal", "timeout", "observations", "next_observations"]
 _SINGLE = ("step", "reward", "terminal", "timeout", "propensity")
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__index_level_\d+__|index")
-# These two match the words of a name.
+# These two patterns are matched against ``words_of(name)``.
 _OBSERVATION = re.compile(r"(obs|observations?|states?|features?)\d*( .*)?")
 _AFTERWARDS = re.compile(r"\b(next|new|after|post|prime|final|end|tp1)\b")
-_MOST_PASTED = 100
+_MOST_PASTED = 100  # how many column names a message offers for pasting
 
 Names = list[str] | None
 
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns of each role. ``None`` is not decided yet, and an empty list is none.
+    """The names of the columns that have each role.
+
+    ``None`` means that a role is not decided yet, and an empty list means that no column has it.
 
     Attributes:
-        terminal: The column that the user named so, and likewise ``timeout``.
-        flags: All the columns that end episodes, named or found.
+        terminal: The column that the user passed as ``terminal``.
+        timeout: The column that the user passed as ``timeout``.
+        flags: All the columns that end episodes, whether the user named them or not.
         unused: The columns that have no role.
     """
 
@@ -60,6 +63,7 @@ class Roles:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Roles":
+        """Return the roles that the options of ``from_table`` state."""
         names: dict[str, Any] = {role: as_names(role, options.get(role)) for role in _ROLES}
         flags = [names[r][0] if names[r] else options[r] for r in ("terminal", "timeout")]
         return cls(
@@ -69,7 +73,7 @@ class Roles:
         )
 
     def is_categorical(self, frame: Frame, name: str) -> bool:
-        """Whether the user said that the column holds labels."""
+        """Return whether the user said that the column holds labels."""
         return frame.position(name) in map(frame.position, self.categorical)
 
     def of_numbers(self, frame: Frame) -> list[str]:
@@ -82,14 +86,14 @@ class Roles:
         return {role: getattr(self, role) for role in _ROLES}
 
     def expected(self) -> list[str]:
-        """Names that the header may hold."""
+        """Return the column names to look for when finding a text file's header."""
         roles = self._named().items()
         return [
             n for role, names in roles for n in (_USUAL.get(role, []) if names is None else names)
         ]
 
     def completed(self, frame: Frame, request: Request) -> "Roles":
-        """Return these roles with each one that the user left open decided."""
+        """Return a copy in which every role that the user left open is decided."""
         whole: dict[str, Any] = {
             role: [part for name in names for part in frame.expanded(name)]
             for role, names in self._named().items()
@@ -108,12 +112,13 @@ class Roles:
         return {frame.position(name) for names in groups for name in names or ()}
 
     def _left(self, frame: Frame) -> list[str]:
+        """Return the names of the columns that have no role yet."""
         taken = self._taken(frame)
         return [name for i, name in enumerate(frame.names) if i not in taken]
 
     def _with_usual_names(self, frame: Frame) -> "Roles":
         taken = self._taken(frame)
-        observed = set(map(frame.position, self.observations or ()))  # the step may be one too
+        observed = set(map(frame.position, self.observations or ()))  # may include the step
         guessed: dict[str, Any] = {}
         for role, usual in _USUAL.items():
             if getattr(self, role) is None:
@@ -129,19 +134,22 @@ class Roles:
         if not roles.action:
             raise ValueError(
                 f"name the action column with {option('action')}. "
-                f"There are: {_listed(frame.names)}."
+                f"The columns are: {_listed(frame.names)}."
             )
         return roles
 
     def _with_flags(self, frame: Frame) -> "Roles":
-        # A column such as episode_start may hold dates.
+        # The name is not enough, because a column such as episode_start may hold dates.
         usual = [n for n in self._left(frame) if kind_of(n) and frame.column(n).has_a_flag]
         if flags := self.end_options.flags(usual):
             LOG.info("Columns that end episodes", names=list(flags))
         return replace(self, flags=flags)
 
     def _with_observations(self, frame: Frame, request: Request) -> "Roles":
-        """Only a name can say that a column was known before the action."""
+        """Choose the observations by their names, or ask the user if no name fits.
+
+        The values cannot show whether a column was known before the action.
+        """
         left = self._left(frame)
         later = {frame.names[i] for name in frame.names for i in _next_columns(frame, name)}
         left = [
@@ -166,12 +174,13 @@ class Roles:
         return replace(self, observations=[n for n in left if features.is_usable(frame, n)])
 
     def _with_next_observations(self, frame: Frame) -> "Roles":
+        """Use the columns ``next_NAME`` or ``NAME_next``, if every observation has one."""
         taken = self._taken(frame)
         found = [_next_columns(frame, name) for name in self.observations or ()]
         if all(len(one) == 1 and one[0] not in taken for one in found):
             return replace(self, next_observations=[frame.names[one[0]] for one in found])
         if any(found):
-            warn("Only some observations have a next_ column, so none of those is used.")
+            warn("Only some observations have a next_ column, so no next_ column is used.")
         return replace(self, next_observations=[])
 
     def _check(self, frame: Frame) -> None:
@@ -192,7 +201,7 @@ def _next_columns(frame: Frame, name: str) -> list[int]:
 
 
 def _is_observation(name: str, names: Sequence[str]) -> bool:
-    # Beside obs alone, obs2 is the next observation. Beside obs1, it is one more number.
+    # If the table has obs but not obs1, then obs2 is the next observation and not a feature.
     stem = name.removesuffix("2")
     is_second = stem != name and stem in names and f"{stem}1" not in names
     words = words_of(name)
@@ -200,6 +209,7 @@ def _is_observation(name: str, names: Sequence[str]) -> bool:
 
 
 def as_names(role: str, value: Any) -> Names:
+    """Return an option as a list of column names. ``False`` gives an empty list."""
     if value is None or value is False:
         return None if value is None else []
     if isinstance(value, Mapping):  # action_mask, by label

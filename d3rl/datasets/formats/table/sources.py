@@ -33,7 +33,10 @@ _OTHER_FILES = {
 def open_frame(
     source: Any, expected: Collection[str], decimal: str | None, encoding: str | None
 ) -> Frame:
-    """``expected`` has names that the header may hold."""
+    """Return a data frame, or the table at a path, as a ``Frame``.
+
+    ``expected`` holds likely column names, which help to find the header of a text file.
+    """
     optional(one_of(".", ",")).check("decimal", decimal)
     if isinstance(source, (str, os.PathLike)):
         frame = _open_path(Path(source).expanduser(), expected, decimal, encoding)
@@ -63,12 +66,12 @@ def _open_path(
 
 
 def _text_of(path: Path, encoding: str | None) -> Any:
-    """UTF-8 bytes. A file of plain ASCII is mapped, which saves a copy."""
+    """Return the file's text as UTF-8 bytes. An ASCII file is memory-mapped, to save a copy."""
     with path.open("rb") as file:
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     if encoding is None and 0 not in mapped[:4] and np.frombuffer(mapped, np.uint8).max() < 128:
         return mapped
-    with pa.input_stream(path) as stream:  # it unpacks .gz and the like
+    with pa.input_stream(path) as stream:  # this decompresses .gz and similar files
         return _as_utf8(stream.read(), encoding)
 
 
@@ -86,7 +89,11 @@ def _as_utf8(content: bytes, encoding: str | None) -> bytes:
 
 
 def _json_lines(content: bytes, decimal: str | None) -> Frame:
-    """Arrow's own reader would take a label such as 2024-01-01 for a time, and nest without end."""
+    """Return the table in a JSON Lines file.
+
+    Arrow's own reader is not used, because it turns a label such as 2024-01-01 into a time, and has
+    no limit on nesting.
+    """
     records = {}
     for number, line in enumerate(content.splitlines(), 1):
         if not line.strip():

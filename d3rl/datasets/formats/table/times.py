@@ -22,7 +22,7 @@ _TIMESTAMP = re.compile(r"\b(time ?stamps?|date ?time)\b")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _UNIX_SECONDS = (1e9, 4e9)  # from 2001 to 2096
 
-# Dates and times, after ``_TIDYING`` has made each separator a hyphen.
+# The formats of dates and times, after ``_TIDYING`` has replaced each separator by a hyphen.
 _DATES = ("%Y-%m-%d", "%m-%d-%Y", "%d-%m-%Y", "%d-%b-%Y", "%b-%d-%Y", "%Y-%m", "%b-%Y")
 _TIMES = ("%H:%M", "%H:%M:%S", "%I:%M-%p", "%I:%M:%S-%p")
 _FORMATS = (*_DATES, *_TIMES, *map("-".join, itertools.product(_DATES, _TIMES)))
@@ -38,10 +38,11 @@ class Clock(NamedTuple):
     """A column that may hold each row's time.
 
     Attributes:
-        readings: Each is (N,) numbers that sort as the times do, with NaN for an unreadable cell.
-            There are several if a date such as 01/02/2024 can be read in several ways.
-        is_time: Whether it surely holds times. Numbers called ``day`` may be any quantity.
-        is_step: Whether every cell is written as a step must be.
+        readings: Arrays of (N,) numbers that sort as the times do, with NaN for an unreadable cell.
+            There are several arrays if a date such as 01/02/2024 can be read in several ways.
+        is_time: Whether the column certainly holds times. Numbers in a column called ``day`` could
+            be any quantity.
+        is_step: Whether every cell is a number or an ISO date, as the option ``step`` requires.
     """
 
     column: Column
@@ -51,7 +52,7 @@ class Clock(NamedTuple):
 
     @property
     def is_timestamp(self) -> bool:
-        """Whether its name says that it is the row's own time, unlike ``next_visit``."""
+        """Whether the name says that this is the row's own time, which ``next_visit`` does not."""
         words = words_of(self.column.name)
         return bool(_TIMESTAMP.search(words)) or words in ("time", "date", "ts")
 
@@ -78,7 +79,7 @@ def as_clock(column: Column) -> Clock | None:
 
 
 def _is_coded(start: Column) -> bool:
-    """Whether the cells could be dates like 20240131, or seconds or their fractions since 1970."""
+    """Return whether the cells could be dates like 20240131, or Unix times in s, ms, µs or ns."""
     with suppress(ValueError):
         low, high = np.outer(_UNIX_SECONDS, [1, 1e3, 1e6, 1e9])
         values = start.numbers()[:, None]
@@ -94,6 +95,7 @@ def _formats_of(start: Column) -> list[str]:
 
 
 def _best_readings(column: Column, formats: list[str]) -> list[NDArray]:
+    """Return the column's times under each of the formats that can parse the most cells."""
     cells = _tidied(column)
     parsed = [_parsed(cells, format) for format in formats]
     fewest = min(times.null_count for times in parsed)
