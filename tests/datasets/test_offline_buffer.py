@@ -155,7 +155,9 @@ def test_every_level_is_restored_exactly_and_only_for_remembered_cameras():
         x = {IMAGE: untouched, "map": untouched}
         assert_trees_equal(algo.interface.checked(x), x)
     grey = np.full((1, 1, 8, 8), 0.5)
-    np.testing.assert_array_equal(trained(random_dataset(kind="image"))._checked(grey), grey)
+    np.testing.assert_array_equal(
+        trained(random_dataset(kind="image")).interface.checked(grey), grey
+    )
 
 
 def test_a_lerobot_item_gives_the_action_of_its_levels_whatever_the_cameras_name():

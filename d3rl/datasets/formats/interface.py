@@ -9,12 +9,12 @@ options of ``load`` or ``save``.
     Return the dataset.
 ``locate(name, request, *, OPTIONS) -> Path | None``, if the format's datasets have names
     Return the local path of the named dataset. Return ``None`` if the name does not have this
-        format's form, and raise ``FileNotFoundError`` if it does but the dataset is unavailable.
+    format's form, and raise ``FileNotFoundError`` if it does but the dataset is unavailable.
 ``folder_of_files(path) -> Path``, if reading one file also reads others beside it
     Return the folder of all those files, so that the cache notices when any of them changes.
 ``write(dataset, path, target, *, OPTIONS)``, if the format can be written
     Create the file or folder ``path``, which ``save`` then renames to ``target``. Warn of anything
-        that the format cannot hold.
+    that the format cannot hold.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

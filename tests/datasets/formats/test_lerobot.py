@@ -272,6 +272,9 @@ def test_changed_metadata_gives_the_right_data_or_a_clear_error(originals, name,
         except (ValueError, FileNotFoundError) as error:
             assert str(root) in str(error)
             return
+        except IndexError:  # right only if episode 1 was given the length 0, and the user is told
+            assert any("without frames are left out, such as 1." in str(n.message) for n in notices)
+            return
     assert frame["index"] == 7 if "index" in frame else notices
     if not notices:
         assert_episodes(dataset)
