@@ -234,7 +234,7 @@ class LearnableBase(Generic[Impl, Config]):
         with RandomStreams("cpu", seed).use("scalers"):  # a user's picker may draw
             scaling.heed_features_that_vary(self.settings, fit)
             self._choose_scalers(dataset)
-            for scaler in self.settings.unfitted(*SCALERS):
+            for scaler in self.settings.scalers_to_fit(*SCALERS):
                 fit(scaler)
 
     # Saving and loading

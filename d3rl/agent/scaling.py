@@ -40,10 +40,10 @@ def fit_to_env(
     settings: Settings[Any], env: GymEnv, buffer: ReplayBufferBase, learns: bool
 ) -> None:
     """Fit the scalers that the env's spaces suffice for, and the others to ``buffer``."""
-    for scaler in settings.unfitted("observation_scaler", "action_scaler"):
+    for scaler in settings.scalers_to_fit("observation_scaler", "action_scaler"):
         with suppress(NotImplementedError):
             scaler.fit_with_env(env)
-    for scaler in settings.unfitted(*(n for n in SCALERS if learns or n != "reward_scaler")):
+    for scaler in settings.scalers_to_fit(*(n for n in SCALERS if learns or n != "reward_scaler")):
         if buffer.transition_count == 0:
             raise ValueError(
                 f"{type(scaler).__name__} needs data to be fitted, and the buffer is empty. "

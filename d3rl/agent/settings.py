@@ -1,6 +1,7 @@
 """A model's own copy of its config, in which d3rl fills in what the user has left open."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any, Generic
 
 from d3rl.agent.config import RAW, SCALERS, Config
@@ -67,15 +68,19 @@ class Settings(Generic[Config]):
         self.choices.choose(**values)
         vars(self.config).update(values)
 
-    def unfitted(self, *names: str) -> list[Scaler]:
-        """Return those of the named scalers that have no statistics yet."""
-        return [scaler for name in names if is_unfitted(scaler := getattr(self.config, name))]
+    def scalers_to_fit(self, *names: str) -> Iterator[Scaler]:
+        """Yield and log those of the named scalers that have no statistics yet."""
+        for name in names:
+            if is_unfitted(scaler := getattr(self.config, name)):
+                LOG.debug(f"Fitting the {name.replace('_', ' ')}", **{name: scaler.get_type()})
+                yield scaler
 
     def differences(self, theirs: dict[str, Any]) -> list[str]:
         """Describe each setting in which the serialised config ``theirs`` differs."""
         ours = configs.to_choice(self.config)
         if ours["type"] != theirs["type"]:
             return [f"the algorithm is {ours['type']} here and {theirs['type']} there"]
+        unfitted = [name for name in SCALERS if is_unfitted(getattr(self.config, name))]
         # What the user has left to d3rl is taken from the other side, so it cannot differ.
         skipped = {"compile_graph", *self.choices.undecided, *(n for n in RAW if n in self.choices)}
         return [
@@ -83,7 +88,7 @@ class Settings(Generic[Config]):
             for name, value in ours["params"].items()
             if name not in skipped and name in theirs["params"]
             for difference in configs.differences(
-                value, theirs["params"][name], name in SCALERS and bool(self.unfitted(name)), name
+                value, theirs["params"][name], name in unfitted, name
             )
         ]
 

@@ -54,7 +54,8 @@ class BaseLearner(ImplBase, ABC, Generic[Config]):
     Attributes:
         needs_rewards: Whether it refuses data without rewards. Imitation sets it to false.
         needs_next_masks: Whether its losses read the action masks of the next states.
-        stacks_critics: Whether ``build_actor_critic`` joins the critics into one network.
+        stacks_critics: Whether ``build_actor_critic`` joins the critics into one network. That
+            pays for large ensembles, and gains nothing for two critics.
         widest_values: The span of returns that suits its defaults, which sets the reward unit.
     """
 

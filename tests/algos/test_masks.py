@@ -330,7 +330,7 @@ def test_what_would_ignore_a_mask_is_refused():
 
 def test_a_users_impl_works_until_there_is_a_mask():
     class Lowest(DQNImpl):
-        q_values = d3rl.algos.QLearningAlgoImplBase.q_values
+        action_values = d3rl.algos.QLearningAlgoImplBase.action_values
 
         def inner_predict_best_action(self, x):
             return self.q_funcs(x)[0].argmin(1)

@@ -34,6 +34,7 @@ _INDUCTOR_OPTIONS = {
     # It would run the kernels on random floats, and discrete actions among them are indices.
     "triton.autotune_at_compile_time": False,
 }
+# Inductor's own matrix multiplication kernels stay off, since oneDNN and MKL are faster.
 _CPU_OPTIONS = {
     "cpp_wrapper": True,  # no Python between the kernels
     "pattern_matcher": False,  # it would undo the rewrites
