@@ -16,7 +16,7 @@ def test_policies_are_ordered_and_told_apart(hasty):
     assert [c.name for c in ranking] == ["<lambda> #1", "<lambda> #2", "<lambda> #0"]
     assert (ranking.estimator, ranking.decisive, ranking.warnings) == ("wdr", True, ())
     last = ranking.candidates[2]
-    assert last.shortfall.low < 1.2 < last.shortfall.high
+    assert (last.shortfall.low, last.shortfall.high) == pytest.approx((1.19, 1.21), abs=0.025)
     assert last.estimate == evaluate(policies[0], guessing(500))["wdr"]
 
 
