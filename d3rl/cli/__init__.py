@@ -1,7 +1,9 @@
-"""The ``d3rl`` command. Results go to standard output, and all else to standard error."""
+"""The ``d3rl`` command. Results go to standard output, and the rest to standard error."""
 
+import re
 import sys
 import warnings
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
@@ -20,12 +22,14 @@ from d3rl.cli.sweep import sweep
 from d3rl.cli.train import train
 from d3rl.core.extras import MissingExtraError
 from d3rl.core.version import __version__
+from d3rl.tune.own_code import import_code
 
 __all__ = ["main"]
 
+_TO_IMPORT = "On the command line, load the file with that class: d3rl --import FILE.py COMMAND."
 _TO_GO_ON = {
     "train": "Run the command again with --out RUN_FOLDER --resume.",
-    "sweep": "The same command goes on from here.",
+    "sweep": "Run the same command again to continue.",
 }
 
 
@@ -33,11 +37,27 @@ _TO_GO_ON = {
     commands=[
         *(train, sweep, evaluate, report, predict, inspect, convert),
         *(stats, plot, plot_all, export, record, play),
-    ]
+    ],
+    context_settings={"show_default": True},
+)
+@click.option(
+    "--import",
+    "imports",
+    type=click.Path(),
+    multiple=True,
+    envvar="D3RL_IMPORT",
+    show_envvar=True,
+    metavar="MODULE_OR_FILE",
+    help="Import your own code, such as an algorithm, before the command runs. Can be repeated.",
 )
 @click.version_option(__version__, prog_name="d3rl")
-def cli() -> None:
+@click.pass_context
+def cli(context: click.Context, imports: tuple[str, ...]) -> None:
     """Offline reinforcement learning."""
+    context.obj = [name for name in imports if name]  # the trials of a sweep import these too
+    with redirect_stdout(sys.stderr):
+        for name in context.obj:
+            import_code(name)
 
 
 def main() -> None:
@@ -51,11 +71,14 @@ def main() -> None:
         except click.ClickException as error:
             _fail(error.format_message(), 2)
         except (ValueError, OSError, MissingExtraError) as error:
-            _fail(str(error), 2)
+            # The library's advice on an unknown class, to register it, is for Python callers.
+            is_unregistered = re.search(r"\bregister_\w+\(", str(error))
+            _fail(f"{error} {_TO_IMPORT}" if is_unregistered else str(error), 2)
         except NonFiniteLossError as error:
             _fail(str(error), 1)
         except click.Abort:
-            _fail(f"interrupted. {_TO_GO_ON.get(''.join(sys.argv[1:2]), '')}".strip(), 130)
+            name = next((word for word in sys.argv[1:] if word in cli.commands), "")
+            _fail(f"interrupted. {_TO_GO_ON.get(name, '')}".strip(), 130)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

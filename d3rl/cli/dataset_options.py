@@ -4,16 +4,18 @@ import functools
 import inspect
 import json
 import shlex
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from d3rl.base import load_learnable
-from d3rl.cli.options import FILE
+from d3rl.cli.options import FILE, Command, decorated
 from d3rl.dataset.spelling import spelled_by
 from d3rl.tune import settings
 
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+# For each option of ``datasets.load`` that names columns: its flag, and what those columns hold.
 _COLUMNS = {
     "episode": ("--episode-column", "the episode's id"),
     "step": ("--step-column", "the order within an episode"),
@@ -28,17 +30,18 @@ _COLUMNS = {
 }
 
 
-def dataset_options(command: Callable[..., None]) -> Callable[..., None]:
+def dataset_options(command: Command) -> Command:
     """Give ``command`` the argument ``read_options``: keyword arguments for ``datasets.load``.
 
-    They come from the table ``dataset`` of its argument ``config``, and then the command line.
+    They come from the table ``dataset`` in the ``--config`` file, and from the command line, which
+    takes precedence.
     """
 
     @functools.wraps(command)
-    def gathered(read: tuple[str, ...], **arguments: Any) -> None:
+    def gathered(read: tuple[str, ...], **arguments: Any) -> Any:
         if not isinstance(options := arguments["config"].pop("dataset", {}), dict):
             raise ValueError("In the config file, dataset is a table of options, such as action.")
-        options |= dict(settings.parse_value(text, "--read") for text in read)
+        options |= dict(parse_assignment(text, "--read") for text in read)
         for role in ("categorical", "action_labels"):
             if isinstance(options.get(role), str):
                 options[role] = _split(options[role].strip("[]"))
@@ -52,14 +55,15 @@ def dataset_options(command: Callable[..., None]) -> Callable[..., None]:
         if "config" not in inspect.signature(command).parameters:
             del arguments["config"]
         with spelled_by(_as_typed):
-            command(read_options=options, **arguments)
+            return command(read_options=options, **arguments)
 
-    for role, (flag, meaning) in reversed(_COLUMNS.items()):
-        click.option(flag, f"{role}_column", metavar="NAME", help=f"In a table: {meaning}.")(
-            gathered
-        )
     described = "An option of datasets.load, such as mmap=true, format=d4rl or episodes=[0,1]."
-    return click.option("--read", multiple=True, metavar="KEY=VALUE", help=described)(gathered)
+    read = click.option("--read", multiple=True, metavar="KEY=VALUE", help=described)
+    columns = (
+        click.option(flag, f"{role}_column", metavar="NAME", help=f"In a table: {meaning}.")
+        for role, (flag, meaning) in _COLUMNS.items()
+    )
+    return decorated(gathered, read, *columns)
 
 
 config_option = click.option(
@@ -68,6 +72,17 @@ config_option = click.option(
     callback=lambda _, __, path: settings.read_file(path) if path else {},
     help="A TOML, YAML or JSON file, whose table [dataset] has options of datasets.load.",
 )
+
+
+def parse_assignment(assignment: str, flag: str) -> settings.Setting:
+    """Split the KEY=VALUE after ``flag``. VALUE is JSON, a word such as ``True``, or else text."""
+    key, equals, text = (part.strip() for part in assignment.partition("="))
+    if not (key and equals):
+        raise ValueError(f"{flag} takes KEY=VALUE, with an equals sign, but got {assignment!r}.")
+    for read in (json.loads, int, float):  # int and float also take 1_000 and .5
+        with suppress(ValueError):
+            return key, read(text)
+    return key, _WORDS.get(text.lower(), text)
 
 
 def _as_typed(name: str, value: Any) -> str:

@@ -1,7 +1,6 @@
 """What ``d3rl evaluate`` and ``d3rl report`` share: estimating returns from a dataset."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import click
 from d3rl import datasets, ope
 from d3rl.base import load_learnable
 from d3rl.cli.dataset_options import config_option, dataset_options
+from d3rl.cli.options import SEED, Command, decorated
 from d3rl.dataset import ReplayBuffer
 from d3rl.datasets import files
 from d3rl.datasets.formats.interface import Request
@@ -30,21 +30,21 @@ _OF_OPE: dict[str, dict[str, Any]] = {
     "interval": {
         "type": click.Choice(METHODS),
         "default": "bootstrap",
-        "help": "How the intervals are made.",
+        "help": "The method for intervals.",
     },
     "confidence": {
         "type": click.FloatRange(0, 1, min_open=True, max_open=True),
         "default": 0.95,
         "help": "The level of the intervals.",
     },
-    "seed": {"type": click.IntRange(0, 2**32 - 1), "default": 0, "help": "Decides the result."},
+    "seed": {"type": SEED, "default": 0, "help": "The random seed."},
     "device": {"default": "cpu", "help": "A torch device."},
 }
 
 
 @dataclass(frozen=True)
 class Estimation:
-    """``options`` are those that ``ope.evaluate`` and ``ope.rank`` share."""
+    """What the user asked to estimate. ``options`` go to ``ope.evaluate`` or ``ope.rank``."""
 
     dataset: str | None
     read_options: dict[str, Any]
@@ -52,18 +52,19 @@ class Estimation:
     options: dict[str, Any]
 
     def report(self, model: Path) -> Report:
+        """Return the estimates for the model in one file."""
         estimators = list(self.estimators) or None
         return ope.evaluate(model, self._load(model), estimators=estimators, **self.options)
 
     def ranking(self, policies: Path | dict[str, Path], like: Path) -> Ranking:
-        """``like`` is one of the models."""
+        """Rank a run's checkpoints, or models by name. ``like`` is the file of any one of them."""
         if len(self.estimators) > 1:
             raise click.UsageError("Several policies are ranked by one --estimator. Choose one.")
         estimator = self.estimators[0] if self.estimators else None
         return ope.rank(policies, self._load(like), estimator=estimator, **self.options)
 
     def _load(self, model: Path) -> ReplayBuffer:
-        """A table is encoded as the model's own was."""
+        """Load the dataset. A table is encoded in the same way as the model's training table."""
         source, options, algo = str(self.dataset), self.read_options, load_learnable(model)
         request = Request(options.get("episodes"))
         if (
@@ -74,22 +75,20 @@ class Estimation:
         return datasets.load(source, **options)
 
 
-def estimation_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give ``command`` the argument ``estimation``."""
+def estimation_options(command: Command) -> Command:
+    """Add the options for estimating, and pass them to ``command`` as one ``estimation``."""
 
     @functools.wraps(command)
     def gathered(
         dataset: str | None, read_options: dict[str, Any], estimators: tuple[str, ...], **rest: Any
-    ) -> None:
+    ) -> Any:
         options = {name: rest.pop(name) for name in _OF_OPE}
         estimators = tuple(dict.fromkeys(estimators))
-        command(estimation=Estimation(dataset, read_options, estimators, options), **rest)
+        return command(estimation=Estimation(dataset, read_options, estimators, options), **rest)
 
-    decorators: list[Callable[..., Callable[..., None]]] = [
-        click.option(
-            "--dataset",
-            help="Logs to estimate from. The episodes that were trained on are left out.",
-        ),
+    return decorated(
+        gathered,
+        click.option("--dataset", help="Logs to estimate from. Training episodes are left out."),
         click.option(
             "--estimator",
             "estimators",
@@ -100,8 +99,4 @@ def estimation_options(command: Callable[..., None]) -> Callable[..., None]:
         *(click.option(f"--{name}", **settings) for name, settings in _OF_OPE.items()),
         config_option,
         dataset_options,
-    ]
-    decorated: Callable[..., None] = gathered
-    for decorator in reversed(decorators):
-        decorated = decorator(decorated)
-    return decorated
+    )

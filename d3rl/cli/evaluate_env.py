@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from d3rl.cli.options import Output
+from d3rl.cli.rollouts import load_player
 from d3rl.core import randomness
 from d3rl.metrics import EnvironmentEvaluator
 from d3rl.ope.intervals import Draws, Intervals
@@ -15,44 +16,18 @@ from d3rl.ope.report import text
 from d3rl.ope.report.digits import Digits
 from d3rl.ope.report.verdict import level
 from d3rl.ope.results import Interval, as_json
-from d3rl.tune.environment import check_env, load_player, make_env
+from d3rl.tune.environment import check_env, make_env
 
 
 @dataclass(frozen=True)
-class Trial(Interval):
-    """The mean of one model's ``returns``. The last two fields need an env that tells them."""
+class _Score(Interval):
+    """One model's mean return and episodes. The successes are ``None`` if the env reports none."""
 
     policy: str
     returns: list[float]
     lengths: list[int]
     successes: list[bool] | None
     success_rate: float | None
-
-
-@dataclass(frozen=True)
-class Trials:
-    """``policies`` from the highest mean down. All met the same starts."""
-
-    env: str
-    seed: int
-    confidence: float
-    policies: list[Trial]
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(as_json(asdict(self)))
-
-    def __str__(self) -> str:
-        digits, n = Digits(self.policies), len(self.policies[0].returns)
-        told = any(trial.successes is not None for trial in self.policies)
-        interval = f"{level(self.confidence)} interval"
-        rows = [("Policy", "Mean return", interval, *["Success rate"] * told, "")]
-        for trial in self.policies:
-            mean = (digits.number(trial.value), digits.ends(trial))
-            rate = f"{trial.success_rate or 0:.0%} ({sum(trial.successes or [])} of {n})"
-            note = "all returns alike" if len(set(trial.returns)) == 1 else ""
-            rows.append((trial.policy, *mean, *[rate] * told, note))
-        title = f"{n:,} episodes of {self.env}, from seed {self.seed}; t intervals."
-        return f"{text.paragraph(title)}\n\n{text.table(rows)}"
 
 
 def run(
@@ -63,30 +38,42 @@ def run(
     confidence: float,
     seed: int,
     device: str,
-) -> Trials:
-    trials, intervals = [], Intervals("t", confidence, seed)
+) -> Output:
+    """Run each model in the env ``name`` from the same starts, and list them by mean return."""
+    scores, intervals = [], Intervals("t", confidence, seed)
     shape = load_player(models[0], target_return, device).observation_shape
     with closing(make_env(name, shape)) as env:
         evaluator = EnvironmentEvaluator(env, episodes, seed=seed, target_return=target_return)
         for path in models:
             model = load_player(path, target_return, device)
-            check_env(
-                env, name, model, (model.observation_shape, model.action_size), f"model {path}"
-            )
+            shapes = model.observation_shape, model.action_size
+            check_env(env, name, model, shapes, f"model {path}")
             randomness.seed(seed)  # some policies draw their actions
             played = evaluator.run(model)
             returns = played.returns
             if not np.isfinite(returns).all():
                 raise ValueError(f"{name} paid {path} a reward that is not finite.")
             mean = intervals.around(Draws(float(returns.mean()), returns))
-            trials.append(
-                Trial(
-                    **asdict(mean),
-                    policy=str(path),
-                    returns=returns.tolist(),
-                    lengths=played.lengths.tolist(),
-                    successes=None if played.successes is None else played.successes.tolist(),
-                    success_rate=played.success_rate,
-                )
-            )
-    return Trials(name, seed, confidence, sorted(trials, key=lambda trial: -trial.value))
+            successes = None if played.successes is None else played.successes.tolist()
+            of_episodes = returns.tolist(), played.lengths.tolist(), successes
+            scores.append(_Score(*astuple(mean), str(path), *of_episodes, played.success_rate))
+    scores.sort(key=lambda score: -score.value)
+    asked = {"env": name, "seed": seed, "confidence": confidence}
+    title = f"{episodes:,} episodes of {name}, from seed {seed}; t intervals."
+    return Output(
+        as_json(asked | {"policies": list(map(asdict, scores))}),
+        f"{text.paragraph(title)}\n\n{_table(scores, confidence)}",
+    )
+
+
+def _table(scores: list[_Score], confidence: float) -> str:
+    digits, n = Digits(scores), len(scores[0].returns)
+    has_rates = any(score.successes is not None for score in scores)
+    interval = f"{level(confidence)} interval"
+    rows = [("Policy", "Mean return", interval, *["Success rate"] * has_rates, "")]
+    for score in scores:
+        mean = (digits.number(score.value), digits.ends(score))
+        rate = f"{score.success_rate or 0:.0%} ({sum(score.successes or [])} of {n})"
+        note = "all returns alike" if len(set(score.returns)) == 1 else ""
+        rows.append((score.policy, *mean, *[rate] * has_rates, note))
+    return text.table(rows)

@@ -1,6 +1,6 @@
 """``d3rl inspect``."""
 
-import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import click
 from d3rl.cli import inspect_frame, inspect_report
 from d3rl.cli.dataset_options import config_option, dataset_options
 from d3rl.cli.inspect_plot import draw
-from d3rl.cli.options import NEW_FILE, json_option
+from d3rl.cli.options import NEW_FILE, Output, prints_output
 from d3rl.cli.plot import new_figure
 from d3rl.core.notices import warn
 from d3rl.datasets import files
@@ -25,9 +25,9 @@ from d3rl.datasets.summary import Summary
 @click.option("--repo-id", help="A LeRobot dataset's owner/name, in place of DATASET.")
 @click.option("--revision", help="The branch, tag or commit of a LeRobot dataset.")
 @click.option("--root", type=click.Path(file_okay=False), help="A LeRobot dataset's own folder.")
-@click.option("--video-backend", type=click.Choice(["pyav"]), default="pyav", help="The decoder.")
+@click.option("--video-backend", type=click.Choice(["pyav"]), expose_value=False, help="No effect.")
 @click.option("--plot", type=NEW_FILE, help="Draw returns, lengths, actions and frames to a file.")
-@json_option
+@prints_output
 @config_option
 @dataset_options
 def inspect(
@@ -37,11 +37,9 @@ def inspect(
     repo_id: str | None,
     revision: str | None,
     root: str | None,
-    video_backend: str,
     plot: Path | None,
-    as_json: bool,
     read_options: dict[str, Any],
-) -> None:
+) -> Output:
     """Describe a dataset in any format and the state of its data, or print one frame."""
     if dataset and repo_id:
         raise click.UsageError("Give either DATASET or --repo-id, not both.")
@@ -53,7 +51,7 @@ def inspect(
 
     options = dict(read_options)
     format, episodes = options.pop("format", None), options.pop("episodes", None)
-    for unneeded in ("mmap", "cache_dir"):  # it streams anyway
+    for unneeded in ("mmap", "cache_dir"):  # this command always streams the data
         options.pop(unneeded, None)
     of_lerobot = {"revision": revision, "root": root if dataset or repo_id else None}
     options |= {name: value for name, value in of_lerobot.items() if value is not None}
@@ -64,31 +62,20 @@ def inspect(
 
     if wants_frame:
         try:
-            frame = inspect_frame.read(
-                path, name, request, options, frame_index or 0, video_backend
-            )
+            frame = inspect_frame.facts(path, name, request, options, frame_index or 0)
         except IndexError as error:
             raise click.UsageError(str(error)) from error
         for question in questions:
             warn(f"This frame rests on a guess: {question}")
-        result, as_text = inspect_frame.facts(frame), inspect_frame.as_text
-    else:
-        summary = _summarise(path, name, request, options, plot)
-        origin = {"dataset": str(path or name), "format": name if path else "built-in"}
-        result, as_text = origin | inspect_report.facts(summary, questions), inspect_report.as_text
-    click.echo(json.dumps(result) if as_json else as_text(result))
+        return Output(frame, inspect_frame.as_text(frame))
 
-
-def _summarise(
-    path: Path | None, name: str, request: Request, options: dict[str, Any], plot: Path | None
-) -> Summary:
-    def summarise() -> Summary:
+    # The figure comes first, so that a missing matplotlib is reported before a long read.
+    with new_figure(plot) if plot else nullcontext() as figure:
         log = files.read(path, name, request, options)
         with blaming(path or name):
-            return Summary(log, request.episodes)
-
-    if plot is None:
-        return summarise()
-    with new_figure(plot) as figure:  # first, so that a missing matplotlib costs no long read
-        draw(figure, summary := summarise(), str(path or name))
-    return summary
+            summary = Summary(log, request.episodes)
+        if plot:
+            draw(figure, summary, str(path or name))
+    origin = {"dataset": str(path or name), "format": name if path else "built-in"}
+    result = origin | inspect_report.facts(summary, questions)
+    return Output(result, inspect_report.as_text(result))

@@ -1,9 +1,9 @@
-"""One frame for ``d3rl inspect``: reading it, and its JSON values and text."""
+"""Reading one frame of a dataset for ``d3rl inspect``, and showing it as JSON values or text."""
 
 import math
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,30 +18,23 @@ from d3rl.types import NDArray
 _STATE_OR_ACTION = re.compile(r"(observation\.state|observations|actions?)(.*)", re.DOTALL)
 
 
-class Frame(NamedTuple):
-    episode: int
-    step: int
-    values: dict[str, NDArray]
-    names: dict[str, Any]
+# The value of each column at one step, and the names of the elements of those that are vectors.
+_Frame = tuple[dict[str, NDArray], dict[str, Any]]
 
 
-def read(
-    path: Path | None,
-    format: str,
-    request: Request,
-    options: dict[str, Any],
-    step: int,
-    video_backend: str,
-) -> Frame:
-    """A frame of the one episode that ``request`` names. Beyond its end is an ``IndexError``."""
+def facts(
+    path: Path | None, format: str, request: Request, options: dict[str, Any], step: int
+) -> dict[str, Any]:
+    """Return frame ``step`` of the episode that ``request`` names, as JSON values.
+
+    Only the shape and dtype of an image are given. A missing frame raises an ``IndexError``.
+    """
     (episode,) = request.episodes or (0,)
     if format == "lerobot":
-        return _of_lerobot(path, episode, step, video_backend)
-    return _of_episode(files.read(path, format, request, options), episode, step)
-
-
-def facts(frame: Frame) -> dict[str, Any]:
-    values = dict(sorted(frame.values.items()))
+        values, names = _of_lerobot(path, episode, step)
+    else:
+        values, names = _of_episode(files.read(path, format, request, options), episode, step)
+    values = dict(sorted(values.items()))
     leading = [key for key in values if _STATE_OR_ACTION.fullmatch(key) and values[key].ndim <= 2]
     # Each state is followed by its action.
     leading.sort(key=lambda key: (_STATE_OR_ACTION.sub(r"\2", key), key.startswith("action")))
@@ -50,15 +43,16 @@ def facts(frame: Frame) -> dict[str, Any]:
     others = [key for key in values if key not in leading]
     vectors = leading + [key for key in others if values[key].ndim == 1]
     return {
-        "episode_index": frame.episode,
-        "frame_index": frame.step,
+        "episode_index": episode,
+        "frame_index": step,
         "keys": {key: {"shape": list(v.shape), "dtype": _dtype(v)} for key, v in values.items()},
-        "vectors": {key: _vector(values[key], frame.names.get(key)) for key in vectors},
+        "vectors": {key: _vector(values[key], names.get(key)) for key in vectors},
         "scalars": {key: _plain(values[key].item()) for key in others if values[key].ndim == 0},
     }
 
 
 def as_text(facts: dict[str, Any]) -> str:
+    """Return the result of ``facts`` as text for a terminal."""
     keys = [(key, str(tuple(of["shape"])), of["dtype"]) for key, of in facts["keys"].items()]
     sections = [f"Episode {facts['episode_index']}, frame {facts['frame_index']}"]
     sections.append(section("Keys", aligned(keys)))
@@ -70,21 +64,21 @@ def as_text(facts: dict[str, Any]) -> str:
     return "\n\n".join([*sections, section("Scalars", aligned(scalars))])
 
 
-def _of_lerobot(path: Path | None, episode: int, step: int, video_backend: str) -> Frame:
+def _of_lerobot(path: Path | None, episode: int, step: int) -> _Frame:
     from d3rl.datasets.formats.lerobot.meta import Feature
     from d3rl.datasets.lerobot_dataset import LeRobotDataset  # these two import pyarrow
 
-    dataset = LeRobotDataset(root=path, episodes=[episode], video_backend=video_backend)
+    dataset = LeRobotDataset(root=path, episodes=[episode])
     values = {key: np.asarray(value) for key, value in dataset.frame(episode, step).items()}
     names = {
         key: Feature(key, declared["dtype"], values[key].shape, declared).names
         for key, declared in dataset.features.items()
         if key in values
     }
-    return Frame(episode, step, values, names)
+    return values, names
 
 
-def _of_episode(log: Log, number: int, frame: int) -> Frame:
+def _of_episode(log: Log, number: int, frame: int) -> _Frame:
     # A stored episode comes in several parts if it has end flags within it.
     parts = [episode for block in log.blocks for episode in block]
     steps = [(part, t) for part in parts for t in range(part.size())]
@@ -101,7 +95,7 @@ def _of_episode(log: Log, number: int, frame: int) -> Frame:
     is_last, terminated = step == episode.size() - 1, bool(episode.terminated)
     values |= {"terminal": is_last and terminated, "timeout": is_last and not terminated}
     arrays = {key: np.asarray(value) for key, value in values.items()}
-    return Frame(number, frame, arrays, element_names(log.metadata))
+    return arrays, element_names(log.metadata)
 
 
 def _dtype(value: NDArray) -> str:
@@ -114,5 +108,5 @@ def _vector(value: NDArray, names: Any) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no word for a number that is not finite."""
+    """Return NaN and the infinities as text, because JSON has no such numbers."""
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

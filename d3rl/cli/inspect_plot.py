@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from d3rl.cli.inspect_report import finite
 from d3rl.constants import ActionSpace
 from d3rl.datasets.summary import Summary, Thinned, action_labels
 from d3rl.types import NDArray
@@ -15,7 +16,7 @@ _MOST_TICKS = 32
 
 
 def draw(figure: Any, summary: Summary, title: str) -> None:
-    """A row of charts, and a row of frames for each camera."""
+    """Draw charts of the returns, lengths and actions, and a row of frames for each camera."""
     cameras = list(summary.frames.items())[:_MOST_CAMERAS]
     heights = [_CHART_INCHES, *[_FRAME_INCHES] * len(cameras)]
     figure.set_size_inches(_WIDTH_INCHES, sum(heights))
@@ -35,7 +36,7 @@ def draw(figure: Any, summary: Summary, title: str) -> None:
 
 
 def _histogram(axes: Any, values: NDArray, title: str, unit: str) -> None:
-    values = _finite(values)
+    values = finite(values)
     low, high = (values.min(), values.max()) if values.size else (0, 0)
     bins: Any = _BINS
     if high - low <= 1e-6 * abs(high):  # too close together to be told apart
@@ -58,7 +59,7 @@ def _choices(axes: Any, summary: Summary) -> None:
 
 
 def _dimensions(axes: Any, summary: Summary) -> None:
-    columns = list(map(_finite, np.array(summary.some_actions.rows, float).T))
+    columns = list(map(finite, np.array(summary.some_actions.rows, float).T))
     axes.boxplot(columns, positions=range(len(columns)), whis=(0, 100), manage_ticks=False)
     if len(columns) <= _MOST_TICKS:
         _name_ticks(axes, summary.names("actions"))
@@ -81,7 +82,3 @@ def _frames(figure: Any, name: str, frames: Thinned) -> None:
         else:
             axes.imshow(frame[-1].astype(float), cmap="gray")
         axes.set(xticks=[], yticks=[])
-
-
-def _finite(values: NDArray) -> NDArray:
-    return np.asarray(values[np.abs(values) <= np.finfo(np.float32).max])

@@ -17,6 +17,7 @@ _MOST_LABELS = 20
 
 
 def facts(summary: Summary, questions: Sequence[str]) -> dict[str, Any]:
+    """Return the description as JSON values. ``questions`` are what the reader had to guess."""
     actions, steps = summary.actions, int(summary.lengths.sum())
     spaces = [actions.space, *([ActionSpace.CONTINUOUS] if actions.ambiguous else [])]
     return {
@@ -42,6 +43,7 @@ def facts(summary: Summary, questions: Sequence[str]) -> dict[str, Any]:
 
 
 def as_text(facts: dict[str, Any]) -> str:
+    """Return the result of ``facts``, with its ``dataset`` and ``format``, as text."""
     unit = "choices" if facts["action_space"] == "discrete" else "dimensions"
     labels = facts["action_labels"] or []
     named = f": {', '.join(map(str, labels))}" if 0 < len(labels) <= _MOST_LABELS else ""
@@ -64,7 +66,7 @@ def as_text(facts: dict[str, Any]) -> str:
         for name, c in facts["columns"].items()
     ]
     messages = [f"- {finding['message']}" for finding in facts["findings"]] or ["Nothing unusual."]
-    # A name stays on one line with its command name.
+    # The placeholder for spaces keeps a class and its command name on one line.
     algorithms = ", ".join(name.replace(" ", "\0") for name in facts["algorithms"])
     sections = [
         "\n".join(aligned(overview)),
@@ -80,13 +82,19 @@ def section(title: str, lines: Sequence[str]) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return each row as a line, with the cells padded so that the columns line up."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
+def finite(values: NDArray) -> NDArray:
+    """Return the values that are finite in float32."""
+    return np.asarray(values[np.abs(values) <= np.finfo(np.float32).max])
+
+
 def _spread(values: NDArray) -> dict[str, float] | None:
-    """Of the values that are finite in float32."""
-    if not (values := values[np.abs(values) <= np.finfo(np.float32).max]).size:
+    """Return statistics of the finite values, or ``None`` if there are none."""
+    if not (values := finite(values)).size:
         return None
     of: dict[str, Any] = {"mean": np.mean, "std": np.std, "min": np.min, "median": np.median}
     return {name: function(values).item() for name, function in (of | {"max": np.max}).items()}

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from d3rl.core.notices import warn
+from d3rl.logging.run_folder import GRADIENT_HEADER
 from d3rl.types import NDArray
 
-_GRADIENT_HEADER = ["epoch", "step", "min", "max", "mean", "std"]
+NO_METRICS = "{} holds no metrics. Pass the folder of one run, with its loss.csv."
 
 
 class GradientFileError(ValueError):
@@ -20,7 +21,7 @@ class GradientFileError(ValueError):
 
 
 class Curve(NamedTuple):
-    """Three columns, each (N,). ``values`` has NaN wherever the metric was not finite."""
+    """A metric's file and its three columns, each (N,). A value that was not finite is NaN."""
 
     path: Path
     epochs: NDArray
@@ -29,7 +30,7 @@ class Curve(NamedTuple):
 
 
 def read_curve(path: Path) -> Curve:
-    """Rows of ``epoch,step,value``, which may have that header."""
+    """Read a file whose rows are ``epoch,step,value``, with or without a header."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         rows = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(text))]
@@ -37,7 +38,7 @@ def read_curve(path: Path) -> Curve:
         raise ValueError(f"{path} is not a CSV file in UTF-8, such as a run's loss.csv.") from error
     lines = [(number, row) for number, row in enumerate(rows, 1) if any(row)]
     first = [cell.lower() for cell in lines[0][1]] if lines else []
-    if first == _GRADIENT_HEADER:
+    if first == GRADIENT_HEADER.strip().split(","):
         raise GradientFileError(f"{path} holds gradients. Pass a metric's file, such as loss.csv.")
     if first[:2] == ["epoch", "step"]:
         del lines[0]
@@ -54,7 +55,7 @@ def read_curve(path: Path) -> Curve:
 
 
 def curves_in(folder: Path) -> Iterator[Curve]:
-    """The metrics of a run, by the names of their files."""
+    """Yield the metrics in a run's folder, sorted by file name. Other CSV files are skipped."""
     for path in sorted(folder.glob("*.csv")):
         try:
             yield read_curve(path)

@@ -1,6 +1,5 @@
 """``d3rl plot`` and ``d3rl plot-all``."""
 
-import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +9,8 @@ from typing import Any
 import click
 import numpy as np
 
-from d3rl.cli.metric_file import curves_in, read_curve
-from d3rl.cli.options import FILE, NEW_FILE, json_option
+from d3rl.cli.metric_file import NO_METRICS, curves_in, read_curve
+from d3rl.cli.options import FILE, FOLDER, NEW_FILE, Output, prints_output
 from d3rl.cli.stats import as_text, summary
 from d3rl.core.extras import require
 from d3rl.core.files import atomic_path
@@ -24,12 +23,12 @@ _PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False, "axes.formatter.u
 _PANEL_INCHES = (4, 3)
 
 _title_option = click.option("--title", help="The title of the figure.")
-_save_option = click.option("--save", type=NEW_FILE, help="An image file, instead of a window.")
+_save_option = click.option("--save", type=NEW_FILE, help="Write this image, and open no window.")
 
 
-@click.command(context_settings={"show_default": True})
+@click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=FILE)
-@click.option("--window", type=click.IntRange(1), default=1, help="Rows in a moving average.")
+@click.option("--window", type=click.IntRange(1), default=1, help="Rows in the moving average.")
 @click.option("--show-steps", is_flag=True, help="Put steps on the x-axis, not epochs.")
 @click.option("--show-max", is_flag=True, help="Draw a line at the highest logged value.")
 @click.option("--label", "labels", multiple=True, help="A name in the legend; one for each file.")
@@ -38,20 +37,16 @@ _save_option = click.option("--save", type=NEW_FILE, help="An image file, instea
 @_title_option
 @click.option("--ylabel", default="value", help="The name of the y-axis.")
 @_save_option
-@json_option
+@prints_output
 def plot(
     paths: tuple[Path, ...],
     window: int,
     show_steps: bool,
     show_max: bool,
     labels: tuple[str, ...],
-    xlim: tuple[float, float] | None,
-    ylim: tuple[float, float] | None,
-    title: str | None,
-    ylabel: str,
     save: Path | None,
-    as_json: bool,
-) -> None:
+    **of_axes: Any,
+) -> Output:
     """Draw the CSV files of metrics in one chart."""
     if labels and len(labels) != len(paths):
         raise ValueError(f"Give one --label for each of the {len(paths)} files, or none.")
@@ -64,28 +59,27 @@ def plot(
         for curve in curves:
             x = curve.steps if show_steps else curve.epochs
             _draw(axes, x, _moving_average(curve.values, window))
-        # Named afterwards, because a legend drops a name that starts with an underscore.
+        # The names are set afterwards, because legend() drops any that starts with an underscore.
         legend = axes.legend(axes.lines, ["-"] * len(curves))
         for text, label in zip(legend.get_texts(), labels or paths, strict=True):
             text.set_text(str(label))
         if show_max and peaks:
             axes.axhline(max(peaks), color="black", linestyle="dashed")
-        xlabel = "steps" if show_steps else "epochs"
-        axes.set(title=title, xlabel=xlabel, ylabel=ylabel)
-        axes.set(xlim=xlim, ylim=ylim)
-    click.echo(json.dumps(results) if as_json else "\n\n".join(map(as_text, results)))
+        axes.set(xlabel="steps" if show_steps else "epochs", **of_axes)
+    return Output(results, "\n\n".join(map(as_text, results)))
 
 
 @click.command()
-@click.argument("path", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("path", type=FOLDER)
 @_title_option
 @_save_option
-@json_option
-def plot_all(path: Path, title: str | None, save: Path | None, as_json: bool) -> None:
+@prints_output
+def plot_all(path: Path, title: str | None, save: Path | None) -> Output:
     """Draw every metric in a run's folder, and print the run's settings."""
-    curves, params = list(curves_in(path)), _params_of(path)
+    curves, params_file = list(curves_in(path)), RunFolder(path).find(PARAMS_FILE)
+    params = read_file(params_file) if params_file.exists() else {}
     if not curves:
-        raise ValueError(f"{path} holds no metrics. Pass the folder of one run, with its loss.csv.")
+        raise ValueError(NO_METRICS.format(path))
     columns = math.ceil(math.sqrt(len(curves)))
     rows = math.ceil(len(curves) / columns)
 
@@ -96,17 +90,11 @@ def plot_all(path: Path, title: str | None, save: Path | None, as_json: bool) ->
             axes.set(title=curve.path.name, xlabel="epoch", ylabel="value")
         if title:
             figure.suptitle(title)
-    lines = (f"{name}={value}" for name, value in params.items())
-    click.echo(json.dumps(params) if as_json else "\n".join(lines))
-
-
-def _params_of(folder: Path) -> dict[str, Any]:
-    path = RunFolder(folder).find(PARAMS_FILE)
-    return read_file(path) if path.exists() else {}
+    return Output(params, "\n".join(f"{name}={value}" for name, value in params.items()))
 
 
 def _moving_average(values: NDArray, window: int) -> NDArray:
-    """The mean of the known ones among the last ``window`` values. A gap stays a gap."""
+    """Return the means of the last ``window`` values, ignoring NaNs. Each NaN stays a NaN."""
     known, ones = ~np.isnan(values), np.ones(min(window, len(values)))
     sums, counts = (np.convolve(x, ones)[: len(values)] for x in (np.nan_to_num(values), known))
     return np.asarray(np.divide(sums, counts, out=np.full(len(values), np.nan), where=known))
@@ -118,7 +106,7 @@ def _draw(axes: Any, x: NDArray, y: NDArray) -> None:
 
 @contextmanager
 def new_figure(save: Path | None, **options: Any) -> Iterator[Any]:
-    """A figure that is saved, or else shown, after the block."""
+    """Yield a figure. After the block it is written to ``save``, or else shown in a window."""
     pyplot = require("matplotlib.pyplot", "plot")
     with pyplot.rc_context(_PLAIN_TEXT):
         make = pyplot.Figure if save else pyplot.figure

@@ -1,6 +1,5 @@
 """``d3rl report``."""
 
-import json
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -8,26 +7,25 @@ from urllib.parse import unquote
 import click
 
 from d3rl.cli.estimation import Estimation, estimation_options
-from d3rl.cli.metric_file import Curve, curves_in
-from d3rl.cli.options import NEW_FILE, check_page, json_option, refuse_options
+from d3rl.cli.metric_file import NO_METRICS, Curve, curves_in
+from d3rl.cli.options import FOLDER, NEW_FILE, Output, check_page, prints_output, refuse_options
 from d3rl.cli.run_folder import chosen_model
 from d3rl.cli.stats import summary
 from d3rl.logging.run_folder import SWEEP_FILE
 from d3rl.ope.report import Ranking, Report, page, text
-from d3rl.ope.results import as_json as json_values
-from d3rl.tune.summary import Summary
+from d3rl.ope.results import as_json
+from d3rl.tune import Summary
 
-_RUN = click.Path(exists=True, file_okay=False, path_type=Path)
 _ALWAYS = {"runs", "out", "as_json"}
 _COLUMNS = {"last_value": "Last", "min_value": "Lowest", "max_value": "Highest"}
 
 
-@click.command(context_settings={"show_default": True})
-@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=_RUN)
+@click.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=FOLDER)
 @click.option("--out", type=NEW_FILE, default="report.html", callback=check_page, help="The page.")
-@json_option
+@prints_output
 @estimation_options
-def report(runs: tuple[Path, ...], out: Path, as_json: bool, estimation: Estimation) -> None:
+def report(runs: tuple[Path, ...], out: Path, estimation: Estimation) -> Output:
     """Compare runs, in a table and on one HTML page that needs no other file.
 
     With --dataset, it also estimates the return of each run's best.d3, or else of its latest
@@ -36,16 +34,13 @@ def report(runs: tuple[Path, ...], out: Path, as_json: bool, estimation: Estimat
     For the folder of a sweep, it gives the interquartile means of the trials' scores.
     """
     if any((run / SWEEP_FILE).exists() for run in runs):
-        _report_sweep(runs, out, as_json)
-        return
+        return _report_sweep(runs, out)
     curves = {str(run): {unquote(c.path.stem): c for c in curves_in(run)} for run in runs}
     evaluation: Report | Ranking | None = None
     if estimation.dataset is None:
         refuse_options(lambda name: name not in _ALWAYS, "goes with --dataset")
         if empty := next((run for run, metrics in curves.items() if not metrics), None):
-            raise ValueError(
-                f"{empty} holds no metrics. Pass the folder of one run, with its loss.csv."
-            )
+            raise ValueError(NO_METRICS.format(empty))
     else:
         first, *others = models = list(dict.fromkeys(map(chosen_model, runs)))
         named = {str(model): model for model in models}
@@ -59,33 +54,27 @@ def report(runs: tuple[Path, ...], out: Path, as_json: bool, estimation: Estimat
         runs=series,
     )
     facts = {run: {m: _facts(c) for m, c in of.items()} for run, of in curves.items()}
-    if as_json:
-        estimates = evaluation and evaluation.to_dict()
-        result = {"page": str(out), "runs": facts, "evaluation": estimates}
-        click.echo(json.dumps(result, allow_nan=False))
-    else:
-        sections = [_table(facts), evaluation, f"The page is {out}"]
-        click.echo("\n\n".join(str(section) for section in sections if section))
+    result = {"page": str(out), "runs": facts, "evaluation": evaluation and evaluation.to_dict()}
+    sections = [_table(facts), evaluation, f"The page is {out}"]
+    return Output(result, "\n\n".join(str(section) for section in sections if section))
 
 
-def _report_sweep(folders: tuple[Path, ...], out: Path, as_json: bool) -> None:
+def _report_sweep(folders: tuple[Path, ...], out: Path) -> Output:
     if len(folders) > 1:
         raise ValueError("A sweep is reported by itself. Pass its folder alone.")
     refuse_options(lambda name: name not in _ALWAYS, "is for runs: a sweep has its scores already")
     sweep = Summary.of(folders[0])
     page.write(out, sweep=sweep)
-    if as_json:
-        click.echo(json.dumps({"page": str(out), "sweep": sweep.to_dict()}, allow_nan=False))
-    else:
-        click.echo(f"{sweep.markdown()}\nThe page is {out}")
+    result = {"page": str(out), "sweep": sweep.to_dict()}
+    return Output(result, f"{sweep.markdown()}\nThe page is {out}")
 
 
 def _facts(curve: Curve) -> dict[str, Any]:
-    return dict(json_values(summary(curve) | {"last_value": float(curve.values[-1])}))
+    return dict(as_json(summary(curve) | {"last_value": float(curve.values[-1])}))
 
 
 def _table(runs: dict[str, dict[str, dict[str, Any]]]) -> str:
-    """The runs of one metric stand together."""
+    """Return a table with a row for each metric of each run, grouped by metric."""
     rows = [
         (
             metric if len(runs) == 1 else f"{metric} ({run})",

@@ -1,21 +1,22 @@
 """``d3rl record`` and ``d3rl play``."""
 
-import json
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, redirect_stdout
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 
-from d3rl.cli.options import FILE, json_option
+from d3rl.base import load_learnable
+from d3rl.cli.options import ENV_NAMES, FILE, NEW_FOLDER, Command, Output, decorated, prints_output
 from d3rl.core.extras import require
 from d3rl.core.notices import warn
 from d3rl.dataset.spaces import check_single
+from d3rl.envs.stateful import needs_target_return
 from d3rl.metrics import EnvironmentEvaluator
-from d3rl.tune.environment import ENV_NAMES, load_player, make_env
+from d3rl.tune.environment import make_env
 
 _SHARED_OPTIONS = [
     click.argument("model_path", type=FILE),
@@ -24,79 +25,68 @@ _SHARED_OPTIONS = [
     click.option("--n-episodes", type=click.IntRange(1), default=3, help="Episodes to run."),
     click.option("--target-return", type=float, help="The return that a transformer aims for."),
     click.option("--use-gymnasium", is_flag=True, expose_value=False, help="Has no effect."),
-    json_option,
+    prints_output,
 ]
 
 
-def _rollout_command(function: Callable[..., None]) -> click.Command:
-    for option in reversed(_SHARED_OPTIONS):
-        function = option(function)
-    return click.command(context_settings={"show_default": True})(function)
+def _rollout_command(function: Command) -> click.Command:
+    return click.command()(decorated(function, *_SHARED_OPTIONS))
 
 
 @_rollout_command
-@click.option(
-    "--out", type=click.Path(file_okay=False, path_type=Path), default="videos", help="A folder."
-)
-def record(
-    model_path: Path,
-    env_id: str | None,
-    env_header: str | None,
-    n_episodes: int,
-    target_return: float | None,
-    as_json: bool,
-    out: Path,
-) -> None:
+@click.option("--out", type=NEW_FOLDER, default="videos", help="The folder for the videos.")
+def record(n_episodes: int, out: Path, **options: Any) -> Output:
     """Run a saved model, and write a video of each episode."""
     require("av", "video")
-    model = load_player(model_path, target_return)
-    videos = [out / f"rl-video-episode-{number}.mp4" for number in range(n_episodes)]
-    with _env(model, env_id, env_header, "rgb_array") as env:
-        returns = [_play_once(model, env, target_return, path) for path in videos]
-    _report(returns, as_json, videos=list(map(str, videos)))
+    videos = [str(out / f"rl-video-episode-{number}.mp4") for number in range(n_episodes)]
+    played = _roll_out("rgb_array", videos, **options)
+    return Output(played.values | {"videos": videos}, "\n".join([*videos, played.text]))
 
 
 @_rollout_command
-def play(
+def play(n_episodes: int, **options: Any) -> Output:
+    """Run a saved model in a window."""
+    return _roll_out("human", [None] * n_episodes, **options)
+
+
+def load_player(path: Path, target_return: float | None, device: str | None = None) -> Any:
+    """Return the model in ``path``. A transformer needs ``target_return``; no other takes it."""
+    model = load_learnable(path, device)
+    if needs_target_return(model) != (target_return is not None):
+        fix = "Add" if target_return is None else "Only a transformer takes"
+        raise ValueError(f"{path} holds a {type(model).__name__}. {fix} --target-return.")
+    return model
+
+
+def _roll_out(
+    render_mode: str,
+    videos: Sequence[str | None],
     model_path: Path,
     env_id: str | None,
     env_header: str | None,
-    n_episodes: int,
     target_return: float | None,
-    as_json: bool,
-) -> None:
-    """Run a saved model in a window."""
-    model = load_player(model_path, target_return)
-    with _env(model, env_id, env_header, "human") as env:
-        if getattr(env, "render_mode", "human") != "human":
-            warn('No window will open, as the env was not made with render_mode="human".')
-        returns = [_play_once(model, env, target_return) for _ in range(n_episodes)]
-    _report(returns, as_json)
-
-
-def _play_once(
-    model: Any, env: Any, target_return: float | None, video: Path | None = None
-) -> float:
-    return EnvironmentEvaluator(env, n_trials=1, target_return=target_return, video=video)(model)
-
-
-@contextmanager
-def _env(model: Any, env_id: str | None, header: str | None, render_mode: str) -> Iterator[Any]:
+) -> Output:
+    """Run one episode for each entry of ``videos``, and film it unless the entry is ``None``."""
     import gymnasium
 
-    if (env_id is None) == (header is None):
+    model = load_player(model_path, target_return)
+    if (env_id is None) == (env_header is None):
         raise ValueError("Give either --env-id or --env-header.")
-    with redirect_stdout(sys.stderr):  # what a simulator prints is no result
-        if env_id is not None:
-            env = make_env(env_id, model.observation_shape, render_mode=render_mode)
-        else:
-            env = _from_header(str(header))
-        check_single(env)
-        try:
-            with closing(env):
-                yield env
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise ValueError(f"The env cannot draw itself: {error}") from error
+    if env_id is not None:
+        env = make_env(env_id, model.observation_shape, render_mode=render_mode)
+    else:
+        env = _from_header(str(env_header))
+    check_single(env)
+    if render_mode == "human" and getattr(env, "render_mode", "human") != "human":
+        warn('No window will open, as the env was not made with render_mode="human".')
+    evaluator = partial(EnvironmentEvaluator, env, n_trials=1, target_return=target_return)
+    try:
+        with closing(env):
+            returns = [evaluator(video=video)(model) for video in videos]
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise ValueError(f"The env cannot draw itself: {error}") from error
+    score = float(np.mean(returns))
+    return Output({"score": score, "returns": returns}, f"Score: {score}")
 
 
 def _from_header(header: str) -> Any:
@@ -110,11 +100,3 @@ def _from_header(header: str) -> Any:
     if scope.get("env") is None:
         raise ValueError("--env-header must set the variable env, as in: env = gym.make(...)")
     return scope["env"]
-
-
-def _report(returns: list[float], as_json: bool, **files: list[str]) -> None:
-    score = float(np.mean(returns))
-    if as_json:
-        click.echo(json.dumps({"score": score, "returns": returns, **files}))
-    else:
-        click.echo("\n".join([*files.get("videos", []), f"Score: {score}"]))

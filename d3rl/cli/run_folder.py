@@ -6,7 +6,7 @@ from d3rl.logging.run_folder import BEST_FILE, FINAL_FILE, RunFolder, checkpoint
 
 
 def chosen_model(run: Path) -> Path:
-    """The one that ``keep_best`` kept, or else the latest."""
+    """Return the path of the model that ``keep_best`` kept, or else of the latest model."""
     best, final = map(RunFolder(run).find, (BEST_FILE, FINAL_FILE))
     for path in (best, *reversed(checkpoints(run)), final):
         if path.is_file():

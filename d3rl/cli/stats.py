@@ -1,6 +1,5 @@
 """``d3rl stats``."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +7,20 @@ import click
 import numpy as np
 
 from d3rl.cli.metric_file import Curve, read_curve
-from d3rl.cli.options import FILE, json_option
+from d3rl.cli.options import FILE, Output, prints_output
 
 
 @click.command()
 @click.argument("path", type=FILE)
-@json_option
-def stats(path: Path, as_json: bool) -> None:
+@prints_output
+def stats(path: Path) -> Output:
     """Summarise a metric's CSV file, such as a run's loss.csv."""
     result = summary(read_curve(path))
-    click.echo(json.dumps(result) if as_json else as_text(result))
+    return Output(result, as_text(result))
 
 
 def summary(curve: Curve) -> dict[str, Any]:
+    """Return the last epoch and step, and the extremes and deviation of the finite values."""
     finite = curve.values[~np.isnan(curve.values)]
     statistics: dict[str, Any] = {"max_value": np.max, "min_value": np.min, "std_value": np.std}
     return {

@@ -1,6 +1,5 @@
 """``d3rl train``."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,8 @@ import click
 import numpy as np
 
 from d3rl import distributed
-from d3rl.cli.dataset_options import dataset_options
+from d3rl.cli.dataset_options import dataset_options, parse_assignment
+from d3rl.cli.options import ENV_NAMES, FILE, NEW_FOLDER, SEED, Output, prints_output
 from d3rl.core.devices import check_available, device_name
 from d3rl.core.notices import warn
 from d3rl.core.ranks import Ranks
@@ -23,9 +23,9 @@ from d3rl.logging.run_folder import FINAL_FILE, RunFolder, checkpoints, held
 from d3rl.metrics import EnvironmentEvaluator
 from d3rl.tune import settings
 from d3rl.tune.data import load_for_training
-from d3rl.tune.environment import ENV_NAMES, env_for, evaluator_for
+from d3rl.tune.environment import env_for, evaluator_for
+from d3rl.tune.trial import STEPS_PER_EPOCH
 
-_STEPS_PER_EPOCH = 10_000
 _FILE_OPTIONS = ("env", "steps", "seed", "out", "device", "episodes", "target_return", "held_out")
 
 
@@ -39,26 +39,26 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
     return content
 
 
-@click.command(context_settings={"show_default": True})
+@click.command()
 @click.argument("algo")
 @click.argument("dataset")
 @click.option("--env", help=f"{ENV_NAMES} The policy is run there after each epoch.")
 @click.option("--steps", type=click.IntRange(1), default=100_000, help="Updates in the whole run.")
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Decides the run.")
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="The run's folder.")
+@click.option("--seed", type=SEED, default=0, help="The random seed.")
+@click.option("--out", type=NEW_FOLDER, help="The run's folder.")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A config setting.")
 @click.option(
     "--config",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=FILE,
     is_eager=True,
     callback=_read_config,
     help="A TOML, YAML or JSON file of settings and options.",
 )
-@click.option("--resume", is_flag=True, help="Go on from the latest checkpoint in --out.")
+@click.option("--resume", is_flag=True, help="Continue from the latest checkpoint in --out.")
 @click.option("--device", default="cpu", help="A torch device.")
 @click.option("--episodes", type=click.IntRange(1), default=10, help="Episodes in each evaluation.")
 @click.option(
-    "--target-return", type=float, help="What a transformer aims at; by default the best logged."
+    "--target-return", type=float, help="A transformer's aim. By default, the best logged return."
 )
 @click.option(
     "--held-out",
@@ -67,7 +67,7 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
     help="The share of the episodes to keep out of training, for d3rl evaluate.",
 )
 @dataset_options
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@prints_output
 def train(
     algo: str,
     dataset: str,
@@ -83,11 +83,10 @@ def train(
     target_return: float | None,
     held_out: float,
     read_options: dict[str, Any],
-    as_json: bool,
-) -> None:
+) -> Output | None:
     """Train ALGO, such as iql or discrete_cql, on DATASET: a path, a hub id or cartpole."""
-    chosen = [*settings.flatten(config), *(s for text in assignments for s in settings.parse(text))]
-    recipe = settings.make_config(algo, chosen)
+    tables = [config, *(dict([parse_assignment(text, "--set")]) for text in assignments)]
+    recipe = settings.make_config(algo, (s for table in tables for s in settings.flatten(table)))
     only_imitates = recipe.create().needs_rewards is False
     if resume and out is None:
         raise ValueError("--resume needs --out, the folder of the run.")
@@ -95,7 +94,7 @@ def train(
         with ranks.failing_together():
             resumed = _folder_to_resume(out, resume) if ranks.leads else None
             data = load_for_training(dataset, read_options, only_imitates)
-            # Not by --seed, so that runs with different seeds can be compared.
+            # The split ignores --seed, so that runs with different seeds can be compared.
             data = data.split(held_out)[0] if held_out else data
             model: Any = recipe.create(device, enable_ddp=ranks.size > 1)
             if target_return is not None and not needs_target_return(model):
@@ -109,7 +108,7 @@ def train(
         history = model.fit(
             data,
             steps,
-            _STEPS_PER_EPOCH,
+            STEPS_PER_EPOCH,
             experiment_name=folder and folder.name,
             with_timestamp=folder is None,
             logger_adapter=FileAdapterFactory(folder.parent) if folder else FileAdapterFactory(),
@@ -118,23 +117,23 @@ def train(
             resume=resumed,
         )
     if not ranks.leads:
-        return
+        return None
     model.save(path := RunFolder(model.log_dir).own_path(FINAL_FILE))
 
-    result = {
-        "model": str(path),
-        "steps": model.grad_step,
-    }
+    result = {"model": str(path), "steps": model.grad_step}
     if data.dataset_info.has_rewards:
         result["logged_return"] = float(np.mean([e.compute_return() for e in data.episodes]))
     if evaluator:
         result |= _scores(evaluator, model, history[-1][1] if history else None)
-    click.echo(json.dumps(result) if as_json else "\n".join(map(_line, result.items())))
+    return Output(result, "\n".join(map(_line, result.items())))
 
 
 @contextmanager
 def _process_group(device: str) -> Iterator[tuple[Ranks, str]]:
-    """Under torchrun, the ranks train together, and ``cuda`` means each one's own GPU."""
+    """Yield the ranks that train together, and this process's device.
+
+    There are several ranks only under torchrun, where ``cuda`` means each rank's own GPU.
+    """
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks(), device
         return
@@ -149,6 +148,7 @@ def _process_group(device: str) -> Iterator[tuple[Ranks, str]]:
 
 
 def _folder_to_resume(out: Path | None, resume: bool) -> Path | None:
+    """Return ``out`` if it holds a run to resume. Raise if training would overwrite a model."""
     if out is not None and out.is_dir():
         held(out).close()
         if not resume and any(out.glob("model*.d3")):
@@ -165,7 +165,10 @@ def _folder_to_resume(out: Path | None, resume: bool) -> Path | None:
 
 
 def _scores(evaluator: EnvironmentEvaluator, model: Any, last: Metrics | None) -> Metrics:
-    """Those of the ``last`` epoch. A resumed run that was already complete has none."""
+    """Return the mean return, and any success rate, from the metrics of the ``last`` epoch.
+
+    A resumed run that was already complete has no last epoch, so its policy is run again.
+    """
     if last is None:
         played = evaluator.run(model)
         mean, rate = played.mean_return, played.success_rate

@@ -1,12 +1,10 @@
-"""Getting a model and an env ready to run together."""
+"""Making the env in which a model is scored, and checking that the two fit together."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from d3rl import envs
 from d3rl.algos import assert_action_space_with_dataset, assert_action_space_with_env
-from d3rl.base import load_learnable
 from d3rl.constants import ActionSpace
 from d3rl.dataset import ReplayBuffer
 from d3rl.dataset.action_space import size_fits
@@ -17,11 +15,12 @@ from d3rl.envs.stateful import needs_target_return
 from d3rl.metrics import EnvironmentEvaluator
 from d3rl.types import GymEnv, Shape
 
-ENV_NAMES = "A gymnasium id, or a robot: pusht, xarm, aloha or aloha:transfer_cube."
-
 
 def make_env(name: str, shape: Shape, **options: Any) -> Any:
-    """A robot is set up to show observations of ``shape``. ``options`` are for gymnasium's envs."""
+    """Return the env with the gymnasium id ``name``, or a robot such as ``aloha:transfer_cube``.
+
+    A robot is set up to give observations of ``shape``. ``options`` go to ``gymnasium.make``.
+    """
     import gymnasium
 
     robot, _, task = name.partition(":")
@@ -34,12 +33,16 @@ def make_env(name: str, shape: Shape, **options: Any) -> Any:
         return envs.make_env({"name": robot, "task": task or None, **shown})
     try:
         return gymnasium.make(name, **options)
-    except (gymnasium.error.Error, ImportError, TypeError) as error:  # it may take no render_mode
+    except (gymnasium.error.Error, ImportError, TypeError) as error:  # TypeError: no render_mode
         raise ValueError(f"Cannot make the env {name}: {error}") from error
 
 
 def check_env(env: GymEnv, name: str, model: Any, shapes: tuple[Shape, int], owner: str) -> None:
-    """``shapes`` are the shape of an observation and the action size that ``owner`` has."""
+    """Raise unless ``model`` can act in ``env``.
+
+    ``shapes`` are the expected observation shape and action size. The error calls the env
+    ``name``, and the model or dataset that has those shapes ``owner``.
+    """
     assert_action_space_with_env(model, env)
     shape, size = env_shapes(env)
     check_agreement(f"{name} has observations of shape {shape}.", **{owner: shapes[0]}, env=shape)
@@ -48,7 +51,7 @@ def check_env(env: GymEnv, name: str, model: Any, shapes: tuple[Shape, int], own
 
 
 def env_for(name: str, model: Any, data: ReplayBuffer) -> Any:
-    """One in which ``model`` can act once it is trained on ``data``."""
+    """Return the env ``name``. Raise unless ``model`` can act there after training on ``data``."""
     assert_action_space_with_dataset(model, data.dataset_info)
     shapes = model.shapes_for(data)
     env = make_env(name, shapes[0])
@@ -59,17 +62,9 @@ def env_for(name: str, model: Any, data: ReplayBuffer) -> Any:
 def evaluator_for(
     env: GymEnv, model: Any, data: ReplayBuffer, episodes: int, target_return: float | None
 ) -> EnvironmentEvaluator:
-    """By default a transformer aims at the best logged return."""
+    """Return a seeded evaluator. A transformer aims by default at the best return in ``data``."""
     if not needs_target_return(model):
         target_return = None
     elif target_return is None:
         target_return = max(episode.compute_return() for episode in data.episodes)
     return EnvironmentEvaluator(env, episodes, seed=0, target_return=target_return)
-
-
-def load_player(path: Path, target_return: float | None, device: str | None = None) -> Any:
-    model = load_learnable(path, device)
-    if needs_target_return(model) != (target_return is not None):
-        fix = "Add" if target_return is None else "Only a transformer takes"
-        raise ValueError(f"{path} holds a {type(model).__name__}. {fix} --target-return.")
-    return model

@@ -1,10 +1,10 @@
-"""What a sweep's file may say. docs/sweeps.md explains each key."""
+"""Parsing and checking the description of a sweep. docs/sweeps.md explains each key."""
 
 import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from d3rl.core.randomness import check_seed
 from d3rl.core.rules import COUNT, FINITE, FRACTION, Rule, check, one_of, optional, whole
@@ -13,70 +13,71 @@ from d3rl.ope.results import ESTIMATORS
 TEXT = Rule("text", lambda value: isinstance(value, str))
 TABLE = Rule("a table", lambda value: isinstance(value, Mapping))
 LIST = Rule("a list that is not empty", lambda value: isinstance(value, list) and bool(value))
+_TOP_KEYS = ("algorithms", "datasets", "settings", "grid", "device", "threads")
 
 
 @dataclass
 class Task:
-    """A dataset, and how to train and score on it. The file's top level has the defaults."""
+    """A dataset, and how to train and score on it. The file's top level can set each default."""
 
-    source: str
-    read: dict[str, Any] = field(default_factory=dict)
-    steps: int = 100_000
-    seeds: list[int] = field(default_factory=lambda: [0, 1, 2])
-    env: str | None = None
-    episodes: int = 10
-    target_return: float | None = None
-    held_out: float = 0.2
-    estimator: str = "fqe"
-    gamma: float = 1.0
-    score_range: list[float] | None = None
+    source: Annotated[str, TEXT]
+    read: Annotated[dict[str, Any], TABLE] = field(default_factory=dict)
+    steps: Annotated[int, COUNT] = 100_000
+    seeds: Annotated[list[int], LIST] = field(default_factory=lambda: [0, 1, 2])
+    env: Annotated[str | None, optional(TEXT)] = None
+    episodes: Annotated[int, COUNT] = 10
+    target_return: Annotated[float | None, optional(FINITE)] = None
+    held_out: Annotated[float, FRACTION] = 0.2
+    estimator: Annotated[str, one_of(*ESTIMATORS)] = "fqe"
+    gamma: Annotated[float, FRACTION] = 1.0
+    score_range: Annotated[list[float] | None, optional(LIST)] = None
 
     def __post_init__(self) -> None:
         self.steps, self.episodes = whole(self.steps), whole(self.episodes)
-        check(TEXT, source=self.source)
-        check(optional(TEXT), env=self.env)
-        check(TABLE, read=self.read)
+        _check_fields(self)
         if "source" in self.read:
-            raise ValueError("source goes beside read, not into it.")
-        check(COUNT, steps=self.steps, episodes=self.episodes)
-        check(LIST, seeds=self.seeds)
-        check(optional(FINITE), target_return=self.target_return)
-        check(FRACTION, held_out=self.held_out, gamma=self.gamma)
-        check(one_of(*ESTIMATORS), estimator=self.estimator)
-        check(optional(LIST), score_range=self.score_range)
+            raise ValueError("Put source beside read, not inside it.")
         self.seeds = list(dict.fromkeys(map(check_seed, self.seeds)))
         if ends := self.score_range:
             for end in ends:
                 check(FINITE, score_range=end)
             if len(ends) != 2 or ends[0] >= ends[1]:
-                raise ValueError("score_range is the returns that count as 0 and as 100, in order.")
+                raise ValueError(
+                    "score_range must be the two returns that score 0 and 100, in order."
+                )
 
 
 @dataclass
 class Entry:
-    """An algorithm with its settings: for all datasets, ``on`` some, and in a ``grid``."""
+    """One algorithm of the file.
 
-    type: str
-    settings: dict[str, Any]
-    on: dict[str, dict[str, Any]]
-    grid: dict[str, Any]
-    relabel: str | None
+    Attributes:
+        type: The algorithm's command name, such as ``iql``.
+        settings: Its settings on every dataset.
+        on: Further settings, by the name of the dataset that they apply to.
+        grid: The values to try for each setting.
+        relabel: The name of the entry whose critics relabel the returns for this one.
+    """
+
+    type: Annotated[str, TEXT]
+    settings: Annotated[dict[str, Any], TABLE]
+    on: Annotated[dict[str, dict[str, Any]], TABLE]
+    grid: Annotated[dict[str, Any], TABLE]
+    relabel: Annotated[str | None, optional(TEXT)]
 
     def __post_init__(self) -> None:
-        check(TEXT, type=self.type)
-        check(TABLE, on=self.on, grid=self.grid)
+        _check_fields(self)
         check(TABLE, **{f"on.{name}": table for name, table in self.on.items()})
-        check(optional(TEXT), relabel=self.relabel)
 
 
 class SweepFile:
-    """``content`` is the file's top table."""
+    """A checked sweep. ``tasks`` has its datasets and ``entries`` its algorithms, by name."""
 
     def __init__(self, content: dict[str, Any]) -> None:
         of_tasks = [entry.name for entry in fields(Task) if entry.name != "source"]
-        _check_keys(content, ["algorithms", "datasets", "settings", "grid", *_RESOURCES, *of_tasks])
+        _check_keys(content, [*_TOP_KEYS, *of_tasks])
         self.settings, self.grid = content.get("settings", {}), content.get("grid", {})
-        self.device, self.threads = (content.get(*pair) for pair in _RESOURCES.items())
+        self.device, self.threads = content.get("device", "cpu"), content.get("threads", 1)
         check(TABLE, settings=self.settings, grid=self.grid)
         check(TEXT, device=self.device)
         check(COUNT, threads=self.threads)
@@ -104,11 +105,11 @@ class SweepFile:
                 raise ValueError(f"{name} needs one critic, so {entry.relabel} may have no grid.")
 
 
-_RESOURCES: dict[str, Any] = {"device": "cpu", "threads": 1}
-
-
 def _named(content: dict[str, Any], key: str, main: str) -> dict[str, dict[str, Any]]:
-    """A list of names, or tables by name. ``main`` is by default the name."""
+    """Return ``content[key]``, which may be a list of names, as a table for each name.
+
+    Each table has the key ``main``, whose default is the name.
+    """
     given = content.get(key)
     if isinstance(given, list) and given and all(isinstance(name, str) for name in given):
         stems = [Path(name).stem if key == "datasets" else name for name in given]
@@ -121,8 +122,14 @@ def _named(content: dict[str, Any], key: str, main: str) -> dict[str, dict[str, 
     return {name: {main: name, **table} for name, table in tables.items()}
 
 
+def _check_fields(table: Task | Entry) -> None:
+    """Check each field against the rule in its annotation."""
+    for name, annotation in type(table).__annotations__.items():
+        annotation.__metadata__[0].check(name, getattr(table, name))
+
+
 def _check_used(given: dict[str, Any], tasks: Iterable[Task]) -> None:
-    """Above all ``gamma``, which looks like the algorithms' own."""
+    """Refuse keys that no task would use. ``gamma`` is easily mistaken for the algorithms' own."""
     unused = given.keys() & {"estimator", "gamma", "held_out"}
     if unused and all(task.env for task in tasks):
         raise ValueError(

@@ -1,6 +1,7 @@
-"""Running trials, here or on Ray. Each has a process, so that even a crash stops no other."""
+"""Running trials locally or on Ray, each in its own process, so that a crash stops no other."""
 
 import os
+import pickle
 import subprocess
 import sys
 import weakref
@@ -10,28 +11,31 @@ from pathlib import Path
 from typing import Any
 
 from d3rl.core.extras import require
+from d3rl.core.notices import warn
 from d3rl.tune.trial import ERROR_FILE, Outcome, Trial
 
 Outcomes = Generator[tuple[Trial, Outcome], None, None]
 
-# With this process's search path. ``-m`` would put the user's working directory before it.
+# A trial gets this process's sys.path. With ``python -m``, the user's files could hide a library.
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__package__}.process import main; main()"
-_running = weakref.WeakSet[subprocess.Popen[bytes]]()
+_running = weakref.WeakKeyDictionary[subprocess.Popen[bytes], Path]()  # with the sweep's folder
 
 
-def locally(trials: list[Trial], out: Path, jobs: int) -> Outcomes:
-    pool = ThreadPoolExecutor(jobs)
+def locally(trials: list[Trial], out: Path, jobs: int | None) -> Outcomes:
+    """Yield each trial with its outcome as it ends. Closing the generator stops the others."""
+    pool = ThreadPoolExecutor(jobs or _default_jobs(trials[0]))
     try:
         futures = {pool.submit(in_process, trial, out, Path.cwd()): trial for trial in trials}
         for future in as_completed(futures):
             yield futures[future], future.result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-        for process in list(_running):
-            process.terminate()  # it writes a checkpoint first
+        for process in [p for p, folder in list(_running.items()) if folder == out]:
+            process.terminate()  # the trial writes a checkpoint before it exits
 
 
 def on_ray(trials: list[Trial], out: Path, address: str) -> Outcomes:
+    """Like ``locally``, but each trial is a task on the Ray cluster at ``address``."""
     ray = require("ray", "ray")
     try:
         ray.init(address, logging_level="ERROR", log_to_driver=False)
@@ -40,7 +44,7 @@ def on_ray(trials: list[Trial], out: Path, address: str) -> Outcomes:
     try:
         needs = {"CPU": trials[0].threads, "GPU": int(trials[0].device.startswith("cuda"))}
         if not any(_has_room(node, needs) for node in ray.nodes()):
-            print(f"No node has {needs} yet, so the trials wait for one.", file=sys.stderr)
+            warn(f"No Ray node has the resources {needs} yet, so the trials wait for such a node.")
         task = ray.remote(num_cpus=needs["CPU"], num_gpus=needs["GPU"])(in_process)
         pending = {task.remote(trial, out, Path.cwd()): trial for trial in trials}
         while pending:
@@ -55,6 +59,7 @@ def on_ray(trials: list[Trial], out: Path, address: str) -> Outcomes:
 
 
 def in_process(trial: Trial, out: Path, working_directory: Path) -> Outcome:
+    """Run ``trial`` in a new process, whose output goes to log.txt, and return its outcome."""
     folder = out / trial.path
     folder.mkdir(parents=True, exist_ok=True)
     (folder / ERROR_FILE).unlink(missing_ok=True)
@@ -71,13 +76,18 @@ def in_process(trial: Trial, out: Path, working_directory: Path) -> Outcome:
             env=os.environ | limits,
         ) as process,
     ):
-        _running.add(process)
+        _running[process] = out
         pipe: Any = process.stdin
-        pipe.write(f"{trial.to_json()}\n".encode())
+        pipe.write(pickle.dumps(trial))
         status = process.wait()
     if (folder / ERROR_FILE).exists():
         return {"error": (folder / ERROR_FILE).read_text(encoding="utf-8")}
     return trial.result(out) or {"error": f"Its process ended with status {status}. See {log.name}"}
+
+
+def _default_jobs(trial: Trial) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max((cores or 1) // trial.threads, 1) if trial.device == "cpu" else 1
 
 
 def _has_room(node: dict[str, Any], needs: dict[str, int]) -> bool:

@@ -1,10 +1,10 @@
-"""From a sweep's file to its trials. Every dataset, env and config is checked before any runs."""
+"""Turning the description of a sweep into trials, and checking every dataset, env and config."""
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -23,21 +23,33 @@ from d3rl.tune import settings
 from d3rl.tune.data import load_for_training
 from d3rl.tune.environment import env_for
 from d3rl.tune.file import LIST, Entry, SweepFile, Task
+from d3rl.tune.own_code import OwnCode, import_code
 from d3rl.tune.settings import Setting
 from d3rl.tune.trial import Recipe, Trial, checksum_of, digest_of
+from d3rl.types import PathLike
+
+Source = PathLike | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Plan:
-    """``datasets`` has what the summary needs to know of each."""
+    """All trials of a sweep, and the facts about each dataset that the summary needs."""
 
     trials: list[Trial]
     datasets: dict[str, dict[str, Any]]
 
 
-def read(path: Path) -> Plan:
-    content = settings.read_file(path)
-    with _within(str(path)):
+def read(source: Source, imports: Sequence[str] = ()) -> Plan:
+    """Return the plan of a sweep's file or dict, after importing the modules in ``imports``."""
+    if isinstance(imports, str):
+        raise ValueError(f"imports takes a list of names, such as [{imports!r}].")
+    for name in imports:
+        import_code(name)
+    if isinstance(source, Mapping):
+        content, place = settings.as_plain(source, "The sweep"), "the sweep"
+    else:
+        content, place = settings.read_file(Path(source)), str(source)
+    with _within(place):
         file = SweepFile(content)
         device_name(file.device)
         _check_shared_names(file)
@@ -48,13 +60,16 @@ def read(path: Path) -> Plan:
             with _within(f"the dataset {name}"):
                 data = load_for_training(task.source, task.read, only_imitates and bool(task.env))
                 facts[name] = _facts(task, data)
-                trials += _trials_on(file, name, data)
+                trials += _trials_on(file, name, data, imports)
         if idle := file.entries.keys() - {trial.entry for trial in trials}:
             raise ValueError(f"No dataset has the kind of action that {min(idle)} takes.")
     return Plan(trials, facts)
 
 
-def _trials_on(file: SweepFile, name: str, data: ReplayBuffer) -> list[Trial]:
+def _trials_on(
+    file: SweepFile, name: str, data: ReplayBuffer, imports: Sequence[str]
+) -> list[Trial]:
+    """Return the trials on the dataset ``name``, of each algorithm that takes its actions."""
     task, digests = file.tasks[name], (digest_of(data), checksum_of(data))
     trials: list[Trial] = []
     for key, entry in file.entries.items():
@@ -70,20 +85,16 @@ def _trials_on(file: SweepFile, name: str, data: ReplayBuffer) -> list[Trial]:
                 critic = file.entries[entry.relabel] if entry.relabel else None
                 relabel = _recipe(file, critic, name, {}).in_order() if critic else None
                 _check(task, data, recipe, relabel, is_first=not trials)
-            common = (*digests, recipe, relabel, file.device, file.threads)
-            trials += [
-                Trial(
-                    key, label, name, replace(task, seeds=[seed], score_range=None), seed, *common
-                )
-                for seed in task.seeds
-            ]
+                code = OwnCode.of([r.config() for r in (recipe, relabel) if r], imports)
+            common = (*digests, recipe, relabel, file.device, file.threads, code)
+            trials += [Trial(key, label, name, task, seed, *common) for seed in task.seeds]
     if not trials:
         raise ValueError("none of the algorithms takes its kind of action.")
     return trials
 
 
 def _recipe(file: SweepFile, entry: Entry, dataset: str, point: dict[str, Any]) -> Recipe:
-    """Later settings win."""
+    """Return the settings of ``entry`` at one ``point`` of the grid. A later setting wins."""
     shared = [file.settings, file.task_settings[dataset]]
     chosen = [s for table in shared for s in _applicable(entry.type, table)]
     chosen += [*settings.flatten(entry.settings), *settings.flatten(entry.on.get(dataset, {}))]
@@ -91,7 +102,11 @@ def _recipe(file: SweepFile, entry: Entry, dataset: str, point: dict[str, Any]) 
 
 
 def _applicable(algorithm: str, table: dict[str, Any], strict: bool = False) -> list[Setting]:
-    """A shared setting is for the algorithms that have it, and may have * in its first part."""
+    """Return the settings of a shared ``table`` that ``algorithm`` has, with each * expanded.
+
+    Only the first part of a dotted key may have a *. With ``strict``, a setting that the algorithm
+    lacks is kept, so that making the config reports it.
+    """
     found = []
     for key, value in settings.flatten(table):
         first, dot, rest = key.partition(".")
@@ -101,6 +116,7 @@ def _applicable(algorithm: str, table: dict[str, Any], strict: bool = False) -> 
 
 
 def _matches(algorithm: str, key: str) -> list[str]:
+    """Return the fields of the algorithm's config that match the first part of ``key``."""
     names = (entry.name for entry in fields(settings.make_config(algorithm, [])))
     return [name for name in names if fnmatchcase(name, key.partition(".")[0])]
 
@@ -112,6 +128,7 @@ def _check_shared_names(file: SweepFile) -> None:
 
 
 def _grid(file: SweepFile, entry: Entry) -> list[dict[str, Any]]:
+    """Return every combination of the values in the file's grid and in the entry's own."""
     shared = {key: values for key, values in file.grid.items() if _matches(entry.type, key)}
     axes = dict(settings.flatten(shared)) | dict(settings.flatten(entry.grid))
     check(LIST, **{f"grid.{key}": values for key, values in axes.items()})
@@ -122,6 +139,10 @@ def _grid(file: SweepFile, entry: Entry) -> list[dict[str, Any]]:
 def _check(
     task: Task, data: ReplayBuffer, recipe: Recipe, relabel: Recipe | None, is_first: bool
 ) -> None:
+    """Raise if the trial could not be trained or scored.
+
+    The env and the held-out episodes are checked only for the first trial on a dataset.
+    """
     model = _built(recipe, data)
     if relabel and not needs_target_return(model):
         raise ValueError("Only a transformer learns from relabelled returns.")
@@ -133,14 +154,14 @@ def _check(
         if is_first:
             env_for(task.env, model, data).close()
     elif not isinstance(model, QLearningAlgoBase):
-        raise ValueError("It acts on histories, so it cannot be scored from logs. Give an env.")
+        raise ValueError("A policy that acts on histories cannot be scored from logs. Give an env.")
     elif is_first:
         logs.check_dataset(data.split(task.held_out)[1])
 
 
 def _built(recipe: Recipe, data: ReplayBuffer) -> Any:
-    """With the checks and the networks of ``fit``, but with no pass over the data."""
-    model = recipe.create("cpu")
+    """Return a model that is checked and built as in ``fit``, but whose scalers are not fitted."""
+    model = recipe.config().create("cpu")
     model.check_dataset(data)
     model.create_impl(*model.shapes_for(data))
     return model
@@ -163,6 +184,7 @@ def _text(value: Any) -> str:
 
 @contextmanager
 def _within(place: str) -> Iterator[None]:
+    """Put ``place`` in front of the message of any mistake that the block raises."""
     try:
         yield
     except (ValueError, FileNotFoundError) as error:

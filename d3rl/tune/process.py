@@ -1,6 +1,10 @@
-"""The process of one trial. Its first argument is the sweep's folder, and its input the trial."""
+"""The process of one trial.
+
+Its first argument is the sweep's folder. The sweep writes the pickled trial to its standard input.
+"""
 
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -9,13 +13,14 @@ from pathlib import Path
 
 import torch
 
-from d3rl.tune.trial import Trial
-
 _SECONDS_TO_SAVE = 20
 
 
 def _end_with_parent() -> None:
-    """The input closes when the sweep is killed. An orphan would keep its folder locked."""
+    """Exit once standard input closes, which means that the sweep was killed.
+
+    A trial that outlived its sweep would keep its folder locked.
+    """
     os.read(0, 1)
     os.kill(os.getpid(), signal.SIGTERM)  # a running fit writes a checkpoint first
     time.sleep(_SECONDS_TO_SAVE)
@@ -23,10 +28,11 @@ def _end_with_parent() -> None:
 
 
 def main() -> None:
-    out, trial = Path(sys.argv[1]), Trial.from_json(sys.stdin.readline())
+    out, trial = Path(sys.argv[1]), pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     torch.set_num_threads(trial.threads)
     try:
+        trial.code.load()
         trial.keep(out, trial.run(out))
     except Exception as error:
         trial.keep(out, {"error": f"{type(error).__name__}: {error}"})

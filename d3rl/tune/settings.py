@@ -1,6 +1,7 @@
-"""An algorithm's config from ``--set`` options and a config file."""
+"""Reading settings from files, and making an algorithm's config from them."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -15,15 +16,14 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-Setting = tuple[str, Any]
+Setting = tuple[str, Any]  # a dotted key, such as encoder_factory.hidden_units, and its value
 
-# Setting a part of a scaler, such as action_scaler.minimum, implies one of these.
+# Setting a part of a scaler, such as action_scaler.minimum, implies these types of scaler.
 _DEFAULT_SCALERS = {"observation_scaler": "standard", "action_scaler": "min_max"}
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def read_file(path: Path) -> dict[str, Any]:
-    """A JSON or YAML file, by its suffix, or else TOML."""
+    """Return the table in a file. It is read as TOML unless its suffix says JSON or YAML."""
     try:
         if path.suffix.lower() == ".json":
             content = json.loads(path.read_bytes())
@@ -39,16 +39,21 @@ def read_file(path: Path) -> dict[str, Any]:
         ) from error
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold settings by name, not a {type(content).__name__}.")
-    try:  # so that all keys are text, and all values of JSON's kinds
-        return dict(json.loads(json.dumps(content)))
+    return as_plain(content, str(path))
+
+
+def as_plain(table: Mapping[str, Any], owner: str) -> dict[str, Any]:
+    """Return a copy of ``table`` with only JSON values. An error calls the table ``owner``."""
+    try:
+        return dict(json.loads(json.dumps(dict(table), default=os.fspath)))
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"{path} has a value, such as a date, that needs quotes: {error}"
+            f"{owner} may hold only text, numbers, lists and tables. A date needs quotes: {error}"
         ) from error
 
 
 def _read_yaml(content: bytes) -> Any:
-    """Version 1.2, in which 3e-4 is a number and ``on`` is a word."""
+    """Parse YAML 1.2. In version 1.1, 3e-4 would be text, and the key ``on`` would be true."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
@@ -59,7 +64,11 @@ def _read_yaml(content: bytes) -> Any:
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[Setting]:
-    """Nested tables as dotted keys. A table's ``type`` comes first, and ``params`` is optional."""
+    """Yield the values of nested tables under dotted keys.
+
+    A table's ``type`` comes first, because it decides which other settings exist. Those may stand
+    beside ``type``, or in a table ``params`` as they do in a saved config.
+    """
     for key in sorted(table, key=lambda key: key != "type"):
         name = prefix.rstrip(".") if prefix and key in ("type", "params") else prefix + key
         if isinstance(table[key], Mapping) and not {"tuple", "dict"} & table[key].keys():
@@ -68,32 +77,15 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[Setting]:
             yield name, table[key]
 
 
-def parse(assignment: str) -> Iterator[Setting]:
-    key, value = parse_value(assignment, "--set")
-    return flatten({key: value})
-
-
-def parse_value(assignment: str, option: str) -> Setting:
-    """KEY=VALUE, where the value is JSON, a word such as ``True``, or else text."""
-    key, equals, text = (part.strip() for part in assignment.partition("="))
-    if not (key and equals):
-        raise ValueError(f"{option} takes KEY=VALUE, with an equals sign, but got {assignment!r}.")
-    value: Any = _WORDS.get(text.lower(), text)
-    for read in (json.loads, int, float):  # int and float also take 1_000 and .5
-        try:
-            value = read(text)
-            break
-        except ValueError:
-            continue
-    return key, value
-
-
 def make_config(algorithm: str, settings: Iterable[Setting]) -> LearnableConfig:
-    """The algorithm's defaults, changed by each setting in turn."""
+    """Return the default config of ``algorithm``, changed by each of the ``settings`` in turn."""
     members = configs.members(LearnableConfig).items()
-    known = {name: config for name, config in members if name != "fqe"}  # it learns no policy
+    known = {name: config for name, config in members if name != "fqe"}  # FQE learns no policy
     if algorithm not in known:
-        raise ValueError(f"Unknown algorithm {algorithm!r}. Known: {', '.join(sorted(known))}.")
+        raise ValueError(
+            f"Unknown algorithm {algorithm!r}. Known: {', '.join(sorted(known))}. For your own, "
+            "import its module first. On the command line, use d3rl --import FILE.py COMMAND."
+        )
     values = known[algorithm]().serialize_to_dict()
     for key, value in settings:
         *parents, name = key.split(".")

@@ -1,4 +1,4 @@
-"""A sweep's results, from its folder alone: tables of returns and their interquartile means."""
+"""The results of a sweep, read from its folder: returns and their interquartile means (IQMs)."""
 
 import json
 import math
@@ -18,7 +18,7 @@ from d3rl.ope.results import Interval, as_json
 from d3rl.tune import settings
 from d3rl.tune.plan import Plan
 from d3rl.tune.trial import ERROR_FILE, Outcome, result_in
-from d3rl.types import NDArray
+from d3rl.types import NDArray, PathLike
 
 FORMAT_VERSION = 1
 _MOST_LISTED_SEEDS = 5
@@ -26,6 +26,7 @@ _UNRELIABLE = "A ? marks an estimate that is not reliable. `d3rl evaluate` on it
 
 
 def read_index(folder: Path) -> dict[str, Any]:
+    """Return the index of the sweep in ``folder``, which lists its datasets and trials."""
     index = settings.read_file(path := folder / SWEEP_FILE)
     if not {"version", "trials"} <= index.keys():
         raise ValueError(f"{path} is not the index of a sweep. Rename it, or use another folder.")
@@ -35,8 +36,9 @@ def read_index(folder: Path) -> dict[str, Any]:
 
 
 def write_index(out: Path, plan: Plan) -> None:
+    """Write the index of ``plan`` to the folder ``out``."""
     if (out / SWEEP_FILE).exists():
-        read_index(out)  # it must be ours to replace
+        read_index(out)  # refuses to replace a file of the user's, or a newer release's index
     trials = [
         {"label": t.label, "dataset": t.dataset, "seed": t.seed, "path": t.path.as_posix()}
         for t in plan.trials
@@ -47,14 +49,17 @@ def write_index(out: Path, plan: Plan) -> None:
 
 @dataclass(frozen=True)
 class Table:
-    """Labels that ran on the same ``datasets``. ``outcomes[label][dataset]`` has each seed's."""
+    """The results of the algorithms that ran on the same ``datasets``.
+
+    ``outcomes[label][dataset]`` has an outcome for each seed, or ``None`` if it is unfinished.
+    """
 
     datasets: dict[str, dict[str, Any]]
     outcomes: dict[str, dict[str, list[Outcome | None]]]
 
     @cached_property
     def ranges(self) -> dict[str, list[float]]:
-        """The returns that score 0 and 100. One dataset by itself needs none."""
+        """The returns that score 0 and 100, by dataset. Empty for one dataset without a range."""
         given = {name: facts["score_range"] for name, facts in self.datasets.items()}
         if list(given.values()) == [None]:
             return {}
@@ -62,10 +67,11 @@ class Table:
 
     @cached_property
     def means(self) -> dict[str, Interval]:
-        """Only of those labels whose trials have all finished: survivors would look too good."""
+        """The IQM of each label whose trials all finished. Survivors alone would look too good."""
         return {label: aggregate(s) for label in self.outcomes if (s := self.scores(label))}
 
     def scores(self, label: str) -> list[NDArray]:
+        """Return the scores (seeds,) on each dataset, or an empty list if any score is missing."""
         cells, scores = self.outcomes[label], []
         for name, cell in cells.items():
             low, high = self.ranges.get(name, (0, 100))
@@ -76,6 +82,7 @@ class Table:
 
     @property
     def legend(self) -> str:
+        """The text under the table, which says what its numbers measure."""
         parts = []
         for name, facts in self.datasets.items():
             parts.append(f"{name}: {facts['measure']}.")
@@ -90,7 +97,7 @@ class Table:
 
     @property
     def rows(self) -> list[list[str]]:
-        """The first has the headings."""
+        """The cells as text: the headings, the logged returns, and then a row for each label."""
         what = "score" if self.ranges else "return"
         logged = [_number(facts["logged"]) for facts in self.datasets.values()]
         return [
@@ -100,6 +107,7 @@ class Table:
         ]
 
     def draw(self, axes: Any) -> None:
+        """Draw each trial's score as a dot, and each IQM with its interval."""
         labels = sorted(self.means, key=lambda label: self.means[label].value)
         for i, name in enumerate(self.datasets):
             runs = [(x, y) for y, label in enumerate(labels) for x in self.scores(label)[i]]
@@ -121,14 +129,22 @@ class Table:
 
 @dataclass(frozen=True)
 class Summary:
-    """``trials`` are the index's, each with its ``outcome`` or its ``error`` if it has one."""
+    """The results of a sweep.
+
+    Attributes:
+        trials: A dict for each trial, with its ``label``, ``dataset``, ``seed``, and ``path``
+            within the sweep's folder. Its ``outcome`` holds the ``return``, or is ``None`` if the
+            trial has not finished. Its ``error`` is ``None`` unless the trial failed.
+        datasets: By the name of each dataset, how its trials are scored and its logged returns.
+    """
 
     trials: list[dict[str, Any]]
     datasets: dict[str, dict[str, Any]]
 
     @classmethod
-    def of(cls, folder: Path) -> "Summary":
-        index = read_index(folder)
+    def of(cls, folder: PathLike) -> "Summary":
+        """Read the results in a sweep's folder. The sweep may be unfinished or still running."""
+        index = read_index(folder := Path(folder))
         for trial in index["trials"]:
             error = folder / trial["path"] / ERROR_FILE
             trial["outcome"] = result_in(folder / trial["path"])
@@ -137,6 +153,7 @@ class Summary:
 
     @cached_property
     def tables(self) -> list[Table]:
+        """One table for each group of algorithms that ran on the same datasets."""
         outcomes: dict[str, dict[str, list[Outcome | None]]] = {}
         for t in self.trials:
             outcomes.setdefault(t["label"], {}).setdefault(t["dataset"], []).append(t["outcome"])
@@ -150,6 +167,7 @@ class Summary:
 
     @property
     def unfinished(self) -> list[str]:
+        """A line for each trial that has failed or not finished, with its error."""
         return [
             f"{t['label']} on {t['dataset']}, seed {t['seed']}: {t['error'] or 'not finished'}"
             for t in self.trials
@@ -158,7 +176,7 @@ class Summary:
 
     @property
     def warnings(self) -> list[str]:
-        """Each warning of the finished trials once, after the names of those that gave it."""
+        """A line for each distinct warning, which names the finished trials that gave it."""
         givers: dict[str, dict[str, None]] = {}
         for t in self.trials:
             for warning in (t["outcome"] or {}).get("warnings", ()):
@@ -166,6 +184,7 @@ class Summary:
         return [f"Warning from {', '.join(names)}: {text}" for text, names in givers.items()]
 
     def markdown(self) -> str:
+        """Return the tables, the unfinished trials and the warnings as Markdown."""
         blocks = []
         for table in self.tables:
             heading, *rows = ([_escaped(cell) for cell in row] for row in table.rows)
@@ -176,6 +195,7 @@ class Summary:
         return "\n\n".join(blocks) + "\n"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return ``datasets``, ``trials`` and each label's ``iqm`` as JSON values."""
         means = [
             {"label": label, **asdict(mean), "score_ranges": table.ranges}
             for table in self.tables
@@ -183,7 +203,8 @@ class Summary:
         ]
         return dict(as_json({"datasets": self.datasets, "trials": self.trials, "iqm": means}))
 
-    def plot(self, path: Path) -> None:
+    def plot(self, path: PathLike) -> None:
+        """Draw the scores and IQMs to an image file, in the format of its suffix."""
         heights = [len(table.outcomes) + 4 for table in self.tables]
         figure = require("matplotlib.figure", "plot").Figure(
             (8, 0.25 * sum(heights)), layout="constrained"
@@ -192,15 +213,7 @@ class Summary:
         for table, axes in zip(self.tables, grid[:, 0], strict=True):
             table.draw(axes)
         with atomic_path(path) as temporary:
-            figure.savefig(temporary, dpi=100, format=path.suffix[1:].lower())
-
-
-def check_plot(path: Path) -> None:
-    known = require("matplotlib.figure", "plot").Figure().canvas.get_supported_filetypes()
-    if path.suffix[1:].lower() not in known or not path.parent.is_dir():
-        raise ValueError(
-            f"--plot takes a file such as scores.png in a folder that exists, not {path}."
-        )
+            figure.savefig(temporary, dpi=100, format=Path(path).suffix[1:].lower())
 
 
 def _cell(outcomes: list[Outcome | None]) -> str:
@@ -222,8 +235,10 @@ def _number(x: float) -> str:
 
 
 def _escaped(text: str) -> str:
+    """Return ``text`` on one line, with the characters escaped that Markdown would interpret."""
     return re.sub(r"[|<\\*]|\[(?=.*\]\()", r"\\\g<0>", " ".join(text.splitlines()))
 
 
 def _as_typed(text: str) -> str:
+    """Escape dollar signs, between which matplotlib would read a formula."""
     return text.replace("$", r"\$")

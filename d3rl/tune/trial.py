@@ -1,4 +1,4 @@
-"""One algorithm, its settings, a dataset and a seed: training, the score, and their folder."""
+"""A trial trains one config with one seed on one dataset, scores it, and keeps the result."""
 
 import hashlib
 import itertools
@@ -29,43 +29,52 @@ from d3rl.tune import settings
 from d3rl.tune.data import load_for_training
 from d3rl.tune.environment import env_for, evaluator_for
 from d3rl.tune.file import Task
+from d3rl.tune.own_code import OwnCode
 
-# A ``return``, whether it is ``reliable``, the CPU ``minutes`` of training and the ``warnings``;
-# or else an ``error``.
+# A finished trial has the keys ``return``, ``reliable``, ``minutes`` (CPU time of the training) and
+# ``warnings``. A failed trial has only ``error``.
 Outcome = dict[str, Any]
 
 RESULT_FILE, ERROR_FILE = "result.json", "error.txt"
+STEPS_PER_EPOCH = 10_000
 _CHECKSUM_FILE = "data.txt"
-_STEPS_PER_EPOCH = 10_000
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """An algorithm's command name, and the settings that change its defaults."""
+
     algorithm: str
     settings: list[settings.Setting]
 
-    def create(self, device: str) -> Any:
-        return self._config().create(device)
+    def config(self) -> LearnableConfig:
+        return settings.make_config(self.algorithm, self.settings)
 
     def in_order(self) -> "Recipe":
-        """Sorted, unless that changes the config, so that moving a file's lines changes nothing."""
-        wanted = self._config().serialize()
+        """Return the recipe with sorted settings, unless sorting would change the config.
+
+        The settings name a trial's folder, which should not depend on the order of a file's lines.
+        """
+        wanted = self.config().serialize()
         ordered = Recipe(self.algorithm, sorted(dict(self.settings).items()))
-        with suppress(ValueError):  # a setting may be for a type that a later one replaces
-            if ordered._config().serialize() == wanted:
+        with suppress(ValueError):  # a setting may belong to a type that a later setting replaces
+            if ordered.config().serialize() == wanted:
                 return ordered
         return self
-
-    def _config(self) -> LearnableConfig:
-        return settings.make_config(self.algorithm, self.settings)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """``label`` is the file's ``entry`` with its point of the grid.
+    """Everything that a process needs in order to train and score one model.
 
-    ``data_digest`` names its folder. ``data_checksum`` also covers the observations within the
-    episodes, and is kept in that folder.
+    Attributes:
+        entry: The name of the algorithm in the sweep's file.
+        label: ``entry`` with its values from the grid. It names a row of the summary.
+        data_digest: A hash of the data, which is part of the name of the trial's folder.
+        data_checksum: A hash that also covers the observations within the episodes. It is kept in
+            the trial's folder.
+        relabel: The algorithm that is trained first, to relabel the returns for a transformer.
+        code: The user's own code, which the process loads before ``run``.
     """
 
     entry: str
@@ -79,15 +88,7 @@ class Trial:
     relabel: Recipe | None
     device: str
     threads: int
-
-    @classmethod
-    def from_json(cls, text: str) -> "Trial":
-        parts = json.loads(text)
-        recipes = {name: parts[name] and Recipe(**parts[name]) for name in ("recipe", "relabel")}
-        return cls(**parts | recipes | {"task": Task(**parts["task"])})
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
+    code: OwnCode
 
     @property
     def name(self) -> str:
@@ -95,8 +96,9 @@ class Trial:
 
     @cached_property
     def path(self) -> Path:
-        """Within the sweep's folder. Other data or settings give another, so no result is stale."""
+        """The trial's folder within the sweep's. It changes with the data and the settings."""
         task = {k: v for k, v in asdict(self.task).items() if k not in ("source", "seeds")}
+        task["score_range"] = None  # it affects only the summary
         recipes = [recipe and asdict(recipe) for recipe in (self.recipe, self.relabel)]
         inputs = json.dumps(
             [self.dataset, self.label, self.data_digest, task, recipes], sort_keys=True
@@ -128,6 +130,7 @@ class Trial:
         return path.exists() and path.read_text() != self.data_checksum
 
     def keep(self, out: Path, outcome: Outcome) -> None:
+        """Write ``outcome`` to the trial's folder."""
         folder = out / self.path
         folder.mkdir(parents=True, exist_ok=True)
         if "error" in outcome:
@@ -150,14 +153,14 @@ class Trial:
     def _run(self, out: Path) -> Outcome:
         task, folder = self.task, out / self.path
         folder.mkdir(parents=True, exist_ok=True)
-        data = load_for_training(task.source, task.read, only_imitates=True)  # the plan has asked
+        data = load_for_training(task.source, task.read, only_imitates=True)  # checked by the plan
         if (digest_of(data), checksum_of(data)) != (self.data_digest, self.data_checksum):
             raise ValueError(f"{task.source} has changed since the sweep began. Start it again.")
         write_bytes(folder / _CHECKSUM_FILE, self.data_checksum.encode())
         train, held_out = (data, data) if task.env else data.split(task.held_out)
-        model, clock = self.recipe.create(self.device), _Clock(folder)
+        model, clock = self.recipe.config().create(self.device), _Clock(folder)
         if self.relabel:
-            critic = self.relabel.create(self.device)
+            critic = self.relabel.config().create(self.device)
             self._fit(critic, train, _critic_folder(folder), clock)
             train = relabel_returns(train, critic, seed=self.seed)
         self._fit(model, train, folder, clock)
@@ -180,11 +183,11 @@ class Trial:
     def _fit(self, model: Any, data: ReplayBuffer, folder: Path, clock: "_Clock") -> None:
         folder.mkdir(exist_ok=True)
         options = {"resume": folder, "keep_last": 1, "show_progress": False, "seed": self.seed}
-        model.fit(data, self.task.steps, _STEPS_PER_EPOCH, epoch_callback=clock.note, **options)
+        model.fit(data, self.task.steps, STEPS_PER_EPOCH, epoch_callback=clock.note, **options)
 
 
 class _Clock:
-    """CPU minutes, with the compiler's and those before an interruption."""
+    """Counts a trial's CPU minutes, including the compiler's and those before an interruption."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "minutes.txt"
@@ -200,7 +203,10 @@ class _Clock:
 
 
 def digest_of(data: ReplayBuffer) -> str:
-    """Of the observations it reads only each episode's ends, since they may be videos."""
+    """Return a hash of the actions, rewards and extra columns, and of some observations.
+
+    Only the observations at the two ends of each episode are read, because they may be videos.
+    """
     digest = hashlib.sha256()
     for e in data.episodes:
         first, terminated = trees.take(e.observations, 0), np.array(e.terminated)
@@ -211,6 +217,7 @@ def digest_of(data: ReplayBuffer) -> str:
 
 
 def checksum_of(data: ReplayBuffer) -> str:
+    """Return a hash that also covers the observations within the episodes."""
     return checksum(fingerprints(data.episodes))
 
 
@@ -219,7 +226,7 @@ def _critic_folder(folder: Path) -> Path:
 
 
 def result_in(folder: Path) -> Outcome | None:
-    """``None`` until the trial has finished."""
+    """Return the outcome in a trial's folder, or ``None`` if the trial has not finished."""
     path = folder / RESULT_FILE
     return dict(json.loads(path.read_bytes())) if path.exists() else None
 

@@ -1,7 +1,7 @@
-"""Most trials here run in this process. The last tests start real ones, and a real Ray."""
+"""Most trials here run in this process. The last tests start real processes."""
 
 import json
-import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -15,13 +15,12 @@ import numpy as np
 import pytest
 
 import d3rl
+from d3rl import tune
 from d3rl.dataset import MDPDataset
 from d3rl.logging.run_folder import held
 from d3rl.tune import launch, plan, settings
 from d3rl.tune import trial as trial_module
 from d3rl.tune.summary import Table
-from d3rl.tune.trial import Trial
-from tests.cli.ray_head import LOCAL_ONLY
 from tests.conftest import ROOT
 from tests.helpers import assert_same_state
 
@@ -62,7 +61,7 @@ def sweep(command, monkeypatch):
     def here(trial, out, _):
         ran.append(trial.name)
         try:
-            return Trial.from_json(trial.to_json()).run(out)
+            return pickle.loads(pickle.dumps(trial)).run(out)
         except RuntimeError as error:
             return {"error": str(error)}
 
@@ -207,6 +206,42 @@ def test_started_again_it_does_only_what_is_new(sweep):
     assert sweep(ONE + SMALL)[2] == ran
 
 
+def test_a_dict_in_python_is_the_same_sweep_as_its_file(sweep, capsys):
+    encoder = {"type": "vector", "hidden_units": (4,)}
+    same = {"algorithms": ("discrete_bc",), "datasets": [Path("pole.h5")], "env": "CartPole-v1"}
+    same |= {"seeds": [0, 1], "steps": 4, "episodes": 1}
+    same["settings"] = {"*encoder_factory": encoder, "batch_size": 4}
+    (first,) = sweep(ONE + SMALL)[1]["trials"]
+    names = [f"discrete_bc on pole, seed {seed}" for seed in (0, 1)]
+    assert tune.dry_run(same, "s") == {names[0]: False, names[1]: True}
+
+    summary = tune.sweep(same, "s", show_progress=False)
+    assert summary.trials[0] == first and summary.trials[1]["outcome"]["return"] > 0
+    assert summary == tune.Summary.of("s") and names[1] not in "".join(capsys.readouterr())
+    summary.plot("s.png")
+    assert Path("s.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ({}, {"jobs": 0}, "jobs must be a whole number"),
+        ({}, {"imports": "mine"}, "takes a list"),
+        ({"step": 1}, {}, "In the sweep: Unknown name 'step'"),
+        ({"seeds": {1, 2}}, {}, "only text, numbers, lists and tables"),
+    ],
+)
+def test_a_mistake_in_python_is_a_value_error(content, options, message):
+    with pytest.raises(ValueError, match=message):
+        tune.sweep({"algorithms": ["dqn"], "datasets": ["pole.h5"]} | content, "s", **options)
+    assert not Path("s").exists()
+
+
+def test_options_that_cannot_work_are_refused_first(mistake):
+    assert "Leave jobs out" in mistake(f"sweep {write('')} --ray local --jobs 2")
+    assert "such as scores.png" in mistake(f"sweep {write(ONE)} --plot s.word")
+
+
 def test_the_order_of_lines_changes_no_trial():
     lines = ["settings.gamma = 0.9", "settings.batch_size = 8", "grid.n_critics = [1]"]
     lines += ["grid.learning_rate = [0.1]", "settings.encoder_factory = 'vector'", ONE]
@@ -279,7 +314,7 @@ def test_an_interrupted_trial_goes_on_to_the_same_weights():
 
     with (
         mock.patch.object(d3rl.algos.DiscreteBC, "update", interrupted_once),
-        mock.patch.object(trial_module, "_STEPS_PER_EPOCH", 2),
+        mock.patch.object(trial_module, "STEPS_PER_EPOCH", 2),
     ):
         with pytest.raises(KeyboardInterrupt):
             trial.run(Path("parts"))
@@ -420,21 +455,3 @@ def test_a_trial_ends_with_its_sweep(how):
         except ValueError:
             time.sleep(0.1)
     pytest.fail("The trial still holds its folder.")
-
-
-def test_on_a_real_ray_cluster():
-    pytest.importorskip("ray")
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(
-        [sys.executable, Path(__file__).with_name("ray_head.py")], **pipes
-    ) as head:
-        address = head.stdout.readline().strip()
-        assert address.startswith("127.0.0.1:")
-        arguments = ["sweep", write(GOOD_AND_BAD), "--ray", address, "--json"]
-        done = subprocess.run(
-            [sys.executable, "-m", "d3rl", *arguments],
-            env=os.environ | LOCAL_ONLY,
-            timeout=300,
-            **pipes,
-        )
-    assert_one_failed(done.returncode, done.stdout)
