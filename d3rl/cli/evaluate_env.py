@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +56,8 @@ def run(
             mean = intervals.around(Draws(float(returns.mean()), returns))
             successes = None if played.successes is None else played.successes.tolist()
             of_episodes = returns.tolist(), played.lengths.tolist(), successes
-            scores.append(_Score(*astuple(mean), str(path), *of_episodes, played.success_rate))
+            interval = mean.value, mean.low, mean.high
+            scores.append(_Score(*interval, str(path), *of_episodes, played.success_rate))
     scores.sort(key=lambda score: -score.value)
     asked = {"env": name, "seed": seed, "confidence": confidence}
     title = f"{episodes:,} episodes of {name}, from seed {seed}; t intervals."

@@ -18,7 +18,7 @@ from d3rl.envs.stateful import needs_target_return
 from d3rl.metrics import EnvironmentEvaluator
 from d3rl.tune.environment import make_env
 
-_SHARED_OPTIONS = [
+_SHARED_OPTIONS: list[Command] = [
     click.argument("model_path", type=FILE),
     click.option("--env-id", help=ENV_NAMES),
     click.option("--env-header", help="Python code that sets the variable env, instead of an id."),

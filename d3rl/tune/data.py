@@ -18,4 +18,5 @@ def load_for_training(source: str, options: dict[str, Any], only_imitates: bool)
     except FileError as error:
         if not (only_imitates and isinstance(error.__cause__, UnknownEndingError)):
             raise
-    return datasets.load(source, **options | {"ending": "terminal"})
+    answered: dict[str, Any] = options | {"ending": "terminal"}
+    return datasets.load(source, **answered)
