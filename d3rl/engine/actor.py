@@ -146,7 +146,7 @@ class Actor:
         return {"time_inference": decided - started, "time_environment_step": stepped - decided}
 
     def _check_final(self, previous: Sight, final: Sight, start: Sight) -> None:
-        """Warn if resets seem to overwrite the final observations, which gymnasium does not copy."""
+        """Warn if resets seem to overwrite final observations, which gymnasium does not copy."""
         suspect = _alike(final, start) and not _alike(final, previous)
         self._n_suspect_finals = self._n_suspect_finals + 1 if suspect else 0
         if self._n_suspect_finals == _SUSPECTS_TO_WARN:
