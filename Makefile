@@ -4,11 +4,11 @@ TORCH := torch==2.13.0
 # gym-xarm asks for a MuJoCo older than the other simulators allow, but runs on theirs.
 XARM := --no-deps gym-xarm==0.1.1 gymnasium-robotics==1.4.2 pettingzoo==1.28.0
 BIN := .venv/bin
-CORE_TESTS := $(addprefix tests/,algos cli dataset datasets dynamics engine metrics models \
-	ope optimizers preprocessing test_api.py test_functional.py test_stored_formats.py)
+CORE_TESTS := $(addprefix tests/,algos cli compat dataset datasets dynamics engine metrics \
+	models ope optimizers preprocessing test_api.py test_functional.py test_stored_formats.py)
 
 .PHONY: demo test lint docs test-compiled compare check-writers check-install check-oldest \
-	check-newest check-crashes benchmark scores
+	check-newest check-crashes check-scope-rl benchmark scores
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -31,7 +31,11 @@ test-compiled: .venv/.dev
 
 compare: .venv/.dev .venv-d3rlpy/.ready
 	.venv-d3rlpy/bin/python -m tests.comparison.record build/comparison
-	D3RLPY_RECORDS=build/comparison $(BIN)/pytest -v tests/comparison
+	.venv-d3rlpy/bin/python -m tests.comparison.api build/comparison
+	D3RLPY_RECORDS=build/comparison $(BIN)/pytest -v tests/comparison tests/test_api.py
+
+check-scope-rl: .venv-scope-rl/.ready
+	.venv-scope-rl/bin/pytest -v tests/compat/scope_rl_workflows.py
 
 check-writers: .venv/.dev .venv-d3rlpy/.ready .venv-lerobot/.ready
 	$(BIN)/pytest -v tests/test_stored_formats.py::test_d3rlpy_reads_a_dump \
@@ -77,6 +81,15 @@ scores: .venv/.core
 	$(PYTHON) -m venv .venv-d3rlpy
 	.venv-d3rlpy/bin/pip install --quiet $(TORCH)
 	.venv-d3rlpy/bin/pip install --quiet $(TORCH) d3rlpy==2.8.1
+	touch $@
+
+# SCOPE-RL comes without its dependencies, since d3rlpy is among them.
+.venv-scope-rl/.ready: setup.py
+	$(PYTHON) -m venv .venv-scope-rl
+	.venv-scope-rl/bin/pip install --quiet $(TORCH)
+	.venv-scope-rl/bin/pip install --quiet $(TORCH) --editable ".[gym,plot]" hypothesis pandas pytest \
+		scikit-learn seaborn
+	.venv-scope-rl/bin/pip install --quiet --no-deps scope-rl==0.2.1 pytorch-revgrad==0.2.0
 	touch $@
 
 .venv-jax/.ready:

@@ -3,6 +3,7 @@
 from d3rl import (
     algos,
     base,
+    compat,
     constants,
     dataset,
     datasets,
@@ -35,6 +36,7 @@ __all__ = [
     "__version__",
     "algos",
     "base",
+    "compat",
     "constants",
     "dataset",
     "datasets",
@@ -54,3 +56,5 @@ __all__ = [
     "torch_utility",
     "types",
 ]
+
+compat.imports.install()

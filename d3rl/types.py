@@ -4,13 +4,30 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
 import numpy.typing as npt
 import torch
 
-__all__ = ["GymEnv", "NDArray", "Observation", "Shape", "TorchObservation"]
+__all__ = [
+    "DType",
+    "Float32NDArray",
+    "GymEnv",
+    "Int32NDArray",
+    "NDArray",
+    "Observation",
+    "ObservationSequence",
+    "Shape",
+    "TorchObservation",
+    "UInt8NDArray",
+]
 
 NDArray: TypeAlias = npt.NDArray[Any]
+Float32NDArray: TypeAlias = npt.NDArray[np.float32]
+Int32NDArray: TypeAlias = npt.NDArray[np.int32]
+UInt8NDArray: TypeAlias = npt.NDArray[np.uint8]
+DType: TypeAlias = npt.DTypeLike
 Observation: TypeAlias = NDArray | Sequence["Observation"] | Mapping[str, "Observation"]
+ObservationSequence: TypeAlias = Observation  # each array has a leading axis of steps
 TorchObservation: TypeAlias = (
     torch.Tensor | Sequence["TorchObservation"] | Mapping[str, "TorchObservation"]
 )
@@ -19,7 +36,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 
 class GymEnv(Protocol):
-    """A gymnasium env, or one of gym 0.26."""
+    """An environment of gymnasium, or of gym 0.26."""
 
     @property
     def observation_space(self) -> Any: ...

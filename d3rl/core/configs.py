@@ -74,6 +74,14 @@ class Serializable:
         """The fields as JSON text."""
         return json.dumps(self.serialize_to_dict())
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return ``serialize_to_dict()``."""
+        return self.serialize_to_dict()
+
+    def to_json(self, **options: Any) -> str:
+        """Return the fields as JSON text. ``options``, such as ``indent``, go to ``json.dumps``."""
+        return json.dumps(self.serialize_to_dict(), **options)
+
     @classmethod
     def deserialize_from_dict(cls: type[T], dict_config: Mapping[str, Any]) -> T:
         """The inverse of ``serialize_to_dict``. Missing fields take their defaults."""
@@ -104,10 +112,17 @@ class Serializable:
         """Read a JSON file that holds the output of ``serialize``."""
         return cls.deserialize_from_dict(json.loads(Path(path).read_bytes()))
 
+    @classmethod
+    def from_dict(cls: type[T], kvs: Mapping[str, Any]) -> T:
+        """Return ``deserialize_from_dict(kvs)``."""
+        return cls.deserialize_from_dict(kvs)
+
+    from_json = deserialize
+
 
 def register(cls: type[Serializable]) -> None:
     """Add a class to its family. Defining a class again, as notebooks do, replaces it."""
-    name = cls.get_type()
+    name = cls.__new__(cls).get_type()  # a user's get_type may take self
     known = cls._registry.get(name, cls)
     if (known.__module__, known.__qualname__) != (cls.__module__, cls.__qualname__):
         raise ValueError(
@@ -190,7 +205,7 @@ def _registrar(cls: type[Serializable]) -> str:
 def _type_name(value: Serializable) -> str:
     # An inherited name would silently load as the parent class.
     cls = type(value)
-    return cls.get_type() if "get_type" in vars(cls) else cls.__name__
+    return value.get_type() if "get_type" in vars(cls) else cls.__name__
 
 
 def _says_auto(value: Any) -> bool:

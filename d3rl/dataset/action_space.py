@@ -24,7 +24,10 @@ def describe_actions(actions: NDArray, space: ActionSpace | None, size: int | No
     """Check ``actions`` (N, A) against what was stated, and guess what was not."""
     check(optional(COUNT), action_size=size)
     if space not in (None, ActionSpace.CONTINUOUS, ActionSpace.DISCRETE):
-        raise ValueError(f"action_space must be ActionSpace.CONTINUOUS or DISCRETE, not {space!r}.")
+        raise ValueError(
+            "action_space must be ActionSpace.CONTINUOUS or DISCRETE, or a Box or Discrete space, "
+            f"not {space!r}."
+        )
     width = actions.shape[1]
     if (space or _guess(actions, size)) == ActionSpace.CONTINUOUS:
         if size not in (None, width):

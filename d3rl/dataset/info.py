@@ -1,4 +1,6 @@
-"""Working out a ``DatasetInfo`` from statements, episodes and an env."""
+"""Working out a ``DatasetInfo`` from the user's arguments, the episodes and an env."""
+
+from typing import Any
 
 import numpy as np
 
@@ -6,7 +8,7 @@ from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.dataset.action_space import Actions, check_indices, describe_actions, takes_indices
 from d3rl.dataset.components import DatasetInfo, Signature, shape_of, signature_of
-from d3rl.dataset.spaces import env_actions, observation_bounds, one_copy
+from d3rl.dataset.spaces import env_actions, is_a, observation_bounds, one_copy
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.writers import WriterPreprocessProtocol
 from d3rl.types import GymEnv
@@ -19,11 +21,19 @@ def describe(
     env: GymEnv | None,
     preprocess: WriterPreprocessProtocol,
     stated: tuple[Signature | None, ...],
-    space: ActionSpace | None,
+    space: Any,
     size: int | None,
 ) -> DatasetInfo:
-    """Signatures come from ``stated``, the episodes or the env; the action space from
-    ``space`` and ``size``, the env or the episodes; each in that order."""
+    """Return the description of a new dataset whose episodes are ``store``.
+
+    Each signature comes from ``stated``, else from the episodes, else from the env. The action
+    space comes from ``space`` and ``size``, else from the env, else from the episodes. ``space``
+    is an ``ActionSpace``, a ``Box`` or ``Discrete`` of gymnasium or gym, or ``None``.
+    """
+    if is_a(space, "Box"):
+        space, size = ActionSpace.CONTINUOUS, size or int(np.prod(space.shape))
+    elif is_a(space, "Discrete"):
+        space, size = ActionSpace.DISCRETE, size or int(space.n)
     if env is not None:
         of_env = env_actions(env)
         space = space or of_env.space
@@ -51,7 +61,7 @@ def describe(
 
 
 def check_episodes(store: ColumnStore, info: DatasetInfo) -> None:
-    """Refuse episodes that do not belong in the dataset that ``info`` describes."""
+    """Raise ``ValueError`` if the episodes do not fit the dataset that ``info`` describes."""
     _check_shapes(store, info)
     if takes_indices(info):
         check_indices(np.asarray(store.rows.live("actions")), info.action_size)

@@ -60,7 +60,7 @@ class ReplayBuffer(ReplayBufferBase):
         observation_signature: Signature | None = None,
         action_signature: Signature | None = None,
         reward_signature: Signature | None = None,
-        action_space: ActionSpace | None = None,
+        action_space: ActionSpace | Any = None,
         action_size: int | None = None,
         cache_size: int = 10000,
         write_at_termination: bool = False,
@@ -285,7 +285,7 @@ class MDPDataset(ReplayBuffer):
         timeouts: Any = None,
         transition_picker: TransitionPickerProtocol | None = None,
         trajectory_slicer: TrajectorySlicerProtocol | None = None,
-        action_space: ActionSpace | None = None,
+        action_space: ActionSpace | Any = None,
         action_size: int | None = None,
         extras: Mapping[str, Any] | None = None,
     ) -> None:
