@@ -101,6 +101,9 @@ class MinMaxScaler(AffineScaler):
     def _centre_and_width(self, first: NDArray, second: NDArray) -> tuple[NDArray, NDArray]:
         return (first + second) / 2, (second - first) / 2
 
+    def _forward(self, x: Any) -> Any:
+        return trees.apply(_without_overshoot, super()._forward(x), x, self.minimum, self.maximum)
+
     def _fit(self, values: Values) -> None:
         self.minimum, self.maximum = statistics.extremes(all_chunks(values))
         self._warn_of_rounding(self.minimum, trees.apply(np.subtract, self.maximum, self.minimum))
@@ -124,6 +127,12 @@ def warn_of_features(flags: Any, root: str, problem: str) -> None:
 def usable_width(width: NDArray) -> NDArray:
     """Return 1 in place of the width of a constant feature, which is then only shifted."""
     return np.asarray(width + (abs(width) < _FLOAT32_TINY))
+
+
+def _without_overshoot(scaled: Any, raw: Any, low: NDArray, high: NDArray) -> Any:
+    """Clip ``scaled`` to [-1, 1] where ``raw`` is within its range, and only rounding left it."""
+    where: Any = torch.where if isinstance(raw, torch.Tensor) else np.where
+    return where((raw >= like(low, raw)) & (raw <= like(high, raw)), scaled.clip(-1, 1), scaled)
 
 
 def _broadcasts(ours: tuple[int, ...], theirs: tuple[int, ...]) -> bool:

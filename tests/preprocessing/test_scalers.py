@@ -209,6 +209,22 @@ def test_multi_step_rewards_are_scaled_before_they_are_summed():
     )
 
 
+@pytest.mark.parametrize("kind", [p.MinMaxObservationScaler, p.MinMaxActionScaler])
+@pytest.mark.parametrize("as_input", [np.asarray, torch.from_numpy])
+def test_min_max_clips_its_own_rounding_and_nothing_else(kind, as_input):
+    low, high = np.sort(np.random.default_rng(0).normal(size=(2, 500)).astype(np.float32), axis=0)
+    x = np.stack([low, high, 0.3 * low + 0.7 * high, low - 1e-5, high + 1])
+    a, b = low.astype(np.float64), high.astype(np.float64)
+    formula = (x - ((a + b) / 2).astype(np.float32)) / ((b - a) / 2).astype(np.float32)
+    assert (abs(formula[:2]) > 1).any() and (abs(formula[3:]) > 1).all()
+
+    scaler = kind(low, high)
+    transform = scaler.transform_numpy if as_input is np.asarray else scaler.transform
+    scaled = np.asarray(transform(as_input(x)))
+    assert_close(scaled[:2], formula[:2].clip(-1, 1), rtol=0)
+    assert_close(scaled[2:], formula[2:], rtol=0)
+
+
 @pytest.mark.parametrize("library", [gym, gymnasium])
 def test_fitting_to_real_envs(library):
     observations, actions = p.MinMaxObservationScaler(), p.MinMaxActionScaler()
