@@ -11,7 +11,6 @@ from operator import attrgetter
 
 import pytest
 
-import d3rl
 from tests.comparison import api, missing
 from tests.comparison.test_against_d3rlpy import RECORDS
 from tests.conftest import ROOT

@@ -19,17 +19,18 @@ T = TypeVar("T", bound="Serializable")
 
 @dataclasses.dataclass
 class Serializable:
-    """Base of configs, factories and scalers.
+    """The base of configs, factories and scalers.
 
-    A class declared with ``kind=`` heads a family. Its members are stored as
-    ``{"type": get_type(), "params": {...}}`` and found again in the family's registry.
+    A class that is declared with ``kind=`` starts a family, such as the encoder factories. An
+    instance of a subclass is stored as a choice, ``{"type": get_type(), "params": {...}}``.
+    Loading looks up the type in the family's registry.
     """
 
     _kind: ClassVar[str]
     _registry: ClassVar[dict[str, type[Any]]]
 
     def __init_subclass__(cls, kind: str | None = None, type_name: str | None = None) -> None:
-        """``type_name=`` gives a class its ``get_type()`` and registers it."""
+        """Start a family named ``kind``, or register the class with ``type_name`` as its type."""
         super().__init_subclass__()
         if kind is not None:
             cls._kind, cls._registry = kind, {}
@@ -44,7 +45,7 @@ class Serializable:
             if isinstance(field.default, Auto) and (isinstance(value, Auto) or _says_auto(value)):
                 setattr(self, field.name, field.default)
                 continue
-            if isinstance(value, Auto):  # taken from another config, for a setting without a rule
+            if isinstance(value, Auto):  # copied from another config, but this field is not auto
                 setattr(self, field.name, value := value.fallback)
             is_whole = COUNT in rules or INDEX in rules
             if is_whole or isinstance(value, np.generic):
@@ -55,36 +56,27 @@ class Serializable:
 
     @staticmethod
     def get_type() -> str:
-        """The name under which the class is stored in files."""
+        """Return the name under which the class is stored in files."""
         raise NotImplementedError("Define the static method get_type() to return a unique name.")
 
     def serialize_to_dict(self) -> dict[str, Any]:
-        """The fields as plain JSON values."""
-        names = [field.name for field in dataclasses.fields(self) if field.init]
-        choices = {field.name for field in dataclasses.fields(self) if _family(field.type)}
-        values = {name: getattr(self, name) for name in names}
-        return {
-            name: to_choice(value)
-            if name in choices and not isinstance(value, Auto)
-            else _plain(value)
-            for name, value in values.items()
-        }
-
-    def serialize(self) -> str:
-        """The fields as JSON text."""
-        return json.dumps(self.serialize_to_dict())
+        """Return the fields as a dict of JSON values."""
+        fields = (field for field in dataclasses.fields(self) if field.init)
+        return {field.name: _plain(getattr(self, field.name), field.type) for field in fields}
 
     def to_dict(self) -> dict[str, Any]:
         """Return ``serialize_to_dict()``."""
         return self.serialize_to_dict()
 
-    def to_json(self, **options: Any) -> str:
+    def serialize(self, **options: Any) -> str:
         """Return the fields as JSON text. ``options``, such as ``indent``, go to ``json.dumps``."""
         return json.dumps(self.serialize_to_dict(), **options)
 
+    to_json = serialize
+
     @classmethod
     def deserialize_from_dict(cls: type[T], dict_config: Mapping[str, Any]) -> T:
-        """The inverse of ``serialize_to_dict``. Missing fields take their defaults."""
+        """Return an instance from ``serialize_to_dict``'s output. Missing fields get defaults."""
         known = [field.name for field in dataclasses.fields(cls) if field.init]
         if unknown := [name for name in dict_config if name not in known]:
             raise ValueError(
@@ -104,12 +96,12 @@ class Serializable:
 
     @classmethod
     def deserialize(cls: type[T], serialized_config: str) -> T:
-        """The inverse of ``serialize``."""
+        """Return an instance from the JSON text that ``serialize`` returned."""
         return cls.deserialize_from_dict(json.loads(serialized_config))
 
     @classmethod
     def deserialize_from_file(cls: type[T], path: PathLike) -> T:
-        """Read a JSON file that holds the output of ``serialize``."""
+        """Return an instance from a JSON file that holds the output of ``serialize``."""
         return cls.deserialize_from_dict(json.loads(Path(path).read_bytes()))
 
     @classmethod
@@ -121,7 +113,7 @@ class Serializable:
 
 
 def register(cls: type[Serializable]) -> None:
-    """Add a class to its family. Defining a class again, as notebooks do, replaces it."""
+    """Add a class to its family. A redefined class, as in a notebook, replaces the old one."""
     name = cls.__new__(cls).get_type()  # a user's get_type may take self
     known = cls._registry.get(name, cls)
     if (known.__module__, known.__qualname__) != (cls.__module__, cls.__qualname__):
@@ -133,17 +125,19 @@ def register(cls: type[Serializable]) -> None:
 
 
 def members(family: type[T]) -> Mapping[str, type[T]]:
+    """Return the registered classes of ``family``, by their type names."""
     return family._registry
 
 
 def to_choice(value: Serializable | None) -> dict[str, Any]:
+    """Return ``value`` as it is stored: ``{"type": ..., "params": ...}``."""
     if value is None:
         return {"type": "none", "params": {}}
     return {"type": _type_name(value), "params": value.serialize_to_dict()}
 
 
 def from_choice(choice: Any, family: type[T]) -> T:
-    """Make the member of ``family`` that ``choice`` names; a bare name takes the defaults."""
+    """Return the instance that ``choice`` describes. A bare type name gives the defaults."""
     name = choice.get("type") if isinstance(choice, Mapping) else choice
     if not isinstance(name, str) or name not in family._registry:
         own = f"For a class of your own, call {_registrar(family)}(YourClass) first."
@@ -157,7 +151,7 @@ def from_choice(choice: Any, family: type[T]) -> T:
 
 
 def parts(config: Serializable) -> Iterator[Serializable]:
-    """``config``, and the factories and scalers within it at any depth."""
+    """Yield ``config``, and the factories and scalers within it at any depth."""
     yield config
     for value in vars(config).values():
         for part in value if isinstance(value, (list, tuple)) else [value]:
@@ -166,7 +160,7 @@ def parts(config: Serializable) -> Iterator[Serializable]:
 
 
 def unregistered(config: Serializable) -> Iterator[str]:
-    """Advice for each part of ``config`` that could not be loaded again."""
+    """Yield advice for each part of ``config`` that is not registered, so cannot be loaded."""
     for part in parts(config):
         if part._registry.get(_type_name(part)) is not type(part):
             name = type(part).__name__
@@ -174,7 +168,10 @@ def unregistered(config: Serializable) -> Iterator[str]:
 
 
 def differences(ours: Any, theirs: Any, unset_matches: bool, path: str = "") -> list[str]:
-    """Where two serialised configs disagree. With ``unset_matches``, what we lack fits anything."""
+    """Return a phrase for each setting in which two serialised configs differ.
+
+    With ``unset_matches``, a setting that is ``None`` or "auto" in ``ours`` matches any value.
+    """
     if (
         isinstance(ours, dict)
         and isinstance(theirs, dict)
@@ -212,10 +209,11 @@ def _says_auto(value: Any) -> bool:
     return isinstance(value, str) and value == AUTO
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, annotation: Any = None) -> Any:
+    """Return a field's value as a JSON value. A ``None`` in place of a scaler is a choice too."""
     if isinstance(value, Auto):
         return AUTO
-    if isinstance(value, Serializable):
+    if isinstance(value, Serializable) or (value is None and _family(annotation)):
         return to_choice(value)
     if isinstance(value, Mapping):
         return {key: _plain(part) for key, part in value.items()}
@@ -227,10 +225,12 @@ def _plain(value: Any) -> Any:
 
 
 def _options(annotation: Any) -> tuple[Any, ...]:
+    """Return the members of a union, or the annotation alone if it is no union."""
     return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
 
 
 def _family(annotation: Any) -> type[Serializable] | None:
+    """Return the ``Serializable`` class that a field is annotated with, if there is one."""
     first = _options(annotation)[0]
     is_class = isinstance(first, type) and get_origin(first) is None
     return first if is_class and issubclass(first, Serializable) else None
@@ -252,7 +252,7 @@ def _type_hints(cls: type[Serializable]) -> dict[str, Any]:
 
 
 def _structure(value: Any, annotation: Any, name: str) -> Any:
-    """A JSON value as its field's type. Where the type leaves a choice, it stays as it is."""
+    """Return a JSON value as its field's type, or unchanged if the field has several types."""
     if value is None or len([x for x in _options(annotation) if x is not NoneType]) > 1:
         return value
     try:
@@ -275,7 +275,7 @@ def _structure_choice(choice: Any, annotation: Any) -> Any:
 
 
 def _structure_scalar(value: Any, kind: type) -> Any:
-    """Refuse what cattrs would coerce, such as ``bool("false")`` and ``int(2.5)``."""
+    """Convert a number, but refuse what cattrs would coerce, such as 2.5 to an ``int``."""
     if isinstance(value, (int, float)) and (kind is float or kind(value) == value):
         return kind(value)
     raise TypeError(f"it takes a value of type {kind.__name__}.")

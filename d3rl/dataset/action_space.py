@@ -1,4 +1,4 @@
-"""Deciding, from all the actions and from what was stated, which space they belong to."""
+"""Deciding whether logged actions are discrete or continuous, and how many there are."""
 
 from typing import NamedTuple
 
@@ -15,13 +15,18 @@ _STATE_IT = "Pass action_space=ActionSpace.CONTINUOUS or DISCRETE to settle it."
 
 
 class Actions(NamedTuple):
+    """An action space. It is ``ambiguous`` if the actions could be discrete or continuous."""
+
     space: ActionSpace
     size: int
     ambiguous: bool = False
 
 
 def describe_actions(actions: NDArray, space: ActionSpace | None, size: int | None) -> Actions:
-    """Check ``actions`` (N, A) against what was stated, and guess what was not."""
+    """Return the space of ``actions`` (N, A).
+
+    The user's ``space`` and ``size`` are checked against the actions, or guessed if ``None``.
+    """
     check(optional(COUNT), action_size=size)
     if space not in (None, ActionSpace.CONTINUOUS, ActionSpace.DISCRETE):
         raise ValueError(
@@ -53,16 +58,20 @@ def describe_actions(actions: NDArray, space: ActionSpace | None, size: int | No
 
 
 def size_fits(size: int, available: int, discrete: bool) -> bool:
-    """Logs may lack the last of the discrete actions, but never a continuous dimension."""
+    """Return whether logs with the action size ``size`` suit a model or env with ``available``.
+
+    Logs may lack the last of the discrete actions, but never a continuous dimension.
+    """
     return size <= available if discrete else size == available
 
 
 def takes_indices(info: DatasetInfo) -> bool:
+    """Return whether the dataset's actions are known to be discrete."""
     return info.action_space == ActionSpace.DISCRETE and not info.ambiguous_actions
 
 
 def check_indices(actions: NDArray, size: int | None, where: str = "") -> None:
-    """Refuse discrete actions that are not one column of indices below ``size``."""
+    """Raise ``ValueError`` unless ``actions`` is one column of indices below ``size``."""
     if actions.shape[1] != 1:
         raise ValueError(
             f"{where}discrete actions must be one column of indices, but there are "

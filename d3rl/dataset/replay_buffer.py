@@ -1,4 +1,4 @@
-"""The dataset class: a buffer, the ways to read it, and a writer."""
+"""The dataset classes, which join a buffer with a picker, a slicer and a writer."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
@@ -42,11 +42,15 @@ from d3rl.types import GymEnv, NDArray, Observation, PathLike
 class ReplayBuffer(ReplayBufferBase):
     """A dataset that can grow. It needs ``episodes``, an ``env``, or the three signatures.
 
-    Episodes are validated and copied into flat columns; memory-mapped arrays are not copied.
-    The action space is the one stated, else the env's, else a guess from all the actions.
-    With ``write_at_termination``, an episode cannot be sampled before it has ended.
-    ``cache_size`` has no effect, since episodes may have any length. ``has_rewards`` and
-    ``metadata`` go into ``dataset_info``.
+    Episodes are validated and copied into flat columns. Memory-mapped arrays are not copied.
+
+    Args:
+        action_space: An ``ActionSpace``, or a ``Box`` or ``Discrete`` of gymnasium or gym. By
+            default it is the env's, or without an env it is guessed from all the actions.
+        cache_size: Has no effect, since episodes may have any length.
+        write_at_termination: If set, an episode cannot be sampled before it has ended.
+        has_rewards: False if the rewards are placeholder zeros. It is kept in ``dataset_info``.
+        metadata: Any facts about the data. They are kept in ``dataset_info``.
     """
 
     def __init__(
@@ -116,9 +120,9 @@ class ReplayBuffer(ReplayBufferBase):
         reward: Any,
         extras: Mapping[str, Any] | None = None,
     ) -> None:
-        """Record one step. It can be sampled once the next one, or the end, is known.
+        """Record one step. It can be sampled once the next step or the episode's end is known.
 
-        The first step of an empty buffer decides which ``extras`` all must have.
+        The first step in an empty buffer decides which ``extras`` every step must have.
         """
         extras, running = extras or {}, self._writer.episode
         if running.size() == 0 and extras.keys() != running.extras.keys():
@@ -128,7 +132,10 @@ class ReplayBuffer(ReplayBufferBase):
             self._buffer.append(episode, episode.size() - 2)
 
     def clip_episode(self, terminated: bool, final_observation: Observation | None = None) -> None:
-        """End the running episode. If it is cut off, its last step needs ``final_observation``."""
+        """End the running episode.
+
+        If it is not ``terminated``, its last step can be sampled only with ``final_observation``.
+        """
         if self._writer.episode.size() == 0:
             return
         episode = self._writer.finish(terminated, final_observation)
@@ -207,14 +214,14 @@ class ReplayBuffer(ReplayBufferBase):
         return self._info
 
     def _part(self, positions: NDArray, limit: int | None = None) -> "ReplayBuffer":
-        """A dataset like this one, of the episodes at ascending ``positions``."""
+        """Return a dataset like this one, with only the episodes at ascending ``positions``."""
         part = copy.copy(self)
         buffer = InfiniteBuffer() if limit is None else FIFOBuffer(limit)
         part._fill(buffer, self._store().subset(positions) if len(positions) else None)
         return part
 
     def _store(self) -> ColumnStore:
-        """The store of ``episodes``. Those of a user's own buffer are copied into one."""
+        """Return the episodes as a store. The episodes of a user's own buffer are copied."""
         return getattr(self._buffer, "listed", None) or ColumnStore.of(self.episodes)
 
     def _fill(self, buffer: BufferProtocol, store: ColumnStore | None) -> None:
@@ -225,7 +232,10 @@ class ReplayBuffer(ReplayBufferBase):
             self._add(store)
 
     def _make_room_for(self, extras: Mapping[str, Any]) -> None:
-        """The one column that stored steps can do without is that of the next masks."""
+        """Set up the writer for steps that have ``extras``.
+
+        Once steps are stored, the only column that can be added is that of the next action masks.
+        """
         columns = {name: np.asarray(value)[None] for name, value in extras.items()}
         if self.episodes:
             held = extras_of(self.episodes[0])
@@ -247,7 +257,7 @@ class ReplayBuffer(ReplayBufferBase):
                 self._buffer.append(episode, index)
 
     def _columns_for(self, sample_one: str) -> ColumnBuffer | None:
-        """The buffer, if gathering from it at once is the same as sampling one by one."""
+        """Return the buffer if gathering a batch from it equals sampling rows one by one."""
         buffer = self._buffer
         if is_stock(buffer, ColumnBuffer, "__getitem__"):
             return buffer if is_stock(self, ReplayBuffer, sample_one) else None
@@ -273,7 +283,9 @@ class MDPDataset(ReplayBuffer):
         terminals: (N,), 1 where an episode ends by itself.
         timeouts: (N,), 1 where an episode is cut off. A row with both flags is a terminal, unless
             every timeout has both, which is how Stable-Baselines3 stores a time limit.
-        extras: More columns, each (N, ...), which travel with their rows.
+        action_space: An ``ActionSpace``, or a ``Box`` or ``Discrete`` of gymnasium or gym. By
+            default it is guessed from all the actions.
+        extras: More columns by name, each (N, ...). Sampled batches have them too.
     """
 
     def __init__(
@@ -300,7 +312,7 @@ class MDPDataset(ReplayBuffer):
 
 
 def samples_evenly(dataset: object) -> TypeGuard[ReplayBuffer]:
-    """Whether its transitions are drawn by d3rl's own code alone, and so are equally likely."""
+    """Return whether only d3rl's code draws the dataset's transitions, which it does uniformly."""
     methods = ("sample_transition", "sample_transition_batch")
     return is_stock(dataset, ReplayBuffer, *methods) and is_stock(
         dataset.buffer, ColumnBuffer, "__getitem__"
@@ -316,7 +328,7 @@ def create_fifo_replay_buffer(
     env: GymEnv | None = None,
     write_at_termination: bool = False,
 ) -> ReplayBuffer:
-    """A ``ReplayBuffer`` that holds the newest ``limit`` transitions."""
+    """Return a ``ReplayBuffer`` that holds the newest ``limit`` transitions."""
     parts = (transition_picker, trajectory_slicer, writer_preprocessor, episodes, env)
     return ReplayBuffer(FIFOBuffer(limit), *parts, write_at_termination=write_at_termination)
 
@@ -329,6 +341,6 @@ def create_infinite_replay_buffer(
     env: GymEnv | None = None,
     write_at_termination: bool = False,
 ) -> ReplayBuffer:
-    """A ``ReplayBuffer`` that holds every transition."""
+    """Return a ``ReplayBuffer`` that holds every transition."""
     parts = (transition_picker, trajectory_slicer, writer_preprocessor, episodes, env)
     return ReplayBuffer(InfiniteBuffer(), *parts, write_at_termination=write_at_termination)

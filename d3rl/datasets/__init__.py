@@ -1,4 +1,4 @@
-"""Getting a dataset: from a file, a table or a hub, or by name. And saving one."""
+"""Loading a dataset from a file, a table or a hub, or by its name, and saving a dataset."""
 
 from typing import TYPE_CHECKING
 

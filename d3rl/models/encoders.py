@@ -1,4 +1,4 @@
-"""Encoder factories."""
+"""The factories with which a config says which network encodes the observations."""
 
 import math
 from abc import ABC, abstractmethod
@@ -56,23 +56,26 @@ _SMALL_FILTERS = ((32, 3, 2), (64, 3, 1))
 
 @dataclass
 class EncoderFactory(Serializable, ABC, kind="encoder factory"):
-    """Makes the network between an observation and a head."""
+    """Makes the network that turns observations into features for a policy or a critic."""
 
     @abstractmethod
     def create(self, observation_shape: Shape) -> Encoder:
-        """A module from observations (B, ...) to features (B, F)."""
+        """Return a module that maps observations (B, ...) to features (B, F)."""
 
     def create_with_action(
         self, observation_shape: Shape, action_size: int, discrete_action: bool = False
     ) -> EncoderWithAction:
-        """A module from observations (B, ...) and actions (B, A) or (B, 1) to features (B, F)."""
+        """Return a module that maps observations (B, ...) and actions to features (B, F).
+
+        The actions are (B, A), or indices (B, 1) if ``discrete_action`` is set.
+        """
         raise NotImplementedError(
             f"A critic of continuous actions needs {type(self).__name__}.create_with_action."
         )
 
 
 def register_encoder_factory(cls: type[EncoderFactory]) -> None:
-    """Let models that use ``cls`` be loaded."""
+    """Register a subclass under its ``get_type()``, so that models which use it can be loaded."""
     register(cls)
 
 
@@ -98,7 +101,7 @@ class _BuiltInFactory(EncoderFactory):
 
 @dataclass
 class VectorEncoderFactory(_BuiltInFactory, type_name="vector"):
-    """An MLP. Observations with several axes or parts are flattened and joined."""
+    """Makes an MLP. Observations with several axes or parts are flattened and concatenated."""
 
     hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [256, 256])
     activation: Activation = "relu"
@@ -115,11 +118,11 @@ class VectorEncoderFactory(_BuiltInFactory, type_name="vector"):
 
 @dataclass
 class _ImageFactory(_BuiltInFactory):
-    """A CNN for one image. In a tuple or dict each image gets its own, and an MLP joins all."""
+    """Makes a CNN. In a tuple or dict, each image gets its own, and an MLP combines the parts."""
 
     @abstractmethod
     def _architecture(self, side: int) -> tuple[Sequence[Sequence[int]], int]:
-        """The filters and the feature size for an image whose shorter side is ``side``."""
+        """Return the filters and the feature size for an image whose shorter side is ``side``."""
 
     def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder:
         shapes, structure = trees.flatten_shape(shape)
@@ -140,7 +143,10 @@ class _ImageFactory(_BuiltInFactory):
 
 @dataclass
 class PixelEncoderFactory(_ImageFactory, type_name="pixel"):
-    """A CNN for images (C, H, W). Each filter is [channels, kernel, stride], without padding."""
+    """Makes a CNN for images (C, H, W).
+
+    Each of ``filters`` is [channels, kernel size, stride]. The convolutions have no padding.
+    """
 
     filters: Annotated[Sequence[Sequence[int]], _FILTERS] = field(
         default_factory=lambda: [list(row) for row in _ATARI_FILTERS]
@@ -163,9 +169,10 @@ class PixelEncoderFactory(_ImageFactory, type_name="pixel"):
 
 @dataclass
 class DefaultEncoderFactory(_ImageFactory, type_name="default"):
-    """The default pixel encoder for images, the default vector encoder for the rest.
+    """Makes a CNN for images (C, H, W), and an MLP for other observations.
 
-    Images under 36 pixels a side get smaller filters.
+    Their sizes are the defaults of ``PixelEncoderFactory`` and ``VectorEncoderFactory``. An image
+    with a side of under 36 pixels gets smaller filters.
     """
 
     activation: Activation = "relu"
@@ -179,7 +186,7 @@ class DefaultEncoderFactory(_ImageFactory, type_name="default"):
 
 @dataclass
 class MLPEncoderFactory(_BuiltInFactory, type_name="mlp"):
-    """An MLP over any observation. Each image first passes the default pixel encoder.
+    """Makes an MLP for any observation. Each image first goes through the default CNN.
 
     Args:
         norm_first: Whether the layer norm comes before the activation, and not after it.
@@ -203,11 +210,13 @@ class MLPEncoderFactory(_BuiltInFactory, type_name="mlp"):
 
 @dataclass
 class CameraEncoderFactory(_BuiltInFactory, type_name="camera"):
-    """For any cameras (C, H, W) and states: each camera gives keypoints, and an MLP joins all.
+    """Makes an encoder for any number of camera images (C, H, W) and state vectors.
+
+    A CNN finds keypoints in each image, and an MLP combines the keypoints with the states.
 
     Args:
         channels: The widths of a camera's convolutions, each of which halves the image's sides.
-        keypoints: How many places in each image it learns to find (Finn et al., 2016).
+        keypoints: The number of points that the CNN learns to locate (Finn et al., 2016).
         shift: In training, each image moves at random by up to this many pixels.
         hidden_units: The widths of the MLP.
     """
@@ -226,14 +235,14 @@ class CameraEncoderFactory(_BuiltInFactory, type_name="camera"):
 
     def _camera(self, shape: tuple[int, ...]) -> nn.Module:
         _check_channel_first(shape)
-        # Keypoints need a map with places, so a small image is halved less often.
+        # Keypoints need a feature map of some size, so a small image is halved fewer times.
         depth = max(min(shape[1:]) // _SMALLEST_MAP, 2).bit_length() - 1
         return camera_encoder(shape[0], self.channels[:depth], self.keypoints, self.shift)
 
 
 @dataclass
 class SimBaEncoderFactory(_BuiltInFactory, type_name="simba"):
-    """Residual MLP blocks with layer norm (Lee et al., 2024, "SimBa")."""
+    """Makes an MLP of residual blocks with layer norm (Lee et al., 2024, "SimBa")."""
 
     feature_size: Count = 256
     hidden_size: Count = 1024
@@ -249,12 +258,12 @@ class SimBaEncoderFactory(_BuiltInFactory, type_name="simba"):
 
 
 def _joined(
-    shape: Shape, action: ActionInput, style: LayerStyle, widths: Sequence[int], eyes: _ImageFactory
+    shape: Shape, action: ActionInput, style: LayerStyle, widths: Sequence[int], cnns: _ImageFactory
 ) -> VectorEncoder:
-    """An MLP over all parts of an observation, with a CNN of ``eyes`` for each image."""
+    """Return an MLP over all parts of an observation. ``cnns`` makes a CNN for each image."""
     shapes = trees.flatten_shape(shape)[0]
     parts = [
-        eyes._pixel_encoder(part, ActionInput()) if len(part) == 3 else nn.Identity()
+        cnns._pixel_encoder(part, ActionInput()) if len(part) == 3 else nn.Identity()
         for part in shapes
     ]
     layers = style.dense(sum(map(feature_size, parts, shapes)) + action.size, widths)

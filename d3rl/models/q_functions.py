@@ -1,4 +1,4 @@
-"""Q-function factories: what a critic learns about the return."""
+"""The factories that decide whether a critic learns the mean return or its distribution."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -20,27 +20,34 @@ __all__ = [
 
 @dataclass
 class QFunctionFactory(Serializable, ABC, kind="q func factory"):
-    """Puts a head on an encoder. With ``share_encoder``, an ensemble has one encoder."""
+    """Makes a critic by putting an output layer on an encoder.
+
+    Args:
+        share_encoder: Whether all critics of an ensemble use the same encoder.
+    """
 
     share_encoder: bool = False
 
     @abstractmethod
     def create_discrete(self, encoder: nn.Module, hidden_size: int, action_size: int) -> nn.Module:
-        """A critic whose ``q_value`` is (B, action_size), from features (B, hidden_size)."""
+        """Return a critic whose ``q_value`` is (B, action_size).
+
+        ``encoder`` gives it features (B, hidden_size).
+        """
 
     def create_continuous(self, encoder: nn.Module, hidden_size: int) -> nn.Module:
-        """A critic that also takes actions (B, A), and whose ``q_value`` is (B, 1)."""
+        """Return a critic that also takes actions (B, A), and whose ``q_value`` is (B, 1)."""
         return self.create_discrete(encoder, hidden_size, 1)
 
 
 def register_q_func_factory(cls: type[QFunctionFactory]) -> None:
-    """Let models that use ``cls`` be loaded."""
+    """Register a subclass under its ``get_type()``, so that models which use it can be loaded."""
     register(cls)
 
 
 @dataclass
 class MeanQFunctionFactory(QFunctionFactory, type_name="mean"):
-    """The expected return."""
+    """Makes a critic that learns the expected return."""
 
     def create_discrete(self, encoder: nn.Module, hidden_size: int, action_size: int) -> nn.Module:
         return QHead(encoder, hidden_size, action_size)
@@ -48,7 +55,7 @@ class MeanQFunctionFactory(QFunctionFactory, type_name="mean"):
 
 @dataclass
 class QRQFunctionFactory(QFunctionFactory, type_name="qr"):
-    """Quantile regression (Dabney et al., 2017)."""
+    """Makes a critic that learns ``n_quantiles`` quantiles of the return (Dabney et al., 2017)."""
 
     n_quantiles: Count = 32
 
@@ -58,7 +65,7 @@ class QRQFunctionFactory(QFunctionFactory, type_name="qr"):
 
 @dataclass
 class IQNQFunctionFactory(QFunctionFactory, type_name="iqn"):
-    """Implicit quantile networks (Dabney et al., 2018)."""
+    """Makes an implicit quantile network, which learns any quantile (Dabney et al., 2018)."""
 
     n_quantiles: Count = 64
     n_greedy_quantiles: Count = 32

@@ -1,4 +1,4 @@
-"""Optimiser factories."""
+"""The factories with which a config says which optimiser to use."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -18,13 +18,18 @@ NamedModules = Iterable[tuple[str, nn.Module]]
 
 @dataclass
 class OptimizerFactory(Serializable, ABC, kind="optimizer factory"):
-    """Makes an optimiser, with optional clipping of the gradient norm and a schedule."""
+    """Makes an optimiser. The learning rate is a setting of the algorithm.
+
+    Args:
+        clip_grad_norm: If given, the joint norm of the gradients is clipped to this value.
+        lr_scheduler_factory: If given, it makes the schedule of the learning rate.
+    """
 
     clip_grad_norm: Annotated[float | None, optional(NON_NEGATIVE)] = None
     lr_scheduler_factory: LRSchedulerFactory | None = None
 
     def create(self, named_modules: NamedModules, lr: float, compiled: bool) -> OptimizerWrapper:
-        """An optimiser for the parameters of ``module.named_modules()``."""
+        """Return an optimiser for the parameters of a network, given its ``named_modules()``."""
         modules = list(named_modules)
         optim = self.create_optimizer(modules, lr)
         schedule = self.lr_scheduler_factory.create(optim) if self.lr_scheduler_factory else None
@@ -34,17 +39,17 @@ class OptimizerFactory(Serializable, ABC, kind="optimizer factory"):
 
     @abstractmethod
     def create_optimizer(self, named_modules: NamedModules, lr: float) -> Optimizer:
-        """The bare ``torch.optim`` optimiser."""
+        """Return the ``torch.optim`` optimiser, without clipping or a schedule."""
 
 
 def register_optimizer_factory(cls: type[OptimizerFactory]) -> None:
-    """Let models that use ``cls`` be loaded."""
+    """Register a subclass under its ``get_type()``, so that models which use it can be loaded."""
     register(cls)
 
 
 @dataclass
 class SGDFactory(OptimizerFactory, type_name="sgd"):
-    """``torch.optim.SGD``."""
+    """Makes a ``torch.optim.SGD``."""
 
     momentum: NonNegative = 0.0
     dampening: NonNegative = 0.0
@@ -72,7 +77,7 @@ class _AdamSettings(OptimizerFactory):
 
 @dataclass
 class AdamFactory(_AdamSettings, type_name="adam"):
-    """``torch.optim.Adam``."""
+    """Makes a ``torch.optim.Adam``."""
 
     def create_optimizer(self, named_modules: NamedModules, lr: float) -> Optimizer:
         return self._make(Adam, [{"params": _parameters(named_modules)}], lr)
@@ -80,7 +85,7 @@ class AdamFactory(_AdamSettings, type_name="adam"):
 
 @dataclass
 class AdamWFactory(_AdamSettings, type_name="adam_w"):
-    """``torch.optim.AdamW``."""
+    """Makes a ``torch.optim.AdamW``."""
 
     def create_optimizer(self, named_modules: NamedModules, lr: float) -> Optimizer:
         return self._make(AdamW, [{"params": _parameters(named_modules)}], lr)
@@ -88,7 +93,7 @@ class AdamWFactory(_AdamSettings, type_name="adam_w"):
 
 @dataclass
 class GPTAdamWFactory(_AdamSettings, type_name="gpt_adam_w"):
-    """AdamW that decays only the weights of linear and convolutional layers."""
+    """Makes an AdamW that decays only the weights of linear and convolutional layers."""
 
     def create_optimizer(self, named_modules: NamedModules, lr: float) -> Optimizer:
         modules = list(named_modules)
@@ -107,7 +112,7 @@ class GPTAdamWFactory(_AdamSettings, type_name="gpt_adam_w"):
 
 @dataclass
 class RMSpropFactory(OptimizerFactory, type_name="rmsprop"):
-    """``torch.optim.RMSprop``, with the defaults of the DQN paper."""
+    """Makes a ``torch.optim.RMSprop``, with the defaults of the DQN paper."""
 
     alpha: Fraction = 0.95
     eps: NonNegative = 1e-2
@@ -121,5 +126,5 @@ class RMSpropFactory(OptimizerFactory, type_name="rmsprop"):
 
 
 def _parameters(named_modules: NamedModules) -> list[nn.Parameter]:
-    """In order, and each once."""
+    """Return the modules' parameters in order, without duplicates."""
     return list(dict.fromkeys(p for _, module in named_modules for p in module.parameters()))

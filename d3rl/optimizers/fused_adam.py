@@ -1,17 +1,20 @@
-"""Calling Adam's fused kernel directly. On small networks, ``step()`` costs more than it does."""
+"""Calling Adam's fused kernel directly.
+
+On small networks, the Python code of ``Adam.step`` takes longer than the kernel.
+"""
 
 import torch
 from torch.optim import Adam, AdamW, Optimizer
 
 
 def is_unaltered(optim: Optimizer) -> bool:
-    """Whether ``step`` has no hooks and no replacement, apart from a scheduler's counter."""
+    """Return whether ``optim.step`` has no hooks, and no wrapper other than a scheduler's."""
     replaced = "step" in vars(optim) and not hasattr(optim.step, "_wrapped_by_lr_sched")
     return not (replaced or optim._optimizer_step_pre_hooks or optim._optimizer_step_post_hooks)
 
 
 def step_directly(optim: Optimizer) -> bool:
-    """Do exactly what ``optim.step()`` would, or else do nothing and return False."""
+    """Make the update of ``optim.step()`` and return True, or return False if that is not safe."""
     if type(optim) not in (Adam, AdamW) or len(optim.param_groups) > 1 or not is_unaltered(optim):
         return False
     group = optim.param_groups[0]

@@ -1,4 +1,4 @@
-"""Learning-rate schedules. Each ticks once per step of its optimiser."""
+"""Learning-rate schedules. Each advances once for every step of its optimiser."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -16,17 +16,18 @@ class LRSchedulerFactory(Serializable, ABC, kind="lr scheduler factory"):
     """Makes a ``torch.optim`` scheduler."""
 
     @abstractmethod
-    def create(self, optim: Optimizer) -> LRScheduler: ...
+    def create(self, optim: Optimizer) -> LRScheduler:
+        """Return a scheduler that sets the learning rate of ``optim``."""
 
 
 def register_lr_scheduler_factory(cls: type[LRSchedulerFactory]) -> None:
-    """Let models that use ``cls`` be loaded."""
+    """Register a subclass under its ``get_type()``, so that models which use it can be loaded."""
     register(cls)
 
 
 @dataclass
 class WarmupSchedulerFactory(LRSchedulerFactory, type_name="warmup"):
-    """Rises linearly, and reaches the full rate on step ``warmup_steps``."""
+    """Raises the learning rate linearly, to its full value on step ``warmup_steps``."""
 
     warmup_steps: Count
 
@@ -36,7 +37,7 @@ class WarmupSchedulerFactory(LRSchedulerFactory, type_name="warmup"):
 
 @dataclass
 class CosineAnnealingLRFactory(LRSchedulerFactory, type_name="cosine_annealing"):
-    """Falls along half a cosine, and reaches ``eta_min`` after ``T_max`` steps."""
+    """Lowers the learning rate along half a cosine, to ``eta_min`` after ``T_max`` steps."""
 
     T_max: Count
     eta_min: NonNegative = 0.0

@@ -12,20 +12,23 @@ from d3rl.core.auto import Auto
 from d3rl.core.ranks import Ranks
 from d3rl.optimizers.fused_adam import step_directly
 
-# How an optimiser computes is a matter of this machine, not of the saved state.
+# These options depend on the machine, so loading a saved state does not change them.
 _KERNEL_CHOICES = ("fused", "foreach", "capturable")
-_SWITCHES = ("amsgrad", "centered", "momentum")
+_SWITCHES = ("amsgrad", "centered", "momentum")  # each adds a moment to the state
 _MOMENTS = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}
 
 
 class OptimizerWrapper:
-    """``step`` clips the joint norm of the gradients of ``params``, steps, and ticks.
+    """A ``torch.optim`` optimiser with its gradient clipping and its learning-rate schedule.
+
+    ``step`` clips the joint norm of the gradients of ``params``, updates the parameters, and
+    advances the schedule.
 
     As in d3rlpy, ``zero_grad`` fills the gradients with zeros, or drops them if ``compiled``.
     """
 
-    ranks = Ranks()  # in a data-parallel run, the gradients are first averaged over them
-    undecided_rate: Auto | None = None  # the open setting whose fallback is the present rate
+    ranks = Ranks()  # in a data-parallel run, the gradients are averaged over these ranks
+    undecided_rate: Auto | None = None  # the learning-rate setting, until fit chooses its value
 
     def __init__(
         self,
@@ -70,7 +73,7 @@ class OptimizerWrapper:
             self._lr_scheduler.load_state_dict(copy.deepcopy(state_dict["lr_scheduler"]))
 
     def take_up_chosen_rate(self, config: object) -> None:
-        """Use the learning rate that ``config`` has got since this optimiser was made."""
+        """Switch to the learning rate in ``config``, if it was chosen after this was created."""
         default = self.undecided_rate
         if default is None or isinstance(chosen := getattr(config, default.name), Auto):
             return
@@ -95,7 +98,10 @@ class OptimizerWrapper:
 
 
 def copy_optimizer_state(source: Optimizer, target: Optimizer) -> None:
-    """Copy the moments, but no setting. Either may train more parameters after those they share."""
+    """Copy the moments from ``source`` to ``target``, which keeps its own settings.
+
+    Either optimiser may have more parameters after those that the two have in common.
+    """
     problem = "The optimisers differ in kind, or in the networks that they train."
     if _kind(source) != _kind(target):
         raise ValueError(problem)
@@ -111,13 +117,16 @@ def copy_optimizer_state(source: Optimizer, target: Optimizer) -> None:
 
 
 def _kind(optim: Optimizer) -> tuple[object, ...]:
-    """Equal for optimisers that keep the same moments."""
+    """Return a value that is equal for two optimisers if they keep the same moments."""
     switches = [[bool(group.get(name)) for name in _SWITCHES] for group in optim.param_groups]
     return Adam if isinstance(optim, (Adam, AdamW)) else type(optim), switches
 
 
 def check_optimizer_state(optim: Optimizer, state: Mapping[str, Any]) -> None:
-    """torch would load moments of the wrong shape, and its fused kernels do not check them."""
+    """Raise ``ValueError`` if the saved ``state`` does not fit ``optim``.
+
+    torch would load moments of the wrong shape, and its fused kernels do not check them.
+    """
     problem = f"The saved optimiser is not a {type(optim).__name__} of these networks."
     groups = state["param_groups"]
     if [len(g["params"]) for g in groups] != [len(g["params"]) for g in optim.param_groups]:

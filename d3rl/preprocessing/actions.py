@@ -1,4 +1,4 @@
-"""Action scalers. Policies act within [-1, 1]; the scaler maps that to the real range."""
+"""Action scalers. Policies act within [-1, 1], and a scaler maps that to the env's units."""
 
 from dataclasses import dataclass
 
@@ -11,19 +11,22 @@ from d3rl.types import GymEnv
 
 @dataclass
 class ActionScaler(Scaler, kind="action scaler"):
-    """Scales continuous actions, (B, A)."""
+    """The base of scalers for continuous actions (B, A)."""
 
     _scales = "action"
 
 
 def register_action_scaler(cls: type[ActionScaler]) -> None:
-    """Let models that use ``cls`` be loaded."""
+    """Register a subclass under its ``get_type()``, so that models which use it can be loaded."""
     register(cls)
 
 
 @dataclass
 class MinMaxActionScaler(MinMaxScaler, ActionScaler, type_name="min_max"):
-    """Maps [``minimum``, ``maximum``], each (A,), to [-1, 1]."""
+    """Maps actions from [``minimum``, ``maximum``] to [-1, 1]. Both bounds are (A,).
+
+    Bounds that you leave out are fitted. An action outside the bounds is not clipped.
+    """
 
     def fit_with_env(self, env: GymEnv) -> None:
         self._fit_bounds(action_bounds(env))

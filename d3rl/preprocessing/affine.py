@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,19 +13,19 @@ from d3rl.core import trees
 from d3rl.core.notices import warn
 from d3rl.dataset.spaces import Bounds
 from d3rl.preprocessing import statistics
-from d3rl.preprocessing.base import BuiltInScaler, Values, all_chunks
+from d3rl.preprocessing.base import BuiltInScaler, Values
 from d3rl.types import NDArray
 
 S = TypeVar("S", bound="AffineScaler")
 
 FLOAT32_EPS = float(np.finfo(np.float32).eps)
-_FLOAT32_TINY = float(np.finfo(np.float32).tiny)
+FLOAT32_TINY = float(np.finfo(np.float32).tiny)
 _UNBOUNDED = 1e30  # some envs write "no bound" as the largest float32
 
 
 @dataclass
 class AffineScaler(BuiltInScaler):
-    """(x - centre) / width, part by part for tuples and dicts."""
+    """Computes (x - centre) / width, separately for each array of a tuple or dict."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,7 +35,7 @@ class AffineScaler(BuiltInScaler):
 
     @abstractmethod
     def _centre_and_width(self, first: NDArray, second: NDArray) -> tuple[NDArray, NDArray]:
-        """From one array's two statistics, in the order of ``_fitted``."""
+        """Return the centre and the width, given an array's statistics in ``_fitted``'s order."""
 
     def _forward(self, x: Any) -> Any:
         def scale(part: Any, centre: NDArray, width: NDArray) -> Any:
@@ -43,12 +44,13 @@ class AffineScaler(BuiltInScaler):
         return self._map(scale, x)
 
     def _backward(self, x: Any) -> Any:
-        return self._map(
-            lambda part, centre, width: part * like(width, part) + like(centre, part), x
-        )
+        def unscale(part: Any, centre: NDArray, width: NDArray) -> Any:
+            return part * like(width, part) + like(centre, part)
+
+        return self._map(unscale, x)
 
     def _map(self, function: Callable[[Any, Any, Any], Any], x: Any) -> Any:
-        def one(part: Any, first: NDArray, second: NDArray) -> Any:
+        def of_part(part: Any, first: NDArray, second: NDArray) -> Any:
             centre, width = self._centre_and_width(first, second)
             if centre.shape != part.shape[1:] and not _broadcasts(centre.shape, part.shape):
                 raise ValueError(
@@ -57,14 +59,14 @@ class AffineScaler(BuiltInScaler):
                 )
             return function(part, centre, width)
 
-        return trees.apply(one, x, *[getattr(self, name) for name in self._fitted])
+        return trees.apply(of_part, x, *[getattr(self, name) for name in self._fitted])
 
     def _warn_of_rounding(self, centre: Any, spread: Any) -> None:
         lost = trees.apply(lambda c, s: (s > 0) & (s < 100 * FLOAT32_EPS * abs(c)), centre, spread)
         warn_of_features(
             lost,
             self._scales,
-            "vary too little beside their size for float32, which training uses. "
+            "vary too little, relative to their size, for the float32 that training uses. "
             "Subtract an offset from them before you build the dataset.",
         )
 
@@ -80,7 +82,7 @@ class AffineScaler(BuiltInScaler):
 
 @dataclass
 class MinMaxScaler(AffineScaler):
-    """Maps [minimum, maximum] to [-1, 1]. A constant feature becomes 0, and comes back exact."""
+    """Maps [minimum, maximum] to [-1, 1]. A constant feature becomes 0, and is restored exactly."""
 
     _fitted = ("minimum", "maximum")
 
@@ -105,7 +107,7 @@ class MinMaxScaler(AffineScaler):
         return trees.apply(_without_overshoot, super()._forward(x), x, self.minimum, self.maximum)
 
     def _fit(self, values: Values) -> None:
-        self.minimum, self.maximum = statistics.extremes(all_chunks(values))
+        self.minimum, self.maximum = statistics.extremes(chain.from_iterable(values))
         self._warn_of_rounding(self.minimum, trees.apply(np.subtract, self.maximum, self.minimum))
 
     def _fit_bounds(self, bounds: Bounds) -> None:
@@ -117,7 +119,7 @@ class MinMaxScaler(AffineScaler):
 
 
 def warn_of_features(flags: Any, root: str, problem: str) -> None:
-    """Warn once for each array of ``flags`` that has any set."""
+    """Warn that the flagged features have ``problem``, once for each array in ``flags``."""
     for name, flagged in trees.named_leaves(flags, root):
         if len(features := np.flatnonzero(flagged)):
             more = f" and {len(features) - 8} more" if len(features) > 8 else ""
@@ -126,11 +128,11 @@ def warn_of_features(flags: Any, root: str, problem: str) -> None:
 
 def usable_width(width: NDArray) -> NDArray:
     """Return 1 in place of the width of a constant feature, which is then only shifted."""
-    return np.asarray(width + (abs(width) < _FLOAT32_TINY))
+    return np.asarray(width + (abs(width) < FLOAT32_TINY))
 
 
 def _without_overshoot(scaled: Any, raw: Any, low: NDArray, high: NDArray) -> Any:
-    """Clip ``scaled`` to [-1, 1] where ``raw`` is within its range, and only rounding left it."""
+    """Clip ``scaled`` to [-1, 1] where ``raw`` is in its range, so that the excess is rounding."""
     where: Any = torch.where if isinstance(raw, torch.Tensor) else np.where
     return where((raw >= like(low, raw)) & (raw <= like(high, raw)), scaled.clip(-1, 1), scaled)
 
@@ -140,12 +142,14 @@ def _broadcasts(ours: tuple[int, ...], theirs: tuple[int, ...]) -> bool:
 
 
 def like(constant: NDArray, x: Any) -> Any:
+    """Return ``constant`` as an array or tensor with the dtype and the device of ``x``."""
     if isinstance(x, torch.Tensor):
         return torch.as_tensor(constant, dtype=x.dtype, device=x.device)
     return constant.astype(x.dtype)
 
 
 def mark_tuples(value: Any) -> Any:
+    """Return a tree of arrays as JSON values, with each tuple and dict labelled as such."""
     if isinstance(value, tuple):
         return {"tuple": [mark_tuples(part) for part in value]}
     if isinstance(value, dict):

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,33 +14,33 @@ from d3rl.dataset import EpisodeBase, TrajectorySlicerProtocol, TransitionPicker
 from d3rl.dataset.pickers import picked_values
 from d3rl.types import GymEnv
 
-# For each episode, chunks of rows of the values to be scaled.
+# The values to which a scaler is fitted: for each episode, its rows in chunks.
 Values = Iterable[Iterable[Any]]
 
 
 @dataclass
 class Scaler(Serializable, ABC):
-    """A map that is fitted once and then applied to batches, (B, ...) -> (B, ...)."""
+    """A transformation that is fitted once, and then maps batches (B, ...) to the same shape."""
 
     @abstractmethod
     def fit_with_transition_picker(
         self, episodes: Sequence[EpisodeBase], transition_picker: TransitionPickerProtocol
     ) -> None:
-        """Fit to the values of every transition."""
+        """Fit the scaler to every transition that the picker makes of the episodes."""
 
     @abstractmethod
     def fit_with_trajectory_slicer(
         self, episodes: Sequence[EpisodeBase], trajectory_slicer: TrajectorySlicerProtocol
     ) -> None:
-        """Fit to the values of every step."""
+        """Fit the scaler to every step of the episodes, as the slicer presents it."""
 
     @abstractmethod
     def fit_with_env(self, env: GymEnv) -> None:
-        """Fit to the env's spaces; ``NotImplementedError`` if only data can tell."""
+        """Fit the scaler to the env's spaces. Raise ``NotImplementedError`` if it needs data."""
 
     @abstractmethod
     def transform(self, x: Any) -> Any:
-        """Scale tensors."""
+        """Return a batch of tensors, scaled."""
 
     @abstractmethod
     def reverse_transform(self, x: Any) -> Any:
@@ -49,7 +48,7 @@ class Scaler(Serializable, ABC):
 
     @abstractmethod
     def transform_numpy(self, x: Any) -> Any:
-        """Scale arrays."""
+        """Return a batch of NumPy arrays, scaled."""
 
     @abstractmethod
     def reverse_transform_numpy(self, x: Any) -> Any:
@@ -58,12 +57,16 @@ class Scaler(Serializable, ABC):
     @property
     @abstractmethod
     def built(self) -> bool:
-        """Whether the scaler is ready to use."""
+        """Whether the scaler has its statistics, either fitted or given."""
 
 
 @dataclass
 class BuiltInScaler(Scaler):
-    """Subclasses define ``_fit``, and each map once, for arrays and tensors alike."""
+    """The base of d3rl's own scalers.
+
+    A subclass defines ``_fit``, ``_forward`` and ``_backward``. The last two take arrays and
+    tensors alike.
+    """
 
     _scales: ClassVar[str]  # "observation", "action" or "reward"
     _fitted: ClassVar[tuple[str, ...]] = ()  # the fields that fitting sets
@@ -127,12 +130,8 @@ class BuiltInScaler(Scaler):
         return trees.apply(_as_float, tuple(x) if isinstance(x, list) else x)
 
 
-def all_chunks(values: Values) -> Iterable[Any]:
-    return chain.from_iterable(values)
-
-
 def _as_float(x: Any) -> Any:
-    """Integers would wrap around, and half precision would overflow."""
+    """Return ``x`` as float32 or float64. Integers would wrap around, and float16 overflow."""
     if isinstance(x, torch.Tensor):
         return x if x.dtype == torch.float64 else x.float()
     return x if x.dtype == np.float32 else x.astype(np.result_type(x.dtype, np.float32), copy=False)

@@ -1,7 +1,8 @@
-"""Observation scalers. Each works on an array, and part by part on tuples and dicts."""
+"""Observation scalers. Each takes an array, or scales every array of a tuple or dict."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 from types import SimpleNamespace
 from typing import Any, cast
@@ -34,28 +35,28 @@ from d3rl.preprocessing.affine import (
     usable_width,
     warn_of_features,
 )
-from d3rl.preprocessing.base import BuiltInScaler, Scaler, Values, all_chunks
+from d3rl.preprocessing.base import BuiltInScaler, Scaler, Values
 from d3rl.types import GymEnv, NDArray
 
 _MID_GREY = 127.5
-_FLOAT64_NOISE = 1e-12  # what float64 arithmetic leaves of a difference of 0
+_FLOAT64_NOISE = 1e-12  # the rounding error of a float64 difference that should be 0
 
 
 @dataclass
 class ObservationScaler(Scaler, kind="observation scaler"):
-    """Scales observations, (B, ...)."""
+    """The base of scalers for observations (B, ...)."""
 
     _scales = "observation"
 
 
 def register_observation_scaler(cls: type[ObservationScaler]) -> None:
-    """Let models that use ``cls`` be loaded."""
+    """Register a subclass under its ``get_type()``, so that models which use it can be loaded."""
     register(cls)
 
 
 @dataclass
 class PixelObservationScaler(BuiltInScaler, ObservationScaler, type_name="pixel"):
-    """x / 255. In a tuple or dict, only the images (B, C, H, W) are scaled."""
+    """Divides by 255. In a tuple or dict, only the images (B, C, H, W) are scaled."""
 
     def _forward(self, x: Any) -> Any:
         return self._map_images(lambda image: image / 255.0, x)
@@ -75,9 +76,9 @@ class PixelObservationScaler(BuiltInScaler, ObservationScaler, type_name="pixel"
 
 @dataclass
 class IgnoresConstants(AffineScaler):
-    """Maps a feature that was constant where it was fitted to 0, whatever that reads later.
+    """Gives 0 for each feature that was constant during fitting, whatever its later value.
 
-    A network has learned nothing about such a feature, so a change in it could only do harm.
+    A network has learned nothing about such a feature, so passing on a change could only do harm.
 
     Args:
         gain: Multiplies the scaled features, and is shaped like the statistics. Fitting sets it
@@ -93,15 +94,17 @@ class IgnoresConstants(AffineScaler):
 
     @property
     def ignores_some(self) -> bool:
-        """Whether there is a feature that has no effect."""
+        """Whether the scaler ignores any feature."""
         return any((part == 0).any() for part in trees.leaves(self.gain))
 
     def heeding(self, found: "StandardObservationScaler | None") -> "IgnoresConstants":
-        """Return a copy that no longer ignores the features which differ in ``found``'s data.
+        """Return a copy that stops ignoring the features which have other values in new data.
 
-        Without ``found`` it ignores none. Each is then measured against its own size, or 1.
+        ``found`` is a scaler that was fitted to the new data. Without ``found``, the copy ignores
+        no feature. A change in such a feature is divided by the feature's old magnitude, or by 1
+        if that is larger.
         """
-        statistics = [getattr(self, name) for name in self._fitted]
+        fitted = [getattr(self, name) for name in self._fitted]
 
         def new_gain(gain: NDArray, first: NDArray, second: NDArray, *moments: NDArray) -> NDArray:
             centre, width = self._centre_and_width(first, second)
@@ -110,7 +113,7 @@ class IgnoresConstants(AffineScaler):
             return np.where(heeded, usable_width(width) / np.maximum(abs(centre), 1), gain)
 
         moments = (found.mean, found.std) if found else ()
-        return replace(self, gain=trees.apply(new_gain, self.gain, *statistics, *moments))
+        return replace(self, gain=trees.apply(new_gain, self.gain, *fitted, *moments))
 
     def serialize_to_dict(self) -> dict[str, Any]:
         values = super().serialize_to_dict()
@@ -134,7 +137,10 @@ class IgnoresConstants(AffineScaler):
 
 
 def _is_constant(centre: NDArray, spread: Any) -> NDArray:
-    """Whether a feature varies only by rounding. A huge one, such as a time, has to be closer."""
+    """Return whether each feature varies only by rounding.
+
+    The tolerance stops growing at a magnitude of 1e4, or a timestamp would pass for a constant.
+    """
     rounding = FLOAT32_EPS * np.minimum(abs(centre), 1e4) + _FLOAT64_NOISE * (1 + abs(centre))
     return np.asarray(spread <= rounding)
 
@@ -143,7 +149,11 @@ def _is_constant(centre: NDArray, spread: Any) -> NDArray:
 class MinMaxObservationScaler(
     IgnoresConstants, MinMaxScaler, ObservationScaler, type_name="min_max"
 ):
-    """Maps [``minimum``, ``maximum``], each shaped like one observation, to [-1, 1]."""
+    """Maps observations from [``minimum``, ``maximum``] to [-1, 1].
+
+    Both bounds are shaped like one observation, and are fitted if you leave them out. A value
+    outside the bounds is not clipped.
+    """
 
     def fit_with_env(self, env: GymEnv) -> None:
         self._fit_bounds(observation_bounds(env))
@@ -155,7 +165,10 @@ class MinMaxObservationScaler(
 
 @dataclass
 class StandardObservationScaler(IgnoresConstants, ObservationScaler, type_name="standard"):
-    """(x - ``mean``) / (``std`` + ``eps``), with statistics shaped like one observation."""
+    """Computes (x - ``mean``) / (``std`` + ``eps``).
+
+    Both statistics are shaped like one observation, and are fitted if you leave them out.
+    """
 
     _fitted = ("mean", "std")
 
@@ -167,7 +180,7 @@ class StandardObservationScaler(IgnoresConstants, ObservationScaler, type_name="
         return first, second + self.eps
 
     def _fit(self, values: Values) -> None:
-        self.mean, self.std = self._moments(all_chunks(values))
+        self.mean, self.std = self._moments(chain.from_iterable(values))
         self._ignore_constants(self.mean, self.std)
         # The mean's own rounding leaves a trace of spread in a constant feature.
         spread = trees.apply(lambda m, s: s * (s > 1e-12 * np.abs(m)), self.mean, self.std)
@@ -175,7 +188,7 @@ class StandardObservationScaler(IgnoresConstants, ObservationScaler, type_name="
         warn_of_features(
             trees.apply(lambda s: (s > 0) & (s < self.eps), spread),
             "observation",
-            f"vary by less than eps={self.eps}, so they stay small. Lower eps to bring them out.",
+            f"vary by less than eps={self.eps}, so they stay small. Lower eps to scale them up.",
         )
 
     def _moments(self, chunks: Iterable[Any]) -> tuple[Any, Any]:
@@ -184,22 +197,22 @@ class StandardObservationScaler(IgnoresConstants, ObservationScaler, type_name="
 
 @dataclass
 class AutoObservationScaler(StandardObservationScaler, type_name="auto"):
-    """The default: maps each uint8 image (C, H, W) to [-1, 1], and standardises all else.
+    """The default scaler. It maps uint8 images (C, H, W) to [-1, 1], and standardises the rest.
 
     Any other image, such as a depth map, is standardised as a whole. A feature of 0s and 1s is
     divided by 0.5, since its own standard deviation would make a rare 1 huge.
     """
 
-    eps: NonNegative = auto(0.0)  # a resumed run keeps its own
+    eps: NonNegative = auto(0.0)  # a resumed run keeps the eps that it was saved with
 
     def _fit(self, values: Values) -> None:
         self.eps = float(self.eps)
         super()._fit(values)
 
     def shrinking_only(self) -> "AutoObservationScaler":
-        """Return a copy that divides each feature by its size, if that is above 1, and no more.
+        """Return a copy that only divides each feature by its root mean square, if that exceeds 1.
 
-        The uint8 images are scaled as before.
+        The copy shifts no feature. The uint8 images are scaled as before.
         """
 
         def of_part(mean: NDArray, std: NDArray) -> NDArray:
@@ -228,20 +241,21 @@ class AutoObservationScaler(StandardObservationScaler, type_name="auto"):
 
 
 def _unstacked(pairs: Any) -> tuple[Any, Any]:
+    """Return a tree of arrays (2, ...) as two trees."""
     first, second = (trees.apply(lambda x, i=i: np.asarray(x[i]), pairs) for i in (0, 1))
     return first, second
 
 
 def _for_moments(part: NDArray) -> NDArray:
-    """The range of uint8 images is known, so they are not read."""
+    """Return zeros in place of uint8 images, whose range is known without reading them."""
     return np.zeros((len(part), 1)) if part.ndim == 4 and part.dtype == np.uint8 else part
 
 
 @dataclass
 class TupleObservationScaler(ObservationScaler, type_name="tuple"):
-    """One scaler for each part of a tuple, or of a dict by sorted key.
+    """Applies one scaler to each part of a tuple, or of a dict in the order of its sorted keys.
 
-    Fitting leaves the scalers that are already built as they are.
+    Fitting skips the scalers that are already built.
     """
 
     observation_scalers: Sequence[ObservationScaler] = field(default_factory=list)
@@ -253,31 +267,27 @@ class TupleObservationScaler(ObservationScaler, type_name="tuple"):
     def fit_with_transition_picker(
         self, episodes: Sequence[EpisodeBase], transition_picker: TransitionPickerProtocol
     ) -> None:
+        def pick(i: int, episode: EpisodeBase, index: int) -> Transition:
+            whole = transition_picker(episode, index)
+            now, then = self._parts(whole.observation), self._parts(whole.next_observation)
+            return replace(whole, observation=now[i], next_observation=then[i])
+
         for i, scaler in self._unbuilt():
             if gathers_batches(transition_picker):
                 parts = [self._episode_part(episode, i) for episode in episodes]
                 scaler.fit_with_transition_picker(parts, transition_picker)
-                continue
-
-            def pick(episode: EpisodeBase, index: int, i: int = i) -> Transition:
-                whole = transition_picker(episode, index)
-                now, then = self._parts(whole.observation), self._parts(whole.next_observation)
-                return replace(whole, observation=now[i], next_observation=then[i])
-
-            scaler.fit_with_transition_picker(episodes, pick)
+            else:
+                scaler.fit_with_transition_picker(episodes, partial(pick, i))
 
     def fit_with_trajectory_slicer(
         self, episodes: Sequence[EpisodeBase], trajectory_slicer: TrajectorySlicerProtocol
     ) -> None:
+        def cut(i: int, episode: EpisodeBase, end_index: int, size: int) -> PartialTrajectory:
+            whole = trajectory_slicer(episode, end_index, size)
+            return replace(whole, observations=self._parts(whole.observations)[i])
+
         for i, scaler in self._unbuilt():
-
-            def cut(
-                episode: EpisodeBase, end_index: int, size: int, i: int = i
-            ) -> PartialTrajectory:
-                whole = trajectory_slicer(episode, end_index, size)
-                return replace(whole, observations=self._parts(whole.observations)[i])
-
-            scaler.fit_with_trajectory_slicer(episodes, cut)
+            scaler.fit_with_trajectory_slicer(episodes, partial(cut, i))
 
     def fit_with_env(self, env: GymEnv) -> None:
         for i, scaler in self._unbuilt():

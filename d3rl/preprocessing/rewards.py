@@ -1,6 +1,7 @@
 """Reward scalers. They apply to each step's reward, before any sum over steps."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,26 +10,25 @@ from d3rl.core.configs import register
 from d3rl.core.notices import warn
 from d3rl.core.rules import Finite, NonNegative
 from d3rl.preprocessing import statistics
-from d3rl.preprocessing.base import BuiltInScaler, Scaler, Values, all_chunks
-
-_SMALLEST_WIDTH = float(np.finfo(np.float32).tiny)
+from d3rl.preprocessing.affine import FLOAT32_TINY
+from d3rl.preprocessing.base import BuiltInScaler, Scaler, Values
 
 
 @dataclass
 class RewardScaler(Scaler, kind="reward scaler"):
-    """Scales rewards, (B, 1). Learned values are in the scaled units."""
+    """The base of scalers for rewards (B, 1). The learned values are in the scaled units."""
 
     _scales = "reward"
 
 
 def register_reward_scaler(cls: type[RewardScaler]) -> None:
-    """Let models that use ``cls`` be loaded."""
+    """Register a subclass under its ``get_type()``, so that models which use it can be loaded."""
     register(cls)
 
 
 @dataclass
 class _LinearRewardScaler(BuiltInScaler, RewardScaler):
-    """multiplier * (r - centre) / width, where a width of zero counts as one."""
+    """Computes multiplier * (r - centre) / width, where a width of zero counts as one."""
 
     def _centre_and_width(self) -> tuple[Any, Any]:
         return 0.0, 1.0
@@ -43,23 +43,28 @@ class _LinearRewardScaler(BuiltInScaler, RewardScaler):
 
     def _constants(self) -> tuple[float, float, float]:
         centre, width = (np.asarray(x).item() for x in self._centre_and_width())
-        return centre, 1.0 if abs(width) < _SMALLEST_WIDTH else width, vars(self)["multiplier"]
+        return centre, 1.0 if abs(width) < FLOAT32_TINY else width, vars(self)["multiplier"]
 
-    def _warn_if_equal(self, low: float, high: float, what: str) -> None:
+    def _range_of(self, chunks: Any, what: str) -> tuple[float, float]:
+        low, high = (x.item() for x in statistics.extremes(chunks))
         if low == high:
-            warn(f"All {what} are {low}, so {type(self).__name__} has a zero range and takes 1.")
+            warn(f"All {what} are {low}, so {type(self).__name__} replaces its zero range by 1.")
+        return low, high
 
 
 @dataclass
 class MultiplyRewardScaler(_LinearRewardScaler, type_name="multiply"):
-    """``multiplier`` * r."""
+    """Computes ``multiplier`` * r."""
 
     multiplier: Finite = 1.0
 
 
 @dataclass
 class ClipRewardScaler(_LinearRewardScaler, type_name="clip"):
-    """``multiplier`` * clip(r, ``low``, ``high``). The reverse undoes only the multiplier."""
+    """Computes ``multiplier`` * clip(r, ``low``, ``high``).
+
+    ``reverse_transform`` undoes only the multiplier.
+    """
 
     low: float | None = None
     high: float | None = None
@@ -77,7 +82,7 @@ class ClipRewardScaler(_LinearRewardScaler, type_name="clip"):
 
 @dataclass
 class MinMaxRewardScaler(_LinearRewardScaler, type_name="min_max"):
-    """``multiplier`` * (r - ``minimum``) / (``maximum`` - ``minimum``)."""
+    """Computes ``multiplier`` * (r - ``minimum``) / (``maximum`` - ``minimum``)."""
 
     _fitted = ("minimum", "maximum")
 
@@ -89,14 +94,12 @@ class MinMaxRewardScaler(_LinearRewardScaler, type_name="min_max"):
         return self.minimum, (self.maximum or 0.0) - (self.minimum or 0.0)
 
     def _fit(self, values: Values) -> None:
-        low, high = statistics.extremes(all_chunks(values))
-        self.minimum, self.maximum = low.item(), high.item()
-        self._warn_if_equal(low.item(), high.item(), "rewards")
+        self.minimum, self.maximum = self._range_of(chain.from_iterable(values), "rewards")
 
 
 @dataclass
 class StandardRewardScaler(_LinearRewardScaler, type_name="standard"):
-    """``multiplier`` * (r - ``mean``) / (``std`` + ``eps``)."""
+    """Computes ``multiplier`` * (r - ``mean``) / (``std`` + ``eps``)."""
 
     _fitted = ("mean", "std")
 
@@ -109,9 +112,8 @@ class StandardRewardScaler(_LinearRewardScaler, type_name="standard"):
         return self.mean, (self.std or 0.0) + self.eps
 
     def _fit(self, values: Values) -> None:
-        mean, std = statistics.moments(all_chunks(values))
-        self.mean, self.std = mean.item(), std.item()
-        if std.item() < self.eps:
+        self.mean, self.std = (x.item() for x in statistics.moments(chain.from_iterable(values)))
+        if self.std < self.eps:
             warn(
                 f"The rewards vary by {self.std:.3g}, less than eps={self.eps}, so they will all "
                 "be near 0. Lower eps, or use no reward scaler."
@@ -120,7 +122,10 @@ class StandardRewardScaler(_LinearRewardScaler, type_name="standard"):
 
 @dataclass
 class ReturnBasedRewardScaler(_LinearRewardScaler, type_name="return"):
-    """``multiplier`` * r / (``return_max`` - ``return_min``), over the episodes' returns."""
+    """Computes ``multiplier`` * r / (``return_max`` - ``return_min``).
+
+    Fitting sets the two to the highest and the lowest undiscounted return of an episode.
+    """
 
     _fitted = ("return_max", "return_min")
 
@@ -133,14 +138,16 @@ class ReturnBasedRewardScaler(_LinearRewardScaler, type_name="return"):
 
     def _fit(self, values: Values) -> None:
         sums = ([np.sum(chunk, dtype=np.float64) for chunk in episode] for episode in values)
-        low, high = statistics.extremes(np.array([sum(parts)]) for parts in sums if parts)
-        self.return_min, self.return_max = low.item(), high.item()
-        self._warn_if_equal(low.item(), high.item(), "returns")
+        returns = (np.array([sum(parts)]) for parts in sums if parts)
+        self.return_min, self.return_max = self._range_of(returns, "returns")
 
 
 @dataclass
 class ConstantShiftRewardScaler(BuiltInScaler, RewardScaler, type_name="shift"):
-    """``multiplier`` * (r + ``shift``); with ``multiply_first`` the shift comes last."""
+    """Computes ``multiplier`` * (r + ``shift``).
+
+    With ``multiply_first``, it computes ``multiplier`` * r + ``shift``.
+    """
 
     shift: Finite
     multiplier: Finite = 1.0

@@ -1,4 +1,7 @@
-"""Statistics of chunks of rows, in one pass and in float64. Each is a tree like the rows."""
+"""Statistics of each feature, computed from chunks of rows in one pass and in float64.
+
+If the rows are tuples or dicts of arrays, each statistic has the same structure.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,7 +14,7 @@ from d3rl.types import NDArray
 
 
 def extremes(chunks: Iterable[Any]) -> tuple[Any, Any]:
-    """The minimum and the maximum."""
+    """Return the minimum and the maximum of each feature."""
     low = high = None
     for block in _blocks(chunks):
         least = trees.apply(lambda x: x.min(axis=0), block)
@@ -22,7 +25,7 @@ def extremes(chunks: Iterable[Any]) -> tuple[Any, Any]:
 
 
 def moments(chunks: Iterable[Any]) -> tuple[Any, Any]:
-    """The mean and the standard deviation (of the population)."""
+    """Return the mean and the population standard deviation of each feature."""
     totals = None
     for block in _blocks(chunks):
         totals = totals or trees.apply(lambda x: _Moments(x.shape[1:]), block)
@@ -31,7 +34,7 @@ def moments(chunks: Iterable[Any]) -> tuple[Any, Any]:
 
 
 class _Moments:
-    """Merges centred sums of squares, which keeps a small spread beside a large mean."""
+    """A running mean and variance. Centred sums stay accurate when the mean dwarfs the spread."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.count, self.mean, self.squares = 0, np.zeros(shape), np.zeros(shape)
@@ -52,7 +55,7 @@ class _Moments:
 
 
 def _blocks(chunks: Iterable[Any]) -> Iterator[Any]:
-    """The same rows, regrouped into float64 copies that fit in a cache."""
+    """Yield the same rows, regrouped into float64 copies that fit in the processor's cache."""
     pending: list[Any] = []
     size = filled = 0
     for chunk in chunks:

@@ -1,5 +1,6 @@
 """The import hook. tests/test_api.py checks each path and name that it serves."""
 
+import importlib
 import inspect
 import pickle
 import subprocess
@@ -26,9 +27,10 @@ def real_d3rlpy():
 
 def test_each_form_of_import_gives_d3rls_own_classes():
     import d3rl.algos.qlearning.base
+    from d3rl.tokenizers.tokenizers import FloatTokenizer
+
     from d3rl.datasets import MDPDataset
     from d3rl.envs.wrappers import Atari
-    from d3rl.tokenizers.tokenizers import FloatTokenizer
 
     assert d3rl.algos.qlearning.base.QLearningAlgoBase is d3rl.algos.QLearningAlgoBase
     assert (MDPDataset, Atari) == (d3rl.dataset.MDPDataset, d3rl.envs.Atari)
@@ -51,7 +53,7 @@ def test_unknown_names_and_modules_fail_as_usual():
         with pytest.raises(AttributeError, match=f"'{module.__name__}' has no attribute 'absent'"):
             _ = module.absent
     with pytest.raises(ModuleNotFoundError, match="d3rl.algos.qlearning.absent"):
-        import d3rl.algos.qlearning.absent as _
+        importlib.import_module("d3rl.algos.qlearning.absent")
 
 
 def test_every_way_to_an_impl_points_to_the_porting_guide():

@@ -1,5 +1,7 @@
 """Things that programs written for d3rlpy do, and that d3rl's own manual would not suggest."""
 
+# ruff: noqa: RUF009
+
 import dataclasses
 import json
 import math
