@@ -31,6 +31,10 @@ SMALL = VectorEncoderFactory([32])
 FQE_SETTINGS = {"encoder_factory": SMALL, "learning_rate": 3e-3}
 
 
+def make_env(name, **options):
+    return gym.make(name, disable_env_checker=True, **options)  # the checker needs NumPy 1
+
+
 def train_online(config, env, **options):
     """Train in ``env`` and evaluate in the same one, as SCOPE-RL's own examples do."""
     algo, buffer = config.create(), create_fifo_replay_buffer(limit=1000, env=env)
@@ -54,20 +58,31 @@ def train_offline(logs, configs):
     return models
 
 
+def mean_return(env, head, n_episodes=100):
+    """SCOPE-RL's own "on_policy" value discounts the first reward too, unlike its estimates."""
+    rewards = np.zeros((n_episodes, LENGTH))
+    for episode in rewards:
+        state, _ = env.reset()
+        for step in range(LENGTH):
+            state, episode[step], *_ = env.step(head.sample_action_online(state))
+    return (rewards @ DISCOUNTS).mean()
+
+
 def estimate(env, logs, candidates, estimators, **options):
     """Return SCOPE-RL's inputs and estimates, once FQE and the selection have been checked."""
     maker = ope.CreateOPEInput(env, {"fqe": FQE_SETTINGS}, GAMMA, device="cpu", **options)
     inputs = maker.obtain_whole_inputs(
         logs, candidates, require_value_prediction=True, n_steps=1500, random_state=0
     )
-    evaluation = ope.OffPolicyEvaluation(logs, estimators, **options)
+    evaluation = ope.OffPolicyEvaluation(
+        logs, estimators, disable_reward_after_done=False, **options
+    )
     values = evaluation.estimate_policy_value(inputs)
-    print(values)
     assert all(np.isfinite(value) for found in values.values() for value in found.values())
     assert all(type(models[0]).__module__ == "d3rl.ope.fqe" for models in maker.fqe.values())
 
     # FQE's values must be close enough to tell the best candidate from the worst.
-    earned = {name: found["on_policy"] for name, found in values.items()}
+    earned = {head.name: mean_return(env, head) for head in candidates}
     spread = max(earned.values()) - min(earned.values())
     for name, found in values.items():
         assert found["dm"] == pytest.approx(earned[name], abs=spread / 3), name
@@ -85,7 +100,7 @@ def test_d3rlpy_is_not_installed():
 
 
 def test_the_discrete_workflow():
-    env = gym.make("BasicEnv-discrete-v0", n_actions=N_ACTIONS)
+    env = make_env("BasicEnv-discrete-v0", n_actions=N_ACTIONS)
     config = algos.DoubleDQNConfig(gamma=GAMMA, encoder_factory=SMALL)
     dqn = train_online(config, env, explorer=algos.ConstantEpsilonGreedy(0.5))
     logs = log(env, policy.EpsilonGreedyHead(dqn, "behaviour", N_ACTIONS, 0.6, random_state=0))
@@ -120,7 +135,7 @@ def test_the_discrete_workflow():
 
 
 def test_the_continuous_workflow():
-    env = gym.make("BasicEnv-continuous-v0", action_dim=2)
+    env = make_env("BasicEnv-continuous-v0", action_dim=2)
     scaler = MinMaxActionScaler(minimum=env.action_space.low, maximum=env.action_space.high)
     settings = {
         "gamma": GAMMA,
@@ -138,7 +153,7 @@ def test_the_continuous_workflow():
     is_inside = (abs(logs["action"]) < 0.999).all(axis=1)
     densities = norm.pdf(logs["action"], sac.predict(logs["state"]), 0.5).prod(axis=1)
     assert is_inside.sum() > N_EPISODES
-    np.testing.assert_allclose(logs["pscore"][is_inside], densities[is_inside], rtol=1e-4)
+    np.testing.assert_allclose(logs["pscore"][is_inside, 0], densities[is_inside], rtol=1e-4)
 
     configs = [algos.CQLConfig(n_action_samples=3, **settings), algos.TD3PlusBCConfig(**settings)]
     models = dict(zip(("cql", "td3_plus_bc"), train_offline(logs, configs), strict=True))
@@ -147,8 +162,8 @@ def test_the_continuous_workflow():
     candidates = [policy.ContinuousEvalHead(model, name) for name, model in models.items()]
     estimators = [
         continuous.DirectMethod(),
-        continuous.PerDecisionImportanceSampling(),
-        continuous.DoublyRobust(),
+        continuous.SelfNormalizedPDIS(),
+        continuous.SelfNormalizedDR(),
     ]
     inputs, _ = estimate(env, logs, candidates, estimators, action_scaler=scaler)
 
