@@ -9,6 +9,7 @@ from d3rl import (
     datasets,
     distributed,
     dynamics,
+    engine,
     envs,
     logging,
     metrics,
@@ -19,6 +20,7 @@ from d3rl import (
     preprocessing,
     tokenizers,
     torch_utility,
+    tune,
     types,
 )
 from d3rl.base import load_learnable
@@ -42,6 +44,7 @@ __all__ = [
     "datasets",
     "distributed",
     "dynamics",
+    "engine",
     "envs",
     "load_learnable",
     "logging",
@@ -54,6 +57,7 @@ __all__ = [
     "seed",
     "tokenizers",
     "torch_utility",
+    "tune",
     "types",
 ]
 

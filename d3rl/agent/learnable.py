@@ -12,7 +12,7 @@ import torch
 
 from d3rl.agent import checks, files, scaling
 from d3rl.agent.compat import overrides
-from d3rl.agent.config import SCALERS, Config
+from d3rl.agent.config import SCALERS, Config, LearnableConfig
 from d3rl.agent.divergence import ValueWatch
 from d3rl.agent.experience import Experience
 from d3rl.agent.interface import Interface
@@ -265,6 +265,14 @@ class LearnableBase(Generic[Impl, Config]):
         have set none, or the same one, unfitted.
         """
         self.load_state_dict(files.read(fname))
+
+    @classmethod
+    def from_json(cls, fname: PathLike, device: DeviceArg = False) -> Any:
+        """Return a model with new networks, as a run's params.json describes it."""
+        params = json.loads(Path(fname).read_bytes())
+        algo = configs.from_choice(params["config"], LearnableConfig).create(device)
+        algo.create_impl(params["observation_shape"], params["action_size"])
+        return algo
 
     def describe(self) -> dict[str, Any]:
         """Return the shapes and the config as JSON values, as a run's params.json has them."""

@@ -1,8 +1,8 @@
 """The rules that choose the settings which a user leaves out.
 
 The first run that makes updates applies the rules, and the model stores the results. A rule returns
-``None`` for a run without updates, which leaves the choice to a later run. docs/defaults.md explains
-the rules.
+``None`` for a run without updates, which leaves the choice to a later run. docs/defaults.md
+explains the rules.
 """
 
 from functools import partial

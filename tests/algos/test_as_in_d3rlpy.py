@@ -163,3 +163,13 @@ def test_a_frozen_encoder_keeps_its_statistics_while_the_rest_learns(name):
     changed = {path for path in before if not torch.equal(before[path], after[path])}
     assert not any("frozen" in path[1] for path in changed)
     assert {path for path in before if "head.1.running_mean" in path[1]} <= changed
+
+
+def test_a_runs_params_and_saved_weights_give_the_model_again():
+    algo, x = small("iql"), np.ones((2, 3))
+    algo.fit(random_dataset(), 2, show_progress=False)
+    algo.save_model("weights.pt")
+    again = d3rl.algos.IQL.from_json(algo.log_dir / "params.json")
+    assert again.config.serialize() == algo.config.serialize()
+    again.load_model("weights.pt")
+    np.testing.assert_array_equal(again.predict(x), algo.predict(x))

@@ -27,7 +27,6 @@ NAMES = {
     "algos.transformer.inputs": "TorchTransformerInput.from_numpy",
     "base": """
         make_learnable_field LearnableConfigWithShape save_config dump_learnable
-        LearnableBase.from_json
     """,
     "cli": "print_stats get_plt INSTALL_OPTIONS install",
     "constants": "IMPL_NOT_INITIALIZED_ERROR ALGO_NOT_GIVEN_ERROR",
