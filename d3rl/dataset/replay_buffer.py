@@ -110,9 +110,6 @@ class ReplayBuffer(ReplayBufferBase):
         readers = (transition_picker, trajectory_slicer)
         return cls(buffer, *readers, writer_preprocessor, episodes=episodes, **description)
 
-    def dump(self, f: BinaryIO | PathLike) -> None:
-        dump_file.write(self.episodes, f, self._info)
-
     def append(
         self,
         observation: Observation,

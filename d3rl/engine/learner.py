@@ -11,6 +11,7 @@ from d3rl.core.overrides import is_built_in_method
 from d3rl.engine.impl import ImplBase
 from d3rl.engine.modules import Modules
 from d3rl.engine.plan import Plan
+from d3rl.engine.plan_checks import check_plan
 from d3rl.engine.readings import Metrics, Unread
 from d3rl.engine.runner import Runner, Shortcuts
 from d3rl.models.builder import NetworkBuilder
@@ -28,6 +29,8 @@ class Builder(NetworkBuilder):
         self, factory: OptimizerFactory, lr: float, *networks: nn.Module
     ) -> OptimizerWrapper:
         """Return one optimiser for all parameters of ``networks``."""
+        if not all(isinstance(network, nn.Module) for network in networks):
+            raise TypeError("make.optimizer takes the networks themselves, not their parameters.")
         modules = [named for network in networks for named in network.named_modules()]
         optimizer = factory.create(modules, float(lr), False)
         if isinstance(lr, Auto):
@@ -70,6 +73,7 @@ class BaseLearner(ImplBase, ABC, Generic[Config]):
         super().__init__(observation_shape, action_size, Modules(), device)
         self.config = config
         plan = self.build(Builder(observation_shape, action_size, device))
+        check_plan(plan, self)
         self._modules = _FoundModules(self)
         self.runner = Runner(plan, self.all_layers, config, self)
         self.runner.request_compilation(bool(getattr(config, "compile_graph", False)))

@@ -28,6 +28,9 @@ class Loss:
     """A scalar to minimise, and other one-element tensors to report beside it."""
 
     def __init__(self, value: Tensor, **metrics: Tensor) -> None:
+        for name, part in {"value": value, **metrics}.items():
+            if not isinstance(part, Tensor) or part.numel() != 1:
+                raise TypeError(f"A Loss's {name} must be a tensor of one element. Take its mean.")
         self.value, self.metrics = value, metrics
 
 
@@ -68,6 +71,13 @@ class Minimize(Phase):
     judge: nn.Module | None = None
     name: str | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.optimizer, OptimizerWrapper):
+            raise TypeError("Minimize takes an optimiser that make.optimizer has made.")
+        if not isinstance(self.judge, nn.Module | None):
+            raise TypeError("Give a phase its schedule by keyword, as in every=2.")
+
     @property
     def metric(self) -> str:
         return self.name or self.loss.__name__
@@ -75,10 +85,14 @@ class Minimize(Phase):
     def run(self, batch: TorchBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
         with nullcontext() if self.judge is None else evaluating(self.judge):
             loss = self.loss(batch)
+        if not isinstance(loss, Loss):
+            raise TypeError(f"{self.metric} must return Loss(value), not a {type(loss).__name__}.")
         for parameter in self.optimizer.params:
             parameter.grad = None
         if trained := [p for p in self.optimizer.params if p.requires_grad]:
             loss.value.backward(inputs=trained)
+            if all(parameter.grad is None for parameter in trained):
+                raise ValueError(f"{self.metric} depends on no network that its optimiser trains.")
             step_optimizer(self.optimizer)
         return {self.metric: loss.value, **loss.metrics}
 
@@ -154,13 +168,17 @@ def _plain(setting: Any) -> Any:
     return setting.fallback if isinstance(setting, Auto) else setting
 
 
-def minimizers(plan: Plan) -> Iterator[Minimize]:
-    """Yield each ``Minimize``. One within ``Together`` gets the ``start`` of that phase."""
+def single_phases(plan: Plan) -> Iterator[Phase]:
+    """Yield the phases, with those within a ``Together`` in its place and with its ``start``."""
     for phase in plan:
-        if isinstance(phase, Minimize):
+        if isinstance(phase, Together):
+            yield from (replace(inner, start=phase.start) for inner in single_phases(phase.phases))
+        else:
             yield phase
-        elif isinstance(phase, Together):
-            yield from (replace(inner, start=phase.start) for inner in minimizers(phase.phases))
+
+
+def minimizers(plan: Plan) -> Iterator[Minimize]:
+    return (phase for phase in single_phases(plan) if isinstance(phase, Minimize))
 
 
 def once_per_update(

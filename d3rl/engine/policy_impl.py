@@ -121,7 +121,9 @@ class QLearningAlgoImplBase(ImplBase, ABC):
             if (part := getattr(self.modules, name, None)) is not None:
                 return part
         algorithm = type(self).__name__.removesuffix("Impl")
-        raise NotImplementedError(f"{algorithm} has no {description}.")
+        raise NotImplementedError(
+            f"{algorithm} has no {description}, which would be self.{names[0]}."
+        )
 
     def _copy(self, source: nn.Module, ours: nn.Module, name: str) -> None:
         """Copy weights and buffers into the network, and into its target if it has one."""

@@ -44,11 +44,11 @@ class Learner(BaseLearner[Config], QLearningAlgoImplBase):
         return Loss(q.loss(self.backup(b, next_values)))
 
     def inner_predict_best_action(self, x: TorchObservation) -> Tensor:
-        actions: Tensor = self.policy(x).mode
+        actions: Tensor = self._distribution(x).mode
         return actions
 
     def inner_sample_action(self, x: TorchObservation) -> Tensor:
-        actions: Tensor = self.policy(x).sample()
+        actions: Tensor = self._distribution(x).sample()
         return actions
 
     def inner_predict_value(self, x: TorchObservation, action: Tensor) -> Tensor:
@@ -69,6 +69,14 @@ class Learner(BaseLearner[Config], QLearningAlgoImplBase):
     def action_log_densities(self, x: TorchObservation, actions: Tensor) -> Tensor:
         log_densities: Tensor = self.policy(x).log_densities(actions)
         return log_densities
+
+    def _distribution(self, x: TorchObservation) -> Any:
+        if isinstance(output := self.policy(x), Tensor):
+            raise TypeError(
+                "self.policy returns a tensor, not a distribution. Derive from CategoricalLearner "
+                "for log-probabilities, or define inner_predict_best_action in a GreedyLearner."
+            )
+        return output
 
 
 class GreedyLearner(Learner[Config]):

@@ -11,9 +11,11 @@ import torch
 
 import d3rl
 from d3rl.agent.compat import overrides
-from d3rl.engine import Learner, Loss, Minimize
+from d3rl.engine import Learner, Loss, Minimize, Track
 from tests.conftest import ROOT
 from tests.helpers import QUIET, assert_same_state, needs_torchscript, random_dataset
+
+ADAM = d3rl.optimizers.AdamFactory()
 
 
 @pytest.fixture(scope="module")
@@ -139,3 +141,57 @@ def test_a_model_without_a_learner_says_what_it_lacks():
 
     with pytest.raises(TypeError, match="Model needs a learner_class"):
         Model(Config(), False, False).fit(random_dataset(), 1, **QUIET)
+
+
+def planned(plan):
+    """Builds and updates a learner whose plan is ``plan(self, make)``."""
+
+    class Slip(Learner):
+        def build(self, make):
+            self.policy, self.other = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
+            self.targ_policy, self.old = make.target(self.policy), make.target(self.policy)
+            self.optim = make.optimizer(ADAM, 0.1, self.policy)
+            self.other_optim = make.optimizer(ADAM, 0.1, self.other)
+            return plan(self, make)
+
+        def loss(self, batch):
+            return Loss(self.policy(batch.observations).mean())
+
+    algo = created(Slip)
+    algo.fit(random_dataset(), 1, **QUIET)
+    return algo
+
+
+def with_hidden_network(s, make):
+    s.hidden_optim = make.optimizer(ADAM, 0.1, torch.nn.Linear(3, 2))
+    return [Minimize(s.loss, s.hidden_optim)]
+
+
+@pytest.mark.parametrize(
+    ("plan", "message"),
+    [
+        (lambda s, _: None, "must return a list of phases"),
+        (lambda s, _: [Minimize(s.loss, s.other_optim)], "loss depends on no network"),
+        (lambda s, m: [Minimize(s.loss, m.optimizer(ADAM, 1, s.policy))], "or it is not saved"),
+        (with_hidden_network, "or it is not saved"),
+        (lambda s, _: [Minimize(s.loss, s.optim), Track(s.policy, s.old)], "the target first"),
+        (lambda s, _: [Track(s.old, s.policy)], "self.targ_x"),
+        (lambda s, _: [Minimize(f, s.optim) for f in (lambda b: 0, lambda b: 1)], "under one name"),
+        (lambda s, _: [Minimize(s.loss, s.optim.optim)], "make.optimizer has made"),
+        (lambda s, _: [Minimize(s.loss, s.optim, 2)], "every=2"),
+        (lambda s, m: m.optimizer(ADAM, 1, s.policy.parameters()), "not their parameters"),
+        (lambda s, _: [Minimize(lambda b: s.loss(b).value, s.optim)], "must return Loss"),
+        (lambda s, _: [Minimize(lambda b: Loss(b.rewards.sum(), r=b.rewards), s.optim)], "'s r "),
+    ],
+)
+def test_a_newcomers_slip_is_refused_with_the_way_out(plan, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        planned(plan)
+
+
+def test_a_policy_that_is_no_distribution_and_a_missing_critic_name_the_way_out():
+    algo = planned(lambda s, _: [Minimize(s.loss, s.optim), Track(s.targ_policy, s.policy)])
+    with pytest.raises(TypeError, match="CategoricalLearner"):
+        algo.predict(np.ones((2, 3)))
+    with pytest.raises(NotImplementedError, match="self.q_funcs"):
+        algo.predict_value(np.ones((2, 3)), np.ones((2, 2)))
