@@ -33,7 +33,7 @@ _NOTABLE_SHARE, _NARROW_SHARE = 0.05, 0.8
 class Model(Protocol):
     """What the checks read from a ``LearnableBase``, whose networks may not be built yet."""
 
-    settings: Settings[Any]
+    model_settings: Settings[Any]
     data_schema: Schema
 
     @property
@@ -81,7 +81,7 @@ def check_dataset(algo: Model, dataset: ReplayBufferBase) -> None:
 
 def warn_of_unknown_masks(algo: Model, dataset: ReplayBufferBase) -> None:
     """Warn if many transitions cannot be learned from, because their next mask is unknown."""
-    bootstraps = algo.needs_rewards is not False and algo.settings.config.gamma > 0
+    bootstraps = algo.needs_rewards is not False and algo.model_settings.config.gamma > 0
     needs_them = bootstraps and getattr(algo.impl, "needs_next_masks", True)
     if needs_them and (share := share_without_next_mask(dataset)) > _NOTABLE_SHARE:
         warn(
@@ -171,8 +171,8 @@ def _check_cameras(env: GymEnv, cameras: tuple[str, ...]) -> None:
 
 def warn_of_narrow_reach(algo: Model, bounds: Bounds) -> None:
     """Warn if a trained action scaler covers only a part of ``bounds``. It cannot be widened."""
-    scaler = algo.settings.config.action_scaler
-    if not isinstance(scaler, MinMaxActionScaler) or not algo.settings.has_learned:
+    scaler = algo.model_settings.config.action_scaler
+    if not isinstance(scaler, MinMaxActionScaler) or not algo.model_settings.has_learned:
         return
     reach, allowed = scaler.maximum - scaler.minimum, bounds.high - bounds.low
     if np.any(np.isfinite(allowed) & (reach < _NARROW_SHARE * allowed)):
@@ -185,7 +185,7 @@ def warn_of_narrow_reach(algo: Model, bounds: Bounds) -> None:
 
 def check_action_range(algo: Model, actions: Iterable[NDArray]) -> None:
     """Warn if unscaled continuous actions go beyond what the policy can give."""
-    if algo.get_action_type() != ActionSpace.CONTINUOUS or algo.settings.config.action_scaler:
+    if algo.get_action_type() != ActionSpace.CONTINUOUS or algo.model_settings.config.action_scaler:
         return
     largest = max(float(np.abs(part).max()) for part in actions)
     if largest > 1 + BOUND_TOLERANCE:

@@ -63,7 +63,7 @@ class ValueWatch:
         if (temperature := getattr(self._impl, "temperature", None)) is None:
             return 0.0
         first = getattr(self._impl.config, "initial_temperature", 0)
-        return float(max(temperature.item(), first) * self._impl.action_size)
+        return float(max(torch.as_tensor(temperature).max().item(), first) * self._impl.action_size)
 
     @property
     def _horizon(self) -> float:

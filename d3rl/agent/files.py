@@ -25,7 +25,7 @@ def load_learnable(fname: PathLike, device: DeviceArg = None) -> Any:
 def restore(saved: dict[str, Any], device: DeviceArg) -> Any:
     """Return a new model with the config and the state in ``saved``."""
     algo = configs.from_choice(saved["config"], LearnableConfig).create_for(saved, device)
-    algo.load_state_dict(saved)
+    algo.load_checkpoint_state(saved)
     return algo
 
 

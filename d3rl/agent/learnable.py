@@ -56,7 +56,7 @@ Impl = TypeVar("Impl", bound=ImplBase)
 
 
 class LearnableBase(Generic[Impl, Config]):
-    """A model: a ``learner``, the ``sampler`` of its batches, and the ``interface`` to raw data.
+    """A model, which joins a learner, a sampler of batches, and an interface to raw data.
 
     An algorithm sets ``learner_class`` and ``action_type``. One that is written for d3rlpy
     overrides ``inner_create_impl`` and ``get_action_type`` instead.
@@ -64,10 +64,10 @@ class LearnableBase(Generic[Impl, Config]):
     Attributes:
         learner_class: The ``Learner`` that has the networks and the losses.
         action_type: The kind of action that the algorithm handles.
-        settings: The model's own copy of the config, with the choices that ``fit`` has made.
+        model_settings: The model's own copy of the config, with the choices that ``fit`` has made.
         data_schema: What the columns of the training data meant.
-        experience: Which episodes the model has learned from.
-        training_state: The number of updates, the random streams and the latest run's progress.
+        seen_data: Which episodes the model has learned from.
+        engine_state: The number of updates, the random streams and the latest run's progress.
     """
 
     learner_class: ClassVar[type[BaseLearner[Any]]]
@@ -79,14 +79,14 @@ class LearnableBase(Generic[Impl, Config]):
     ) -> None:
         self._device, self._enable_ddp, self._impl = device_name(device), enable_ddp, impl
         ranks = Ranks.of_process_group(self._device) if enable_ddp else Ranks()
-        self.settings = Settings(config, ranks.leads)
-        self.training_state = TrainingState(RandomStreams(self._device, rank=ranks.rank), ranks)
-        self.data_schema, self.experience = Schema(), Experience()
-        self._config, self._returns_memo = self.settings.config, EpisodeMemo()
+        self.model_settings = Settings(config, ranks.leads)
+        self.engine_state = TrainingState(RandomStreams(self._device, rank=ranks.rank), ranks)
+        self.data_schema, self.seen_data = Schema(), Experience()
+        self._config, self._returns_memo = self.model_settings.config, EpisodeMemo()
         self._loaded_at: int | None = None  # the grad_step at which a file was last loaded
         if impl is not None:  # nothing is known of what these networks have learned
-            self.settings.is_built = True
-            self.settings.note_learning()
+            self.model_settings.is_built = True
+            self.model_settings.note_learning()
         if config.action_scaler and self._is_discrete:
             raise ValueError("Discrete actions cannot be scaled. Remove the action_scaler.")
 
@@ -168,22 +168,22 @@ class LearnableBase(Generic[Impl, Config]):
 
     def sample_batch(self, dataset: ReplayBufferBase) -> Any:
         """Return what ``update`` takes: ``batch_size`` random rows or windows of raw data."""
-        return self.sampler(dataset).sample(self.batch_size)
+        return self.sampler_for(dataset).sample(self.batch_size)
 
     def update(self, batch: Any) -> dict[str, float]:
         """Make one update on a raw batch, as ``sample_batch`` gives it, and return the losses."""
-        state, tensors = self.training_state, self._tensors(batch)
-        if not state.averages_gradients and state.ranks.size > 1:  # in a loop of the user's own
+        state = self.engine_state
+        overrides.check_overrides(self.built_learner)
+        if not state.averages_gradients:  # in a loop of the user's own
             parallel.follow_leader(self)
-            tensors = self._tensors(batch)  # with the leader's scalers
-        if not self.settings.has_learned and state.progress.is_online is None:
+        tensors = self._tensors(batch)
+        if not self.model_settings.has_learned and state.progress.is_online is None:
             checks.check_action_range(self, [batch.actions])
-            self.experience.add(self.experience.episodes_at_build)
-        overrides.check_overrides(self.learner)
+            self.seen_data.add(self.seen_data.episodes_at_build)
         with state.streams.torch("updates"):
-            metrics = self.learner.update(tensors, state.grad_step)
+            metrics = self.built_learner.update(tensors, state.grad_step)
         state.grad_step += 1
-        self.settings.note_learning()
+        self.model_settings.note_learning()
         return {name: float(value) for name, value in metrics.items()}
 
     # Building the networks
@@ -195,7 +195,7 @@ class LearnableBase(Generic[Impl, Config]):
         """
         self._build_anew(*self.shapes_for(dataset))
         self.take_dataset(dataset)
-        self.experience.episodes_at_build = fingerprints(dataset.episodes)
+        self.seen_data.episodes_at_build = fingerprints(dataset.episodes)
 
     def build_with_env(self, env: GymEnv) -> None:
         """Build new networks for the env's spaces, as ``build_with_dataset`` does."""
@@ -205,14 +205,14 @@ class LearnableBase(Generic[Impl, Config]):
     def create_impl(self, observation_shape: Shape, action_size: int) -> None:
         """Build new networks for one observation's shape. Earlier ones are discarded."""
         check_available(self._device)
-        state, settings = self.training_state, self.settings
+        state, settings = self.engine_state, self.model_settings
         if self._impl is not None:
             if settings.has_learned:
                 LOG.warning("The trained networks are replaced by new ones")
             settings.choices.forget()
             settings.has_learned, self._loaded_at = False, None
-            self.training_state = TrainingState(state.streams, state.ranks, log_dir=state.log_dir)
-            self.data_schema, self.experience = Schema(), Experience()
+            self.engine_state = TrainingState(state.streams, state.ranks, log_dir=state.log_dir)
+            self.data_schema, self.seen_data = Schema(), Experience()
         with state.streams.use("weights"):
             self.inner_create_impl(trees.as_shape(observation_shape), int(action_size))
         settings.is_built = True
@@ -228,13 +228,13 @@ class LearnableBase(Generic[Impl, Config]):
         continuous = info.ambiguous_actions and self.get_action_type() == ActionSpace.CONTINUOUS
         return shape_of(signature), 1 if continuous else info.action_size
 
-    def fit_scalers(self, dataset: ReplayBufferBase) -> None:
+    def fit_open_scalers(self, dataset: ReplayBufferBase) -> None:
         """Choose the scalers that were left out, and fit those that have no statistics."""
-        fit, seed = partial(self._fit_scaler, dataset=dataset), self.training_state.streams.seed
+        fit, seed = partial(self._fit_scaler, dataset=dataset), self.engine_state.streams.seed
         with RandomStreams("cpu", seed).use("scalers"):  # a user's picker may draw
-            scaling.heed_features_that_vary(self.settings, fit)
+            scaling.heed_features_that_vary(self.model_settings, fit)
             self._choose_scalers(dataset)
-            for scaler in self.settings.scalers_to_fit(*SCALERS):
+            for scaler in self.model_settings.scalers_to_fit(*SCALERS):
                 fit(scaler)
 
     # Saving and loading
@@ -244,15 +244,15 @@ class LearnableBase(Generic[Impl, Config]):
         for model in (self, *self.held_models.values()):
             for advice in configs.unregistered(model.config):
                 warn(f"To be able to load this model, {advice}.")
-        held = {name: model.state_dict() for name, model in self.held_models.items()}
-        model_file.write(fname, self.state_dict() | held)
+        held = {name: model.checkpoint_state() for name, model in self.held_models.items()}
+        model_file.write(fname, self.checkpoint_state() | held)
 
     def save_model(self, fname: PathLike) -> None:
         """Write the same state with ``torch.save``, as a dict by module name."""
-        header, content = self.state_dict(), io.BytesIO()
+        header, content = self.checkpoint_state(), io.BytesIO()
         del header["modules"]
         tensors = {name: header.pop(name) for name in [*header] if torch.is_tensor(header[name])}
-        checkpointer = self.learner.modules.create_checkpointer(self._device)
+        checkpointer = self.built_learner.modules.create_checkpointer(self._device)
         checkpointer.save(content, json.dumps(header), tensors)
         write_bytes(fname, content.getvalue())
 
@@ -264,7 +264,7 @@ class LearnableBase(Generic[Impl, Config]):
         them, and so does the ``reward_unit``. A reward scaler comes only if you
         have set none, or the same one, unfitted.
         """
-        self.load_state_dict(files.read(fname))
+        self.load_checkpoint_state(files.read(fname))
 
     @classmethod
     def from_json(cls, fname: PathLike, device: DeviceArg = False) -> Any:
@@ -274,46 +274,52 @@ class LearnableBase(Generic[Impl, Config]):
         algo.create_impl(params["observation_shape"], params["action_size"])
         return algo
 
-    def describe(self) -> dict[str, Any]:
+    def describe_params(self) -> dict[str, Any]:
         """Return the shapes and the config as JSON values, as a run's params.json has them."""
         return {
-            "observation_shape": trees.as_shape(self.learner.observation_shape),
-            "action_size": int(self.learner.action_size),
+            "observation_shape": trees.as_shape(self.built_learner.observation_shape),
+            "action_size": int(self.built_learner.action_size),
             "config": configs.to_choice(self._config),
         }
 
-    def state_dict(self) -> dict[str, Any]:
+    def checkpoint_state(self) -> dict[str, Any]:
         """Return the model's whole state, as a tree of tensors and JSON values."""
-        modules = self.learner.modules.create_checkpointer(self._device).state_dict()
-        state = self.describe() | {"has_learned": self.settings.has_learned, "modules": modules}
-        for part in (self.training_state, self.data_schema, self.experience):
+        modules = self.built_learner.modules.create_checkpointer(self._device).state_dict()
+        state = self.describe_params() | {
+            "has_learned": self.model_settings.has_learned,
+            "modules": modules,
+        }
+        for part in (self.engine_state, self.data_schema, self.seen_data):
             state |= part.state_dict()
         return state
 
-    def load_state_dict(self, saved: dict[str, Any]) -> None:
-        """The inverse of ``state_dict``. d3rlpy's files have only a part of those entries."""
-        settings, stored = self.settings, saved["config"]["params"] if "config" in saved else None
+    def load_checkpoint_state(self, saved: dict[str, Any]) -> None:
+        """The inverse of ``checkpoint_state``. d3rlpy's files have only a part of those entries."""
+        settings, stored = (
+            self.model_settings,
+            saved["config"]["params"] if "config" in saved else None,
+        )
         scalers = settings.scaling_for_file(stored)
         if stored is not None:
             settings.choices.choose(**settings.choices.stored_values(stored))
             self._take_up_choices()
             if self._impl is None:
-                self.training_state.streams.seed = 0  # loading draws nothing from the caller
+                self.engine_state.streams.seed = 0  # loading draws nothing from the caller
                 self.create_impl(saved["observation_shape"], saved["action_size"])
-        self.learner.take_state(saved, self._config)
+        self.built_learner.take_state(saved, self._config)
         settings.overwrite(**scalers)
         settings.has_learned = False
         if saved.get("has_learned", True):
             settings.note_learning()
-        self.experience.load_state_dict(saved)
+        self.seen_data.load_state_dict(saved)
         if "run" in saved:
             self.data_schema.load_state_dict(saved)
-            self.training_state.load_state_dict(saved)
+            self.engine_state.load_state_dict(saved)
         self._loaded_at = self.grad_step
 
     def setting_differences(self, saved: dict[str, Any]) -> Iterable[str]:
         """Describe each setting in which the state ``saved`` differs from this model."""
-        return self.settings.differences(saved["config"])
+        return self.model_settings.differences(saved["config"])
 
     # What an algorithm may override
 
@@ -328,11 +334,11 @@ class LearnableBase(Generic[Impl, Config]):
         """Return the kind of action that the algorithm handles."""
         return self.action_type
 
-    def sampler(self, dataset: ReplayBufferBase) -> Sampler[Any]:
+    def sampler_for(self, dataset: ReplayBufferBase) -> Sampler[Any]:
         """Return the sampler of this algorithm's batches. By default they are transitions."""
         return transitions(dataset)
 
-    def check_dataset(self, dataset: ReplayBufferBase) -> None:
+    def check_training_data(self, dataset: ReplayBufferBase) -> None:
         """Raise if the model cannot learn from ``dataset``. Nothing is changed."""
         checks.check_dataset(self, dataset)
 
@@ -341,12 +347,12 @@ class LearnableBase(Generic[Impl, Config]):
         self.data_schema.check_table(dataset.dataset_info)
         self.data_schema.take_dataset(dataset.dataset_info)
 
-    def prepare(self, dataset: ReplayBufferBase) -> None:
+    def prepare_offline(self, dataset: ReplayBufferBase) -> None:
         """Get ready for ``fit``, after the scalers are fitted and the networks are built."""
         checks.check_action_range(self, (episode.actions for episode in dataset.episodes))
         self.take_dataset(dataset)
 
-    def warm_up(self, dataset: ReplayBufferBase, show_progress: bool) -> None:
+    def before_first_update(self, dataset: ReplayBufferBase, show_progress: bool) -> None:
         """Do long work before the first update of a run. It comes after every check."""
 
     def other_differences(self, saved: dict[str, Any]) -> Iterable[str]:
@@ -366,7 +372,7 @@ class LearnableBase(Generic[Impl, Config]):
     # The model's parts
 
     @property
-    def learner(self) -> Impl:
+    def built_learner(self) -> Impl:
         """The networks. Unlike ``impl``, it raises if they are not built yet."""
         if self._impl is None:
             raise RuntimeError(
@@ -376,10 +382,10 @@ class LearnableBase(Generic[Impl, Config]):
         return self._impl
 
     @property
-    def interface(self) -> Interface:
+    def data_interface(self) -> Interface:
         """The way between raw values and the tensors of the built networks."""
         name, kind = type(self).__name__, self.get_action_type()
-        return Interface(name, kind, self._config, self.data_schema, self.learner)
+        return Interface(name, kind, self._config, self.data_schema, self.built_learner)
 
     @property
     def needs_rewards(self) -> bool | None:
@@ -431,15 +437,17 @@ class LearnableBase(Generic[Impl, Config]):
     @property
     def grad_step(self) -> int:
         """The number of updates so far."""
-        return self.training_state.grad_step
+        return self.engine_state.grad_step
 
     def set_grad_step(self, grad_step: int) -> None:
-        self.training_state.grad_step = int(grad_step)
+        self.engine_state.grad_step = int(grad_step)
+
+    _grad_step = grad_step.setter(set_grad_step)  # type: ignore[attr-defined]  # d3rlpy's name
 
     @property
     def log_dir(self) -> Path | None:
         """The folder of the latest run, if it logged to files."""
-        return self.training_state.log_dir
+        return self.engine_state.log_dir
 
     @property
     def _is_discrete(self) -> bool:
@@ -452,16 +460,16 @@ class LearnableBase(Generic[Impl, Config]):
     ) -> Iterator[tuple[int, Metrics]]:
         if odd := [name for name, score in evaluators.items() if not callable(score)]:
             raise ValueError(f"The evaluator {odd[0]!r} must be a function of (algo, dataset).")
-        state, prints = self.training_state, cache(lambda: fingerprints(dataset.episodes))
+        state, prints = self.engine_state, cache(lambda: fingerprints(dataset.episodes))
         with state.ranks.failing_together():
-            self.check_dataset(dataset)
+            self.check_training_data(dataset)
 
         def prepare() -> None:
             if state.ranks.leads:
                 if run.progress.step == 0:
                     state.streams.reseed(options.seed)
                 checks.note_dataset(run.progress, dataset, prints())
-            self._prepare_offline(dataset, options.n_steps)
+            self._set_up(dataset, options.n_steps)
             for evaluator in evaluators.values():
                 getattr(evaluator, "check_algo", lambda _: None)(self)
 
@@ -469,32 +477,32 @@ class LearnableBase(Generic[Impl, Config]):
             run.start(prepare)
             run.begin()
             if options.n_steps:
-                self.experience.add(*state.ranks.gather(prints()))
-            self.warm_up(dataset, run.options.show_progress)
+                self.seen_data.add(*state.ranks.gather(prints()))
+            self.before_first_update(dataset, run.options.show_progress)
             n_rows = (options.n_steps - run.progress.step) * self.batch_size
             updates = partial(self._updates, dataset, Feed(state.streams, self._device, n_rows))
             steps = offline_steps(updates, run.options, run.progress.step)
             yield from self._loop(run, steps, evaluators, dataset).epochs()
 
-    def _prepare_offline(self, dataset: ReplayBufferBase, n_updates: int) -> None:
-        self.check_dataset(dataset)  # again, against a checkpoint that was just loaded
+    def _set_up(self, dataset: ReplayBufferBase, n_updates: int) -> None:
+        self.check_training_data(dataset)  # again, against a checkpoint that was just loaded
         has_masks = self._check_masks(dataset)
-        self.settings.choose_for_run(n_updates)
-        self.fit_scalers(dataset)
-        self.settings.choose_no_scalers()
+        self.model_settings.choose_for_run(n_updates)
+        self.fit_open_scalers(dataset)
+        self.model_settings.choose_no_scalers()
         if self._impl is None:
             self.create_impl(*self.shapes_for(dataset))
         self._take_up_choices()
-        self.prepare(dataset)
+        self.prepare_offline(dataset)
         if has_masks:
-            self.interface.require_learning_with_masks()
+            self.data_interface.require_learning_with_masks()
             checks.warn_of_unknown_masks(self, dataset)
-        overrides.check_overrides(self.learner)
+        overrides.check_overrides(self.built_learner)
 
     def _loop(
         self, run: Run, steps: Steps, evaluators: Mapping[str, Any], dataset: ReplayBufferBase
     ) -> Loop:
-        watch = ValueWatch(self.learner, self.experience, self.training_state, dataset)
+        watch = ValueWatch(self.built_learner, self.seen_data, self.engine_state, dataset)
         parts = (run.options, run.recorder, steps, evaluators, dataset, run.rare_metrics)
         return Loop(self, *parts, find_runaway=watch)
 
@@ -502,27 +510,28 @@ class LearnableBase(Generic[Impl, Config]):
         """Make ``count`` updates on batches of ``dataset``, with no other code between them."""
         if overrides.overrides_update(self):
             return overrides.call_update(self, dataset, count)
-        learner: Any = self.learner
-        sampler, scalers = self.sampler(dataset), (getattr(self, name) for name in SCALERS)
+        learner: Any = self.built_learner
+        sampler, scalers = self.sampler_for(dataset), (getattr(self, name) for name in SCALERS)
         if not all(is_built_in(p) for scaler in scalers if scaler for p in configs.parts(scaler)):
             sampler = FunctionSampler(sampler.sample)  # a user's scaler gets single batches
         elif isinstance(sampler, StoreSampler) and sampler.row_size and is_built_in(learner):
             sampler = replace(sampler, columns={"extras": {}})  # no built-in loss reads them
-        self.settings.note_learning()
+        self.model_settings.note_learning()
         batches = feed.batches(sampler, self._tensors, count, self.batch_size)
-        return learn(learner, batches, self.training_state)
+        return learn(learner, batches, self.engine_state)
 
     def _tensors(self, batch: Any) -> TorchBatch:
         if self.required_extra and self.required_extra not in batch.extras:
             raise ValueError(f"{type(self).__name__} learns from what its sample_batch gives.")
         memo = self._returns_memo if self.need_returns_to_go else None
-        return self.interface.tensors(batch, memo)
+        return self.data_interface.tensors(batch, memo)
 
     def _build_anew(self, observation_shape: Shape, action_size: int) -> None:
         if not (
             self._loaded_at == self.grad_step
-            and trees.as_shape(observation_shape) == trees.as_shape(self.learner.observation_shape)
-            and size_fits(action_size, self.learner.action_size, self._is_discrete)
+            and trees.as_shape(observation_shape)
+            == trees.as_shape(self.built_learner.observation_shape)
+            and size_fits(action_size, self.built_learner.action_size, self._is_discrete)
         ):
             self.create_impl(observation_shape, action_size)
 
@@ -533,7 +542,7 @@ class LearnableBase(Generic[Impl, Config]):
     def _choose_scalers(self, data: ReplayBufferBase | None) -> None:
         is_continuous = self.get_action_type() == ActionSpace.CONTINUOUS
         unit = None if data is None else partial(self._reward_unit_for, data)
-        scaling.choose_scalers(self.settings, is_continuous, unit)
+        scaling.choose_scalers(self.model_settings, is_continuous, unit)
 
     def _check_masks(self, dataset: ReplayBufferBase) -> bool:
         """Return whether the dataset has action masks. If so, they must reach its batches."""

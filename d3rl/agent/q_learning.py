@@ -56,7 +56,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
         ``action_mask`` (B, A) is true or 1 for the discrete actions that are allowed.
         """
-        impl, is_plain = self.learner, action_mask is None and not self.data_schema.has_masks
+        impl, is_plain = self.built_learner, action_mask is None and not self.data_schema.has_masks
         if is_plain and (actions := lean.predict(impl, self._config, x)) is not None:
             return actions
         return self._act(impl.predict_best_action, x, action_mask)
@@ -70,30 +70,30 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         columns if the training table had any. The result is (N,) for one action column, else
         (N, columns). A text file's empty rows are left out.
         """
-        x, masks = self.interface.read_table(table, decimal=decimal, encoding=encoding)
+        x, masks = self.data_interface.read_table(table, decimal=decimal, encoding=encoding)
         parts = (slice(i, i + _ROWS_PER_PREDICTION) for i in range(0, len(x), _ROWS_PER_PREDICTION))
         actions = [with_mask(self.predict, trees.take(masks, rows))(x[rows]) for rows in parts]
-        return self.interface.labels(np.concatenate(actions))
+        return self.data_interface.labels(np.concatenate(actions))
 
     def sample_action(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
         """Like ``predict``, but drawn from the policy if it is a stochastic one."""
-        return self._act(self.learner.sample_action, x, action_mask)
+        return self._act(self.built_learner.sample_action, x, action_mask)
 
     def predict_value(self, x: Observation, action: NDArray) -> NDArray:
         """Return the critics' mean Q, (B,). With a ``reward_scaler``, it is in the scaled units."""
-        observations = (interface := self.interface).observations(x)
+        observations = (interface := self.data_interface).observations(x)
         count, discrete = trees.row_count(observations), self._are_indices(action)
         with torch.no_grad():
             actions = interface.actions(action, count, discrete)
-            return interface.raw_values(self.learner.predict_value(observations, actions))
+            return interface.raw_values(self.built_learner.predict_value(observations, actions))
 
     def q_values(self, x: Observation) -> NDArray:
         """Return ``predict_value`` for each discrete action, (B, A)."""
         self._require_discrete("q_values", "predict_value(x, action)")
         with self._inspecting() as impl:
-            observations = self.interface.observations(x)
+            observations = self.data_interface.observations(x)
             try:
-                return self.interface.raw_values(impl.action_values(observations))
+                return self.data_interface.raw_values(impl.action_values(observations))
             except NotImplementedError as error:
                 raise NotImplementedError(
                     f"{type(self).__name__} has no Q function. Use action_probabilities, or fit a "
@@ -130,8 +130,8 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         if action_mask is not None:
             raise ValueError(FOR_DISCRETE_ONLY)
         with self._inspecting() as impl:
-            observations = self.interface.observations(x)
-            actions = self.interface.actions(action, trees.row_count(observations), False)
+            observations = self.data_interface.observations(x)
+            actions = self.data_interface.actions(action, trees.row_count(observations), False)
             densities = impl.action_log_densities(observations, actions)
         return raw_log_density(densities, actions, self.action_scaler).cpu().double().numpy()
 
@@ -144,8 +144,8 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         With ``action_mask``, which is the default for a model trained with masks, the file takes
         the mask as a last argument, float32 (B, A). It gives -1 for a row that allows nothing.
         """
-        impl, mask = self.learner, self.interface.example_mask(action_mask)
-        inputs, structure = self.interface.example_inputs(impl.observation_shape, "input")
+        impl, mask = self.built_learner, self.data_interface.example_mask(action_mask)
+        inputs, structure = self.data_interface.example_inputs(impl.observation_shape, "input")
 
         def policy(*arrays: torch.Tensor) -> torch.Tensor:
             x = scale(self.observation_scaler, structure.unflatten(arrays[: structure.num_leaves]))
@@ -154,35 +154,35 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             allowed = arrays[-1] > 0
             return if_any_allowed(with_mask(impl.predict_best_action, allowed)(x), allowed)
 
-        self.interface.export(fname, policy, inputs | mask)
+        self.data_interface.export(fname, policy, inputs | mask)
 
     def copy_policy_from(self, algo: "QLearningAlgoBase[Any, Any]") -> None:
         """Copy the policy and its VAE or flow, into targets too, with the scalers that it needs."""
-        scalers = self.settings.scaling_for_copy(
-            algo.settings, "observation_scaler", "action_scaler"
+        scalers = self.model_settings.scaling_for_copy(
+            algo.model_settings, "observation_scaler", "action_scaler"
         )
-        self.learner.copy_policy_from(algo.learner)
+        self.built_learner.copy_policy_from(algo.built_learner)
         self._note_copy(algo, scalers)
 
     def copy_policy_optim_from(self, algo: "QLearningAlgoBase[Any, Any]") -> None:
         """Copy the moments of the policy's optimiser. The learning rate stays this model's."""
-        self.learner.copy_policy_optim_from(algo.learner)
+        self.built_learner.copy_policy_optim_from(algo.built_learner)
 
     def copy_q_function_from(self, algo: "QLearningAlgoBase[Any, Any]") -> None:
         """Copy the critics' weights and buffers, into their targets too, with their scalers."""
-        scalers = self.settings.scaling_for_copy(
-            algo.settings, "observation_scaler", "action_scaler", "reward_unit"
+        scalers = self.model_settings.scaling_for_copy(
+            algo.model_settings, "observation_scaler", "action_scaler", "reward_unit"
         )
-        self.learner.copy_q_function_from(algo.learner)
+        self.built_learner.copy_q_function_from(algo.built_learner)
         self._note_copy(algo, scalers)
 
     def copy_q_function_optim_from(self, algo: "QLearningAlgoBase[Any, Any]") -> None:
         """Copy the moments of the critics' optimiser. The learning rate stays this model's."""
-        self.learner.copy_q_function_optim_from(algo.learner)
+        self.built_learner.copy_q_function_optim_from(algo.built_learner)
 
     def reset_optimizer_states(self) -> None:
         """Forget the optimisers' moments, as is usual before fine-tuning."""
-        self.learner.reset_optimizer_states()
+        self.built_learner.reset_optimizer_states()
 
     # Learning in an env
 
@@ -247,7 +247,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         each_step = callback and (lambda algo, _, t: callback(algo, t // n_steps_per_epoch, t))
         name = experiment_name or f"{type(self).__name__}_online"
         renamed = {"callback": each_step, "epoch_callback": None, "experiment_name": name}
-        options, state = RunOptions.of(locals() | renamed), self.training_state
+        options, state = RunOptions.of(locals() | renamed), self.engine_state
         if resume is not None and state.ranks.size > 1:
             raise ValueError("Only rank 0 keeps its steps, so this run cannot be resumed online.")
         state.streams.reseed(seed)
@@ -285,7 +285,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         check(INDEX, n_steps=(n_steps := whole(n_steps)))
         streams = RandomStreams(self._device, seed)
         if self._impl is None:
-            self.training_state.streams.reseed(seed)
+            self.engine_state.streams.reseed(seed)
         if buffer is None:
             buffer = create_fifo_replay_buffer(max(_DEFAULT_BUFFER_SIZE, n_steps), env=env)
         self._take_env(one_copy(env), buffer, learns=False)
@@ -302,7 +302,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         """The number of updates that ``n_updates=1`` stands for in ``fit_online``."""
         return 1
 
-    def replay_buffer(self, buffer: ReplayBufferBase, n_logged: int | None) -> ReplayBufferBase:
+    def online_buffer_for(self, buffer: ReplayBufferBase, n_logged: int | None) -> ReplayBufferBase:
         """Return what ``fit_online`` records into and samples from, given the user's ``buffer``.
 
         If a resumed run's buffer already holds that run's steps, ``n_logged`` is the number of
@@ -326,26 +326,26 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         options: RunOptions,
         evaluators: dict[str, online.OnlineEvaluator],
     ) -> list[tuple[int, Metrics]]:
-        state = self.training_state
+        state = self.engine_state
 
         def prepare() -> None:
             if state.ranks.leads:
                 online.check_buffer(run, given)
-            self.settings.choose_for_run(rhythm.updates_by(options.n_steps))
+            self.model_settings.choose_for_run(rhythm.updates_by(options.n_steps))
             self.prepare_online(env, given)
-            self.settings.choose_no_scalers()
+            self.model_settings.choose_no_scalers()
             self._take_up_choices()
-            check_overrides(self.learner)
+            check_overrides(self.built_learner)
 
         def is_ready() -> bool:
             if has_enough := all(state.ranks.gather(buffer.transition_count > self.batch_size)):
-                scaling.fit_to_first_steps(self.settings, buffer, state.ranks)
+                scaling.fit_to_first_steps(self.model_settings, buffer, state.ranks)
             return has_enough
 
         with Run(self, options, rhythm) as run:
             run.start(prepare)
             holds_steps = run.progress.step > 0 and journal.is_holder(given, run.resumed)
-            buffer = self.replay_buffer(
+            buffer = self.online_buffer_for(
                 given, run.progress.transition_count if holds_steps else None
             )
             policy, seeds_env = self._behaviour(explorer, False), options.seed is not None
@@ -356,13 +356,13 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             for evaluator in evaluators.values():
                 evaluator.attach(run, actor, env)
             run.begin()
-            self.experience.add(*state.ranks.gather(fingerprints(buffer.episodes)))
-            self.warm_up(buffer, run.options.show_progress)
+            self.seen_data.add(*state.ranks.gather(fingerprints(buffer.episodes)))
+            self.before_first_update(buffer, run.options.show_progress)
             updates = partial(self._updates, buffer, Feed(state.streams, self._device))
             with actor:
                 steps = online_steps(actor, updates, rhythm, is_ready, run.progress.step)
                 history = list(self._loop(run, steps, evaluators, buffer).epochs())
-        self.experience.add(*state.ranks.gather(fingerprints(buffer.episodes)))
+        self.seen_data.add(*state.ranks.gather(fingerprints(buffer.episodes)))
         if actor.has_masks:
             checks.warn_of_unknown_masks(self, buffer)
         return history
@@ -371,13 +371,13 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         checks.check_env(self, env, buffer, learns)
         has_logs = learns and buffer.transition_count > 0
         self._choose_scalers(buffer if has_logs else None)
-        scaling.fit_to_env(self.settings, env, buffer, learns)
+        scaling.fit_to_env(self.model_settings, env, buffer, learns)
         if env_actions(env).space == ActionSpace.CONTINUOUS:
             checks.check_action_range(self, action_bounds(env))
             if learns:
                 checks.warn_of_narrow_reach(self, action_bounds(env))
         if learns:
-            scaling.heed_features_that_vary(self.settings, None)
+            scaling.heed_features_that_vary(self.model_settings, None)
         if self._impl is None:
             self.create_impl(*env_shapes(env))
         self.data_schema.take_env(env)
@@ -396,18 +396,18 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     # Helpers for acting
 
     def _exported_actions(self, x: TorchObservation) -> torch.Tensor:
-        return self.interface.raw_actions(self.learner.predict_best_action(x))
+        return self.data_interface.raw_actions(self.built_learner.predict_best_action(x))
 
     @torch.no_grad()
     def _act(self, choose: Callable[..., Any], x: Observation, mask: NDArray | None) -> NDArray:
-        observations = (interface := self.interface).observations(x)
+        observations = (interface := self.data_interface).observations(x)
         allowed = interface.mask(mask, trees.row_count(observations))
         return interface.raw_actions(with_mask(choose, allowed)(observations)).cpu().numpy()
 
     def _note_copy(self, algo: "QLearningAlgoBase[Any, Any]", scalers: dict[str, Any]) -> None:
-        self.settings.overwrite(**scalers)
-        self.settings.note_learning()
-        ours, theirs = self.experience, algo.experience
+        self.model_settings.overwrite(**scalers)
+        self.model_settings.note_learning()
+        ours, theirs = self.seen_data, algo.seen_data
         ours.largest_reward = max(ours.largest_reward, theirs.largest_reward)
         ours.add(theirs.episodes)
         self.data_schema.has_masks |= algo.data_schema.has_masks
@@ -415,8 +415,8 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
     def _log_probabilities(self, x: Observation, action_mask: NDArray | None) -> NDArray:
         with self._inspecting() as impl:
-            observations = self.interface.observations(x)
-            mask = self.interface.mask(action_mask, trees.row_count(observations))
+            observations = self.data_interface.observations(x)
+            mask = self.data_interface.mask(action_mask, trees.row_count(observations))
             log_probs = impl.action_log_probs(observations, mask)
         if log_probs is not None:  # normalised again, so that rows sum to 1 in float64 too
             return log_probs.cpu().double().log_softmax(1).numpy()
@@ -425,9 +425,9 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
     @contextmanager
     def _inspecting(self) -> Iterator[QLearningAlgoImplBase]:
-        self.learner.set_training(False)
+        self.built_learner.set_training(False)
         with torch.no_grad():
-            yield self.learner
+            yield self.built_learner
 
     def _are_indices(self, action: NDArray) -> bool:
         if (kind := self.get_action_type()) == ActionSpace.BOTH:

@@ -101,24 +101,24 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
         """Build new networks, fit the scalers, and then fit the trend to the scaled data."""
         super().build_with_dataset(dataset)
         if dataset.transition_count:
-            self.fit_scalers(dataset)
+            self.fit_open_scalers(dataset)
             self._fit_trend(dataset)
 
-    def prepare(self, dataset: ReplayBufferBase) -> None:
-        super().prepare(dataset)
+    def prepare_offline(self, dataset: ReplayBufferBase) -> None:
+        super().prepare_offline(dataset)
         self._fit_trend(dataset)
 
     def _fit_trend(self, dataset: ReplayBufferBase) -> None:
-        if not self._config.detrend or self.settings.has_learned:
+        if not self._config.detrend or self.model_settings.has_learned:
             return  # a trained flow is only right for the trend that it was trained with
         with RandomStreams(self._device, seed=0).numpy("trend"):
             count = math.ceil(_ROWS_FOR_THE_TREND / self.batch_size)
             batches: Any = (
-                self.interface.tensors(self.sample_batch(dataset)) for _ in range(count)
+                self.data_interface.tensors(self.sample_batch(dataset)) for _ in range(count)
             )
             pairs = [(states(b.observations), b.actions.flatten(1)) for b in batches]
         x, chunks = map(torch.cat, zip(*pairs, strict=True))
-        self.learner.trend.fit(x, chunks, min(len(x), dataset.transition_count))
+        self.built_learner.trend.fit(x, chunks, min(len(x), dataset.transition_count))
 
 
 def states(histories: TorchObservation) -> Tensor:

@@ -69,12 +69,12 @@ class PRDC(QLearningAlgoBase[PRDCImpl, PRDCConfig]):
     def take_dataset(self, dataset: ReplayBufferBase) -> None:
         """Also make the dataset's transitions the points among which neighbours are found."""
         super().take_dataset(dataset)
-        self.learner.nearest = NearestActions(dataset, self._config, self._config.beta)
+        self.built_learner.nearest = NearestActions(dataset, self._config, self._config.beta)
 
     def prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
         """Keep the neighbours of the last ``fit``, or without one take those in ``buffer``."""
         super().prepare_online(env, buffer)
-        if self.learner.nearest is not None:
+        if self.built_learner.nearest is not None:
             return
         if buffer.transition_count == 0:
             raise ValueError("PRDC needs logged rows. Call fit first, or pass a buffer with some.")

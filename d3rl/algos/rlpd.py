@@ -91,7 +91,7 @@ class RLPD(QLearningAlgoBase[RLPDImpl, RLPDConfig]):
     def updates_per_round(self) -> int:
         return self._config.utd_ratio
 
-    def replay_buffer(self, buffer: ReplayBufferBase, n_logged: int | None) -> ReplayBufferBase:
+    def online_buffer_for(self, buffer: ReplayBufferBase, n_logged: int | None) -> ReplayBufferBase:
         """Return a view of ``buffer`` that samples old and new steps by ``offline_ratio``."""
         if isinstance(buffer, MixedReplayBuffer) or 0 in (buffer.transition_count, n_logged):
             return buffer

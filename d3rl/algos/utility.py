@@ -32,17 +32,17 @@ def assert_action_space_with_env(algo: Algo, env: GymEnv) -> None:
 
 def build_scalers_with_transition_picker(algo: Algo, dataset: ReplayBufferBase) -> None:
     """Fit the scalers that are not built to the dataset's transitions."""
-    for scaler in algo.settings.scalers_to_fit(*SCALERS):
+    for scaler in algo.model_settings.scalers_to_fit(*SCALERS):
         scaling.fit_to_transitions(scaler, dataset)
 
 
 def build_scalers_with_trajectory_slicer(algo: Algo, dataset: ReplayBufferBase) -> None:
     """Fit the scalers that are not built to the dataset's trajectories."""
-    for scaler in algo.settings.scalers_to_fit(*SCALERS):
+    for scaler in algo.model_settings.scalers_to_fit(*SCALERS):
         scaler.fit_with_trajectory_slicer(dataset.episodes, dataset.trajectory_slicer)
 
 
 def build_scalers_with_env(algo: Algo, env: GymEnv) -> None:
     """Fit the observation and action scalers, if they are not built, to the env's spaces."""
-    for scaler in algo.settings.scalers_to_fit("observation_scaler", "action_scaler"):
+    for scaler in algo.model_settings.scalers_to_fit("observation_scaler", "action_scaler"):
         scaler.fit_with_env(one_copy(env))

@@ -140,7 +140,7 @@ def from_choice(choice: Any, family: type[T]) -> T:
     """Return the instance that ``choice`` describes. A bare type name gives the defaults."""
     name = choice.get("type") if isinstance(choice, Mapping) else choice
     if not isinstance(name, str) or name not in family._registry:
-        own = f"For a class of your own, call {_registrar(family)}(YourClass) first."
+        own = f"For your own class, import it first, or call {_registrar(family)}(YourClass)."
         is_closed = [*family._registry.values()] == [family]
         raise ValueError(
             f"Unknown {family._kind} {name!r}. Known: {', '.join(sorted(family._registry))}. "

@@ -23,7 +23,7 @@ from d3rl.dataset.components import (
     shape_of,
 )
 from d3rl.dataset.pickers import TransitionPickerProtocol
-from d3rl.dataset.replay_buffer import samples_evenly
+from d3rl.dataset.replay_buffer import ReplayBuffer, columns_behind
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase, end_episode
 from d3rl.dataset.slicers import TrajectorySlicerProtocol
 from d3rl.dataset.table_schema import check_same, schema_of
@@ -151,7 +151,7 @@ class OldAndNew(MixedReplayBuffer):
     """
 
     def __init__(self, whole: ReplayBufferBase, old_share: float, n_old: int | None = None) -> None:
-        if not samples_evenly(whole):
+        if not (isinstance(whole, ReplayBuffer) and columns_behind(whole, "sample_transition")):
             raise ValueError(
                 "This buffer has custom sampling, so its logs cannot be sampled separately from "
                 "the new steps. Pass MixedReplayBuffer(a buffer for new steps, the logs, 0.5)."

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, BinaryIO, TypeGuard
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -308,12 +308,11 @@ class MDPDataset(ReplayBuffer):
         )
 
 
-def samples_evenly(dataset: object) -> TypeGuard[ReplayBuffer]:
-    """Return whether only d3rl's code draws the dataset's transitions, which it does uniformly."""
-    methods = ("sample_transition", "sample_transition_batch")
-    return is_stock(dataset, ReplayBuffer, *methods) and is_stock(
-        dataset.buffer, ColumnBuffer, "__getitem__"
-    )
+def columns_behind(dataset: object, method: str) -> ColumnBuffer | None:
+    """Return a dataset's buffer, unless it is empty or a user has changed what ``method`` does."""
+    if is_stock(dataset, ReplayBuffer, f"{method}_batch") and dataset.transition_count:
+        return dataset._columns_for(method)
+    return None
 
 
 def create_fifo_replay_buffer(

@@ -125,7 +125,9 @@ def train(
     learner.ensemble.can_terminate.copy_(rows.terminals.any())
 
     data = [zlib.crc32(column.cpu().numpy().tobytes()) for column in rows]
-    settings = {"dynamics": config.serialize_to_dict(), "data_checksum": sum(data)}
+    fixed = config.serialize_to_dict()
+    del fixed["max_epochs"], fixed["patience"]  # a resumed run may go on for longer
+    settings = {"dynamics": fixed, "data_checksum": sum(data)}
     fitting = Fitting(learner, sampler, config.batch_size, TrainingState(streams), settings)
     one_pass = max(math.ceil(sampler.count / config.batch_size), _FEWEST_STEPS_PER_EPOCH)
     scores = {"held_out_error": lambda *_: learner.score(sampler.held_out)}

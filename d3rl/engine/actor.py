@@ -62,8 +62,6 @@ class Actor:
         self._journal: Journal | None = None
         self._queue: deque[_Episode] = deque()
         self._running: dict[int, _Episode] = {}  # by copy
-        if seed_env:
-            self._env.seed_random_actions(streams.next_seed("env"))
         buffer.clip_episode(False)  # steps that the caller left open belong to another episode
         self._reset()
         mask = self._env.sights[0].action_mask
@@ -116,6 +114,8 @@ class Actor:
             self._end_oldest(terminated=False)
 
     def _reset(self) -> None:
+        if self._seed_env:
+            self._env.seed_random_actions(self._streams.next_seed("env"))
         self._env.reset(self._streams.next_seed("env") if self._seed_env else None)
 
     def _act(self) -> Metrics:

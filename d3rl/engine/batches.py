@@ -40,7 +40,7 @@ def unscale(scaler: Scaler | None, values: Tensor) -> Tensor:
 
 
 class TorchBatch:
-    """A frozen dataclass of tensors, with a ``device`` and the ``numpy_batch`` behind it."""
+    """A frozen dataclass of tensors, with a ``device``. Its ``numpy_batch`` may be ``None``."""
 
     device: str
 

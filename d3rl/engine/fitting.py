@@ -30,10 +30,10 @@ class Fitting:
         settings: JSON values that must be the same for a run to be resumed.
     """
 
-    learner: BaseLearner[Any]
+    built_learner: BaseLearner[Any]
     sampler: Sampler[Any]
     batch_size: int
-    training_state: TrainingState
+    engine_state: TrainingState
     settings: dict[str, Any] = field(default_factory=dict)
 
     def epochs(
@@ -48,7 +48,7 @@ class Fitting:
         With a ``folder``, the run keeps its latest checkpoint there, and goes on from it. The rule
         must then keep its own state in the learner's modules.
         """
-        state, learner, endless = self.training_state, self.learner, math.inf
+        state, learner, endless = self.engine_state, self.built_learner, math.inf
         kept: Any = {"resume": folder, "keep_last": folder and 1, "seed": state.streams.seed}
         options = RunOptions(endless, n_steps_per_epoch, **kept)  # type: ignore[arg-type]
         feed = Feed(state.streams, learner.device)
@@ -71,21 +71,23 @@ class Fitting:
     @property
     def impl(self) -> BaseLearner[Any]:
         """The learner, under the name by which loggers look for its gradients."""
-        return self.learner
+        return self.built_learner
 
-    def describe(self) -> dict[str, Any]:
+    def describe_params(self) -> dict[str, Any]:
         return self.settings
 
     def save(self, fname: PathLike) -> None:
-        model_file.write(fname, self.state_dict())
+        model_file.write(fname, self.checkpoint_state())
 
-    def state_dict(self) -> dict[str, Any]:
-        modules = self.learner.modules.create_checkpointer(self.learner.device).state_dict()
-        return self.settings | self.training_state.state_dict() | {"modules": modules}
+    def checkpoint_state(self) -> dict[str, Any]:
+        modules = self.built_learner.modules.create_checkpointer(
+            self.built_learner.device
+        ).state_dict()
+        return self.settings | self.engine_state.state_dict() | {"modules": modules}
 
-    def load_state_dict(self, saved: dict[str, Any]) -> None:
-        self.learner.take_state(saved, None)
-        self.training_state.load_state_dict(saved)
+    def load_checkpoint_state(self, saved: dict[str, Any]) -> None:
+        self.built_learner.take_state(saved, None)
+        self.engine_state.load_state_dict(saved)
 
     def setting_differences(self, saved: dict[str, Any]) -> list[str]:
         return configs.differences(self.settings, saved, unset_matches=False)
@@ -94,4 +96,4 @@ class Fitting:
         return [] if self.settings.keys() <= saved.keys() else ["it is another kind of model"]
 
     def _as_batch(self, columns: Any) -> TorchRows:
-        return TorchRows(columns, self.learner.device)
+        return TorchRows(columns, self.built_learner.device)

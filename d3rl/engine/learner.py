@@ -9,7 +9,7 @@ from torch import nn
 from d3rl.core.auto import Auto
 from d3rl.core.overrides import is_built_in_method
 from d3rl.engine.impl import ImplBase
-from d3rl.engine.modules import Modules
+from d3rl.engine.modules import Modules, Stateful
 from d3rl.engine.plan import Plan
 from d3rl.engine.plan_checks import check_plan
 from d3rl.engine.readings import Metrics, Unread
@@ -41,7 +41,7 @@ class Builder(NetworkBuilder):
 class _FoundModules(Modules):
     def __init__(self, owner: Any) -> None:
         parts = vars(owner).items()
-        vars(self).update({k: v for k, v in parts if isinstance(v, (nn.Module, OptimizerWrapper))})
+        vars(self).update({k: v for k, v in parts if isinstance(v, Stateful)})
 
 
 class BaseLearner(ImplBase, ABC, Generic[Config]):
@@ -104,6 +104,8 @@ class BaseLearner(ImplBase, ABC, Generic[Config]):
     def launch(self, batch: Any, grad_step: int, shortcuts: Shortcuts | None = None) -> Unread:
         """Make one update, and return its metrics without waiting for the device."""
         batch = self.before_update(batch, grad_step)
+        if self.has_hooks:  # they may have asked for a prediction
+            self.set_training(True)
         metrics = self.runner.launch(batch, grad_step, shortcuts)
         metrics.known.update(self.after_update(batch, grad_step))
         return metrics
@@ -112,9 +114,13 @@ class BaseLearner(ImplBase, ABC, Generic[Config]):
         return self.launch(batch, grad_step).read()
 
     def shortcuts(self) -> Shortcuts | None:
-        """Return a cache for consecutive steps, or ``None`` if they may change a setting."""
-        has_own_hooks = not all(map(is_built_in_method, (self.before_update, self.after_update)))
-        return {} if self.runner.compiled and not has_own_hooks and self.runner.is_pure() else None
+        """Return a cache for consecutive updates, or ``None`` if they may change a setting."""
+        return {} if self.runner.compiled and not self.has_hooks and self.runner.is_pure() else None
+
+    @property
+    def has_hooks(self) -> bool:
+        """Whether ``before_update`` or ``after_update`` is a user's own."""
+        return not all(map(is_built_in_method, (self.before_update, self.after_update)))
 
 
 def is_compiled(impl: ImplBase) -> bool:

@@ -59,7 +59,7 @@ class Loop:
     is_quiet: bool = False
 
     def __post_init__(self) -> None:
-        state = self.trainee.training_state
+        state = self.trainee.engine_state
         self.progress, self._streams, self._ranks = state.progress, state.streams, state.ranks
         self._interrupts = Interrupts()
         self._in_epoch, self._unlogged = (
@@ -119,7 +119,7 @@ class Loop:
         else:
             metrics["time_step"] = time.perf_counter() - started
             self._note(metrics, step)
-        self.progress.step, self.progress.compiled = step, is_compiled(self.trainee.learner)
+        self.progress.step, self.progress.compiled = step, is_compiled(self.trainee.built_learner)
         self._interrupts.end_step()
         return metrics
 
@@ -145,7 +145,7 @@ class Loop:
         step = self.progress.step
         self._check_weights()
         self._check_values(next(filter(None, self._ranks.gather(self.find_runaway())), None))
-        self._ranks.keep_in_step(self.trainee.learner.modules.get_torch_modules())
+        self._ranks.keep_in_step(self.trainee.built_learner.modules.get_torch_modules())
         self._call(self.options.epoch_callback, epoch)
         scores = self._evaluate()
 
@@ -220,7 +220,7 @@ class Loop:
             raise ValueError(f"There is no metric {min(self._unseen_goals)!r}. There are: {known}.")
 
     def _check_weights(self) -> None:
-        for name, network in self.trainee.learner.modules.get_torch_modules().items():
+        for name, network in self.trainee.built_learner.modules.get_torch_modules().items():
             if not all(parameter.isfinite().all() for parameter in network.parameters()):
                 raise self._diverged(f"{name} has non-finite weights at step {self.progress.step}")
 

@@ -18,21 +18,23 @@ from d3rl.optimizers import OptimizerWrapper
 
 def follow_leader(trainee: Trainee) -> None:
     """Give every rank the whole state of rank 0, and average all gradients from now on."""
-    state, ranks = trainee.training_state, trainee.training_state.ranks
+    state, ranks = trainee.engine_state, trainee.engine_state.ranks
     if ranks.size == 1:
         return
     # A pickled tensor would come back on the leader's GPU, so the tensors go by the host.
-    saved: Any = ranks.share(trees.apply(_on_host, trainee.state_dict()) if ranks.leads else {})
+    saved: Any = ranks.share(
+        trees.apply(_on_host, trainee.checkpoint_state()) if ranks.leads else {}
+    )
     with ranks.failing_together():
         if not ranks.leads:
             if problems := "; ".join(trainee.setting_differences(saved)):
                 raise ValueError(f"Its settings are not those of rank 0: {problems}.")
-            trainee.load_state_dict(saved)
-    if len(set(ranks.gather(compile_setting(trainee.learner)))) > 1:
+            trainee.load_checkpoint_state(saved)
+    if len(set(ranks.gather(compile_setting(trainee.built_learner)))) > 1:
         raise ValueError("All ranks must have the same compile_graph.")
     if not state.averages_gradients:
         state.averages_gradients = True
-        _average_gradients(trainee.learner, ranks)
+        _average_gradients(trainee.built_learner, ranks)
 
 
 def compile_setting(impl: ImplBase) -> bool | None:

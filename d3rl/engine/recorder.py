@@ -50,7 +50,7 @@ class Recorder:
         adapters += [
             part.create(trainee, self.name, options.n_steps_per_epoch)
             for part in single_factories(options.logger_adapter)
-            if trainee.training_state.ranks.leads
+            if trainee.engine_state.ranks.leads
             if resume is None or not isinstance(part, FileAdapterFactory)
         ]
         self.adapter = CombineAdapter(adapters)

@@ -28,7 +28,7 @@ class Run(ExitStack):
 
     def __init__(self, trainee: Trainee, options: RunOptions, rhythm: Rhythm | None = None) -> None:
         super().__init__()
-        self._trainee, self._state, self._rhythm = trainee, trainee.training_state, rhythm
+        self._trainee, self._state, self._rhythm = trainee, trainee.engine_state, rhythm
         self.options = parallel.agreed(options, self._state.ranks, rhythm)
         self.resumed = None if self.options.resume is None else Path(self.options.resume)
         self.progress = Progress()
@@ -56,7 +56,7 @@ class Run(ExitStack):
 
     def begin(self) -> None:
         """Decide whether to compile, and write the run's settings to its loggers."""
-        options, progress, learner = self.options, self.progress, self._trainee.learner
+        options, progress, learner = self.options, self.progress, self._trainee.built_learner
         if self.recorder.folder is None and (options.keep_best or options.keep_last):
             raise ValueError("keep_best and keep_last need a FileAdapterFactory as logger_adapter.")
         if isinstance(learner, BaseLearner):
@@ -65,7 +65,7 @@ class Run(ExitStack):
             warn("Only one part of this run is compiled, so it will differ by rounding.")
         self._state.progress = progress
         self._state.log_dir = self._state.ranks.share(self.recorder.folder)
-        self.recorder.begin(self._trainee.describe(), progress.step)
+        self.recorder.begin(self._trainee.describe_params(), progress.step)
 
     def updates_by(self, step: int) -> int:
         """Return the number of updates that the run has made after ``step`` steps."""
@@ -95,11 +95,10 @@ class Run(ExitStack):
             return Progress()
         saved = model_file.read(found[-1])
         if problems := "; ".join(self._differences(saved)):
-            raise ValueError(
-                f"Cannot resume from {found[-1]}: {problems}. "
-                "To start a new run from these weights, use load_model."
-            )
-        self._trainee.load_state_dict(saved)
+            advice = "To start a new run, use another folder"
+            advice += ". load_model gives it these weights" * hasattr(self._trainee, "load_model")
+            raise ValueError(f"Cannot resume from {found[-1]}: {problems}. {advice}.")
+        self._trainee.load_checkpoint_state(saved)
         return Progress(**saved["run"])
 
     def _differences(self, saved: dict[str, Any]) -> list[str]:

@@ -9,6 +9,7 @@ from functools import cache, lru_cache
 from types import NoneType
 from typing import Any
 
+import numpy as np
 import optree
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,7 @@ from d3rl.optimizers.fused_adam import is_unaltered
 from d3rl.preprocessing import Scaler
 
 _MAX_GRAPHS = 16
+_ARRAYS, _PLAIN = (Tensor, np.ndarray), (int, float, str, tuple, np.generic)
 _CHANGE_ONLY_RATES = (NoneType, LambdaLR, CosineAnnealingLR)  # OneCycleLR moves the betas too
 
 
@@ -64,9 +66,13 @@ class Runner:
         self._last_batch: TorchBatch | None = None
         self._parameters = list(nn.ModuleList(layers).parameters())
         # A callback may change the numbers in these objects between steps.
-        self._adjustable = [config, owner] + [
+        self._adjustable = [config] + [
             layer for layer in self._layers if not is_built_in(layer) or hasattr(layer, "p")
         ]
+        optims = (optimizer.optim for optimizer in _optimizers(self.plan))
+        self._owner, self._is_built_in = owner, all(map(is_built_in, (owner, *layers, *optims)))
+        self._step = 0
+        self._latest: tuple[int, Hashable] = (-2, None)  # when a graph was made, and its numbers
         self.ranks = Ranks()
         self._wanted = False
         self._failed = False
@@ -105,8 +111,15 @@ class Runner:
             (all(map(is_built_in, self._layers)) or all(map(is_built_in, factories)))
             and all(is_built_in(wrapper) and is_built_in(wrapper.optim) for wrapper in wrappers)
             and all(type(wrapper.lr_scheduler) in _CHANGE_ONLY_RATES for wrapper in wrappers)
-            and not any(layer._forward_hooks or layer._forward_pre_hooks for layer in self._layers)
+            and not self._has_hooks()
         )
+
+    def has_user_code(self) -> bool:
+        """Whether a user has written the learner, or one of its layers, hooks or optimisers."""
+        return not self._is_built_in or self._has_hooks()
+
+    def _has_hooks(self) -> bool:
+        return any(layer._forward_hooks or layer._forward_pre_hooks for layer in self._layers)
 
     def late_losses(self, step: int) -> dict[str, int]:
         """Return the losses that begin after update ``step``, and when each of them does."""
@@ -118,7 +131,7 @@ class Runner:
 
     def launch(self, batch: TorchBatch, step: int, shortcuts: Shortcuts | None) -> Unread:
         """Run the phases that are due on update ``step``, without waiting for the device."""
-        self._last_batch = batch
+        self._last_batch, self._step = batch, step
         if (step + 1) % update_rules.STEPS_BETWEEN_FLUSHES == 0:
             for optimizer in _optimizers(self.plan):
                 update_rules.flush_moments(optimizer.optim)
@@ -155,7 +168,11 @@ class Runner:
         return None if graph is None else _Bound(graph, state, optimizers)
 
     def _numbers(self) -> Hashable:
-        return tuple(_settings(vars(part)) for part in self._adjustable)
+        """Return what a graph freezes of the attributes of the config, the layers and the owner."""
+        own = (id(x) if isinstance(x, _ARRAYS) else x for x in trees.leaves(vars(self._owner)))
+        return *(_settings(vars(part)) for part in self._adjustable), _settings(
+            dict(enumerate(own))
+        )
 
     def _run_compiled(self, bound: _Bound, inputs: list[Tensor]) -> Unread:
         graph, rates = bound.graph, _rates(bound.optimizers, inputs[0].device)
@@ -206,8 +223,12 @@ class Runner:
         self, phases: Plan, batch: TorchBatch, state: list[Tensor], inputs: list[Tensor]
     ) -> _Graph:
         optimizers = _optimizers(phases)
-        if len(self._graphs) >= _MAX_GRAPHS:
-            raise tracing.NotTraceable("its settings or the size of its batches keep changing")
+        changed_at_once = self._step == self._latest[0] + 1 and self._numbers() != self._latest[1]
+        if changed_at_once or len(self._graphs) >= _MAX_GRAPHS:
+            raise tracing.NotTraceable(
+                "its attributes, settings or batch size keep changing. Keep a value that changes "
+                "in a module's buffer, and change that in place."
+            )
         _check_optimizers([phase.optimizer for phase in minimizers(phases)])
         if any(update_rules.is_new(optimizer.optim) for optimizer in optimizers):
             raise update_rules.NoStateYet
@@ -237,10 +258,10 @@ class Runner:
 
         # Copies, since the tracer would take one tensor in two fields for one input.
         examples = [tensor.clone() for tensor in (*inputs, _rates(optimizers, inputs[0].device))]
-        is_ours = self.is_pure() and all(map(is_built_in, self._adjustable[1:]))
         function = tracing.compile_function(
-            update, state, examples, not is_ours, may_replay=self.ranks.size == 1
+            update, state, examples, self.has_user_code(), may_replay=self.ranks.size == 1
         )
+        self._latest = self._step, self._numbers()
         return _Graph(function, names, trained)
 
 
@@ -279,10 +300,9 @@ def _stack(metrics: dict[str, Tensor], device: str) -> Tensor:
     return torch.stack(values) if values else torch.empty(0, device=device)
 
 
-def _settings(values: dict[str, Any]) -> Hashable:
+def _settings(values: dict[Any, Any]) -> Hashable:
     """Return the plain values that a graph would freeze. A learning rate is an input instead."""
-    plain = (v for k, v in values.items() if k not in ("lr", "_observation_shape"))
-    return tuple(v for v in plain if isinstance(v, (int, float, str, tuple)))
+    return tuple(v for k, v in values.items() if isinstance(v, _PLAIN) and k != "lr")
 
 
 @cache  # so that the notice comes once

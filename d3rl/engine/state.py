@@ -54,20 +54,20 @@ class TrainingState:
 class Trainee(Protocol):
     """What a run trains: an algorithm, or the ``Fitting`` around any other learner."""
 
-    training_state: TrainingState
+    engine_state: TrainingState
 
     @property
-    def learner(self) -> ImplBase: ...
+    def built_learner(self) -> ImplBase: ...
 
-    def describe(self) -> dict[str, Any]:
+    def describe_params(self) -> dict[str, Any]:
         """Return the settings that a logger records, as JSON values."""
 
     def save(self, fname: PathLike) -> None:
-        """Write a checkpoint, which holds at least the ``state_dict``."""
+        """Write a checkpoint, which holds at least the ``checkpoint_state``."""
 
-    def state_dict(self) -> dict[str, Any]: ...
+    def checkpoint_state(self) -> dict[str, Any]: ...
 
-    def load_state_dict(self, saved: dict[str, Any]) -> None: ...
+    def load_checkpoint_state(self, saved: dict[str, Any]) -> None: ...
 
     def setting_differences(self, saved: dict[str, Any]) -> Iterable[str]:
         """Describe each setting in which ``saved`` differs. Ranks must agree in these."""

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,10 +23,14 @@ Updates = Callable[[int], Steps]  # makes this many updates, with no other code 
 def learn(learner: BaseLearner[Any], batches: Iterator[TorchBatch], state: TrainingState) -> Steps:
     """Update ``learner`` on each batch, and yield the metrics. On a GPU they stay unread."""
     learner.set_training(True)
-    shortcuts, started = learner.shortcuts(), time.perf_counter()
-    for batch in batches:
+    streams, shortcuts, started = state.streams, None, time.perf_counter()
+    may_use_numpy = learner.has_hooks or learner.runner.has_user_code()
+    for number, batch in enumerate(batches):
         sampled = time.perf_counter()
-        with state.streams.torch("updates"):
+        if number == 1:  # a single update would not repay the checks
+            shortcuts = learner.shortcuts()
+        numpy_seeded = streams.numpy("own updates") if may_use_numpy else nullcontext()
+        with numpy_seeded, streams.torch("updates"):
             metrics = learner.launch(batch, state.grad_step, shortcuts)
         state.grad_step += 1
         metrics.known["time_sample_batch"] = sampled - started

@@ -56,7 +56,7 @@ def opened(policy: PolicyLike, device: DeviceArg) -> Policy:
     """Return ``policy`` as a built algorithm or a function, loading it first if it is a path."""
     found = load_learnable(policy, device) if isinstance(policy, (str, os.PathLike)) else policy
     if isinstance(found, QLearningAlgoBase):
-        found.learner  # noqa: B018 (raises if there are no networks)
+        found.built_learner  # noqa: B018 (raises if there are no networks)
         return found
     if isinstance(found, LearnableBase) or not callable(found):
         raise ValueError(

@@ -46,7 +46,7 @@ class FQEConfig(CriticSettings, type_name="fqe"):
         # d3rlpy saves neither the policy nor the kind of action, but the weights fit only one.
         with suppress(ValueError):
             discrete = DiscreteFQE(None, self, device)
-            discrete.load_state_dict(saved)
+            discrete.load_checkpoint_state(saved)
             return discrete
         return FQE(None, self, device)
 

@@ -27,6 +27,7 @@ from d3rl.types import NDArray, Observation, PathLike, Shape
 
 _ROWS_PER_CALL = 256
 
+Batch = TransitionMiniBatch
 Policy = QLearningAlgoBase[Any, Any]
 
 
@@ -54,7 +55,7 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
         """The model whose policy is evaluated."""
         if self._algo is None:
             raise ValueError(
-                "This model's file did not hold its policy, as d3rlpy's do not. "
+                "This model's file held no policy: it is d3rlpy's, or the policy was a wrapper. "
                 f"Create {type(self).__name__}(algo, config), and call its load_model."
             )
         return self._algo
@@ -81,13 +82,21 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
         """Call the evaluated model's ``save_policy``."""
         with_mask(self.algo.save_policy, action_mask)(fname)
 
-    def update(self, batch: TransitionMiniBatch) -> dict[str, float]:
+    def update(self, batch: Batch) -> dict[str, float]:
         """Make one update on a batch of transitions, and return the losses."""
-        return super().update(self._with_actions(batch, may_look_up=False))
+        return super().update(self._with_actions(batch, None))
 
-    def sampler(self, dataset: ReplayBufferBase) -> Sampler[TransitionMiniBatch]:
-        logged = super().sampler(dataset)
-        return FunctionSampler(lambda size: self._with_actions(logged.sample(size), True))
+    def sample_batch(self, dataset: ReplayBufferBase) -> Batch:
+        """Return plain transitions, to which ``update`` adds the policy's actions."""
+        return super().sampler_for(dataset).sample(self.batch_size)
+
+    def sampler_for(self, dataset: ReplayBufferBase) -> Sampler[Batch]:
+        logged = super().sampler_for(dataset)
+
+        def sample(size: int) -> Batch:
+            return self._with_actions(batch := logged.sample(size), self._remembered(batch))
+
+        return FunctionSampler(sample)
 
     def shapes_for(self, dataset: ReplayBufferBase) -> tuple[Shape, int]:
         shape, size = super().shapes_for(dataset)
@@ -97,9 +106,9 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
             size = max(size, getattr(self._algo, "action_size", None) or 0)
         return shape, size
 
-    def prepare(self, dataset: ReplayBufferBase) -> None:
+    def prepare_offline(self, dataset: ReplayBufferBase) -> None:
         for policy in self.held_models.values():
-            policy.check_dataset(dataset)
+            policy.check_training_data(dataset)
         with RandomStreams(self._device, seed=0).use("example"):
             batch = dataset.sample_transition_batch(_ROWS_PER_CALL)
             repeats = np.array_equal(self._next_actions(batch), self._next_actions(batch))
@@ -109,11 +118,13 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
         self.take_dataset(dataset)
 
     def other_differences(self, saved: dict[str, Any]) -> Iterator[str]:
+        if "policy" in saved and not self.held_models:
+            yield "the evaluated policy is a wrapper here and a model there"
         for name, policy in self.held_models.items():
-            theirs, networks = saved.get(name), policy.learner.modules.get_torch_modules()
+            theirs, networks = saved.get(name), policy.built_learner.modules.get_torch_modules()
             if (
                 theirs is None
-                or configs.differences(policy.describe()["config"], theirs["config"], False)
+                or configs.differences(policy.describe_params()["config"], theirs["config"], False)
                 or not all(
                     weights.cpu().equal(theirs["modules"][part][key])
                     for part, network in networks.items()
@@ -125,7 +136,9 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
     @property
     def held_models(self) -> dict[str, Policy]:
         """The policy, unless it is a user's wrapper, which has no state that d3rl could save."""
-        return {"policy": self.algo} if "settings" in getattr(self._algo, "__dict__", ()) else {}
+        return (
+            {"policy": self.algo} if "model_settings" in getattr(self._algo, "__dict__", ()) else {}
+        )
 
     def _check_policy(self, algo: Policy) -> None:
         acts_on_histories = isinstance(algo, LearnableBase) and not hasattr(algo, "predict_value")
@@ -140,16 +153,14 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
                 "FQE is for continuous ones, and DiscreteFQE for discrete ones."
             )
 
-    def _with_actions(self, batch: TransitionMiniBatch, may_look_up: bool) -> TransitionMiniBatch:
-        """Add the policy's next actions. A user may have changed a batch, so that is asked anew."""
-        if POLICY_ACTIONS in batch.extras:
-            return batch
-        if not may_look_up or (actions := self._remembered(batch)) is None:
-            with self.training_state.streams.use("policy"):
+    def _with_actions(self, batch: Batch, actions: NDArray | None) -> Batch:
+        """Add the policy's next ``actions`` to ``batch``. If they are not known, it is asked."""
+        if actions is None:
+            with self.engine_state.streams.use("policy"):
                 actions = self._next_actions(batch)
         return replace(batch, extras={**batch.extras, POLICY_ACTIONS: np.asarray(actions)})
 
-    def _remembered(self, batch: TransitionMiniBatch) -> NDArray | None:
+    def _remembered(self, batch: Batch) -> NDArray | None:
         """Return a deterministic policy's next actions, once the batches add up to the dataset."""
         if self._memo_after == math.inf:
             return None
@@ -162,7 +173,7 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
     def _policy_version(self) -> tuple[int, ...]:
         """Return a value that changes if a callback trains the policy, or loads other weights."""
         policies = self.held_models.values()
-        layers = (layer for policy in policies for layer in policy.learner.all_layers)
+        layers = (layer for policy in policies for layer in policy.built_learner.all_layers)
         weights = (p for layer in layers for p in layer._parameters.values() if p is not None)
         return sum(p._version for p in weights), *(policy.grad_step for policy in policies)
 
@@ -171,6 +182,6 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
         chunks = (picker.gather(steps.part(slice(i, i + _ROWS_PER_CALL))) for i in starts)
         return np.concatenate([self._next_actions(chunk) for chunk in chunks])
 
-    def _next_actions(self, batch: TransitionMiniBatch) -> NDArray:
+    def _next_actions(self, batch: Batch) -> NDArray:
         predict = with_mask(self.algo.predict, or_anything(batch.next_action_masks))
         return predict(batch.next_observations)

@@ -164,12 +164,12 @@ def _seen_by(policies: Iterable[object], episodes: ColumnStore) -> tuple[NDArray
     prints, seen = cache(lambda: fingerprints(episodes)), np.zeros(len(episodes), bool)
     for policy in policies:
         actor = getattr(policy, "held_models", {}).get("policy", policy)  # an FQE holds its policy
-        if not hasattr(actor, "experience"):
+        if not hasattr(actor, "seen_data"):
             continue
-        if len(trained := actor.experience.episodes):
+        if len(trained := actor.seen_data.episodes):
             seen |= seen_in_training(prints(), trained)
         else:
-            lacks_record |= actor.settings.has_learned
+            lacks_record |= actor.model_settings.has_learned
     return seen, lacks_record
 
 

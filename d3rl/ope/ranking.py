@@ -127,7 +127,7 @@ def checkpoints_of(folder: Path) -> list[Path]:
         raise FileNotFoundError(f"{folder} is not a folder. Pass a run's log_dir, or a list.")
     run, found = RunFolder(folder), checkpoints(folder)
     for path in filter(Path.is_file, map(run.find, (BEST_FILE, FINAL_FILE))):
-        if run.find(f"model_{load_learnable(path).training_state.progress.step}.d3") not in found:
+        if run.find(f"model_{load_learnable(path).engine_state.progress.step}.d3") not in found:
             found.append(path)
     if not found:
         raise ValueError(f"{folder} has no checkpoints. Pass the log_dir of one run.")

@@ -162,7 +162,7 @@ def _check(
 def _built(recipe: Recipe, data: ReplayBuffer) -> Any:
     """Return a model that is checked and built as in ``fit``, but whose scalers are not fitted."""
     model = recipe.config().create("cpu")
-    model.check_dataset(data)
+    model.check_training_data(data)
     model.create_impl(*model.shapes_for(data))
     return model
 

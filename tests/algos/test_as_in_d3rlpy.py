@@ -38,7 +38,7 @@ def test_building_again_carries_nothing_over_to_the_next_fold(name):
     assert algo.impl is not trained and algo.grad_step == 0
     algo.fit(second, 1, **QUIET)
     assert not np.array_equal(algo.observation_scaler.mean, mean)
-    assert len(algo.experience.episodes) == second.size()
+    assert len(algo.seen_data.episodes) == second.size()
 
 
 def test_building_with_an_env_gives_new_weights_too():
@@ -173,3 +173,17 @@ def test_a_runs_params_and_saved_weights_give_the_model_again():
     assert again.config.serialize() == algo.config.serialize()
     again.load_model("weights.pt")
     np.testing.assert_array_equal(again.predict(x), algo.predict(x))
+
+
+def test_a_subclass_may_use_everyday_names_and_d3rlpys_step_count():
+    class Mine(d3rl.algos.BC):
+        def state_dict(self):
+            return {}
+
+    algo = Mine(d3rl.algos.BCConfig(batch_size=2), False, False)
+    for name in ("sampler", "settings", "learner", "interface", "replay_buffer", "warm_up"):
+        setattr(algo, name, "mine")
+    algo.fit(random_dataset(), 2, **QUIET)
+    algo._grad_step += 5
+    algo.save("m.d3")
+    assert d3rl.load_learnable("m.d3").grad_step == 7

@@ -93,7 +93,7 @@ def test_a_model_that_was_built_before_fit_follows_the_chosen_schedule(name):
     cosine = d3rl.optimizers.CosineAnnealingLRFactory(30) if name == "dqn" else None
     given = AUTO | {"optim_factory": d3rl.optimizers.AdamFactory(lr_scheduler_factory=cosine)}
     early, late = small(name, **given), small(name, **given)
-    early.training_state.streams.reseed(0)
+    early.engine_state.streams.reseed(0)
     early.build_with_dataset(dataset_for(name))
     for algo in (early, late):
         algo.fit(dataset_for(name), 30, seed=0, **QUIET)

@@ -117,8 +117,8 @@ class Planner:
 
     def __init__(self, history_size=1):
         self.config = SimpleNamespace(chunk_size=3, history_size=history_size)
-        self.learner = SimpleNamespace(observation_shape=(1,))
-        self.interface, self.asked = SimpleNamespace(checked=np.array), []
+        self.built_learner = SimpleNamespace(observation_shape=(1,))
+        self.data_interface, self.asked = SimpleNamespace(checked=np.array), []
 
     def predict_chunk(self, x):
         self.asked.append(x.ravel().tolist())

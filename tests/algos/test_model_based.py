@@ -304,7 +304,7 @@ def test_logged_rows_keep_their_several_steps_under_a_reward_scaler():
     batch = algo.sample_batch(data)
     assert (batch.intervals[:20].max(), batch.intervals[20:].max()) == (3, 1)
     expected = batch.rewards + 10 * (1 - 0.99**batch.intervals) / 0.01
-    np.testing.assert_allclose(algo.interface.tensors(batch).rewards, expected, rtol=1e-4)
+    np.testing.assert_allclose(algo.data_interface.tensors(batch).rewards, expected, rtol=1e-4)
 
 
 @both

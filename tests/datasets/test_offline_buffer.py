@@ -149,14 +149,16 @@ def test_every_level_is_restored_exactly_and_only_for_remembered_cameras():
     algo = trained(logs({IMAGE: FEATURES[IMAGE], "map": FEATURES[IMAGE]}))
     for dtype in (np.float16, np.float32, np.float64):
         shares = (every / 255).astype(dtype)
-        checked = algo.interface.checked({IMAGE: shares[None], "map": shares[None]}, leading_axes=2)
+        checked = algo.data_interface.checked(
+            {IMAGE: shares[None], "map": shares[None]}, leading_axes=2
+        )
         assert_trees_equal(checked, {IMAGE: every[None], "map": shares[None]})
     for untouched in (every // 255, every.astype(np.float32)):
         x = {IMAGE: untouched, "map": untouched}
-        assert_trees_equal(algo.interface.checked(x), x)
+        assert_trees_equal(algo.data_interface.checked(x), x)
     grey = np.full((1, 1, 8, 8), 0.5)
     np.testing.assert_array_equal(
-        trained(random_dataset(kind="image")).interface.checked(grey), grey
+        trained(random_dataset(kind="image")).data_interface.checked(grey), grey
     )
 
 

@@ -3,6 +3,7 @@
 import shutil
 import signal
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -91,3 +92,8 @@ def test_a_stored_version_2_checkpoint_resumes():
         _, history = fitted(resume="run")
     assert (steps.call_count, len(history)) == (7, 3)
     assert history[-1]["held_out_error"] == pytest.approx(0.880459, rel=1e-4)
+
+
+def test_a_resumed_training_may_go_on_for_more_epochs():
+    fitted(config=replace(CONFIG, max_epochs=2), seed=3, resume="run")
+    torch.testing.assert_close(fitted(resume="run")[0], fitted(seed=3)[0], rtol=0, atol=0)

@@ -149,7 +149,7 @@ def test_blocks_single_steps_and_a_wrapped_update_give_the_same(name, like_a_gpu
     assert_same_state(quick, wrapped)
     assert_same_history(history, slow.fit(dataset_for(name), 12, 6, **options, **STEP_BY_STEP))
     assert_same_state(quick, slow)
-    assert quick.training_state.streams.counts == slow.training_state.streams.counts
+    assert quick.engine_state.streams.counts == slow.engine_state.streams.counts
 
 
 @pytest.mark.parametrize("name", [n for n in LEARNERS if n not in NEED_THE_HOST and "fqe" not in n])

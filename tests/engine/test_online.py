@@ -159,3 +159,13 @@ def test_the_best_rollout_can_be_kept():
     assert [m.get("rollout_return") for _, m in history] == [None, 50, None, 150, None, 100]
     best = d3rl.load_learnable(algo.log_dir / "best.d3")
     torch.testing.assert_close(state_of(best), states[100], rtol=0, atol=0)
+
+
+def test_evaluating_in_the_training_env_does_not_repeat_its_random_actions():
+    env = gymnasium.make("Pendulum-v1", max_episode_steps=5)
+    buffer = d3rl.dataset.create_fifo_replay_buffer(100, env=env)
+    options = {"random_steps": 30, "update_start_step": 30, "eval_n_trials": 1, "seed": 0}
+    small("sac").fit_online(
+        env, buffer, None, 30, 10, eval_env=env, eval_epsilon=0.5, **options, **QUIET
+    )
+    assert len({a for episode in buffer.episodes for a in episode.actions.ravel()}) == 30

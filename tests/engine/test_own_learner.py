@@ -12,6 +12,7 @@ import torch
 import d3rl
 from d3rl.agent.compat import overrides
 from d3rl.engine import Learner, Loss, Minimize, Track
+from d3rl.engine.backends import tracing
 from tests.conftest import ROOT
 from tests.helpers import QUIET, assert_same_state, needs_torchscript, random_dataset
 
@@ -195,3 +196,50 @@ def test_a_policy_that_is_no_distribution_and_a_missing_critic_name_the_way_out(
         algo.predict(np.ones((2, 3)))
     with pytest.raises(NotImplementedError, match="self.q_funcs"):
         algo.predict_value(np.ones((2, 3)), np.ones((2, 2)))
+
+
+@pytest.mark.parametrize("kind", [torch.tensor, np.float32, float, lambda x: {"x": x}])
+def test_an_attribute_that_a_hook_replaces_is_not_frozen_and_costs_one_compilation(kind):
+    class Annealed(Mean):
+        def before_update(self, batch, grad_step):
+            self.wanted = kind(float(grad_step))
+            return batch
+
+        def loss(self, batch):
+            wanted = self.wanted["x"] if isinstance(self.wanted, dict) else self.wanted
+            return Loss((self.number.value - wanted).square())
+
+    def frozen(function, state, inputs, *_, **__):
+        graph = tracing._trace(function, state, inputs)
+        return torch.no_grad()(graph)
+
+    algo = created(Annealed, compile_graph=True)
+    with (
+        mock.patch.object(tracing, "compile_function", side_effect=frozen) as compiling,
+        pytest.warns(UserWarning, match="module's buffer"),
+    ):
+        algo.fit(random_dataset(), 4, **QUIET)
+    assert algo.impl.number.value.item() == 2.125  # 0, 0.5 and 1.25 before
+    assert compiling.call_count == 1
+
+
+def test_a_hook_may_predict_and_draw_from_numpy():
+    class Busy(Mean):
+        def before_update(self, batch, grad_step):
+            self.set_training(False)
+            return replace(batch, extras={"wanted": torch.tensor(np.random.rand())})
+
+        def loss(self, batch):
+            return Loss(super().loss(batch).value, mode=torch.tensor(float(self.number.training)))
+
+    first, second = (created(Busy).fit(random_dataset(), 3, seed=0, **QUIET) for _ in range(2))
+    assert first[0][1]["loss"] == second[0][1]["loss"]
+    assert first[0][1]["mode"] == 1
+
+
+def test_a_number_called_temperature_does_not_upset_the_watch_for_divergence(gap):
+    algo = gap.GapConfig(batch_size=2).create()
+    algo.build_with_dataset(dataset := random_dataset(discrete=True))
+    algo.impl.temperature = 3.0
+    algo.set_grad_step(100)
+    assert len(algo.fit(dataset, 1, **QUIET)) == 1

@@ -137,3 +137,15 @@ def test_what_cannot_be_evaluated_is_refused():
     with pytest.raises(ValueError, match=r"built for observations of shape \(3,\)"):
         small("fqe").fit(dataset_for("fqe", kind="tuple"), 1, **QUIET)
     assert d3rl.ope.DiscreteFQE(small("dqn"), FQEConfig()).impl is None
+
+
+def test_a_batch_that_another_fqe_has_sampled_gets_this_policys_actions():
+    dataset, policies = dataset_for("fqe"), [small("td3"), small("td3")]
+    for seed, policy in enumerate(policies):
+        policy.fit(dataset, 0, seed=seed, **QUIET)
+    first, second, twin = (small("fqe", algo=policies[i]) for i in (0, 1, 1))
+    for fqe in (first, second, twin):
+        fqe.fit(dataset, 0, seed=0, **QUIET)
+    batch = first.sample_batch(dataset)
+    plain = d3rl.dataset.TransitionMiniBatch.from_transitions(list(batch.transitions))
+    assert second.update(batch) == twin.update(plain) != first.update(batch)

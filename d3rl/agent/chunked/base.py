@@ -87,7 +87,7 @@ class ChunkedAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         """
         return StatefulChunkWrapper(self, replan_every, smoothing)
 
-    def sampler(self, dataset: ReplayBufferBase) -> Sampler[ChunkMiniBatch]:
+    def sampler_for(self, dataset: ReplayBufferBase) -> Sampler[ChunkMiniBatch]:
         return chunks(dataset, self._config.history_size, self._config.chunk_size)
 
     def save_policy(self, fname: PathLike, action_mask: bool | None = None) -> None:
@@ -95,11 +95,13 @@ class ChunkedAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
         The file takes raw float32 arrays, one argument for each, and draws its own noise.
         """
-        self.interface.example_mask(action_mask)  # refuses one, since the actions are continuous
-        history, row = self._history_axis, self.learner.observation_shape
+        self.data_interface.example_mask(
+            action_mask
+        )  # refuses one, since the actions are continuous
+        history, row = self._history_axis, self.built_learner.observation_shape
         shape = trees.map_shape(lambda part: (*history, *part), row)
-        inputs, structure = self.interface.example_inputs(shape, "input")
-        self.interface.export(fname, lambda *x: self._chunk(structure.unflatten(x)), inputs)
+        inputs, structure = self.data_interface.example_inputs(shape, "input")
+        self.data_interface.export(fname, lambda *x: self._chunk(structure.unflatten(x)), inputs)
 
     @property
     def _history_axis(self) -> tuple[int, ...]:
@@ -111,7 +113,7 @@ class ChunkedAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         return super()._tensors(batch)
 
     def _given(self, x: Observation) -> Any:
-        arrays = self.interface.checked(x, 1 + len(self._history_axis))
+        arrays = self.data_interface.checked(x, 1 + len(self._history_axis))
         if (
             self._history_axis
             and (given := trees.leaves(arrays)[0].shape[1]) != self._history_axis[0]
@@ -121,6 +123,6 @@ class ChunkedAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
     def _chunk(self, x: Any) -> Tensor:
         histories = x if self._history_axis else trees.take(x, np.s_[:, None])
-        chunk = self.learner.predict_chunk(by_step(scale, self.observation_scaler, histories))
+        chunk = self.built_learner.predict_chunk(by_step(scale, self.observation_scaler, histories))
         actions: Tensor = by_step(unscale, self.action_scaler, chunk)
         return actions

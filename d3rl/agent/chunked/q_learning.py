@@ -27,7 +27,7 @@ class ChunkedQLearningBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config
     def predict_chunk(self, x: Observation) -> NDArray:
         """Return the next L raw actions, (B, L, A), for raw observations (B, ...)."""
         with torch.no_grad():
-            return self._exported_actions(self.interface.observations(x)).cpu().numpy()
+            return self._exported_actions(self.data_interface.observations(x)).cpu().numpy()
 
     def predict_value(self, x: Observation, action: NDArray) -> NDArray:
         """Return the critics' mean Q, (B,), of raw chunks (B, L, A)."""
@@ -36,11 +36,11 @@ class ChunkedQLearningBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config
                 f"The critics value chunks (B, {self._length}, A), as predict_chunk gives them, "
                 f"and not actions of shape {np.shape(action)}."
             )
-        observations = self.interface.observations(x)
-        count, interface = trees.row_count(observations), self.interface
+        observations = self.data_interface.observations(x)
+        count, interface = trees.row_count(observations), self.data_interface
         steps = [interface.actions(step, count, False) for step in np.swapaxes(action, 0, 1)]
         with torch.no_grad():
-            values = self.learner.predict_value(observations, torch.cat(steps, dim=1))
+            values = self.built_learner.predict_value(observations, torch.cat(steps, dim=1))
         return interface.raw_values(values)
 
     def as_stateful_wrapper(
@@ -50,11 +50,11 @@ class ChunkedQLearningBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config
         whole = self._length if replan_every is None and smoothing is None else replan_every
         return StatefulChunkWrapper(self, whole, smoothing)
 
-    def sampler(self, dataset: ReplayBufferBase) -> Sampler[TransitionMiniBatch]:
+    def sampler_for(self, dataset: ReplayBufferBase) -> Sampler[TransitionMiniBatch]:
         return chunk_transitions(dataset, self._length, self.gamma)
 
-    def check_dataset(self, dataset: ReplayBufferBase) -> None:
-        super().check_dataset(dataset)
+    def check_training_data(self, dataset: ReplayBufferBase) -> None:
+        super().check_training_data(dataset)
         self._check_length(max(episode.transition_count for episode in dataset.episodes))
 
     def prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
@@ -75,10 +75,10 @@ class ChunkedQLearningBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config
             )
 
     def _exported_actions(self, x: TorchObservation) -> Tensor:
-        size = self.learner.action_size
-        steps = self.learner.predict_best_action(x).reshape(-1, size)
-        return self.interface.raw_actions(steps).reshape(-1, self._length, size)
+        size = self.built_learner.action_size
+        steps = self.built_learner.predict_best_action(x).reshape(-1, size)
+        return self.data_interface.raw_actions(steps).reshape(-1, self._length, size)
 
     def _act(self, choose: Any, x: Observation, mask: NDArray | None) -> NDArray:
-        size = self.learner.action_size
+        size = self.built_learner.action_size
         return super()._act(lambda scaled: choose(scaled)[:, :size], x, mask)

@@ -39,8 +39,8 @@ class StatefulChunkWrapper:
 
     def predict(self, x: Observation, reward: float = 0.0) -> NDArray:
         """Return the raw action (A,) for one raw observation. ``reward`` is ignored."""
-        one = trees.take(one_observation(x, self._algo.learner.observation_shape), np.newaxis)
-        seen, size = self._algo.interface.checked(one), self._history_size
+        one = trees.take(one_observation(x, self._algo.built_learner.observation_shape), np.newaxis)
+        seen, size = self._algo.data_interface.checked(one), self._history_size
         self._history.extend([seen] * (1 if self._history else size))
         if self._count % self._replan_every == 0:
             given = seen if size == 1 else trees.apply(lambda *x: np.stack(x, 1), *self._history)

@@ -29,8 +29,8 @@ _COUNTERPARTS = {
 
 def overrides_update(algo: Any) -> bool:
     """Whether a program has its own code in a method that d3rlpy calls on every step."""
-    methods = (algo.update, algo.sample_batch, algo.learner.update)
-    runs_plan = is_stock(algo.learner, BaseLearner, "inner_update")  # type: ignore[type-abstract]
+    methods = (algo.update, algo.sample_batch, algo.built_learner.update)
+    runs_plan = is_stock(algo.built_learner, BaseLearner, "inner_update")  # type: ignore[type-abstract]
     return not (runs_plan and all(map(is_built_in_method, methods)))
 
 
@@ -38,7 +38,7 @@ def call_update(algo: Any, dataset: ReplayBufferBase, count: int) -> Steps:
     """Make ``count`` updates as d3rlpy does, by passing each raw batch to ``algo.update``."""
     for _ in range(count):
         started = time.perf_counter()
-        with algo.training_state.streams.sampling("batches"):
+        with algo.engine_state.streams.sampling("batches"):
             batch = algo.sample_batch(dataset)
             sampled = time.perf_counter()
             losses = algo.update(batch)

@@ -91,8 +91,8 @@ class TransformerAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
                 "A transformer predicts from a TransformerInput. "
                 "To act step by step, use as_stateful_wrapper(target_return)."
             )
-        impl = self.learner
-        x = self.interface.checked(inpt.observations)
+        impl = self.built_learner
+        x = self.data_interface.checked(inpt.observations)
         length = trees.row_count(x)
         actions = raw_inputs.actions(inpt.actions, length, impl.action_size, self._is_discrete)
         rewards, returns, times = (
@@ -105,7 +105,7 @@ class TransformerAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         arrays = (x, actions.reshape(length, -1), rewards, returns, times[:, 0])
         with torch.no_grad():
             output = self._predict(*to_tensors(arrays, self._device))
-        return forbid(output, self.interface.mask(action_mask)).cpu().numpy()
+        return forbid(output, self.data_interface.mask(action_mask)).cpu().numpy()
 
     def as_stateful_wrapper(
         self, target_return: float, action_sampler: TransformerActionSampler | None = None
@@ -129,8 +129,10 @@ class TransformerAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         (A,) or the greedy index. With ``action_mask``, the default for a model trained with masks,
         it takes a last input, float32 (L, A), and gives -1 if the last row allows nothing.
         """
-        impl, mask = self.learner, self.interface.example_mask(action_mask)
-        inputs, structure = self.interface.example_inputs(impl.observation_shape, "observation")
+        impl, mask = self.built_learner, self.data_interface.example_mask(action_mask)
+        inputs, structure = self.data_interface.example_inputs(
+            impl.observation_shape, "observation"
+        )
 
         def policy(*arrays: torch.Tensor) -> torch.Tensor:
             *parts, actions, returns, times = arrays[:-1] if mask else arrays
@@ -147,26 +149,26 @@ class TransformerAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             "return_to_go": export.example((1,), self._device),
             "timestep": torch.ones_like(export.example((), self._device), dtype=torch.long),
         }
-        self.interface.export(fname, policy, inputs | mask)
+        self.data_interface.export(fname, policy, inputs | mask)
 
-    def sampler(self, dataset: ReplayBufferBase) -> Sampler[TrajectoryMiniBatch]:
+    def sampler_for(self, dataset: ReplayBufferBase) -> Sampler[TrajectoryMiniBatch]:
         return windows(dataset, self._config.context_size)
 
-    def check_dataset(self, dataset: ReplayBufferBase) -> None:
-        super().check_dataset(dataset)
+    def check_training_data(self, dataset: ReplayBufferBase) -> None:
+        super().check_training_data(dataset)
         self._check_time(max(e.transition_count for e in dataset.episodes), "The longest episode")
 
-    def prepare(self, dataset: ReplayBufferBase) -> None:
+    def prepare_offline(self, dataset: ReplayBufferBase) -> None:
         if isinstance(self.reward_scaler, ClipRewardScaler):
             warn(
                 "A transformer scales a return-to-go as if it were one reward, so "
                 "ClipRewardScaler clips whole returns. Clip the rewards in the dataset instead."
             )
-        super().prepare(dataset)
+        super().prepare_offline(dataset)
 
     def _predict(self, *steps: Any) -> torch.Tensor:
         window = as_window(self._config, self._config.context_size, *steps)
-        return self.interface.raw_actions(self.learner.predict(window)[None])[0]
+        return self.data_interface.raw_actions(self.built_learner.predict(window)[None])[0]
 
     def _tensors(self, batch: TrajectoryMiniBatch) -> TorchBatch:
         self._check_time(batch.timesteps.max(), "The batch")

@@ -73,7 +73,7 @@ class StatefulTransformerWrapper:
 
         ``reward`` came with the observation, and is 0 at the start.
         """
-        impl, reward = self._algo.learner, np.asarray(reward, dtype=np.float64).item()
+        impl, reward = self._algo.built_learner, np.asarray(reward, dtype=np.float64).item()
         discrete = self._algo.get_action_type() == ActionSpace.DISCRETE
         seen = one_observation(x, impl.observation_shape)
         action = np.zeros(1 if discrete else impl.action_size)

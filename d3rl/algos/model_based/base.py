@@ -135,7 +135,7 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
     @property
     def dynamics(self) -> Dynamics:
         """The trained model, which can predict, be scored and be saved by itself."""
-        impl = self.learner
+        impl = self.built_learner
         if not impl.dynamics.is_fitted:
             raise RuntimeError("The dynamics are not trained yet. Call fit; n_steps may be 0.")
         model = _Borrowed(self._config.dynamics, self._device)
@@ -146,26 +146,26 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
             self._given.check_shapes(observation_shape, action_size)
         super().inner_create_impl(observation_shape, action_size)
         if self._given is not None:
-            self.learner.dynamics.load_state_dict(self._given.ensemble.state_dict())
+            self.built_learner.dynamics.load_state_dict(self._given.ensemble.state_dict())
         self._rounds = {}
 
-    def sampler(self, dataset: ReplayBufferBase) -> Sampler[TransitionMiniBatch]:
+    def sampler_for(self, dataset: ReplayBufferBase) -> Sampler[TransitionMiniBatch]:
         kept = partial(self._kept_rounds, dataset)
         return rollouts.MixedSampler(transitions(dataset), kept, self._config.real_ratio)
 
-    def prepare(self, dataset: ReplayBufferBase) -> None:
-        super().prepare(dataset)
+    def prepare_offline(self, dataset: ReplayBufferBase) -> None:
+        super().prepare_offline(dataset)
         self._try_rule(dataset)
 
     def prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
         super().prepare_online(env, buffer)
-        if not (self.learner.dynamics.is_fitted or buffer.transition_count):
+        if not (self.built_learner.dynamics.is_fitted or buffer.transition_count):
             raise ValueError("The dynamics need logs. Call fit first, or pass a buffer with some.")
         self._try_rule(buffer)
 
-    def warm_up(self, dataset: ReplayBufferBase, show_progress: bool) -> None:
+    def before_first_update(self, dataset: ReplayBufferBase, show_progress: bool) -> None:
         self._rounds = {}
-        state, ensemble = self.training_state, self.learner.dynamics
+        state, ensemble = self.engine_state, self.built_learner.dynamics
         if ensemble.is_fitted:
             return
         model, seed = (
@@ -189,7 +189,7 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
 
     def _kept_rounds(self, dataset: ReplayBufferBase) -> list[Steps]:
         if self.grad_step == 0:  # the policy may have been replaced since it was built
-            self.learner.begin_round(0)
+            self.built_learner.begin_round(0)
         latest = self.grad_step // self._config.rollout_interval
         wanted = range(max(latest + 1 - self._config.n_kept_rounds, 0), latest + 1)
         self._rounds = {r: self._rounds.get(r) or self._imagine(dataset, r) for r in wanted}
@@ -198,13 +198,13 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
     def _imagine(self, dataset: ReplayBufferBase, round_: int) -> Steps:
         """Return a round's rollouts. A resumed run gets the same from the seed and that policy."""
         self._check_rule()
-        c, model, policy = self._config, self.dynamics, self.learner.policy_of(round_).eval()
+        c, model, policy = self._config, self.dynamics, self.built_learner.policy_of(round_).eval()
 
         def act(x: Observation) -> NDArray:
             actions: Tensor = policy(to_tensors(x, self._device, self.observation_scaler)).sample()
             return unscale(self.action_scaler, actions).cpu().numpy()
 
-        streams = self.training_state.streams
+        streams = self.engine_state.streams
         of_round = RandomStreams(self._device, streams.seed, streams.rank).use(f"round {round_}")
         with of_round, torch.no_grad():
             starts = dataset.sample_transition_batch(c.n_rollouts).observations
@@ -215,7 +215,7 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
                 "other data, or too little: check dynamics.score(dataset)."
             )
         is_endless = self._termination and round_ == 0 and not steps.terminals.any()
-        if is_endless and self.learner.dynamics.can_terminate:
+        if is_endless and self.built_learner.dynamics.can_terminate:
             warn(
                 "Logged episodes terminate, but by the termination rule no rollout does. Check "
                 "the rule, and give the episodes final observations, so that the model sees the "
@@ -230,9 +230,9 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
                 "Set algo.termination to it again, or to None for the learned one."
             )
 
-    def state_dict(self) -> dict[str, Any]:
+    def checkpoint_state(self) -> dict[str, Any]:
         has_rule = self._termination is not None or self._lacks_its_rule
-        return super().state_dict() | {"own_termination": has_rule}
+        return super().checkpoint_state() | {"own_termination": has_rule}
 
     def other_differences(self, saved: dict[str, Any]) -> Iterator[str]:
         if self._termination is not None and not saved.get("own_termination"):
@@ -243,7 +243,7 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
             if not all(torch.equal(w.cpu(), theirs[name]) for name, w in ours.state_dict().items()):
                 yield "the dynamics model is another one"
 
-    def load_state_dict(self, saved: dict[str, Any]) -> None:
-        super().load_state_dict(saved)
+    def load_checkpoint_state(self, saved: dict[str, Any]) -> None:
+        super().load_checkpoint_state(saved)
         self._lacks_its_rule = saved.get("own_termination", False) and self._termination is None
         self._rounds = {}

@@ -41,7 +41,7 @@ def relabel_returns(
     check(COUNT, n_action_samples=n_action_samples)
     if not isinstance(algo, QLearningAlgoBase):
         raise ValueError(f"Relabelling needs a model with critics, not a {type(algo).__name__}.")
-    algo.check_dataset(dataset)
+    algo.check_training_data(dataset)
     if not is_stock(dataset.trajectory_slicer, WindowSlicer, "__call__"):
         raise ValueError("A custom slicer would ignore the new returns. Use a built-in slicer.")
     unit = _reward_unit(algo, np.concatenate([episode.rewards for episode in dataset.episodes]))
@@ -55,7 +55,7 @@ def relabel_returns(
             yield np.asarray(np.mean(each, axis=0, dtype=np.float64) / unit)
 
     episodes: list[Any] = []
-    with RandomStreams(algo.learner.device, seed).use("relabelling"):
+    with RandomStreams(algo.built_learner.device, seed).use("relabelling"):
         for episode in ColumnStore.of(dataset.episodes):
             whole: Any = replace(episode, terminated=True)  # type: ignore[type-var]
             returns = _best_returns(whole.rewards, np.concatenate(list(values(whole))))

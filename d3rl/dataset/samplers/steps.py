@@ -5,10 +5,9 @@ from functools import partial
 
 from d3rl.core.overrides import is_stock
 from d3rl.dataset.batches import TrajectoryMiniBatch, TransitionMiniBatch
-from d3rl.dataset.buffers import ColumnBuffer
 from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.pickers import WindowPicker
-from d3rl.dataset.replay_buffer import ReplayBuffer
+from d3rl.dataset.replay_buffer import columns_behind
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase
 from d3rl.dataset.samplers.base import FunctionSampler, Sampler, StoreSampler
 from d3rl.dataset.slicers import WindowSlicer
@@ -19,7 +18,7 @@ POLICY_ACTIONS = "policy_next_actions"
 
 def transitions(dataset: ReplayBufferBase) -> Sampler[TransitionMiniBatch]:
     """Return the sampler of what the dataset's transition picker gives."""
-    buffer, picker = _store_behind(dataset, "sample_transition"), dataset.transition_picker
+    buffer, picker = columns_behind(dataset, "sample_transition"), dataset.transition_picker
     if buffer is None or not is_stock(picker, WindowPicker, "__call__", "gather"):
         return FunctionSampler(dataset.sample_transition_batch)
     sampler = StoreSampler(buffer, picker.gather)
@@ -32,14 +31,7 @@ def transitions(dataset: ReplayBufferBase) -> Sampler[TransitionMiniBatch]:
 
 def windows(dataset: ReplayBufferBase, length: int) -> Sampler[TrajectoryMiniBatch]:
     """Return the sampler of what the dataset's trajectory slicer gives for ``length`` steps."""
-    buffer, slicer = _store_behind(dataset, "sample_trajectory"), dataset.trajectory_slicer
+    buffer, slicer = columns_behind(dataset, "sample_trajectory"), dataset.trajectory_slicer
     if buffer is None or not is_stock(slicer, WindowSlicer, "__call__"):
         return FunctionSampler(lambda size: dataset.sample_trajectory_batch(size, length))
     return StoreSampler(buffer, partial(slicer.gather, size=length))
-
-
-def _store_behind(dataset: ReplayBufferBase, method: str) -> ColumnBuffer | None:
-    """Return the dataset's buffer, unless it is empty or the user has changed how it is sampled."""
-    if is_stock(dataset, ReplayBuffer, method, f"{method}_batch") and dataset.transition_count:
-        return dataset.buffer if is_stock(dataset.buffer, ColumnBuffer, "__getitem__") else None
-    return None
