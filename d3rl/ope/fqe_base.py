@@ -21,7 +21,7 @@ from d3rl.dataset.masks import or_anything, with_mask
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.dataset.pickers import WindowPicker
 from d3rl.dataset.samplers.base import FunctionSampler, Sampler
-from d3rl.dataset.samplers.steps import POLICY_ACTIONS
+from d3rl.dataset.samplers.steps import POLICY_ACTIONS, transitions
 from d3rl.dataset.store import Selection
 from d3rl.types import NDArray, Observation, PathLike, Shape
 
@@ -88,10 +88,10 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
 
     def sample_batch(self, dataset: ReplayBufferBase) -> Batch:
         """Return plain transitions, to which ``update`` adds the policy's actions."""
-        return super().sampler_for(dataset).sample(self.batch_size)
+        return transitions(dataset).sample(self.batch_size)
 
     def sampler_for(self, dataset: ReplayBufferBase) -> Sampler[Batch]:
-        logged = super().sampler_for(dataset)
+        logged = transitions(dataset)
 
         def sample(size: int) -> Batch:
             return self._with_actions(batch := logged.sample(size), self._remembered(batch))
