@@ -29,6 +29,7 @@ NAMES = (
     "lerobot",
 )
 WRITABLE = ("d3rlpy", "minari", "lerobot")
+_FILE_SUFFIXES = (*TABLE_SUFFIXES, ".h5", ".hdf5", ".npz", ".gz", ".json", ".pkl")
 
 
 def module(name: str) -> Any:
@@ -91,8 +92,9 @@ def _locate(
     path = Path(source)
     # A mistyped path must not be sent to a hub.
     is_path = not isinstance(source, str) or source.startswith((".", "~")) or path.is_absolute()
+    is_file_name = path.suffix.lower() in _FILE_SUFFIXES
     reasons = [f"{source} is neither a file, a folder nor a dataset that d3rl can get."]
-    for candidate in () if is_path or _has_file_suffix(path) else [name] if name else NAMES:
+    for candidate in () if is_path or is_file_name else [name] if name else NAMES:
         locate = getattr(module(candidate), "locate", None)
         try:
             if locate and (found := _call(locate, source, request, options)):
@@ -102,14 +104,10 @@ def _locate(
     raise FileNotFoundError(" ".join(reasons))
 
 
-def _has_file_suffix(path: Path) -> bool:
-    others = (".h5", ".hdf5", ".npz", ".gz", ".json", ".pkl")
-    return path.suffix.lower() in (*TABLE_SUFFIXES, *others)
-
-
 def _options(function: Callable[..., Any]) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return [parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
+    """Return the names of the options that a format's function takes."""
+    spec = inspect.getfullargspec(function)
+    return getattr(inspect.getmodule(function), "OPTIONS", []) if spec.varkw else spec.kwonlyargs
 
 
 def _call(

@@ -15,7 +15,7 @@ from d3rl.dataset import validation
 from d3rl.dataset.store import ColumnStore
 from d3rl.datasets.formats import d4rl, guards
 from d3rl.datasets.formats.interface import Log, Request
-from d3rl.datasets.formats.npy import NpyStream, stores
+from d3rl.datasets.formats.npy import NpyStream, spans_to, stores
 from d3rl.types import NDArray
 
 EPOCHS = range(1, 51)
@@ -126,13 +126,7 @@ def _spans(folder: Path) -> dict[str, NDArray]:
     with _opened(folder) as streams:
         terminals = validation.as_flags(streams["terminal"].whole(), "terminal.gz")
     stops = np.append(np.flatnonzero(terminals[:-1]) + 1, len(terminals))
-    length = np.diff(stops, prepend=0)
-    return {
-        "start": stops - length,
-        "length": length,
-        "terminated": terminals[stops - 1],
-        "has_final": np.zeros(len(stops), bool),
-    }
+    return spans_to(stops, terminals[stops - 1], has_final=False)
 
 
 def _blocks(folder: Path, spans: dict[str, NDArray], request: Request) -> Iterator[ColumnStore]:

@@ -1,7 +1,8 @@
 """The interface between ``load`` and ``save`` and the module of each format.
 
 A format's module has these functions. ``OPTIONS`` are its keyword-only arguments, which become
-options of ``load`` or ``save``.
+options of ``load`` or ``save``. A function may take ``**options`` instead, if its module lists
+their names in a constant ``OPTIONS``.
 
 ``recognises(path) -> bool``
     Return whether the path is in this format. It must be quick, and must not raise.

@@ -82,6 +82,19 @@ class NpyStream:
         return np.frombuffer(content, self._stored).reshape(shape)
 
 
+def spans_to(stops: NDArray, terminated: NDArray, has_final: bool) -> dict[str, NDArray]:
+    """Return the spans of E consecutive episodes, in the form that a ``ColumnStore`` takes.
+
+    Args:
+        stops: (E,), the row after the end of each episode.
+        terminated: (E,) booleans.
+        has_final: Whether each episode's last row is only a final observation, and not a step.
+    """
+    start, finals = np.append(0, stops[:-1]), np.full(len(stops), has_final)
+    length = stops - start - finals
+    return {"start": start, "length": length, "terminated": terminated, "has_final": finals}
+
+
 def stores(
     columns: Mapping[str, Any], spans: dict[str, NDArray], request: Request, discrete: bool
 ) -> Iterator[ColumnStore]:

@@ -22,7 +22,7 @@ from d3rl.dataset.flat_logs import episode_stops
 from d3rl.dataset.store import ColumnStore
 from d3rl.datasets.formats import guards
 from d3rl.datasets.formats.interface import Log, Request
-from d3rl.datasets.formats.npy import NpyStream, stores
+from d3rl.datasets.formats.npy import NpyStream, spans_to, stores
 from d3rl.types import NDArray
 
 _COLUMNS = ("observations", "actions", "terminals")
@@ -102,15 +102,10 @@ def _opened(path: Path) -> Iterator[tuple[dict[str, NpyStream], list[str]]]:
 def _spans(ends: NDArray) -> dict[str, NDArray]:
     """Return the spans of the trajectories that have a step, given the (N,) ``terminals``."""
     stops = episode_stops(ends)
-    length = np.diff(stops, prepend=0) - 1
+    spans = spans_to(stops, np.zeros(len(stops), bool), has_final=True)
+    length = spans["length"]
     if not length.any():
         raise ValueError("every trajectory has only one row, and so no step.")
     if not length.all():
         warn(f"{(length == 0).sum()} trajectories of only one row, and so no step, are left out.")
-    spans = {
-        "start": stops - length - 1,
-        "length": length,
-        "terminated": np.zeros(len(stops), bool),
-        "has_final": np.ones(len(stops), bool),
-    }
     return dict(trees.take(spans, length > 0))

@@ -1,8 +1,7 @@
 """robomimic's HDF5 layout: a group ``data/demo_N`` for each episode."""
 
-import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +68,10 @@ def read(
         names = _demos(file) if mask is None else _masked(file, mask)
         if not names:
             raise ValueError("it has no groups data/demo_N.")
-        names = _successful(file, names) if only_successful else names
+        if only_successful:
+            names = [n for n in names if hdf5_member(file, f"data/{n}").attrs.get(_SUCCESS)]
+            if not names:
+                raise ValueError("no demo has the attribute success set, so none would be left.")
         demos = [f"data/{names[number]}" for number in request.chosen(len(names))]
         layouts = {demo: _layout(hdf5_member(file, demo)) for demo in demos}
         keys, extras = _choose_arrays(layouts, observations)
@@ -81,18 +83,11 @@ def read(
     def blocks() -> Iterator[list[Episode]]:
         with h5py.File(path, "r") as file:
             for i, demo in enumerate(demos):
-                marks = {} if success is None else {_SUCCESS: success[i]}
+                marks: dict[str, Any] = {} if success is None else {_SUCCESS: success[i]}
                 yield [_episode(file[demo], keys, extras, marks, bool(terminated[i]))]
 
     has_rewards = "rewards" in layouts[demos[0]]
     return Log(blocks(), ActionSpace.CONTINUOUS, None, has_rewards, {"robomimic": metadata})
-
-
-def _successful(file: h5py.File, names: list[str]) -> list[str]:
-    marks = [hdf5_member(file, f"data/{name}").attrs.get(_SUCCESS) for name in names]
-    if not any(marks):
-        raise ValueError(f"no demo has the attribute {_SUCCESS} set, so none would be left.")
-    return list(itertools.compress(names, marks))
 
 
 def _marked_successes(demos: Sequence[h5py.Group]) -> NDArray | None:
@@ -223,23 +218,15 @@ def _choose_arrays(
 
 
 def _episode(
-    demo: h5py.Group,
-    keys: Sequence[str],
-    extras: Sequence[str],
-    marks: Mapping[str, Any],
-    terminated: bool,
+    demo: h5py.Group, keys: list[str], extras: list[str], marks: dict[str, Any], terminated: bool
 ) -> Episode:
     """Return one demo as an episode. Each value in ``marks`` becomes a constant extra column."""
     actions = _values(demo["actions"])
     rewards = _values(demo["rewards"]) if "rewards" in demo else np.zeros(len(actions), np.float32)
-    columns = validation.as_columns(
-        {key: _channels_first(_values(demo[f"obs/{key}"])) for key in keys},
-        actions,
-        rewards,
-        {name: np.full(len(actions), value) for name, value in marks.items()}
-        | {name: _values(demo[name]) for name in extras},
-        f"in {demo.name}, ",
-    )
+    observations = {key: _channels_first(_values(demo[f"obs/{key}"])) for key in keys}
+    others = {name: np.full(len(actions), value) for name, value in marks.items()}
+    others |= {name: _values(demo[name]) for name in extras}
+    columns = validation.as_columns(observations, actions, rewards, others, f"in {demo.name}, ")
     name = demo.name.rpartition("/")[2]
     final = {key: _final_row(demo, key) for key in keys} if "next_obs" in demo else None
     return Episode(**columns, terminated=terminated, final_observation=final, id=name)

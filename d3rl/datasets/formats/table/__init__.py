@@ -8,7 +8,11 @@ from d3rl.dataset.table_schema import TableSchema, schema_of
 from d3rl.datasets.formats import guards
 from d3rl.datasets.formats.interface import TABLE_SUFFIXES, Log, Request
 from d3rl.datasets.formats.table.reader import read_table
+from d3rl.datasets.formats.table.roles import ROLES
 from d3rl.datasets.formats.table.sources import PARQUET
+
+_SCHEMA_OPTIONS = ("categorical", "action_space", "action_labels", "like")
+OPTIONS = (*ROLES, "ending", "gaps", *_SCHEMA_OPTIONS, "decimal", "encoding")
 
 
 def recognises(path: Path) -> bool:
@@ -19,33 +23,12 @@ def recognises(path: Path) -> bool:
     )
 
 
-def read(
-    source: Any,
-    request: Request,
-    *,
-    episode: Any = None,
-    step: Any = None,
-    observations: Any = None,
-    action: Any = None,
-    reward: Any = None,
-    terminal: Any = None,
-    timeout: Any = None,
-    next_observations: Any = None,
-    propensity: Any = None,
-    action_mask: Any = None,
-    ending: str | None = None,
-    gaps: str | None = None,
-    categorical: Any = None,
-    action_space: Any = None,
-    action_labels: Any = None,
-    like: Any = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-) -> Log:
+def read(source: Any, request: Request, **given: Any) -> Log:
     """Read a table from a file or a data frame. ``datasets.from_table`` describes the options."""
-    return read_table(
-        source, request, locals() | {"like": None if like is None else schema_like(like)}
-    )
+    options = dict.fromkeys(OPTIONS) | given
+    if options["like"] is not None:
+        options["like"] = schema_like(options["like"])
+    return read_table(source, request, options)
 
 
 def schema_like(like: Any) -> TableSchema:

@@ -23,16 +23,15 @@ _ROWS_TO_FIND_THE_HEADER = 50
 
 
 class _Layout(NamedTuple):
-    """A file's delimiter and header, and a sample of the rows after the header."""
+    """A file's delimiter and header."""
 
     delimiter: str
     names: list[str]
     row: int  # the header's row number, from 1
     offset: int  # the position of the first byte after the header
-    body: list[list[str]]
 
 
-def read(content: bytes, expected: Collection[str], decimal: str | None) -> Frame:
+def read(content: bytes, expected: Collection[str]) -> Frame:
     """Return the table in UTF-8 ``content``.
 
     The header row and the delimiter are chosen so that the header has as many of the ``expected``
@@ -40,8 +39,10 @@ def read(content: bytes, expected: Collection[str], decimal: str | None) -> Fram
     """
     sample = content[:_SAMPLE_BYTES].decode(errors="ignore")
     layout = _find_layout(sample, {plain(name) for name in expected})
+    text = io.StringIO(content[layout.offset : _SAMPLE_BYTES].decode(errors="ignore"), newline="")
+    body = list(itertools.islice(csv.reader(text, delimiter=layout.delimiter), _SAMPLE_ROWS))
     # Some programs end every row but the header with a delimiter.
-    whole_rows = [row for row in layout.body[:-1] or layout.body if any(row)]
+    whole_rows = [row for row in body[:-1] or body if any(row)]
     trailing = all(len(row) == len(layout.names) + 1 and not row[-1] for row in whole_rows)
     names = layout.names + [""] * bool(trailing and whole_rows)
 
@@ -56,7 +57,7 @@ def read(content: bytes, expected: Collection[str], decimal: str | None) -> Fram
     if quoted := (content.find(b'"') >= 0):
         _check_quotes(table, rows, layout.delimiter, content[-_SAMPLE_BYTES:])
     has_commas = quoted or layout.delimiter != ","
-    decimals = Decimals(decimal, doubt_points=True, has_commas=has_commas)
+    decimals = Decimals(doubt_points=True, has_commas=has_commas)
     return Frame(table.rename_columns(names), rows, decimals, is_delimited=True)
 
 
@@ -132,25 +133,16 @@ def _find_layout(sample: str, expected: set[str]) -> _Layout:
         try:
             for number, row in enumerate(itertools.islice(reader, _ROWS_TO_FIND_THE_HEADER), 1):
                 names = [cell.strip().strip('"') for cell in row]
-                score = (
-                    len(expected & {plain(name.lstrip("#")) for name in names}),
-                    sum(map(bool, names)),
-                )
-                if score[0] > best_score[0] or (score > best_score and best and number <= best[2]):
-                    best, best_score = (delimiter, names, number, text.tell()), score
+                found = expected & {plain(name.lstrip("#")) for name in names}
+                score = len(found), sum(map(bool, names))
+                if score[0] > best_score[0] or (score > best_score and best and number <= best.row):
+                    offset = len(sample[: text.tell()].encode())
+                    best, best_score = _Layout(delimiter, names, number, offset), score
         except csv.Error:  # a quote that never closes, under this delimiter
             continue
     if best is None:
         raise ValueError("the file holds no table.")
-    delimiter, names, number, end = best
+    first = best.names[0]
+    best.names[0] = first.removeprefix("#").strip() or first  # NumPy starts its header with #
     # If there is only one column, a comma is a decimal mark and must not split a cell.
-    delimiter = delimiter if len(names) > 1 else "\t"
-    names[0] = names[0].removeprefix("#").strip() or names[0]  # NumPy starts its header with #
-    body = csv.reader(io.StringIO(sample[end:], newline=""), delimiter=delimiter)
-    return _Layout(
-        delimiter,
-        names,
-        number,
-        len(sample[:end].encode()),
-        list(itertools.islice(body, _SAMPLE_ROWS)),
-    )
+    return best if len(best.names) > 1 else best._replace(delimiter="\t")

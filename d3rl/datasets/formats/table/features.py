@@ -14,12 +14,12 @@ from d3rl.types import NDArray
 _ROWS_IN_CACHE = 4096  # rows are encoded in groups that fit the CPU's cache
 
 
-def describe(columns: Sequence[Column], categorical: bool, name: str) -> Feature:
+def describe(columns: Sequence[Column], categorical: bool) -> Feature:
     """Return how to encode one feature: as a number, a vector or a set of categories.
 
     ``columns`` holds the feature's column, and optionally the column of its next values.
     """
-    first = columns[0]
+    first, name = columns[0], columns[0].name
     if first.is_vector:
         return Feature(name, width=first.matrix(check=False).shape[1])
     if not categorical and (first.is_flags or first.is_numeric):
@@ -38,7 +38,7 @@ def is_usable(frame: Frame, name: str) -> bool:
     """Return whether the column could be a feature without any further option."""
     try:
         column = frame.column(name)
-        _values(describe([column], False, name), column, check=False)
+        _values(describe([column], False), column, check=False)
     except ValueError:
         return False
     return True
@@ -68,20 +68,16 @@ def encode(
 
 
 def _values(feature: Feature, column: Column, check: bool) -> NDArray:
-    if feature.categories is not None:
-        return positions(column, feature.categories)
+    """Return the column's numbers (N, width), or the index (N,) of each row's category."""
+    if (known := feature.categories) is not None:
+        words, codes = column.labels()
+        number = {word: i for i, word in enumerate(known)}
+        found: NDArray = np.array([number.get(word, -1) for word in words])[codes]
+        column.refuse(found < 0, f"The known values are {list(known)!r:.300}.")
+        return found
     if (values := column.matrix(check)).shape[1] != len(feature.parts):
         column.fail(0, f"It needs {len(feature.parts)} numbers in each row.")
     return values
-
-
-def positions(column: Column, known: Sequence[str]) -> NDArray:
-    """Return (N,), the index in ``known`` of each row's label. Unknown labels are refused."""
-    words, codes = column.labels()
-    number = {word: i for i, word in enumerate(known)}
-    found: NDArray = np.array([number.get(word, -1) for word in words])[codes]
-    column.refuse(found < 0, f"The known values are {list(known)!r:.300}.")
-    return found
 
 
 def twins(words: Collection[str]) -> tuple[str, str] | None:

@@ -72,7 +72,7 @@ class Sorter:
             (clock, trend), *_ = sorted(against, key=lambda pair: not pair[0].is_time)
             is_alone = sum(c.is_time and t != "constant" for c, t in trends) == 1
             is_clear = is_alone and clock.is_time and (trend == "backward" or clock.is_timestamp)
-            if is_clear and clock.is_step and self._has_one_order(steps := clock.readings[0]):
+            if is_clear and clock.is_step and (self._gains(steps := clock.readings[0]) > 0).all():
                 LOG.info("The rows are put in order of time", column=clock.column.name)
                 return self.by(steps)
             self._ask_about(clock.column, clock.is_step)
@@ -90,9 +90,6 @@ class Sorter:
         """Return the differences between consecutive steps of an episode, after sorting."""
         order = self.by(steps)
         return np.asarray(np.diff(steps[order])[self._within(order)])
-
-    def _has_one_order(self, steps: NDArray) -> bool:
-        return bool((self._gains(steps) > 0).all())
 
     def _speaks_against(self, clock: Clock, trend: str) -> bool:
         """Return whether the clock suggests that the rows are out of order."""

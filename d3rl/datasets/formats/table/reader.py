@@ -1,8 +1,8 @@
 """Turning a table into episodes for training, or into a model's inputs for prediction."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,7 @@ from d3rl.datasets.formats.interface import Log, Request
 from d3rl.datasets.formats.table import actions, features
 from d3rl.datasets.formats.table.column import Column
 from d3rl.datasets.formats.table.episodes import Divider
-from d3rl.datasets.formats.table.frame import Frame
-from d3rl.datasets.formats.table.roles import Roles
+from d3rl.datasets.formats.table.roles import Roles, expected
 from d3rl.datasets.formats.table.sources import open_frame
 from d3rl.types import NDArray
 
@@ -30,16 +29,52 @@ def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log
     The option ``like`` must already be a ``TableSchema`` or ``None``.
     """
     optional(one_of("cut", "join")).check("gaps", options["gaps"])
-    roles, like = Roles.of(options), options["like"]
-    if like is not None:
-        roles = replace(
-            roles,
-            observations=roles.observations or [feature.name for feature in like.features],
-            action=roles.action or [action.name for action in like.actions],
-        )
-    frame = open_frame(source, roles.expected(), options["decimal"], options["encoding"])
-    roles = roles.completed(frame := frame.without_empty_rows(), request)
-    return _Reader(frame.with_decimals_of(roles.of_numbers(frame)), roles, options, request).log()
+    frame = open_frame(source, expected(options), options["decimal"], options["encoding"])
+    roles = Roles(frame.without_empty_rows(), options, request)
+    frame, names = roles.frame, roles.names
+    divider, present = Divider(roles), roles.columns("observations")
+    with ThreadPoolExecutor(1) as pool:  # Arrow parses the numbers while the rows are sorted
+        pool.map(lambda column: column.is_flags, present)
+        rewards = roles.columns("reward")[0].matrix(request.check) if names["reward"] else None
+        order, last, terminals = divider.arrange(rewards)
+
+    places = np.empty_like(order)  # the position of each table row after sorting
+    places[order] = np.arange(len(order))
+
+    # A terminal row's next cells may be empty.
+    goes_on = ~terminals[places] & bool(names["next_observations"])
+    following = frame.only(goes_on).columns(names["next_observations"]) if goes_on.any() else []
+    described = _features(roles, present, following)
+    observations = features.encode(described, present, request.check, places)
+    schema, chosen = _actions(roles, described)
+    check_same(options["like"], schema, "The first")
+    schema = replace(schema, masks=_masks(roles, schema))
+
+    next_observations = None
+    if following:
+        next_observations = observations.copy()
+        encoded = features.encode(described, following, request.check)
+        next_observations[places[goes_on]] = encoded
+        last = last | _jumps(observations, next_observations, last, frame.rows[order])
+
+    store = cut_episodes(
+        observations,
+        chosen[order],
+        np.zeros(len(order), np.float32) if rewards is None else rewards[order],
+        terminals,
+        last,
+        {name: values[order] for name, values in _extras(roles, schema, chosen).items()},
+        next_observations,
+        ids=divider.ids(order[last]),
+        copy=False,
+        check_finite=False,  # the columns checked their values, with errors that name the row
+    )
+    block: Any = store
+    if request.episodes is not None:
+        block = [store[number] for number in request.chosen(len(store))]
+    space = ActionSpace.CONTINUOUS if schema.labels is None else ActionSpace.DISCRETE
+    size = schema.labels and len(schema.labels)
+    return Log([block], space, size or None, rewards is not None, {"table": schema.to_json()})
 
 
 def read_inputs(source: Any, schema: TableSchema, **options: Any) -> tuple[NDArray, Any]:
@@ -63,135 +98,74 @@ def read_inputs(source: Any, schema: TableSchema, **options: Any) -> tuple[NDArr
     return observations, allowed
 
 
-@dataclass
-class _Reader:
-    """Builds the ``Log`` of a table whose columns have been given their roles."""
+def _features(roles: Roles, present: list[Column], following: list[Column]) -> list[Feature]:
+    if (like := roles.options["like"]) is not None:
+        if len(present) != len(like.features):
+            raise ValueError("with like=, leave observations out, or give the same columns.")
+        return [replace(f, name=c.name) for f, c in zip(like.features, present, strict=True)]
+    return [
+        features.describe([column, *following[i : i + 1]], roles.is_categorical(column.name))
+        for i, column in enumerate(present)
+    ]
 
-    frame: Frame
-    roles: Roles
-    options: Mapping[str, Any]
-    request: Request
 
-    def log(self) -> Log:
-        frame, roles, request = self.frame, self.roles, self.request
-        divider = Divider(frame, roles, self.options, request)
-        present = frame.columns(roles.observations or [])
-        with ThreadPoolExecutor(1) as pool:  # Arrow parses the numbers while the rows are sorted
-            pool.map(lambda column: column.is_flags, present)
-            rewards = frame.column(roles.reward[0]).matrix(request.check) if roles.reward else None
-            rows = divider.arrange(rewards)
-        order, last = rows.order, rows.last
+def _actions(roles: Roles, described: list[Feature]) -> tuple[TableSchema, NDArray]:
+    """Return the schema, and each row's action as an index (N, 1) or a vector (N, A)."""
+    columns, like = roles.columns("action"), roles.options["like"]
+    known, space = roles.options["action_labels"], roles.options["action_space"]
+    if like is not None:
+        known, space = like.labels, "continuous"
+    if isinstance(known, str):
+        raise ValueError(f"action_labels takes a list of all the actions, not {known!r}.")
+    known_values = np.ravel(np.array([] if known is None else known, object))
+    words = any(isinstance(value, str) for value in known_values)
+    for column in columns if known is None else ():
+        actions.check_labels(column, roles.is_categorical(column.name), roles.request)
+    textual = [words or _is_text(roles, column, check=known is None) for column in columns]
+    if known is not None or actions.are_discrete(columns, textual, space, roles.request):
+        for column in columns:
+            column.check_codes()
+        labels, indices = actions.encode(columns, textual, known)
+        return TableSchema(described, [Feature(c.name) for c in columns], labels), indices
+    parts = [Feature(c.name, c.matrix(False).shape[1] if c.is_vector else None) for c in columns]
+    vectors = features.encode(parts, columns, roles.request.check)
+    return TableSchema(described, parts, None), vectors
 
-        places = np.empty_like(order)  # the position of each table row after sorting
-        places[order] = np.arange(len(order))
 
-        # A terminal row's next cells may be empty.
-        goes_on = ~rows.terminals[places] & bool(roles.next_observations)
-        next_names = roles.next_observations or []
-        following = frame.only(goes_on).columns(next_names) if goes_on.any() else []
-        described = self._features(present, following)
-        observations = features.encode(described, present, request.check, places)
-        schema, chosen = self._actions(described)
-        check_same(self.options["like"], schema, "The first")
-        schema = replace(schema, masks=self._masks(schema))
+def _is_text(roles: Roles, column: Column, check: bool) -> bool:
+    """Return whether an action column holds labels rather than numbers."""
+    if roles.is_categorical(column.name) or column.is_flags:
+        return True
+    if check and not column.is_numeric:
+        column.check_categories(actions.MOST_NUMBERED_ACTIONS)  # allow labels such as "5 mg"
+    return not column.is_numeric or column.is_beyond_floats
 
-        next_observations = None
-        if following:
-            next_observations = observations.copy()
-            encoded = features.encode(described, following, request.check)
-            next_observations[places[goes_on]] = encoded
-            last = last | _jumps(observations, next_observations, last, frame.rows[order])
 
-        store = cut_episodes(
-            observations,
-            chosen[order],
-            np.zeros(len(order), np.float32) if rewards is None else rewards[order],
-            rows.terminals,
-            last,
-            {name: values[order] for name, values in self._extras(schema, chosen).items()},
-            next_observations,
-            ids=divider.ids(order[last]),
-            copy=False,
-            check_finite=False,  # the columns checked their values, with errors that name the row
-        )
-        block: Any = store
-        if request.episodes is not None:
-            block = [store[number] for number in request.chosen(len(store))]
-        space = ActionSpace.CONTINUOUS if schema.labels is None else ActionSpace.DISCRETE
-        size = schema.labels and len(schema.labels)
-        return Log([block], space, size or None, rewards is not None, {"table": schema.to_json()})
+def _masks(roles: Roles, schema: TableSchema) -> list[Feature]:
+    if not roles.names["action_mask"]:
+        return []
+    if schema.labels is None:
+        raise ValueError("action_mask is for discrete actions, and these are continuous.")
+    numbered = all(type(label[0]) is int for label in schema.labels)
+    ordered = numbered or roles.options["action_labels"] is not None or roles.options["like"]
+    columns = roles.columns("action_mask")
+    return actions.describe_mask(columns, roles.options["action_mask"], schema.labels, ordered)
 
-    def _is_categorical(self, column: Column) -> bool:
-        return self.roles.is_categorical(self.frame, column.name)
 
-    def _features(self, present: Sequence[Column], following: Sequence[Column]) -> list[Feature]:
-        if (like := self.options["like"]) is not None:
-            if len(present) != len(like.features):
-                raise ValueError("with like=, leave observations out, or give the same columns.")
-            return [replace(f, name=c.name) for f, c in zip(like.features, present, strict=True)]
-        return [
-            features.describe(
-                [column, *following[i : i + 1]], self._is_categorical(column), column.name
-            )
-            for i, column in enumerate(present)
-        ]
-
-    def _actions(self, described: list[Feature]) -> tuple[TableSchema, NDArray]:
-        """Return the schema, and each row's action as an index (N, 1) or a vector (N, A)."""
-        columns, like = self.frame.columns(self.roles.action or []), self.options["like"]
-        known, space = self.options["action_labels"], self.options["action_space"]
-        if like is not None:
-            known, space = like.labels, "continuous"
-        if isinstance(known, str):
-            raise ValueError(f"action_labels takes a list of all the actions, not {known!r}.")
-        known_values = np.ravel(np.array([] if known is None else known, object))
-        words = any(isinstance(value, str) for value in known_values)
-        for column in columns if known is None else ():
-            actions.check_labels(column, self._is_categorical(column), self.request)
-        textual = [words or self._is_text(column, check=known is None) for column in columns]
-        if known is not None or actions.are_discrete(columns, textual, space, self.request):
-            for column in columns:
-                column.check_codes()
-            labels, indices = actions.encode(columns, textual, known)
-            return TableSchema(described, [Feature(c.name) for c in columns], labels), indices
-        parts = [
-            Feature(c.name, c.matrix(False).shape[1] if c.is_vector else None) for c in columns
-        ]
-        vectors = features.encode(parts, columns, self.request.check)
-        return TableSchema(described, parts, None), vectors
-
-    def _is_text(self, column: Column, check: bool) -> bool:
-        """Return whether an action column holds labels rather than numbers."""
-        if self._is_categorical(column) or column.is_flags:
-            return True
-        if check and not column.is_numeric:
-            column.check_categories(actions.MOST_NUMBERED_ACTIONS)  # allow labels such as "5 mg"
-        return not column.is_numeric or column.is_beyond_floats
-
-    def _masks(self, schema: TableSchema) -> list[Feature]:
-        if not self.roles.action_mask:
-            return []
-        if schema.labels is None:
-            raise ValueError("action_mask is for discrete actions, and these are continuous.")
-        numbered = all(type(label[0]) is int for label in schema.labels)
-        ordered = numbered or self.options["action_labels"] is not None or self.options["like"]
-        columns = self.frame.columns(self.roles.action_mask)
-        return actions.describe_mask(columns, self.options["action_mask"], schema.labels, ordered)
-
-    def _extras(self, schema: TableSchema, chosen: NDArray) -> dict[str, NDArray]:
-        """Return the propensities and the action mask, checked against the ``chosen`` actions."""
-        extras = {}
-        for column in self.frame.columns(self.roles.propensity or []):
-            values = extras["propensity"] = column.numbers()
-            column.refuse(values <= 0, "A logged action must have a propensity above 0.")
-            column.refuse((values > 1) & bool(schema.labels), "A probability is at most 1.")
-        if schema.masks:
-            columns = self.frame.columns([part.name for part in schema.masks])
-            allowed = extras[ACTION_MASK] = actions.mask(schema.masks, columns)
-            forbidden = ~np.take_along_axis(allowed, chosen, axis=1)[:, 0]
-            action = self.frame.column(schema.actions[0].name)
-            action.refuse(forbidden, "But the action_mask of that row forbids it.")
-        return extras
+def _extras(roles: Roles, schema: TableSchema, chosen: NDArray) -> dict[str, NDArray]:
+    """Return the propensities and the action mask, checked against the ``chosen`` actions."""
+    extras = {}
+    for column in roles.columns("propensity"):
+        values = extras["propensity"] = column.numbers()
+        column.refuse(values <= 0, "A logged action must have a propensity above 0.")
+        column.refuse((values > 1) & bool(schema.labels), "A probability is at most 1.")
+    if schema.masks:
+        columns = roles.frame.columns([part.name for part in schema.masks])
+        allowed = extras[ACTION_MASK] = actions.mask(schema.masks, columns)
+        forbidden = ~np.take_along_axis(allowed, chosen, axis=1)[:, 0]
+        action = roles.frame.column(schema.actions[0].name)
+        action.refuse(forbidden, "But the action_mask of that row forbids it.")
+    return extras
 
 
 def _jumps(observations: NDArray, following: NDArray, last: NDArray, rows: NDArray) -> NDArray:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 from d3rl.core.notices import warn
@@ -11,6 +10,7 @@ from d3rl.dataset.spelling import option
 from d3rl.datasets.formats.endings import EndOptions
 from d3rl.datasets.formats.interface import Request
 from d3rl.datasets.formats.table import features
+from d3rl.datasets.formats.table.column import Column
 from d3rl.datasets.formats.table.frame import Frame
 from d3rl.logging import LOG
 
@@ -22,106 +22,86 @@ _USUAL = {
     "propensity": ["propensity"],
     "action_mask": ["action_mask"],
 }
-_ROLES = [*_USUAL, "terminal", "timeout", "observations", "next_observations"]
+ROLES = [*_USUAL, "terminal", "timeout", "observations", "next_observations"]
 _SINGLE = ("step", "reward", "terminal", "timeout", "propensity")
+_NUMBERS = ("step", "observations", "action", "reward", "next_observations", "propensity")
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__index_level_\d+__|index")
 # These two patterns are matched against ``words_of(name)``.
 _OBSERVATION = re.compile(r"(obs|observations?|states?|features?)\d*( .*)?")
 _AFTERWARDS = re.compile(r"\b(next|new|after|post|prime|final|end|tp1)\b")
 _MOST_PASTED = 100  # how many column names a message offers for pasting
 
-Names = list[str] | None
+
+def _stated(options: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Return the columns of each role that the options of ``from_table`` decide."""
+    names = {role: _as_names(role, options[role]) for role in ROLES if options[role] is not None}
+    if (like := options["like"]) is not None:
+        for role, parts in (("observations", like.features), ("action", like.actions)):
+            names[role] = names.get(role) or [part.name for part in parts]
+    return names
 
 
-@dataclass(frozen=True)
+def expected(options: Mapping[str, Any]) -> list[str]:
+    """Return the column names to look for when finding a text file's header."""
+    return [name for names in (_USUAL | _stated(options)).values() for name in names]
+
+
 class Roles:
-    """The names of the columns that have each role.
-
-    ``None`` means that a role is not decided yet, and an empty list means that no column has it.
+    """A table whose columns have been given their roles. ``options`` are those of ``from_table``.
 
     Attributes:
-        terminal: The column that the user passed as ``terminal``.
-        timeout: The column that the user passed as ``timeout``.
-        flags: All the columns that end episodes, whether the user named them or not.
-        unused: The columns that have no role.
+        frame: The table, with the decimal mark that its columns of numbers show.
+        names: The names of the columns that have each role. An empty list means that none has it.
+            ``terminal`` and ``timeout`` are only present if the user passed them.
+        flags: The kind of each column that ends episodes, whether the user named it or not.
     """
 
-    episode: Names
-    step: Names
-    observations: Names
-    action: Names
-    reward: Names
-    terminal: Names
-    timeout: Names
-    next_observations: Names
-    propensity: Names
-    action_mask: Names
-    categorical: list[str]
-    end_options: EndOptions
-    flags: dict[str, Kind] = field(default_factory=dict)
-    unused: list[str] = field(default_factory=list)
+    def __init__(self, frame: Frame, options: Mapping[str, Any], request: Request) -> None:
+        self.frame, self.options, self.request = frame, options, request
+        self.names = names = _stated(options)
+        ends = {r: names[r][0] if names.get(r) else options[r] for r in ("terminal", "timeout")}
+        self.end_options = EndOptions(**ends, ending=options["ending"])
+        self._categorical = _as_names("categorical", options["categorical"])
+        self.flags: dict[str, Kind] = {}
 
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Roles":
-        """Return the roles that the options of ``from_table`` state."""
-        names: dict[str, Any] = {role: as_names(role, options.get(role)) for role in _ROLES}
-        flags = [names[r][0] if names[r] else options[r] for r in ("terminal", "timeout")]
-        return cls(
-            **names,
-            categorical=as_names("categorical", options["categorical"]) or [],
-            end_options=EndOptions(flags[0], flags[1], options["ending"]),
-        )
+        for role in names.keys() - _SINGLE:
+            names[role] = [part for name in names[role] for part in frame.expanded(name)]
+        self._find_by_usual_names()
+        self._find_flags()
+        if "observations" not in names:
+            names["observations"] = self._find_observations()
+        if "next_observations" not in names:
+            names["next_observations"] = self._find_next_observations()
+        self._check()
+        numbers = (name for role in _NUMBERS for name in names[role])
+        self.frame = frame.with_decimals_of([n for n in numbers if not self.is_categorical(n)])
 
-    def is_categorical(self, frame: Frame, name: str) -> bool:
+    def columns(self, role: str) -> list[Column]:
+        """Return the columns that have the role."""
+        return self.frame.columns(self.names[role])
+
+    def positions(self, *roles: str) -> set[int]:
+        """Return the indices of the columns that have any of the roles."""
+        return {self.frame.position(name) for role in roles for name in self.names.get(role, ())}
+
+    def is_categorical(self, name: str) -> bool:
         """Return whether the user said that the column holds labels."""
-        return frame.position(name) in map(frame.position, self.categorical)
+        return self.frame.position(name) in map(self.frame.position, self._categorical)
 
-    def of_numbers(self, frame: Frame) -> list[str]:
-        """Return the columns that may be read as numbers."""
-        roles = ("step", "observations", "action", "reward", "next_observations", "propensity")
-        names = (name for role in roles for name in getattr(self, role))
-        return [name for name in names if not self.is_categorical(frame, name)]
+    def unused(self) -> list[str]:
+        """Return the names of the columns that have no role."""
+        taken = self._taken()
+        return [name for i, name in enumerate(self.frame.names) if i not in taken]
 
-    def _named(self) -> dict[str, Names]:
-        return {role: getattr(self, role) for role in _ROLES}
+    def _taken(self) -> set[int]:
+        return self.positions(*ROLES) | set(map(self.frame.position, self.flags))
 
-    def expected(self) -> list[str]:
-        """Return the column names to look for when finding a text file's header."""
-        roles = self._named().items()
-        return [
-            n for role, names in roles for n in (_USUAL.get(role, []) if names is None else names)
-        ]
-
-    def completed(self, frame: Frame, request: Request) -> "Roles":
-        """Return a copy in which every role that the user left open is decided."""
-        whole: dict[str, Any] = {
-            role: [part for name in names for part in frame.expanded(name)]
-            for role, names in self._named().items()
-            if names and role not in _SINGLE
-        }
-        roles = replace(self, **whole)._with_usual_names(frame)._with_flags(frame)
-        if roles.observations is None:
-            roles = roles._with_observations(frame, request)
-        if roles.next_observations is None:
-            roles = roles._with_next_observations(frame)
-        roles._check(frame)
-        return replace(roles, unused=roles._left(frame))
-
-    def _taken(self, frame: Frame) -> set[int]:
-        groups = (*self._named().values(), self.flags)
-        return {frame.position(name) for names in groups for name in names or ()}
-
-    def _left(self, frame: Frame) -> list[str]:
-        """Return the names of the columns that have no role yet."""
-        taken = self._taken(frame)
-        return [name for i, name in enumerate(frame.names) if i not in taken]
-
-    def _with_usual_names(self, frame: Frame) -> "Roles":
-        taken = self._taken(frame)
-        observed = set(map(frame.position, self.observations or ()))  # may include the step
-        guessed: dict[str, Any] = {}
+    def _find_by_usual_names(self) -> None:
+        frame, taken = self.frame, self._taken()
+        observed = self.positions("observations")  # may include the step
+        guessed = {}
         for role, usual in _USUAL.items():
-            if getattr(self, role) is None:
+            if role not in self.names:
                 free = observed if role == "step" else ()
                 found = [i for i in frame.matches(usual) if i not in taken or i in free]
                 if len(found) > 1:
@@ -130,32 +110,29 @@ class Roles:
                 guessed[role] = [frame.names[i] for i in found]
         if used := {role: names[0] for role, names in guessed.items() if names}:
             LOG.info("Columns found by their names", **used)
-        roles = replace(self, **guessed)
-        if not roles.action:
+        self.names |= guessed
+        if not self.names["action"]:
             raise ValueError(
                 f"name the action column with {option('action')}. "
                 f"The columns are: {_listed(frame.names)}."
             )
-        return roles
 
-    def _with_flags(self, frame: Frame) -> "Roles":
+    def _find_flags(self) -> None:
         # The name is not enough, because a column such as episode_start may hold dates.
-        usual = [n for n in self._left(frame) if kind_of(n) and frame.column(n).has_a_flag]
-        if flags := self.end_options.flags(usual):
-            LOG.info("Columns that end episodes", names=list(flags))
-        return replace(self, flags=flags)
+        usual = [n for n in self.unused() if kind_of(n) and self.frame.column(n).has_a_flag]
+        self.flags = self.end_options.flags(usual)
+        if self.flags:
+            LOG.info("Columns that end episodes", names=list(self.flags))
 
-    def _with_observations(self, frame: Frame, request: Request) -> "Roles":
-        """Choose the observations by their names, or ask the user if no name fits.
+    def _find_observations(self) -> list[str]:
+        """Return the columns whose names mean an observation, or ask the user if no name fits.
 
         The values cannot show whether a column was known before the action.
         """
-        left = self._left(frame)
+        frame = self.frame
         later = {frame.names[i] for name in frame.names for i in _next_columns(frame, name)}
         left = [
-            name
-            for name in left
-            if not (name in later or _ROW_NUMBERS.fullmatch(name) or kind_of(name))
+            n for n in self.unused() if not (n in later or _ROW_NUMBERS.fullmatch(n) or kind_of(n))
         ]
         if named := [name for name in left if _is_observation(name, left)]:
             if others := [name for name in left if name not in named and not resembles(name)]:
@@ -163,33 +140,33 @@ class Roles:
                     f"The observations are {_listed(named)}, and not {_listed(others)}. "
                     f"To choose them yourself, pass {option('observations')}."
                 )
-            return replace(self, observations=named)
+            return named
         if left:
-            request.ask(
+            self.request.ask(
                 "no column's name says that it is an observation. Name the columns that were "
                 "known before the action. Leave out any that was filled in later, since it gives "
                 f"the outcome away. All of them are: {option('observations', left[:_MOST_PASTED])}"
                 + (f" and {len(left) - _MOST_PASTED} more." if len(left) > _MOST_PASTED else "")
             )
-        return replace(self, observations=[n for n in left if features.is_usable(frame, n)])
+        return [name for name in left if features.is_usable(frame, name)]
 
-    def _with_next_observations(self, frame: Frame) -> "Roles":
-        """Use the columns ``next_NAME`` or ``NAME_next``, if every observation has one."""
-        taken = self._taken(frame)
-        found = [_next_columns(frame, name) for name in self.observations or ()]
+    def _find_next_observations(self) -> list[str]:
+        """Return the columns ``next_NAME`` or ``NAME_next``, if every observation has one."""
+        taken = self._taken()
+        found = [_next_columns(self.frame, name) for name in self.names["observations"]]
         if all(len(one) == 1 and one[0] not in taken for one in found):
-            return replace(self, next_observations=[frame.names[one[0]] for one in found])
+            return [self.frame.names[one[0]] for one in found]
         if any(found):
             warn("Only some observations have a next_ column, so no next_ column is used.")
-        return replace(self, next_observations=[])
+        return []
 
-    def _check(self, frame: Frame) -> None:
-        if not self.observations:
+    def _check(self) -> None:
+        if not (observations := self.names["observations"]):
             raise ValueError("there is no column for the observations.")
-        if self.next_observations and len(self.next_observations) != len(self.observations):
+        if len(self.names["next_observations"]) not in (0, len(observations)):
             raise ValueError("next_observations needs a column for each of observations, in order.")
-        outcomes = {frame.position(name) for name in (*(self.action or ()), *(self.reward or ()))}
-        if leaked := [name for name in self.observations if frame.position(name) in outcomes]:
+        outcomes = self.positions("action", "reward")
+        if leaked := [name for name in observations if self.frame.position(name) in outcomes]:
             raise ValueError(
                 f"{leaked[0]!r} is the action or the reward, so a policy cannot observe it. "
                 "Take it out of observations."
@@ -208,10 +185,10 @@ def _is_observation(name: str, names: Sequence[str]) -> bool:
     return bool(_OBSERVATION.fullmatch(words)) and not (_AFTERWARDS.search(words) or is_second)
 
 
-def as_names(role: str, value: Any) -> Names:
-    """Return an option as a list of column names. ``False`` gives an empty list."""
+def _as_names(role: str, value: Any) -> list[str]:
+    """Return an option as a list of column names. ``False`` and ``None`` give an empty list."""
     if value is None or value is False:
-        return None if value is None else []
+        return []
     if isinstance(value, Mapping):  # action_mask, by label
         value = list(value.values())
     names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

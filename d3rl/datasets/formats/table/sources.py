@@ -39,30 +39,28 @@ def open_frame(
     """
     optional(one_of(".", ",")).check("decimal", decimal)
     if isinstance(source, (str, os.PathLike)):
-        frame = _open_path(Path(source).expanduser(), expected, decimal, encoding)
+        frame = _open_path(Path(source).expanduser(), expected, encoding)
     else:
-        frame = _typed(as_arrow(source), decimal)
+        frame = _typed(as_arrow(source))
     if not len(frame.without_empty_rows()):
         raise ValueError("the table has no rows.")
-    return frame
+    return replace(frame, decimals=replace(frame.decimals, mark=decimal))
 
 
-def _open_path(
-    path: Path, expected: Collection[str], decimal: str | None, encoding: str | None
-) -> Frame:
+def _open_path(path: Path, expected: Collection[str], encoding: str | None) -> Frame:
     if path.is_dir():
-        return _typed(pyarrow.parquet.read_table(path), decimal)
+        return _typed(pyarrow.parquet.read_table(path))
     start = guards.first_bytes(guards.check_file(path), 4)
     if start == PARQUET:
-        return _typed(pyarrow.parquet.ParquetFile(path).read(), decimal)
+        return _typed(pyarrow.parquet.ParquetFile(path).read())
     if start in _OTHER_FILES:
         raise ValueError(f"this is {_OTHER_FILES[start]}. Save the table as CSV or Parquet.")
     content = _text_of(path, encoding)
     if re.match(rb"\s*\[\s*\{", content):
         raise ValueError("this is one JSON array. Save it as JSON Lines, with a row on each line.")
     if re.match(rb"\s*\{", content):
-        return _json_lines(bytes(content), decimal)
-    return delimited.read(content, expected, decimal)
+        return _json_lines(bytes(content))
+    return delimited.read(content, expected)
 
 
 def _text_of(path: Path, encoding: str | None) -> Any:
@@ -88,7 +86,7 @@ def _as_utf8(content: bytes, encoding: str | None) -> bytes:
     return _as_utf8(content, "cp1252")
 
 
-def _json_lines(content: bytes, decimal: str | None) -> Frame:
+def _json_lines(content: bytes) -> Frame:
     """Return the table in a JSON Lines file.
 
     Arrow's own reader is not used, because it turns a label such as 2024-01-01 into a time, and has
@@ -107,8 +105,8 @@ def _json_lines(content: bytes, decimal: str | None) -> Frame:
             raise ValueError(f"row {number} is not one JSON object.")
     names = dict.fromkeys(name for record in records.values() for name in record)
     table = as_arrow({name: [record.get(name) for record in records.values()] for name in names})
-    return replace(_typed(table, decimal), rows=np.array(list(records)))
+    return replace(_typed(table), rows=np.array(list(records)))
 
 
-def _typed(table: pa.Table, decimal: str | None) -> Frame:
-    return Frame(simplified(table), np.arange(len(table)), Decimals(decimal))
+def _typed(table: pa.Table) -> Frame:
+    return Frame(simplified(table), np.arange(len(table)), Decimals())
