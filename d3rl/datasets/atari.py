@@ -1,6 +1,6 @@
 """The Atari DQN replay logs of Agarwal et al. (2020), read from local files, and their envs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -50,12 +50,10 @@ def get_atari(
             f"from 1 to 50 and a run from v0 to v4, but it is {env_name!r}."
         )
     folder = atari.folder_of(*parts)
-
-    def read() -> Sequence[EpisodeBase]:
-        (everything,) = formats.read(folder, "atari", Request(), {}).blocks
-        return everything
-
-    return _with_env(read, parts[0], num_stack, sticky_action, pre_stack, render_mode)
+    # Make the env first, so that a mistake shows before the minutes that reading takes.
+    env = _make_env(parts[0], num_stack, sticky_action, render_mode)
+    (episodes,) = formats.read(folder, "atari", Request(), {}).blocks
+    return _as_dataset(episodes, env, num_stack, pre_stack), env
 
 
 def get_atari_transitions(
@@ -80,28 +78,20 @@ def get_atari_transitions(
     check(FRACTION, fraction=fraction)
     check(_RUN, index=index)
     folders = [atari.folder_of(game_name, index, epoch) for epoch in atari.EPOCHS]
-    options = (num_stack, sticky_action, pre_stack, render_mode)
-    return _with_env(lambda: atari.sample(folders, fraction), game_name, *options)
+    env = _make_env(game_name, num_stack, sticky_action, render_mode)
+    return _as_dataset(atari.sample(folders, fraction), env, num_stack, pre_stack), env
 
 
-def _with_env(
-    read: Callable[[], Sequence[EpisodeBase]],
-    game: str,
-    num_stack: int | None,
-    sticky_action: bool,
-    pre_stack: bool,
-    render_mode: str | None,
-) -> tuple[ReplayBuffer, GymEnv]:
-    check(optional(INDEX), num_stack=num_stack)
-    # Make the env first, so that a mistake shows before the minutes that reading takes.
-    env = _make_env(game, num_stack, sticky_action, render_mode)
-    store, picker, slicer = ColumnStore.of(read()), None, None
+def _as_dataset(
+    episodes: Sequence[EpisodeBase], env: GymEnv, num_stack: int | None, pre_stack: bool
+) -> ReplayBuffer:
+    store, picker, slicer = ColumnStore.of(episodes), None, None
     if num_stack and pre_stack:
         store = _stacked(store, num_stack)
     elif num_stack:
         picker = FrameStackTransitionPicker(num_stack)
         slicer = FrameStackTrajectorySlicer(num_stack)
-    return ReplayBuffer(InfiniteBuffer(), picker, slicer, episodes=store, env=env), env
+    return ReplayBuffer(InfiniteBuffer(), picker, slicer, episodes=store, env=env)
 
 
 def _make_env(game: str, num_stack: int | None, sticky: bool, render_mode: str | None) -> GymEnv:
@@ -109,6 +99,7 @@ def _make_env(game: str, num_stack: int | None, sticky: bool, render_mode: str |
 
     from d3rl.envs import Atari
 
+    check(optional(INDEX), num_stack=num_stack)
     require("ale_py", "atari")  # importing ale_py registers the games
     known = (spec for spec in gymnasium.registry.values() if spec.namespace == "ALE")
     if (spec := next((s for s in known if atari.same_game(s.name, game)), None)) is None:

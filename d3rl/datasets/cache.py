@@ -9,8 +9,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from contextlib import ExitStack, suppress
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -66,28 +65,16 @@ def through(
     home.mkdir(parents=True, exist_ok=True)
     with atomic_target(folder) as temporary:
         temporary.mkdir()
-        with _held_back() as notices:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
             manifest = _write(formats.read(path, name, request, options), path, temporary)
+        for one in caught:
+            if one.category is not UserWarning:  # ``_open`` issues the user warnings
+                warnings.warn_explicit(one.message, one.category, one.filename, one.lineno)
+        notices = [str(one.message) for one in caught if one.category is UserWarning]
         manifest |= {"origin": origin, "notices": notices}
         (temporary / _MANIFEST).write_text(json.dumps(manifest))
     return _open(folder, origin)
-
-
-@contextmanager
-def _held_back() -> Iterator[list[str]]:
-    """Collect the text of the block's user warnings in a list, instead of showing them.
-
-    Other warnings are issued when the block ends.
-    """
-    notices: list[str] = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        yield notices
-    for one in caught:
-        if one.category is UserWarning:
-            notices.append(str(one.message))
-        else:
-            warnings.warn_explicit(one.message, one.category, one.filename, one.lineno)
 
 
 def _plain(option: Any) -> Any:
@@ -129,9 +116,7 @@ def _files_under(path: Path, home: Path, seen: set[Path]) -> Iterator[Path]:
 
 def _write(log: Log, source: Path, folder: Path) -> dict[str, Any]:
     """Write the columns and the spans, and return the part of the manifest that describes them."""
-    first: dict[
-        str, Any
-    ] = {}  # the first block's columns without rows, for their dtypes and shapes
+    first: dict[str, Any] = {}  # the first block's columns without rows, for dtypes and shapes
     spans: list[dict[str, Any]] = []
     n_rows = 0
     with ExitStack() as stack:
@@ -193,8 +178,8 @@ def _open(folder: Path, origin: dict[str, Any]) -> Log:
     columns = trees.as_arrays(trees.apply(arrays.__getitem__, manifest["columns"]))
     with (folder / _SPANS).open("rb") as file:
         spans = dict(np.lib.npyio.NpzFile(file), id=np.array(manifest["ids"], object))
-    log = Log([ColumnStore(columns, spans)], **manifest["log"])
+    space = manifest["log"].pop("action_space")
+    log = Log([ColumnStore(columns, spans)], space and ActionSpace[space], **manifest["log"])
     for notice in manifest["notices"]:
         warn(notice)
-    space = manifest["log"]["action_space"]
-    return replace(log, action_space=space and ActionSpace[space])
+    return log

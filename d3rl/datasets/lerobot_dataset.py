@@ -67,12 +67,10 @@ class LeRobotDataset(torch.utils.data.Dataset[dict[str, Any]]):
         self.num_episodes, self.num_frames = len(self.episodes), int(self._starts[-1])
 
         self._frames = Frames(meta, _CACHE_BYTES)
-        obstacles = {
-            n: self._frames.obstacle(f, self.episodes[0]) for n, f in meta.features.items()
-        }
-        self._usable = {name: f for name, f in meta.features.items() if not obstacles[name]}
+        obstacles = self._frames.obstacles(self.episodes[0])
+        self._usable = {name: f for name, f in meta.features.items() if name not in obstacles}
         self._frames.check_files(self.episodes, list(self._usable.values()))
-        report_left_out(meta, {name: why for name, why in obstacles.items() if why})
+        report_left_out(meta, obstacles)
         deltas = delta_timestamps or {}
         self._offsets = {name: self._as_offsets(name, deltas[name]) for name in deltas}
 

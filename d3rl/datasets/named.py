@@ -21,11 +21,33 @@ def get_dataset(
     """
     import gymnasium
 
-    if env_name not in builtin.NAMES:
-        return _from_a_suite(env_name, transition_picker, trajectory_slicer, render_mode)
-    dataset = as_dataset(builtin.read(env_name, Request()), transition_picker, trajectory_slicer)
-    task, _ = builtin.NAMES[env_name]
-    return dataset, gymnasium.make(task.env_id, render_mode=render_mode)
+    readers = (transition_picker, trajectory_slicer)
+    if env_name in builtin.NAMES:
+        task, _ = builtin.NAMES[env_name]
+        dataset = as_dataset(builtin.read(env_name, Request()), *readers)
+        return dataset, gymnasium.make(task.env_id, render_mode=render_mode)
+
+    # These modules import h5py and pyarrow, which would slow down ``import d3rl``.
+    from d3rl.datasets import suites
+    from d3rl.datasets.formats import atari, d4rl
+    from d3rl.datasets.formats.minari import ids
+
+    # A name can fit several suites. A local Minari dataset of that name takes precedence.
+    is_local_id = ids.is_id(env_name) and (ids.local_root() / env_name).is_dir()
+    if d4rl.parse_name(env_name) and not is_local_id:
+        return suites.get_d4rl(env_name, *readers, render_mode)
+    if atari.parse_name(env_name) and not is_local_id:
+        from d3rl.datasets.atari import get_atari
+
+        dataset, env = get_atari(env_name, render_mode=render_mode)
+        info, store = dataset.dataset_info, dataset.buffer.store  # type: ignore[attr-defined]
+        return as_dataset(Log([store], info.action_space, info.action_size), *readers), env
+    if ids.is_id(env_name):
+        return suites.get_minari(env_name, *readers, render_mode)
+    raise ValueError(
+        f"env_name must be one of {', '.join(builtin.NAMES)}, a D4RL or Atari name such as "
+        f"hopper-medium-v2 or pong-expert-v0, or a Minari id, but it is {env_name!r}."
+    )
 
 
 def get_cartpole(
@@ -58,33 +80,3 @@ def get_pendulum(
     one_of("replay", "random").check("dataset_type", dataset_type)
     name = f"pendulum-{dataset_type}"
     return get_dataset(name, transition_picker, trajectory_slicer, render_mode)
-
-
-def _from_a_suite(
-    name: str,
-    picker: TransitionPickerProtocol | None,
-    slicer: TrajectorySlicerProtocol | None,
-    render_mode: str | None,
-) -> tuple[ReplayBuffer, GymEnv]:
-    """Return a D4RL, Atari or Minari dataset and its env. The form of ``name`` decides which."""
-    # These modules import gymnasium, h5py and pyarrow, which would slow down ``import d3rl``.
-    from d3rl.datasets import suites
-    from d3rl.datasets.formats import atari, d4rl
-    from d3rl.datasets.formats.minari import ids
-
-    # A name can fit several suites. A local Minari dataset of that name takes precedence.
-    is_local_id = ids.is_id(name) and (ids.local_root() / name).is_dir()
-    if d4rl.parse_name(name) and not is_local_id:
-        return suites.get_d4rl(name, picker, slicer, render_mode)
-    if atari.parse_name(name) and not is_local_id:
-        from d3rl.datasets.atari import get_atari
-
-        dataset, env = get_atari(name, render_mode=render_mode)
-        info, store = dataset.dataset_info, dataset.buffer.store  # type: ignore[attr-defined]
-        return as_dataset(Log([store], info.action_space, info.action_size), picker, slicer), env
-    if ids.is_id(name):
-        return suites.get_minari(name, picker, slicer, render_mode)
-    raise ValueError(
-        f"env_name must be one of {', '.join(builtin.NAMES)}, a D4RL or Atari name such as "
-        f"hopper-medium-v2 or pong-expert-v0, or a Minari id, but it is {name!r}."
-    )

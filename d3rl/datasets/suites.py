@@ -11,7 +11,6 @@ from d3rl.core import trees
 from d3rl.core.notices import warn
 from d3rl.core.rules import COUNT, FINITE, check
 from d3rl.dataset import ReplayBuffer, TrajectorySlicerProtocol, TransitionPickerProtocol
-from d3rl.dataset.components import shape_of
 from d3rl.dataset.store import ColumnStore
 from d3rl.datasets import formats, suites_envs
 from d3rl.datasets.files import as_dataset
@@ -69,7 +68,9 @@ def get_minari(
     """
     path, _ = formats.find(env_name, "minari", Request(), {})
     log, env = _minari(path, {"render_mode": render_mode, "wrap": wrap}, tuple_observation)
-    return _checked(path, log, env, transition_picker, trajectory_slicer)
+    with guards.blaming(path):
+        dataset = as_dataset(log, transition_picker, trajectory_slicer)
+    return dataset, suites_envs.checked(env, dataset.dataset_info)
 
 
 def get_d4rl(
@@ -104,7 +105,9 @@ def get_d4rl(
         env = _d4rl_env(env_name, name, settings)
         limit = _D4RL_TIME_LIMITS.get(name.task, 1000)  # for a file without timeouts
         log = formats.read(path, "d4rl", Request(), {"time_limit": limit})
-    return _checked(path, log, env, transition_picker, trajectory_slicer)
+    with guards.blaming(path):
+        dataset = as_dataset(log, transition_picker, trajectory_slicer)
+    return dataset, suites_envs.checked(env, dataset.dataset_info)
 
 
 def _minari_id(name: d4rl.Name) -> str | None:
@@ -144,14 +147,12 @@ def _d4rl_env(env_name: str, name: d4rl.Name, settings: dict[str, Any]) -> GymEn
 
 
 def _minari(
-    path: Path,
-    settings: dict[str, Any],
-    tuple_observation: bool,
-    usual_returns: tuple[float, float] | None = None,
+    path: Path, settings: dict[str, Any], as_pair: bool, usual_returns: suites_envs.Returns = None
 ) -> tuple[Log, GymEnv]:
     """Return a Minari dataset's ``Log`` and its env, with matching observations and actions.
 
-    ``usual_returns`` are the reference returns to use if the dataset states none.
+    ``as_pair`` is ``tuple_observation`` of ``get_minari``. ``usual_returns`` are the reference
+    returns to use if the dataset states none.
     """
     log = formats.read(path, "minari", Request(), {})
     facts = log.metadata["minari"]
@@ -166,8 +167,8 @@ def _minari(
     )
     env = suites_envs.like_the_data(env, observations, actions)
     if _is_goal_conditioned(observations):
-        env = GoalConcatWrapper(env, *_GOAL_KEYS, tuple_observation)
-        log = replace(log, blocks=(_with_goal(b, tuple_observation) for b in log.blocks))
+        env = GoalConcatWrapper(env, *_GOAL_KEYS, as_pair)
+        log = replace(log, blocks=(_with_goal(b, as_pair) for b in log.blocks))
     returns: Any = (facts.get("ref_min_score"), facts.get("ref_max_score"))
     is_given = all(map(FINITE.holds, returns)) and returns[0] != returns[1]
     return log, suites_envs.Scored(env, returns if is_given else usual_returns)
@@ -188,7 +189,7 @@ def _is_goal_conditioned(space: Any) -> bool:
     return all(leaf.kind == "Box" for key in _GOAL_KEYS for leaf in trees.leaves(space[key]))
 
 
-def _with_goal(block: Any, tuple_observation: bool) -> ColumnStore:
+def _with_goal(block: Any, as_pair: bool) -> ColumnStore:
     """Return the block with its state and goal combined as ``GoalConcatWrapper`` combines them."""
 
     def joined(tree: Any) -> Any:
@@ -197,19 +198,5 @@ def _with_goal(block: Any, tuple_observation: bool) -> ColumnStore:
     columns = block.rows.columns
     state, goal = (columns["observations"][key] for key in _GOAL_KEYS)
     pair = (state, joined(goal) if isinstance(goal, dict) else goal)
-    observations = pair if tuple_observation else joined(pair)
+    observations = pair if as_pair else joined(pair)
     return ColumnStore(columns | {"observations": observations}, block.spans.columns)
-
-
-def _checked(
-    path: Path,
-    log: Log,
-    env: GymEnv,
-    picker: TransitionPickerProtocol | None,
-    slicer: TrajectorySlicerProtocol | None,
-) -> tuple[ReplayBuffer, GymEnv]:
-    """Return the dataset and the env, with a warning if their observations differ in shape."""
-    with guards.blaming(path):
-        dataset = as_dataset(log, picker, slicer)
-    suites_envs.check_shape(env, shape_of(dataset.dataset_info.observation_signature))
-    return dataset, env

@@ -16,11 +16,12 @@ from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.notices import warn
 from d3rl.core.rules import COUNT
+from d3rl.dataset.components import DatasetInfo, shape_of
 from d3rl.dataset.spaces import observation_bounds
 from d3rl.datasets.formats.minari import spaces
 from d3rl.datasets.formats.minari.actions import ActionCodec
 from d3rl.envs.legacy_gym import Env, ForwardingWrapper
-from d3rl.types import GymEnv, Shape
+from d3rl.types import GymEnv
 
 DATA_ALONE = "d3rl.datasets.load loads the data without an env."
 # gymnasium's wrappers that change nothing for the agent, and so can be left out.
@@ -37,14 +38,15 @@ _PLAIN_WRAPPERS = {
     "TimeLimit",
 }
 
+Returns = tuple[float, float] | None  # the returns that get the normalised scores 0 and 1
+
 
 class Scored(ForwardingWrapper):
     """A wrapper that adds D4RL's ``get_normalized_score`` to an env."""
 
-    def __init__(self, env: Env, returns: tuple[float, float] | None) -> None:
+    def __init__(self, env: Env, returns: Returns) -> None:
         super().__init__(env)
-        self.ref_min_score = returns[0] if returns else None
-        self.ref_max_score = returns[1] if returns else None
+        self.ref_min_score, self.ref_max_score = returns or (None, None)
 
     def get_normalized_score(self, score: Any) -> Any:
         """Return ``score`` scaled so that the lower reference return is 0 and the upper is 1.
@@ -121,14 +123,15 @@ def like_the_data(env: Env, observation_space: Any, action_space: Any) -> Env:
     return env
 
 
-def check_shape(env: GymEnv, expected: Shape) -> None:
-    """Warn if the env's observations do not have the ``expected`` shape."""
+def checked(env: GymEnv, info: DatasetInfo) -> GymEnv:
+    """Return ``env``, with a warning if its observations differ in shape from the dataset's."""
     try:
         found = trees.apply(np.shape, observation_bounds(env).low)
     except ValueError:
         found = env.observation_space
-    if found != expected:
+    if found != (expected := shape_of(info.observation_signature)):
         warn(f"The env's observations are {found}, but the dataset's are {expected}.")
+    return env
 
 
 def _observation(space: Any, observation: Any) -> Any:

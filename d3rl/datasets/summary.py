@@ -64,12 +64,12 @@ class Column:
         self.non_finite = 0
         self.first_non_finite: Place | None = None
 
-    def add(self, rows: NDArray, place: Callable[[int], Place]) -> None:
-        """Include ``rows`` (N, ...). ``place`` gives the episode and step of a row's index."""
+    def add(self, rows: NDArray, positions: NDArray, place: Callable[[int], Place]) -> None:
+        """Include ``rows`` (N, ...). ``place(positions[i])`` is the episode and step of row i."""
         self.dtype = np.result_type(self.dtype, rows.dtype)
         if rows.dtype.kind == "f" and not (finite := np.abs(rows) <= validation.FLOAT32_MAX).all():
             self.non_finite += int(finite.size - np.count_nonzero(finite))
-            first = place(int(finite.argmin()) // self.low.size)
+            first = place(positions[finite.argmin() // self.low.size])
             self.first_non_finite = self.first_non_finite or first
             rows = np.where(finite, rows, np.nan)
         self.low = np.fmin(self.low, np.fmin.reduce(rows))
@@ -142,7 +142,12 @@ class Summary:
             wanted = everything if name.startswith("observations") else acted
             size = max(validation.rows_per_chunk(array), 16)
             for part in np.split(wanted, range(size, len(wanted), size)):
-                self._add_rows(name, array[rows[part]], part, place)
+                values = array[rows[part]]
+                self.columns[name].add(values, part, place)
+                if name == "actions":
+                    self._add_actions(values)
+                elif name.startswith("observations") and is_image(values.shape[1:]):
+                    self.frames.setdefault(name, Thinned(_KEPT_FRAMES)).add(values)
 
         rewards = np.asarray(columns["rewards"][rows[acted], 0])
         spans["return"] = np.bincount(episodes[acted], rewards)
@@ -151,17 +156,8 @@ class Summary:
         self._count += len(store)
         return spans
 
-    def _add_rows(
-        self, name: str, rows: NDArray, positions: NDArray, place: Callable[[int], Place]
-    ) -> None:
-        self.columns[name].add(rows, lambda i: place(positions[i]))
-        if name.startswith("observations") and is_image(rows.shape[1:]):
-            self.frames.setdefault(name, Thinned(_KEPT_FRAMES)).add(rows)
-        if name == "actions":
-            self.some_actions.add(rows)
-            self._count_actions(rows)
-
-    def _count_actions(self, rows: NDArray) -> None:
+    def _add_actions(self, rows: NDArray) -> None:
+        self.some_actions.add(rows)
         self._may_be_indices &= rows.shape[1] == 1
         if self._may_be_indices:
             values, counts = np.unique(rows[np.isfinite(rows)], return_counts=True)

@@ -23,9 +23,8 @@ def findings(summary: Summary, questions: Sequence[str] = ()) -> list[Finding]:
     discrete = summary.actions.space == ActionSpace.DISCRETE
     of_actions = _indices if discrete else _bounds
     checks = (_non_finite, _unsampled_rewards, of_actions, _constant, _one_step_episodes)
-    asked = [
-        _finding("open_question", f"This report guesses, but loading stops: {q}") for q in questions
-    ]
+    lead = "This report guesses, but loading stops: "
+    asked = [_finding("open_question", lead + question) for question in questions]
     return asked + [finding for check in checks for finding in check(summary)]
 
 
@@ -80,9 +79,13 @@ def _indices(summary: Summary) -> Iterator[Finding]:
 
 def _bounds(summary: Summary) -> Iterator[Finding]:
     """Report continuous actions that lie outside the bounds that the dataset declares."""
-    if (declared := _declared_bounds(summary)) is None:
+    space = summary.metadata.get("minari", {}).get("action_space")
+    if not isinstance(space, dict) or space.get("type") != "Box":
         return
-    (low, high), column, names = declared, summary.columns["actions"], summary.names("actions")
+    low, high = (np.ravel(np.array(space.get(side), float)) for side in ("low", "high"))
+    if not {low.size, high.size} <= {1, summary.actions.size}:
+        return
+    column, names = summary.columns["actions"], summary.names("actions")
     outside = (column.low < low - _ROUNDING) | (column.high > high + _ROUNDING)
     if outside.any():
         elements = [names[i] for i in np.flatnonzero(outside)]
@@ -96,14 +99,6 @@ def _bounds(summary: Summary) -> Iterator[Finding]:
             min=float(least),
             max=float(most),
         )
-
-
-def _declared_bounds(summary: Summary) -> tuple[Any, Any] | None:
-    space = summary.metadata.get("minari", {}).get("action_space")
-    if not isinstance(space, dict) or space.get("type") != "Box":
-        return None
-    low, high = (np.ravel(np.array(space.get(side), float)) for side in ("low", "high"))
-    return (low, high) if {low.size, high.size} <= {1, summary.actions.size} else None
 
 
 def _constant(summary: Summary) -> Iterator[Finding]:

@@ -35,18 +35,25 @@ class Frames:
     def __reduce__(self) -> tuple[Any, ...]:
         return Frames, (self.meta, self._cache_bytes)  # a pickled copy starts with empty caches
 
-    def obstacle(self, feature: Feature, episode: int) -> str | None:
-        """Return why a declared feature cannot be read, or ``None`` if it can.
+    def obstacles(self, episode: int, allow_text: bool = True) -> dict[str, str]:
+        """Return why each unreadable feature cannot be read, by the feature's name.
 
         Only the data file of ``episode`` is consulted.
         """
-        if feature.dtype == "video":
-            if not self.meta.has_files(feature.name):
-                return "a camera without any video files"
-            return None if pictures.can_decode(feature) else "depth on an unknown scale"
-        if not (feature.is_numeric or feature.dtype in ("image", "string")):
-            return f"of the type {feature.dtype!r:.40}"
-        return None if feature.name in self.data_file(episode).columns else "not in the data files"
+        reasons = {}
+        for name, feature in self.meta.features.items():
+            if feature.dtype == "video":
+                if not self.meta.has_files(name):
+                    reasons[name] = "a camera without any video files"
+                elif feature.setting("is_depth_map") and feature.setting("use_log") is None:
+                    reasons[name] = "depth on an unknown scale"
+            elif feature.dtype == "string" and not allow_text:
+                reasons[name] = "text"
+            elif not (feature.is_numeric or feature.dtype in ("image", "string")):
+                reasons[name] = f"of the type {feature.dtype!r:.40}"
+            elif name not in self.data_file(episode).columns:
+                reasons[name] = "not in the data files"
+        return reasons
 
     def check_files(self, episodes: Sequence[int], features: Sequence[Feature]) -> None:
         """Check that the episodes' files exist, so that loading does not fail hours later."""

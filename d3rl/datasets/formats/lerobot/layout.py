@@ -1,30 +1,22 @@
 """Mapping a d3rl dataset to LeRobot's features for the writer, and listing what is lost."""
 
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import optree
 
 from d3rl.core import trees
-from d3rl.dataset import DatasetInfo, EpisodeBase
+from d3rl.dataset import EpisodeBase, ReplayBufferBase
 from d3rl.dataset.action_space import takes_indices
 from d3rl.dataset.components import extras_of
 from d3rl.dataset.splits import SPLIT_DEPTH
-from d3rl.datasets.formats.lerobot import recorder
-from d3rl.datasets.formats.lerobot.reader import (
-    DONE,
-    IMPLIED,
-    OBSERVATION,
-    OWN_KEY,
-    REWARD,
-    TRUNCATED,
-)
+from d3rl.datasets.formats.lerobot import reader, recorder
 from d3rl.types import NDArray
 
 _MOST_AXES = 5
-_RESERVED = (*IMPLIED, REWARD, "action", "task", "task_index", "timestamp")
+_RESERVED = {*reader.IMPLIED, reader.REWARD, "action", "task", "task_index", "timestamp"}
 _DEFAULT_FPS = 1  # so that a timestamp counts steps
 _DEFAULT_TASK = "unknown"
 _TOLERANCE_SECONDS = 2e-5  # well within the 1e-4 with which lerobot finds a frame
@@ -41,14 +33,11 @@ class Layout:
     """
 
     def __init__(
-        self,
-        info: DatasetInfo,
-        episodes: Sequence[EpisodeBase],
-        video: bool,
-        fps: float | None,
-        task: str | None,
+        self, dataset: ReplayBufferBase, video: bool, fps: float | None, task: str | None
     ) -> None:
-        self._info, first = info, episodes[0]
+        self._info = info = dataset.dataset_info
+        self._episodes = episodes = dataset.episodes
+        first = episodes[0]
         source = info.metadata.get("lerobot", {})
         self.fps = fps or source.get("fps", _DEFAULT_FPS)
         self.robot_type = source.get("robot_type")
@@ -65,19 +54,27 @@ class Layout:
             inherited.discard("timestamp")
         self.tasks = source["tasks"] if "task_index" in inherited else [task or _DEFAULT_TASK]
         self._observation_names = self._name_observations(first.observations)
-        self._extra_names = self._name_extras(extras, inherited)
+        self._extra_names = self._name_extras(extras, _RESERVED - inherited)
 
         names = source.get("names", {}) | {"action": source.get("action_names")}
         self.features = {
             name: self._declare(name, array, names.get(name))
-            for name, array in self.columns(first, 0, 0).items()
+            for name, array in self._columns(first, 0, 0).items()
         }
         space = None if info.ambiguous_actions else info.action_space.name.lower()
         size = None if info.ambiguous_actions else int(info.action_size)
-        self.features["action"][OWN_KEY] = {"action_space": space, "action_size": size}
+        self.features["action"][reader.OWN_KEY] = {"action_space": space, "action_size": size}
         self.videos = self._declare_videos() if video else []
 
-    def columns(self, episode: EpisodeBase, number: int, first_row: int) -> dict[str, NDArray]:
+    def each(self, names: Collection[str]) -> Iterator[dict[str, NDArray]]:
+        """Yield the rows of the features ``names`` for each episode in turn."""
+        first_row = 0
+        for number, episode in enumerate(self._episodes):
+            columns = self._columns(episode, number, first_row)
+            yield {name: columns[name] for name in names}
+            first_row += episode.size()
+
+    def _columns(self, episode: EpisodeBase, number: int, first_row: int) -> dict[str, NDArray]:
         """Return each feature's rows for one episode. Images are still (T, C, H, W).
 
         ``number`` is the episode's index, and ``first_row`` is the dataset's index of its first
@@ -89,9 +86,9 @@ class Layout:
         return {
             **dict(zip(self._observation_names, trees.leaves(episode.observations), strict=True)),
             "action": actions,
-            **({REWARD: episode.rewards} if self._info.has_rewards else {}),
-            DONE: is_last,
-            TRUNCATED: is_last & (not episode.terminated),
+            **({reader.REWARD: episode.rewards} if self._info.has_rewards else {}),
+            reader.DONE: is_last,
+            reader.TRUNCATED: is_last & (not episode.terminated),
             "timestamp": self._timestamps(episode),
             "frame_index": steps,
             "episode_index": np.full_like(steps, number),
@@ -113,16 +110,16 @@ class Layout:
         names: list[str] = []
         for path, array in zip(paths, arrays, strict=True):
             name = ".".join(map(str, path)) if path else "image" if _is_image(array) else "state"
-            name = name if OBSERVATION.fullmatch(name) else f"observation.{name}"
+            name = name if reader.OBSERVATION.fullmatch(name) else f"observation.{name}"
             names.append(_unused(name, names))
         if paths != [(name,) for name in names]:
             self.losses.append(f"the observations become a dict of {', '.join(names)}")
         return names
 
-    def _name_extras(self, keys: Iterable[str], inherited: Container[str]) -> dict[str, str]:
+    def _name_extras(self, keys: Iterable[str], reserved: Container[str]) -> dict[str, str]:
         names: dict[str, str] = {}
         for key in keys:
-            clashes = key not in inherited and (key in _RESERVED or OBSERVATION.fullmatch(key))
+            clashes = key in reserved or reader.OBSERVATION.fullmatch(key)
             names[key] = _unused(f"extra.{key}" if clashes else key, list(names.values()))
             if names[key] != key:
                 self.losses.append(f"the extra column {key!r} becomes {names[key]}")

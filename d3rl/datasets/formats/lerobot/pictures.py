@@ -66,7 +66,7 @@ class Video:
             raise ValueError(f"its frame {frames[done]} is damaged.")
 
     def _pixels(self, frame: Any, to_rgb: Callable[[Any], Any]) -> NDArray:
-        if not is_depth(self._camera):
+        if not self._camera.setting("is_depth_map"):
             pixels: NDArray = to_rgb(frame).to_ndarray()
             return pixels.transpose(2, 0, 1)
         if frame.format.name != _DEPTH_PIXELS:
@@ -88,15 +88,6 @@ def _rgb_converter() -> Callable[[Any], Any]:
     # Newer PyAV splits each frame across threads, which costs more time than it saves.
     threads = {"threads": 1} if "threads=" in (reformat.__doc__ or "") else {}
     return partial(reformat, format="rgb24", **threads)
-
-
-def is_depth(camera: Feature) -> bool:
-    return bool(camera.setting("is_depth_map"))
-
-
-def can_decode(camera: Feature) -> bool:
-    """Return false for a depth video whose metadata does not give the scale of its values."""
-    return camera.dtype == "image" or not is_depth(camera) or camera.setting("use_log") is not None
 
 
 def _millimetres(codes: NDArray, camera: Feature) -> NDArray:

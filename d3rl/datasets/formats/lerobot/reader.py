@@ -67,7 +67,8 @@ def read(
     size: Any = image_size and tuple(map(int, as_sides(image_size)))
     frames = Frames(meta := Meta(path))
     chosen = meta.chosen(request.episodes)
-    roles = _assign(frames, chosen[0], observations, action, reward, request)
+    given = {"observations": observations, "action": action, "reward": reward}
+    roles = _assign(frames, chosen[0], given, request)
     features = list({f.name: f for group in vars(roles).values() for f in group}.values())
     frames.check_files(chosen, features)
     terminated = _terminated(frames, chosen, roles, end_options, request)
@@ -98,30 +99,19 @@ def as_names(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
-def _assign(
-    frames: Frames,
-    episode: int,
-    observations: Names,
-    action: Names,
-    reward: Names,
-    request: Request,
-) -> _Roles:
-    """Give each feature its role, from the user's options or else from the feature's name.
+def _assign(frames: Frames, episode: int, given: Mapping[str, Names], request: Request) -> _Roles:
+    """Give each feature its role, from the options in ``given`` or else from the feature's name.
 
     A warning lists the features that are left out. ``episode`` is the episode whose data file is
     checked for the columns.
     """
     meta = frames.meta
-    obstacles = {
-        name: why
-        for name, feature in meta.features.items()
-        if (why := "text" if feature.dtype == "string" else frames.obstacle(feature, episode))
-    }
+    obstacles = frames.obstacles(episode, allow_text=False)
     usable = {name: f for name, f in meta.features.items() if name not in obstacles}
     numeric = [name for name, feature in usable.items() if feature.is_numeric]
 
-    def pick(role: str, given: Names, default: list[str], allowed: list[str]) -> list[Feature]:
-        for name in (names := as_names(given) or default):
+    def pick(role: str, default: list[str], allowed: list[str]) -> list[Feature]:
+        for name in (names := as_names(given[role]) or default):
             if name not in allowed:
                 why = obstacles.get(name, "a camera" if name in usable else "not a feature")
                 raise ValueError(f"{name!r} cannot be the {role}: it is {why}. Try {allowed}.")
@@ -137,9 +127,9 @@ def _assign(
     acted = [name for name in numeric if ACTION.fullmatch(name)]
     plain = [name for name in ("action", "actions") if name in meta.features][:1]
     roles = _Roles(
-        pick("observations", observations, seen, list(usable)),
-        pick("action", action, plain or acted, numeric),
-        pick("reward", reward, [REWARD] if REWARD in numeric else [], numeric),
+        pick("observations", seen, list(usable)),
+        pick("action", plain or acted, numeric),
+        pick("reward", [REWARD] if REWARD in numeric else [], numeric),
         extras=[],
     )
     for feature in roles.reward:
@@ -147,7 +137,7 @@ def _assign(
             raise ValueError(f"a reward is one number, but {feature.name} is not.")
 
     taken = {f.name for f in (*roles.observations, *roles.action, *roles.reward)} | {*IMPLIED}
-    if observations:  # do not warn of observations that the user chose to leave out
+    if given["observations"]:  # do not warn of observations that the user chose to leave out
         taken |= {n for n, f in meta.features.items() if f.is_camera or OBSERVATION.fullmatch(n)}
     roles.extras.extend(usable[name] for name in numeric if name not in taken)
     lost = {n: obstacles.get(n, "a camera outside observation.*") for n in meta.features}
@@ -155,7 +145,7 @@ def _assign(
     kept = {*taken, *numeric, UNNAMED_INDEX}
     report_left_out(meta, {name: why for name, why in lost.items() if name not in kept})
     others = [name for name in acted if name not in taken]
-    if others and not action and OWN_KEY not in roles.action[0].declared:
+    if others and not given["action"] and OWN_KEY not in roles.action[0].declared:
         request.ask(
             f"{', '.join(others)} may be part of the action too. To learn all of it, pass "
             f"{option('action', [*plain, *others])}. Otherwise pass {option('action', plain)}."
@@ -192,7 +182,7 @@ def _terminated(
         and (name in (DONE, TRUNCATED, options.terminal, options.timeout) or not is_ours)
         and feature.is_numeric
         and math.prod(feature.shape) == 1
-        and not frames.obstacle(feature, chosen[0])
+        and name in frames.data_file(chosen[0]).columns
     ]
     wanted = list({feature.name: feature for feature in (*flags, *roles.reward)}.values())
     episodes = [frames.read(number, wanted) for number in chosen]

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -19,6 +19,8 @@ from d3rl.types import PathLike
 
 _ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MARK_OF_A_DOWNLOAD = ".cache/huggingface"
+
+_Missing = Callable[..., list[str]]  # ``_missing``, with its first two arguments bound
 
 
 def locate(
@@ -40,29 +42,29 @@ def locate(
     """
     if not _ID.fullmatch(name):
         return None
-    wanted = _Wanted(request.episodes, as_names(observations))
+    missing = partial(_missing, request, as_names(observations))
     folder = _home() / name if root is None else Path(root).expanduser()
     if not (folder / INFO).is_file() and (folder / name / INFO).is_file():
         folder /= name
     held = _readable(folder)
     is_wanted = revision is None or (held is not None and revision == held.version)
     if root is None and not (is_wanted and (folder / "meta").is_dir()):
-        return _complete(name, revision, None, _cached(name, revision), wanted)
+        return _complete(name, revision, None, _cached(name, revision), missing)
     if held and revision in VERSIONS and revision != held.version:
         warn(f"{folder} holds {held.version}, and is read in place of {revision}.")
     if (folder / "meta").is_dir() and not (folder / _MARK_OF_A_DOWNLOAD).is_dir():
         return folder  # this is the user's own dataset, so never add files from the hub to it
-    return _complete(name, revision, folder, [held] if held else [], wanted)
+    return _complete(name, revision, folder, [held] if held else [], missing)
 
 
 def _complete(
-    repo_id: str, revision: str | None, into: Path | None, copies: list[Meta], wanted: "_Wanted"
+    repo_id: str, revision: str | None, into: Path | None, copies: list[Meta], missing: _Missing
 ) -> Path:
     """Return the folder of the first local copy that has all the wanted files.
 
     If no copy has them all, download the missing files to ``into``, or else to the cache.
     """
-    if whole := [copy for copy in copies if not wanted.missing(copy)]:
+    if whole := [copy for copy in copies if not missing(copy)]:
         return whole[0].root
     # Keep the metadata that the folder already has, and download files of the same version.
     meta = copies[0] if into and copies else None
@@ -73,44 +75,27 @@ def _complete(
         available = set(hub.files(repo_id, revision))
     except FileNotFoundError:
         # The hub is unavailable, so accept a copy that lacks only whole cameras.
-        if usable := [copy for copy in copies if not wanted.missing(copy, present_only=True)]:
+        if usable := [copy for copy in copies if not missing(copy, copy.has_files)]:
             return usable[0].root
         raise
-    patterns = _patterns(wanted.to_fetch(repo_id, meta, available), available)
-    return download(patterns, revision) if patterns else meta.root
+    files = missing(meta, lambda camera: available & {*meta.files(meta.chosen(None), camera)})
+    if lost := [file for file in files if file not in available]:
+        raise FileNotFoundError(f"The file {lost[0]} is missing from {repo_id} on the hub.")
+    return download(_patterns(files, available), revision) if files else meta.root
 
 
-class _Wanted:
-    """Works out which files the requested episodes and observations need."""
+def _missing(
+    request: Request, observed: list[str], meta: Meta, exists: Callable[[str], object] = bool
+) -> list[str]:
+    """Return the files that a local copy lacks for the requested episodes and observations.
 
-    def __init__(self, episodes: Sequence[int] | None, observations: list[str]) -> None:
-        self._episodes, self._observations = episodes, observations
-
-    def missing(self, meta: Meta, present_only: bool = False) -> list[str]:
-        """Return the needed files that a local copy lacks.
-
-        If ``present_only`` is true, cameras without any local video are ignored.
-        """
-        cameras = [name for name in self._cameras(meta) if not present_only or meta.has_files(name)]
-        return self._absent(meta, cameras)
-
-    def to_fetch(self, repo_id: str, meta: Meta, available: set[str]) -> list[str]:
-        """Return the files to download, given the files that are ``available`` on the hub."""
-        everything = meta.chosen(None)
-        cameras = [c for c in self._cameras(meta) if available & {*meta.files(everything, c)}]
-        files = self._absent(meta, cameras)
-        if lost := [file for file in files if file not in available]:
-            raise FileNotFoundError(f"The file {lost[0]} is missing from {repo_id} on the hub.")
-        return files
-
-    def _cameras(self, meta: Meta) -> list[str]:
-        cameras = filter(meta.names_files, meta.videos)
-        return [name for name in cameras if name in self._observations or not self._observations]
-
-    def _absent(self, meta: Meta, cameras: list[str]) -> list[str]:
-        episodes = meta.chosen(self._episodes)
-        files = (file for camera in (None, *cameras) for file in meta.files(episodes, camera))
-        return [file for file in files if not meta.path(file).is_file()]
+    Cameras for which ``exists(name)`` is false are ignored. By default, all cameras count.
+    """
+    cameras = [name for name in meta.videos if name in observed or not observed]
+    sources = (None, *filter(exists, filter(meta.names_files, cameras)))
+    episodes = meta.chosen(request.episodes)
+    files = (file for source in sources for file in meta.files(episodes, source))
+    return [file for file in files if not meta.path(file).is_file()]
 
 
 def _home() -> Path:
@@ -133,9 +118,8 @@ def _readable(folder: Path) -> Meta | None:
 def _cached(repo_id: str, revision: str | None) -> list[Meta]:
     """Return the metadata of each copy in the hub's cache, without using ``huggingface_hub``."""
     repository = _home() / "hub" / f"datasets--{repo_id.replace('/', '--')}"
-    refs = [
-        repository / "refs" / name for name in ([revision] if revision else [*VERSIONS, "main"])
-    ]
+    names = [revision] if revision else [*VERSIONS, "main"]
+    refs = [repository / "refs" / name for name in names]
     commits = (ref.read_text().strip() if ref.is_file() else ref.name for ref in refs)
     return [meta for commit in commits if (meta := _readable(repository / "snapshots" / commit))]
 

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from d3rl.core import trees
 from d3rl.core.notices import warn
 from d3rl.core.rules import POSITIVE, Rule, optional, whole
-from d3rl.dataset import EpisodeBase, ReplayBufferBase
+from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.components import final_observation_of
 from d3rl.dataset.validation import FLAG
 from d3rl.datasets.formats import episode_ids
@@ -72,7 +72,7 @@ def write(
     optional(POSITIVE).check("fps", fps)
     optional(_TASK).check("task", task)
     episodes = dataset.episodes
-    layout = Layout(dataset.dataset_info, episodes, video, fps and whole(float(fps)), task)
+    layout = Layout(dataset, video, fps and whole(float(fps)), task)
     if count := sum(final_observation_of(episode) is not None for episode in episodes):
         layout.losses.append(
             f"the final observations of {count} episodes are lost, "
@@ -81,8 +81,8 @@ def write(
     if layout.losses:
         warn(f"{target} is in LeRobot's format, where {'; '.join(layout.losses)}.")
 
-    clips = [_write_videos(path, episodes, layout, camera) for camera in layout.videos]
-    index = _write_data(path, episodes, layout)
+    clips = [_write_videos(path, layout, camera) for camera in layout.videos]
+    index = _write_data(path, layout)
     for of_camera in clips:
         index = [entry | clip for entry, clip in zip(index, of_camera, strict=True)]
     _write_table(pa.Table.from_pylist(index), path / "meta/episodes/chunk-000/file-000.parquet")
@@ -92,7 +92,7 @@ def write(
     if ids := episode_ids.by_number(episodes):
         (path / OWN_IDS).write_text(json.dumps(ids))
     total = index[-1]["dataset_to_index"]
-    (path / "meta/stats.json").write_text(json.dumps(_statistics(episodes, layout, total)))
+    (path / "meta/stats.json").write_text(json.dumps(_statistics(layout, total)))
     info = {
         "codebase_version": "v3.0",
         "robot_type": layout.robot_type,
@@ -111,25 +111,15 @@ def write(
     (path / INFO).write_text(json.dumps(info, indent=2))
 
 
-def _each(episodes: Sequence[EpisodeBase], layout: Layout) -> Iterator[Columns]:
-    """Yield the columns of each episode in turn."""
-    first_row = 0
-    for number, episode in enumerate(episodes):
-        yield layout.columns(episode, number, first_row)
-        first_row += episode.size()
-
-
 def _place(file_number: int) -> dict[str, int]:
     chunk_index, file_index = divmod(file_number, _FILES_PER_CHUNK)
     return {"chunk_index": chunk_index, "file_index": file_index}
 
 
-def _write_videos(
-    root: Path, episodes: Sequence[EpisodeBase], layout: Layout, camera: str
-) -> list[dict[str, Any]]:
+def _write_videos(root: Path, layout: Layout, camera: str) -> list[dict[str, Any]]:
     """Write one camera's videos, and return its columns of the episode table, row by row."""
     paths = (root / _VIDEO_PATH.format(video_key=camera, **_place(n)) for n in itertools.count())
-    pictures = (columns[camera] for columns in _each(episodes, layout))
+    pictures = (columns[camera] for columns in layout.each([camera]))
     clips = (
         _place(number) | {"from_timestamp": start, "to_timestamp": stop}
         for number, start, stop in recorder.record(pictures, paths, layout.fps)
@@ -137,26 +127,17 @@ def _write_videos(
     return [{f"videos/{camera}/{name}": value for name, value in clip.items()} for clip in clips]
 
 
-def _write_data(root: Path, episodes: Sequence[EpisodeBase], layout: Layout) -> list[Any]:
+def _write_data(root: Path, layout: Layout) -> list[Any]:
     """Write the data files, and return the rows of the episode table."""
     features = {name: f for name, f in layout.features.items() if name not in layout.videos}
-
-    def stored() -> Iterator[Columns]:
-        return ({name: columns[name] for name in features} for columns in _each(episodes, layout))
-
-    row_bytes = sum(column[:1].nbytes for column in next(stored()).values())
+    row_bytes = sum(column[:1].nbytes for column in next(layout.each(features)).values())
     rows_per_file, rows_per_group = (max(1, n // row_bytes) for n in (_FILE_BYTES, _GROUP_BYTES))
     index: list[dict[str, Any]] = []
-
-    def listed(columns: Columns, place: dict[str, int]) -> Columns:
-        index.append(_entry(columns, layout.tasks, place))
-        return columns
-
-    files = itertools.groupby(stored(), lambda columns: columns["index"][0] // rows_per_file)
+    files = itertools.groupby(layout.each(features), lambda c: c["index"][0] // rows_per_file)
     for number, (_, members) in enumerate(files):
-        place = _place(number)
-        groups = _regrouped(map(listed, members, itertools.repeat(place)), rows_per_group)
-        tables = (_as_table(group, features) for group in groups)
+        place, episodes = _place(number), list(members)
+        index += [_entry(columns, layout.tasks, place) for columns in episodes]
+        tables = (_as_table(group, features) for group in _regrouped(episodes, rows_per_group))
         _write_table(next(tables), root / _DATA_PATH.format(**place), tables)
     return index
 
@@ -178,7 +159,7 @@ def _entry(columns: Columns, tasks: list[str], place: dict[str, int]) -> dict[st
     }
 
 
-def _regrouped(episodes: Iterator[Columns], size: int) -> Iterator[Columns]:
+def _regrouped(episodes: list[Columns], size: int) -> Iterator[Columns]:
     """Yield the rows in groups of about ``size``.
 
     Long episodes are split, and short episodes are joined.
@@ -216,7 +197,7 @@ def _write_table(table: pa.Table, path: Path, more: Iterator[pa.Table] | None = 
             file.write_table(group)
 
 
-def _statistics(episodes: Sequence[EpisodeBase], layout: Layout, total: int) -> dict[str, Any]:
+def _statistics(layout: Layout, total: int) -> dict[str, Any]:
     """Return the content of stats.json: each feature's minimum, maximum, mean and deviation.
 
     A camera's statistics are per channel, on a scale from 0 to 1, and are computed from an evenly
@@ -226,11 +207,8 @@ def _statistics(episodes: Sequence[EpisodeBase], layout: Layout, total: int) -> 
     numeric = [name for name in layout.features if name not in cameras]
     stride = math.ceil(total / _PICTURES_FOR_STATISTICS)
 
-    def numbers() -> Iterator[Columns]:
-        return ({name: columns[name] for name in numeric} for columns in _each(episodes, layout))
-
     def pixels(camera: str) -> Iterator[NDArray]:
-        for columns in _each(episodes, layout):
+        for columns in layout.each([camera, "index"]):
             for picture in columns[camera][-columns["index"][0] % stride :: stride]:
                 yield picture.reshape(len(picture), -1).T / 255
 
@@ -239,7 +217,8 @@ def _statistics(episodes: Sequence[EpisodeBase], layout: Layout, total: int) -> 
         return {key: value.reshape(shape).tolist() for key, value in named} | {"count": [count]}
 
     with np.errstate(invalid="ignore", over="ignore"):  # extras need not be finite
-        found = (*statistics.extremes(numbers()), *statistics.moments(numbers()))
+        extremes = statistics.extremes(layout.each(numeric))
+        found = (*extremes, *statistics.moments(layout.each(numeric)))
     result = {
         name: described([tree[name] for tree in found], layout.features[name]["shape"], total)
         for name in numeric

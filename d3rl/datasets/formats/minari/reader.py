@@ -54,7 +54,7 @@ def read(path: Path, request: Request) -> Log:
         with closing(_open(data, metadata)) as storage:
             yield from decoder.blocks(storage)
 
-    return Log(blocks(), **decoder.description)
+    return Log(blocks(), *decoder.space_and_size, decoder.has_rewards, decoder.metadata)
 
 
 def _open(data: Path, metadata: dict[str, Any]) -> Storage:
@@ -69,7 +69,7 @@ class _Decoder:
         self._request, self._total_steps = request, metadata.get("total_steps")
         self._numbers = request.chosen(_count(storage, metadata))
         own = metadata.get(folder.OWN_KEY, {})
-        self._has_rewards = own.get("has_rewards") is not False
+        self.has_rewards = own.get("has_rewards") is not False
         self._padded = {str(name) for name in own.get("padded_infos", ())}
         self._without_final = set(own.get("padded_episodes", ()))
         self._ids = dict(own.get("ids", {}))
@@ -89,12 +89,10 @@ class _Decoder:
         for name, space in (("observation", observation_space), ("action", action_space)):
             if facts.pop(f"{name}_space", None) is not None:
                 facts[f"{name}_space"] = spaces.describe(space, brief=True)
-        self.description: dict[str, Any] = {
-            "has_rewards": self._has_rewards,
-            "metadata": dict(own.get("metadata", {})) | {"minari": facts},
-        }
-        if "action_space" in facts:
-            self.description |= {"action_space": self._codec.space, "action_size": self._codec.size}
+        self.metadata = dict(own.get("metadata", {})) | {"minari": facts}
+        # If no action space is declared, the caller infers it from the values.
+        is_declared = "action_space" in facts
+        self.space_and_size = (self._codec.space, self._codec.size) if is_declared else (None, None)
 
     def blocks(self, storage: Storage) -> Iterator[ColumnStore]:
         episodes = self._episodes(storage)
@@ -162,33 +160,28 @@ class _Decoder:
         """Return the episodes as one block. The list is emptied, to free its arrays early."""
         numbers, observations, actions, rewards, parts, more = zip(*episodes, strict=True)
         episodes.clear()
-        length = np.array([len(part) for part in rewards])
-        starts = np.cumsum(length + 1) - length - 1
+        starts = np.cumsum([0, *(len(part) + 1 for part in rewards[:-1])])
         reward_column = _with_final_rows(rewards)
         columns = validation.as_columns(
             self._structure.unflatten(concatenate(*p) for p in zip(*observations, strict=True)),
             _with_final_rows(actions),
-            reward_column if self._has_rewards else np.zeros_like(reward_column),
+            reward_column if self.has_rewards else np.zeros_like(reward_column),
             {name: _with_final_rows([e[name] for e in more], t) for name, t in extras.items()},
         )
         if self._request.check:
             flat.check_finite(columns, starts, (f"episode {number}: " for number in numbers))
-        return ColumnStore(columns, self._spans(numbers, starts, parts))
-
-    def _spans(
-        self, numbers: Sequence[int], starts: NDArray, parts: Sequence[list[Span]]
-    ) -> dict[str, NDArray]:
-        """Return the spans of a ``ColumnStore``. The parts of a stored episode share its id."""
+        # The parts of a stored episode share its id.
         counts = list(map(len, parts))
         start, length, terminated, has_final = map(np.array, zip(*chain(*parts), strict=True))
         ids = np.array([episode_ids.restored(self._ids, number) for number in numbers], object)
-        return {
+        spans = {
             "start": starts.repeat(counts) + start,
             "length": length,
             "terminated": terminated,
             "has_final": has_final,
             "id": ids.repeat(counts),
         }
+        return ColumnStore(columns, spans)
 
 
 @contextmanager
