@@ -101,12 +101,7 @@ class ColumnBuffer:
         if continues:
             self._runs.live("ends")[-1] += 1
         else:
-            run = {
-                "episode": store.spans.stop - 1,
-                "ends": self._total + 1,
-                "offset": self._total - index,
-            }
-            self._runs.extend({name: np.array([value]) for name, value in run.items()})
+            self._add_runs(store, np.array([1]), first_step=index)
         self._grow(store, 1)
 
     def extend(self, episodes: ColumnStore, counts: NDArray) -> None:
@@ -117,9 +112,7 @@ class ColumnBuffer:
         if self.store is not None and self._growing is not None:
             self._interrupted = self._growing, self.store.spans.stop - 1
         store = self._add_rows(episodes)
-        ends = self._total + np.cumsum(counts)
-        numbers = np.arange(store.spans.stop - len(counts), store.spans.stop)
-        self._runs.extend({"episode": numbers, "ends": ends, "offset": ends - counts})
+        self._add_runs(store, counts, first_step=0)
         self._growing = None
         self._grow(store, int(counts.sum()))
 
@@ -135,6 +128,12 @@ class ColumnBuffer:
         else:
             self.store.extend(episodes)
         return self.store
+
+    def _add_runs(self, store: ColumnStore, counts: NDArray, first_step: int) -> None:
+        """Index ``counts[i]`` steps from ``first_step`` on, for each of the newest episodes."""
+        ends = self._total + np.cumsum(counts)
+        numbers = np.arange(store.spans.stop - len(counts), store.spans.stop)
+        self._runs.extend({"episode": numbers, "ends": ends, "offset": ends - counts - first_step})
 
     def _grow(self, store: ColumnStore, count: int) -> None:
         """Count ``count`` new transitions, and evict the oldest ones beyond the limit."""

@@ -15,16 +15,8 @@ from d3rl.dataset.table import concatenate
 from d3rl.types import NDArray
 
 
-def cut_at_flags(
-    observations: Any,
-    actions: Any,
-    rewards: Any,
-    terminals: Any,
-    timeouts: Any = None,
-    extras: Mapping[str, Any] | None = None,
-) -> ColumnStore:
-    """Validate a user's N rows, and return their episodes. Each terminal or timeout ends one."""
-    columns = validation.as_columns(observations, actions, rewards, extras)
+def cut_at_flags(columns: dict[str, Any], terminals: Any, timeouts: Any) -> ColumnStore:
+    """Return the episodes in N rows from ``as_columns``. Each terminal or timeout ends one."""
     flags = {"terminals": validation.as_flags(terminals, "terminals")}
     if timeouts is not None:
         flags["timeouts"] = validation.as_flags(timeouts, "timeouts")
@@ -118,7 +110,8 @@ class EpisodeGenerator:
     def __init__(
         self, observations: Any, actions: Any, rewards: Any, terminals: Any, timeouts: Any = None
     ) -> None:
-        self._store = cut_at_flags(observations, actions, rewards, terminals, timeouts)
+        columns = validation.as_columns(observations, actions, rewards, None)
+        self._store = cut_at_flags(columns, terminals, timeouts)
 
     def __call__(self) -> Sequence[EpisodeBase]:
         """Return the episodes as a list."""

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +11,11 @@ from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.overrides import is_stock
 from d3rl.core.rules import COUNT, check
-from d3rl.dataset import dump_file, splits
+from d3rl.dataset import splits
 from d3rl.dataset.batches import TrajectoryMiniBatch, TransitionMiniBatch
 from d3rl.dataset.buffers import BufferProtocol, ColumnBuffer, FIFOBuffer, InfiniteBuffer
 from d3rl.dataset.components import (
     DatasetInfo,
-    Episode,
     EpisodeBase,
     PartialTrajectory,
     Signature,
@@ -32,11 +31,12 @@ from d3rl.dataset.pickers import (
     gathers_batches,
     pick,
 )
-from d3rl.dataset.replay_buffer_base import ReplayBufferBase
+from d3rl.dataset.replay_buffer_base import B, ReplayBufferBase
 from d3rl.dataset.slicers import BasicTrajectorySlicer, TrajectorySlicerProtocol, WindowSlicer, cut
 from d3rl.dataset.store import ColumnStore
+from d3rl.dataset.validation import as_columns
 from d3rl.dataset.writers import BasicWriterPreprocess, EpisodeWriter, WriterPreprocessProtocol
-from d3rl.types import GymEnv, NDArray, Observation, PathLike
+from d3rl.types import GymEnv, NDArray, Observation
 
 
 class ReplayBuffer(ReplayBufferBase):
@@ -83,32 +83,8 @@ class ReplayBuffer(ReplayBufferBase):
         self._fill(buffer, store)
 
     @classmethod
-    def from_episode_generator(
-        cls,
-        episode_generator: Callable[[], Sequence[EpisodeBase]],
-        buffer: BufferProtocol,
-        transition_picker: TransitionPickerProtocol | None = None,
-        trajectory_slicer: TrajectorySlicerProtocol | None = None,
-        writer_preprocessor: WriterPreprocessProtocol | None = None,
-    ) -> "ReplayBuffer":
-        readers = (transition_picker, trajectory_slicer)
-        return cls(buffer, *readers, writer_preprocessor, episodes=episode_generator())
-
-    @classmethod
-    def load(
-        cls,
-        f: BinaryIO | PathLike,
-        buffer: BufferProtocol,
-        episode_cls: type[EpisodeBase] = Episode,
-        transition_picker: TransitionPickerProtocol | None = None,
-        trajectory_slicer: TrajectorySlicerProtocol | None = None,
-        writer_preprocessor: WriterPreprocessProtocol | None = None,
-    ) -> "ReplayBuffer":
-        with dump_file.open_hdf5(f) as file:
-            reader = dump_file.Reader(file)
-            episodes, description = reader.episodes(episode_cls), reader.description()
-        readers = (transition_picker, trajectory_slicer)
-        return cls(buffer, *readers, writer_preprocessor, episodes=episodes, **description)
+    def _constructor(cls: type[B]) -> Callable[..., B]:
+        return cls
 
     def append(
         self,
@@ -255,10 +231,9 @@ class ReplayBuffer(ReplayBufferBase):
 
     def _columns_for(self, sample_one: str) -> ColumnBuffer | None:
         """Return the buffer if gathering a batch from it equals sampling rows one by one."""
-        buffer = self._buffer
-        if is_stock(buffer, ColumnBuffer, "__getitem__"):
-            return buffer if is_stock(self, ReplayBuffer, sample_one) else None
-        return None
+        if not is_stock(self, ReplayBuffer, sample_one):
+            return None
+        return self._buffer if is_stock(self._buffer, ColumnBuffer, "__getitem__") else None
 
     def _draw(self, batch_size: int) -> NDArray:
         check(COUNT, batch_size=batch_size)
@@ -298,11 +273,12 @@ class MDPDataset(ReplayBuffer):
         action_size: int | None = None,
         extras: Mapping[str, Any] | None = None,
     ) -> None:
+        columns = as_columns(observations, actions, rewards, extras)
         super().__init__(
             InfiniteBuffer(),
             transition_picker,
             trajectory_slicer,
-            episodes=cut_at_flags(observations, actions, rewards, terminals, timeouts, extras),
+            episodes=cut_at_flags(columns, terminals, timeouts),
             action_space=action_space,
             action_size=action_size,
         )

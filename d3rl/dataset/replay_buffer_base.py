@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from d3rl.dataset import dump_file
 from d3rl.dataset.batches import TrajectoryMiniBatch, TransitionMiniBatch
@@ -13,6 +13,8 @@ from d3rl.dataset.pickers import TransitionPickerProtocol
 from d3rl.dataset.slicers import TrajectorySlicerProtocol
 from d3rl.dataset.writers import WriterPreprocessProtocol
 from d3rl.types import Observation, PathLike
+
+B = TypeVar("B", bound="ReplayBufferBase")
 
 
 class ReplayBufferBase(ABC):
@@ -54,28 +56,38 @@ class ReplayBufferBase(ABC):
 
     @classmethod
     def from_episode_generator(
-        cls,
+        cls: type[B],
         episode_generator: Callable[[], Sequence[EpisodeBase]],
         buffer: BufferProtocol,
         transition_picker: TransitionPickerProtocol | None = None,
         trajectory_slicer: TrajectorySlicerProtocol | None = None,
         writer_preprocessor: WriterPreprocessProtocol | None = None,
-    ) -> "ReplayBufferBase":
+    ) -> B:
         """Return a dataset that keeps the episodes of ``episode_generator()`` in ``buffer``."""
-        raise NotImplementedError(f"{cls.__name__} cannot be made this way; ReplayBuffer can.")
+        make, readers = cls._constructor(), (transition_picker, trajectory_slicer)
+        return make(buffer, *readers, writer_preprocessor, episodes=episode_generator())
 
     @classmethod
     def load(
-        cls,
+        cls: type[B],
         f: BinaryIO | PathLike,
         buffer: BufferProtocol,
         episode_cls: type[EpisodeBase] = Episode,
         transition_picker: TransitionPickerProtocol | None = None,
         trajectory_slicer: TrajectorySlicerProtocol | None = None,
         writer_preprocessor: WriterPreprocessProtocol | None = None,
-    ) -> "ReplayBufferBase":
+    ) -> B:
         """Return a dataset with the episodes of a file that ``dump`` wrote, kept in ``buffer``."""
-        raise NotImplementedError(f"{cls.__name__} cannot be loaded; use ReplayBuffer.load.")
+        make, readers = cls._constructor(), (transition_picker, trajectory_slicer)
+        with dump_file.open_hdf5(f) as file:
+            reader = dump_file.Reader(file)
+            episodes, description = reader.episodes(episode_cls), reader.description()
+        return make(buffer, *readers, writer_preprocessor, episodes=episodes, **description)
+
+    @classmethod
+    def _constructor(cls: type[B]) -> Callable[..., B]:
+        """Return the function that makes an instance from the arguments of ``ReplayBuffer``."""
+        raise NotImplementedError(f"{cls.__name__} cannot be made this way; ReplayBuffer can.")
 
     def size(self) -> int:
         """Return the number of episodes."""

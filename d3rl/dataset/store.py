@@ -97,12 +97,7 @@ def select(episode: EpisodeBase, indices: NDArray) -> Selection:
 
     The selection does not include the episode's final observation.
     """
-    columns = {
-        "observations": trees.as_arrays(episode.observations),
-        "actions": episode.actions,
-        "rewards": episode.rewards,
-        "extras": extras_of(episode),
-    }
+    columns = _columns(episode) | {"observations": trees.as_arrays(episode.observations)}
     start, length, terminated, has_final = (
         np.full(len(indices), value) for value in (0, episode.size(), episode.terminated, False)
     )

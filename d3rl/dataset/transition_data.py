@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from d3rl.constants import ActionSpace
 from d3rl.core.randomness import RandomStreams
 from d3rl.core.rules import COUNT, check, optional
 from d3rl.dataset import transition_rows
@@ -39,6 +38,11 @@ class UnknownColumnError(KeyError, ValueError):
     __str__ = ValueError.__str__  # a KeyError would put the message in quotes
 
 
+def _column(name: str) -> Any:
+    """Return a read-only property for the column ``name`` of a ``TransitionData``."""
+    return property(lambda table: table(name))
+
+
 class TransitionData:
     """A table of n transitions with named columns. It needs ``env_spec``, or else both shapes.
 
@@ -50,6 +54,27 @@ class TransitionData:
     Args:
         seed: The seed for ``shuffle`` and ``sample_batch``. By default it derives from
             ``d3rl.seed``.
+    """
+
+    state_set: NDArray = _column("state_set")
+    """The states in which the actions were taken, (n, *obs_shape)."""
+
+    new_state_set: NDArray = _column("new_state_set")
+    """The states that the actions led to, (n, *obs_shape)."""
+
+    action_set: NDArray = _column("action_set")
+    """The actions, (n, *action_shape)."""
+
+    reward_set: NDArray = _column("reward_set")
+    """The rewards, (n,)."""
+
+    done_set: NDArray = _column("done_set")
+    """The flags (n,) that are true where an episode terminated."""
+
+    timeout_set: NDArray = _column(TIMEOUTS)
+    """The flags (n,) that are true where an episode was truncated.
+
+    Batches leave this column out, unless ``return_generator`` is given its name.
     """
 
     def __init__(
@@ -75,8 +100,11 @@ class TransitionData:
         self._table = Table(dict(zip((*BUILT_IN, TIMEOUTS), columns, strict=True)))
         self._random = RandomStreams("cpu", seed)
         self._has_rewards = True
-        self._description = _describe_actions(env_spec)  # arguments of ``ReplayBuffer``
         space = env_spec and env_spec.action_space
+        # The arguments of ``ReplayBuffer`` that describe the data.
+        self._description: dict[str, Any] = {}
+        if is_a(space, "Box") or is_a(space, "Discrete"):
+            self._description["action_space"] = space
         self._first_action = int(getattr(space, "start", 0)) if self._description else 0
 
     @classmethod
@@ -90,10 +118,7 @@ class TransitionData:
         table._table, table._has_rewards = Table(rows), info.has_rewards
         table._description = {"metadata": info.metadata}
         if not info.ambiguous_actions:
-            table._description |= {
-                "action_space": info.action_space,
-                "action_size": info.action_size,
-            }
+            table._description.update(action_space=info.action_space, action_size=info.action_size)
         return table
 
     def to_replay_buffer(self) -> ReplayBuffer:
@@ -144,39 +169,6 @@ class TransitionData:
     def action_shape(self) -> list[int]:
         """The shape of one action."""
         return self.shapes["action_set"]
-
-    @property
-    def state_set(self) -> NDArray:
-        """The states in which the actions were taken, (n, *obs_shape)."""
-        return self("state_set")
-
-    @property
-    def new_state_set(self) -> NDArray:
-        """The states that the actions led to, (n, *obs_shape)."""
-        return self("new_state_set")
-
-    @property
-    def action_set(self) -> NDArray:
-        """The actions, (n, *action_shape)."""
-        return self("action_set")
-
-    @property
-    def reward_set(self) -> NDArray:
-        """The rewards, (n,)."""
-        return self("reward_set")
-
-    @property
-    def done_set(self) -> NDArray:
-        """The flags (n,) that are true where an episode terminated."""
-        return self("done_set")
-
-    @property
-    def timeout_set(self) -> NDArray:
-        """The flags (n,) that are true where an episode was truncated.
-
-        Batches leave this column out, unless ``return_generator`` is given its name.
-        """
-        return self(TIMEOUTS)
 
     @property
     def cumulative_reward(self) -> float:
@@ -394,12 +386,3 @@ def _owned(name: str, column: NDArray) -> NDArray:
     if name in _FLAGS:
         return as_flags(column, name) if len(column) else np.empty(0, bool)
     return np.array(column, order="C")
-
-
-def _describe_actions(spec: EnvSpec | None) -> dict[str, Any]:
-    """Return the arguments of ``ReplayBuffer`` that state the action space of ``spec``."""
-    if spec is not None and is_a(spec.action_space, "Discrete"):
-        return {"action_space": ActionSpace.DISCRETE, "action_size": int(spec.action_space.n)}
-    if spec is not None and is_a(spec.action_space, "Box"):
-        return {"action_space": ActionSpace.CONTINUOUS}
-    return {}

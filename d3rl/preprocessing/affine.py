@@ -92,13 +92,7 @@ class MinMaxScaler(AffineScaler):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.built:
-            valid = trees.apply(
-                lambda a, b: np.all(np.isfinite(a) & np.isfinite(b) & (a <= b)),
-                self.minimum,
-                self.maximum,
-            )
-            if not all(trees.leaves(valid)):
-                raise ValueError("minimum and maximum must be finite, and in that order.")
+            trees.apply(_check_range, self.minimum, self.maximum)
 
     def _centre_and_width(self, first: NDArray, second: NDArray) -> tuple[NDArray, NDArray]:
         return (first + second) / 2, (second - first) / 2
@@ -129,6 +123,11 @@ def warn_of_features(flags: Any, root: str, problem: str) -> None:
 def usable_width(width: NDArray) -> NDArray:
     """Return 1 in place of the width of a constant feature, which is then only shifted."""
     return np.asarray(width + (abs(width) < FLOAT32_TINY))
+
+
+def _check_range(low: NDArray, high: NDArray) -> None:
+    if not np.all(np.isfinite(low) & np.isfinite(high) & (low <= high)):
+        raise ValueError("minimum and maximum must be finite, and in that order.")
 
 
 def _without_overshoot(scaled: Any, raw: Any, low: NDArray, high: NDArray) -> Any:
