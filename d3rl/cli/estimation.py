@@ -19,6 +19,8 @@ from d3rl.ope.report import Ranking, Report
 from d3rl.ope.results import ESTIMATORS
 
 _FRACTION = click.FloatRange(0, 1)
+_LEVEL = click.FloatRange(0, 1, min_open=True, max_open=True)
+_METHOD = click.Choice(METHODS)
 _OF_OPE: dict[str, dict[str, Any]] = {
     "gamma": {"type": _FRACTION, "default": 1.0, "help": "The discount of the returns."},
     "soften": {"type": _FRACTION, "default": 0.0, "help": "Mix this much noise into the policy."},
@@ -27,16 +29,8 @@ _OF_OPE: dict[str, dict[str, Any]] = {
         "type": click.FloatRange(0, min_open=True),
         "help": "How near a logged continuous action must be to count as the policy's.",
     },
-    "interval": {
-        "type": click.Choice(METHODS),
-        "default": "bootstrap",
-        "help": "The method for intervals.",
-    },
-    "confidence": {
-        "type": click.FloatRange(0, 1, min_open=True, max_open=True),
-        "default": 0.95,
-        "help": "The level of the intervals.",
-    },
+    "interval": {"type": _METHOD, "default": "bootstrap", "help": "The method for intervals."},
+    "confidence": {"type": _LEVEL, "default": 0.95, "help": "The level of the intervals."},
     "seed": {"type": SEED, "default": 0, "help": "The random seed."},
     "device": {"default": "cpu", "help": "A torch device."},
 }

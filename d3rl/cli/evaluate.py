@@ -1,6 +1,7 @@
 """``d3rl evaluate``."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,8 +10,8 @@ from d3rl.cli.estimation import Estimation, estimation_options
 from d3rl.cli.options import ENV_NAMES, NEW_FILE, Output, check_page, prints_output, refuse_options
 from d3rl.cli.run_folder import chosen_model
 from d3rl.ope.ranking import checkpoints_of
+from d3rl.ope.study import Options
 
-_OF_ENV = {"env", "episodes", "target_return"}
 _OF_BOTH = {"path", "confidence", "seed", "device", "as_json"}
 
 
@@ -22,28 +23,20 @@ _OF_BOTH = {"path", "confidence", "seed", "device", "as_json"}
 @click.option("--html", type=NEW_FILE, callback=check_page, help="Also write the result as a page.")
 @prints_output
 @estimation_options
-def evaluate(
-    path: Path,
-    env: str | None,
-    episodes: int,
-    target_return: float | None,
-    html: Path | None,
-    estimation: Estimation,
-) -> Output:
+def evaluate(path: Path, html: Path | None, estimation: Estimation, **of_env: Any) -> Output:
     """Measure or estimate a model's return, or rank the checkpoints of a run.
 
     With --dataset, the return is estimated from logs. The episodes that the policy was trained on
     are left out, so hold some out with d3rl train --held-out. A table is encoded in the same way
     as the model's training table. With --env, the policy is run in that env.
     """
-    if (env is None) == (estimation.dataset is None):
+    if (of_env["env"] is None) == (estimation.dataset is None):
         raise click.UsageError("Give either --env or --dataset.")
-    if env is not None:
-        refuse_options(lambda name: name not in _OF_ENV | _OF_BOTH, "goes with --dataset")
+    if estimation.dataset is None:
+        refuse_options(lambda name: name not in of_env.keys() | _OF_BOTH, "goes with --dataset")
         models = checkpoints_of(path) if path.is_dir() else [path]
-        shared = {name: value for name, value in estimation.options.items() if name in _OF_BOTH}
-        return evaluate_env.run(models, env, episodes, target_return, **shared)
-    refuse_options(lambda name: name in _OF_ENV, "goes with --env")
+        return evaluate_env.run(models, Options(**estimation.options), **of_env)
+    refuse_options(lambda name: name in of_env, "goes with --env")
     is_run = path.is_dir()
     result = estimation.ranking(path, chosen_model(path)) if is_run else estimation.report(path)
     if html:

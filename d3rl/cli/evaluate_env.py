@@ -16,6 +16,7 @@ from d3rl.ope.report import text
 from d3rl.ope.report.digits import Digits
 from d3rl.ope.report.verdict import level
 from d3rl.ope.results import Interval, as_json
+from d3rl.ope.study import Options
 from d3rl.tune.environment import check_env, make_env
 
 
@@ -31,36 +32,31 @@ class _Score(Interval):
 
 
 def run(
-    models: Sequence[Path],
-    name: str,
-    episodes: int,
-    target_return: float | None,
-    confidence: float,
-    seed: int,
-    device: str,
+    models: Sequence[Path], options: Options, env: str, episodes: int, target_return: float | None
 ) -> Output:
-    """Run each model in the env ``name`` from the same starts, and list them by mean return."""
+    """Run each model in the env named ``env`` from the same starts, and list them by return."""
+    seed, confidence = options.seed, options.confidence
     scores, intervals = [], Intervals("t", confidence, seed)
-    shape = load_player(models[0], target_return, device).observation_shape
-    with closing(make_env(name, shape)) as env:
-        evaluator = EnvironmentEvaluator(env, episodes, seed=seed, target_return=target_return)
+    shape = load_player(models[0], target_return, options.device).observation_shape
+    with closing(make_env(env, shape)) as made:
+        evaluator = EnvironmentEvaluator(made, episodes, seed=seed, target_return=target_return)
         for path in models:
-            model = load_player(path, target_return, device)
+            model = load_player(path, target_return, options.device)
             shapes = model.observation_shape, model.action_size
-            check_env(env, name, model, shapes, f"model {path}")
+            check_env(made, env, model, shapes, f"model {path}")
             randomness.seed(seed)  # some policies draw their actions
             played = evaluator.run(model)
             returns = played.returns
             if not np.isfinite(returns).all():
-                raise ValueError(f"{name} paid {path} a reward that is not finite.")
-            mean = intervals.around(Draws(float(returns.mean()), returns))
+                raise ValueError(f"{env} paid {path} a reward that is not finite.")
+            mean = intervals.around(Draws(played.mean_return, returns))
             successes = None if played.successes is None else played.successes.tolist()
             of_episodes = returns.tolist(), played.lengths.tolist(), successes
             interval = mean.value, mean.low, mean.high
             scores.append(_Score(*interval, str(path), *of_episodes, played.success_rate))
     scores.sort(key=lambda score: -score.value)
-    asked = {"env": name, "seed": seed, "confidence": confidence}
-    title = f"{episodes:,} episodes of {name}, from seed {seed}; t intervals."
+    asked = {"env": env, "seed": seed, "confidence": confidence}
+    title = f"{episodes:,} episodes of {env}, from seed {seed}; t intervals."
     return Output(
         as_json(asked | {"policies": list(map(asdict, scores))}),
         f"{text.paragraph(title)}\n\n{_table(scores, confidence)}",

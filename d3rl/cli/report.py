@@ -47,12 +47,7 @@ def report(runs: tuple[Path, ...], out: Path, estimation: Estimation) -> Output:
         evaluation = estimation.ranking(named, first) if others else estimation.report(first)
 
     series = {run: {m: (c.steps, c.values) for m, c in of.items()} for run, of in curves.items()}
-    page.write(
-        out,
-        reports=[evaluation] if isinstance(evaluation, Report) else [],
-        ranking=evaluation if isinstance(evaluation, Ranking) else None,
-        runs=series,
-    )
+    page.write(out, evaluation, series)
     facts = {run: {m: _facts(c) for m, c in of.items()} for run, of in curves.items()}
     result = {"page": str(out), "runs": facts, "evaluation": evaluation and evaluation.to_dict()}
     sections = [_table(facts), evaluation, f"The page is {out}"]

@@ -11,6 +11,7 @@ import numpy as np
 
 from d3rl.base import load_learnable
 from d3rl.cli.options import ENV_NAMES, FILE, NEW_FOLDER, Command, Output, decorated, prints_output
+from d3rl.core.devices import DeviceArg
 from d3rl.core.extras import require
 from d3rl.core.notices import warn
 from d3rl.dataset.spaces import check_single
@@ -49,7 +50,7 @@ def play(n_episodes: int, **options: Any) -> Output:
     return _roll_out("human", [None] * n_episodes, **options)
 
 
-def load_player(path: Path, target_return: float | None, device: str | None = None) -> Any:
+def load_player(path: Path, target_return: float | None, device: DeviceArg = None) -> Any:
     """Return the model in ``path``. A transformer needs ``target_return``; no other takes it."""
     model = load_learnable(path, device)
     if needs_target_return(model) != (target_return is not None):

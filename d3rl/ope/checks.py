@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from d3rl.ope.estimators import Weights, logged_returns
+from d3rl.ope.logs import Logs
 from d3rl.ope.results import Estimate
-from d3rl.ope.steps import Steps
 from d3rl.types import NDArray
 
 CANNOT_TELL = "These logs cannot tell how good the policy is."
@@ -37,9 +37,11 @@ _IN_SAMPLE = (
 
 @dataclass(frozen=True)
 class ModelFit:
-    """What the checks need to know about the fitted critics.
+    """The predictions of the fitted critics, and what the checks need to know about the fit.
 
     Attributes:
+        q: Q(s, a) of each step, (N,), from a critic that did not train on the step's episode.
+        v: V(s) of each step, (N,), from the same critic.
         converged: Whether FQE converged in every fold.
         values: Each fold's FQE estimate, averaged over the first states of all episodes.
         scale: The standard deviation of the logged returns, or the size of the estimated gain over
@@ -47,6 +49,8 @@ class ModelFit:
         visits: The DICE weight of each step, (N,).
     """
 
+    q: NDArray
+    v: NDArray
     converged: bool
     values: list[float]
     scale: float
@@ -64,26 +68,20 @@ class Evidence:
 
     Attributes:
         weights: The cumulative importance weights.
-        rewards: The logged rewards, (N,).
+        logs: The dataset.
         gamma: The discount factor.
         uncovered: At each step, the probability that the policy takes an action which the logs
             hardly ever take in that state, (N,).
-        estimated: Whether the propensities come from a model, because none were logged.
         smoothed: Whether a kernel stands in for the policy's density.
         fit: The facts about the critics, if any were fitted.
-        n_seen: As in ``Logs``, like ``is_in_sample`` and ``may_have_seen``.
     """
 
     weights: Weights
-    rewards: NDArray
+    logs: Logs
     gamma: float
     uncovered: NDArray
-    estimated: bool = False
     smoothed: bool = False
     fit: ModelFit | None = None
-    n_seen: int = 0
-    is_in_sample: bool = False
-    may_have_seen: bool = False
 
     @property
     def uncovered_share(self) -> float:
@@ -96,32 +94,34 @@ class Evidence:
 
     def reasons(self, key: str) -> list[str]:
         """Return the reasons why the estimate ``key`` is not reliable. There are none if it is."""
-        reasons = [_IN_SAMPLE if self.is_in_sample else None, self._coverage()]
+        reasons = [_IN_SAMPLE if self.logs.is_in_sample else None, self._coverage()]
         if self._n < _FEWEST_EPISODES:
             reasons.append(f"There are only {self._n} episodes.")
         elif key not in FROM_MODEL:
+            returns = logged_returns(self.logs.steps, self.logs.rewards, self.gamma).per_episode
             reasons.append(
                 self._few_episodes(key)
                 or self._lost_weight(key)
                 or self._heavy_tail(key)
                 or self._lost_long_episodes()
-                or _rare_rewards(self.weights.normalised[self._last_that_count], self._returns)
+                or _rare_rewards(self.weights.normalised[self._last_that_count], returns)
             )
         elif key == "dice" and self.fit:
             visits = self.fit.visits
-            reasons.append(self._lost_visits(visits) or _rare_rewards(visits, self.rewards))
+            reasons.append(self._lost_visits(visits) or _rare_rewards(visits, self.logs.rewards))
         if key in FROM_MODEL and self.fit:
             reasons.append(_unsteady(self.fit))
         return [reason for reason in reasons if reason]
 
     def leaves_out(self, key: str, method: str) -> tuple[str, ...]:
         """Return the sources of error that the interval of estimator ``key`` does not count."""
+        estimated, uses_ratios = self.logs.propensities is None, key != "fqe"
         phrases = {
             "FQE's own error: only the spread over the first states is counted": key == "fqe",
             "the error that FQE and the DICE weights have in common": key == "dice",
-            "the error of the estimated propensities": key != "fqe" and self.estimated,
+            "the error of the estimated propensities": uses_ratios and estimated,
             "the bias of the kernel that blurs the policy's actions": (
-                key != "fqe" and self.smoothed
+                uses_ratios and self.smoothed
             ),
             "what follows the actions that the logs hardly cover": (
                 self.uncovered_share > _NOTABLE_SHARE
@@ -130,7 +130,7 @@ class Evidence:
                 method in ("hoeffding", "bernstein")
             ),
             "causes of the logged actions that are not in the observations": (
-                key in FROM_MODEL or self.estimated
+                key in FROM_MODEL or estimated
             ),
         }
         return tuple(phrase for phrase, applies in phrases.items() if applies)
@@ -190,7 +190,7 @@ class Evidence:
         Without this check, many short episodes could supply the whole effective sample size.
         """
         now = self.weights.normalised
-        arriving = np.where(self._steps.t > 0, np.roll(now, 1), 1.0)
+        arriving = np.where(self.logs.steps.t > 0, np.roll(now, 1), 1.0)
         reached, logged, sums, squares = (
             self._per_episode_at_each_step(part) for part in (arriving, 1 + 0 * now, now, now**2)
         )
@@ -205,7 +205,7 @@ class Evidence:
         if _sample_size(visits) < self._enough - _ROUNDING:
             return "Few logged steps are like the policy's, so a handful decide the DICE estimate."
         # Each episode ends once, at its last step or through the discount, so this should be 1.
-        ends = visits @ (1 - self.gamma * self._steps.goes_on) / self._n
+        ends = visits @ (1 - self.gamma * self.logs.steps.goes_on) / self._n
         if 1 / _MOST_VISITS_OFF <= ends <= _MOST_VISITS_OFF:
             return None
         return (
@@ -215,15 +215,12 @@ class Evidence:
 
     def _per_episode_at_each_step(self, values: NDArray) -> NDArray:
         """Return the sum of ``values`` (N,) at each time step, over the number of episodes."""
-        return np.asarray(np.bincount(self._steps.t, values)[: self._steps_that_count] / self._n)
-
-    @property
-    def _steps(self) -> Steps:
-        return self.weights.steps
+        sums = np.bincount(self.logs.steps.t, values)
+        return np.asarray(sums[: self._steps_that_count] / self._n)
 
     @property
     def _n(self) -> int:
-        return len(self._steps.lengths)
+        return len(self.logs.steps.lengths)
 
     @property
     def _enough(self) -> float:
@@ -231,17 +228,14 @@ class Evidence:
         return max(_FEWEST_EPISODES, min(_ENOUGH_EPISODES, self._n / 2))
 
     @property
-    def _returns(self) -> NDArray:
-        return logged_returns(self._steps, self.rewards, self.gamma).per_episode
-
-    @property
     def _last_that_count(self) -> NDArray:
         """The row of each episode's last step that the discount has not made negligible."""
-        return np.asarray(self._steps.last.clip(max=self._steps.first + self._steps_that_count - 1))
+        steps = self.logs.steps
+        return np.asarray(steps.last.clip(max=steps.first + self._steps_that_count - 1))
 
     @property
     def _steps_that_count(self) -> int:
-        return int((self.gamma ** np.arange(self._steps.horizon) >= _SMALLEST_DISCOUNT).sum())
+        return int((self.gamma ** np.arange(self.logs.steps.horizon) >= _SMALLEST_DISCOUNT).sum())
 
 
 def _rare_rewards(weights: NDArray, outcomes: NDArray) -> str | None:
@@ -277,15 +271,16 @@ def warnings(
 ) -> tuple[str, ...]:
     """Return a report's warnings: first the general ones, then each estimate's reasons, once."""
     reliable = {key: estimate for key, estimate in estimates.items() if estimate.reliable}
+    logs = evidence.logs
     notes = [] if reliable else [CANNOT_TELL]
-    if evidence.n_seen and not evidence.is_in_sample:
-        notes.append(f"The {evidence.n_seen:,} episodes that were used in training are left out.")
-    if evidence.may_have_seen:
+    if logs.n_seen and not logs.is_in_sample:
+        notes.append(f"The {logs.n_seen:,} episodes that were used in training are left out.")
+    if logs.may_have_seen:
         notes.append(
             "The model has no record of its training episodes, so they could not be left out. "
             "If any of these are among them, it looks better than it is."
         )
-    if evidence.estimated:
+    if logs.propensities is None:
         notes.append(
             "No propensities were logged, so they are estimated by a model of the logged "
             "behaviour. The intervals are approximate."

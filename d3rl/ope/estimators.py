@@ -11,7 +11,7 @@ each step by their mean.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -22,24 +22,14 @@ from d3rl.types import NDArray
 _LARGEST_LOG_WEIGHT = 300.0
 
 
-class Statistic(Protocol):
-    """An estimate that can be recomputed for resampled episodes, which gives its interval."""
-
-    @property
-    def per_episode(self) -> NDArray:
-        """One value for each episode, (n,), whose mean is the estimate."""
-
-    def resampled(self, counts: NDArray) -> NDArray:
-        """Return the estimates (R,) if each episode had been logged ``counts`` (R, n) times."""
-
-
 @dataclass(frozen=True)
 class Mean:
-    """A ``Statistic`` that is the plain mean of one value for each episode."""
+    """An estimate that is the plain mean of ``per_episode`` (n,)."""
 
     per_episode: NDArray
 
     def resampled(self, counts: NDArray) -> NDArray:
+        """Return the estimates (R,) if each episode had been logged ``counts`` (R, n) times."""
         return np.asarray(counts @ self.per_episode / len(self.per_episode))
 
 
@@ -164,6 +154,11 @@ class SelfNormalised:
     def resampled(self, counts: NDArray) -> NDArray:
         averages = self.weights.averages(self.terms, counts)
         return np.asarray(Mean(self.start).resampled(counts) + averages.sum(1))
+
+
+# An estimate that can be recomputed for resampled episodes, which gives its interval. The estimate
+# itself is the mean of ``per_episode``.
+Statistic = Mean | SelfNormalised
 
 
 def logged_returns(steps: Steps, rewards: NDArray, gamma: float) -> Mean:

@@ -62,8 +62,7 @@ def evaluate(
     actor = opened(policy, device)
     logs = Logs(dataset, is_continuous(actor), [actor])
     check_spaces(actor, logs)
-    study = Study(logs, options)
-    return study.examine(name_of(policy), study.choices(actor), keys).report
+    return Study(logs, options).examine(name_of(policy), actor, keys).report
 
 
 def checked_keys(keys: Sequence[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """Two-sided confidence intervals that treat whole episodes as the independent samples."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,11 +36,7 @@ def bernstein(values: NDArray, alpha: float) -> float:
 
 
 # Each returns the half-width of an interval for the mean of values (n,), at the level 1 - alpha.
-_MARGINS: dict[str, Callable[[NDArray, float], float]] = {
-    "t": student,
-    "hoeffding": hoeffding,
-    "bernstein": bernstein,
-}
+_MARGINS = {"t": student, "hoeffding": hoeffding, "bernstein": bernstein}
 METHODS = ("bootstrap", *_MARGINS)
 
 

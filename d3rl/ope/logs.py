@@ -50,7 +50,6 @@ class Logs:
     ) -> None:
         check_dataset(dataset)
         info = dataset.dataset_info
-        _check_alike(dataset)
         self._store, self._picker = ColumnStore.of(dataset.episodes), dataset.transition_picker
         seen, self.may_have_seen = _seen_by(policies, self._store)
         self.n_seen, self.is_in_sample = int(seen.sum()), (~seen).sum() < 2
@@ -63,14 +62,12 @@ class Logs:
         )
 
         everything = self._store.select(self.steps.episode, self.steps.t)
-        actions, rewards = (
-            everything.take(name, everything.index) for name in ("actions", "rewards")
-        )
+        actions = everything.take("actions", everything.index)
         used = everything.columns["extras"].keys() & {ACTION_MASK, "propensity"}
         extras = {name: everything.take_extra(name, everything.index) for name in used}
         self.actions = actions[:, 0].astype(np.int64) if self.discrete else actions.astype(float)
         self.action_size = info.action_size if self.discrete else actions.shape[1]
-        self.rewards = rewards[:, 0].astype(float)
+        self.rewards = everything.take("rewards", everything.index)[:, 0].astype(float)
         self.masks = extras[ACTION_MASK] != 0 if check_action_masks(dataset) else None
         self.propensities = self._checked_propensities(extras.get("propensity"))
         self._check_picker()
@@ -143,7 +140,7 @@ class Logs:
 
 
 def check_dataset(dataset: Any) -> None:
-    """Raise ``ValueError`` unless this is a dataset with rewards and two or more episodes."""
+    """Raise ``ValueError`` unless this is a dataset whose episodes can be compared by return."""
     if not hasattr(dataset, "dataset_info"):
         raise ValueError(
             f"A policy is evaluated on a dataset, not on a {type(dataset).__name__}. "
@@ -156,6 +153,9 @@ def check_dataset(dataset: Any) -> None:
         )
     if not dataset.dataset_info.has_rewards:
         raise ValueError("The dataset has no rewards, so no return can be estimated. Add them.")
+    columns = (frozenset(extras_of(episode)) for episode in dataset.episodes)
+    if isinstance(dataset, MixedReplayBuffer) and len(set(columns)) > 1:
+        raise ValueError("The two buffers have different extra columns. Evaluate on one of them.")
 
 
 def _seen_by(policies: Iterable[object], episodes: ColumnStore) -> tuple[NDArray, bool]:
@@ -171,13 +171,6 @@ def _seen_by(policies: Iterable[object], episodes: ColumnStore) -> tuple[NDArray
         else:
             lacks_record |= actor.model_settings.has_learned
     return seen, lacks_record
-
-
-def _check_alike(dataset: ReplayBufferBase) -> None:
-    if not isinstance(dataset, MixedReplayBuffer):
-        return
-    if len({tuple(sorted(extras_of(episode))) for episode in dataset.episodes}) > 1:
-        raise ValueError("The two buffers have different extra columns. Evaluate on one of them.")
 
 
 def in_chunks(rows: NDArray, size: int = _ROWS_PER_CALL) -> Iterator[NDArray]:

@@ -40,11 +40,12 @@ def rank(
         options: The keyword arguments of ``evaluate``, except ``estimators``.
     """
     settings, named = Options.of(options), _named(policies)
-    keys = list(ESTIMATORS) if estimator is None else _keys_for(estimator)
-    logs = _checked_logs(named, dataset, settings.device)
-    study = Study(logs, settings)
+    keys = list(ESTIMATORS) if estimator is None else checked_keys([estimator])
+    if estimator == "fqe":
+        keys.append("dice")  # ``_is_beaten`` consults DICE before it believes FQE
+    study = Study(_checked_logs(named, dataset, settings.device), settings)
     found = {
-        name: study.examine(name, study.choices(opened(policy, settings.device)), keys)
+        name: study.examine(name, opened(policy, settings.device), keys)
         for name, policy in named.items()
     }
     key = estimator or ("wdr" if all(f.report["wdr"].reliable for f in found.values()) else "fqe")
@@ -83,7 +84,7 @@ class OffPolicyEvaluator:
 
     def __call__(self, algo: Any, dataset: ReplayBufferBase | None = None) -> float:
         self.check_algo(algo)
-        report = self._study.examine("", self._study.choices(algo), self._keys).report
+        report = self._study.examine("", algo, self._keys).report
         key = self._keys[0]
         if (reason := report[key].reason) and not self._warned:
             self._warned = True
@@ -147,11 +148,6 @@ def _checked_logs(named: Mapping[str, PolicyLike], dataset: Any, device: DeviceA
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from error
     return logs
-
-
-def _keys_for(estimator: str) -> list[str]:
-    """Return the estimators to run. FQE also needs DICE, which ``_is_beaten`` consults."""
-    return checked_keys([estimator, "dice"] if estimator == "fqe" else [estimator])
 
 
 def _score(study: Study, report: Report, key: str) -> float:

@@ -170,6 +170,9 @@ class RankingData(Generic[R]):
         }
 
 
+Result = ReportData | RankingData[ReportData]
+
+
 def as_json(value: Any) -> Any:
     """Return nested data with lists for tuples, and ``None`` for NaN and infinite numbers."""
     if isinstance(value, Mapping):

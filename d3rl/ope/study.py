@@ -12,9 +12,10 @@ import torch
 
 from d3rl.core.devices import DeviceArg, check_available, device_name
 from d3rl.core.randomness import RandomStreams, check_seed
-from d3rl.core.rules import FINITE, FRACTION, Rule, check, one_of
-from d3rl.ope import checks, dice, estimators
+from d3rl.core.rules import FINITE, FRACTION, POSITIVE, Rule, check, one_of
+from d3rl.ope import dice, estimators
 from d3rl.ope.behaviour import Behaviour
+from d3rl.ope.checks import FROM_RATIOS, Evidence, ModelFit, warnings
 from d3rl.ope.choices import Choices, Policy, choose
 from d3rl.ope.critic import Critic
 from d3rl.ope.estimators import Statistic, Weights
@@ -71,15 +72,6 @@ class Findings:
     model_error: float  # the largest error of FQE that would pass the checks
 
 
-@dataclass(frozen=True)
-class _Values:
-    """Q(s, a) and V(s) of each step, (N,), from a critic that did not train on its episode."""
-
-    q: NDArray
-    v: NDArray
-    fit: checks.ModelFit
-
-
 class Study:
     """Evaluates policies on the same logs, with the same folds, behaviour model and resamples.
 
@@ -94,37 +86,20 @@ class Study:
         with self._seeded("folds"):
             self._folds = Fold.split(logs)
 
-    def choices(self, policy: Policy) -> Choices:
-        """Return what ``policy`` would have done at each logged step."""
-        options = self._options
-        with self._seeded("policy"), torch.no_grad():
-            return choose(policy, self.logs, options.sample, options.soften, self._bandwidth)
-
-    def examine(self, name: str, choices: Choices, keys: Sequence[str]) -> Findings:
-        """Run the estimators ``keys`` and their checks on a policy's ``choices``."""
+    def examine(self, name: str, policy: Policy, keys: Sequence[str]) -> Findings:
+        """Run the estimators ``keys`` and their checks on ``policy``."""
         logs, options = self.logs, self._options
-        estimated = logs.propensities is None
+        with self._seeded("policy"), torch.no_grad():
+            choices = choose(policy, logs, options.sample, options.soften, self._bandwidth)
         log_ratios = choices.log_probs - (
             self._behaviour.log_probs if logs.propensities is None else np.log(logs.propensities)
         )
         log_ratios[abs(log_ratios) < _FLOAT32_ROUNDING] = 0
         weights = Weights.of(logs.steps, log_ratios)
-        values = None
-        if set(keys) - set(checks.FROM_RATIOS):
-            values = self._values(choices, Weights(logs.steps, log_ratios).values)
-        evidence = checks.Evidence(
-            weights,
-            logs.rewards,
-            options.gamma,
-            self._behaviour.uncovered(choices),
-            estimated,
-            choices.smoothed,
-            values.fit if values else None,
-            logs.n_seen,
-            logs.is_in_sample,
-            logs.may_have_seen,
-        )
-        draws = {key: self._draws(key, evidence, values) for key in keys}
+        fit = self._fit(choices, log_ratios) if set(keys) - set(FROM_RATIOS) else None
+        uncovered = self._behaviour.uncovered(choices)
+        evidence = Evidence(weights, logs, options.gamma, uncovered, choices.smoothed, fit)
+        draws = {key: self._draws(key, evidence) for key in keys}
         estimates = {key: self._estimate(key, draws[key], evidence) for key in keys}
         report = Report(
             policy=name,
@@ -132,40 +107,36 @@ class Study:
             logged_interval=self.intervals.around(self._logged),
             effective_sample_sizes=tuple(weights.effective_sample_sizes.tolist()),
             uncovered_share=evidence.uncovered_share,
-            propensities="estimated" if estimated else "logged",
+            propensities="estimated" if logs.propensities is None else "logged",
             n_episodes=len(logs.steps.lengths),
             n_steps=len(logs),
             gamma=float(options.gamma),
             interval=options.interval,
             confidence=float(options.confidence),
-            warnings=checks.warnings(evidence, estimates, options.soften),
+            warnings=warnings(evidence, estimates, options.soften),
         )
-        return Findings(report, draws, values.fit.tolerance if values else math.inf)
+        return Findings(report, draws, fit.tolerance if fit else math.inf)
 
-    def _draws(self, key: str, evidence: checks.Evidence, values: _Values | None) -> Draws:
+    def _draws(self, key: str, evidence: Evidence) -> Draws:
         """Run the estimator ``key``."""
         steps, rewards, gamma = self.logs.steps, self.logs.rewards, self._options.gamma
-        weights, weighted = evidence.weights, key.startswith("w")
+        weights, fit, weighted = evidence.weights, evidence.fit, key.startswith("w")
         statistic: Statistic
-        if values is None or key in checks.FROM_RATIOS:
+        if fit is None or key in FROM_RATIOS:
             if not evidence.sample_size(key):
                 # No episode follows the policy. The formulas would report 0, as if it earned that.
                 return Draws(math.nan, np.full_like(self._logged.spread, math.nan))
             method = estimators.per_decision if "pd" in key else estimators.importance_sampling
             statistic = method(weights, rewards, gamma, weighted)
         elif key == "fqe":
-            statistic = estimators.direct(steps, values.v)
+            statistic = estimators.direct(steps, fit.v)
         elif key == "dice":
-            statistic = estimators.marginal(
-                steps, values.fit.visits, rewards, values.q, values.v, gamma
-            )
+            statistic = estimators.marginal(steps, fit.visits, rewards, fit.q, fit.v, gamma)
         else:
-            statistic = estimators.doubly_robust(
-                weights, rewards, values.q, values.v, gamma, weighted
-            )
+            statistic = estimators.doubly_robust(weights, rewards, fit.q, fit.v, gamma, weighted)
         return self.intervals.draws(statistic, steps.horizon)
 
-    def _estimate(self, key: str, draws: Draws, evidence: checks.Evidence) -> Estimate:
+    def _estimate(self, key: str, draws: Draws, evidence: Evidence) -> Estimate:
         return Estimate(
             **vars(self.intervals.around(draws)),
             difference=self.intervals.around(draws - self._logged),
@@ -173,9 +144,10 @@ class Study:
             leaves_out=evidence.leaves_out(key, self._options.interval),
         )
 
-    def _values(self, choices: Choices, ratios: NDArray) -> _Values:
+    def _fit(self, choices: Choices, log_ratios: NDArray) -> ModelFit:
         """Fit a critic in each fold, and apply it to the episodes that the fold leaves out."""
         logs, gamma, logged = self.logs, self._options.gamma, self.returns.per_episode
+        ratios = Weights(logs.steps, log_ratios).values
         q, v, visits = np.empty((3, len(logs)))
         converged, values = True, []
         for number, fold in enumerate(self._folds):
@@ -187,7 +159,7 @@ class Study:
             values.append(float(critic.v(logs.steps.first).mean()))
         gain = abs(np.mean(values) - logged.mean())
         scale = float(max(logged.std(), gain, _FLOAT32_ROUNDING * abs(logged).max()))
-        return _Values(q, v, checks.ModelFit(converged, values, scale, visits))
+        return ModelFit(q, v, converged, values, scale, visits)
 
     @cached_property
     def _logged(self) -> Draws:
@@ -212,9 +184,7 @@ def _bandwidth(given: Any, logs: Logs) -> NDArray | None:
     if logs.discrete:
         raise ValueError("A bandwidth is for continuous actions, and these are discrete.")
     widths = np.ravel(given)
-    if len(widths) not in (1, logs.action_size) or not all(
-        FINITE.holds(w) and w > 0 for w in widths
-    ):
+    if len(widths) not in (1, logs.action_size) or not all(map(POSITIVE.holds, widths)):
         raise ValueError(
             f"bandwidth must be a number above 0, or {logs.action_size} of them, not {given!r}."
         )

@@ -25,7 +25,7 @@ from d3rl.tune.environment import env_for
 from d3rl.tune.file import LIST, Entry, SweepFile, Task
 from d3rl.tune.own_code import OwnCode, import_code
 from d3rl.tune.settings import Setting
-from d3rl.tune.trial import Recipe, Trial, checksum_of, digest_of
+from d3rl.tune.trial import Recipe, Trial, digests_of
 from d3rl.types import PathLike
 
 Source = PathLike | Mapping[str, Any]
@@ -70,7 +70,7 @@ def _trials_on(
     file: SweepFile, name: str, data: ReplayBuffer, imports: Sequence[str]
 ) -> list[Trial]:
     """Return the trials on the dataset ``name``, of each algorithm that takes its actions."""
-    task, digests = file.tasks[name], (digest_of(data), checksum_of(data))
+    task, digests = file.tasks[name], digests_of(data)
     trials: list[Trial] = []
     for key, entry in file.entries.items():
         try:

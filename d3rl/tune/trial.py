@@ -154,7 +154,7 @@ class Trial:
         task, folder = self.task, out / self.path
         folder.mkdir(parents=True, exist_ok=True)
         data = load_for_training(task.source, task.read, only_imitates=True)  # checked by the plan
-        if (digest_of(data), checksum_of(data)) != (self.data_digest, self.data_checksum):
+        if digests_of(data) != (self.data_digest, self.data_checksum):
             raise ValueError(f"{task.source} has changed since the sweep began. Start it again.")
         write_bytes(folder / _CHECKSUM_FILE, self.data_checksum.encode())
         train, held_out = (data, data) if task.env else data.split(task.held_out)
@@ -202,10 +202,11 @@ class _Clock:
         write_bytes(self._path, str(self.minutes).encode())
 
 
-def digest_of(data: ReplayBuffer) -> str:
-    """Return a hash of the actions, rewards and extra columns, and of some observations.
+def digests_of(data: ReplayBuffer) -> tuple[str, str]:
+    """Return a trial's ``data_digest`` and ``data_checksum``.
 
-    Only the observations at the two ends of each episode are read, because they may be videos.
+    The digest covers the actions, rewards and extra columns, and the observations at the two ends
+    of each episode. The checksum also covers the observations within the episodes.
     """
     digest = hashlib.sha256()
     for e in data.episodes:
@@ -213,12 +214,7 @@ def digest_of(data: ReplayBuffer) -> str:
         parts = (first, e.actions, e.rewards, terminated, extras_of(e), final_observation_of(e))
         for array in trees.leaves(parts):
             digest.update(np.asarray(array).tobytes())
-    return digest.hexdigest()
-
-
-def checksum_of(data: ReplayBuffer) -> str:
-    """Return a hash that also covers the observations within the episodes."""
-    return checksum(fingerprints(data.episodes))
+    return digest.hexdigest(), checksum(fingerprints(data.episodes))
 
 
 def _critic_folder(folder: Path) -> Path:

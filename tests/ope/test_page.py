@@ -131,7 +131,7 @@ def test_awkward_names_and_numbers_stay_text_and_stay_on_the_page(show, width):
         LONG: {"close": (STEPS[:1], np.array([1e6])), "noise\udcff": (many, np.sin(many))},
     }
     rows = {MARKUP: (True, 14, 1), LONG: (True, np.inf, NAN, MARKUP), "c": (False, NAN, NAN, FEW)}
-    page.write("page.html", ranking=ranking(rows, [MARKUP]), runs=runs)
+    page.write("page.html", ranking(rows, [MARKUP]), runs)
     assert Path("page.html").stat().st_size < 100_000
 
     tab = show(width)

@@ -31,7 +31,7 @@ class Report(ReportData):
         """Write the report to ``path``, as an HTML page that needs no other file."""
         from d3rl.ope.report import page  # imported late, because it loads jinja2
 
-        page.write(path, reports=[self])
+        page.write(path, self)
 
 
 @dataclass(frozen=True)
@@ -51,4 +51,4 @@ class Ranking(RankingData[Report]):
         """Write the ranking to ``path``, as an HTML page that needs no other file."""
         from d3rl.ope.report import page
 
-        page.write(path, ranking=self)
+        page.write(path, self)

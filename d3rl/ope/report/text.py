@@ -7,7 +7,8 @@ from itertools import zip_longest
 
 from d3rl.ope.report import verdict
 from d3rl.ope.report.digits import count, percent
-from d3rl.ope.results import RankingData, ReportData
+from d3rl.ope.report.verdict import Verdict
+from d3rl.ope.results import RankingData, ReportData, Result
 
 WIDTH = 100
 _GAP = "  "
@@ -73,13 +74,7 @@ def paragraph(text: str, bullet: str = "") -> str:
     return wrapper.fill(_printable(text))
 
 
-def _sections(
-    result: ReportData | RankingData[ReportData],
-    title: str,
-    said: verdict.Verdict,
-    numbers: str,
-    key_to_table: str,
-) -> str:
+def _sections(result: Result, title: str, said: Verdict, numbers: str, key_to_table: str) -> str:
     summary = f"{paragraph(said.headline)}\n{paragraph(' '.join(said.details))}"
     lists = {
         "Warnings": verdict.warnings(result),

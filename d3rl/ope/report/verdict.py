@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from d3rl.ope.checks import CANNOT_TELL
 from d3rl.ope.report.digits import Digits
-from d3rl.ope.results import Candidate, Estimate, RankingData, ReportData
+from d3rl.ope.results import Candidate, Estimate, RankingData, ReportData, Result
 
 SCORE = (
     "The score, which sets the order, is the interval's lower end, with a penalty for actions that "
@@ -85,7 +85,7 @@ def notes(ranking: RankingData[ReportData], candidate: Candidate[ReportData]) ->
     return ["tied"] * tied + ["unreliable"] * (not candidate.estimate.reliable)
 
 
-def digits_of(result: ReportData | RankingData[ReportData]) -> Digits:
+def digits_of(result: Result) -> Digits:
     """Return the number format for ``result``, from its logged return and reliable estimates."""
     if isinstance(result, ReportData):
         logged, estimates = result.logged_interval, list(result.values())
@@ -109,7 +109,7 @@ def setting(report: ReportData) -> str:
     )
 
 
-def warnings(result: ReportData | RankingData[ReportData]) -> list[str]:
+def warnings(result: Result) -> list[str]:
     """Return the warnings to show, with each sentence only once.
 
     A sentence that applies to only some estimators or policies is prefixed with their names.
@@ -122,7 +122,7 @@ def warnings(result: ReportData | RankingData[ReportData]) -> list[str]:
     return [*_without(result.warnings, [*said, CANNOT_TELL]), *_grouped(remarks)]
 
 
-def left_out(result: ReportData | RankingData[ReportData]) -> list[str]:
+def left_out(result: Result) -> list[str]:
     """Return the sources of error that the intervals do not count, grouped as in ``warnings``."""
     estimates = result if isinstance(result, ReportData) else {c.name: c.estimate for c in result}
     return _grouped({name: estimate.leaves_out for name, estimate in estimates.items()})

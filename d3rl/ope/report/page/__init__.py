@@ -1,6 +1,6 @@
 """Writes results as one HTML page that needs no script, no network and no other file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import jinja2
 import numpy as np
@@ -9,25 +9,22 @@ from d3rl.core.files import write_bytes
 from d3rl.ope.report import digits, verdict
 from d3rl.ope.report.page.bars import BarChart, PlainBarChart
 from d3rl.ope.report.page.lines import LineChart, Series
-from d3rl.ope.results import ESTIMATORS, RankingData, ReportData
+from d3rl.ope.results import ESTIMATORS, ReportData, Result
 from d3rl.types import PathLike
 
 __all__: list[str] = []
 
+Runs = Mapping[str, Mapping[str, Series]]
+
 
 def write(
-    path: PathLike,
-    reports: Sequence[ReportData] = (),
-    ranking: RankingData[ReportData] | None = None,
-    runs: Mapping[str, Mapping[str, Series]] | None = None,
-    sweep: object = None,
+    path: PathLike, result: Result | None = None, runs: Runs | None = None, sweep: object = None
 ) -> None:
-    """Write a page with any of these parts to ``path``.
+    """Write a page to ``path``, with a result or a sweep, and with any learning curves.
 
     Args:
         path: The HTML file to write.
-        reports: Evaluations of single policies.
-        ranking: A ranking of policies.
+        result: The report on one policy, or a ranking of several.
         runs: Learning curves, where ``runs[name][metric]`` is a pair of steps and values.
         sweep: A sweep's summary, which has ``tables``, ``unfinished`` trials and ``warnings``.
     """
@@ -47,16 +44,12 @@ def write(
         "sample_size_chart": _sample_size_chart,
     }
     page = templates.get_template("page.html").render(
-        reports=reports,
-        ranking=ranking,
-        sweep=sweep,
-        runs=list(runs or {}),
-        curves=_curves(runs or {}),
+        result=result, sweep=sweep, runs=list(runs or {}), curves=_curves(runs or {})
     )
     write_bytes(path, page.encode(errors="replace"))  # a policy's file name may be invalid UTF-8
 
 
-def _curves(runs: Mapping[str, Mapping[str, Series]]) -> dict[str, LineChart]:
+def _curves(runs: Runs) -> dict[str, LineChart]:
     """Return one chart for each metric, with the timings last."""
     metrics = {metric for curves in runs.values() for metric in curves}
     return {
