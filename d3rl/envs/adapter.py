@@ -188,9 +188,10 @@ class EnvAdapter:
             self.sights[copy] = Sight(self._copy(observation), self._mask_in(info, over=False))
 
     def _outcome(self, step: Step) -> Outcome:
-        ends = (bool(step.terminated), bool(step.truncated))
-        sight = Sight(self._copy(step.observation), self._mask_in(step.info, over=any(ends)))
-        return Outcome(sight, float(np.asarray(step.reward).item()), *ends, _success_in(step.info))
+        observation, reward, terminated, truncated, info = step
+        ends = (bool(terminated), bool(truncated))
+        sight = Sight(self._copy(observation), self._mask_in(info, over=any(ends)))
+        return Outcome(sight, float(np.asarray(reward).item()), *ends, _success_in(info))
 
     def _mask_in(self, info: Any, over: bool) -> NDArray | None:
         """Return the validated action mask in ``info``.

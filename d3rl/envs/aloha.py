@@ -55,23 +55,19 @@ class AlohaEnv(RobotEnv):
         targets = action.clip(joints - _FARTHEST_TARGET, joints + _FARTHEST_TARGET)
         before = self._physics.get_state()
         try:
-            _, reward, _, _, info = self._simulator.step(targets.astype(np.float32))
+            return super()._step(targets.astype(np.float32))
         except import_simulator("dm_control.rl.control").PhysicsError:
             warn("ALOHA's physics diverged on violent actions, so the episode is cut off.")
             with self._physics.reset_context():
                 self._physics.set_state(before)
             self._steps = self._robot.max_steps
             return 0, {"is_success": False}
-        return reward, info
 
     def _states(self) -> Features:
         return {STATE: self._task.get_qpos(self._physics)}
 
     def _picture(self) -> NDArray:
         return self._camera.draw(*self._robot.camera_size)
-
-    def _frame(self) -> NDArray:
-        return self._picture()
 
 
 def _no_pictures(physics: Any) -> dict[str, Any]:

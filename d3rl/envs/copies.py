@@ -4,7 +4,7 @@ The sub-envs of a vector env are called copies.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,24 +15,9 @@ from d3rl.dataset.spaces import is_a
 _NEXT_STEP, _SAME_STEP, _DISABLED = "NextStep", "SameStep", "Disabled"
 _MOST_TRIES = 1000
 
-
-class Start(NamedTuple):
-    """The result of ``reset`` for one copy."""
-
-    observation: Any
-    info: Any
-
-
-class Step(NamedTuple):
-    """The result of ``step`` for one copy."""
-
-    observation: Any
-    reward: Any
-    terminated: bool
-    truncated: bool
-    info: Any
-
-
+# The results of ``reset`` and ``step`` for one copy, in the form that a single env returns them.
+Start = tuple[Any, Any]  # observation, info
+Step = tuple[Any, Any, bool, bool, Any]  # observation, reward, terminated, truncated, info
 Starts = dict[int, Start]  # the key is the index of the copy
 
 
@@ -46,7 +31,7 @@ class OneCopy:
 
     def reset(self, seed: int | None) -> Starts:
         """Reset all copies, with the seeds ``seed``, ``seed + 1`` and so on."""
-        return {0: Start(*(self._env.reset() if seed is None else self._env.reset(seed=seed)))}
+        return {0: self._env.reset() if seed is None else self._env.reset(seed=seed)}
 
     def restart(self, ended: Sequence[int]) -> Starts:
         """Reset the copies in ``ended``, unless the env resets them automatically."""
@@ -57,7 +42,7 @@ class OneCopy:
 
         A copy that spends this step on its autoreset is missing from the steps.
         """
-        return {0: Step(*self._env.step(actions[0]))}, {}
+        return {0: self._env.step(actions[0])}, {}
 
 
 class VectorCopies:
@@ -100,18 +85,18 @@ class VectorCopies:
         self._shown, rewards, terminations, truncations, infos = self._env.step(batch)
         steps, starts = {}, {}
         for copy in range(self.count):
-            shown = _start(self._shown, infos, copy)
+            observation, info = _start(self._shown, infos, copy)
             if copy in self._resetting:
                 self._resetting.remove(copy)
-                starts[copy] = shown
+                starts[copy] = observation, info
                 continue
             over = terminations[copy] or truncations[copy]
             if over and self._mode == _NEXT_STEP:
                 self._resetting.add(copy)
             elif over and self._mode == _SAME_STEP:
-                starts[copy], shown = shown, _final(shown.info)
-            flags = (terminations[copy], truncations[copy])
-            steps[copy] = Step(shown.observation, rewards[copy], *flags, shown.info)
+                starts[copy] = observation, info
+                observation, info = _final(info)
+            steps[copy] = observation, rewards[copy], terminations[copy], truncations[copy], info
         return steps, starts
 
     def _use_up_autoresets(self, infos: Any) -> None:
@@ -148,7 +133,7 @@ def _autoreset_mode(env: Any) -> str:
 
 
 def _start(observations: Any, infos: Any, copy: int) -> Start:
-    return Start(trees.take(observations, copy), _info_of(infos, copy))
+    return trees.take(observations, copy), _info_of(infos, copy)
 
 
 def _info_of(infos: Any, copy: int) -> dict[str, Any]:
@@ -173,7 +158,7 @@ def _final(info: Mapping[str, Any]) -> Start:
     """Return an episode's last observation and info, which a same-step reset moved to ``info``."""
     for key in ("final_obs", "final_observation"):  # gymnasium's name, and gym's
         if key in info:
-            return Start(info[key], info.get("final_info"))
+            return info[key], info.get("final_info")
     raise ValueError(
         "The vector env resets in the same step, but gives no info['final_obs']. "
         "Have it do so, or use the autoreset mode NEXT_STEP."

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -36,9 +35,7 @@ def make_env(cfg: ConfigLike, transform: Callable[[Any], Any] | None = None) -> 
         raise ValueError(f"transform must be a function of one observation, not {transform!r}.")
 
     def make(number: int) -> Env:
-        env = _make_one(
-            config if config.seed is None else replace(config, seed=config.seed + number)
-        )
+        env = _make_one(config, None if config.seed is None else int(config.seed) + number)
         return env if transform is None else _transformed(env, transform)
 
     if config.num_envs == 1:
@@ -48,14 +45,14 @@ def make_env(cfg: ConfigLike, transform: Callable[[Any], Any] | None = None) -> 
     return envs
 
 
-def _make_one(config: EnvConfig) -> Env:
+def _make_one(config: EnvConfig, seed: int | None) -> Env:
     if config.name in _CLASSES:
         shown = (config.from_pixels, config.pixels_only, config.image_size)
-        return _CLASSES[config.name](config.task, *shown, config.seed)
+        return _CLASSES[config.name](config.task, *shown, seed)
     env = _make_registered(config.name)
     if config.from_pixels:
         env = _with_camera(env, config)
-    return env if config.seed is None else _Seeded(env, int(config.seed))
+    return env if seed is None else _Seeded(env, seed)
 
 
 def _make_registered(name: str) -> Env:

@@ -29,14 +29,8 @@ class PushtEnv(RobotEnv):
         return spaces.Box(*self._robot.ranges["action"], (2,))
 
     def _reset(self, options: Info | None) -> Info:
-        self._simulator.np_random = self.np_random
         self._simulator._last_action = None  # or frames would mark the last episode's target
-        _, info = self._simulator.reset(options=options)
-        return {**info, "coverage": self._simulator._get_coverage()}
-
-    def _step(self, action: NDArray) -> tuple[float, Info]:
-        _, reward, _, _, info = self._simulator.step(action)
-        return reward, info
+        return {**super()._reset(options), "coverage": self._simulator._get_coverage()}
 
     def _states(self) -> Features:
         seen = self._simulator.get_obs()

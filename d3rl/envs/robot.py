@@ -19,13 +19,14 @@ Info = dict[str, Any]
 class RobotEnv(gymnasium.Env[Features, NDArray], ABC):
     """A simulated robot whose observations match its LeRobot datasets.
 
-    A subclass implements the abstract methods on its simulator. See ``EnvConfig`` for the
-    arguments.
+    A subclass implements the abstract methods, and overrides the others where its simulator differs
+    from a plain gymnasium env. See ``EnvConfig`` for the arguments.
     """
 
     _name: ClassVar[str]
     _bounds: ClassVar[dict[str, tuple[float, float]]] = {}  # by key; other states are unbounded
 
+    _simulator: Any
     observation_space: Any
     action_space: spaces.Box
     render_mode = "rgb_array"
@@ -79,15 +80,17 @@ class RobotEnv(gymnasium.Env[Features, NDArray], ABC):
 
     @abstractmethod
     def _open(self) -> spaces.Box:
-        """Create the simulator, and return its action space."""
+        """Create ``_simulator``, and return its action space."""
 
-    @abstractmethod
     def _reset(self, options: Info | None) -> Info:
         """Reset the simulator to a state drawn from ``np_random``, and return its info."""
+        self._simulator.np_random = self.np_random
+        return dict(self._simulator.reset(options=options)[1])
 
-    @abstractmethod
     def _step(self, action: NDArray) -> tuple[float, Info]:
         """Step the simulator, and return the reward and an info that has ``is_success``."""
+        _, reward, _, _, info = self._simulator.step(action)
+        return reward, info
 
     @abstractmethod
     def _states(self) -> Features:
@@ -97,9 +100,9 @@ class RobotEnv(gymnasium.Env[Features, NDArray], ABC):
     def _picture(self) -> NDArray:
         """Return the camera's image (H, W, 3), as it was recorded for the robot's datasets."""
 
-    @abstractmethod
     def _frame(self) -> NDArray:
         """Return an image (H, W, 3) that is large enough for a video."""
+        return self._picture()
 
     def _space(self, key: str) -> spaces.Box:
         if key == self._robot.camera:

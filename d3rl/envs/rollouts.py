@@ -1,6 +1,5 @@
 """``rollout``, which runs a policy or random actions in an env and returns the steps as arrays."""
 
-from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -13,9 +12,6 @@ from d3rl.dataset.spaces import is_a, is_vector, one_copy
 from d3rl.envs import stateful
 from d3rl.envs.adapter import EnvAdapter
 from d3rl.types import GymEnv, NDArray
-
-# Takes the latest reward of some copies, ``None`` in a new episode, and returns their actions.
-_Act = Callable[[dict[int, float | None]], dict[int, Any]]
 
 
 class Rollout(NamedTuple):
@@ -58,7 +54,7 @@ def rollout(
         adapter.seed_random_actions(seed := int(seed))
     adapter.reset(seed)
 
-    steps: list[list[Rollout]] = [[] for _ in range(adapter.n_copies)]
+    steps: list[list[tuple[Any, ...]]] = [[] for _ in range(adapter.n_copies)]
     rewards: dict[int, float | None] = {}
     while unfinished := [copy for copy, taken in enumerate(steps) if len(taken) < n_steps]:
         adapter.restart()
@@ -66,8 +62,8 @@ def rollout(
         actions = act({copy: rewards.get(copy) for copy in unfinished if copy in sights})
         for copy, outcome in adapter.step(actions).items():
             ends = (outcome.terminated, outcome.truncated and not outcome.terminated)
-            step = (sights[copy].observation, deepcopy(actions[copy]), outcome.reward, *ends)
-            steps[copy].append(Rollout(*step))  # type: ignore[arg-type]
+            observation, action = sights[copy].observation, deepcopy(actions[copy])
+            steps[copy].append((observation, action, outcome.reward, *ends))
             rewards[copy] = None if outcome.over else outcome.reward
 
     copies = [Rollout(*map(trees.stack, map(list, zip(*taken, strict=True)))) for taken in steps]
@@ -77,14 +73,14 @@ def rollout(
     return stacked
 
 
-def _random(env: GymEnv, adapter: EnvAdapter) -> _Act:
+def _random(env: GymEnv, adapter: EnvAdapter) -> stateful.Act:
     space = one_copy(env).action_space
     if is_a(space, "Box") or is_a(space, "Discrete"):
         return lambda copies: {copy: adapter.random_action(copy) for copy in copies}
     return lambda copies: {copy: space.sample() for copy in copies}
 
 
-def _acting(policy: Any, adapter: EnvAdapter) -> _Act:
+def _acting(policy: Any, adapter: EnvAdapter) -> stateful.Act:
     adapter.check_policy(getattr(policy, "algo", policy))
     if hasattr(policy, "as_stateful_wrapper"):
         if stateful.needs_target_return(policy):

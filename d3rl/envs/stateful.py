@@ -1,11 +1,15 @@
 """Runs a stateful wrapper, such as a transformer's or FlowBC's, in each copy of an env."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
 from d3rl.dataset.masks import takes, with_mask
 from d3rl.envs.adapter import EnvAdapter
+
+# Takes the latest reward of each copy that must act, or ``None`` at the start of an episode, and
+# returns the actions of those copies.
+Act = Callable[[dict[int, float | None]], dict[int, Any]]
 
 
 def is_wrapper(policy: Any) -> bool:
@@ -18,14 +22,8 @@ def needs_target_return(algo: Any) -> bool:
     return hasattr(algo, "as_stateful_wrapper") and takes(algo.as_stateful_wrapper, "target_return")
 
 
-def by_copy(
-    wrapper: Any, adapter: EnvAdapter
-) -> Callable[[Mapping[int, float | None]], dict[int, Any]]:
-    """Return a function that chooses actions with a separate clone of ``wrapper`` for each copy.
-
-    The function takes the latest reward of each copy that must act, or ``None`` at the start of an
-    episode, and returns the actions of those copies.
-    """
+def by_copy(wrapper: Any, adapter: EnvAdapter) -> Act:
+    """Return a function that chooses actions with a separate clone of ``wrapper`` for each copy."""
     algo = getattr(wrapper, "algo", None)
     # Each copy needs its own history, but they all share the model.
     wrappers = [wrapper, *(deepcopy(wrapper, {id(algo): algo}) for _ in range(1, adapter.n_copies))]

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from d3rl.core.extras import MissingExtraError
 from d3rl.envs.config import SCENE, STATE
-from d3rl.envs.robot import Features, Info, RobotEnv
+from d3rl.envs.robot import Features, RobotEnv
 from d3rl.envs.simulators import MujocoCamera, import_mujoco, import_simulator
 from d3rl.types import NDArray
 
@@ -38,21 +38,11 @@ class SimxarmEnv(RobotEnv):
         self._camera.close()
 
     def _open(self) -> spaces.Box:
-        self._simulator = _lift_class()()
-        self._camera = MujocoCamera(
-            self._simulator.model, self._simulator.data, "camera0", _FRAME_SIZE
-        )
+        self._simulator = lift = _lift_class()()
+        self._camera = MujocoCamera(lift.model, lift.data, "camera0", _FRAME_SIZE)
         if self._config.from_pixels:
             self._camera.open()
         return spaces.Box(-1, 1, (4,))
-
-    def _reset(self, options: Info | None) -> Info:
-        self._simulator.np_random = self.np_random
-        return dict(self._simulator.reset(options=options)[1])
-
-    def _step(self, action: NDArray) -> tuple[float, Info]:
-        _, reward, _, _, info = self._simulator.step(action)
-        return reward, info
 
     def _states(self) -> Features:
         state, centre = self._simulator.get_obs(), self._simulator.center_of_table

@@ -5,10 +5,7 @@ The functions take the policy, example inputs by name, and text notes to store i
 """
 
 import io
-import logging
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -28,34 +25,27 @@ def as_torchscript(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> 
             " or install torch 2.13 to write a .pt file."
         )
     arrays, content = tuple(inputs.values()), io.BytesIO()
-    with _quiet():
-        traced = torch.jit.trace(policy, arrays, check_trace=False)
-        # A trace silently fixes each branch and batch size that Python code saw, so try others.
-        for others in ([torch.cat([x.flip(0), x[:2]]) for x in arrays], [x[:1] for x in arrays]):
-            if not _agree(policy, traced, others):
-                raise ValueError(f"The trace differs from the policy on new inputs. {_ADVICE}")
-        torch.jit.save(traced, content, notes)
+    traced = torch.jit.trace(policy, arrays, check_trace=False)
+    # A trace silently fixes each branch and batch size that Python code saw, so try others.
+    for others in ([torch.cat([x.flip(0), x[:2]]) for x in arrays], [x[:1] for x in arrays]):
+        if not _agree(policy, traced, others):
+            raise ValueError(f"The trace differs from the policy on new inputs. {_ADVICE}")
+    torch.jit.save(traced, content, notes)
     return content.getvalue()
 
 
 def as_program(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> bytes:
     """Return a .pt2 file of the policy, made by ``torch.export``."""
     content = io.BytesIO()
-    with _quiet():
-        torch.export.save(_program(policy, inputs), content, extra_files=notes)
+    torch.export.save(_program(policy, inputs), content, extra_files=notes)
     return content.getvalue()
 
 
 def as_onnx(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> bytes:
     """Return an ONNX file of the policy, with the ``notes`` as its metadata."""
     require("onnxscript", "export")
-    with _quiet():
-        model = torch.onnx.export(
-            _program(policy, inputs),
-            input_names=list(inputs),
-            output_names=["output_0"],
-            verbose=False,
-        )
+    program, names = _program(policy, inputs), list(inputs)
+    model = torch.onnx.export(program, input_names=names, output_names=["output_0"], verbose=False)
     proto = model.model_proto  # type: ignore[union-attr]
     for key, value in notes.items():
         proto.metadata_props.add(key=key, value=value)
@@ -95,17 +85,3 @@ def _agree(a: Callable[..., Tensor], b: Callable[..., Tensor], arrays: list[Tens
             return False
     first, second = outputs
     return first.shape == second.shape and torch.allclose(first, second, rtol=1e-3, atol=1e-4)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Silence the exporters' warnings about their own deprecations and optional packages."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logger.setLevel(level)

@@ -1,5 +1,7 @@
 """Wraps a function of tensors as a torch module, and saves it in the format of the file's name."""
 
+import logging
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -63,25 +65,27 @@ def save(
             f"Cannot export to {path}. End the name in .onnx, .pt (TorchScript) or .pt2."
         )
     arrays = tuple(inputs.values())
-    with (
-        atomic_path(path) as temporary,
-        preserved_torch_generators(arrays[0].device),
-        _frozen(nn.ModuleList(networks.values())),
-    ):
+    with atomic_path(path) as temporary, preserved_torch_generators(arrays[0].device):
         policy = Policy(function, _used(function, arrays, networks)).eval()
-        temporary.write_bytes(FORMATS[suffix](policy, inputs, dict(notes)))
+        with _exporting(networks):
+            temporary.write_bytes(FORMATS[suffix](policy, inputs, dict(notes)))
 
 
 @contextmanager
-def _frozen(networks: nn.Module) -> Iterator[None]:
-    """Turn off the gradients of ``networks``, and restore them afterwards."""
-    trained = [parameter for parameter in networks.parameters() if parameter.requires_grad]
-    networks.requires_grad_(False)
-    try:
+def _exporting(networks: Mapping[str, nn.Module]) -> Iterator[None]:
+    """Freeze ``networks`` and silence the exporters, until the block ends.
+
+    The exporters warn about their own deprecations and optional packages.
+    """
+    logger = logging.getLogger("torch.onnx")
+    with warnings.catch_warnings(), ExitStack() as undo:
+        warnings.simplefilter("ignore")
+        undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
+        for parameter in nn.ModuleList(networks.values()).parameters():
+            undo.callback(parameter.requires_grad_, parameter.requires_grad)
+            parameter.requires_grad_(False)
         yield
-    finally:
-        for parameter in trained:
-            parameter.requires_grad_(True)
 
 
 def _used(

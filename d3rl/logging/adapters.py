@@ -83,13 +83,11 @@ class CombineAdapterFactory:
     """Creates a logger that writes to the loggers of all ``adapter_factories``."""
 
     def __init__(self, adapter_factories: Sequence[LoggerAdapterFactory]) -> None:
-        self._adapter_factories = adapter_factories
+        self._factories = adapter_factories
 
     def create(self, algo: Any, experiment_name: str, n_steps_per_epoch: int) -> CombineAdapter:
-        factories = self._adapter_factories
-        return CombineAdapter(
-            [f.create(algo, experiment_name, n_steps_per_epoch) for f in factories]
-        )
+        adapters = [f.create(algo, experiment_name, n_steps_per_epoch) for f in self._factories]
+        return CombineAdapter(adapters)
 
 
 class NoopAdapter(CombineAdapter):
@@ -109,7 +107,7 @@ class NoopAdapterFactory:
 def single_factories(factory: LoggerAdapterFactory) -> Iterator[LoggerAdapterFactory]:
     """Yield the factories inside nested ``CombineAdapterFactory`` objects, or else ``factory``."""
     if type(factory) is CombineAdapterFactory:
-        for part in factory._adapter_factories:
+        for part in factory._factories:
             yield from single_factories(part)
     else:
         yield factory

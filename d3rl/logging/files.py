@@ -9,13 +9,7 @@ from typing import Any
 from d3rl.core.files import append_line, write_bytes
 from d3rl.core.notices import warn
 from d3rl.logging.adapters import NoopAdapter
-from d3rl.logging.run_folder import (
-    GRADIENT_HEADER,
-    PARAMS_FILE,
-    RunFolder,
-    claim_folder,
-    try_to_hold,
-)
+from d3rl.logging.run_folder import GRADIENT_HEADER, PARAMS_FILE, RunFolder, claim_folder
 from d3rl.types import PathLike
 
 _UNSAFE_IN_FILE_NAMES = re.compile(r'[\x00-\x1f/\\:*?"<>|%]')
@@ -77,7 +71,7 @@ class FileAdapterFactory:
         folder = folder_within(self._root_dir, experiment_name)
         is_stamped = _TIMESTAMP.search(experiment_name)  # two runs may start within one second
         folder.mkdir(parents=True, exist_ok=True)
-        hold = None if is_stamped else try_to_hold(folder)
+        hold = None if is_stamped else RunFolder(folder).try_to_hold()
         if hold is None:
             wanted, (folder, hold) = folder, claim_folder(folder, first=0)
             if not is_stamped:

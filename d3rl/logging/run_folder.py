@@ -44,6 +44,10 @@ class RunFolder:
         """Whether a run has written anything here besides its settings."""
         return any(path.name != PARAMS_FILE for path in self._own_files())
 
+    def try_to_hold(self) -> ExitStack | None:
+        """Lock the folder against other runs, and return the lock, or ``None`` if it is taken."""
+        return try_to_lock(self.path / _LOCK_FILE)
+
     def own_path(self, name: str) -> Path:
         """Record ``name`` as one of the run's files, and return the path to write it to.
 
@@ -150,14 +154,9 @@ def is_output(folder: Path) -> bool:
     return bool(names & {PARAMS_FILE, SWEEP_FILE, _RECORD_FILE}) or names == {_LOCK_FILE}
 
 
-def try_to_hold(folder: Path) -> ExitStack | None:
-    """Lock ``folder`` against other runs, and return the lock, or ``None`` if it is taken."""
-    return try_to_lock(folder / _LOCK_FILE)
-
-
 def held(folder: Path) -> ExitStack:
     """Lock ``folder`` and return the lock. Raise a ``ValueError`` if another run holds it."""
-    if (hold := try_to_hold(folder)) is None:
+    if (hold := RunFolder(folder).try_to_hold()) is None:
         raise ValueError(f"Another run is writing to {folder}. Wait for it, or stop it first.")
     return hold
 
@@ -172,8 +171,8 @@ def claim_folder(folder: Path, first: int) -> tuple[Path, ExitStack]:
         number = next(numbers)
         candidate = folder.with_name(f"{folder.name}.{number}") if number else folder
         candidate.mkdir(exist_ok=True)
-        if not RunFolder(candidate).has_run and (hold := try_to_hold(candidate)):
-            if not RunFolder(candidate).has_run:  # a run may have finished here before the lock
+        if not (run := RunFolder(candidate)).has_run and (hold := run.try_to_hold()):
+            if not run.has_run:  # a run may have finished here before the lock
                 return candidate, hold
             hold.close()
 

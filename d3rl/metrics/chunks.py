@@ -63,7 +63,7 @@ def chunks(
         yield from chunks(dataset.secondary_replay_buffer, None, starts_only)
         return
     for group in _own_groups(dataset) if episodes is None else copied_groups(episodes):
-        yield from _chunks_of(*group, dataset.transition_picker, starts_only)
+        yield from _batched(group, dataset.transition_picker, starts_only)
 
 
 def copied_groups(episodes: Sequence[EpisodeBase]) -> Iterator[Group]:
@@ -93,12 +93,8 @@ def _own_groups(dataset: ReplayBufferBase) -> Iterator[Group]:
         yield from copied_groups(dataset.episodes)
 
 
-def _chunks_of(
-    episodes: Sequence[EpisodeBase],
-    store: ColumnStore,
-    picker: TransitionPickerProtocol,
-    starts_only: bool,
-) -> Iterator[Chunk]:
+def _batched(group: Group, picker: TransitionPickerProtocol, starts_only: bool) -> Iterator[Chunk]:
+    episodes, store = group
     counts = store.transition_counts(use_final=gathers_batches(picker))
     if starts_only:
         counts = np.minimum(counts, 1)

@@ -25,10 +25,6 @@ class _Trial:
     success: bool = False
 
 
-# Takes the episode so far of some copies of the env, by copy number, and returns their actions.
-_Act = Callable[[dict[int, _Trial]], dict[int, Any]]
-
-
 class EndlessEpisodeError(ValueError):
     """Raised when an episode lasts longer than the evaluator's ``max_steps``."""
 
@@ -90,10 +86,10 @@ class EnvironmentEvaluator:
         self._check_model(algo)
         if hasattr(algo, "as_stateful_wrapper"):
             aim = () if self._target_return is None else (self._target_return, self._action_sampler)
-            return self._play_with(algo.as_stateful_wrapper(*aim))
+            return self._play(stateful.by_copy(algo.as_stateful_wrapper(*aim), self._adapter))
         if _is_wrapped(algo):
-            return self._play_with(algo)
-        return self._play(lambda trials: self._adapter.ask(algo.predict, [*trials]))
+            return self._play(stateful.by_copy(algo, self._adapter))
+        return self._play(lambda copies: self._adapter.ask(algo.predict, [*copies]))
 
     def check_algo(self, algo: Any) -> None:
         """Raise an error if ``algo`` cannot be evaluated, or if the video cannot be rendered.
@@ -112,13 +108,7 @@ class EnvironmentEvaluator:
             raise ValueError(f"{type(algo).__name__} must choose every action. Leave epsilon 0.")
         self._adapter.check_policy(algo.algo if _is_wrapped(algo) else algo)
 
-    def _play_with(self, wrapper: Any) -> Evaluation:
-        act = stateful.by_copy(wrapper, self._adapter)
-        return self._play(
-            lambda trials: act({i: t.rewards[-1] if t.rewards else None for i, t in trials.items()})
-        )
-
-    def _play(self, act: _Act) -> Evaluation:
+    def _play(self, act: stateful.Act) -> Evaluation:
         """Play all trials, in rounds of one episode for each copy of the env.
 
         Taking the first ``n_trials`` episodes that end would favour short episodes.
@@ -137,16 +127,17 @@ class EnvironmentEvaluator:
         return evaluation
 
     def _play_round(
-        self, act: _Act, running: dict[int, _Trial], shoot: Callable[[], None] | None
+        self, act: stateful.Act, running: dict[int, _Trial], shoot: Callable[[], None] | None
     ) -> None:
         """Step the env until all ``running`` trials have ended. ``shoot`` records a video frame."""
         env, step = self._adapter, 0
+        latest: dict[int, float | None] = {}  # the latest reward of each copy
         if shoot:
             shoot()
         while running:
             env.restart()  # a vector env steps all copies, also those whose trial has ended
             explorers = [copy for copy in running if np.random.random() < self._epsilon]
-            actions = act({copy: running[copy] for copy in running if copy not in explorers})
+            actions = act({copy: latest.get(copy) for copy in running if copy not in explorers})
             outcomes = env.step(actions | {copy: env.random_action(copy) for copy in explorers})
             # A copy that reset itself in this step already shows the next episode: skip that frame.
             if shoot and 0 in outcomes and not (outcomes[0].over and 0 in env.sights):
@@ -154,6 +145,7 @@ class EnvironmentEvaluator:
             if (step := step + 1) > self.max_steps:
                 raise EndlessEpisodeError(f"An episode has not ended after {self.max_steps} steps.")
             for copy, outcome in outcomes.items():
+                latest[copy] = outcome.reward
                 running[copy].rewards.append(outcome.reward)
                 running[copy].success |= bool(outcome.success)
                 self._tells_success |= outcome.success is not None
@@ -184,4 +176,4 @@ def evaluate_transformer_with_environment(
         raise ValueError("Pass algo.as_stateful_wrapper(...), not the model itself.")
     evaluator = EnvironmentEvaluator(env, n_trials, seed=seed)
     evaluator._adapter.check_policy(getattr(algo, "algo", None))
-    return evaluator._play_with(algo).mean_return
+    return evaluator._play(stateful.by_copy(algo, evaluator._adapter)).mean_return

@@ -79,13 +79,10 @@ class AverageValueEstimationEvaluator(_ValueEvaluator):
         return _policy_values(algo, chunk)
 
 
-class InitialStateValueEstimationEvaluator(_ValueEvaluator):
+class InitialStateValueEstimationEvaluator(AverageValueEstimationEvaluator):
     """The mean of Q(s_0, pi(s_0)) over episodes: the critic's estimate of the policy's value."""
 
     _starts_only = True
-
-    def _scores(self, algo: Any, chunk: Chunk) -> NDArray:
-        return _policy_values(algo, chunk)
 
 
 class SoftOPCEvaluator(_ValueEvaluator):

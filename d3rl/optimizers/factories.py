@@ -33,9 +33,8 @@ class OptimizerFactory(Serializable, ABC, kind="optimizer factory"):
         modules = list(named_modules)
         optim = self.create_optimizer(modules, lr)
         schedule = self.lr_scheduler_factory.create(optim) if self.lr_scheduler_factory else None
-        return OptimizerWrapper(
-            _parameters(modules), optim, compiled, self.clip_grad_norm, schedule
-        )
+        params = _parameters(modules)
+        return OptimizerWrapper(params, optim, compiled, self.clip_grad_norm, schedule)
 
     @abstractmethod
     def create_optimizer(self, named_modules: NamedModules, lr: float) -> Optimizer:

@@ -38,21 +38,13 @@ class OptimizerWrapper:
         clip_grad_norm: float | None = None,
         lr_scheduler: LRScheduler | None = None,
     ) -> None:
-        self._params, self._optim = list(params), optim
+        self.params, self._optim = list(params), optim
         self._compiled = compiled
-        self._clip_grad_norm, self._lr_scheduler = clip_grad_norm, lr_scheduler
+        self._clip_grad_norm, self.lr_scheduler = clip_grad_norm, lr_scheduler
 
     @property
     def optim(self) -> Optimizer:
         return self._optim
-
-    @property
-    def params(self) -> list[nn.Parameter]:
-        return self._params
-
-    @property
-    def lr_scheduler(self) -> LRScheduler | None:
-        return self._lr_scheduler
 
     def zero_grad(self) -> None:
         self._optim.zero_grad(set_to_none=self._compiled)
@@ -64,13 +56,13 @@ class OptimizerWrapper:
         self.tick()
 
     def state_dict(self) -> dict[str, Any]:
-        schedule = self._lr_scheduler.state_dict() if self._lr_scheduler else None
+        schedule = self.lr_scheduler.state_dict() if self.lr_scheduler else None
         return {"optim": self._optim.state_dict(), "lr_scheduler": schedule}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         _load(self._optim, state_dict["optim"])
-        if self._lr_scheduler and state_dict["lr_scheduler"]:
-            self._lr_scheduler.load_state_dict(copy.deepcopy(state_dict["lr_scheduler"]))
+        if self.lr_scheduler and state_dict["lr_scheduler"]:
+            self.lr_scheduler.load_state_dict(copy.deepcopy(state_dict["lr_scheduler"]))
 
     def take_up_chosen_rate(self, config: object) -> None:
         """Switch to the learning rate in ``config``, if it was chosen after this was created."""
@@ -81,20 +73,20 @@ class OptimizerWrapper:
         for number, group in enumerate(self._optim.param_groups):
             if group.get("initial_lr", group["lr"]) == default.fallback:  # else it was set by hand
                 group["lr"] = chosen * (group["lr"] / default.fallback)
-                if self._lr_scheduler:
-                    group["initial_lr"] = self._lr_scheduler.base_lrs[number] = chosen
+                if self.lr_scheduler:
+                    group["initial_lr"] = self.lr_scheduler.base_lrs[number] = chosen
 
     def finish_gradients(self) -> None:
         """Average the gradients over the ranks, and clip them."""
         if self.ranks.size > 1:
-            self.ranks.average([p.grad for p in self._params if p.grad is not None])
+            self.ranks.average([p.grad for p in self.params if p.grad is not None])
         if self._clip_grad_norm:
-            nn.utils.clip_grad_norm_(self._params, self._clip_grad_norm)
+            nn.utils.clip_grad_norm_(self.params, self._clip_grad_norm)
 
     def tick(self) -> None:
         """Advance the learning rate schedule by one step."""
-        if self._lr_scheduler:
-            self._lr_scheduler.step()
+        if self.lr_scheduler:
+            self.lr_scheduler.step()
 
 
 def copy_optimizer_state(source: Optimizer, target: Optimizer) -> None:

@@ -68,9 +68,7 @@ class StagedEncoder(Encoder, EncoderWithAction):
                 action = nn.functional.one_hot(action.flatten().long(), self._action.size)
             if action.dim() == 3 and _starts_linearly(self.mix):
                 return _mix_each(self.mix, features, action)
-            if action.dim() == 3:
-                features, action = repeat_rows(features, action.shape[1]), action.flatten(0, 1)
-            features = torch.cat([features, action], dim=1)
+            features = torch.cat(pair_up(None, features, action), dim=1)
         mixed: Tensor = self.mix(features)
         return mixed
 
@@ -150,7 +148,7 @@ def flat(x: Any) -> Tensor:
     return rows[0] if len(rows) == 1 else torch.cat(rows, dim=1)
 
 
-def repeat_rows(x: Tensor, times: int) -> Tensor:
+def _repeat_rows(x: Tensor, times: int) -> Tensor:
     """Repeat each row, with its copies next to it: (B, ...) -> (B * times, ...)."""
     return x.unsqueeze(1).expand(-1, times, *x.shape[1:]).flatten(0, 1)
 
@@ -159,11 +157,11 @@ def pair_up(encoder: object, x: TorchObservation, actions: Tensor) -> tuple[Any,
     """Return observations and actions for which ``encoder`` gives one row for each action.
 
     ``actions`` is (B, A) or (B, M, A). A built-in encoder takes either as it is. For any other
-    encoder, each observation is repeated M times, and the actions are flattened to (B * M, A).
+    encoder, or ``None``, each observation is repeated M times, and the actions become (B * M, A).
     """
     if actions.dim() == 2 or isinstance(encoder, StagedEncoder):
         return x, actions
-    return trees.apply(lambda part: repeat_rows(part, actions.shape[1]), x), actions.flatten(0, 1)
+    return trees.apply(lambda part: _repeat_rows(part, actions.shape[1]), x), actions.flatten(0, 1)
 
 
 def in_states(encoder: nn.Module, x: TorchObservation) -> Callable[[Tensor], Tensor]:
@@ -188,10 +186,8 @@ def feature_size(
     encoder: nn.Module, observation_shape: Shape, action_size: int = 0, device: str = "cpu"
 ) -> int:
     """Return the number of features that ``encoder`` gives for one row, by running it on zeros."""
-    inputs: list[Any] = [trees.map_shape(lambda shape: torch.zeros(2, *shape), observation_shape)]
-    if action_size:
-        inputs.append(torch.zeros(2, action_size))
-    inputs = trees.apply(lambda tensor: tensor.to(device), inputs)
+    x = trees.map_shape(lambda shape: torch.zeros(2, *shape, device=device), observation_shape)
+    inputs = (x, torch.zeros(2, action_size, device=device)) if action_size else (x,)
     with torch.no_grad():
         features: Tensor = encoder.eval()(*inputs)
     encoder.train()

@@ -19,9 +19,8 @@ class GEGLU(nn.Module):
 
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "relu": partial(
-        nn.ReLU, inplace=True
-    ),  # the preceding layers' gradients never need their output
+    # ReLU works in place, as the preceding layers' gradients never need their output.
+    "relu": partial(nn.ReLU, inplace=True),
     "gelu": nn.GELU,
     "tanh": nn.Tanh,
     "swish": nn.SiLU,
@@ -56,7 +55,7 @@ class LayerStyle:
                 last = self.last_activation or activation
                 activation = None if self.exclude_last_activation else last
             layers.append(nn.Linear(width, units))
-            width = self._finish(layers, units, activation, nn.BatchNorm1d, nn.Dropout)
+            width = self._finish(layers, units, activation)
         return layers
 
     def convolutions(self, channels: int, filters: Sequence[Sequence[int]]) -> nn.Sequential:
@@ -64,29 +63,23 @@ class LayerStyle:
         layers = nn.Sequential()
         for out, kernel, stride in filters:
             layers.append(nn.Conv2d(channels, out, kernel, stride))
-            channels = self._finish(layers, out, self.activation, nn.BatchNorm2d, nn.Dropout2d)
+            channels = self._finish(layers, out, self.activation)
         return layers
 
-    def _finish(
-        self,
-        layers: nn.Sequential,
-        width: int,
-        activation: str | None,
-        batch_norm: Callable[[int], nn.Module],
-        dropout: Callable[[float], nn.Module],
-    ) -> int:
-        """Append what follows a weight layer to ``layers``, and return the resulting width."""
+    def _finish(self, layers: nn.Sequential, width: int, activation: str | None) -> int:
+        """Append what follows the last weight layer to ``layers``, and return the new width."""
+        is_dense = isinstance(layers[-1], nn.Linear)
         if self.use_layer_norm and self.norm_first:
             layers.append(nn.LayerNorm(width))
         if activation is not None:
             layers.append(ACTIVATIONS[activation]())
         width = width // 2 if activation == "geglu" else width
         if self.use_batch_norm:
-            layers.append(batch_norm(width))
+            layers.append(nn.BatchNorm1d(width) if is_dense else nn.BatchNorm2d(width))
         if self.use_layer_norm and not self.norm_first:
             layers.append(nn.LayerNorm(width))
         if self.dropout_rate is not None:
-            layers.append(dropout(self.dropout_rate))
+            layers.append((nn.Dropout if is_dense else nn.Dropout2d)(self.dropout_rate))
         return width
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from d3rl.models.torch.critics import Critics, Estimate
-from d3rl.models.torch.encoders import VectorEncoder, flat, repeat_rows
+from d3rl.models.torch.encoders import VectorEncoder, flat, pair_up
 from d3rl.models.torch.layers import GEGLU
 from d3rl.models.torch.q_heads import QHead
 from d3rl.types import TorchObservation
@@ -60,10 +60,7 @@ class StackedCritics(nn.Module):
 
     def forward(self, x: TorchObservation, actions: Tensor) -> Tensor:
         """Return the values (N, B, 1) of actions (B, A), or (N, B * M, 1) of (B, M, A)."""
-        states = flat(x)
-        if actions.dim() == 3:
-            states, actions = repeat_rows(states, actions.shape[1]), actions.flatten(0, 1)
-        values: Tensor = self._layers(torch.cat([states, actions], dim=1))
+        values: Tensor = self._layers(torch.cat(pair_up(None, flat(x), actions), dim=1))
         return values
 
     def estimate(self, x: TorchObservation, actions: Tensor) -> Estimate:

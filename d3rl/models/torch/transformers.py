@@ -107,16 +107,12 @@ class GPT(nn.Module):
         return normalised
 
 
-class StepPositions(nn.Module):
+class StepPositions(nn.Sequential):
     """Embeds each step's time in its episode: (B, L) -> (B, L, F)."""
 
     def __init__(self, width: int, a: Architecture) -> None:
         super().__init__()
         self._embed = nn.Embedding(last_timestep(a.max_timestep) + 1, width)
-
-    def forward(self, timesteps: Tensor) -> Tensor:
-        positions: Tensor = self._embed(timesteps)
-        return positions
 
 
 class WindowPositions(nn.Module):
