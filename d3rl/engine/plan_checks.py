@@ -21,7 +21,9 @@ def check_plan(plan: Any, learner: object) -> None:
             "Every optimiser and every network that it trains must be an attribute of the learner, "
             "or it is not saved. Put a single parameter into a module, as make.multiplier does."
         )
-    if len({step.metric for step in steps}) < len({(step.metric, step.loss) for step in steps}):
+    # A loss that stops, such as that of a warm-up, may share the name of the loss that follows it.
+    lasting = {(step.metric, step.loss) for step in steps if step.stop is None}
+    if len(dict(lasting)) < len(lasting):
         raise ValueError("Two losses would be logged under one name. Give Minimize a name=.")
     for track in (phase for phase in single_phases(plan) if isinstance(phase, Track)):
         if not trained.isdisjoint(track.target.parameters()):
