@@ -11,11 +11,8 @@ from typing import Any
 import numpy as np
 
 from d3rl.core.extras import MissingExtraError
+from d3rl.core.limits import MAX_DEPTH, MAX_JSON_BYTES, MAX_VALUES_PER_STEP
 from d3rl.types import NDArray, PathLike
-
-MAX_JSON_BYTES = 256 << 20
-MAX_DEPTH = 32
-MAX_VALUES_PER_STEP = 1 << 28
 
 _SUSPICION = "it is damaged or cut short, or is not what its format allows"
 _LFS_POINTER = b"version https://git-lfs"

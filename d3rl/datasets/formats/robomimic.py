@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from d3rl.constants import ActionSpace
+from d3rl.core import limits
 from d3rl.core.notices import warn
 from d3rl.dataset import Episode, validation
 from d3rl.dataset.dump_file import hdf5_member, hdf5_text
@@ -247,8 +248,8 @@ def _channels_first(rows: NDArray) -> NDArray:
 
 def _arrays(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, h5py.Dataset]]:
     """Yield every array under ``group`` with its path. Soft links are followed."""
-    if prefix.count("/") > guards.MAX_DEPTH:
-        raise ValueError(f"its groups are nested more than {guards.MAX_DEPTH} deep.")
+    if prefix.count("/") > limits.MAX_DEPTH:
+        raise ValueError(f"its groups are nested more than {limits.MAX_DEPTH} deep.")
     for name in group:
         if isinstance(member := hdf5_member(group, name), h5py.Group):
             yield from _arrays(member, f"{prefix}{name}/")

@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from d3rl.core import limits
 from d3rl.core.rules import COUNT, INDEX, NON_NEGATIVE, POSITIVE, Rule, one_of, whole
 from d3rl.datasets.formats import guards
 
@@ -249,8 +250,8 @@ def _rows(path: Path) -> list[dict[str, Any]]:
         with pq.ParquetFile(path) as file:
             wanted = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
             return list(file.read(wanted, use_threads=False).to_pylist())
-    if path.stat().st_size > guards.MAX_JSON_BYTES:
-        raise ValueError(f"it is larger than the limit of {guards.MAX_JSON_BYTES >> 20} MB.")
+    if path.stat().st_size > limits.MAX_JSON_BYTES:
+        raise ValueError(f"it is larger than the limit of {limits.MAX_JSON_BYTES >> 20} MB.")
     rows = [guards.parse_json(line) for line in path.read_bytes().splitlines() if line.strip()]
     if not all(map(_OBJECT.holds, rows)):
         raise ValueError("each line must be a JSON object.")

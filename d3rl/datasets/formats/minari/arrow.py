@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from d3rl.core import limits
 from d3rl.datasets.formats import guards
 from d3rl.types import NDArray
 
@@ -95,8 +96,8 @@ def _collect(column: Any, field: Any, key: str, arrays: dict[str, NDArray]) -> N
         if array.ndim > 1 and (shape := (field.metadata or {}).get(b"shape")):
             array = array.reshape(len(array), *map(int, shape.split(b",")))
         arrays[key] = array
-    elif key.count("/") > guards.MAX_DEPTH:
-        raise ValueError(f"its columns are nested more than {guards.MAX_DEPTH} deep.")
+    elif key.count("/") > limits.MAX_DEPTH:
+        raise ValueError(f"its columns are nested more than {limits.MAX_DEPTH} deep.")
     else:
         for part, values in zip(column.type, column.flatten(), strict=True):
             _collect(values, part, f"{key}/{part.name}", arrays)

@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 from h5py import h5d, h5g, h5l, h5o, h5s, h5t
 
+from d3rl.core import limits
 from d3rl.datasets.formats import guards
 from d3rl.datasets.formats.minari.folder import MAIN_DATA
 from d3rl.types import NDArray
@@ -78,8 +79,8 @@ class Hdf5Storage:
         if isinstance(member, h5d.DatasetID):
             arrays[key] = self._array(member, key)
         elif member is not None:
-            if key.count("/") > guards.MAX_DEPTH:
-                raise ValueError(f"its groups are nested more than {guards.MAX_DEPTH} deep.")
+            if key.count("/") > limits.MAX_DEPTH:
+                raise ValueError(f"its groups are nested more than {limits.MAX_DEPTH} deep.")
             for part in _names(member):
                 self._collect(member, part, f"{key}/{part.decode()}", arrays)
 

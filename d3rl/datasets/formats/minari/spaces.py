@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import optree
 
-from d3rl.core import trees
+from d3rl.core import limits, trees
 from d3rl.datasets.formats import guards
 from d3rl.types import NDArray
 
@@ -158,9 +158,9 @@ def _parse(description: Any, name: str) -> Any:
     counts = np.array(description["n" if kind == "Discrete" else "nvec"])
     start = np.array(description.get("start", 0))
     whole = counts.dtype.kind == start.dtype.kind == "i" and start.shape in ((), counts.shape)
-    if not whole or not ((counts >= 1) & (counts <= guards.MAX_VALUES_PER_STEP)).all():
+    if not whole or not ((counts >= 1) & (counts <= limits.MAX_VALUES_PER_STEP)).all():
         raise ValueError(
-            f"its {name} must count from 1 to {guards.MAX_VALUES_PER_STEP:,} values from a whole "
+            f"its {name} must count from 1 to {limits.MAX_VALUES_PER_STEP:,} values from a whole "
             f"start, but it is {description!r:.100}."
         )
     return Leaf(kind, counts.shape, dtype, start, start + counts - 1)

@@ -5,30 +5,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from d3rl.core.notices import warn
-from d3rl.dataset.end_flags import Kind, kind_of, resembles, words_of
+from d3rl.dataset.end_flags import Kind, kind_of, resembles
 from d3rl.dataset.spelling import option
 from d3rl.datasets.formats.endings import EndOptions
 from d3rl.datasets.formats.interface import Request
 from d3rl.datasets.formats.table import features
 from d3rl.datasets.formats.table.column import Column
 from d3rl.datasets.formats.table.frame import Frame
+from d3rl.datasets.formats.usual_names import USUAL, is_observation, next_names
 from d3rl.logging import LOG
 
-_USUAL = {
-    "episode": ["episode", "episode_id", "episode_index", "trajectory", "trajectory_id"],
-    "step": ["step", "t", "timestep", "step_index", "frame_index"],
-    "action": ["action", "actions"],
-    "reward": ["reward", "rewards"],
-    "propensity": ["propensity"],
-    "action_mask": ["action_mask"],
-}
-ROLES = [*_USUAL, "terminal", "timeout", "observations", "next_observations"]
+ROLES = [*USUAL, "terminal", "timeout", "observations", "next_observations"]
 _SINGLE = ("step", "reward", "terminal", "timeout", "propensity")
 _NUMBERS = ("step", "observations", "action", "reward", "next_observations", "propensity")
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__index_level_\d+__|index")
-# These two patterns are matched against ``words_of(name)``.
-_OBSERVATION = re.compile(r"(obs|observations?|states?|features?)\d*( .*)?")
-_AFTERWARDS = re.compile(r"\b(next|new|after|post|prime|final|end|tp1)\b")
 _MOST_PASTED = 100  # how many column names a message offers for pasting
 
 
@@ -43,7 +33,7 @@ def _stated(options: Mapping[str, Any]) -> dict[str, list[str]]:
 
 def expected(options: Mapping[str, Any]) -> list[str]:
     """Return the column names to look for when finding a text file's header."""
-    return [name for names in (_USUAL | _stated(options)).values() for name in names]
+    return [name for names in (USUAL | _stated(options)).values() for name in names]
 
 
 class Roles:
@@ -100,7 +90,7 @@ class Roles:
         frame, taken = self.frame, self._taken()
         observed = self.positions("observations")  # may include the step
         guessed = {}
-        for role, usual in _USUAL.items():
+        for role, usual in USUAL.items():
             if role not in self.names:
                 free = observed if role == "step" else ()
                 found = [i for i in frame.matches(usual) if i not in taken or i in free]
@@ -134,7 +124,7 @@ class Roles:
         left = [
             n for n in self.unused() if not (n in later or _ROW_NUMBERS.fullmatch(n) or kind_of(n))
         ]
-        if named := [name for name in left if _is_observation(name, left)]:
+        if named := [name for name in left if is_observation(name, left)]:
             if others := [name for name in left if name not in named and not resembles(name)]:
                 warn(
                     f"The observations are {_listed(named)}, and not {_listed(others)}. "
@@ -174,15 +164,7 @@ class Roles:
 
 
 def _next_columns(frame: Frame, name: str) -> list[int]:
-    return frame.matches([f"next_{name}", f"{name}_next"])
-
-
-def _is_observation(name: str, names: Sequence[str]) -> bool:
-    # If the table has obs but not obs1, then obs2 is the next observation and not a feature.
-    stem = name.removesuffix("2")
-    is_second = stem != name and stem in names and f"{stem}1" not in names
-    words = words_of(name)
-    return bool(_OBSERVATION.fullmatch(words)) and not (_AFTERWARDS.search(words) or is_second)
+    return frame.matches(next_names(name))
 
 
 def _as_names(role: str, value: Any) -> list[str]:

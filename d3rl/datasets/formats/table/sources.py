@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from d3rl.core import limits
 from d3rl.core.rules import one_of, optional
 from d3rl.dataset.spelling import option
 from d3rl.datasets.formats import guards
@@ -96,7 +97,7 @@ def _json_lines(content: bytes) -> Frame:
     for number, line in enumerate(content.splitlines(), 1):
         if not line.strip():
             continue
-        is_flat = line.count(b"{") + line.count(b"[") <= guards.MAX_DEPTH
+        is_flat = line.count(b"{") + line.count(b"[") <= limits.MAX_DEPTH
         try:
             records[number] = json.loads(line) if is_flat else guards.parse_json(line)
         except json.JSONDecodeError as error:
