@@ -1,10 +1,9 @@
 """The way from raw input to the networks' tensors, and from their outputs back."""
 
 import json
-import os
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,8 +22,6 @@ from d3rl.dataset.memo import EpisodeMemo
 from d3rl.dataset.samplers.chunks import CHUNK, ChunkMiniBatch
 from d3rl.dataset.samplers.steps import POLICY_ACTIONS
 from d3rl.dataset.schema import Schema
-from d3rl.dataset.table_schema import TableSchema
-from d3rl.datasets.formats.guards import blaming
 from d3rl.engine import batches
 from d3rl.engine.batches import TorchBatch, TorchMiniBatch, scale, to_tensors, unscale
 from d3rl.engine.impl import ImplBase
@@ -80,18 +77,6 @@ class Interface:
         mask = as_mask(action_mask, (*rows, self.impl.action_size))
         return torch.from_numpy(mask).to(self.impl.device)
 
-    def read_table(self, table: Any, **options: Any) -> tuple[NDArray, NDArray | None]:
-        """Return a table's rows as observations (N, F), and their masks if it has any."""
-        from d3rl.datasets.formats.table.reader import read_inputs  # it imports pyarrow
-
-        schema = self._table
-        with blaming(table) if isinstance(table, (str, os.PathLike)) else nullcontext():
-            return read_inputs(table, schema, **options)
-
-    def labels(self, actions: NDArray) -> NDArray:
-        """Return raw actions as the training table had them: (N,), or (N, columns)."""
-        return self._table.decode(actions)
-
     def tensors(self, batch: Any, returns_memo: EpisodeMemo | None = None) -> TorchBatch:
         """Return a sampler's raw batch as checked and scaled tensors on the device.
 
@@ -128,12 +113,24 @@ class Interface:
         return {ACTION_MASK: export.example((self.impl.action_size,), self.impl.device).round()}
 
     def export(
-        self, fname: PathLike, policy: Callable[..., Tensor], inputs: Mapping[str, Tensor]
+        self,
+        fname: PathLike,
+        policy: Callable[..., Tensor],
+        inputs: Mapping[str, Tensor],
+        raw_columns: bool | None,
     ) -> None:
-        """Write ``policy`` as a file that takes ``inputs``, with the names of a table's columns."""
-        names = self.schema.table.names() if self.schema.table else {}
-        notes = {key: json.dumps(values) for key, values in names.items()}
-        export.save(fname, policy, inputs, self.impl.modules.get_torch_modules(), notes)
+        """Write ``policy`` as a file that takes ``inputs``, or a table's columns in their place."""
+        table, is_onnx = self.schema.table, Path(fname).suffix.lower() == ".onnx"
+        is_possible = table is not None and is_onnx and self.schema.n_frames == 1
+        if raw_columns and not is_possible:
+            raise ValueError(
+                "raw_columns needs an .onnx file, and a model that was trained on the single rows "
+                "of a table. Leave it out."
+            )
+        facts = table.names() | {"encoding": table.to_json()} if table else {}
+        notes = {key: json.dumps(values) for key, values in facts.items()}
+        columns = table if is_possible and raw_columns is not False else None
+        export.save(fname, policy, inputs, self.impl.modules.get_torch_modules(), notes, columns)
 
     def require_learning_with_masks(self) -> None:
         """Raise unless the networks can be trained on batches with action masks."""
@@ -144,12 +141,6 @@ class Interface:
                 "Give its inner_predict_best_action a parameter action_mask=None and use the "
                 "batch's masks in its losses, or take the masks out of the data."
             )
-
-    @property
-    def _table(self) -> TableSchema:
-        if self.schema.table is None:
-            raise ValueError("This model was not trained on a table. Call predict with arrays.")
-        return self.schema.table
 
     @property
     def _scalers(self) -> tuple[Any, Any, Any]:

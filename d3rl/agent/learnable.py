@@ -2,12 +2,13 @@
 
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
+import numpy as np
 import torch
 
 from d3rl.agent import checks, files, scaling
@@ -17,6 +18,8 @@ from d3rl.agent.divergence import ValueWatch
 from d3rl.agent.experience import Experience
 from d3rl.agent.interface import Interface
 from d3rl.agent.settings import Settings
+from d3rl.agent.table_actor import TableActor
+from d3rl.agent.table_inputs import TableReader
 from d3rl.constants import ActionSpace, LoggingStrategy
 from d3rl.core import configs, trees
 from d3rl.core.devices import DeviceArg, check_available, device_name
@@ -186,6 +189,56 @@ class LearnableBase(Generic[Impl, Config]):
         self.model_settings.note_learning()
         return {name: float(value) for name, value in metrics.items()}
 
+    # Acting on raw rows
+
+    def predict_table(
+        self, table: Any, *, target_return: float | None = None, **options: Any
+    ) -> NDArray:
+        """Return each row's action, in the labels or the units of the training table.
+
+        The result is (N,) for one action column, and otherwise (N, columns).
+
+        Args:
+            table: What ``from_table`` takes, a list of dicts, or one dict. It needs the feature
+                columns, and any mask columns. With the episodes' ids, a policy that remembers sees
+                each episode's earlier rows, and their logged actions and rewards.
+            target_return: What a transformer aims at. By default it is the best logged return.
+            options: ``decimal``, ``encoding``, ``sheet`` and ``dates`` as in ``from_table``, and
+                ``unusual``. That says what to do with a number far outside the logs: ``"empty"``
+                treats it as an empty cell and warns, ``"keep"`` uses it, and ``"refuse"`` raises.
+        """
+        aim = {} if target_return is None else {"target_return": target_return}
+        return self._actor(self.wrapper_for_rows(False, **aim), options).replay(table)
+
+    def actor(
+        self, *, unusual: str = "empty", dates: str | None = None, **playing: Any
+    ) -> TableActor:
+        """Return a function from the next raw rows of running episodes to their actions.
+
+        ``unusual`` and ``dates`` are as in ``predict_table``. ``playing`` are the arguments of
+        ``as_stateful_wrapper``, for a model that has one.
+        """
+        return self._actor(
+            self.wrapper_for_rows(True, **playing), {"unusual": unusual, "dates": dates}
+        )
+
+    def encode_table(self, table: Any, **options: Any) -> NDArray:
+        """Return raw rows as observations (N, F). The arguments are as in ``predict_table``."""
+        return np.asarray(TableReader(self.data_schema, **options).read(table).observations)
+
+    def unusual_rows(self, table: Any, **options: Any) -> dict[str, NDArray]:
+        """Return the positions of the rows of which ``predict_table`` would warn, by column."""
+        return TableReader(self.data_schema, **options).unusual_rows(table)
+
+    @property
+    def action_labels(self) -> list[Any] | None:
+        """The training table's label of each discrete action, in the order of the indices."""
+        return self.data_schema.known_table.names().get("action_labels")
+
+    def _actor(self, new_wrapper: Callable[[], Any] | None, options: dict[str, Any]) -> TableActor:
+        reader = TableReader(self.data_schema, **options)
+        return TableActor(self.data_schema, reader, getattr(self, "predict"), new_wrapper)  # noqa: B009
+
     # Building the networks
 
     def build_with_dataset(self, dataset: ReplayBufferBase) -> None:
@@ -338,6 +391,23 @@ class LearnableBase(Generic[Impl, Config]):
         """Return the sampler of this algorithm's batches. By default they are transitions."""
         return transitions(dataset)
 
+    def wrapper_for_rows(self, is_live: bool, **options: Any) -> Callable[[], Any] | None:
+        """Return a maker of one episode's stateful wrapper, or ``None`` if ``predict`` suffices.
+
+        ``is_live`` is true for ``actor``, and false for ``predict_table``.
+        """
+        if options:
+            raise ValueError(
+                f"{type(self).__name__} acts on each row alone, and takes no {min(options)}."
+            )
+        return None
+
+    def in_own_encoding(self, dataset: ReplayBufferBase) -> ReplayBufferBase:
+        """Return a table's dataset in the training table's encoding, and any other as it is."""
+        holders = (self, *self.held_models.values())
+        table = next(filter(None, (model.data_schema.table for model in holders)), None)
+        return dataset.encoded_by(table) if isinstance(dataset, ReplayBufferBase) else dataset
+
     def check_training_data(self, dataset: ReplayBufferBase) -> None:
         """Raise if the model cannot learn from ``dataset``. Nothing is changed."""
         checks.check_dataset(self, dataset)
@@ -346,6 +416,7 @@ class LearnableBase(Generic[Impl, Config]):
         """Take what the built networks need from the data of ``fit`` or ``build_with_dataset``."""
         self.data_schema.check_table(dataset.dataset_info)
         self.data_schema.take_dataset(dataset.dataset_info)
+        self.data_schema.n_frames = self._frames_in(dataset)
 
     def prepare_offline(self, dataset: ReplayBufferBase) -> None:
         """Get ready for ``fit``, after the scalers are fitted and the networks are built."""
@@ -460,6 +531,7 @@ class LearnableBase(Generic[Impl, Config]):
     ) -> Iterator[tuple[int, Metrics]]:
         if odd := [name for name, score in evaluators.items() if not callable(score)]:
             raise ValueError(f"The evaluator {odd[0]!r} must be a function of (algo, dataset).")
+        dataset = self.in_own_encoding(dataset)
         state, prints = self.engine_state, cache(lambda: fingerprints(dataset.episodes))
         with state.ranks.failing_together():
             self.check_training_data(dataset)
@@ -557,6 +629,9 @@ class LearnableBase(Generic[Impl, Config]):
         return True
 
     # How the model reads a dataset. A transformer uses the slicer where these use the picker.
+
+    def _frames_in(self, dataset: ReplayBufferBase) -> int:
+        return getattr(dataset.transition_picker, "n_frames", 1)
 
     def _example_observation(self, dataset: ReplayBufferBase) -> Any:
         return trees.as_arrays(dataset.sample_transition().observation)

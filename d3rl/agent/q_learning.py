@@ -15,6 +15,7 @@ from d3rl.agent.config import Config
 from d3rl.agent.densities import raw_log_density
 from d3rl.agent.explorers import Explorer
 from d3rl.agent.learnable import LearnableBase
+from d3rl.agent.table_inputs import TableReader, are_raw_rows
 from d3rl.constants import ActionSpace, LoggingStrategy
 from d3rl.core import trees
 from d3rl.core.auto import Auto, auto
@@ -41,7 +42,6 @@ from d3rl.types import GymEnv, NDArray, Observation, PathLike, TorchObservation
 Impl = TypeVar("Impl", bound=QLearningAlgoImplBase)
 
 _DEFAULT_BUFFER_SIZE = 1_000_000
-_ROWS_PER_PREDICTION = 1024
 
 
 class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
@@ -61,26 +61,17 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             return actions
         return self._act(impl.predict_best_action, x, action_mask)
 
-    def predict_table(
-        self, table: Any, *, decimal: str | None = None, encoding: str | None = None
-    ) -> NDArray:
-        """Return each row's action, in the labels of the table that the model was trained on.
-
-        ``table`` is as in ``from_table``, and needs only the feature columns, and the mask
-        columns if the training table had any. The result is (N,) for one action column, else
-        (N, columns). A text file's empty rows are left out.
-        """
-        x, masks = self.data_interface.read_table(table, decimal=decimal, encoding=encoding)
-        parts = (slice(i, i + _ROWS_PER_PREDICTION) for i in range(0, len(x), _ROWS_PER_PREDICTION))
-        actions = [with_mask(self.predict, trees.take(masks, rows))(x[rows]) for rows in parts]
-        return self.data_interface.labels(np.concatenate(actions))
-
     def sample_action(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
         """Like ``predict``, but drawn from the policy if it is a stochastic one."""
         return self._act(self.built_learner.sample_action, x, action_mask)
 
     def predict_value(self, x: Observation, action: NDArray) -> NDArray:
-        """Return the critics' mean Q, (B,). With a ``reward_scaler``, it is in the scaled units."""
+        """Return the critics' mean Q, (B,). With a ``reward_scaler``, it is in the scaled units.
+
+        For a model that was trained on a table, ``x`` may be raw rows as in ``predict_table``, and
+        ``action`` then has the table's labels. That holds for the three methods below too.
+        """
+        x, action, _ = self._from_rows(x, action)
         observations = (interface := self.data_interface).observations(x)
         count, discrete = trees.row_count(observations), self._are_indices(action)
         with torch.no_grad():
@@ -91,7 +82,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         """Return ``predict_value`` for each discrete action, (B, A)."""
         self._require_discrete("q_values", "predict_value(x, action)")
         with self._inspecting() as impl:
-            observations = self.data_interface.observations(x)
+            observations = self.data_interface.observations(self._from_rows(x)[0])
             try:
                 return self.data_interface.raw_values(impl.action_values(observations))
             except NotImplementedError as error:
@@ -106,6 +97,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         A model with no distribution of its own, such as DQN, gives 1 to what ``predict`` picks.
         """
         self._require_discrete("action_probabilities", "log_prob(x, action)")
+        x, _, action_mask = self._from_rows(x, None, action_mask)
         return np.asarray(np.exp(self._log_probabilities(x, action_mask)))
 
     def log_prob(
@@ -123,6 +115,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
         A dimension that the action scaler holds constant is left out.
         """
+        x, action, action_mask = self._from_rows(x, action, action_mask)
         if self._are_indices(action):
             each = self._log_probabilities(x, action_mask)
             indices = raw_inputs.actions(action, len(each), each.shape[1], discrete=True)
@@ -135,7 +128,9 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             densities = impl.action_log_densities(observations, actions)
         return raw_log_density(densities, actions, self.action_scaler).cpu().double().numpy()
 
-    def save_policy(self, fname: PathLike, action_mask: bool | None = None) -> None:
+    def save_policy(
+        self, fname: PathLike, action_mask: bool | None = None, *, raw_columns: bool | None = None
+    ) -> None:
         """Export ``predict``, scalers included: ``.onnx``, ``.pt`` (TorchScript) or ``.pt2``.
 
         The file takes raw float32 observations (B, ...), one argument for each array, for any B.
@@ -143,6 +138,9 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
         With ``action_mask``, which is the default for a model trained with masks, the file takes
         the mask as a last argument, float32 (B, A). It gives -1 for a row that allows nothing.
+
+        If the model was trained on a table, an ONNX file takes that table's raw columns by name and
+        gives its labels. With ``raw_columns=False``, it takes encoded observations like the others.
         """
         impl, mask = self.built_learner, self.data_interface.example_mask(action_mask)
         inputs, structure = self.data_interface.example_inputs(impl.observation_shape, "input")
@@ -154,7 +152,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             allowed = arrays[-1] > 0
             return if_any_allowed(with_mask(impl.predict_best_action, allowed)(x), allowed)
 
-        self.data_interface.export(fname, policy, inputs | mask)
+        self.data_interface.export(fname, policy, inputs | mask, raw_columns)
 
     def copy_policy_from(self, algo: "QLearningAlgoBase[Any, Any]") -> None:
         """Copy the policy and its VAE or flow, into targets too, with the scalers that it needs."""
@@ -395,6 +393,14 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
     # Helpers for acting
 
+    def _from_rows(self, x: Any, action: Any = None, mask: Any = None) -> tuple[Any, Any, Any]:
+        """Return the observations, the actions and the mask, where ``x`` may be raw rows."""
+        if not are_raw_rows(x, self.data_schema):
+            return x, action, mask
+        _, observations, of_rows = TableReader(self.data_schema).read(x)
+        action = None if action is None else self.data_schema.known_table.encode_actions(action)
+        return np.asarray(observations), action, of_rows if mask is None else mask
+
     def _exported_actions(self, x: TorchObservation) -> torch.Tensor:
         return self.data_interface.raw_actions(self.built_learner.predict_best_action(x))
 
@@ -410,6 +416,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         ours, theirs = self.seen_data, algo.seen_data
         ours.largest_reward = max(ours.largest_reward, theirs.largest_reward)
         ours.add(theirs.episodes)
+        self.data_schema.table = self.data_schema.table or algo.data_schema.table
         self.data_schema.has_masks |= algo.data_schema.has_masks
         self.data_schema.cameras = self.data_schema.cameras or algo.data_schema.cameras
 

@@ -22,6 +22,7 @@ _COLUMNS = {
     "observations": ("--observation-columns", "the features, with commas between them"),
     "action": ("--action-columns", "the action; one or several"),
     "reward": ("--reward-column", "the reward"),
+    "cost": ("--cost-column", "an outcome besides the reward"),
     "terminal": ("--terminal-column", "where an episode ends by itself"),
     "timeout": ("--timeout-column", "where an episode is cut off"),
     "next_observations": ("--next-observation-columns", "the features after the action"),

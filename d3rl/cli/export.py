@@ -6,7 +6,6 @@ import click
 
 from d3rl.base import load_learnable
 from d3rl.cli.options import FILE, NEW_FILE
-from d3rl.dataset.masks import with_mask
 
 
 @click.command()
@@ -17,6 +16,12 @@ from d3rl.dataset.masks import with_mask
     default=None,
     help="Whether the file takes an action mask. By default, if the model was trained with masks.",
 )
-def export(model_path: Path, output_path: Path, action_mask: bool | None) -> None:
+@click.option(
+    "--raw-columns/--no-raw-columns",
+    default=None,
+    help="Whether an ONNX file takes a table's own columns. By default, if the model knows them.",
+)
+def export(model_path: Path, output_path: Path, **options: bool | None) -> None:
     """Write a model's policy as ONNX (.onnx), TorchScript (.pt) or torch.export (.pt2)."""
-    with_mask(load_learnable(model_path).save_policy, action_mask)(output_path)
+    given = {name: value for name, value in options.items() if value is not None}
+    load_learnable(model_path).save_policy(output_path, **given)

@@ -9,6 +9,8 @@ import click
 
 from d3rl.base import load_learnable
 from d3rl.cli.options import FILE, Output, prints_output
+from d3rl.dataset.spelling import spelled_by
+from d3rl.dataset.tabular.calendar import ORDERS
 
 
 @click.command()
@@ -18,13 +20,23 @@ from d3rl.cli.options import FILE, Output, prints_output
     "--decimal", type=click.Choice([".", ","]), help="The decimal mark, if it is unclear."
 )
 @click.option("--encoding", help="The encoding of TABLE, if it is neither Unicode nor cp1252.")
+@click.option("--sheet", help="The sheet of a workbook that holds the table.")
+@click.option("--dates", type=click.Choice(ORDERS), help="The order of day, month and year.")
+@click.option(
+    "--unusual",
+    type=click.Choice(["empty", "keep", "refuse"]),
+    default="empty",
+    help="What to do with a number far outside the logs.",
+)
+@click.option(
+    "--target-return", type=float, help="A transformer's aim; by default the best logged."
+)
 @prints_output
-def predict(model: Path, table: Path, decimal: str | None, encoding: str | None) -> Output:
+def predict(model: Path, table: Path, **options: Any) -> Output:
     """Print, as CSV, the action for each row of TABLE. MODEL must be trained on a table."""
     algo = load_learnable(model)
-    if not hasattr(algo, "predict_table"):
-        raise ValueError(f"A {type(algo).__name__} acts on whole histories, not on single rows.")
-    actions = algo.predict_table(table, decimal=decimal, encoding=encoding)
+    with spelled_by(lambda name, value: f"--{name}" + f" {value}" * (value is not ...)):
+        actions = algo.predict_table(table, **options)
     names = algo.data_schema.table.names()["action_names"]
     rows, text = actions.reshape(len(actions), -1).tolist(), io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_no_formula, r) for r in (names, *rows))

@@ -4,9 +4,16 @@ import inspect
 import warnings
 
 
-def warn(message: str) -> None:
-    """Issue a ``UserWarning``, attributed to the first caller outside d3rl."""
+def warn(message: str | Warning) -> None:
+    """Issue a ``UserWarning``, attributed to the first caller outside d3rl.
+
+    Python shows the same text only once for each line. A ``Warning`` object is shown every time.
+    """
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("d3rl."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    if isinstance(message, str) or frame is None:
+        warnings.warn(message, UserWarning, stacklevel=level)
+    else:
+        place = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "")
+        warnings.warn_explicit(message, type(message), *place)

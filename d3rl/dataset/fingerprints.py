@@ -8,6 +8,7 @@ import numpy as np
 
 from d3rl.core import trees
 from d3rl.dataset.components import EpisodeBase
+from d3rl.dataset.deferred import observation_columns
 from d3rl.types import NDArray
 
 _MOST_VALUES_READ = 1 << 16  # per array and episode, since the array may be a video on disk
@@ -65,7 +66,7 @@ def _has_twin(prints: NDArray, others: NDArray) -> NDArray:
 
 def _fingerprint(episode: EpisodeBase) -> bytes:
     digest = hashlib.blake2b(digest_size=8)
-    observed = trees.leaves(trees.as_arrays(episode.observations))
+    observed = trees.leaves(observation_columns(episode))
     sampled = [array[:: math.ceil(array.size / _MOST_VALUES_READ) or 1] for array in observed]
     for array in (*sampled, episode.actions, episode.rewards):
         digest.update(np.asarray(array, "<f4").tobytes())

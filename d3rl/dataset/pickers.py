@@ -11,6 +11,7 @@ from d3rl.core.overrides import is_stock
 from d3rl.core.rules import COUNT, FRACTION, check
 from d3rl.dataset.batches import LazySequence, RewardTerms, TransitionMiniBatch, as_float32
 from d3rl.dataset.components import EpisodeBase, Transition, extras_of, final_observation_of
+from d3rl.dataset.deferred import DeferredEpisode, observation_columns
 from d3rl.dataset.masks import ACTION_MASK, NEXT_ACTION_MASK, masks_from
 from d3rl.dataset.store import Selection, select
 from d3rl.types import NDArray
@@ -134,7 +135,7 @@ class WindowPicker:
                 return trees.apply(lambda leaf: np.zeros_like(leaf[0]), episode.observations)
             if t == episode.size():
                 return final_observation_of(episode)
-            return trees.take(episode.observations, t)
+            return trees.take(observation_columns(episode), t)
 
         if self._n_frames == 1:
             return frame(step)
@@ -232,6 +233,9 @@ def picked_values(
     elif name == "observation" and picker.n_frames > 1:
         for indices in _ranges(episode.transition_count):
             yield select(episode, indices).frames(indices, picker.n_frames)
+    elif name == "observation" and isinstance(episode, DeferredEpisode):
+        for indices in _ranges(episode.transition_count):
+            yield observation_columns(episode)[indices[0] : indices[-1] + 1]
     elif episode.transition_count:
         column = trees.as_arrays(getattr(episode, name + "s"))
         yield trees.take(column, slice(episode.transition_count))

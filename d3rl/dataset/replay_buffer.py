@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.overrides import is_stock
 from d3rl.core.rules import COUNT, check
-from d3rl.dataset import splits
+from d3rl.dataset import splits, time_split
 from d3rl.dataset.batches import TrajectoryMiniBatch, TransitionMiniBatch
 from d3rl.dataset.buffers import BufferProtocol, ColumnBuffer, FIFOBuffer, InfiniteBuffer
 from d3rl.dataset.components import (
@@ -21,6 +22,7 @@ from d3rl.dataset.components import (
     Signature,
     Transition,
     extras_of,
+    signature_of,
 )
 from d3rl.dataset.flat_logs import cut_at_flags
 from d3rl.dataset.info import check_episodes, describe
@@ -34,6 +36,8 @@ from d3rl.dataset.pickers import (
 from d3rl.dataset.replay_buffer_base import B, ReplayBufferBase
 from d3rl.dataset.slicers import BasicTrajectorySlicer, TrajectorySlicerProtocol, WindowSlicer, cut
 from d3rl.dataset.store import ColumnStore
+from d3rl.dataset.table_schema import TableSchema, schema_of
+from d3rl.dataset.tabular import recoding
 from d3rl.dataset.validation import as_columns
 from d3rl.dataset.writers import BasicWriterPreprocess, EpisodeWriter, WriterPreprocessProtocol
 from d3rl.types import GymEnv, NDArray, Observation
@@ -127,7 +131,8 @@ class ReplayBuffer(ReplayBufferBase):
 
         An episode that has an ``id`` keeps its side when others are added or removed, so the
         fraction is then met only roughly. Both datasets get at least one episode. They keep the
-        spaces, picker and slicer, and share the columns.
+        spaces, picker and slicer, and share the columns. A table's encoding keeps its layout, and
+        is learned again from the first dataset alone.
         """
         count = len(getattr(self._buffer, "listed", None) or self.episodes)
         if not 0 < fraction < 1 or count < 2:
@@ -135,14 +140,29 @@ class ReplayBuffer(ReplayBufferBase):
                 f"split needs a fraction between 0 and 1 and at least 2 episodes, "
                 f"but got {fraction} and {count}."
             )
-        ids, metadata = self._store().spans.live("id"), self._info.metadata
-        depth = metadata.get(splits.SPLIT_DEPTH, 0)
+        store, metadata = self._store(), self._info.metadata
+        ids, depth = store.spans.live("id"), metadata.get(splits.SPLIT_DEPTH, 0)
         held_out = splits.held_out(ids, fraction, seed, depth)
-        first, second = (self._part(np.flatnonzero(side)) for side in (~held_out, held_out))
-        if any(ids):
-            metadata = {**metadata, splits.SPLIT_DEPTH: depth + 1}
-            first._info = second._info = replace(self._info, metadata=metadata)
-        return first, second
+        first, second = (store.subset(np.flatnonzero(side)) for side in (~held_out, held_out))
+        return self._halves(first, second, {splits.SPLIT_DEPTH: depth + 1} if any(ids) else {})
+
+    def split_by_time(self, when: float | str | date) -> tuple["ReplayBuffer", "ReplayBuffer"]:
+        """Divide the steps at a moment, and return the earlier and the later ones.
+
+        A series is cut there. An episode that terminates stays whole, on the side of its end.
+
+        Args:
+            when: The fraction of the steps to hold out, or a date or time such as ``"2024-12-31"``.
+                The steps' times are the extra column ``"time"``, which ``from_table`` adds.
+        """
+        return self._halves(*time_split.at_time(self._store(), when), {})
+
+    def encoded_by(self, schema: TableSchema | None) -> "ReplayBuffer":
+        ours = schema_of(self._info.metadata)
+        if not (schema and ours and self.transition_count):
+            return self
+        found = recoding.adapted(ColumnStore.of(self._store()), ours, schema)
+        return self._holding(*found, {}) if found else self
 
     def sample_transition(self) -> Transition:
         return pick(self._picker, *self._buffer[int(self._draw(1)[0])])
@@ -191,6 +211,30 @@ class ReplayBuffer(ReplayBufferBase):
         part = copy.copy(self)
         buffer = InfiniteBuffer() if limit is None else FIFOBuffer(limit)
         part._fill(buffer, self._store().subset(positions) if len(positions) else None)
+        return part
+
+    def _halves(
+        self, first: ColumnStore, second: ColumnStore, metadata: dict[str, Any]
+    ) -> tuple["ReplayBuffer", "ReplayBuffer"]:
+        """Return the two as datasets. A table's encoding is learned again, from ``first`` alone."""
+        *stores, schema = recoding.fitted_to_first(first, second, schema_of(self._info.metadata))
+        a, b = (self._holding(store, schema, metadata) for store in stores)
+        return a, b
+
+    def _holding(
+        self, store: ColumnStore, schema: TableSchema | None, metadata: dict[str, Any]
+    ) -> "ReplayBuffer":
+        """Return a dataset like this one with other episodes, which ``schema`` has encoded."""
+        part = copy.copy(self)
+        part._info = info = replace(self._info, metadata={**self._info.metadata, **metadata})
+        if schema is not None:
+            part._info = replace(
+                info,
+                observation_signature=signature_of(store.rows.columns["observations"], True),
+                action_size=len(schema.labels or ()) or info.action_size,
+                metadata={**info.metadata, "table": schema.to_json()},
+            )
+        part._fill(InfiniteBuffer(), store)
         return part
 
     def _store(self) -> ColumnStore:
@@ -316,3 +360,9 @@ def create_infinite_replay_buffer(
     """Return a ``ReplayBuffer`` that holds every transition."""
     parts = (transition_picker, trajectory_slicer, writer_preprocessor, episodes, env)
     return ReplayBuffer(InfiniteBuffer(), *parts, write_at_termination=write_at_termination)
+
+
+def store_of(dataset: ReplayBufferBase) -> ColumnStore:
+    """Return a store of the dataset's episodes, which shares its columns if it has any."""
+    is_plain = is_stock(dataset, ReplayBuffer) and type(dataset).episodes is ReplayBuffer.episodes
+    return ColumnStore.of(dataset._store() if is_plain else dataset.episodes)

@@ -11,6 +11,7 @@ from d3rl.dataset.components import DatasetInfo, Episode, EpisodeBase, PartialTr
 from d3rl.dataset.masks import takes
 from d3rl.dataset.pickers import TransitionPickerProtocol
 from d3rl.dataset.slicers import TrajectorySlicerProtocol
+from d3rl.dataset.table_schema import TableSchema
 from d3rl.dataset.writers import WriterPreprocessProtocol
 from d3rl.types import Observation, PathLike
 
@@ -88,6 +89,10 @@ class ReplayBufferBase(ABC):
     def _constructor(cls: type[B]) -> Callable[..., B]:
         """Return the function that makes an instance from the arguments of ``ReplayBuffer``."""
         raise NotImplementedError(f"{cls.__name__} cannot be made this way; ReplayBuffer can.")
+
+    def encoded_by(self, schema: TableSchema | None) -> "ReplayBufferBase":
+        """Return the same steps in a model's encoding, if they come from a table's cells."""
+        return self
 
     def size(self) -> int:
         """Return the number of episodes."""

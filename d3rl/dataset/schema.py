@@ -8,6 +8,7 @@ from d3rl.dataset.cameras import cameras_of, dataset_cameras
 from d3rl.dataset.components import DatasetInfo, signature_of
 from d3rl.dataset.spaces import observation_bounds
 from d3rl.dataset.table_schema import TableSchema, check_same, schema_of
+from d3rl.dataset.tabular.features import widened
 from d3rl.types import GymEnv
 
 
@@ -19,12 +20,23 @@ class Schema:
         table: How the columns of the training table were encoded, if the data was a table.
         cameras: The observation keys that held images from 0 to 255.
         has_masks: Whether the model has learned from batches with action masks.
+        n_frames: How many rows of a table the dataset stacked into one observation.
+        best_return: For a transformer, the highest return in its logs.
     """
 
     table: TableSchema | None = None
     cameras: tuple[str, ...] = ()
     has_masks: bool = False
     has_warned_of_masks: bool = False
+    n_frames: int = 1
+    best_return: float | None = None
+
+    @property
+    def known_table(self) -> TableSchema:
+        """The same as ``table``, but it raises if there is none."""
+        if self.table is None:
+            raise ValueError("This model was not trained on a table. Call predict with arrays.")
+        return self.table
 
     def check_table(self, info: DatasetInfo) -> None:
         """Raise if the dataset came from a table that was encoded differently."""
@@ -34,8 +46,11 @@ class Schema:
         """Fill in what is not known yet from a dataset's description."""
         table = schema_of(info.metadata)
         self.cameras, self.table = self.cameras or dataset_cameras(info), self.table or table
-        if self.table and table and table.masks:
-            self.table = replace(self.table, masks=table.masks)
+        if self.table and table:
+            features = widened(self.table.features, table.features)
+            self.table = replace(
+                self.table, features=features, masks=table.masks or self.table.masks
+            )
 
     def take_env(self, env: GymEnv) -> None:
         """Fill in the cameras from an env's observation space, unless they are known."""
@@ -43,10 +58,12 @@ class Schema:
 
     def state_dict(self) -> dict[str, Any]:
         table = self.table and self.table.to_json()
-        return {"table": table, "action_masks": self.has_masks, "cameras": self.cameras}
+        of_tables = {"table": table, "n_frames": self.n_frames, "best_return": self.best_return}
+        return of_tables | {"action_masks": self.has_masks, "cameras": self.cameras}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         self.table = TableSchema.from_json(saved.get("table"))
+        self.n_frames, self.best_return = saved.get("n_frames", 1), saved.get("best_return")
         self.has_masks = saved.get("action_masks", False)
         self.cameras = tuple(saved.get("cameras", self.cameras))
 

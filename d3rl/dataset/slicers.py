@@ -26,9 +26,9 @@ class TrajectorySlicerProtocol(Protocol):
 
 
 class WindowSlicer:
-    """The base of the built-in slicers, which stack ``_n_frames`` observations at each step."""
+    """The base of the built-in slicers, which stack ``n_frames`` observations at each step."""
 
-    _n_frames = 1
+    n_frames = 1
 
     def __call__(self, episode: EpisodeBase, end_index: int, size: int) -> PartialTrajectory:
         """Return the window of ``size`` steps that ends with step ``end_index``."""
@@ -50,7 +50,7 @@ class WindowSlicer:
         returns_to_go = (within + _return_after(ends)[:, None, None]) * real[..., None]
         terminals = ends.terminated[:, None] & (steps == ends.length[:, None] - 1)
         windows = {
-            "observations": ends.frames(steps, self._n_frames, real),
+            "observations": ends.frames(steps, self.n_frames, real),
             "actions": ends.take("actions", steps, real),
             "rewards": rewards,
             "returns_to_go": returns_to_go.astype(np.result_type(rewards.dtype, np.float32)),
@@ -75,7 +75,7 @@ class FrameStackTrajectorySlicer(WindowSlicer):
 
     def __init__(self, n_frames: int) -> None:
         check(COUNT, n_frames=n_frames)
-        self._n_frames = n_frames
+        self.n_frames = n_frames
 
 
 def cut(

@@ -11,8 +11,12 @@ import numpy as np
 from d3rl.core import trees
 from d3rl.dataset import validation
 from d3rl.dataset.components import Episode, EpisodeBase, extras_of, final_observation_of, id_of
+from d3rl.dataset.deferred import DeferredColumn, DeferredEpisode, Stretch
 from d3rl.dataset.table import Table, concatenate
+from d3rl.dataset.tabular.cells import Cells
 from d3rl.types import NDArray
+
+_OWN = (Episode, DeferredEpisode)
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,7 @@ class ColumnStore(Sequence[EpisodeBase]):
     Attributes:
         rows: The table of steps, with observations, actions, rewards and extras.
         spans: The table of episodes, which says where each one lies in ``rows``.
+        cells: If the rows came from a table and none was added, its observed cells.
     """
 
     def __init__(
@@ -123,6 +128,7 @@ class ColumnStore(Sequence[EpisodeBase]):
         columns: dict[str, Any],
         spans: dict[str, NDArray],
         originals: dict[int, EpisodeBase] | None = None,
+        cells: Cells | None = None,
     ) -> None:
         """Wrap columns that have already been validated.
 
@@ -131,7 +137,7 @@ class ColumnStore(Sequence[EpisodeBase]):
                 entry per episode. An optional object array ``id`` holds strings or ``None``.
             originals: The episodes that are of a user's own class, by number.
         """
-        self.rows = Table(columns)
+        self.rows, self.cells = Table(columns), cells
         self.spans = Table({"id": np.full(len(spans["start"]), None)} | spans)
         # A user's own episode class carries more than the columns, and their picker may need it.
         self._originals = originals or {}
@@ -156,7 +162,7 @@ class ColumnStore(Sequence[EpisodeBase]):
             "has_final": has_final,
             "id": np.array(list(map(id_of, episodes)), object),
         }
-        originals = {i: e for i, e in enumerate(episodes) if type(e) is not Episode}
+        originals = {i: e for i, e in enumerate(episodes) if type(e) not in _OWN}
         return cls(columns, spans, originals)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -197,6 +203,12 @@ class ColumnStore(Sequence[EpisodeBase]):
         del spans["id"]
         return Selection(self.rows.columns, index=indices, **spans)
 
+    def step_rows(self) -> tuple[NDArray, NDArray]:
+        """Return each step's row in the columns, and its index in its episode, both (N,)."""
+        start, length = self.spans.live("start") - self.rows.base, self.spans.live("length")
+        steps = np.arange(length.sum()) - np.repeat(np.cumsum(length) - length, length)
+        return np.repeat(start, length) + steps, steps
+
     def transition_counts(self, use_final: bool) -> NDArray:
         """Return (E,), the number of transitions in each episode.
 
@@ -220,7 +232,7 @@ class ColumnStore(Sequence[EpisodeBase]):
         columns = trees.apply(lambda c: c if len(c) == stop else c[:stop], self.rows.columns)
         own = np.flatnonzero(np.isin(numbers, list(self._originals))).tolist()
         originals = {i: self._originals[numbers[i]] for i in own}
-        return ColumnStore(columns, spans, originals)
+        return ColumnStore(columns, spans, originals, self.cells)
 
     def extend(self, other: "ColumnStore") -> None:
         """Append copies of the episodes of ``other``, which must be a newly created store."""
@@ -268,7 +280,7 @@ class ColumnStore(Sequence[EpisodeBase]):
         self.rows.first = int(self.spans.at(before)["start"])
 
     def _extend_rows(self, rows: dict[str, Any]) -> None:
-        columns = self.rows.columns
+        columns, self.cells = self.rows.columns, None
         self.rows.extend(rows)
         if self.rows.columns is not columns:
             self._views.clear()
@@ -295,8 +307,13 @@ def _view(
     id: str | None = None,
 ) -> Episode:
     final = trees.take(columns["observations"], start + length) if has_final else None
-    steps = trees.take(columns, slice(start, start + length))
-    return Episode(**steps, terminated=bool(terminated), final_observation=final, id=id)
+    kind, rows = Episode, slice(start, start + length)
+    if isinstance(column := columns["observations"], DeferredColumn):
+        steps = trees.take(columns | {"observations": None}, rows)
+        kind, steps["observations"] = DeferredEpisode, Stretch(column, start, length)
+    else:
+        steps = trees.take(columns, rows)
+    return kind(**steps, terminated=bool(terminated), final_observation=final, id=id)
 
 
 def _columns(episode: EpisodeBase) -> dict[str, Any]:
@@ -310,7 +327,7 @@ def _checked_at_once(episodes: Sequence[Any]) -> dict[str, Any] | None:
     The result is ``None`` if anything is unusual or invalid. The caller then falls back on
     ``_checked_one_by_one``, whose errors name the episode.
     """
-    if len(episodes) < 2 or any(type(episode) is not Episode for episode in episodes):
+    if len(episodes) < 2 or any(type(episode) not in _OWN for episode in episodes):
         return None
 
     def join(*arrays: NDArray) -> Any:

@@ -3,33 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from d3rl.dataset.tabular.features import Feature, Number, Text, Time, from_json, to_json
 from d3rl.types import NDArray
 
 Label = str | int | float | bool
-
-
-@dataclass(frozen=True)
-class Feature:
-    """One column of a table: a number, a vector of ``width`` numbers, or one of ``categories``.
-
-    A category is one-hot encoded.
-    """
-
-    name: str
-    width: int | None = None
-    categories: list[str] | None = None
-
-    @property
-    def parts(self) -> list[str]:
-        """The name of each number that encodes the column, such as ``x[0]`` or ``colour=red``."""
-        if self.categories is not None:
-            return [f"{self.name}={category}" for category in self.categories]
-        return [f"{self.name}[{i}]" for i in range(self.width)] if self.width else [self.name]
 
 
 @dataclass(frozen=True)
@@ -44,12 +26,17 @@ class TableSchema:
         masks: The columns of the action mask. There is either one column of flags for each action,
             or a single column. That column holds a vector of flags, or a list of the allowed
             actions among its ``categories``.
+        options: The other options of ``from_table``, as they were given or found. They say where
+            a later table has its episode ids, its steps and its rewards.
+        is_inherited: Whether the encoding is that of an earlier table, and not fitted to this one.
     """
 
     features: list[Feature]
-    actions: list[Feature]
+    actions: list[Number]
     labels: list[list[Label]] | None
-    masks: list[Feature] = field(default_factory=list)
+    masks: list[Number | Text] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    is_inherited: bool = False
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any] | None) -> "TableSchema | None":
@@ -57,14 +44,15 @@ class TableSchema:
         if content is None:
             return None
         features, actions, masks = (
-            [Feature(**f) for f in listed]
+            list(map(from_json, listed))
             for listed in (content["features"], content["actions"], content.get("masks", ()))
         )
-        return cls(features, actions, content["labels"], masks)
+        return cls(**{**content, "features": features, "actions": actions, "masks": masks})
 
     def to_json(self) -> dict[str, Any]:
         """Return the schema as plain JSON values."""
-        return asdict(self)
+        columns: dict[str, Any] = {n: getattr(self, n) for n in ("features", "actions", "masks")}
+        return vars(self) | {name: list(map(to_json, parts)) for name, parts in columns.items()}
 
     def names(self) -> dict[str, list[Any]]:
         """Return the names of a policy's inputs and outputs, and the labels of discrete actions."""
@@ -75,6 +63,22 @@ class TableSchema:
         if self.labels is not None:
             names["action_labels"] = [row[0] if len(row) == 1 else row for row in self.labels]
         return names
+
+    @property
+    def has_times(self) -> bool:
+        """Whether a feature needs the time of the episode's previous row."""
+        return any(isinstance(feature, Time) for feature in self.features)
+
+    def encode_actions(self, values: Any) -> NDArray:
+        """Return actions in the table's own values, as ``decode`` gives them, as the model's."""
+        if self.labels is None:
+            return np.asarray(values, float)
+        rows = np.asarray(values, object).reshape(-1, len(self.actions)).tolist()
+        number = {tuple(label): i for i, label in enumerate(self.labels)}
+        if unknown := [row for row in rows if tuple(row) not in number]:
+            known = self.names()["action_labels"]
+            raise ValueError(f"{unknown[0]!r} is not an action. The actions are {known!r:.300}.")
+        return np.array([number[tuple(row)] for row in rows])
 
     def decode(self, actions: NDArray) -> NDArray:
         """Return predicted actions as the table's own values.
@@ -100,13 +104,27 @@ def check_same(ours: TableSchema | None, theirs: TableSchema | None, owner: str)
     """
     if ours is None or theirs is None:
         return
-    a, b = ours.names(), theirs.names()
-    for key in ("feature_names", "action_labels", "action_names"):
+    if difference := first_difference(ours, theirs):
+        what, a, b = difference
+        raise ValueError(
+            f"{owner} has the {what} {a!r:.300}, but the table has {b!r:.300}. "
+            "Encode them alike, with from_table(..., like=the_first)."
+        )
+
+
+def first_difference(ours: TableSchema, theirs: TableSchema) -> tuple[str, Any, Any] | None:
+    """Return what first shows that two schemas encode a row differently, and its two values."""
+    a, b = (schema.names() | {"fill_values": _fills(schema)} for schema in (ours, theirs))
+    for key in ("feature_names", "action_labels", "action_names", "fill_values"):
         if _comparable(key, a.get(key, [])) != _comparable(key, b.get(key, [])):
-            raise ValueError(
-                f"{owner} has the {key.replace('_', ' ')} {a.get(key)!r:.300}, but the table has "
-                f"{b.get(key)!r:.300}. Encode them alike, with from_table(..., like=the_first)."
-            )
+            return key.replace("_", " "), a.get(key), b.get(key)
+    return None
+
+
+def _fills(schema: TableSchema) -> list[Any]:
+    """Return the values that have been filled in. A time always lacks its first interval."""
+    features = (f for f in schema.features if not isinstance(f, Text))
+    return [f.fill for f in features if f.marks_empty or not isinstance(f, Number)]
 
 
 def plain(name: str) -> str:
@@ -115,4 +133,4 @@ def plain(name: str) -> str:
 
 
 def _comparable(key: str, values: Sequence[Any]) -> Sequence[Any]:
-    return values if key == "action_labels" else [plain(value) for value in values]
+    return [plain(value) for value in values] if key.endswith("names") else values

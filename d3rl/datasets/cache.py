@@ -129,7 +129,8 @@ def _write(log: Log, source: Path, folder: Path) -> dict[str, Any]:
                 paths = (folder / f"{i}.bin" for i in range(len(trees.leaves(first))))
                 files = [stack.enter_context(path.open("wb")) for path in paths]
             for file, column, like in zip(files, *map(trees.leaves, (columns, first)), strict=True):
-                file.write(np.ascontiguousarray(column, like.dtype).data)
+                for _, rows in validation.chunks(column):
+                    file.write(np.ascontiguousarray(rows, like.dtype).data)
             spans.append(store.spans.columns | {"start": store.spans.columns["start"] + n_rows})
             n_rows += len(store.rows)
     if not spans:

@@ -6,14 +6,17 @@ The functions take the policy, example inputs by name, and text notes to store i
 
 import io
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from d3rl.core.extras import require
+from d3rl.dataset.table_schema import TableSchema
 
 Inputs = Mapping[str, Tensor]
 
+_OPSET_WITH_TEXT = 20
 _ADVICE = "A network must not branch on values in Python, and must write x.shape[0] for len(x)."
 
 
@@ -41,12 +44,22 @@ def as_program(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> byte
     return content.getvalue()
 
 
-def as_onnx(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> bytes:
-    """Return an ONNX file of the policy, with the ``notes`` as its metadata."""
+def as_onnx(
+    policy: nn.Module, inputs: Inputs, notes: dict[str, str], table: TableSchema | None = None
+) -> bytes:
+    """Return an ONNX file of the policy, with the ``notes`` as its metadata.
+
+    With a ``table``, the file takes that table's raw columns and gives its labels.
+    """
     require("onnxscript", "export")
     program, names = _program(policy, inputs), list(inputs)
-    model = torch.onnx.export(program, input_names=names, output_names=["output_0"], verbose=False)
+    options: Any = {"opset_version": _OPSET_WITH_TEXT if table else None, "verbose": False}
+    model = torch.onnx.export(program, input_names=names, output_names=["output_0"], **options)
     proto = model.model_proto  # type: ignore[union-attr]
+    if table is not None:
+        from d3rl.export.raw_columns import with_raw_columns  # it imports onnx
+
+        proto = with_raw_columns(proto, table)
     for key, value in notes.items():
         proto.metadata_props.add(key=key, value=value)
     return bytes(proto.SerializeToString())

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from torch import Tensor, nn
 from d3rl.core import trees
 from d3rl.core.files import atomic_path
 from d3rl.core.randomness import preserved_torch_generators
-from d3rl.export.formats import FORMATS
+from d3rl.dataset.table_schema import TableSchema
+from d3rl.export.formats import FORMATS, as_onnx
 from d3rl.types import PathLike, Shape
 
 _EXAMPLE_ROWS = 3  # with 0 or 1 rows, a tracer would treat the batch size as fixed
@@ -47,6 +49,7 @@ def save(
     inputs: Mapping[str, Tensor],
     networks: Mapping[str, nn.Module],
     notes: Mapping[str, str],
+    table: TableSchema | None = None,
 ) -> None:
     """Write ``function(*inputs.values())`` to ``path``, as a policy for any batch size.
 
@@ -58,6 +61,7 @@ def save(
         inputs: Example inputs by name. The first axis of each is the batch.
         networks: The model's networks by name. Only those that ``function`` calls are stored.
         notes: Text to store in the file, by key.
+        table: For an ONNX file, the encoding whose raw columns replace the first input.
     """
     suffix = Path(path).suffix.lower()
     if suffix not in FORMATS:
@@ -68,7 +72,8 @@ def save(
     with atomic_path(path) as temporary, preserved_torch_generators(arrays[0].device):
         policy = Policy(function, _used(function, arrays, networks)).eval()
         with _exporting(networks):
-            temporary.write_bytes(FORMATS[suffix](policy, inputs, dict(notes)))
+            write = FORMATS[suffix] if table is None else partial(as_onnx, table=table)
+            temporary.write_bytes(write(policy, inputs, dict(notes)))
 
 
 @contextmanager

@@ -63,6 +63,8 @@ class DatasetEvaluator(ABC):
                 f"{self._name} needs a dataset to pick transitions, not a {type(dataset).__name__}."
                 f" Give a list of episodes as {self._name}(episodes=...)."
             )
+        if self._episodes is None and isinstance(dataset, ReplayBufferBase):
+            dataset = dataset.encoded_by(model_schema(algo).table)
         model_schema(algo).check_table(dataset.dataset_info)
         chunk = None
         for chunk in chunks(dataset, self._episodes, self._starts_only):

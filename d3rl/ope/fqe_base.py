@@ -78,9 +78,12 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
         """Call the evaluated model's ``log_prob``."""
         return self.algo.log_prob(x, action, action_mask)
 
-    def save_policy(self, fname: PathLike, action_mask: bool | None = None) -> None:
+    def save_policy(
+        self, fname: PathLike, action_mask: bool | None = None, *, raw_columns: bool | None = None
+    ) -> None:
         """Call the evaluated model's ``save_policy``."""
-        with_mask(self.algo.save_policy, action_mask)(fname)
+        options = {} if raw_columns is None else {"raw_columns": raw_columns}
+        with_mask(self.algo.save_policy, action_mask)(fname, **options)
 
     def update(self, batch: Batch) -> dict[str, float]:
         """Make one update on a batch of transitions, and return the losses."""

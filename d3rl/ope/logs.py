@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from d3rl.dataset.fingerprints import fingerprints, seen_in_training
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.pickers import gathers_batches, picked_step
+from d3rl.dataset.replay_buffer import store_of
+from d3rl.dataset.schema import model_schema
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table_schema import schema_of
 from d3rl.ope.steps import Steps
@@ -49,8 +52,12 @@ class Logs:
         policies: Iterable[object] = (),
     ) -> None:
         check_dataset(dataset)
-        info = dataset.dataset_info
-        self._store, self._picker = ColumnStore.of(dataset.episodes), dataset.transition_picker
+        policies = iter(policies)  # they may be opened one at a time
+        first = list(islice(policies, 1))
+        if first and isinstance(dataset, ReplayBufferBase):
+            dataset = dataset.encoded_by(model_schema(first[0]).table)
+        info, policies = dataset.dataset_info, chain(first, policies)
+        self._store, self._picker = store_of(dataset), dataset.transition_picker
         seen, self.may_have_seen = _seen_by(policies, self._store)
         self.n_seen, self.is_in_sample = int(seen.sum()), (~seen).sum() < 2
         self._numbers = np.flatnonzero(~seen | self.is_in_sample)  # the kept episodes' indices

@@ -95,7 +95,7 @@ class OffPolicyEvaluator:
         """Check that ``algo`` suits the dataset, and leave out its training episodes."""
         policy = opened(algo, self._options.device)
         logs, studied = Logs(self._dataset, is_continuous(policy), [policy]), self._study.logs
-        if (logs.discrete, logs.n_seen) != (studied.discrete, studied.n_seen):
+        if any(getattr(logs, n) != getattr(studied, n) for n in ("discrete", "n_seen", "table")):
             self._study = Study(logs, self._options)
         check_spaces(policy, self._study.logs)
 

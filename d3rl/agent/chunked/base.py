@@ -1,7 +1,9 @@
 """The base of models that plan a chunk of actions from the latest observations."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -87,21 +89,30 @@ class ChunkedAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         """
         return StatefulChunkWrapper(self, replan_every, smoothing)
 
+    def wrapper_for_rows(self, is_live: bool, **options: Any) -> Callable[[], Any] | None:
+        if is_live:
+            return partial(self.as_stateful_wrapper, **options)
+        super().wrapper_for_rows(is_live, **options)
+        return partial(self.as_stateful_wrapper, replan_every=1) if self._history_axis else None
+
     def sampler_for(self, dataset: ReplayBufferBase) -> Sampler[ChunkMiniBatch]:
         return chunks(dataset, self._config.history_size, self._config.chunk_size)
 
-    def save_policy(self, fname: PathLike, action_mask: bool | None = None) -> None:
+    def save_policy(
+        self, fname: PathLike, action_mask: bool | None = None, *, raw_columns: bool | None = None
+    ) -> None:
         """Export ``predict_chunk``, scalers included: ``.onnx``, ``.pt`` (TorchScript) or ``.pt2``.
 
         The file takes raw float32 arrays, one argument for each, and draws its own noise.
+        ``raw_columns`` is as in ``QLearningAlgoBase.save_policy``.
         """
-        self.data_interface.example_mask(
-            action_mask
-        )  # refuses one, since the actions are continuous
+        self.data_interface.example_mask(action_mask)  # continuous actions refuse one
         history, row = self._history_axis, self.built_learner.observation_shape
         shape = trees.map_shape(lambda part: (*history, *part), row)
         inputs, structure = self.data_interface.example_inputs(shape, "input")
-        self.data_interface.export(fname, lambda *x: self._chunk(structure.unflatten(x)), inputs)
+        self.data_interface.export(
+            fname, lambda *x: self._chunk(structure.unflatten(x)), inputs, raw_columns
+        )
 
     @property
     def _history_axis(self) -> tuple[int, ...]:

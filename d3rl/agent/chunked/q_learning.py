@@ -1,5 +1,7 @@
 """Q-learning in which a chunk of L actions is one action, and L steps are one transition."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic
 
 import numpy as np
@@ -36,7 +38,7 @@ class ChunkedQLearningBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config
                 f"The critics value chunks (B, {self._length}, A), as predict_chunk gives them, "
                 f"and not actions of shape {np.shape(action)}."
             )
-        observations = self.data_interface.observations(x)
+        observations = self.data_interface.observations(self._from_rows(x)[0])
         count, interface = trees.row_count(observations), self.data_interface
         steps = [interface.actions(step, count, False) for step in np.swapaxes(action, 0, 1)]
         with torch.no_grad():
@@ -49,6 +51,11 @@ class ChunkedQLearningBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config
         """Return a policy for one env. By default it plays whole chunks, as the critics assume."""
         whole = self._length if replan_every is None and smoothing is None else replan_every
         return StatefulChunkWrapper(self, whole, smoothing)
+
+    def wrapper_for_rows(self, is_live: bool, **options: Any) -> Callable[[], Any] | None:
+        if is_live:
+            return partial(self.as_stateful_wrapper, **options)
+        return super().wrapper_for_rows(is_live, **options)
 
     def sampler_for(self, dataset: ReplayBufferBase) -> Sampler[TransitionMiniBatch]:
         return chunk_transitions(dataset, self._length, self.gamma)

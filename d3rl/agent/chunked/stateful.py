@@ -52,3 +52,6 @@ class StatefulChunkWrapper:
         self._plans = [plan[1:] for plan in self._plans if len(plan) > 1]
         self._count += 1
         return np.asarray(action, np.float32)
+
+    def note_action(self, action: NDArray) -> None:
+        """Do nothing, since the plan does not depend on the actions that were taken."""

@@ -1,6 +1,7 @@
 """The base of transformer models, which take raw NumPy data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from d3rl.agent.learnable import LearnableBase
 from d3rl.agent.transformer.impl import Config, TransformerAlgoImplBase
 from d3rl.agent.transformer.inputs import TransformerInput, as_window
 from d3rl.agent.transformer.stateful import (
+    GreedyTransformerActionSampler,
     IdentityTransformerActionSampler,
     SoftmaxTransformerActionSampler,
     StatefulTransformerWrapper,
@@ -121,13 +123,16 @@ class TransformerAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         )
         return StatefulTransformerWrapper(self, target_return, action_sampler or default())
 
-    def save_policy(self, fname: PathLike, action_mask: bool | None = None) -> None:
+    def save_policy(
+        self, fname: PathLike, action_mask: bool | None = None, *, raw_columns: bool | None = None
+    ) -> None:
         """Export ``predict``, scalers included: ``.onnx``, ``.pt`` (TorchScript) or ``.pt2``.
 
         The file takes L raw steps, for any L: each array of the observations (L, ...), actions
         (L, A) and returns-to-go (L, 1) as float32, and int64 timesteps (L,). It gives one action,
         (A,) or the greedy index. With ``action_mask``, the default for a model trained with masks,
         it takes a last input, float32 (L, A), and gives -1 if the last row allows nothing.
+        ``raw_columns`` is as in ``QLearningAlgoBase.save_policy``.
         """
         impl, mask = self.built_learner, self.data_interface.example_mask(action_mask)
         inputs, structure = self.data_interface.example_inputs(
@@ -149,10 +154,21 @@ class TransformerAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             "return_to_go": export.example((1,), self._device),
             "timestep": torch.ones_like(export.example((), self._device), dtype=torch.long),
         }
-        self.data_interface.export(fname, policy, inputs | mask)
+        self.data_interface.export(fname, policy, inputs | mask, raw_columns)
 
     def sampler_for(self, dataset: ReplayBufferBase) -> Sampler[TrajectoryMiniBatch]:
         return windows(dataset, self._config.context_size)
+
+    def wrapper_for_rows(self, is_live: bool, **options: Any) -> Callable[[], Any]:
+        greedy = GreedyTransformerActionSampler() if self._is_discrete else None
+        defaults = {"target_return": self.data_schema.best_return, "action_sampler": greedy}
+        return partial(self.as_stateful_wrapper, **defaults | options)
+
+    def take_dataset(self, dataset: ReplayBufferBase) -> None:
+        super().take_dataset(dataset)
+        if (schema := self.data_schema).table:
+            known = [] if schema.best_return is None else [schema.best_return]
+            schema.best_return = max(known + [e.compute_return() for e in dataset.episodes])
 
     def check_training_data(self, dataset: ReplayBufferBase) -> None:
         super().check_training_data(dataset)
@@ -173,6 +189,9 @@ class TransformerAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     def _tensors(self, batch: TrajectoryMiniBatch) -> TorchBatch:
         self._check_time(batch.timesteps.max(), "The batch")
         return super()._tensors(batch)
+
+    def _frames_in(self, dataset: ReplayBufferBase) -> int:
+        return getattr(dataset.trajectory_slicer, "n_frames", 1)
 
     def _example_observation(self, dataset: ReplayBufferBase) -> Any:
         return trees.take(trees.as_arrays(dataset.sample_trajectory(1).observations), 0)

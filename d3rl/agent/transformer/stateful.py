@@ -98,3 +98,8 @@ class StatefulTransformerWrapper:
         self._steps.append(step)
         self._wanted, self._count = self._wanted - reward, self._count + 1
         return chosen
+
+    def note_action(self, action: NDArray) -> None:
+        """Record that ``action`` (A,) or (1,) was taken in place of the latest prediction."""
+        if self._steps:
+            self._steps[-1][1][:] = action

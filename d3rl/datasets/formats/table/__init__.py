@@ -12,7 +12,7 @@ from d3rl.datasets.formats.table.roles import ROLES
 from d3rl.datasets.formats.table.sources import PARQUET
 
 _SCHEMA_OPTIONS = ("categorical", "action_space", "action_labels", "like")
-OPTIONS = (*ROLES, "ending", "gaps", *_SCHEMA_OPTIONS, "decimal", "encoding")
+OPTIONS = (*ROLES, "ending", "gaps", "dates", "unusual", *_SCHEMA_OPTIONS, "decimal", "encoding")
 
 
 def recognises(path: Path) -> bool:

@@ -1,19 +1,19 @@
-"""Encoding a table's discrete actions as indices, and reading its action masks."""
+"""Reading a table's actions: discrete ones as indices, and continuous ones as vectors."""
 
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
 from d3rl.constants import ActionSpace
 from d3rl.core.notices import warn
 from d3rl.dataset.spelling import option
-from d3rl.dataset.table_schema import Feature, Label, plain
+from d3rl.dataset.table_schema import Label
+from d3rl.dataset.tabular.features import Number
 from d3rl.datasets.formats.interface import Request
 from d3rl.datasets.formats.table.column import Column, as_text, is_text
 from d3rl.datasets.formats.table.features import twins
+from d3rl.datasets.formats.table.roles import Roles
 from d3rl.types import NDArray
 
 # For each action index, the action's value in each action column.
@@ -21,9 +21,58 @@ Labels = list[list[Label]]
 
 # A column of whole numbers is taken as discrete if it has at most this many different values.
 MOST_NUMBERED_ACTIONS = 64
+_MOST_UNNAMED_LABELS = 10_000
 
 
-def check_labels(column: Column, is_categorical: bool, request: Request) -> None:
+class Actions(NamedTuple):
+    """The action columns, their ``labels`` if they are discrete, and ``values`` (N, 1 or A)."""
+
+    columns: list[Number]
+    labels: Labels | None
+    values: NDArray
+
+
+def read(roles: Roles, columns: list[Column]) -> Actions:
+    """Return the actions in the N rows of ``columns``."""
+    known, space = roles.options["action_labels"], roles.options["action_space"]
+    if (like := roles.options["like"]) is not None:
+        known, space = like.labels, "continuous"
+    if isinstance(known, str):
+        raise ValueError(f"action_labels takes a list of all the actions, not {known!r}.")
+    if known is not None:
+        return with_labels(columns, known, [roles.is_categorical(c.name) for c in columns])
+    for column in columns:
+        _check_labels(column, roles.is_categorical(column.name), roles.request)
+    textual = [_is_text(c, roles.is_categorical(c.name), check=True) for c in columns]
+    if _are_discrete(columns, textual, space, roles.request):
+        return _encode(columns, textual, None)
+    values = [column.matrix(roles.request.check) for column in columns]
+    widths = (v.shape[1] if c.is_vector else None for c, v in zip(columns, values, strict=True))
+    return Actions([*map(Number, (c.name for c in columns), widths)], None, np.hstack(values))
+
+
+def with_labels(columns: list[Column], known: Any, categorical: Sequence[bool]) -> Actions:
+    """Return the discrete actions in ``columns``, as indices into the labels ``known``."""
+    words = any(isinstance(value, str) for value in np.ravel(np.array(known, object)))
+    pairs = zip(columns, categorical, strict=True)
+    return _encode(columns, [words or _is_text(*pair, check=False) for pair in pairs], known)
+
+
+def _is_text(column: Column, is_categorical: bool, check: bool) -> bool:
+    """Return whether an action column holds labels rather than numbers."""
+    if is_categorical or column.is_flags:
+        return True
+    if check and not column.is_numeric:
+        column.check_categories(MOST_NUMBERED_ACTIONS)  # allow labels such as "5 mg"
+        if (count := len(column.labels()[0])) > _MOST_UNNAMED_LABELS:
+            raise ValueError(
+                f"column {column.name!r} has {count} distinct values, like an id. If these are "
+                f"the actions, pass {option('categorical', [column.name])}."
+            )
+    return not column.is_numeric or column.is_beyond_floats
+
+
+def _check_labels(column: Column, is_categorical: bool, request: Request) -> None:
     """Ask the user about cells that would become separate actions but are probably mistakes.
 
     These are markers of a missing value, such as ``NA``, and two spellings of one label.
@@ -43,7 +92,7 @@ def check_labels(column: Column, is_categorical: bool, request: Request) -> None
         )
 
 
-def are_discrete(
+def _are_discrete(
     columns: Sequence[Column], textual: Sequence[bool], stated: Any, request: Request
 ) -> bool:
     """Return whether the actions are discrete, as the user ``stated`` or as their values show.
@@ -71,13 +120,13 @@ def are_discrete(
     return False
 
 
-def encode(
+def _encode(
     columns: Sequence[Column], textual: Sequence[bool], known: Sequence[Any] | None
-) -> tuple[Labels, NDArray]:
-    """Return the actions' labels, and each row's action index (N, 1).
-
-    The labels are ``known`` if it is given, and otherwise the logged actions in sorted order.
-    """
+) -> Actions:
+    """Return discrete actions. Their labels are ``known``, or else the logged ones in order."""
+    for column in columns:
+        column.check_codes()
+    names = [Number(column.name) for column in columns]
     parts = [_labels(column, text) for column, text in zip(columns, textual, strict=True)]
     sizes = [len(values) for values, _ in parts]
     joint = np.ravel_multi_index([codes for _, codes in parts], sizes)
@@ -92,80 +141,16 @@ def encode(
                 "predict returns the indices, and predict_table returns your numbers. "
                 "Pass action_labels to choose the order."
             )
-        return logged, rows[:, None]
+        return Actions(names, logged, rows[:, None].astype(np.int64))
 
     labels = [np.asarray(label, dtype=object).ravel().tolist() for label in known]
     labels = [[v.item() if isinstance(v, np.generic) else v for v in label] for label in labels]
-    number = {_key(label): i for i, label in enumerate(labels)}
+    number = {key_of(label): i for i, label in enumerate(labels)}
     if len(number) < len(labels) or any(len(label) != len(columns) for label in labels):
         raise ValueError("action_labels must be distinct, with a value for each action column.")
-    indices = np.array([number.get(_key(label), -1) for label in logged])[rows]
+    indices = np.array([number.get(key_of(label), -1) for label in logged])[rows]
     columns[0].refuse(indices < 0, f"The known actions are {list(known)!r:.300}.")
-    return labels, indices[:, None]
-
-
-def describe_mask(
-    columns: Sequence[Column], given: Any, labels: Labels, ordered: bool
-) -> list[Feature]:
-    """Return the ``masks`` of a ``TableSchema``, which say how to read the mask's columns.
-
-    Args:
-        given: The option ``action_mask``, as the user passed it.
-        ordered: Whether the user knows the order of the labels, so that flags can be matched to
-            actions by position.
-    """
-    names = [" ".join(_key(label)) for label in labels]
-    if len(columns) == 1 and not isinstance(given, Mapping):
-        if not (columns[0].is_vector and _holds_flags(columns[0], len(names))):
-            return [Feature(columns[0].name, categories=names)]
-        if not ordered:
-            columns[0].fail(0, "Say which flag is for which action, with action_labels.")
-        return [Feature(columns[0].name, width=len(names))]
-    if isinstance(given, Mapping):
-        owners = [" ".join(_key(np.asarray(label, dtype=object).ravel())) for label in given]
-    else:
-        owners = [_label_in(column.name, names) for column in columns]
-        owners = names if sorted(owners) != sorted(names) and ordered else owners
-    if len(columns) != len(names) or sorted(owners) != sorted(names):
-        raise ValueError(
-            f"action_mask needs one column for each of the actions {names!r:.300}. "
-            "Pass it as {label: column}, and list actions that were never taken in action_labels."
-        )
-    return [Feature(columns[owners.index(name)].name) for name in names]
-
-
-def mask(described: Sequence[Feature], columns: Sequence[Column]) -> NDArray:
-    """Return (N, A) booleans that say which of the A actions each row allows."""
-    first, column = described[0], columns[0]
-    if first.categories is not None:
-        return _listed_mask(column, first.categories)
-    if first.width is None:
-        return np.stack([one.flags() for one in columns], axis=1)
-    if not (column.is_vector and _holds_flags(column, first.width)):
-        raise ValueError(f"each cell of {column.name!r} must be a list of {first.width} flags.")
-    return column.matrix().astype(bool)
-
-
-def _listed_mask(column: Column, names: list[str]) -> NDArray:
-    """Return the mask (N, A) of a column in which each cell lists the allowed actions."""
-    if column.is_vector:
-        lists = [set(map(as_text, allowed or ())) for allowed in column.values.to_pylist()]
-        codes = np.arange(len(lists))
-    else:
-        words, codes = column.labels()
-        lists = [{part.strip() for part in re.split("[|;]", word)} for word in words]
-    unknown = np.array([not allowed <= set(names) for allowed in lists])
-    column.refuse(
-        unknown[codes], f"List some of {names!r:.300} with | between, or pass action_labels."
-    )
-    return np.asarray(np.array([[name in allowed for name in names] for allowed in lists])[codes])
-
-
-def _holds_flags(column: Column, count: int) -> bool:
-    """Return whether each cell is a list of ``count`` flags, rather than a list of labels."""
-    cells = pc.list_flatten(column.values).unique().to_pylist()
-    lengths = pc.list_value_length(column.values).unique().to_pylist()
-    return lengths == [count] and all(cell in (0, 1) for cell in cells)
+    return Actions(names, labels, indices[:, None])
 
 
 def _labels(column: Column, textual: bool) -> tuple[list[Label], NDArray]:
@@ -180,16 +165,6 @@ def _labels(column: Column, textual: bool) -> tuple[list[Label], NDArray]:
     return list(words), codes
 
 
-def _key(label: Any) -> tuple[str, ...]:
+def key_of(label: Any) -> tuple[str, ...]:
+    """Return an action's value in each column, in the spelling by which actions are compared."""
     return tuple(map(as_text, label))
-
-
-def _label_in(column_name: str, names: list[str]) -> str:
-    """Return the longest label that a column name such as ``can_give_aspirin`` ends with.
-
-    If there is none, return the longest label that it starts with, or else an empty string.
-    """
-    name = plain(column_name)
-    at_the_end = [label for label in names if name.endswith(plain(label))]
-    at_the_start = [label for label in names if name.startswith(plain(label))]
-    return max(at_the_end or at_the_start, key=len, default="")

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,17 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from d3rl.dataset.spelling import option
+from d3rl.dataset.tabular.features import Codes
 from d3rl.dataset.validation import FLOAT32_MAX
 from d3rl.datasets.formats.table.decimals import Decimals
 from d3rl.types import NDArray
 
 _TRUE, _FALSE = ["true", "yes", "t", "y"], ["false", "no", "f", "n"]
 _FILL = "Fill it in, or remove that episode."
+_NO_FLAG = "A flag is 1 or 0, true or false, or yes or no."
 # Matches amounts, measures with units, dates and times, which would lose their order as categories.
-_QUANTITY = re.compile(r"[(+-]?([$€£¥]|[A-Z]{3} )?\s*-?\d[\d\s.,/:'-]*(T[\d:.+-]+)?\D{0,12}")
+_QUANTITY = r"[(+-]?([$€£¥]|[A-Z]{3} )?[\s\pZ]*-?\d[\d\s\pZ.,/:'-]*(T[\d:.+-]+)?\D{0,12}"
 # Matches a list, a dict or a tensor that was printed into a cell.
-_SPELLED_OUT = re.compile(r"\[.*\d.*\]|\{.*\}|tensor\(.*", re.DOTALL)
-_MOST_CATEGORIES = 256
+_SPELLED_OUT = r"\[.*\d.*\]|\{.*\}|tensor\(.*"
 _FIRST_ROWS = 16
 # What R, SAS, databases and spreadsheets write for a missing value. "None" is not included, because
 # it is a common label.
@@ -30,6 +32,8 @@ _MISSING = frozenset(
     {"na", "n/a", "<na>", "nan", "-nan", "nat", "null", r"\n", ".", "?"}
     | {"#n/a", "#na", "#null!", "#value!", "#ref!", "#div/0!", "#name?", "#num!"}
 )
+_NO_NUMBER = _MISSING | {"", "none", "-", "--", "\u2013", "\u2014"}
+_OFTEN_FOR_NO_NUMBER = pa.array(["", "NA", "N/A", "n/a", "NULL", "null", "#N/A", "?"])
 # A spreadsheet shows a number of twelve digits or more like 1.23E+11, and saves what it shows.
 _SHORTENED = r"^\s*\d([.,]\d{1,9})?[eE]\+(1[1-9]|[2-9]\d)\s*$"
 _QUOTED = (r'^\s+"(.*)"\s*$', r"\1")  # after a space, a CSV parser keeps the quotes
@@ -40,6 +44,8 @@ _SPELLINGS = {
     "^(?i:true)$": "true",
     "^(?i:false)$": "false",
 }
+_UNTIDY = r"^[\s\pZ]|[\s\pZ\x00]$|\.0+$|^(?i:true|false)$"  # only these cells can need tidying
+_MOST_DIGITS = 17  # with one more digit, a whole number still fits in int64
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -82,17 +88,31 @@ class Column:
     @cached_property
     def is_numeric(self) -> bool:
         """Whether the column is not text, or has any number. Its other text is then an error."""
-        if not is_text(self.values.type) or self._plain_numbers is not None:
+        if not is_text(self.values.type):
             return True
         return bool(np.isfinite(self._parsed).any())
+
+    @cached_property
+    def is_words(self) -> bool:
+        """Whether most of the different cells are text, as with codes of which a few are digits."""
+        if not is_text(self.values.type) or self._plain_numbers is not None:
+            return False
+        words = pc.utf8_trim_whitespace(self._encoded.dictionary)
+        numbers = self.decimals.learn([words]).parse(words)
+        count = len(numbers) - numbers.null_count
+        others = [w for w in words.filter(numbers.is_null()).to_pylist() if w]
+        # A column with nothing but the word None is a label, and one with only NA has no values.
+        return sum(w.lower() not in (_NO_NUMBER if count else _MISSING) for w in others) > 3 * count
 
     @cached_property
     def is_flags(self) -> bool:
         """Whether the column holds booleans, or words such as ``true`` and ``no``."""
         if not is_text(self.values.type) or self._plain_numbers is not None:
             return bool(pa.types.is_boolean(self.values.type))
-        words = {word.lower() for word in self._distinct[0]} - {""}
-        return bool(words) and words <= {*_TRUE[:2], *_FALSE[:2], "0", "1"}
+        if len(self._encoded.dictionary) > len(_NO_NUMBER):
+            return False
+        words = {word.lower() for word in self._distinct[0]} - _MISSING - {""}
+        return bool(words - {"0", "1"}) and words <= {*_TRUE[:2], *_FALSE[:2], "0", "1"}
 
     @property
     def has_a_flag(self) -> bool:
@@ -105,12 +125,28 @@ class Column:
         """(N,) booleans, true where a cell has a word for a missing value, such as ``NA``."""
         if not is_text(self.values.type):
             return np.zeros(len(self.rows), bool)
-        words, codes = self._distinct
-        return np.isin(codes, [i for i, word in enumerate(words) if word.lower() in _MISSING])
+        return self._is_one_of(_MISSING)
+
+    @cached_property
+    def lacks_a_number(self) -> NDArray:
+        """(N,) booleans, true where a cell is empty, or says that a number is missing."""
+        return self._is_one_of(_NO_NUMBER) if is_text(self.values.type) else self.empty
+
+    def _is_one_of(self, words: frozenset[str]) -> NDArray:
+        cells = pc.utf8_lower(pc.utf8_trim_whitespace(self._encoded.dictionary.fill_null("")))
+        found = np.asarray(pc.is_in(cells, pa.array(words, cells.type)))
+        return np.asarray(found[self._encoded.indices.to_numpy()])
+
+    def taken(self, rows: NDArray) -> "Column":
+        """Return the column of the cells at the positions ``rows``."""
+        return replace(self, values=self.values.take(rows), rows=self.rows[rows])
 
     def start(self) -> "Column":
-        """Return the first few rows, which are enough to tell what kind of column it is."""
-        return replace(self, values=self.values[:_FIRST_ROWS], rows=self.rows[:_FIRST_ROWS])
+        """Return the first few filled cells, which are enough to tell the kind of the column."""
+        first = replace(self, values=self.values[:_FIRST_ROWS], rows=self.rows[:_FIRST_ROWS])
+        if not first.lacks_a_number.any():
+            return first
+        return self.taken(np.flatnonzero(~self.empty)[:_FIRST_ROWS])
 
     @property
     def is_beyond_floats(self) -> bool:
@@ -138,6 +174,18 @@ class Column:
         self.refuse(wrong, f"That is not a finite number. Correct it. {self._if_labels}")
         return values
 
+    def measurements(self) -> NDArray:
+        """Return (N, width) float64 as ``matrix`` does, but with NaN for each missing number."""
+        if self.is_vector:
+            return self._vectors(Column.measurements, may_be_empty=True)
+        if self.is_flags:
+            return self.optional_flags()[:, None]
+        wrong = np.abs(values := self._parsed) > FLOAT32_MAX
+        if self._plain_numbers is None:
+            wrong |= np.isnan(values) & ~self.lacks_a_number
+        self.refuse(wrong, f"That is not a finite number. Correct it. {self._if_labels}")
+        return values[:, None]
+
     @property
     def _if_labels(self) -> str:
         return f"If these are labels, pass {option('categorical', [self.name])}."
@@ -146,20 +194,38 @@ class Column:
         """Return (N, width) float64, from cells that are numbers, flags, or lists of one length."""
         if not self.is_vector:
             return (self.flags().astype(float) if self.is_flags else self.numbers(check))[:, None]
-        self.refuse(self.empty, _FILL)
-        lengths = pc.list_value_length(self.values).to_numpy()
-        wrong = (lengths != lengths[0]) | (lengths == 0)
-        self.refuse(wrong, "Each row needs a list of the same length, with at least one number.")
-        flat = pc.list_flatten(self.values)
-        cells = Column(self.name, flat, self.rows.repeat(lengths[0]), self.decimals)
-        return cells.matrix(check).reshape(len(lengths), -1)
+        return self._vectors(lambda cells: cells.matrix(check), may_be_empty=False)
 
-    def flags(self) -> NDArray:
-        """Return the cells as (N,) booleans, refusing any that is not a flag."""
-        words, codes = self.labels()
-        flags = np.array(list(map(_flag, words)), np.int8)[codes]
-        self.refuse(flags < 0, "A flag is 1 or 0, true or false, or yes or no.")
-        return flags.astype(bool)
+    def _vectors(self, read: Callable[["Column"], NDArray], may_be_empty: bool) -> NDArray:
+        """Return (N, width), where ``read`` converts the elements. An empty cell gives NaN."""
+        filled = ~self.empty
+        self.refuse(~filled & ~(may_be_empty & filled.any()), _FILL)
+        lengths = pc.list_value_length(self.values).fill_null(0).to_numpy()
+        width = lengths[filled.argmax()]
+        wrong = ((lengths != width) | (lengths == 0)) & filled
+        self.refuse(wrong, "Each row needs a list of the same length, with at least one number.")
+        flat, rows = pc.list_flatten(self.values), self.rows[filled].repeat(width)
+        values = read(Column(self.name, flat, rows, self.decimals)).reshape(filled.sum(), -1)
+        if filled.all():
+            return values
+        matrix = np.full((len(filled), values.shape[1]), np.nan)
+        matrix[filled] = values
+        return matrix
+
+    def flags(self, may_be_empty: NDArray | bool = False) -> NDArray:
+        """Return the cells as (N,) booleans. A cell that ``may_be_empty``, and is, gives false."""
+        flags = self.optional_flags()
+        if (missing := np.isnan(flags) & ~np.asarray(may_be_empty)).any():
+            self.refuse(missing & self.empty, _FILL)
+            self.refuse(missing, _NO_FLAG)
+        return np.asarray(flags == 1)
+
+    def optional_flags(self) -> NDArray:
+        """Return the cells as (N,) 0 or 1, with NaN for a missing one."""
+        words, codes = self._distinct
+        flags = np.array([np.nan if w.lower() in _NO_NUMBER else _flag(w) for w in words])[codes]
+        self.refuse(flags < 0, _NO_FLAG)
+        return np.asarray(flags, float)
 
     def labels(self) -> tuple[list[str], NDArray]:
         """Return the distinct cells as sorted strings, and each row's index (N,) into them.
@@ -167,9 +233,41 @@ class Column:
         An empty cell is refused.
         """
         words, codes = self._distinct
-        if "" in words:
-            self.refuse(codes == words.index(""), _FILL)
+        if words[:1] == [""]:
+            self.refuse(codes == 0, _FILL)
         return words, codes
+
+    def codes(self) -> Codes:
+        """Return the cells as ``labels`` does, but with ``""`` for an empty one."""
+        return Codes(*self._distinct)
+
+    def as_ids(self) -> tuple[Any, NDArray]:
+        """Return the cells as Arrow text, and (N,) numbers from 0 that tell them apart.
+
+        Shorter ids have lower numbers, which puts 2 before 10, and still keeps 007 apart from 7.
+        """
+        if self.are_digits:  # the usual case needs no search for the distinct cells
+            texts = self.values.cast(pa.large_string())
+            lengths = np.asarray(pc.binary_length(texts))
+            numbers = 10**lengths + np.asarray(self.values.cast(pa.int64()))
+            return texts, numbers - numbers.min()
+        words, codes = self._words
+        self.refuse(np.asarray(pc.equal(words, ""))[codes], _FILL)
+        ranks = np.argsort(np.argsort(np.asarray(pc.utf8_length(words)), kind="stable"))
+        return pa.DictionaryArray.from_arrays(codes, words), ranks[codes]
+
+    @cached_property
+    def are_digits(self) -> bool:
+        """Whether every cell is a whole number that is written with digits alone."""
+        if self.values.null_count or not (is_text(self.values.type) or self.is_integer):
+            return False
+        texts = self.values.cast(pa.large_string()) if self.is_integer else self.values
+        longest = pc.max(pc.binary_length(texts)).as_py() or 0
+        return longest <= _MOST_DIGITS and bool(pc.all(pc.ascii_is_decimal(texts)).as_py())
+
+    @property
+    def is_integer(self) -> bool:
+        return bool(pa.types.is_integer(self.values.type))
 
     def check_codes(self) -> None:
         """Refuse long numeric ids or codes that were rounded, since distinct ones may be merged."""
@@ -189,41 +287,28 @@ class Column:
     def check_categories(self, most_quantities: int = 0) -> None:
         """Refuse a text column that does not look categorical.
 
-        That is a column of printed lists, of very many distinct values, or mostly of amounts or
-        dates. Up to ``most_quantities`` distinct amounts are accepted as labels.
+        That is a column of printed lists, or mostly of amounts or dates. Up to ``most_quantities``
+        distinct amounts are accepted as labels.
         """
-        words, codes = self.labels()
-        advice = self._if_labels
-        spelled = np.array([bool(_SPELLED_OUT.fullmatch(word)) for word in words])
-        self.refuse(spelled[codes], f"Give each number a column, or use Parquet. {advice}")
-        amounts = np.array([bool(_QUANTITY.fullmatch(word)) for word in words])
-        if amounts.mean() >= 0.5 and amounts.sum() > most_quantities:
+        words, codes = self._words
+        spelled, amounts = (
+            np.asarray(pc.match_substring_regex(words, f"(?s)^({pattern})$"))
+            for pattern in (_SPELLED_OUT, _QUANTITY)
+        )
+        self.refuse(spelled[codes], f"Give each number a column, or use Parquet. {self._if_labels}")
+        filled = np.count_nonzero(np.asarray(pc.not_equal(words, "")))
+        if 2 * amounts.sum() >= filled and amounts.sum() > most_quantities:
             problem = "That looks like an amount or a date. Make it a plain number."
-            self.refuse(amounts[codes], f"{problem} {advice}")
-        if len(words) > _MOST_CATEGORIES:
-            raise ValueError(
-                f"column {self.name!r} has {len(words)} distinct values, like an id. {advice}"
-            )
+            self.refuse(amounts[codes], f"{problem} {self._if_labels}")
 
     @cached_property
     def order(self) -> NDArray:
-        """(N,) numbers that sort as the cells do. Cells may be numbers or ISO dates.
-
-        Integers stay exact.
-        """
+        """The cells as (N,) numbers, of which integers stay exact."""
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             if not self.values.null_count:
-                return np.asarray(self.values.cast(pa.int64()))
+                return np.asarray(self._trimmed.cast(pa.int64()))
         self.refuse(self.empty, _FILL)
-        kinds = [pa.int64()]
-        if pa.types.is_temporal(self.values.type):
-            return np.asarray(self.values.cast(f"int{self.values.type.bit_width}"))
-        if is_text(self.values.type) and not self.is_numeric:
-            kinds = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
-        for kind in kinds:
-            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                return np.asarray(self._trimmed.cast(kind).cast(pa.int64()))
-        self.refuse(~np.isfinite(self._parsed), "A step is a number, or a date as in 2024-12-31.")
+        self.refuse(~np.isfinite(self._parsed), "A step is a number, a date or a time.")
         return self._parsed
 
     @cached_property
@@ -243,31 +328,51 @@ class Column:
 
     @cached_property
     def _distinct(self) -> tuple[list[str], NDArray]:
-        """The distinct cells as sorted, normalised strings, and each row's index into them."""
+        words, codes = self._words
+        return words.to_pylist(), codes
+
+    @cached_property
+    def _words(self) -> tuple[pa.Array, NDArray]:
+        """The distinct cells as sorted, normalised text, and each row's index (N,) into them."""
         if pa.types.is_nested(self.values.type):
             self.fail(0, "This column takes one value in each row.")
-        encoded = self._encoded
-        texts = encoded.dictionary
-        if not (is_text(texts.type) or pa.types.is_integer(texts.type)):
+        texts = self._encoded.dictionary
+        if not (is_text(texts.type) or self.is_integer):
             texts = pa.array(map(as_text, texts.to_pylist()), pa.string())
         texts = texts.cast(pa.string()).fill_null("")
-        texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, *_QUOTED))
         if not pc.all(pc.string_is_ascii(texts)).as_py():  # older pyarrow cannot normalise to NFC
             texts = pa.array([unicodedata.normalize("NFC", t) for t in texts.to_pylist()], "string")
-        for pattern, canonical in _SPELLINGS.items():
-            texts = pc.replace_substring_regex(texts, pattern, canonical)
-        words = texts.unique().sort()
-        return words.to_pylist(), np.asarray(pc.index_in(texts, words))[encoded.indices.to_numpy()]
+        if pc.any(pc.match_substring_regex(texts, _UNTIDY)).as_py():
+            texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, *_QUOTED))
+            for pattern, canonical in _SPELLINGS.items():
+                texts = pc.replace_substring_regex(texts, pattern, canonical)
+        order = np.asarray(pc.sort_indices(texts))
+        texts = texts.take(order)
+        is_first = np.append(True, np.asarray(pc.not_equal(texts[1:], texts[:-1])))[: len(texts)]
+        places = np.empty(len(texts), np.int32)
+        places[order] = np.cumsum(is_first) - 1
+        return texts.filter(is_first), places[self._encoded.indices.to_numpy()]
 
     @cached_property
     def _plain_numbers(self) -> NDArray | None:
         """The cells as float64 if Arrow can cast them directly, which is fast, or else ``None``."""
-        if is_text(self.values.type) and not self.decimals.reads_points:
-            return None
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            self.values[:64].cast(pa.float64(), safe=False)  # fail early if the column is text
-            return np.asarray(self.values.cast(pa.float64(), safe=False))
+            self._cast(self.values[:64])  # fail early if the column is text
+            return np.asarray(self._cast(self.values))
         return None
+
+    def _cast(self, cells: Any) -> Any:
+        if not is_text(cells.type):
+            return cells.cast(pa.float64(), safe=False)
+        if not self.decimals.reads_points:
+            has_points = pc.any(pc.match_substring(cells, ".")).as_py()
+            if has_points:  # they may group thousands
+                raise pa.ArrowInvalid
+            cells = pc.replace_substring(cells, ",", ".") if self.decimals.mark else cells
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.float64())
+        is_missing = pc.is_in(cells, _OFTEN_FOR_NO_NUMBER.cast(cells.type))
+        return pc.if_else(is_missing, None, cells).cast(pa.float64())
 
     @cached_property
     def _parsed(self) -> NDArray:

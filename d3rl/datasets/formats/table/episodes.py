@@ -1,189 +1,207 @@
 """Dividing a table's rows into episodes, and deciding how each ends."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from d3rl.dataset.end_flags import Ends, combine
+from d3rl.dataset.end_flags import Ends, Kind, combine
 from d3rl.dataset.final_rewards import Rewards
 from d3rl.dataset.spelling import option
 from d3rl.datasets.formats.endings import infer_ending
-from d3rl.datasets.formats.table.column import Column
+from d3rl.datasets.formats.table import dates, gaps, ids, times
 from d3rl.datasets.formats.table.order import Sorter
 from d3rl.datasets.formats.table.roles import Roles
+from d3rl.logging import LOG
 from d3rl.types import NDArray
 
-_GAP = 1.5  # a gap is more than this many times the median distance between two steps
 
-
-@dataclass
 class Divider:
-    """Finds the episodes of a table."""
+    """Finds the episodes of a table of N rows. Arrays other than ``order`` are in that order.
 
-    roles: Roles
+    Attributes:
+        order: (N,), the table's row indices, sorted by episode and step.
+        last: (N,) booleans that mark each episode's last row, before any is cut off at a gap.
+        idle: (N,) booleans that mark the rows without an action.
+    """
 
-    def arrange(self, rewards: NDArray | None) -> tuple[NDArray, NDArray, NDArray]:
-        """Return the order of the N rows, and where and how the episodes end.
+    def __init__(self, roles: Roles) -> None:
+        self._roles, self._has_ids = roles, bool(roles.names["episode"])
+        self._has_finals = bool(roles.names["next_observations"])
+        self._no_action = np.logical_and.reduce([c.empty for c in roles.columns("action")])
+        self._ids = ids.Ids(roles.columns("episode"), roles.is_categorical, len(roles.frame))
+        self._clock, self.order = self._sorted()
+        self.idle = self._no_action[self.order]
+        self._last_of_id = np.append(np.diff(self._ids.numbers[self.order]) != 0, True)
+        self._ends = self._ends_in(self.order)
+        self._check_flags()
+        self.last = self._last_of_id | self._ends.last | self._unmarked_ends()
+        self._refuse_repeats()
 
-        The first array (N,) holds the table's row indices, sorted by episode and step. The other
-        two are (N,) booleans in that order, which mark each episode's last row and the terminals.
-        ``rewards`` (N, 1) are in the table's own order.
-        """
-        roles, episodes = self.roles, self._episode_numbers()
-        has_ids, has_finals = bool(roles.names["episode"]), bool(roles.names["next_observations"])
-        order = self._order(episodes)
-        ends = self._ends(order)
-        last_of_id = np.append(np.diff(episodes[order]) != 0, True)
-        if has_ids:
-            self._refuse_early_flags(order, last_of_id)
-        roles.end_options.ask_about_others(
-            roles.request, roles.unused(), lambda name: self._could_end(name, order, last_of_id)
-        )
-        if not (has_ids or roles.flags or has_finals):
-            roles.request.ask(
-                f"nothing says where episodes end. Name a column with {option('episode')} or "
-                f"{option('terminal')}. If each row is an episode, add a column that numbers the "
-                "rows."
-            )
-
-        last = last_of_id | ends.last
-        gaps = self._check_steps(order, last)
+    def terminals(self, rewards: NDArray | None) -> NDArray:
+        """Return (N,) booleans that mark the terminals, given the rewards (N,)."""
+        roles, ends, last = self._roles, self._ends, self.last
         # Without ids, the rows after the last flag are an episode that the log's end cut off.
-        finished = last if has_ids or roles.end_options.ending else ends.last
-        if has_finals and ends.otherwise is None:
-            ends = self._with_empty_next_cells(ends, order, finished)
+        is_open = not (self._has_ids or roles.end_options.ending) and (
+            roles.flags or self._has_finals
+        )
+        finished = ends.last if is_open else last
+        if self._has_finals and ends.otherwise is None:
+            columns = roles.columns("next_observations")
+            empty = np.logical_and.reduce([c.empty for c in columns])[self.order] & finished
+            ends = ends._replace(terminal=empty, otherwise=False) if empty.any() else ends
 
         def infer() -> bool:
-            paid = None if rewards is None else Rewards.of_rows(rewards[order, 0], last)
-            return self._has_a_horizon(order, last) or infer_ending(roles.request, paid, has_finals)
+            if earlier := roles.earlier.get("ending"):
+                return bool(earlier == "terminal")
+            paid = None if rewards is None else Rewards.of_rows(rewards, last)
+            has_finals = self._has_finals or bool(self.idle.any())
+            return self._has_a_horizon() or infer_ending(roles.request, paid, has_finals)
 
-        return order, last | gaps, roles.end_options.terminals(ends, finished, infer)
+        return roles.end_options.terminals(ends, finished, infer)
 
-    def ids(self, rows: NDArray) -> NDArray | None:
-        """Return the id of each of ``rows`` as text, if the table has ids."""
-        parts = [np.array(words, object)[codes[rows]] for words, codes in self._id_labels]
-        return sum(("/" + part for part in parts[1:]), parts[0]) if parts else None
+    def cuts_at_gaps(self, terminals: NDArray) -> NDArray:
+        """Return (N,) booleans that mark the rows after which a gap cuts an episode off."""
+        clock, choice = self._clock, self._roles.option("gaps")
+        # Next observations show by themselves whether a row is missing.
+        if not clock or self.last.all() or choice == "join" or (self._has_finals and not choice):
+            return np.zeros_like(self.last)
+        found = [self._gaps_in(clock, steps[self.order], terminals) for steps in clock.readings]
+        if any(not np.array_equal(found[0], other) for other in found):
+            self._roles.request.ask(dates.ambiguity(clock.column, clock.times))
+        if found[0].any() and not choice:
+            advice = f"To join the rows on both sides of a gap, pass {option('gaps', 'join')}"
+            LOG.warning(f"Episodes are cut off at {found[0].sum():,} gaps. {advice}")
+        return np.append(found[0], False)
 
-    @cached_property
-    def _id_labels(self) -> list[tuple[list[str], NDArray]]:
-        columns = self.roles.columns("episode")
-        for column in columns:
-            column.check_codes()
-            if not self.roles.is_categorical(column.name):
-                advice = f"If it is an id, pass {option('categorical', [column.name])}."
-                column.refuse(column.marked_missing, f"That stands for a missing id. {advice}")
-        return [column.labels() for column in columns]
+    def ids_at(self, positions: NDArray) -> NDArray | None:
+        """Return the ids of the sorted rows at ``positions`` as text, if the table has ids."""
+        return self._ids.texts(self.order[positions])
 
-    @cached_property
-    def _steps(self) -> Column | None:
-        return next(iter(self.roles.columns("step")), None)
+    @property
+    def seconds(self) -> dates.Times | None:
+        """The times of the rows in the table's own order, if they are known beyond doubt."""
+        return self._clock.times[0] if self._clock and len(self._clock.times) == 1 else None
+
+    def _sorted(self) -> tuple[times.Clock | None, NDArray]:
+        """Return the column that orders the rows, if any, and the order."""
+        roles, numbers = self._roles, self._ids.numbers
+        is_cut_by_flags = roles.flags and not self._has_ids
+        cuts = self._ends_in(np.arange(len(numbers))).last if is_cut_by_flags else None
+        sorter = Sorter(numbers, cuts, roles.request)
+        clock = next((times.as_step(c, roles.option("dates")) for c in roles.columns("step")), None)
+        if clock is None and roles.option("step") is not False and not roles.has_single_rows:
+            # In a shuffled table, flags are unlikely to fall on the last rows of most episodes.
+            order = sorter.as_they_stand()
+            flagged = self._ends_in(order).last[np.append(np.diff(numbers[order]) != 0, True)]
+            columns = roles.frame.all_named([*roles.unused(), *roles.names["observations"]])
+            clocks = filter(None, (times.as_clock(c, roles.option("dates")) for c in columns))
+            clock = sorter.find_step(clocks, self._has_finals or flagged.mean() > 0.5)
+        if clock is None:
+            return None, sorter.as_they_stand()
+        order, *others = map(sorter.by, clock.readings)
+        if any(not np.array_equal(order, other) for other in others):
+            roles.request.ask(dates.ambiguity(clock.column, clock.times))
+        if roles.names["step"] and roles.option("step") is None:
+            sorter.check_usual_name(clock, order)
+        return clock, order
 
     @cached_property
     def _flags(self) -> dict[str, NDArray]:
-        return {name: self.roles.frame.column(name).flags() for name in self.roles.flags}
+        columns = self._roles.frame.columns(list(self._roles.flags))
+        return {column.name: column.flags(may_be_empty=self._no_action) for column in columns}
 
-    def _ends(self, order: NDArray, *names: str) -> Ends:
+    def _ends_in(self, order: NDArray, *names: str) -> Ends:
         """Return what the flags ``names``, by default all, say about the rows in this order."""
-        kinds = self.roles.flags
-        return combine([(kinds[n], self._flags[n][order]) for n in names or kinds], len(order))
+        kinds, idle, flags = self._roles.flags, self._no_action[order], []
+        for name in names or kinds:
+            raised = self._flags[name][order]
+            if idle.any() and not idle[0] and kinds[name] not in (Kind.FIRST, Kind.NOT_DONE):
+                # An episode ends with the row of its final state, not with the action before it.
+                early = raised & np.append(idle[1:], False)
+                raised = (raised & ~early) | np.roll(early, 1)
+            flags.append((kinds[name], raised))
+        return combine(flags, len(order))
 
-    def _episode_numbers(self) -> NDArray:
-        """Return (N,), a number for each row's episode.
-
-        The numbers follow the sorted ids, so they do not depend on the order of the rows.
-        """
-        numbers = np.zeros(len(self.roles.frame), np.int64)
-        for words, codes in self._id_labels:
-            # Sorting shorter ids first puts 2 before 10, and still keeps 007 apart from 7.
-            ranks = np.argsort(np.argsort(list(map(len, words)), kind="stable"))
-            numbers = numbers * len(words) + ranks[codes]
-            if len(self._id_labels) > 2:
-                numbers = np.unique(numbers, return_inverse=True)[1]
-        return numbers
-
-    def _order(self, episodes: NDArray) -> NDArray:
-        """Return (N,), the row indices sorted by episode and then by step."""
-        roles = self.roles
-        is_cut_by_flags = roles.flags and not roles.names["episode"]
-        cuts = self._ends(np.arange(len(episodes))).last if is_cut_by_flags else None
-        sorter = Sorter(episodes, cuts, roles.request)
-        if self._steps is not None:
-            is_named = roles.options["step"] is not None
-            return sorter.by(self._steps.order) if is_named else sorter.by_usual_name(self._steps)
-        order = sorter.as_they_stand()
-        if roles.options["step"] is False:
-            return order
-        # In a shuffled table, flags are unlikely to fall on the last rows of most episodes.
-        last = np.append(np.diff(episodes[order]) != 0, True)
-        is_confirmed = roles.names["next_observations"] or self._ends(order).last[last].mean() > 0.5
-        columns = roles.frame.all_named([*roles.unused(), *roles.names["observations"]])
-        return sorter.without_a_step(columns, bool(is_confirmed))
-
-    def _refuse_early_flags(self, order: NDArray, last: NDArray) -> None:
-        for name in self.roles.flags:
-            if (early := self._ends(order, name).last & ~last).any():
-                self.roles.frame.column(name).fail(
-                    order[early.argmax()],
+    def _check_flags(self) -> None:
+        roles = self._roles
+        for name in roles.flags if self._has_ids else ():
+            if (early := self._ends_in(self.order, name).last & ~self._last_of_id).any():
+                roles.frame.column(name).fail(
+                    self.order[early.argmax()],
                     "But its episode goes on. Flag only last rows. If the column is no end flag, "
                     f"pass {option('terminal', False)} or {option('timeout', False)}.",
                 )
+        roles.end_options.ask_about_others(roles.request, roles.unused(), self._could_end)
 
-    def _could_end(self, name: str, order: NDArray, last: NDArray) -> bool:
+    def _could_end(self, name: str) -> bool:
         """Return whether the column has flags that would change where or how episodes end."""
         try:
-            raised = self.roles.frame.column(name).flags()[order]
+            raised = self._roles.frame.column(name).flags()
         except ValueError:
             return False
-        if not raised.any() or any(np.array_equal(raised, f[order]) for f in self._flags.values()):
+        if not raised.any() or any(map(partial(np.array_equal, raised), self._flags.values())):
             return False
-        return not (self.roles.names["episode"] and (raised & ~last).any())
+        if self._roles.has_single_rows:
+            return False
+        return not (self._has_ids and (raised[self.order] & ~self._last_of_id).any())
 
-    def _with_empty_next_cells(self, ends: Ends, order: NDArray, last: NDArray) -> Ends:
-        """Return ``ends`` with a terminal at each last row whose next observation is empty.
+    def _unmarked_ends(self) -> Any:
+        """Return the last rows of the episodes of a table that has neither ids nor flags."""
+        roles = self._roles
+        if self._has_ids or roles.flags or self._has_finals:
+            return False
+        if roles.has_single_rows:
+            return True
+        if self.idle[0] and self.idle.sum() > 1:  # each episode opens with its first state
+            return np.roll(self.idle, -1)
+        if not (self._clock and "timeout" in (roles.option("ending"), roles.earlier.get("ending"))):
+            roles.request.ask(
+                f"nothing says where episodes end. Name a column with {option('episode')} or "
+                f"{option('terminal')}. If each row is one decision by itself, pass "
+                f"{option('episode', False)}. If the table is one series, pass its times as "
+                f"{option('step')}, and {option('ending', 'timeout')}."
+            )
+        return False
 
-        If there is such a row, all other episodes count as cut off.
-        """
-        columns = self.roles.columns("next_observations")
-        empty = np.logical_and.reduce([column.empty for column in columns])[order] & last
-        return ends._replace(terminal=empty, otherwise=False) if empty.any() else ends
-
-    def _has_a_horizon(self, order: NDArray, last: NDArray) -> bool:
-        """Return whether the task has a fixed horizon, so that its episodes count as terminated.
+    def _has_a_horizon(self) -> bool:
+        """Return whether the task has a fixed horizon, so that its last steps are terminals.
 
         That is so if the step is an observation, and several episodes all end at the same step. The
         logs then hold no later state from which a cut-off episode could bootstrap.
         """
-        observed = self.roles.positions("observations")
-        if self._steps is None or observed.isdisjoint(self.roles.positions("step")):
+        observed, steps = (self._roles.positions(role) for role in ("observations", "step"))
+        if self._clock is None or self._clock.times or observed.isdisjoint(steps):
             return False
-        final_steps = self._steps.order[order[last]]
+        final_steps = self._clock.readings[0][self.order[self.last]]
         return len(final_steps) > 1 and bool((final_steps == final_steps[0]).all())
 
-    def _check_steps(self, order: NDArray, last: NDArray) -> NDArray:
-        """Refuse repeated steps. Return (N,) booleans that mark where a gap cuts an episode off."""
-        nowhere, steps, gaps = np.zeros_like(last), self._steps, self.roles.options["gaps"]
-        if steps is None:
-            return nowhere
-        gains, within = np.diff(steps.order[order]), ~last[:-1]
-        if (repeated := within & (gains <= 0)).any():
-            first, second = sorted(order[repeated.argmax() :][:2])
-            steps.fail(
-                second,
-                f"Row {steps.rows[first]} of the same episode has that step, or a later one. "
-                "Remove one of them, or check the episode column.",
+    def _refuse_repeats(self) -> None:
+        if self._clock is None:
+            return
+        column, order = self._clock.column, self.order
+        if (wrong := ~self.last[:-1] & (np.diff(self._clock.readings[0][order]) <= 0)).any():
+            earlier, later = sorted(order[wrong.argmax() :][:2])
+            column.fail(
+                later,
+                f"Row {column.rows[earlier]} of the same episode has the same step, or a later "
+                f"one. Remove repeats, or check {option('episode')} and {option('step')}.",
             )
-        skipped = within & (gains > 1)
-        is_counter = skipped.any() and (gains[within] == 1).mean() >= 0.5
-        # Next observations show by themselves whether a row is missing.
-        if is_counter and gaps is None and not self.roles.names["next_observations"]:
-            self.roles.request.ask(
-                f"column {steps.name!r} skips steps in {skipped.sum()} places, first before row "
-                f"{steps.rows[order[skipped.argmax() + 1]]}. If rows are missing there, pass "
-                f"{option('gaps', 'cut')} to cut the episode off at each gap. If no decision was "
-                f"made in between, pass {option('gaps', 'join')}."
+
+    def _gaps_in(self, clock: times.Clock, steps: NDArray, terminals: NDArray) -> NDArray:
+        within = ~self.last[:-1]
+        intervals = np.diff(
+            gaps.without_weekends(steps) if clock.is_time and clock.times else steps
+        )
+        if self._roles.option("gaps") == "cut":
+            return gaps.long_intervals(intervals, within)
+        if clock.times or (intervals[within] == 1).mean() < 0.5:
+            return gaps.outages(intervals, within, terminals[self.last])
+        if (skipped := within & (intervals > 1)).any():
+            self._roles.request.ask(
+                f"column {clock.column.name!r} skips steps in {skipped.sum()} places, first before "
+                f"row {clock.column.rows[self.order[skipped.argmax() + 1]]}. If rows are missing "
+                f"there, pass {option('gaps', 'cut')} to cut the episode off at each gap. If no "
+                f"decision was made in between, pass {option('gaps', 'join')}."
             )
-        if gaps != "cut" or not within.any():
-            return nowhere
-        usual = np.quantile(gains[within], 0.5, method="lower")
-        return np.append(within & (gains > _GAP * usual), False)
+        return np.zeros_like(within)

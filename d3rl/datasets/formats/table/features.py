@@ -1,83 +1,112 @@
-"""Encoding feature columns as a matrix, with numbers unchanged and text one-hot."""
+"""Deciding what kind of feature each observed column is, and reading its cells."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from d3rl.core.notices import warn
-from d3rl.dataset.table_schema import Feature, plain
-from d3rl.datasets.formats import guards
+from d3rl.dataset.table_schema import plain
+from d3rl.dataset.tabular.features import MOST_PLAIN_VALUES, Codes, Feature, Number, Text, Time
+from d3rl.datasets.formats.interface import Request
+from d3rl.datasets.formats.table import dates
 from d3rl.datasets.formats.table.column import Column
-from d3rl.datasets.formats.table.frame import Frame
+from d3rl.datasets.formats.table.times import names_a_timestamp
 from d3rl.types import NDArray
 
-_ROWS_IN_CACHE = 4096  # rows are encoded in groups that fit the CPU's cache
 
-
-def describe(columns: Sequence[Column], categorical: bool) -> Feature:
-    """Return how to encode one feature: as a number, a vector or a set of categories.
-
-    ``columns`` holds the feature's column, and optionally the column of its next values.
-    """
-    first, name = columns[0], columns[0].name
-    if first.is_vector:
-        return Feature(name, width=first.matrix(check=False).shape[1])
-    if not categorical and (first.is_flags or first.is_numeric):
-        return Feature(name)
-    if categorical:
-        first.check_codes()
+def kind_of(column: Column, is_categorical: bool) -> Feature:
+    """Return the column's feature, which is not fitted yet."""
+    name = column.name
+    if column.is_vector:
+        return Number(name, width=column.measurements().shape[1])
+    if is_categorical:
+        column.check_codes()
+    elif column.is_flags:
+        return Number(name, is_flag=True)
+    elif dates.holds_times(column):
+        return Time(name)
+    elif column.is_words:
+        column.check_categories()
+    elif names_a_timestamp(name) and (
+        (unit := dates.unix_unit(column)) or dates.are_compact(column)
+    ):
+        return Time(name, per_second=unit)
     else:
-        first.check_categories()
-    words = sorted({word for column in columns for word in column.labels()[0]})
-    if pair := twins(words):
+        return Number(name)
+    words = column.codes().words
+    if len(words) <= MOST_PLAIN_VALUES and (pair := twins(words)):
         warn(f"Column {name!r} has both {pair[0]!r} and {pair[1]!r}, which count as two values.")
-    return Feature(name, categories=words)
+    return Text(name)
 
 
-def is_usable(frame: Frame, name: str) -> bool:
+def is_usable(column: Column) -> bool:
     """Return whether the column could be a feature without any further option."""
     try:
-        column = frame.column(name)
-        _values(describe([column], False), column, check=False)
+        CellReader(None, Request()).read(kind_of(column, False), column)
     except ValueError:
         return False
     return True
 
 
-def encode(
-    features: Sequence[Feature],
-    columns: Sequence[Column],
-    check: bool = True,
-    places: NDArray | None = None,
-) -> NDArray:
-    """Return the features as a float64 matrix (N, F).
+@dataclass
+class CellReader:
+    """Reads the cells of features.
 
-    If ``places`` (N,) is given, row i of the table becomes row ``places[i]`` of the matrix.
+    Attributes:
+        date_order: The order of day, month and year, as given or as the first column showed it.
     """
-    shape = (len(columns[0].rows), sum(len(feature.parts) for feature in features))
-    matrix = guards.allocate(shape, np.float64, "the encoded table")
-    parts = [_values(*pair, check) for pair in zip(features, columns, strict=True)]
-    for start in range(0, shape[0], _ROWS_IN_CACHE):
-        rows = slice(start, start + _ROWS_IN_CACHE)
-        block = [
-            part[rows] if f.categories is None else part[rows, None] == np.arange(len(f.categories))
-            for f, part in zip(features, parts, strict=True)
-        ]
-        matrix[rows if places is None else places[rows]] = np.concatenate(block, axis=1)
-    return matrix
+
+    date_order: str | None
+    request: Request
+
+    def read(self, feature: Feature, column: Column) -> Any:
+        """Return the column's N cells in the feature's form. Those of a ``Time`` lack intervals."""
+        if isinstance(feature, Text):
+            return column.codes()
+        if isinstance(feature, Time):
+            return np.column_stack(
+                [self._seconds(feature, column), np.full(len(column.rows), np.nan)]
+            )
+        if feature.width and not column.is_vector and column.lacks_a_number.all():
+            values = np.full((len(column.rows), feature.width), np.nan)
+        elif self.request.check or column.is_vector or column.is_flags:
+            values = column.measurements()
+        else:
+            values = column.matrix(check=False)
+        if values.shape[1] != (feature.width or 1):
+            column.fail(0, f"It needs {feature.width or 1} numbers in each row.")
+        return values
+
+    def _seconds(self, feature: Time, column: Column) -> NDArray:
+        if feature.per_second and not dates.holds_times(column):
+            return np.asarray(column.measurements()[:, 0] / feature.per_second)
+        if not (column.is_integer or dates.holds_times(column) or column.are_digits):
+            column.refuse(~column.lacks_a_number, "That is not a date or a time.")
+            return np.full(len(column.rows), np.nan)
+        found = dates.readings(column, self.date_order)
+        dates.refuse_unreadable(column, found[0])
+        if len(found) > 1:
+            self.request.ask(dates.ambiguity(column, found))
+        self.date_order = self.date_order or found[0].order
+        return found[0].local
 
 
-def _values(feature: Feature, column: Column, check: bool) -> NDArray:
-    """Return the column's numbers (N, width), or the index (N,) of each row's category."""
-    if (known := feature.categories) is not None:
-        words, codes = column.labels()
-        number = {word: i for i, word in enumerate(known)}
-        found: NDArray = np.array([number.get(word, -1) for word in words])[codes]
-        column.refuse(found < 0, f"The known values are {list(known)!r:.300}.")
-        return found
-    if (values := column.matrix(check)).shape[1] != len(feature.parts):
-        column.fail(0, f"It needs {len(feature.parts)} numbers in each row.")
-    return values
+def add_intervals(features: Sequence[Feature], columns: Sequence[Any], before: NDArray) -> None:
+    """Fill in the time since the previous row. ``before`` (N,) is that row's position, or -1."""
+    for feature, cells in zip(features, columns, strict=True):
+        if isinstance(feature, Time):
+            cells[:, 1] = np.where(before < 0, np.nan, cells[:, 0] - cells[before, 0])
+
+
+def joined(first: Any, second: Any) -> Any:
+    """Return one feature's cells ``first``, followed by its cells ``second``."""
+    if not isinstance(first, Codes):
+        return np.concatenate([first, second])
+    number = {word: i for i, word in enumerate(dict.fromkeys([*first.words, *second.words]))}
+    later = np.array([number[word] for word in second.words])[second.indices]
+    return Codes(list(number), np.concatenate([first.indices, later]))
 
 
 def twins(words: Collection[str]) -> tuple[str, str] | None:

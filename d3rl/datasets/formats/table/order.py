@@ -1,7 +1,8 @@
 """Putting a table's rows in order: by episode, and within an episode by time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,14 +10,14 @@ from d3rl.dataset.spelling import option
 from d3rl.dataset.table_schema import plain
 from d3rl.datasets.formats.interface import Request
 from d3rl.datasets.formats.table.column import Column
-from d3rl.datasets.formats.table.times import Clock, as_clock
+from d3rl.datasets.formats.table.times import Clock
 from d3rl.logging import LOG
 from d3rl.types import NDArray
 
 
 @dataclass(frozen=True)
 class Sorter:
-    """Sorts a table's N rows. Each public method returns the row indices (N,) in order.
+    """Sorts a table's N rows. An order is (N,) row indices.
 
     Args:
         episodes: (N,), the number of each row's episode, or zeros if the table has no ids.
@@ -41,44 +42,50 @@ class Sorter:
             return np.argsort(self.episodes * span + (steps - steps.min()))  # faster than lexsort
         return np.lexsort((steps, self.episodes))
 
-    def by_usual_name(self, steps: Column) -> NDArray:
-        """Sort by a step column that was found by its name, and not named by the user.
+    def check_usual_name(self, steps: Clock, order: NDArray) -> None:
+        """Check the ``order`` of a step column that was found by its name, and not named.
 
         A column called ``T`` may be a temperature. So if sorting by it moves rows, and it does not
         start at 0 or 1 in every episode, the user is asked.
         """
-        order = self.by(steps.order)
-        if plain(steps.name) == "t" and not np.array_equal(order, self.as_they_stand()):
+        is_doubtful = plain(steps.column.name) == "t" and not steps.times
+        if is_doubtful and not np.array_equal(order, self.as_they_stand()):
             first = np.append(True, np.diff(self.episodes[order]) != 0)
-            if not np.isin(steps.order[order][first], (0, 1)).all():
-                self._ask_about(steps)
-        return order
+            if not np.isin(steps.readings[0][order][first], (0, 1)).all():
+                self._ask_about(steps.column)
 
-    def without_a_step(self, columns: Sequence[Column], is_confirmed: bool) -> NDArray:
-        """Keep the table's order, unless a time in ``columns`` shows that the order is wrong.
+    def find_step(self, clocks: Iterable[Clock], is_confirmed: bool) -> Clock | None:
+        """Return the one of ``clocks`` that orders the rows, or ``None`` to keep their order.
 
-        In that case, sort by the time if its meaning is clear, and otherwise ask the user.
+        The user is asked if a clock speaks against that order, and its meaning is not clear.
 
         Args:
             is_confirmed: Whether anything else shows that interleaved episodes are in order.
         """
         order, within = self.as_they_stand(), self._within()
-        clocks = filter(None, map(as_clock, columns)) if within.any() else ()
-        trends = [(clock, _trend(clock, order, within)) for clock in clocks]
-        of_times = {trend for clock, trend in trends if clock.is_time}
+        trends = [(c, _trend(c, order, within)) for c in (clocks if within.any() else ())]
+        moving = [
+            (clock, trend) for clock, trend in trends if clock.is_time and trend != "constant"
+        ]
+        of_times = {trend for _, trend in moving}
         if "forward" in of_times and "backward" not in of_times:
-            return order
+            return moving[0][0] if len(moving) == 1 and self._can_order(moving[0][0]) else None
         if against := [pair for pair in trends if self._speaks_against(*pair)]:
             (clock, trend), *_ = sorted(against, key=lambda pair: not pair[0].is_time)
-            is_alone = sum(c.is_time and t != "constant" for c, t in trends) == 1
-            is_clear = is_alone and clock.is_time and (trend == "backward" or clock.is_timestamp)
-            if is_clear and clock.is_step and (self._gains(steps := clock.readings[0]) > 0).all():
+            is_clear = len(moving) == 1 and clock.is_time
+            if is_clear and (trend == "backward" or clock.is_timestamp) and self._can_order(clock):
                 LOG.info("The rows are put in order of time", column=clock.column.name)
-                return self.by(steps)
+                return clock
             self._ask_about(clock.column, clock.is_step)
         elif not (is_confirmed or any(trend == "forward" for _, trend in trends)):
             self._ask_if_interleaved(order)
-        return order
+        return None
+
+    def _can_order(self, clock: Clock) -> bool:
+        """Return whether the times are all different, and give one order however they are read."""
+        if not (clock.is_step and (self._gains(clock.readings[0]) > 0).all()):
+            return False
+        return all(np.array_equal(*map(self.by, pair)) for pair in pairwise(clock.readings))
 
     def _within(self, order: NDArray | None = None) -> NDArray:
         """Return (N - 1,) booleans, true where a row and the next belong to the same episode."""
@@ -101,7 +108,7 @@ class Sorter:
         )
 
     def _ask_about(self, column: Column, is_step: bool = True) -> None:
-        first = "" if is_step else "fill each cell with a number or a date as in 2024-12-31, and "
+        first = "" if is_step else "fill each cell with a number or a date, and "
         self.request.ask(
             f"the rows of an episode are not in the order of the column {column.name!r}. To sort "
             f"them by it, {first}pass {option('step', column.name)}. If they are in order as they "

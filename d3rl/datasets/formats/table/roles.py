@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from d3rl.core.notices import warn
 from d3rl.dataset.end_flags import Kind, kind_of, resembles
 from d3rl.dataset.spelling import option
+from d3rl.dataset.tabular.features import Text
 from d3rl.datasets.formats.endings import EndOptions
 from d3rl.datasets.formats.interface import Request
 from d3rl.datasets.formats.table import features
@@ -15,9 +17,20 @@ from d3rl.datasets.formats.table.frame import Frame
 from d3rl.datasets.formats.usual_names import USUAL, is_observation, next_names
 from d3rl.logging import LOG
 
-ROLES = [*USUAL, "terminal", "timeout", "observations", "next_observations"]
-_SINGLE = ("step", "reward", "terminal", "timeout", "propensity")
-_NUMBERS = ("step", "observations", "action", "reward", "next_observations", "propensity")
+ROLES = [*USUAL, "cost", "terminal", "timeout", "observations", "next_observations"]
+_SINGLE = ("step", "reward", "cost", "terminal", "timeout", "propensity")
+_NUMBERS = ("step", "observations", "action", "reward", "cost", "next_observations", "propensity")
+# What a later table inherits through ``like``, besides the encoding.
+_INHERITED = (
+    "episode",
+    "step",
+    "reward",
+    "cost",
+    "propensity",
+    "terminal",
+    "timeout",
+    "next_observations",
+)
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__index_level_\d+__|index")
 _MOST_PASTED = 100  # how many column names a message offers for pasting
 
@@ -33,7 +46,9 @@ def _stated(options: Mapping[str, Any]) -> dict[str, list[str]]:
 
 def expected(options: Mapping[str, Any]) -> list[str]:
     """Return the column names to look for when finding a text file's header."""
-    return [name for names in (USUAL | _stated(options)).values() for name in names]
+    earlier = options["like"].options if options["like"] else {}
+    roles = USUAL | {r: earlier[r] for r in _INHERITED if earlier.get(r)} | _stated(options)
+    return [name for names in roles.values() for name in names]
 
 
 class Roles:
@@ -43,16 +58,26 @@ class Roles:
         frame: The table, with the decimal mark that its columns of numbers show.
         names: The names of the columns that have each role. An empty list means that none has it.
             ``terminal`` and ``timeout`` are only present if the user passed them.
+        earlier: The options of the table that ``like`` stands for.
         flags: The kind of each column that ends episodes, whether the user named it or not.
     """
 
     def __init__(self, frame: Frame, options: Mapping[str, Any], request: Request) -> None:
+        self.earlier: Mapping[str, Any] = options["like"].options if options["like"] else {}
+        options = {**options, **_inherited(options, self.earlier, frame)}
         self.frame, self.options, self.request = frame, options, request
-        self.names = names = _stated(options)
+        self.names = names = {"cost": []} | _stated(options)
         ends = {r: names[r][0] if names.get(r) else options[r] for r in ("terminal", "timeout")}
         self.end_options = EndOptions(**ends, ending=options["ending"])
         self._categorical = _as_names("categorical", options["categorical"])
+        self._categorical += [
+            f.name
+            for f in getattr(options["like"], "features", ())
+            if isinstance(f, Text) and frame.matches([f.name])
+        ]
+        self._categorical += [n for n in self.earlier.get("categorical", ()) if frame.matches([n])]
         self.flags: dict[str, Kind] = {}
+        self._columns: dict[str, list[Column]] = {}
 
         for role in names.keys() - _SINGLE:
             names[role] = [part for name in names[role] for part in frame.expanded(name)]
@@ -66,9 +91,38 @@ class Roles:
         numbers = (name for role in _NUMBERS for name in names[role])
         self.frame = frame.with_decimals_of([n for n in numbers if not self.is_categorical(n)])
 
+    def option(self, name: str) -> Any:
+        """Return an option as it was given, or else as the earlier table had it."""
+        is_inherited = self.options[name] is None and name in ("gaps", "dates")
+        return self.earlier.get(name) if is_inherited else self.options[name]
+
+    @property
+    def has_single_rows(self) -> bool:
+        """Whether each row is an episode by itself."""
+        is_divided = self.flags or self.names["next_observations"]
+        return (
+            self.options["episode"] is False
+            and not is_divided
+            and self.option("ending") != "timeout"
+        )
+
+    def remembered(self) -> dict[str, Any]:
+        """Return the options with which a later table of the same kind can be read."""
+        names = {r: False if self.options[r] is False else self.names.get(r) for r in _INHERITED}
+        others = {
+            "ending": self.options["ending"] or self.earlier.get("ending"),
+            "gaps": self.option("gaps"),
+        }
+        others["categorical"] = _as_names(
+            "categorical", self.options["categorical"]
+        ) or self.earlier.get("categorical")
+        return {name: value for name, value in (names | others).items() if value or value is False}
+
     def columns(self, role: str) -> list[Column]:
         """Return the columns that have the role."""
-        return self.frame.columns(self.names[role])
+        if role not in self._columns:  # a column keeps what it has parsed
+            self._columns[role] = self.frame.columns(self.names[role])
+        return self._columns[role]
 
     def positions(self, *roles: str) -> set[int]:
         """Return the indices of the columns that have any of the roles."""
@@ -76,7 +130,11 @@ class Roles:
 
     def is_categorical(self, name: str) -> bool:
         """Return whether the user said that the column holds labels."""
-        return self.frame.position(name) in map(self.frame.position, self._categorical)
+        return self.frame.position(name) in self._categorical_positions
+
+    @cached_property
+    def _categorical_positions(self) -> set[int]:
+        return set(map(self.frame.position, self._categorical))
 
     def unused(self) -> list[str]:
         """Return the names of the columns that have no role."""
@@ -135,32 +193,51 @@ class Roles:
             self.request.ask(
                 "no column's name says that it is an observation. Name the columns that were "
                 "known before the action. Leave out any that was filled in later, since it gives "
-                f"the outcome away. All of them are: {option('observations', left[:_MOST_PASTED])}"
+                f"the outcome away. {_if_none()} All of them are: {option('observations', left[:_MOST_PASTED])}"
                 + (f" and {len(left) - _MOST_PASTED} more." if len(left) > _MOST_PASTED else "")
             )
-        return [name for name in left if features.is_usable(frame, name)]
+        elif self.options["episode"] is not False:
+            raise ValueError(f"there is no column for the observations. {_if_none()}")
+        return [
+            c.name
+            for c in frame.all_named(left)
+            if left.count(c.name) == 1 and features.is_usable(c)
+        ]
 
     def _find_next_observations(self) -> list[str]:
         """Return the columns ``next_NAME`` or ``NAME_next``, if every observation has one."""
         taken = self._taken()
         found = [_next_columns(self.frame, name) for name in self.names["observations"]]
-        if all(len(one) == 1 and one[0] not in taken for one in found):
+        if found and all(len(one) == 1 and one[0] not in taken for one in found):
             return [self.frame.names[one[0]] for one in found]
         if any(found):
             warn("Only some observations have a next_ column, so no next_ column is used.")
         return []
 
     def _check(self) -> None:
-        if not (observations := self.names["observations"]):
-            raise ValueError("there is no column for the observations.")
+        observations = self.names["observations"]
         if len(self.names["next_observations"]) not in (0, len(observations)):
             raise ValueError("next_observations needs a column for each of observations, in order.")
-        outcomes = self.positions("action", "reward")
+        outcomes = self.positions("action", "reward", "cost")
         if leaked := [name for name in observations if self.frame.position(name) in outcomes]:
             raise ValueError(
-                f"{leaked[0]!r} is the action or the reward, so a policy cannot observe it. "
+                f"{leaked[0]!r} is the action or an outcome, so a policy cannot observe it. "
                 "Take it out of observations."
             )
+
+
+def _inherited(
+    options: Mapping[str, Any], earlier: Mapping[str, Any], frame: Frame
+) -> dict[str, Any]:
+    """Return the roles of an earlier table that the user has left out, if their columns exist."""
+    roles = {
+        role: earlier[role] for role in _INHERITED if role in earlier and options[role] is None
+    }
+    return {r: names for r, names in roles.items() if all(frame.matches([n]) for n in names or ())}
+
+
+def _if_none() -> str:
+    return f"If nothing was known, pass {option('observations', False)}."
 
 
 def _next_columns(frame: Frame, name: str) -> list[int]:

@@ -1,0 +1,1 @@
+"""A table's cells, and their encoding as observations."""
