@@ -54,7 +54,8 @@ def read(path: Path, request: Request) -> Log:
         with closing(_open(data, metadata)) as storage:
             yield from decoder.blocks(storage)
 
-    return Log(blocks(), *decoder.space_and_size, decoder.has_rewards, decoder.metadata)
+    space, size = decoder.space_and_size
+    return Log(blocks(), space, size, decoder.has_rewards, decoder.metadata)
 
 
 def _open(data: Path, metadata: dict[str, Any]) -> Storage:

@@ -21,8 +21,9 @@ _DATE = re.compile(rf"{_PART}([-/. ])[ ]?{_PART}(?:[-/., ]+{_PART})?\.?")
 # A cell is cut at its first colon. The hour ends the first piece, and the minute starts the second.
 _BEFORE_COLON = r"^(?P<date>.*?)[\sT,_]*(?P<hour>\d\d?)$"
 _AFTER_COLON = (
-    r"(?i)^(?P<minute>[0-5]\d)(:(?P<second>[0-6]\d([.,]\d+)?))?[\s\pZ]*((?P<half>[ap])\.?m\.?|uhr)?"
-    r"\s*(Z|UTC|GMT)?((?P<hours>[+-]\d\d):?(?P<minutes>\d\d)?)?$"
+    r"(?i)^(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
+    r"[\s\pZ]*(?:(?P<half>[ap])\.?m\.?|uhr)?"
+    r"\s*(?:Z|UTC|GMT)?(?:(?P<hours>[+-]\d\d):?(?P<minutes>\d\d)?)?$"
 )
 _UNIX_SECONDS = (1e9, 4e9)  # from 2001 to 2096
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}

@@ -69,7 +69,8 @@ class Observations:
         if (found := found & ~last).any():
             warn(
                 f"In {found.sum()} places, first in row {self._cells.rows[found.argmax()]}, the "
-                "next observation is not the observation of the next row. Episodes are cut off there."
+                "next observation is not the observation of the next row. Episodes are cut off "
+                "there."
             )
         return found
 

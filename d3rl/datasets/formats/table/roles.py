@@ -193,7 +193,8 @@ class Roles:
             self.request.ask(
                 "no column's name says that it is an observation. Name the columns that were "
                 "known before the action. Leave out any that was filled in later, since it gives "
-                f"the outcome away. {_if_none()} All of them are: {option('observations', left[:_MOST_PASTED])}"
+                f"the outcome away. {_if_none()} "
+                f"All of them are: {option('observations', left[:_MOST_PASTED])}"
                 + (f" and {len(left) - _MOST_PASTED} more." if len(left) > _MOST_PASTED else "")
             )
         elif self.options["episode"] is not False:
