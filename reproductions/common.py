@@ -23,7 +23,7 @@ FULL_LENGTH = 1_000_000
 TRANSFORMER_LENGTH = 100_000
 LONG_LENGTH = 3_000_000
 
-# The env of each task. Gymnasium has none with the observations of D4RL's antmaze.
+# The env of each task. Gymnasium's antmaze has other coordinates than D4RL's.
 ENVS = {
     "halfcheetah": "HalfCheetah-v5",
     "hopper": "Hopper-v5",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from d3rl.datasets.files import as_dataset
 from d3rl.datasets.formats import d4rl, guards
 from d3rl.datasets.formats.interface import Log, Request
 from d3rl.datasets.formats.minari import folder, spaces
-from d3rl.envs import GoalConcatWrapper
+from d3rl.envs.wrappers import ACHIEVED_GOAL, GoalConcatWrapper
 from d3rl.types import GymEnv
 
 # For each D4RL task, the closest gymnasium env that has the same observations.
@@ -52,6 +53,7 @@ def get_minari(
     tuple_observation: bool = False,
     *,
     wrap: Callable[[Any], Any] | None = None,
+    with_achieved_goal: bool | None = None,
 ) -> tuple[ReplayBuffer, GymEnv]:
     """Return a Minari dataset, given by its id or path, and its env.
 
@@ -65,9 +67,12 @@ def get_minari(
         wrap: A function that applies the wrappers with which the data was recorded. It is needed
             only for wrappers that are not part of gymnasium, because d3rl never imports code that a
             dataset names.
+        with_achieved_goal: Whether such a state starts with ``achieved_goal``. By default it does
+            only in AntMaze, which shows the ant's position nowhere else.
     """
     path, _ = formats.find(env_name, "minari", Request(), {})
-    log, env = _minari(path, {"render_mode": render_mode, "wrap": wrap}, tuple_observation)
+    settings = {"render_mode": render_mode, "wrap": wrap}
+    log, env = _minari(path, settings, tuple_observation, with_achieved_goal)
     with guards.blaming(path):
         dataset = as_dataset(log, transition_picker, trajectory_slicer)
     return dataset, suites_envs.checked(env, dataset.dataset_info)
@@ -95,7 +100,7 @@ def get_d4rl(
         path, _ = formats.find(env_name, "d4rl", Request(), {})
     except FileNotFoundError as error:
         path = _stand_in(name, error)
-        log, env = _minari(path, settings, False, _D4RL_RETURNS.get(name.task))
+        log, env = _minari(path, settings, usual_returns=_D4RL_RETURNS.get(name.task))
         warn(
             f"{env_name} is served by Minari's {_minari_id(name)}, which was collected or replayed "
             "anew in a newer simulator. Scores cannot be compared with those published for D4RL."
@@ -147,7 +152,11 @@ def _d4rl_env(env_name: str, name: d4rl.Name, settings: dict[str, Any]) -> GymEn
 
 
 def _minari(
-    path: Path, settings: dict[str, Any], as_pair: bool, usual_returns: suites_envs.Returns = None
+    path: Path,
+    settings: dict[str, Any],
+    as_pair: bool = False,
+    with_achieved_goal: bool | None = None,
+    usual_returns: suites_envs.Returns = None,
 ) -> tuple[Log, GymEnv]:
     """Return a Minari dataset's ``Log`` and its env, with matching observations and actions.
 
@@ -167,8 +176,9 @@ def _minari(
     )
     env = suites_envs.like_the_data(env, observations, actions)
     if _is_goal_conditioned(observations):
-        env = GoalConcatWrapper(env, *_GOAL_KEYS, as_pair)
-        log = replace(log, blocks=(_with_goal(b, as_pair) for b in log.blocks))
+        env = GoalConcatWrapper(env, *_GOAL_KEYS, as_pair, with_achieved_goal=with_achieved_goal)
+        combine = partial(_with_goal, as_pair=as_pair, with_achieved_goal=env.with_achieved_goal)
+        log = replace(log, blocks=map(combine, log.blocks))
     returns: Any = (facts.get("ref_min_score"), facts.get("ref_max_score"))
     is_given = all(map(FINITE.holds, returns)) and returns[0] != returns[1]
     return log, suites_envs.Scored(env, returns if is_given else usual_returns)
@@ -189,7 +199,7 @@ def _is_goal_conditioned(space: Any) -> bool:
     return all(leaf.kind == "Box" for key in _GOAL_KEYS for leaf in trees.leaves(space[key]))
 
 
-def _with_goal(block: Any, as_pair: bool) -> ColumnStore:
+def _with_goal(block: Any, as_pair: bool, with_achieved_goal: bool) -> ColumnStore:
     """Return the block with its state and goal combined as ``GoalConcatWrapper`` combines them."""
 
     def joined(tree: Any) -> Any:
@@ -197,6 +207,8 @@ def _with_goal(block: Any, as_pair: bool) -> ColumnStore:
 
     columns = block.rows.columns
     state, goal = (columns["observations"][key] for key in _GOAL_KEYS)
+    if with_achieved_goal:
+        state = joined((columns["observations"][ACHIEVED_GOAL], state))
     pair = (state, joined(goal) if isinstance(goal, dict) else goal)
     observations = pair if as_pair else joined(pair)
     return ColumnStore(columns | {"observations": observations}, block.spans.columns)

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from gymnasium.wrappers import FrameStackObservation, TransformObservation
 from d3rl.core.rules import COUNT, check
 from d3rl.envs.legacy_gym import ForwardingWrapper, as_gymnasium
 from d3rl.types import GymEnv, NDArray
+
+ACHIEVED_GOAL = "achieved_goal"
 
 
 class ChannelFirst(ForwardingWrapper, TransformObservation[Any, Any, Any]):
@@ -67,6 +70,10 @@ class GoalConcatWrapper(ForwardingWrapper, TransformObservation[Any, Any, Any]):
     With ``tuple_observation``, the observation is instead the pair ``(state, goal)``, whose parts
     may be images. A goal that is itself a dict is flattened into one vector, in the order of its
     sorted keys.
+
+    Args:
+        with_achieved_goal: Whether the state starts with ``achieved_goal``. By default it does only
+            in AntMaze, which shows the ant's position nowhere else.
     """
 
     def __init__(
@@ -75,23 +82,29 @@ class GoalConcatWrapper(ForwardingWrapper, TransformObservation[Any, Any, Any]):
         observation_key: str = "observation",
         goal_key: str = "desired_goal",
         tuple_observation: bool = False,
+        *,
+        with_achieved_goal: bool | None = None,
     ) -> None:
-        inner, keys = as_gymnasium(env), (observation_key, goal_key)
+        inner, keys = as_gymnasium(env), [observation_key, goal_key]
+        if with_achieved_goal is None:  # the text of an env has its class and its id
+            with_achieved_goal = "AntMaze" in str(inner.unwrapped) and ACHIEVED_GOAL not in keys
+        self.with_achieved_goal = with_achieved_goal
+        keys = [ACHIEVED_GOAL, *keys] if with_achieved_goal else keys
         space = inner.observation_space
         if not isinstance(space, spaces.Dict) or not set(keys) <= space.spaces.keys():
             raise ValueError(
                 f"GoalConcatWrapper needs a Dict with the keys {keys}, but the env shows {space}. "
                 "Set observation_key and goal_key to two of its keys."
             )
-        state, goal = (_by_sorted_key(space[key]) for key in keys)
-        pair = spaces.Tuple((state, goal))
-        if tuple_observation:
-            flat_goal = spaces.flatten_space(goal) if isinstance(goal, spaces.Dict) else goal
-            super().__init__(inner, partial(_pair, keys, goal), spaces.Tuple((state, flat_goal)))
-        elif any(len(part.shape or ()) > 1 for part in pair):
-            raise ValueError(f"Only vectors can be joined, not {pair}. Set tuple_observation=True.")
-        else:
-            super().__init__(inner, partial(_joined, keys, pair), spaces.flatten_space(pair))
+        parts = {key: _by_sorted_key(space[key]) for key in keys}
+        if not tuple_observation:
+            super().__init__(inner, *_joiner(keys, parts))
+            return
+        state = _joiner(keys[:-1], parts) if with_achieved_goal else _getter(observation_key, parts)
+        is_dict = isinstance(parts[goal_key], spaces.Dict)
+        goal = _joiner([goal_key], parts) if is_dict else _getter(goal_key, parts)
+        getters, pair = zip(state, goal, strict=True)
+        super().__init__(inner, partial(_each, getters), spaces.Tuple(pair))
 
     def reset(  # type: ignore[override]
         self, seed: int | None = None, options: dict[str, Any] | None = None
@@ -123,10 +136,22 @@ def _by_sorted_key(space: Any) -> Any:
     return spaces.Dict([(key, _by_sorted_key(space[key])) for key in sorted(space)])
 
 
-def _pair(keys: tuple[str, str], goal_space: Any, observation: Any) -> tuple[Any, Any]:
-    state, goal = (observation[key] for key in keys)
-    return state, spaces.flatten(goal_space, goal) if isinstance(goal_space, spaces.Dict) else goal
+def _getter(key: str, parts: dict[str, Any]) -> tuple[Any, Any]:
+    """Return a function that gives one part of an observation, and the space of its results."""
+    return itemgetter(key), parts[key]
 
 
-def _joined(keys: tuple[str, str], pair_space: Any, observation: Any) -> Any:
-    return spaces.flatten(pair_space, tuple(observation[key] for key in keys))
+def _joiner(keys: list[str], parts: dict[str, Any]) -> tuple[Any, Any]:
+    """Return a function that joins parts of an observation, and the space of its results."""
+    space = spaces.Tuple(parts[key] for key in keys)
+    if any(len(part.shape or ()) > 1 for part in space):
+        raise ValueError(f"Only vectors can be joined, not {space}. Set tuple_observation=True.")
+    return partial(_joined, keys, space), spaces.flatten_space(space)
+
+
+def _joined(keys: list[str], space: Any, observation: Any) -> Any:
+    return spaces.flatten(space, tuple(observation[key] for key in keys))
+
+
+def _each(functions: Any, observation: Any) -> tuple[Any, ...]:
+    return tuple(function(observation) for function in functions)

@@ -92,20 +92,44 @@ def test_gymnasiums_own_wrappers_are_put_around_the_env_again():
     assert env.unwrapped.last_u == 1  # the torque goes up to 2
 
 
+@pytest.mark.parametrize("achieved", [None, True])
 @pytest.mark.parametrize("as_tuple", [False, True])
-def test_goals_are_shown_alike_by_the_data_and_the_env(register, as_tuple):
+def test_goals_are_shown_alike_by_the_data_and_the_env(register, as_tuple, achieved):
     goal = spaces.Dict(b=vector(1), a=vector(2))
     spec = register(spaces.Dict(observation=vector(3), desired_goal=goal, achieved_goal=vector(1)))
     space = dict_of(
         observation=box(3), desired_goal=dict_of(b=box(1), a=box(2)), achieved_goal=box(1)
     )
     stored = files.write("minari/set-v0", "hdf5", space, env_spec=spec)[0]["observations"]
-    dataset, env = get_minari("set-v0", tuple_observation=as_tuple)
+    dataset, env = get_minari("set-v0", tuple_observation=as_tuple, with_achieved_goal=achieved)
     episode = dataset.episodes[0]
+    assert sum(part.size for part in trees.leaves(episode.final_observation)) == 6 + bool(achieved)
     assert_trees_equal(
         trees.take(episode.observations, 0), env.env.observation(trees.take(stored, 0))
     )
     assert_trees_equal(episode.final_observation, env.env.observation(trees.take(stored, -1)))
+
+
+@pytest.mark.filterwarnings("ignore:.*out of date", "ignore:.*served by Minari")
+def test_the_ant_knows_where_it_is():
+    pytest.importorskip("gymnasium_robotics")
+    space = dict_of(observation=box(27), desired_goal=box(2), achieved_goal=box(2))
+    folder, spec = "minari/D4RL/antmaze/umaze-v1", '{"id": "AntMaze_UMaze-v4"}'
+    stored = files.write(folder, "hdf5", space, box(8), env_spec=spec)[0]["observations"]
+    rows = np.hstack([stored["achieved_goal"], stored["observation"], stored["desired_goal"]])
+    dataset, env = get_d4rl("antmaze-umaze-v2")
+    np.testing.assert_array_equal(dataset.episodes[0].observations, rows[:-1])
+    shown, maze = env.reset(seed=0)[0], env.unwrapped
+    np.testing.assert_array_equal(shown, [*maze.data.qpos, *maze.data.qvel, *maze.goal])
+    np.testing.assert_array_equal(d3rl.envs.GoalConcatWrapper(maze).reset(seed=0)[0], shown)
+
+    blind, blind_env = get_minari(folder, with_achieved_goal=False)
+    np.testing.assert_array_equal(blind.episodes[0].observations, rows[:-1, 2:])
+    np.testing.assert_array_equal(blind_env.reset(seed=0)[0], shown[2:])
+    algo = small("bc")
+    algo.build_with_dataset(blind)
+    with pytest.raises(ValueError, match=r"(?s)\(29,\).*\(31,\)"):
+        d3rl.metrics.evaluate_qlearning_with_environment(algo, env, 1)
 
 
 @pytest.mark.filterwarnings("ignore:Text cannot", "ignore:An action has")
