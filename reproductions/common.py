@@ -189,8 +189,11 @@ class Run:
             self._check_observations()
 
     def make_env(self):
+        # The default walker of v5 has twice the friction of D4RL's under its right foot.
+        is_d4rls_walker = self.task.is_d4rl_v2 and self.task.env_id == "Walker2d-v5"
+        arguments = {"xml_file": "walker2d.xml"} if is_d4rls_walker else {}
         try:
-            return self._cleanup.enter_context(gymnasium.make(self.task.env_id))
+            return self._cleanup.enter_context(gymnasium.make(self.task.env_id, **arguments))
         except (gymnasium.error.Error, ImportError) as error:
             raise ValueError(f"Cannot make the env {self.task.env_id}: {error}") from error
 
@@ -261,6 +264,8 @@ class Run:
     def _score(self, mean):
         if self.task.name not in REFERENCE_RETURNS:
             return f"none, as no reference scores are listed for {self.task.env_id}"
+        if getattr(self.eval_env.unwrapped, "continuing_task", False):
+            return f"none, as {self.task.env_id} goes on at the goal, where D4RL's episodes end"
         low, high = REFERENCE_RETURNS[self.task.name]
         # D4RL's own envs are old gym ones, which gymnasium cannot make.
         caveat = f"{self.task.env_id} is not D4RL's own simulator"

@@ -4,6 +4,7 @@ import importlib
 import re
 import runpy
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 from operator import attrgetter
@@ -336,6 +337,22 @@ def test_the_score_says_whose_data_it_is(run):
     assert "the data is not D4RL's v2" in run("offline/bc", FOR_CONTINUOUS).out
     out = run("offline/bc", "--dataset antmaze-umaze-v2.h5 --env Steering-v0").out
     assert out.endswith("normalised score: 500.0 (Steering-v0 is not D4RL's own simulator)\n")
+
+
+def test_a_maze_that_goes_on_at_the_goal_gets_no_score(run, monkeypatch):
+    monkeypatch.setattr(SamplingEnv, "continuing_task", True, raising=False)
+    out = run("offline/bc", "--dataset antmaze-umaze-v2.h5 --env Steering-v0").out
+    assert "normalised score: none, as Steering-v0 goes on at the goal" in out
+
+
+@pytest.mark.parametrize(
+    ("name", "friction"), [("walker2d-medium-v2", 0.9), ("mujoco/walker2d/medium-v0", 1.9)]
+)
+def test_the_walker_has_the_feet_of_its_data(common, name, friction):
+    pytest.importorskip("mujoco")
+    with ExitStack() as cleanup:
+        env = common.Run(SimpleNamespace(dataset=name, env=None, n_steps=1), None, cleanup).eval_env
+        assert env.unwrapped.model.geom("foot_geom").friction[0] == friction
 
 
 def test_actions_are_scaled_to_the_envs_range(run):

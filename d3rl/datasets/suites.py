@@ -18,28 +18,10 @@ from d3rl.datasets.files import as_dataset
 from d3rl.datasets.formats import d4rl, guards
 from d3rl.datasets.formats.interface import Log, Request
 from d3rl.datasets.formats.minari import folder, spaces
+from d3rl.datasets.suites_tasks import TASKS
 from d3rl.envs.wrappers import ACHIEVED_GOAL, GoalConcatWrapper
 from d3rl.types import GymEnv
 
-# For each D4RL task, the closest gymnasium env that has the same observations.
-_D4RL_ENVS = {
-    "hopper": "Hopper-v5",
-    "halfcheetah": "HalfCheetah-v5",
-    "walker2d": "Walker2d-v5",
-    "pen": "AdroitHandPen-v1",
-    "door": "AdroitHandDoor-v1",
-    "hammer": "AdroitHandHammer-v1",
-    "relocate": "AdroitHandRelocate-v1",
-}
-# D4RL's reference returns, which get the normalised scores 0 and 1.
-_D4RL_RETURNS = {
-    "hopper": (-20.272305, 3234.3),
-    "halfcheetah": (-280.178953, 12135.0),
-    "walker2d": (1.629008, 4592.3),
-    "ant": (-325.6, 3879.7),
-    "pen": (96.262799, 3076.8331017826877),
-}
-_D4RL_TIME_LIMITS = {"pen": 100, "door": 200, "hammer": 200, "relocate": 200}  # others have 1000
 _LOCOMOTION = ("hopper", "halfcheetah", "walker2d", "ant")
 _OTHER_ANTMAZE = " It is also another task: an episode continues at the goal, rewarding each step."
 _GOAL_KEYS = ("observation", "desired_goal")
@@ -95,21 +77,30 @@ def get_d4rl(
     check(COUNT, max_episode_steps=max_episode_steps)
     if (name := d4rl.parse_name(env_name)) is None:
         raise ValueError(f"{env_name!r} is not a known D4RL name, such as hopper-medium-v2.")
-    settings = {"render_mode": render_mode, "most_steps": max_episode_steps}
+    task = TASKS.get(name.task)
     try:
         path, _ = formats.find(env_name, "d4rl", Request(), {})
     except FileNotFoundError as error:
         path = _stand_in(name, error)
-        log, env = _minari(path, settings, usual_returns=_D4RL_RETURNS.get(name.task))
+        log, env = _minari(path, {"render_mode": render_mode, "most_steps": max_episode_steps})
+        if task and env.ref_min_score is None:
+            env = task.scored(env.env)
         warn(
             f"{env_name} is served by Minari's {_minari_id(name)}, which was collected or replayed "
             "anew in a newer simulator. Scores cannot be compared with those published for D4RL."
             + (_OTHER_ANTMAZE if name.task == "antmaze" else "")
         )
     else:
-        env = _d4rl_env(env_name, name, settings)
-        limit = _D4RL_TIME_LIMITS.get(name.task, 1000)  # for a file without timeouts
-        log = formats.read(path, "d4rl", Request(), {"time_limit": limit})
+        if not (task and task.env_id):
+            raise _no_env(env_name, name)
+        spec = {"id": task.env_id, "kwargs": task.arguments}
+        advice = "Install and import gymnasium_robotics."
+        env = task.scored(suites_envs.make(spec, advice, render_mode, max_episode_steps))
+        warn(
+            f"The env is {task.env_id}, a newer simulator than the one behind {env_name} and "
+            "D4RL's reference returns. Scores may differ from the published ones."
+        )
+        log = formats.read(path, "d4rl", Request(), {"time_limit": task.time_limit})
     with guards.blaming(path):
         dataset = as_dataset(log, transition_picker, trajectory_slicer)
     return dataset, suites_envs.checked(env, dataset.dataset_info)
@@ -135,20 +126,13 @@ def _stand_in(name: d4rl.Name, absence: FileNotFoundError) -> Path:
         raise FileNotFoundError(f"{absence} As for Minari's version: {error}") from error
 
 
-def _d4rl_env(env_name: str, name: d4rl.Name, settings: dict[str, Any]) -> GymEnv:
-    if (env_id := _D4RL_ENVS.get(name.task)) is None:
-        other = _minari_id(name)
-        raise ValueError(
-            f"gymnasium has no env with the observations of D4RL's {name.task}. "
-            f"d3rl.datasets.load({env_name!r}) loads the data without an env."
-            + (f" get_minari({other!r}) gives Minari's version with its env." if other else "")
-        )
-    env = suites_envs.make({"id": env_id}, "Install and import gymnasium_robotics.", **settings)
-    warn(
-        f"The env is {env_id}, a newer simulator than the one behind {env_name} and D4RL's "
-        "reference returns. Scores may differ from the published ones."
+def _no_env(env_name: str, name: d4rl.Name) -> ValueError:
+    other = _minari_id(name)
+    return ValueError(
+        f"gymnasium has no env with the observations of D4RL's {name.task}. "
+        f"d3rl.datasets.load({env_name!r}) loads the data without an env."
+        + (f" get_minari({other!r}) gives Minari's version with its env." if other else "")
     )
-    return suites_envs.Scored(env, _D4RL_RETURNS.get(name.task))
 
 
 def _minari(
@@ -156,12 +140,10 @@ def _minari(
     settings: dict[str, Any],
     as_pair: bool = False,
     with_achieved_goal: bool | None = None,
-    usual_returns: suites_envs.Returns = None,
-) -> tuple[Log, GymEnv]:
+) -> tuple[Log, suites_envs.Scored]:
     """Return a Minari dataset's ``Log`` and its env, with matching observations and actions.
 
-    ``as_pair`` is ``tuple_observation`` of ``get_minari``. ``usual_returns`` are the reference
-    returns to use if the dataset states none.
+    ``as_pair`` is ``tuple_observation`` of ``get_minari``.
     """
     log = formats.read(path, "minari", Request(), {})
     facts = log.metadata["minari"]
@@ -181,7 +163,7 @@ def _minari(
         log = replace(log, blocks=map(combine, log.blocks))
     returns: Any = (facts.get("ref_min_score"), facts.get("ref_max_score"))
     is_given = all(map(FINITE.holds, returns)) and returns[0] != returns[1]
-    return log, suites_envs.Scored(env, returns if is_given else usual_returns)
+    return log, suites_envs.Scored(env, returns if is_given else None)
 
 
 def _how_to_register(spec: dict[str, Any], facts: dict[str, Any]) -> str:

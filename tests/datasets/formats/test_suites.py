@@ -164,6 +164,45 @@ def test_d4rls_own_file_comes_first(register):
         get_dataset("antmaze-umaze-v2")
 
 
+@pytest.mark.filterwarnings("ignore:.*a newer simulator")
+def test_the_walker_has_d4rls_feet():
+    pytest.importorskip("mujoco")
+    test_d4rl.write("001", "000", "d4rl/walker2d_medium-v2.hdf5", width=17)
+    model = get_d4rl("walker2d-medium-v2")[1].unwrapped.model
+    assert [model.geom(f"{foot}_geom").friction[0] for foot in ("foot", "foot_left")] == [0.9, 1.9]
+
+
+@pytest.mark.filterwarnings("ignore:.*a newer simulator")
+@pytest.mark.parametrize("is_from_minari", [False, True])
+def test_a_pen_episode_ends_as_d4rls_does(is_from_minari):
+    pytest.importorskip("gymnasium_robotics")
+    if is_from_minari:
+        spec = '{"id": "AdroitHandPen-v1"}'
+        files.write("minari/D4RL/pen/human-v2", "hdf5", box(45), box(24), env_spec=spec)
+    else:
+        test_d4rl.write("001", "000", "d4rl/pen-human-v1.hdf5", width=45)
+    _, env = get_d4rl("pen-human-v1")
+    hand, rest = env.unwrapped, np.zeros(24, np.float32)
+    assert (env.spec.max_episode_steps, env.get_normalized_score(96.262799)) == (100, 0)
+    env.reset(seed=0)
+    assert env.step(rest)[2:4] == (False, False)
+    hand.data.qpos[-6:-3] += 0.5  # away from the hand, so that the pen falls
+    steps = ((env.step(rest)[2], hand.data.body("Object").xpos[2] < 0.075) for _ in range(99))
+    assert next(step for step in steps if any(step)) == (True, True)
+
+
+@pytest.mark.filterwarnings("ignore:.*a newer simulator")
+@pytest.mark.parametrize(
+    ("task", "expert"), [("door", 2880.57), ("hammer", 12794.13), ("relocate", 4233.88)]
+)
+def test_the_other_hands_have_d4rls_scores(register, task, expert):
+    register(vector(1), env_id=f"AdroitHand{task.title()}-v1")
+    test_d4rl.write("001", "000", f"d4rl/{task}-human-v1.hdf5")
+    _, env = get_d4rl(f"{task}-human-v1")
+    assert env.get_normalized_score(expert) == pytest.approx(1, abs=1e-5)
+    assert env.spec.max_episode_steps == 200
+
+
 def test_minari_stands_in_for_d4rl_and_says_so(register, hub_server):  # noqa: F811
     files.write("repo/hopper/medium-v0", env_spec=register(vector(3)))
     hub_server.publish("farama-minari/mujoco", "repo")
