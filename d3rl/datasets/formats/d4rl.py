@@ -33,6 +33,11 @@ _KITCHENS = {
     "partial": "kitchen_microwave_kettle_light_slider",
     "mixed": "kitchen_microwave_kettle_bottomburner_light",
 }
+_HAND_FILES_V0 = {
+    "human": "v0_demos_clipped",
+    "expert": "v0_expert_clipped",
+    "cloned": "demos-v0-bc-combined",
+}
 
 
 class Name(NamedTuple):
@@ -124,11 +129,19 @@ def _stems(name: Name) -> list[str]:
         kind = f"multistart_{bool(goals)}_multigoal_{goals == 'diverse'}"
         return [f"Ant_maze_{_MAZES[maze]}_noisy_{kind}_sparse{'_fixed' * (version == 2)}"]
     if task == "maze2d":
-        return [f"maze2d-{maze}-{goals or 'sparse'}-v{version}"]
+        stem = f"maze2d-{quality}" if quality.endswith("dense") else f"maze2d-{quality}-sparse"
+        return [f"{stem}-v{version}" if version else stem]
     if task == "kitchen" and quality in _KITCHENS:
         return [f"{_KITCHENS[quality]}-v{version}"]
+    if task in ("pen", "door", "hammer", "relocate") and quality in _HAND_FILES_V0:
+        return [f"{task}-{quality}-v{version}" if version else f"{task}-{_HAND_FILES_V0[quality]}"]
     stem = f"{task}_{quality.replace('-', '_')}"
-    return [f"{stem}-v{version}", stem] if version == 0 else [f"{stem}-v{version}"]
+    if version:
+        return [f"{stem}-v{version}"]
+    return [
+        f"{task.removesuffix('2d')}_mixed" if quality == "medium-replay" else stem,
+        f"{stem}-v0",
+    ]
 
 
 def _without_runs(

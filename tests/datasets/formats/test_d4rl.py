@@ -119,7 +119,17 @@ def test_lengths_that_disagree():
     [
         ("hopper-medium-expert-v2", "hopper_medium_expert-v2"),
         ("pen-human-v1", "pen-human-v1"),
+        ("hopper-medium-v0", "hopper_medium"),
+        ("ant-medium-replay-v0", "ant_mixed"),
+        ("walker2d-medium-replay-v0", "walker_mixed"),
+        ("pen-human-v0", "pen-v0_demos_clipped"),
+        ("door-expert-v0", "door-v0_expert_clipped"),
+        ("hammer-cloned-v0", "hammer-demos-v0-bc-combined"),
         ("maze2d-umaze-v1", "maze2d-umaze-sparse-v1"),
+        ("maze2d-open-v0", "maze2d-open-sparse"),
+        ("maze2d-open-dense-v0", "maze2d-open-dense"),
+        ("maze2d-eval-large-v1", "maze2d-eval-large-sparse-v1"),
+        ("maze2d-eval-large-dense-v1", "maze2d-eval-large-dense-v1"),
         (
             "antmaze-large-play-v2",
             "Ant_maze_hardest-maze_noisy_multistart_True_multigoal_False_sparse_fixed",
@@ -128,7 +138,7 @@ def test_lengths_that_disagree():
 )
 def test_names_are_found_in_d4rls_folder(name, stem, monkeypatch):
     monkeypatch.setenv("D4RL_DATASET_DIR", "home")
-    with pytest.raises(FileNotFoundError, match="D4RL's folder home has no"):
+    with pytest.raises(FileNotFoundError, match=f"D4RL's folder home has no {stem}.hdf5"):
         load(name)
     write("01", "00", f"home/{stem}.hdf5")
     assert load(name).transition_count == 2
