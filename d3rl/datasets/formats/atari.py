@@ -20,6 +20,7 @@ from d3rl.types import NDArray
 
 EPOCHS = range(1, 51)
 _FILES = ("observation", "action", "reward", "terminal")
+_PADDING = 3  # the rows of zeros that Dopamine writes before each game, to fill a stack of frames
 _NAMED_EPOCHS = {"mixed": 1, "medium": 10, "expert": 50}
 _NAME = re.compile(r"([\w-]+?)-(?:epoch-([1-9]|[1-4]\d|50)|(mixed|medium|expert))-v([0-4])")
 
@@ -121,12 +122,34 @@ def _opened(folder: Path) -> Iterator[dict[str, NpyStream]]:
 def _spans(folder: Path) -> dict[str, NDArray]:
     """Return the spans of the folder's episodes, as a ``ColumnStore`` takes them.
 
-    The last episode is usually cut off, because the recording stopped in the middle of it.
+    They leave out the padding. The last episode is usually cut off, because the recording stopped
+    in the middle of it.
     """
     with _opened(folder) as streams:
         terminals = validation.as_flags(streams["terminal"].whole(), "terminal.gz")
-    stops = np.append(np.flatnonzero(terminals[:-1]) + 1, len(terminals))
-    return spans_to(stops, terminals[stops - 1], has_final=False)
+        stops = np.append(np.flatnonzero(terminals[:-1]) + 1, len(terminals))
+        spans = spans_to(stops, terminals[stops - 1], has_final=False)
+        padding = _padding(streams, terminals, spans["start"])
+    spans |= {"start": spans["start"] + padding, "length": spans["length"] - padding}
+    return dict(trees.take(spans, spans["length"] > 0))
+
+
+def _padding(streams: dict[str, NpyStream], terminals: NDArray, starts: NDArray) -> NDArray:
+    """Return how many rows of padding there are at each of the episodes' ``starts``.
+
+    Reaching every frame would take minutes, so the second episode's frames stand for those of all
+    later ones. The first is no guide, since a file may begin anywhere in a game.
+    """
+    frames = streams["observation"]
+    actions, rewards = (streams[name].whole().ravel() for name in ("action", "reward"))
+    is_zero = np.append((actions == 0) & (rewards == 0) & ~terminals, [False] * _PADDING)
+    is_padding = is_zero[starts[:, None] + np.arange(_PADDING)]
+    for episode, start in enumerate(starts[:2]):
+        first = np.zeros((_PADDING, *frames.shape[1:]), frames.dtype)
+        frames.copy_rows(start, first[: frames.shape[0] - start])
+        is_padding[slice(1, None) if episode else 0] &= ~first.any(axis=(1, 2, 3))
+    counts: NDArray = is_padding.cumprod(axis=1).sum(axis=1)
+    return counts
 
 
 def _blocks(folder: Path, spans: dict[str, NDArray], request: Request) -> Iterator[ColumnStore]:

@@ -39,6 +39,29 @@ def test_a_name_or_a_folder_loads(write, mmap):
         assert dataset.episodes[1].actions[:3].tolist() == [[4], [5], [0]]
 
 
+@pytest.mark.parametrize(
+    ("frames", "expected"),
+    [
+        ("0001230004500067", ["123", "45", "67"]),
+        ("2300045000", ["23", "45"]),  # begins within a game, and ends within the padding
+        ("012300045", ["123", "45"]),
+        ("1234567", ["123", "45", "67"]),
+        ("000123000045", ["123", "045"]),  # a game may begin with a black frame
+    ],
+)
+def test_dopamines_padding_is_no_step(write, frames, expected):
+    shades = np.array(list(frames), np.uint8)
+    images, nothing = np.tile(shades[:, None, None], (1, 84, 84)), np.zeros(len(shades))
+    folder = write(
+        observation=images,
+        action=np.int32(nothing),
+        reward=nothing,
+        terminal=np.isin(shades, [3, 5]),
+    )
+    shown = ["".join(map(str, e.observations[:, 0, 0, 0])) for e in load(folder).episodes]
+    assert shown == expected
+
+
 def test_only_the_chosen_episodes_are_held(write):
     folder = write(n=3000)
     load(folder, episodes=[0])  # for the imports
