@@ -120,5 +120,6 @@ def hub_server(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(home))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("HF_LEROBOT_HOME", raising=False)
+    monkeypatch.delenv("MINARI_REMOTE", raising=False)
     yield server
     server.stop()

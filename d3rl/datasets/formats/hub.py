@@ -12,6 +12,10 @@ from typing import Any
 from d3rl.core.extras import MissingExtraError, require
 
 
+class UnreachableError(FileNotFoundError):
+    """The hub could not be asked, so it may still have what was wanted."""
+
+
 def refs(repo_id: str) -> list[str]:
     """Return the names of the repository's branches and tags. This needs a connection."""
     with _client(repo_id) as client:
@@ -61,6 +65,13 @@ def download(
     return folder
 
 
+def snapshots(repo_id: str) -> list[Path]:
+    """Return the repository's folders in the cache, newest first. Their names are commits."""
+    with _client(repo_id) as client:
+        cached = Path(client.constants.HF_HUB_CACHE, "--".join(["datasets", *repo_id.split("/")]))
+    return sorted(cached.glob("snapshots/*"), key=lambda path: path.stat().st_mtime, reverse=True)
+
+
 @contextmanager
 def _client(repo_id: str, revision: str | None = None) -> Iterator[Any]:
     """Yield the ``huggingface_hub`` module, and turn its errors into ``FileNotFoundError``."""
@@ -71,14 +82,15 @@ def _client(repo_id: str, revision: str | None = None) -> Iterator[Any]:
     try:
         yield client
     except Exception as error:  # the classes of network errors change with the client's version
-        if reason := _reason(client, error, revision):
+        if reason := _refusal(client.errors, error, revision):
             raise FileNotFoundError(f"Cannot get {repo_id} from the hub: {reason}") from error
+        if reason := _outage(client, error):
+            raise UnreachableError(f"Cannot get {repo_id} from the hub: {reason}") from error
         raise
 
 
-def _reason(client: Any, error: Exception, revision: str | None) -> str | None:
-    """Return why the hub did not deliver, or ``None`` for a local error such as a full disk."""
-    errors, settings = client.errors, client.constants
+def _refusal(errors: Any, error: Exception, revision: str | None) -> str | None:
+    """Return why the request was refused, or ``None`` if it was not."""
     if isinstance(error, errors.GatedRepoError):
         return "it is gated. Accept its terms on its page, and run: hf auth login"
     if isinstance(error, errors.RepositoryNotFoundError):
@@ -87,6 +99,12 @@ def _reason(client: Any, error: Exception, revision: str | None) -> str | None:
         return f"it has no branch, tag or commit {revision!r}."
     if isinstance(error, errors.HFValidationError):
         return "that is not a valid id."
+    return None
+
+
+def _outage(client: Any, error: Exception) -> str | None:
+    """Return why the hub did not answer, or ``None`` for a local error such as a full disk."""
+    errors, settings = client.errors, client.constants
     if settings.HF_HUB_OFFLINE:
         return "it is not downloaded yet, and HF_HUB_OFFLINE is set."
     cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None

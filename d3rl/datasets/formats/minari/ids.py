@@ -1,15 +1,17 @@
-"""Finding a Minari dataset by its id, ``[namespace/]name-vN``, locally or on the hub."""
+"""Finding a Minari dataset locally or on the hub, by its id ``[hf://owner/][namespace/]name-vN``."""
 
 import os
 import re
-from pathlib import Path
+from contextlib import suppress
+from functools import partial
+from pathlib import Path, PurePosixPath
 
 from d3rl.datasets.formats import hub
 from d3rl.datasets.formats.interface import Request
 from d3rl.datasets.formats.minari import folder
 
-_ID = re.compile(r"(\w[\w-]*/)*\w[\w-]*-v\d+")
-_HUB_OWNER = "farama-minari"
+_ID = re.compile(r"(?:(?P<remote>hf://[\w.-]+)/)?(?P<path>(\w[\w-]*/)*\w[\w-]*-v\d+)")
+_USUAL_REMOTE = "hf://farama-minari"
 
 
 def is_id(name: str) -> bool:
@@ -28,15 +30,18 @@ def locate(name: str, request: Request) -> Path | None:
     A dataset that is not in the local root is downloaded into the hub's cache. It does not go into
     the local root, because Minari would mistake a partial download for a whole dataset.
     """
-    if not is_id(name):
+    if (parts := _ID.fullmatch(name)) is None:
         return None
+    if parts["remote"]:  # a local dataset of the same name may be another owner's
+        return _get(parts["remote"], parts["path"], request)
     if folder.recognises(data := local_root() / name / "data"):
         return data
     absent = f"Minari's folder {local_root()} has no {name}."
-    if "/" not in name:
+    remote = os.environ.get("MINARI_REMOTE") or _USUAL_REMOTE
+    if remote == _USUAL_REMOTE and "/" not in name:  # all of its datasets have a namespace
         raise FileNotFoundError(absent)
     try:
-        return _download(name, request)
+        return _get(remote, name, request)
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{absent} {error}") from error
 
@@ -51,15 +56,40 @@ def id_for(target: Path) -> str:
     return name if is_id(name) else re.sub(r"\W", "_", target.name) + "-v0"
 
 
-def _download(name: str, request: Request) -> Path:
-    """Download the files that the requested episodes need, and return the ``data`` folder."""
+def _get(remote: str, name: str, request: Request) -> Path:
+    """Return the dataset's ``data`` folder in the hub's cache."""
+    if not remote.startswith("hf://"):
+        raise FileNotFoundError(
+            f"MINARI_REMOTE is {remote}, but d3rl downloads only from hf://OWNER. "
+            f"Run: minari download {name}"
+        )
     first, _, rest = name.partition("/")
-    repo_id, data = f"{_HUB_OWNER}/{first}", f"{rest}/data"
-    root = hub.download(repo_id, [f"{data}/{folder.METADATA}", f"{data}/{folder.MAIN_DATA}"])
+    repo_id, data = (
+        f"{remote.removeprefix('hf://').strip('/')}/{first}",
+        PurePosixPath(rest, "data"),
+    )
+    try:
+        return _download(repo_id, data, request)
+    except hub.UnreachableError:
+        # Offline, the client looks only at the newest commit that any dataset of the repository
+        # was downloaded from.
+        for snapshot in hub.snapshots(repo_id):
+            if (snapshot / data).is_dir():
+                with suppress(FileNotFoundError):
+                    return _download(repo_id, data, request, snapshot.name)
+        raise
+
+
+def _download(
+    repo_id: str, data: PurePosixPath, request: Request, commit: str | None = None
+) -> Path:
+    """Download the files that the requested episodes need, and return the ``data`` folder."""
+    download = partial(hub.download, repo_id, revision=commit)
+    root = download([f"{data}/{folder.METADATA}", f"{data}/{folder.MAIN_DATA}"])
     metadata = folder.read_metadata(root / data)
     if metadata["data_format"] == "hdf5":
         return root / data
     if request.episodes is None:
-        return hub.download(repo_id, [f"{data}/*"]) / data
+        return download([f"{data}/*"]) / data
     numbers = request.chosen(metadata.get("total_episodes") or max(request.episodes) + 1)
-    return hub.download(repo_id, [f"{data}/{number}/*" for number in numbers]) / data
+    return download([f"{data}/{number}/*" for number in numbers]) / data
