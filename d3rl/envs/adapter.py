@@ -12,7 +12,7 @@ from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.agreement import check_agreement
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, as_mask, with_mask
 from d3rl.dataset.spaces import env_actions, is_a, is_vector, observation_bounds, one_copy
-from d3rl.envs.copies import OneCopy, Starts, Step, VectorCopies, sample_allowed
+from d3rl.envs.copies import OneCopy, Starts, Step, VectorCopies, checked_reset, sample_allowed
 from d3rl.types import GymEnv, NDArray, Shape
 
 _SUCCESS_KEYS = ("is_success", "success")
@@ -20,7 +20,7 @@ _SUCCESS_KEYS = ("is_success", "success")
 
 def seed_env(env: GymEnv, seed: int) -> None:
     """Seed ``env`` by resetting it with ``seed``, and seed its action space."""
-    env.reset(seed=seed)
+    checked_reset(env, seed=seed)
     env.action_space.seed(seed)
     one_copy(env).action_space.seed(seed)
 

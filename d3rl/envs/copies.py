@@ -14,6 +14,10 @@ from d3rl.dataset.spaces import is_a
 
 _NEXT_STEP, _SAME_STEP, _DISABLED = "NextStep", "SameStep", "Disabled"
 _MOST_TRIES = 1000
+_OLD_GYM = (
+    "The env's {}. If it was written for gym before 0.26, as D4RL's envs were, run "
+    "pip install shimmy and pass shimmy.GymV21CompatibilityV0(env=env)."
+)
 
 # The results of ``reset`` and ``step`` for one copy, in the form that a single env returns them.
 Start = tuple[Any, Any]  # observation, info
@@ -31,7 +35,7 @@ class OneCopy:
 
     def reset(self, seed: int | None) -> Starts:
         """Reset all copies, with the seeds ``seed``, ``seed + 1`` and so on."""
-        return {0: self._env.reset() if seed is None else self._env.reset(seed=seed)}
+        return {0: checked_reset(self._env, seed=seed)}
 
     def restart(self, ended: Sequence[int]) -> Starts:
         """Reset the copies in ``ended``, unless the env resets them automatically."""
@@ -42,7 +46,7 @@ class OneCopy:
 
         A copy that spends this step on its autoreset is missing from the steps.
         """
-        return {0: self._env.step(actions[0])}, {}
+        return {0: checked_step(self._env, actions[0])}, {}
 
 
 class VectorCopies:
@@ -59,10 +63,11 @@ class VectorCopies:
         self._shown: Any = None  # the observations after the latest step
 
     def reset(self, seed: int | None) -> Starts:
-        observations, infos = self._env.reset(seed=None if seed is None else int(seed))
+        seed = None if seed is None else int(seed)
+        observations, infos = checked_reset(self._env, seed=seed)
         if self._keeps_autoresets:
             self._use_up_autoresets(infos)
-            observations, infos = self._env.reset(seed=None if seed is None else int(seed))
+            observations, infos = self._env.reset(seed=seed)
         self._resetting.clear()
         return {copy: _start(observations, infos, copy) for copy in range(self.count)}
 
@@ -82,7 +87,7 @@ class VectorCopies:
 
     def step(self, actions: Sequence[Any]) -> tuple[dict[int, Step], Starts]:
         batch = trees.stack(list(actions))
-        self._shown, rewards, terminations, truncations, infos = self._env.step(batch)
+        self._shown, rewards, terminations, truncations, infos = checked_step(self._env, batch)
         steps, starts = {}, {}
         for copy in range(self.count):
             observation, info = _start(self._shown, infos, copy)
@@ -111,6 +116,26 @@ class VectorCopies:
             "Some copy is always about to reset itself, which AsyncVectorEnv cannot cancel "
             "without shared memory. Pass it shared_memory=True."
         )
+
+
+def checked_reset(env: Any, **arguments: Any) -> Start:
+    """Reset ``env`` with the arguments that are not ``None``, and refuse gym's old interface."""
+    try:
+        start = env.reset(**{name: value for name, value in arguments.items() if value is not None})
+    except TypeError as error:
+        if "unexpected keyword argument 'seed'" not in str(error):
+            raise
+        raise ValueError(_OLD_GYM.format("reset must take a seed")) from error
+    if not isinstance(start, tuple | list) or len(start) != 2:
+        raise ValueError(_OLD_GYM.format("reset must return (observation, info)"))
+    return tuple(start)
+
+
+def checked_step(env: Any, action: Any) -> Any:
+    """Step ``env``, and refuse gym's old interface."""
+    if len(step := env.step(action)) != 5:
+        raise ValueError(_OLD_GYM.format(f"step must return five values, not {len(step)}"))
+    return step
 
 
 def sample_allowed(space: Any, mask: Any) -> Any:

@@ -6,6 +6,7 @@ import gymnasium
 from gymnasium import spaces
 
 from d3rl.dataset.spaces import check_single
+from d3rl.envs.copies import checked_reset, checked_step
 from d3rl.types import GymEnv
 
 Env = gymnasium.Env[Any, Any]
@@ -46,10 +47,10 @@ class _GymEnv(Env):
         return getattr(self._env, name)
 
     def reset(self, **kwargs: Any) -> Any:
-        return self._env.reset(**{k: value for k, value in kwargs.items() if value is not None})
+        return checked_reset(self._env, **kwargs)
 
     def step(self, action: Any) -> Any:
-        return self._env.step(action)
+        return checked_step(self._env, action)
 
     def render(self) -> Any:
         return self._env.render()
