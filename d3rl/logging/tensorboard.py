@@ -25,8 +25,6 @@ class TensorboardAdapter(NoopAdapter):
         self._folder.mkdir(parents=True, exist_ok=True)
         self._writers: dict[Path, Any] = {}
         self._settings: dict[str, Any] = {}
-        self._metrics: dict[str, float] = {}
-        self._n_listed_metrics = 0
 
     def write_params(self, params: dict[str, Any]) -> None:
         self._settings = dict(_flatten(params))
@@ -34,14 +32,15 @@ class TensorboardAdapter(NoopAdapter):
     def write_metric(self, epoch: int, step: int, name: str, value: float) -> None:
         self._writer(self._folder, epoch).add_scalar(f"metrics/{name}", value, epoch)
         self._hparams_writer(epoch).add_scalar(name, value, epoch)
-        self._metrics[name] = value
 
     def after_write_metric(self, epoch: int, step: int) -> None:
-        if len(self._metrics) > self._n_listed_metrics:
-            # add_hparams would start another event file on each call.
-            for summary in self._tensorboard.summary.hparams(self._settings, self._metrics):
+        if self._settings:
+            # The first summary lists the tab's columns, and one run's list would apply to all runs.
+            # Without it, TensorBoard shows every run's settings and metrics.
+            _, *session = self._tensorboard.summary.hparams(self._settings, {})
+            for summary in session:
                 self._hparams_writer(epoch).file_writer.add_summary(summary, epoch)
-            self._n_listed_metrics = len(self._metrics)
+            self._settings = {}
         for writer in self._writers.values():
             writer.flush()
 

@@ -30,12 +30,10 @@ class WanDBAdapter(NoopAdapter):
 
     def watch_model(self, epoch: int, step: int) -> None:
         # wandb.watch cannot be used, because its hooks never fire in a compiled update.
-        if step % self._n_steps_per_epoch == 0:
-            histograms = {
-                f"gradients/{name}": self._wandb.Histogram(gradient)
-                for name, gradient in finite_gradients(self._algo)
-            }
-            self._run.log(histograms, step=step)
+        gradients = finite_gradients(self._algo) if step % self._n_steps_per_epoch == 0 else ()
+        histograms = {f"gradients/{name}": self._wandb.Histogram(g) for name, g in gradients}
+        # This is the step's last call. Without a commit, W&B would hold its row until the next.
+        self._run.log(histograms, step=step, commit=True)
 
     def close(self) -> None:
         self._run.finish()

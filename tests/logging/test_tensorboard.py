@@ -2,7 +2,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
+from tensorboard.context import RequestContext
+from tensorboard.plugins.base_plugin import TBContext
+from tensorboard.plugins.hparams.backend_context import Context
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 from d3rl.logging import CombineAdapterFactory, FileAdapterFactory, TensorboardAdapterFactory
@@ -39,6 +44,22 @@ def test_metrics_gradients_and_settings_can_be_read_back():
     assert settings["action_size"].number_value == 2
     assert settings["config.batch_size"].number_value == 8
     assert settings["config.optim_factory.type"].string_value == "adam"
+
+
+def test_the_hparams_tab_has_the_columns_of_every_run():
+    for name, setting, metric in [("a", "alpha", "loss"), ("b", "beta", "score")]:
+        adapter = TensorboardAdapterFactory().create(None, name, 1)
+        adapter.write_params({setting: 1})
+        adapter.write_metric(1, 1, metric, 0.5)
+        adapter.after_write_metric(1, 1)
+        adapter.close()
+    runs = EventMultiplexer().AddRunsFromDirectory("tensorboard_logs")
+    runs.Reload()
+    tab = Context(TBContext(data_provider=MultiplexerDataProvider(runs, "tensorboard_logs")))
+    request = RequestContext(), ""
+    columns = tab.experiment_from_metadata(*request, True, tab.hparams_metadata(*request), None)
+    assert {info.name for info in columns.hparam_infos} == {"alpha", "beta"}
+    assert {info.name.tag for info in columns.metric_infos} == {"loss", "score"}
 
 
 def test_a_resumed_run_hides_what_was_logged_after_its_checkpoint():

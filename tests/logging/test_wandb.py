@@ -48,7 +48,9 @@ def as_dict(items):
 
 
 def test_a_run_and_its_resumption_can_be_read_back(tmp_path):
-    first, history = run(4)
+    open_steps = []  # W&B has sent the rows of all earlier steps
+    first, history = run(4, epoch_callback=lambda *_: open_steps.append(wandb.run.step))
+    assert open_steps == [0, 3]
     (first_file,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
     second, rest = run(6, resume=first.log_dir)
     assert wandb.run is None
