@@ -46,7 +46,8 @@ class Scored(ForwardingWrapper):
 
     def __init__(self, env: Env, returns: Returns) -> None:
         super().__init__(env)
-        self.ref_min_score, self.ref_max_score = returns or (None, None)
+        self.ref_min_score = returns[0] if returns else None
+        self.ref_max_score = returns[1] if returns else None
 
     def get_normalized_score(self, score: Any) -> Any:
         """Return ``score`` scaled so that the lower reference return is 0 and the upper is 1.
