@@ -33,6 +33,7 @@ TEST = [
     *(package for name in ("export", "gym", "hub", "plot", "video") for package in EXTRAS[name]),
     "ale-py>=0.10",
     "hypothesis>=6.100",
+    "openpyxl>=3.1",
     "pandas>=2.1",
     "polars>=1",
     "pytest>=8",
@@ -69,6 +70,7 @@ setup(
     python_requires=">=3.10",
     install_requires=[
         "cattrs>=24.1",
+        "chardet>=7.8",
         "click>=8.2",
         "filelock>=3.13",
         "gymnasium>=1.1",
@@ -77,6 +79,7 @@ setup(
         "numpy>=1.26",
         "optree>=0.14.1",
         "pyarrow>=16",
+        "python-calamine>=0.4,<0.13",
         "ruamel.yaml>=0.18",
         "safetensors>=0.5",
         "scipy>=1.11",

@@ -3,3 +3,7 @@
 MAX_JSON_BYTES = 256 << 20
 MAX_DEPTH = 32
 MAX_VALUES_PER_STEP = 1 << 28
+MAX_ROW_BYTES = 64 << 20  # one row of a text file
+# A compressed file may expand to this size, and beyond it to this many times its own size.
+MAX_FREE_EXPANSION_BYTES = 64 << 20
+MAX_EXPANSION_RATIO = 200

@@ -353,7 +353,6 @@ def test_masks_and_propensities_travel_with_their_rows(columns, options):
         ({"propensity": [0.5, 0]}, {}, "'propensity' has 0.0 in row 1"),
         ({"propensity": [1.5, 1]}, {}, "at most 1"),
         ({"x": [[1, 2], [3]]}, {}, "in row 1. Each row needs a list of the same length"),
-        ({"action": ["[0.1 0.2]", "[0.3 0.4]"]}, {}, "in row 0. Give each number a column"),
         ({"x": [1.0, np.nan]}, {}, "'x' is empty in row 1"),
     ],
 )

@@ -12,24 +12,25 @@ from typing import Any
 
 from d3rl.dataset import EpisodeBase
 from d3rl.datasets.formats import guards
-from d3rl.datasets.formats.interface import TABLE_SUFFIXES, Log, Request
+from d3rl.datasets.formats.interface import Log, Request, table_suffix
 
 __all__: list[str] = []
 
-# Formats are tried in this order. It matters, because a d3rlpy 1.x file also looks like D4RL.
+# Formats are tried in this order. It matters, because a d3rlpy 1.x file also looks like D4RL, and
+# any flat arrays can be read as a table.
 NAMES = (
-    "table",
     "d3rlpy",
     "d3rlpy_v1",
+    "ogbench",
     "d4rl",
     "robomimic",
-    "ogbench",
     "atari",
     "minari",
     "lerobot",
+    "table",
 )
 WRITABLE = ("d3rlpy", "minari", "lerobot")
-_FILE_SUFFIXES = (*TABLE_SUFFIXES, ".h5", ".hdf5", ".npz", ".gz", ".json", ".pkl")
+_FILE_SUFFIXES = (".h5", ".hdf5", ".npz", ".gz")
 
 
 def module(name: str) -> Any:
@@ -41,6 +42,8 @@ def module(name: str) -> Any:
 
 def detect(path: Path) -> str | None:
     """Return the name of the first format that recognises ``path``, or ``None``."""
+    if table_suffix(path) and path.is_file() and not guards.is_hdf5(path):
+        return "table"  # without importing the other formats' libraries
     return next((name for name in NAMES if module(name).recognises(path)), None)
 
 
@@ -92,7 +95,7 @@ def _locate(
     path = Path(source)
     # A mistyped path must not be sent to a hub.
     is_path = not isinstance(source, str) or source.startswith((".", "~")) or path.is_absolute()
-    is_file_name = path.suffix.lower() in _FILE_SUFFIXES
+    is_file_name = path.suffix.lower() in _FILE_SUFFIXES or table_suffix(path)
     reasons = [f"{source} is neither a file, a folder nor a dataset that d3rl can get."]
     for candidate in () if is_path or is_file_name else [name] if name else NAMES:
         locate = getattr(module(candidate), "locate", None)

@@ -1,8 +1,11 @@
-"""D4RL's HDF5 layout: flat arrays at the root, with the episodes end to end."""
+"""D4RL's HDF5 layout: flat arrays at the root, with the episodes end to end.
+
+Flat arrays with images are read here too, under any usual names, since a table would flatten them.
+"""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,19 +13,17 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from d3rl.core.notices import warn
 from d3rl.core.rules import COUNT, check, one_of, optional
-from d3rl.dataset import validation
 from d3rl.dataset.dump_file import hdf5_member
 from d3rl.dataset.end_flags import kind_of
 from d3rl.dataset.store import ColumnStore
-from d3rl.datasets.formats import flat, flat_ends, guards
+from d3rl.datasets.formats import array_files, flat, flat_ends, guards
 from d3rl.datasets.formats.endings import EndOptions, FlagOption
 from d3rl.datasets.formats.interface import Log, Request
+from d3rl.datasets.formats.usual_names import USUAL, main_arrays
 from d3rl.types import NDArray
 
 _COLUMNS = ("observations", "actions", "rewards")
-_OPTIONAL_COLUMN = "next_observations"
 _FLAGS = ("terminals", "timeouts")
 
 _TASKS = "hopper|halfcheetah|walker2d|ant|antmaze|maze2d|pen|door|hammer|relocate|kitchen"
@@ -49,9 +50,13 @@ class Name(NamedTuple):
 
 
 def recognises(path: Path) -> bool:
-    """Return whether ``path`` is an HDF5 file with D4RL's arrays and an end flag."""
+    """Return whether ``path`` has D4RL's arrays and an end flag, or has images and actions."""
     members = guards.hdf5_members(path)
-    return members >= set(_COLUMNS) and any(map(kind_of, members))
+    if members >= set(_COLUMNS) and any(map(kind_of, members)):
+        return True
+    names = main_arrays(shapes := array_files.step_shapes(path))
+    has_both = names.keys() >= {"observations", "actions"}
+    return has_both and array_files.is_image(shapes[names["observations"]])
 
 
 def read(
@@ -80,23 +85,29 @@ def read(
     options = EndOptions(terminal, timeout, ending)
 
     def blocks() -> Iterator[ColumnStore]:
-        with h5py.File(path, "r") as file:
-            names = [name for name in (*_COLUMNS, _OPTIONAL_COLUMN, *_FLAGS) if name in file]
-            arrays = {name: hdf5_member(file, name) for name in names}
-            validation.check_lengths(arrays)
-            others = _others(file, len(arrays["actions"]))
-            terminals, timeouts = flat_ends.find(arrays | others, options, time_limit, request)
+        with array_files.members(path) as members:
+            others = array_files.steps(members)
+            columns = {role: others.pop(name) for role, name in main_arrays(others).items()}
+            flags = columns | others | _ends_of_ids(others)
+            terminals, timeouts = flat_ends.find(flags, options, time_limit, request)
             wanted = request
             if terminal_runs == "first":
-                wanted = _without_runs(terminals, timeouts, _OPTIONAL_COLUMN in file, request)
-            columns = {name: arrays[name] for name in names if name not in _FLAGS}
-            columns["extras"] = {_extra_name(key, file): array for key, array in others.items()}
+                wanted = _without_runs(terminals, timeouts, "next_observations" in columns, request)
+            columns.setdefault("rewards", np.zeros(len(terminals), np.float32))
+            columns["extras"] = {
+                _extra_name(key, members): array
+                for key, array in others.items()
+                if key not in _FLAGS
+            }
             yield from flat.blocks(columns, terminals, terminals | timeouts, wanted)
 
-    with h5py.File(path, "r") as file:
-        facts = _facts(file)
-        actions = flat.actions_of_all([hdf5_member(file, "actions")], request)
-    return Log(blocks(), **actions, metadata={"d4rl": facts} if facts else {})
+    with array_files.members(path) as members:
+        names = main_arrays(members)
+        if missing := [role for role in _COLUMNS[:2] if members.get(names.get(role, "")) is None]:
+            raise ValueError(f"it has no {missing[0]} that are rows of numbers.")
+        actions = flat.actions_of_all([members[names["actions"]]], request)
+    metadata = {"d4rl": facts} if (facts := _facts(path)) else {}
+    return Log(blocks(), **actions, has_rewards="rewards" in names, metadata=metadata)
 
 
 def parse_name(name: str) -> Name | None:
@@ -159,42 +170,34 @@ def _without_runs(
     return replace(request, episodes=kept[list(request.chosen(len(kept)))].tolist())
 
 
-def _arrays(group: h5py.Group) -> dict[str, h5py.Dataset]:
-    """Return every array under ``group`` by its path. Soft and external links are skipped."""
-    names: list[str] = []
-    group.visit(names.append)
-    return {
-        name: hdf5_member(group, name) for name in names if isinstance(group[name], h5py.Dataset)
-    }
+def _ends_of_ids(arrays: Mapping[str, Any]) -> dict[str, NDArray]:
+    """Return the flag ``is_last``, raised where the episode's id changes, if there are ids."""
+    for name in arrays.keys() & USUAL["episode"]:
+        if arrays[name].ndim == 1 and "is_last" not in arrays:
+            return {"is_last": np.append(np.diff(guards.read_whole(arrays[name], name)) != 0, True)}
+    return {}
 
 
-def _extra_name(key: str, file: h5py.File) -> str:
+def _extra_name(key: str, taken: Collection[str]) -> str:
     """Return an array's name among the extras: without ``infos/``, unless that name is taken."""
     name = key.removeprefix("infos/")
-    return key if name in file else name
+    return key if name in taken else name
 
 
-def _others(file: h5py.File, n_rows: int) -> dict[str, h5py.Dataset]:
-    """Return the arrays, apart from D4RL's standard ones, that have a row for each step."""
-    extras, left_out = {}, []
-    for key, array in _arrays(file).items():
-        if key in (*_COLUMNS, _OPTIONAL_COLUMN, *_FLAGS) or key.startswith("metadata/"):
-            continue
-        if array.dtype.kind in "biuf" and array.size and array.shape[:1] == (n_rows,):
-            extras[key] = array
-        else:
-            left_out.append(key)
-    if left_out:
-        warn(f"The arrays {left_out} are left out: they are not numbers with one row per step.")
-    return extras
-
-
-def _facts(file: h5py.File) -> dict[str, Any]:
+def _facts(path: Path) -> dict[str, Any]:
     """Return the scalars and strings under ``metadata``. Its other arrays are policy weights."""
-    group, facts = file.get("metadata"), {}
-    for name, array in (_arrays(group) if isinstance(group, h5py.Group) else {}).items():
-        if array.shape == () and h5py.check_string_dtype(array.dtype):
-            facts[name] = array.asstr("utf-8", "replace")[()]
-        elif array.shape == () and array.dtype.kind in "biuf":
-            facts[name] = array[()].item()
+    if "metadata" not in guards.hdf5_members(path):
+        return {}
+    names: list[str] = []
+    facts = {}
+    with h5py.File(path, "r") as file:
+        if isinstance(group := file.get("metadata"), h5py.Group):
+            group.visit(names.append)  # this skips links
+        for name in names:
+            if getattr(array := hdf5_member(group, name), "shape", None) != ():
+                continue
+            if h5py.check_string_dtype(array.dtype):
+                facts[name] = array.asstr("utf-8", "replace")[()]
+            elif array.dtype.kind in "biuf":
+                facts[name] = array[()].item()
     return facts

@@ -42,7 +42,8 @@ def find(
     ends, breaks = combine(flags, count), _breaks(arrays)
 
     def infer() -> bool:
-        rewards = Rewards.of_rows(whole("rewards").ravel(), ends.last)
+        paid = "rewards" in arrays
+        rewards = Rewards.of_rows(whole("rewards").ravel(), ends.last) if paid else None
         return infer_ending(request, rewards, has_finals=breaks is not None)
 
     terminals = options.terminals(ends, ends.last, infer)

@@ -18,16 +18,27 @@ their names in a constant ``OPTIONS``.
     that the format cannot hold.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import INDEX
 from d3rl.dataset import EpisodeBase
 
-# Spreadsheets are included, so that the table reader can tell the user to convert them.
-TABLE_SUFFIXES = ".csv .tsv .tab .txt .jsonl .ndjson .parquet .pq .xlsx .xls".split()  # noqa: SIM905
+_TABLE_SUFFIXES = (
+    *(".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".zip"),
+    *(".parquet", ".pq", ".feather", ".arrow", ".ipc", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    *(".pkl", ".pickle", ".pt", ".pth"),  # so that the table reader says why it refuses them
+)
+
+
+def table_suffix(path: str | PurePath) -> str | None:
+    """Return the suffix of a table file in lower case, such as ``.csv`` for ``LOG.CSV.GZ``."""
+    name = PurePath(re.sub(r"\.(gz|bz2|xz|zst)$", "", PurePath(path).name.lower()))
+    return name.suffix if name.suffix in _TABLE_SUFFIXES else None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Reading episodes from npy arrays inside compressed files, for OGBench and the Atari logs."""
+"""Reading episodes from npy arrays inside compressed files: npz files and the Atari logs."""
 
 import math
 import zlib
@@ -38,9 +38,20 @@ class NpyStream:
             raise ValueError(f"{name} must be rows of numbers, but is {self._stored} {shape}.")
         self.shape = (shape[0], *guards.check_step_shape(shape[1:], name))
         self.dtype = self._stored.newbyteorder("=")
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
         self.row_bytes = math.prod(shape[1:]) * self.dtype.itemsize
         self._file, self._name, self._origin = file, name, file.tell()
         self._unpacked: NDArray | None = None
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __getitem__(self, rows: slice | tuple[()]) -> NDArray:
+        """Return a run of rows, or all rows for ``()``, as an HDF5 array does."""
+        start, stop, _ = (rows or slice(None)).indices(len(self))
+        array = guards.allocate((stop - start, *self.shape[1:]), self.dtype, self._name)
+        self.copy_rows(start, array)
+        return array
 
     @property
     def outline(self) -> NDArray:
@@ -49,9 +60,7 @@ class NpyStream:
 
     def whole(self) -> NDArray:
         """Return the whole array."""
-        array = guards.allocate(self.shape, self.dtype, self._name)
-        self.copy_rows(0, array)
-        return array
+        return self[()]
 
     def copy_rows(self, start: int, out: NDArray) -> None:
         """Fill ``out`` with the rows from ``start`` on."""

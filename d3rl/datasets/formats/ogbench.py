@@ -40,7 +40,8 @@ def recognises(path: Path) -> bool:
             names = _members(archive).keys()
     except (BadZipFile, OSError, ValueError, NotImplementedError):
         return path.suffix.lower() == ".npz"  # claim the file, so that ``read`` reports the damage
-    return names >= set(_COLUMNS) and not any(map(_is_foreign, names))
+    # With ``valids``, some rows are no steps, so the file must not be read as flat arrays either.
+    return names >= set(_COLUMNS) and ("valids" in names or not any(map(_is_foreign, names)))
 
 
 def read(path: Path, request: Request) -> Log:

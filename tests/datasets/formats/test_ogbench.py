@@ -86,7 +86,7 @@ def test_values_that_are_not_finite_pass_only_unchecked_or_unused():
 @pytest.mark.parametrize(
     ("changes", "format", "message"),
     [
-        ({"rewards": ROWS[:, 0]}, None, "none of the formats"),
+        ({"valids": ROWS[:, 0]}, None, "has valids, so it is not an OGBench file"),
         ({"rewards": ROWS[:, 0]}, "ogbench", "has rewards, so it is not an OGBench file"),
         ({"dones": ROWS[:, 0]}, "ogbench", "has dones, so it is not an OGBench file"),
         ({"actions": ROWS[1:]}, None, "actions has 11"),

@@ -1,26 +1,33 @@
-"""Tables with one row for each step: data frames, CSV, TSV, JSON Lines and Parquet."""
+"""Tables with one row for each step: data frames, and files of text, sheets or flat arrays."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from d3rl.dataset.schema import model_schema
 from d3rl.dataset.table_schema import TableSchema, schema_of
-from d3rl.datasets.formats import guards
-from d3rl.datasets.formats.interface import TABLE_SUFFIXES, Log, Request
+from d3rl.datasets.formats import array_files, guards
+from d3rl.datasets.formats.interface import Log, Request, table_suffix
+from d3rl.datasets.formats.table import packed
 from d3rl.datasets.formats.table.reader import read_table
 from d3rl.datasets.formats.table.roles import ROLES
-from d3rl.datasets.formats.table.sources import PARQUET
+from d3rl.datasets.formats.table.sources import SIGNATURES
+from d3rl.logging.run_folder import is_output
 
 _SCHEMA_OPTIONS = ("categorical", "action_space", "action_labels", "like")
 OPTIONS = (*ROLES, "ending", "gaps", "dates", "unusual", *_SCHEMA_OPTIONS, "decimal", "encoding")
 
 
 def recognises(path: Path) -> bool:
-    """Return whether ``path`` is a Parquet file, or a file with the suffix of a table."""
-    named = any(suffix.lower() in TABLE_SUFFIXES for suffix in path.suffixes[-2:])
-    return guards.first_bytes(path, 4) == PARQUET or (
-        named and path.is_file() and not guards.is_hdf5(path)
-    )
+    """Return whether ``path`` is a file with a table or arrays, or a folder of like parts."""
+    if path.is_dir():
+        suffixes = map(table_suffix, packed.files_in(path))
+        first = next(suffixes, None)
+        is_uniform = first not in (None, ".txt") and all(suffix == first for suffix in suffixes)
+        return is_uniform and not is_output(path)
+    if re.match(SIGNATURES, guards.first_bytes(path, 32), re.DOTALL) or table_suffix(path):
+        return True
+    return sum("/" not in name for name in array_files.step_shapes(path)) > 1
 
 
 def read(source: Any, request: Request, **given: Any) -> Log:

@@ -1,4 +1,4 @@
-"""Converting data frames to Arrow tables of numbers, text, times, and lists of those types."""
+"""Converting frames and rows to Arrow tables of numbers, text, times, and lists of those."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,18 +9,26 @@ import pyarrow as pa
 from d3rl.datasets.formats.table.column import as_text
 
 _NO_CONVERSION = (pa.ArrowException, ValueError, TypeError, OverflowError)
+_PLAIN = (pa.string(), pa.float64(), pa.int64(), pa.bool_())
 
 
 def as_arrow(source: Any) -> pa.Table:
-    """Return a pandas, Polars or Arrow table, or a dict of columns, as an Arrow table.
+    """Return a data frame, a dict of columns, a list of rows or one row as an Arrow table.
 
-    A column that Arrow cannot convert becomes text, so it causes an error only if it is used.
+    A row is a dict, or a pandas ``Series``. A dict is one row if any of its values is a single
+    value. A column that Arrow cannot convert becomes text, so it is an error only if it is used.
     """
+    if hasattr(source, "iloc") and not hasattr(source, "columns"):
+        source = [source.to_dict()]
+    if isinstance(source, Mapping) and any(map(_is_one_value, source.values())):
+        source = [source]
     if isinstance(source, Mapping):
-        columns = list(source.items())
-        for name, cells in columns:
-            if isinstance(cells, str) or not hasattr(cells, "__len__"):
-                raise ValueError(f"column {name!r} is one value. Make each column a list.")
+        columns = [(n, [*c.values()] if isinstance(c, Mapping) else c) for n, c in source.items()]
+    elif isinstance(source, (list, tuple)):
+        if odd := [i for i, row in enumerate(source) if not isinstance(row, Mapping)]:
+            raise ValueError(f"row {odd[0]} does not name its columns. Make each row a dict.")
+        names = dict.fromkeys(name for row in source for name in row)
+        columns = [(name, [row.get(name) for row in source]) for name in names]
     elif hasattr(source, "iloc") and hasattr(source, "columns"):  # pandas
         named = [name for name in source.index.names if name and name not in source.columns]
         columns = list((source.reset_index(named) if named else source).items())
@@ -30,8 +38,8 @@ def as_arrow(source: Any) -> pa.Table:
         return pa.table(source)
     else:
         raise ValueError(
-            "table must be a pandas, Polars or Arrow table, a dict of columns, or a file's path, "
-            f"not a {type(source).__name__}."
+            "table must be a pandas, Polars or Arrow table, a dict of columns, a list of dicts, "
+            f"or a file's path, not a {type(source).__name__}."
         )
     return pa.table([_array(cells) for _, cells in columns], [str(name) for name, _ in columns])
 
@@ -40,7 +48,16 @@ def simplified(table: pa.Table) -> pa.Table:
     """Return the table with structs flattened, and dictionary and extension types unwrapped."""
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()  # {"a": {"b": 1}} becomes the column a.b
+    if all(kind in _PLAIN for kind in table.schema.types):
+        return table
     return pa.table(list(map(_simple, table.columns)), table.column_names)
+
+
+def _is_one_value(value: Any) -> bool:
+    if isinstance(value, Mapping):  # a nested record, unless it is a column of pandas' to_dict()
+        return all(isinstance(key, str) for key in value)
+    is_sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+    return isinstance(value, (str, bytes)) or not is_sized
 
 
 def _array(cells: Any) -> Any:

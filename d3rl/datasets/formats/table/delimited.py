@@ -1,9 +1,10 @@
 """Reading CSV and similar files, as people and spreadsheets save them. Cells stay text."""
 
 import csv
-import io
 import itertools
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from d3rl.core.limits import MAX_ROW_BYTES
 from d3rl.dataset.table_schema import plain
 from d3rl.datasets.formats.table.decimals import Decimals
 from d3rl.datasets.formats.table.frame import Frame
@@ -19,7 +21,9 @@ from d3rl.types import NDArray
 _DELIMITERS = ",;\t|"
 _SAMPLE_BYTES = 1 << 18
 _SAMPLE_ROWS = 300
-_ROWS_TO_FIND_THE_HEADER = 50
+_BLOCK_BYTES = 1 << 21
+_LINE = re.compile(rb"[^\r\n]*(\r\n?|\n)|[^\r\n]+")
+ROWS_TO_FIND_THE_HEADER = 50
 
 
 class _Layout(NamedTuple):
@@ -37,17 +41,17 @@ def read(content: bytes, expected: Collection[str]) -> Frame:
     The header row and the delimiter are chosen so that the header has as many of the ``expected``
     column names as possible.
     """
-    sample = content[:_SAMPLE_BYTES].decode(errors="ignore")
-    layout = _find_layout(sample, {plain(name) for name in expected})
-    text = io.StringIO(content[layout.offset : _SAMPLE_BYTES].decode(errors="ignore"), newline="")
-    body = list(itertools.islice(csv.reader(text, delimiter=layout.delimiter), _SAMPLE_ROWS))
+    with _long_cells():
+        layout = _find_layout(content, {plain(name) for name in expected})
+        rows_after = _first_rows(content, layout.offset, layout.delimiter)
+        body = [row for row, _ in itertools.islice(rows_after, _SAMPLE_ROWS)]
     # Some programs end every row but the header with a delimiter.
     whole_rows = [row for row in body[:-1] or body if any(row)]
     trailing = all(len(row) == len(layout.names) + 1 and not row[-1] for row in whole_rows)
     names = layout.names + [""] * bool(trailing and whole_rows)
 
     if not content[layout.offset : layout.offset + _SAMPLE_BYTES].strip():
-        raise ValueError("the table has a header, but no rows.")
+        return Frame.of(pa.table([pa.array([], pa.string())] * len(names), names))
     blank: list[int] = []
     try:
         table = _parse(content, layout, len(names), None)
@@ -55,37 +59,52 @@ def read(content: bytes, expected: Collection[str]) -> Frame:
         table, blank = _parse_with_care(content, layout, len(names))
     rows = np.delete(np.arange(len(table) + len(blank)), np.array(blank, int) - 1) + layout.row + 1
     if quoted := (content.find(b'"') >= 0):
-        _check_quotes(table, rows, layout.delimiter, content[-_SAMPLE_BYTES:])
+        _check_quotes(table, rows, layout.delimiter, content)
     has_commas = quoted or layout.delimiter != ","
     decimals = Decimals(doubt_points=True, has_commas=has_commas)
     return Frame(table.rename_columns(names), rows, decimals, is_delimited=True)
 
 
-def _check_quotes(table: pa.Table, rows: NDArray, delimiter: str, end: bytes) -> None:
+def _check_quotes(table: pa.Table, rows: NDArray, delimiter: str, content: bytes) -> None:
     """Raise a ``ValueError`` for a quote that is never closed.
 
     Arrow does not report this mistake, and reads the following rows as part of one cell.
     """
     advice = "Close the quote, or double it if it is part of the text. Is the file cut short?"
-    for cells in table.columns:
+    per_row = table.num_columns - 1
+    for cells in filter(_may_span_lines, table.columns):
         spanning = np.flatnonzero(pc.match_substring_regex(cells, r"[\r\n]\S"))
         for row, text in zip(rows[spanning], cells.take(spanning).to_pylist(), strict=True):
-            if text.count(delimiter) >= (table.num_columns - 1) * (len(text.splitlines()) - 1):
+            counts = [line.count(delimiter) for line in text.splitlines() if line.strip()]
+            if sum(counts) >= per_row * (len(counts) - 1) and max(counts[1:], default=0) <= per_row:
                 raise ValueError(f"a quote in row {row} swallows the rows after it. {advice}")
-    last_line = end.decode(errors="ignore").rstrip().splitlines()[-1]
+    lines = content[-_SAMPLE_BYTES:].decode(errors="ignore").rstrip().splitlines()
+    if len(lines) < 2:  # the last line is too long to be seen whole
+        return
     # If the last line leaves a quote open, csv.reader joins it with the next line into one row.
-    lines = csv.reader([f"{last_line}\n", "next"], delimiter=delimiter)
-    if len(list(lines)) == 1 and last_line.count(delimiter) >= table.num_columns - 1:
+    with _long_cells():
+        joined = len(list(csv.reader([f"{lines[-1]}\n", "next"], delimiter=delimiter))) == 1
+    if joined and lines[-1].count(delimiter) >= per_row:
         raise ValueError(f"a quote in row {rows[-1]} is never closed. {advice}")
+
+
+def _may_span_lines(cells: pa.ChunkedArray) -> bool:
+    """Return false if no cell has a line break. This is many times quicker than a search."""
+    texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in cells.chunks)
+    return any(text.min(initial=255) <= ord("\r") for text in texts)
 
 
 def _parse(content: bytes, layout: _Layout, width: int, on_other_width: Any) -> pa.Table:
     keys = list(map(str, range(width)))
+    # A row must fit in a block, and each block costs some time and memory for each column.
+    block_size = (
+        MAX_ROW_BYTES if on_other_width else min(MAX_ROW_BYTES, _BLOCK_BYTES + 4096 * width)
+    )
     return pyarrow.csv.read_csv(
         pa.BufferReader(pa.py_buffer(content)[layout.offset :]),
         # Arrow reports the number of an invalid row only when it uses a single thread.
         pyarrow.csv.ReadOptions(
-            column_names=keys, use_threads=not on_other_width, block_size=1 << 21
+            column_names=keys, use_threads=not on_other_width, block_size=block_size
         ),
         pyarrow.csv.ParseOptions(
             delimiter=layout.delimiter,
@@ -116,7 +135,10 @@ def _parse_with_care(content: bytes, layout: _Layout, width: int) -> tuple[pa.Ta
         return _parse(content, layout, width, skip_if_blank), blank
     except pa.ArrowInvalid as error:
         if not ragged:
-            raise
+            raise ValueError(
+                f"a row is longer than the limit of {MAX_ROW_BYTES >> 20} MB, or a quote is never "
+                f"closed ({error})."
+            ) from error
         raise ValueError(
             f"row {layout.row + ragged[0].number} has {ragged[0].actual_columns} cells, but the "
             f"header has {len(layout.names)}. Is the file cut short, or a {layout.delimiter!r} "
@@ -124,23 +146,45 @@ def _parse_with_care(content: bytes, layout: _Layout, width: int) -> tuple[pa.Ta
         ) from error
 
 
-def _find_layout(sample: str, expected: set[str]) -> _Layout:
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    """Lift the ``csv`` module's limit of 128 kB for a cell, which holds for the whole process."""
+    before = csv.field_size_limit(MAX_ROW_BYTES)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
+
+
+def _first_rows(content: bytes, start: int, delimiter: str) -> Iterator[tuple[list[str], int]]:
+    """Yield the rows in the first lines from ``start`` on, each with the position after it."""
+    stop = start
+
+    def lines() -> Iterator[str]:
+        nonlocal stop
+        for line in _LINE.finditer(content, start, start + MAX_ROW_BYTES):
+            if stop > start + _SAMPLE_BYTES:
+                return
+            stop = line.end()
+            yield line[0].decode(errors="ignore")
+
+    with suppress(csv.Error):  # under the wrong delimiter, a quote may never close
+        for row in csv.reader(lines(), delimiter=delimiter):
+            yield row, stop
+
+
+def _find_layout(content: bytes, expected: set[str]) -> _Layout:
     """Try each delimiter on the first rows, and return the layout with the best header."""
     best, best_score = None, (-1, -1)
     for delimiter in _DELIMITERS:
-        text = io.StringIO(sample, newline="")
-        reader = csv.reader(iter(text.readline, ""), delimiter=delimiter)
-        try:
-            for number, row in enumerate(itertools.islice(reader, _ROWS_TO_FIND_THE_HEADER), 1):
-                names = [cell.strip().strip('"') for cell in row]
-                found = expected & {plain(name.lstrip("#")) for name in names}
-                score = len(found), sum(map(bool, names))
-                if score[0] > best_score[0] or (score > best_score and best and number <= best.row):
-                    offset = len(sample[: text.tell()].encode())
-                    best, best_score = _Layout(delimiter, names, number, offset), score
-        except csv.Error:  # a quote that never closes, under this delimiter
-            continue
-    if best is None:
+        rows = itertools.islice(_first_rows(content, 0, delimiter), ROWS_TO_FIND_THE_HEADER)
+        for number, (row, offset) in enumerate(rows, 1):
+            names = [cell.strip().strip('"') for cell in row]
+            found = expected & {plain(name.lstrip("#")) for name in names}
+            score = len(found), sum(map(bool, names))
+            if score[0] > best_score[0] or (score > best_score and best and number <= best.row):
+                best, best_score = _Layout(delimiter, names, number, offset), score
+    if best is None or not best.names:
         raise ValueError("the file holds no table.")
     first = best.names[0]
     best.names[0] = first.removeprefix("#").strip() or first  # NumPy starts its header with #

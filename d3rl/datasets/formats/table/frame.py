@@ -1,6 +1,6 @@
 """A table from any source, whose columns are found by name."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from d3rl.dataset.table_schema import plain
+from d3rl.datasets.formats.table import printed
 from d3rl.datasets.formats.table.column import Column, is_text
 from d3rl.datasets.formats.table.decimals import Decimals
 from d3rl.types import NDArray
@@ -21,13 +22,39 @@ class Frame:
     Attributes:
         rows: (N,), the row number that an error message gives for each row.
         decimals: How the table writes its numbers.
-        is_delimited: Whether the table came from CSV or a similar text file.
+        is_delimited: Whether the table came from CSV, a similar text file or a spreadsheet.
     """
 
     table: pa.Table
     rows: NDArray
     decimals: Decimals
     is_delimited: bool = False
+
+    @staticmethod
+    def of(table: pa.Table) -> "Frame":
+        """Return a frame of typed cells, whose rows count from 0."""
+        return Frame(table, np.arange(len(table)), Decimals())
+
+    @staticmethod
+    def joined(parts: Mapping[str, "Frame"]) -> "Frame":
+        """Return the rows of the named parts, which must have the same columns, as one frame."""
+        filled = [(name, part) for name, part in parts.items() if len(part)]
+        (name, first), *others = filled or parts.items()
+        for other, part in others:
+            if odd := {*first.names} ^ {*part.names}:
+                raise ValueError(
+                    f"{name} and {other} are not parts of one table, since only one of them has "
+                    f"the column {min(odd)!r}. Load the file that you need by itself."
+                )
+        if not others:
+            return first
+        frames = [first, *(part for _, part in others)]
+        try:
+            table = pa.concat_tables([f.table for f in frames], promote_options="permissive")
+        except pa.ArrowException as error:
+            raise ValueError(f"its parts do not fit together: {error}") from error
+        decimals = replace(first.decimals, has_commas=any(f.decimals.has_commas for f in frames))
+        return replace(first, table=table, rows=np.arange(len(table)), decimals=decimals)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -82,13 +109,31 @@ class Frame:
             return column if values.null_count else replace(column, values=pc.list_flatten(values))
         return column
 
+    def with_cells(self, cells: Mapping[str, str | None]) -> "Frame":
+        """Return the frame with a column of one repeated cell for each name that it lacks."""
+        table = self.table
+        for name in (name for name in cells if name not in self.names):
+            table = table.append_column(
+                name, pa.repeat(pa.scalar(cells[name], "string"), len(self))
+            )
+        return replace(self, table=table)
+
     def with_decimals_of(self, names: Sequence[str]) -> "Frame":
         """Return the frame with the decimal mark that the columns ``names`` show.
 
-        Pass only columns that are read as numbers, since a label such as ``3,7`` would mislead.
+        Those that hold printed vectors, such as ``[0.5 1.5]``, become columns of lists. Pass only
+        columns that are read as numbers, since a label such as ``3,7`` would mislead.
         """
-        texts = [c.values for c in self.columns(names) if is_text(c.values.type)]
-        return replace(self, decimals=self.decimals.learn(texts))
+        columns, texts = self.table.columns, []
+        for position in dict.fromkeys(map(self.position, names)):
+            if not is_text(columns[position].type):
+                continue
+            if (lists := printed.vectors(columns[position], self.names[position])) is None:
+                texts.append(columns[position])
+            else:
+                columns[position] = lists
+        table = pa.table(columns, self.table.column_names)
+        return replace(self, table=table, decimals=self.decimals.learn(texts))
 
     def columns(self, names: Sequence[str]) -> list[Column]:
         return [self.column(name) for name in names]
