@@ -57,6 +57,7 @@ nav:
       - data.md
       - datasets.md
       - tables.md
+      - table-files.md
       - inspect.md
       - minari.md
       - lerobot.md

@@ -7,3 +7,4 @@ MAX_ROW_BYTES = 64 << 20  # one row of a text file
 # A compressed file may expand to this size, and beyond it to this many times its own size.
 MAX_FREE_EXPANSION_BYTES = 64 << 20
 MAX_EXPANSION_RATIO = 200
+MAX_COLUMNS = 200_000  # of a text file, where each takes about 10 kB while it is parsed

@@ -115,7 +115,7 @@ def _imitation(arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _stable_baselines(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """Return Stable Baselines' rollouts with timeouts, which it does not tell from terminals.
+    """Return Stable Baselines' rollouts with ids and timeouts, which it does not tell from terminals.
 
     If several episodes have the greatest length, that length is taken for the time limit.
     """
@@ -124,4 +124,5 @@ def _stable_baselines(arrays: Mapping[str, Any]) -> dict[str, Any]:
     lengths = np.diff(stops, prepend=0)
     longest, timeouts = lengths == lengths.max(), np.zeros(len(first), bool)
     timeouts[stops[longest] - 1] = longest.sum() > 1
-    return {"timeouts": timeouts} | {k: v for k, v in arrays.items() if k != "episode_returns"}
+    ends = {"episode": np.repeat(np.arange(len(lengths)), lengths), "timeouts": timeouts}
+    return ends | {name: array for name, array in arrays.items() if not name.startswith("episode_")}

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from d3rl.core.limits import MAX_ROW_BYTES
+from d3rl.core.limits import MAX_COLUMNS, MAX_ROW_BYTES
 from d3rl.dataset.table_schema import plain
 from d3rl.datasets.formats.table.decimals import Decimals
 from d3rl.datasets.formats.table.frame import Frame
@@ -179,6 +179,7 @@ def _find_layout(content: bytes, expected: set[str]) -> _Layout:
     for delimiter in _DELIMITERS:
         rows = itertools.islice(_first_rows(content, 0, delimiter), ROWS_TO_FIND_THE_HEADER)
         for number, (row, offset) in enumerate(rows, 1):
+            _check_width(row)
             names = [cell.strip().strip('"') for cell in row]
             found = expected & {plain(name.lstrip("#")) for name in names}
             score = len(found), sum(map(bool, names))
@@ -190,3 +191,11 @@ def _find_layout(content: bytes, expected: set[str]) -> _Layout:
     best.names[0] = first.removeprefix("#").strip() or first  # NumPy starts its header with #
     # If there is only one column, a comma is a decimal mark and must not split a cell.
     return best if len(best.names) > 1 else best._replace(delimiter="\t")
+
+
+def _check_width(row: list[str]) -> None:
+    if len(row) > MAX_COLUMNS:
+        raise ValueError(
+            f"it has {len(row):,} columns, and the limit for a text file is "
+            f"{MAX_COLUMNS:,}. Save the numbers of a row as one list, in a Parquet or an npz file."
+        )

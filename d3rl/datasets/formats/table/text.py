@@ -19,6 +19,8 @@ _CANDIDATES = (
     *("gb18030", "big5hkscs", "cp932", "cp949"),
 )
 _SAMPLE_BYTES = 1 << 20
+# Digits and the lone signs of units, as in °C, µg and m², say nothing about the language.
+_BETWEEN_WORDS = rb'[\t\r\n,;"\d]+|(?<![\x80-\xff])[\xb0\xb2\xb5](?![\x80-\xff])'
 
 
 def as_utf8(content: Any, encoding: str | None) -> Any:
@@ -66,6 +68,7 @@ def _guess(content: Any) -> str:
         if stray <= math.ceil((len(letters) - len(letters.encode("ascii", "ignore")) - stray) / 10):
             return "utf-8"
         # A table is mostly digits and repeats, which drown the few cells that show the language.
-        cells = dict.fromkeys(re.findall(rb'[^\t\r\n,;"\d]+', sample))
+        cells = dict.fromkeys(re.split(_BETWEEN_WORDS, sample))
         sample = b" ".join(cell for cell in cells if not cell.isascii())
-    return chardet.detect(sample, include_encodings=_CANDIDATES)["encoding"] or "cp1252"
+    found = chardet.detect(sample, include_encodings=_CANDIDATES, empty_input_encoding="cp1252")
+    return found["encoding"] or "cp1252"
