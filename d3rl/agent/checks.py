@@ -15,6 +15,7 @@ from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.agreement import check_agreement
 from d3rl.dataset.cameras import USE_LEVELS, check_levels, dataset_cameras
+from d3rl.dataset.deferred import observation_columns
 from d3rl.dataset.final_rewards import check_rewards_are_sampled
 from d3rl.dataset.fingerprints import checksum
 from d3rl.dataset.mask_checks import share_without_next_mask
@@ -157,7 +158,7 @@ def _check_shapes(algo: Model, observation_shape: Shape, action_size: int, sourc
 
 def _check_logged_cameras(algo: Model, dataset: ReplayBufferBase) -> None:
     for episode in islice(dataset.episodes, 1):  # a user's own buffer may list none
-        check_levels(episode.observations, algo.data_schema.cameras, "dataset")
+        check_levels(observation_columns(episode), algo.data_schema.cameras, "dataset")
 
 
 def _check_cameras(env: GymEnv, cameras: tuple[str, ...]) -> None:

@@ -19,7 +19,7 @@ from d3rl.dataset.tabular.calendar import ORDERS
 @click.option(
     "--decimal", type=click.Choice([".", ","]), help="The decimal mark, if it is unclear."
 )
-@click.option("--encoding", help="The encoding of TABLE, if it is neither Unicode nor cp1252.")
+@click.option("--encoding", help="The encoding of TABLE, if it is not recognised.")
 @click.option("--sheet", help="The sheet of a workbook that holds the table.")
 @click.option("--dates", type=click.Choice(ORDERS), help="The order of day, month and year.")
 @click.option(

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from d3rl.core.extras import on_first_use
+from d3rl.dataset.tabular.unusual import UnusualValuesWarning
 from d3rl.datasets.files import load, save
 from d3rl.datasets.named import get_cartpole, get_dataset, get_pendulum
 from d3rl.datasets.tables import from_table
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "LeRobotDataset",
+    "UnusualValuesWarning",
     "from_table",
     "get_atari",
     "get_atari_transitions",

@@ -38,6 +38,7 @@ def from_table(
     dates: Literal["mdy", "dmy", "ymd"] | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
     transition_picker: TransitionPickerProtocol | None = None,
     trajectory_slicer: TrajectorySlicerProtocol | None = None,
 ) -> ReplayBuffer:
@@ -51,7 +52,8 @@ def from_table(
     settles the question.
 
     Args:
-        table: A pandas, Polars or Arrow table, or a CSV, TSV, Parquet or JSON Lines file.
+        table: A pandas, Polars or Arrow table, a dict of columns, a list of rows, or a file
+            such as CSV, Excel, Parquet or JSON.
         episode: The column, or columns, with the episode's id. With ``False`` and no end flags,
             each row is an episode by itself.
         step: The column that orders the rows of an episode, as numbers or times. With this
@@ -84,7 +86,8 @@ def from_table(
             and ``"empty"`` treats them as empty cells. By default they are kept with a warning.
         dates: The order of day, month and year in a date such as 01/02/2024, if no date shows it.
         decimal: The decimal mark, ``"."`` or ``","``, if the numbers do not show it.
-        encoding: The text encoding of a file that is neither Unicode nor cp1252.
+        encoding: The text encoding of a file, if it is not recognised.
+        sheet: The name of the sheet that holds the table, in a workbook with several.
     """
     options = dict(locals())
     readers = {name: options.pop(name) for name in ("transition_picker", "trajectory_slicer")}

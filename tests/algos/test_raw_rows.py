@@ -140,6 +140,7 @@ def test_a_transformer_sees_the_logged_history_or_its_own(table):
         act(rows.drop(columns="Patient"))
 
 
+@pytest.mark.filterwarnings("ignore:1 of the 3 actions have no data")
 def test_a_table_that_was_loaded_by_itself_is_encoded_anew_for_a_model(model):
     later = clinic.stays(60, seed=1, month=2).query("Drug != 'aspirin'")
     datasets = from_table(later, **clinic.COLUMNS), from_table(later, like=model)

@@ -39,7 +39,7 @@ def stays(count, seed=0, month=1, codes=CODES):
             "Ward": rng.choice(["Süd", "Nord"], n),
             "Smoker": rng.choice(["yes", "no"], count)[patient],
             "Drug": drug,
-            "Benefit": (drug == [*map(best_drug, diagnosis)]) + rng.normal(0, 0.1, n).round(2),
+            "Benefit": rng.normal(drug == [*map(best_drug, diagnosis)], 0.1).round(2),
             "Price": rng.uniform(0, 2000, n).round(2),
         }
     )

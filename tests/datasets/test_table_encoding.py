@@ -161,7 +161,7 @@ def test_a_date_with_two_readings_is_asked_about_and_the_answer_is_kept():
         single_steps(cells)
     first = single_steps(cells, dates="dmy")
     assert ["x: Thu" in flags for flags in raised(first)] == [True, False]
-    assert "x: Mon" in raised(single_steps(["01/04/2024"], like=first))[0]
+    assert "x: Mon" in raised(single_steps(["01/04/2024"] * 2, like=first))[0]
     with pytest.raises(ValueError, match="'01/13/2024' in row 0.* in the order dmy"):
         single_steps(["01/13/2024"], like=first)
 

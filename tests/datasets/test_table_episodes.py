@@ -112,7 +112,7 @@ def order(columns, **options):
     return [rows for rows, _ in read({"episode": ROWS // 3} | columns, reward=False, **options)]
 
 
-def days(pattern, numbers=(11, 10, 9, 13, 12, 2)):
+def days(pattern, numbers=(11, 10, 9, 14, 13, 12)):
     return [pattern.format(number) for number in numbers]
 
 
@@ -121,6 +121,11 @@ def days(pattern, numbers=(11, 10, 9, 13, 12, 2)):
     [
         {"timestamp": 9 - ROWS},
         {"logged": days("2024-01-{:02} 08:30:00.5")},
+        {"when": days("1/{}/2024 8:30 AM")},
+        {"when": days("{} Jan 2024")},
+        {"when": days("{}:30")},
+        {"when": days("2020-{:02}", (6, 5, 4, 3, 2, 1))},
+        {"when": days("Mon, {} Jan 2024 08:30:00 GMT")},
         {"logged": [datetime(2024, 1, 9 - row) for row in ROWS], "born": ["1970-01-01"] * 6},
     ],
 )
@@ -138,11 +143,6 @@ def test_a_timestamp_orders_shuffled_rows_and_a_table_without_ids():
 @pytest.mark.parametrize(
     "columns",
     [
-        {"when": days("1/{}/2024 8:30 AM")},
-        {"when": days("{} Jan 2024")},
-        {"when": days("{}:30")},
-        {"when": days("2020-{:02}", (6, 5, 4, 3, 2, 1))},
-        {"when": days("Mon, {} Jan 2024 08:30:00 GMT")},
         {"when": 20240109 - ROWS},
         {"when": ["2024-01-02", "", "2024-01-01", *days("2024-01-{:02}", (3, 2, 1))]},
         {"when": 1.7e12 - ROWS},

@@ -71,15 +71,15 @@ def test_any_other_row_without_an_action_is_refused():
 
 
 def test_an_outcome_may_be_written_only_at_the_end():
-    table = {"episode": [1, 1, 1, 2, 2], "x": range(5), "action": [0] * 5}
+    table = {"episode": [1, 1, 1, 2, 2], "x": range(5), "action": [0, 1, 0, 1, 0]}
     assert [s[2] for s in steps(table | {"reward": [N, N, 5, N, 7]})] == [0, 0, 5, 0, 7]
     with pytest.raises(ValueError, match="'reward' is empty in row 1"):
         steps(table | {"reward": [1, N, 5, 1, 7]})
 
 
 def series(times, **options):
-    table = {"when": times, "x": range(len(times)), "action": [0] * len(times), "site": "A"}
-    options = {"episode": "site", "step": "when", "ending": "timeout"} | options
+    table = {"timestamp": times, "x": range(len(times)), "action": [0] * len(times), "site": "A"}
+    options = {"episode": "site", "step": "timestamp", "ending": "timeout"} | options
     return from_table(pd.DataFrame(table), observations="x", **options)
 
 

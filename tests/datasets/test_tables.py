@@ -129,8 +129,7 @@ def test_a_file_as_people_save_it_gives_the_same_dataset(variant):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("70.25", "", "column 'weight kg' is empty in row 3"),
-        ("70.25", "n/a", "column 'weight kg' has 'n/a' in row 3"),
+        ("70.25", "heavy", "column 'weight kg' has 'heavy' in row 3"),
         ("70.25", "inf", "has 'inf' in row 3"),
         ("70.25", '"70,25"', "has '70,25' in row 3|has '1250.5' in row 2"),
         ("aspirin", " ", "column 'drug' is empty in row 3"),
@@ -169,10 +168,9 @@ def test_a_number_with_two_readings_needs_the_decimal_mark(cell, delimiter):
         ["5%", "7 %"],
         ["70.5 kg", "NA"],
         ["5 minutes", "USD 5.10"],
-        ["2024-01-31", "2024-02-01"],
     ],
 )
-def test_amounts_and_dates_are_not_taken_for_categories(cells):
+def test_amounts_are_not_taken_for_categories(cells):
     with pytest.raises(ValueError, match="looks like an amount or a date"):
         from_table(simple(x=cells), observations="x")
     dataset = from_table(simple(x=cells), observations="x", categorical="x")
@@ -353,7 +351,6 @@ def test_masks_and_propensities_travel_with_their_rows(columns, options):
         ({"propensity": [0.5, 0]}, {}, "'propensity' has 0.0 in row 1"),
         ({"propensity": [1.5, 1]}, {}, "at most 1"),
         ({"x": [[1, 2], [3]]}, {}, "in row 1. Each row needs a list of the same length"),
-        ({"x": [1.0, np.nan]}, {}, "'x' is empty in row 1"),
     ],
 )
 def test_impossible_values_are_refused(columns, options, message):

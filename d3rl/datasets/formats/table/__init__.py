@@ -15,7 +15,8 @@ from d3rl.datasets.formats.table.sources import SIGNATURES
 from d3rl.logging.run_folder import is_output
 
 _SCHEMA_OPTIONS = ("categorical", "action_space", "action_labels", "like")
-OPTIONS = (*ROLES, "ending", "gaps", "dates", "unusual", *_SCHEMA_OPTIONS, "decimal", "encoding")
+_FILE_OPTIONS = ("dates", "decimal", "encoding", "sheet")
+OPTIONS = (*ROLES, "ending", "gaps", *_SCHEMA_OPTIONS, "unusual", *_FILE_OPTIONS)
 
 
 def recognises(path: Path) -> bool:

@@ -195,6 +195,8 @@ class Divider:
         )
         if self._roles.option("gaps") == "cut":
             return gaps.long_intervals(intervals, within)
+        if not (clock.times or self._roles.names["step"]):  # these numbers only showed the order
+            return np.zeros_like(within)
         if clock.times or (intervals[within] == 1).mean() < 0.5:
             return gaps.outages(intervals, within, terminals[self.last])
         if (skipped := within & (intervals > 1)).any():

@@ -35,8 +35,12 @@ def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log
     """
     for name, choices in _CHOICES.items():
         optional(one_of(*choices)).check(name, options[name])
-    frame = open_frame(source, expected(options), options["decimal"], options["encoding"])
-    roles = Roles(frame.without_empty_rows(), options, request)
+    frame = open_frame(
+        source, expected(options), *(options[name] for name in ("decimal", "encoding", "sheet"))
+    )
+    if not len(frame := frame.without_empty_rows()):
+        raise ValueError("the table has no rows.")
+    roles = Roles(frame, options, request)
     with ThreadPoolExecutor(1) as pool:  # Arrow parses the numbers while the rows are sorted
         pool.map(lambda column: column.is_flags, roles.columns("observations"))
         divider = Divider(roles)

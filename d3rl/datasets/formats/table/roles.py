@@ -1,6 +1,7 @@
 """Assigning a role to each column, from the user's options or else from the usual names."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -182,8 +183,9 @@ class Roles:
         left = [
             n for n in self.unused() if not (n in later or _ROW_NUMBERS.fullmatch(n) or kind_of(n))
         ]
-        if named := [name for name in left if is_observation(name, left)]:
-            if others := [name for name in left if name not in named and not resembles(name)]:
+        counts = Counter(left)
+        if named := [name for name in left if is_observation(name, counts)]:
+            if others := [n for n in left if not (is_observation(n, counts) or resembles(n))]:
                 warn(
                     f"The observations are {_listed(named)}, and not {_listed(others)}. "
                     f"To choose them yourself, pass {option('observations')}."
@@ -202,7 +204,7 @@ class Roles:
         return [
             c.name
             for c in frame.all_named(left)
-            if left.count(c.name) == 1 and features.is_usable(c)
+            if counts[c.name] == 1 and features.is_usable(c)
         ]
 
     def _find_next_observations(self) -> list[str]:
