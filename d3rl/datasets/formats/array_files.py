@@ -115,7 +115,7 @@ def _imitation(arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _stable_baselines(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """Return Stable Baselines' rollouts with ids and timeouts, which it does not tell from terminals.
+    """Return Stable Baselines' rollouts with ids and timeouts, neither of which it stores.
 
     If several episodes have the greatest length, that length is taken for the time limit.
     """

@@ -12,6 +12,8 @@ from d3rl.datasets.formats import array_files, guards
 from d3rl.datasets.formats.table.frame import Frame
 from d3rl.types import NDArray
 
+_PER_STEP = {"obs", "acts", "rews"}
+
 
 def read(file: Any) -> Frame:
     """Return the arrays of an open npz or HDF5 file."""
@@ -30,7 +32,7 @@ def without_trajectory_rows(frame: Frame) -> Frame:
     # A table of steps may have these names too, but its observations are not lists of lists.
     if not pa.types.is_nested(table["obs"].type.value_type):
         return frame
-    arrays = {name: _steps(table[name]) for name in ("obs", "acts", "rews") if name in frame.names}
+    arrays = {name: _steps(table[name]) for name in frame.names if name in _PER_STEP}
     arrays |= {"terminal": table["terminal"].to_numpy(), "indices": np.cumsum(lengths)[:-1]}
     return _frame(array_files.steps(arrays))
 

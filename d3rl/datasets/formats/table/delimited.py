@@ -21,6 +21,7 @@ from d3rl.types import NDArray
 _DELIMITERS = ",;\t|"
 _SAMPLE_BYTES = 1 << 18
 _SAMPLE_ROWS = 300
+_LONGEST_NAME = 1000
 _BLOCK_BYTES = 1 << 21
 _LINE = re.compile(rb"[^\r\n]*(\r\n?|\n)|[^\r\n]+")
 ROWS_TO_FIND_THE_HEADER = 50
@@ -179,23 +180,19 @@ def _find_layout(content: bytes, expected: set[str]) -> _Layout:
     for delimiter in _DELIMITERS:
         rows = itertools.islice(_first_rows(content, 0, delimiter), ROWS_TO_FIND_THE_HEADER)
         for number, (row, offset) in enumerate(rows, 1):
-            _check_width(row)
             names = [cell.strip().strip('"') for cell in row]
-            found = expected & {plain(name.lstrip("#")) for name in names}
+            found = expected & {plain(name[:_LONGEST_NAME].lstrip("#")) for name in {*names}}
             score = len(found), sum(map(bool, names))
             if score[0] > best_score[0] or (score > best_score and best and number <= best.row):
                 best, best_score = _Layout(delimiter, names, number, offset), score
     if best is None or not best.names:
         raise ValueError("the file holds no table.")
+    if len(best.names) > MAX_COLUMNS:
+        raise ValueError(
+            f"it has {len(best.names):,} columns, and the limit for a text file is "
+            f"{MAX_COLUMNS:,}. Save the numbers of a row as one list, in a Parquet or an npz file."
+        )
     first = best.names[0]
     best.names[0] = first.removeprefix("#").strip() or first  # NumPy starts its header with #
     # If there is only one column, a comma is a decimal mark and must not split a cell.
     return best if len(best.names) > 1 else best._replace(delimiter="\t")
-
-
-def _check_width(row: list[str]) -> None:
-    if len(row) > MAX_COLUMNS:
-        raise ValueError(
-            f"it has {len(row):,} columns, and the limit for a text file is "
-            f"{MAX_COLUMNS:,}. Save the numbers of a row as one list, in a Parquet or an npz file."
-        )

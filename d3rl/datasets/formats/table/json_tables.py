@@ -69,15 +69,16 @@ def _table(document: Any, expected: Collection[str]) -> pa.Table:
         case {"data": [{}, *_] as rows}:
             return as_arrow(rows)
         case {**outer} if outer and all(isinstance(inner, dict) for inner in outer.values()):
-            inner, wanted = next(iter(outer.values())), set(map(plain, expected))
-            is_by_row = sum(plain(n) in wanted for n in inner) > sum(
-                plain(n) in wanted for n in outer
-            )
-            if is_by_row:
-                return as_arrow(list(outer.values()))
-            index = dict.fromkeys(key for column in outer.values() for key in column)
-            return as_arrow({name: list(map(cells.get, index)) for name, cells in outer.items()})
+            return _indexed(document, set(map(plain, expected)))
     return as_arrow(document)
+
+
+def _indexed(outer: dict[str, dict[str, Any]], wanted: set[str]) -> pa.Table:
+    """Return objects in an object. The columns are on the level with more ``wanted`` names."""
+    inner = dict.fromkeys(key for cells in outer.values() for key in cells)
+    if len(wanted & {*map(plain, inner)}) > len(wanted & {*map(plain, outer)}):
+        return as_arrow(list(outer.values()))
+    return as_arrow({name: list(map(cells.get, inner)) for name, cells in outer.items()})
 
 
 def _is_batch(record: Any) -> bool:
