@@ -56,7 +56,7 @@ class Seeker:
 
     def __init__(self, meta, camera, side, stack):
         self.side, self.fps, self.converter = side, meta.fps, VideoReformatter()
-        files = meta.files(meta.chosen(None), camera)
+        files = set(meta.video_files(meta.chosen(None), camera))
         opened = {file: stack.enter_context(av.open(meta.path(file))) for file in files}
         for container in opened.values():
             container.streams.video[0].thread_count = 1

@@ -10,6 +10,7 @@ from d3rl.cli.dataset_options import config_option, dataset_options
 from d3rl.cli.options import Output, prints_output
 from d3rl.datasets import formats
 from d3rl.datasets.files import check_target
+from d3rl.datasets.formats.flaws import LEFT_OUT
 
 
 @click.command()
@@ -31,5 +32,9 @@ def convert(
     dataset = datasets.load(source, **read_options)
     datasets.save(dataset, target, format, force)
     steps = sum(episode.size() for episode in dataset.episodes)
-    result = {"target": str(target), "episodes": dataset.size(), "steps": steps}
-    return Output(result, "\n".join(f"{name}: {value}" for name, value in result.items()))
+    result: dict[str, Any] = {"target": str(target), "episodes": dataset.size(), "steps": steps}
+    lines = [f"{name}: {value}" for name, value in result.items()]
+    if left_out := dataset.dataset_info.metadata.get(LEFT_OUT):
+        result[LEFT_OUT] = left_out
+        lines += [f"left out: episode {one['episode']}: {one['cause']}" for one in left_out]
+    return Output(result, "\n".join(lines))

@@ -60,7 +60,7 @@ class Estimation:
     def _load(self, model: Path) -> ReplayBuffer:
         """Load the dataset. A table is encoded in the same way as the model's training table."""
         source, options, algo = str(self.dataset), self.read_options, load_learnable(model)
-        request = Request(options.get("episodes"))
+        request = Request(options.get("episodes"), skip_flawed=options.get("skip_flawed"))
         if (
             algo.data_schema.table
             and files.find(source, options.get("format"), request, options)[1] == "table"

@@ -57,7 +57,8 @@ def inspect(
     options |= {name: value for name, value in of_lerobot.items() if value is not None}
     questions: list[str] = []
     episodes = [episode_index or 0] if wants_frame else episodes
-    request = Request(episodes, stream=True, check=False, questions=questions)
+    skip = options.pop("skip_flawed", episodes is None)  # a report is of use however bad the data
+    request = Request(episodes, stream=True, check=False, questions=questions, skip_flawed=skip)
     path, name = files.find(source, "lerobot" if repo_id or root else format, request, options)
 
     if wants_frame:

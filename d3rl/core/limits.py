@@ -8,3 +8,4 @@ MAX_ROW_BYTES = 64 << 20  # one row of a text file
 MAX_FREE_EXPANSION_BYTES = 64 << 20
 MAX_EXPANSION_RATIO = 200
 MAX_COLUMNS = 200_000  # of a text file, where each takes about 10 kB while it is parsed
+MAX_MISSING_EPISODES = 100_000  # that a dataset counts but does not hold

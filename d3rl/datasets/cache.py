@@ -49,7 +49,8 @@ def through(
         name: The name of the source's format.
     """
     pairs = {key: [*v.items()] if isinstance(v, Mapping) else v for key, v in options.items()}
-    asked = json.dumps([str(path.resolve()), name, request.episodes, pairs], default=_plain)
+    chosen = (request.episodes, request.skip_flawed)
+    asked = json.dumps([str(path.resolve()), name, *chosen, pairs], default=_plain)
     home = Path(root or os.environ.get("D3RL_CACHE") or "~/.cache/d3rl").expanduser()
     folder = home / hashlib.sha256(asked.encode()).hexdigest()[:32]
     source = getattr(formats.module(name), "folder_of_files", Path)(path)

@@ -31,6 +31,7 @@ def load(
     *,
     format: str | None = None,
     episodes: Sequence[int] | None = None,
+    skip_flawed: bool | None = None,
     mmap: bool = False,
     cache_dir: PathLike | None = None,
     transition_picker: TransitionPickerProtocol | None = None,
@@ -42,12 +43,14 @@ def load(
     Args:
         format: The name of the format. By default it is detected from the contents.
         episodes: The numbers of the episodes to load; by default all.
+        skip_flawed: Whether to leave out flawed episodes, with a notice, instead of raising an
+            error. By default a few are left out, unless ``episodes`` names the ones to load.
         mmap: Whether to decode the data once into a cache on disk and read it from there. Use this
             for data that does not fit in memory.
         cache_dir: Where caches are kept; by default ``$D3RL_CACHE`` or ``~/.cache/d3rl``.
         options: The format's own options, such as a table's column names.
     """
-    request = Request(episodes, stream=mmap)
+    request = Request(episodes, stream=mmap, skip_flawed=skip_flawed)
     path, name = find(source, format, request, options)
     if mmap and path is not None:
         log = cache.through(cache_dir, path, name, request, options)

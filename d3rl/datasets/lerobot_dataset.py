@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from d3rl.core.rules import FINITE, one_of
+from d3rl.datasets.formats.flaws import Flaws
 from d3rl.datasets.formats.guards import FileError
 from d3rl.datasets.formats.interface import Request
 from d3rl.datasets.formats.lerobot import locate, recognises
@@ -38,12 +39,15 @@ class LeRobotDataset(torch.utils.data.Dataset[dict[str, Any]]):
             is used, and ``NAME_is_pad`` (n,) is true. A video with only one offset gets no extra
             axis.
         video_backend: Only ``"pyav"`` is supported.
+        skip_flawed: Whether to leave out episodes that lack rows or video frames, as in ``load``.
+            If this is false, the files are not searched for flaws in advance.
 
     Attributes:
         features: Each feature's ``dtype``, ``shape`` and ``names``, as info.json declares them.
         fps: Frames per second.
         num_episodes: The number of chosen episodes.
         num_frames: The number of frames in those episodes, which is also ``len(dataset)``.
+        left_out_episodes: The ``episode`` and the ``cause`` for each flawed episode.
     """
 
     def __init__(
@@ -55,22 +59,28 @@ class LeRobotDataset(torch.utils.data.Dataset[dict[str, Any]]):
         episodes: Sequence[int] | None = None,
         delta_timestamps: Mapping[str, Sequence[float]] | None = None,
         video_backend: str | None = "pyav",
+        skip_flawed: bool | None = None,
     ) -> None:
         one_of("pyav").check("video_backend", video_backend or "pyav")
-        request = Request(episodes)
+        request = Request(episodes, skip_flawed=skip_flawed)
         meta = Meta(_find(repo_id, root, revision, request))
         self.repo_id, self.root = repo_id, meta.root
         self.features: dict[str, dict[str, Any]] = meta.info["features"]
         self.fps = meta.fps
-        self.episodes = sorted(meta.chosen(request.episodes))
+
+        self._frames, flaws = Frames(meta, _CACHE_BYTES), Flaws(meta.root, request.skip_flawed)
+        chosen = sorted(meta.chosen(request.episodes))
+        obstacles = self._frames.obstacles(self._frames.first_readable(chosen, flaws))
+        self._usable = {name: f for name, f in meta.features.items() if name not in obstacles}
+        self.episodes = self._frames.with_files(chosen, [*self._usable.values()], flaws)
+        if flaws.skip is not False:
+            self.episodes = self._frames.complete(self.episodes, [*self._usable.values()], flaws)
+        report_left_out(meta, obstacles)
+        flaws.report()
+        self.left_out_episodes = flaws.listed()
+
         self._starts = np.cumsum([0, *(meta.lengths[number] for number in self.episodes)])
         self.num_episodes, self.num_frames = len(self.episodes), int(self._starts[-1])
-
-        self._frames = Frames(meta, _CACHE_BYTES)
-        obstacles = self._frames.obstacles(self.episodes[0])
-        self._usable = {name: f for name, f in meta.features.items() if name not in obstacles}
-        self._frames.check_files(self.episodes, list(self._usable.values()))
-        report_left_out(meta, obstacles)
         deltas = delta_timestamps or {}
         self._offsets = {name: self._as_offsets(name, deltas[name]) for name in deltas}
 

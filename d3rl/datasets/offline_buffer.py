@@ -62,7 +62,8 @@ def make_offline_buffer(cfg: ConfigLike, **options: Any) -> OfflineBuffer:
         raise ValueError("Set image_size in the config, so that the env uses the same size.")
     shape, actions = _expected(config)
     keys = list(shape) if isinstance(shape, dict) else None
-    request, stated = Request(options.get("episodes")), options.pop("format", None)
+    request = Request(options.get("episodes"), skip_flawed=options.get("skip_flawed"))
+    stated = options.pop("format", None)
     path, format = files.find(config.dataset, stated, request, {"observations": keys} | options)
     if path is not None and format == "lerobot" and isinstance(shape, dict):
         options = _lerobot_options(path, shape) | options

@@ -1,5 +1,6 @@
 """The statistics of a dataset, computed in one pass with one block in memory at a time."""
 
+import itertools
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -94,12 +95,14 @@ class Summary:
     """
 
     def __init__(self, log: Log, numbers: Sequence[int] | None = None) -> None:
-        self.has_rewards, self.metadata = log.has_rewards, log.metadata
+        self.has_rewards, self.metadata, self.flaws = log.has_rewards, log.metadata, log.flaws
         self.columns: dict[str, Column] = {}
         self.action_counts: Counter[float] = Counter()
         self.some_actions = Thinned(_KEPT_ACTIONS)
         self.frames: dict[str, Thinned] = {}
-        self._numbers, self._count = numbers or (), 0
+        # A reader may give more episodes than were chosen, if it splits some of them.
+        all_numbers = itertools.chain(numbers or (), itertools.count(len(numbers or ())))
+        self._numbers = (number for number in all_numbers if number not in log.flaws.causes)
         self._rewards: list[Rewards] = []
         self._may_be_indices = log.action_space != ActionSpace.CONTINUOUS
         self._stated = log.action_space, log.action_size
@@ -127,12 +130,10 @@ class Summary:
         everything = np.arange(len(steps))
         rows = spans["start"][episodes] + steps
         acted = everything[steps < spans["length"][episodes]]  # all rows but final observations
+        numbers = list(itertools.islice(self._numbers, len(store)))
 
         def place(i: int) -> Place:
-            number = self._count + int(episodes[i])
-            # A reader may give more episodes than were chosen, if it splits some of them.
-            is_chosen = number < len(self._numbers)
-            return Place(self._numbers[number] if is_chosen else number, int(steps[i]))
+            return Place(numbers[episodes[i]], int(steps[i]))
 
         if self.columns:
             known = {name: column.shape for name, column in self.columns.items()}
@@ -153,7 +154,6 @@ class Summary:
         spans["return"] = np.bincount(episodes[acted], rewards)
         is_last = steps[acted] == spans["length"][episodes[acted]] - 1
         self._rewards.append(Rewards.of_rows(rewards, is_last))
-        self._count += len(store)
         return spans
 
     def _add_actions(self, rows: NDArray) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from d3rl.constants import ActionSpace
 from d3rl.dataset.final_rewards import explain_unsampled
+from d3rl.datasets.formats.flaws import way_out
 from d3rl.datasets.summary import Summary, action_labels
 
 # A finding has a ``kind``, a ``message``, and a key for each fact in the message.
@@ -22,10 +23,16 @@ def findings(summary: Summary, questions: Sequence[str] = ()) -> list[Finding]:
     """Return all findings. ``questions`` are the ambiguities at which ``load`` would stop."""
     discrete = summary.actions.space == ActionSpace.DISCRETE
     of_actions = _indices if discrete else _bounds
-    checks = (_non_finite, _unsampled_rewards, of_actions, _constant, _one_step_episodes)
+    checks = (_flawed, _non_finite, _unsampled_rewards, of_actions, _constant, _one_step_episodes)
     lead = "This report guesses, but loading stops: "
     asked = [_finding("open_question", lead + question) for question in questions]
     return asked + [finding for check in checks for finding in check(summary)]
+
+
+def _flawed(summary: Summary) -> Iterator[Finding]:
+    if (flaws := summary.flaws).causes:
+        stop = "" if flaws.are_few else f" With so many, loading stops. {way_out()}"
+        yield _finding("flawed_episodes", flaws.describe() + stop, episodes=flaws.listed())
 
 
 def _unsampled_rewards(summary: Summary) -> Iterator[Finding]:
@@ -40,7 +47,7 @@ def _non_finite(summary: Summary) -> Iterator[Finding]:
                 "non_finite",
                 f"{name} has non-finite values: {column.non_finite:,}, the first in episode "
                 f"{first.episode} at step {first.step}."
-                + ("" if name.startswith("extras") else " Loading refuses them."),
+                + ("" if name.startswith("extras") else " Loading does not keep them."),
                 column=name,
                 count=column.non_finite,
                 **first._asdict(),

@@ -96,7 +96,7 @@ def test_every_mapped_load_gives_the_notices_of_the_first():
 
 def test_a_bad_source_leaves_no_cache():
     write_flat(["t", "t"], rewards=[0, np.nan])
-    with pytest.raises(ValueError, match="flat.h5: rewards has nan in row 1"):
+    with pytest.raises(ValueError, match="flat.h5: episode 1: .*rewards has nan"):
         load("flat.h5", mmap=True, cache_dir="cache")
     assert list(Path("cache").iterdir()) == []
 

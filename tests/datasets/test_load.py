@@ -70,8 +70,8 @@ def test_d4rl_without_timeouts_is_cut_where_it_jumps_or_at_the_limit_that_is_ask
 def test_bad_files_are_refused_by_name():
     with pytest.raises(ValueError, match="data.h5: nothing says where episodes end"):
         load(write())
-    with pytest.raises(ValueError, match="data.h5: rewards has nan in row 2"):
-        load(write(rewards=[0, 0, np.nan, 0, 0, 0], terminals=np.ones(6), timeouts=np.zeros(6)))
+    with pytest.raises(ValueError, match="data.h5: episode 2: .*row 2, rewards has nan"):
+        load(write(rewards=[0, 0, *[np.nan] * 4], terminals=np.ones(6), timeouts=np.zeros(6)))
     Path("cut.h5").write_bytes(Path("data.h5").read_bytes()[:900])
     with pytest.raises(ValueError, match="cut.h5 is damaged"):
         load("cut.h5")

@@ -12,6 +12,7 @@ from typing import Any
 
 from d3rl.dataset import EpisodeBase
 from d3rl.datasets.formats import guards
+from d3rl.datasets.formats.flaws import LEFT_OUT, Flaws
 from d3rl.datasets.formats.interface import Log, Request, table_suffix
 
 __all__: list[str] = []
@@ -75,9 +76,12 @@ def read(path: Path, name: str, request: Request, options: Mapping[str, Any]) ->
     """Read ``path`` in the format ``name``. Every error names the file, even in a later block."""
     form = module(name)
     check_options(name, options, form.read, getattr(form, "locate", form.read))
+    flaws = Flaws(path, request.skip_flawed)
     with guards.blaming(path):
-        log: Log = _call(form.read, path, request, options)
-    return replace(log, blocks=_blamed(log.blocks, path))
+        log: Log = _call(form.read, path, replace(request, flaws=flaws), options)
+    # A list that was saved with the dataset numbers the episodes of another source.
+    metadata = {key: value for key, value in log.metadata.items() if key != LEFT_OUT}
+    return replace(log, blocks=_reported(log.blocks, path, flaws), metadata=metadata, flaws=flaws)
 
 
 def check_options(name: str, options: Iterable[str], *functions: Callable[..., Any]) -> None:
@@ -120,6 +124,9 @@ def _call(
     return function(source, request, **{k: options[k] for k in _options(function) if k in options})
 
 
-def _blamed(blocks: Iterable[Sequence[EpisodeBase]], path: Path) -> Iterator[Sequence[EpisodeBase]]:
+def _reported(
+    blocks: Iterable[Sequence[EpisodeBase]], path: Path, flaws: Flaws
+) -> Iterator[Sequence[EpisodeBase]]:
     with guards.blaming(path):
         yield from blocks
+    flaws.report()

@@ -40,31 +40,21 @@ def blocks(
     ends[stops - 1] = True
 
     most_rows = _BLOCK_BYTES // max(row_bytes, 1) if request.stream else len(ends)
-    for rows in _runs(stops, request.chosen(len(stops)), most_rows):
+    chosen = request.chosen(len(stops))
+    request.flaws.total = len(chosen)
+    for rows in _runs(stops, chosen, most_rows):
         guards.check_memory([rows.stop - rows.start], row_bytes, "the data")
         with guards.prefixed(f"counting from row {rows.start}, " if rows.start else ""):
-            yield cut_episodes(
+            block = cut_episodes(
                 **trees.take(dict(columns), rows),
                 terminals=terminals[rows],
                 last=ends[rows],
                 copy=False,
-                check_finite=request.check,
+                check_finite=False,
             )
-
-
-def check_finite(columns: Mapping[str, Any], starts: NDArray, places: Iterable[str]) -> None:
-    """Raise a ``ValueError`` that says which episode has a value that is not finite.
-
-    Args:
-        starts: (E,), the first row of each episode in ``columns``.
-        places: For each episode, the start of the message, which tells the user where to look.
-    """
-    try:
-        validation.check_finite(columns)
-    except ValueError:  # check again by episode, which is slower, to find the place
-        for place, start, stop in zip(places, starts, [*starts[1:], None], strict=True):
-            validation.check_finite(trees.take(columns, slice(start, stop)), place)
-        raise
+        numbers = stops.searchsorted(rows.start, "right") + np.arange(len(block))
+        starts = stops[numbers] - block.spans.columns["length"]
+        yield request.flaws.finite(block, numbers, starts) if request.check else block
 
 
 def _runs(stops: NDArray, chosen: Sequence[int], most_rows: int) -> Iterator[slice]:

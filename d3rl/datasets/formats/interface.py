@@ -19,14 +19,17 @@ their names in a constant ``OPTIONS``.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import INDEX
+from d3rl.core import limits
+from d3rl.core.rules import INDEX, optional
 from d3rl.dataset import EpisodeBase
+from d3rl.dataset.validation import FLAG
+from d3rl.datasets.formats.flaws import LEFT_OUT, Flaws, warn_of_stale
 
 _TABLE_SUFFIXES = (
     *(".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".zip"),
@@ -51,14 +54,20 @@ class Request:
         check: Whether the reader may refuse values that are not finite. If false, it passes them
             on.
         questions: If this is a list, ``ask`` appends to it instead of raising an error.
+        skip_flawed: Whether flawed episodes are left out. By default a few are, unless ``episodes``
+            names the ones to read.
+        flaws: Takes the flawed episodes that the reader finds. ``formats.read`` sets it.
     """
 
     episodes: Sequence[int] | None = None
     stream: bool = False
     check: bool = True
     questions: list[str] | None = None
+    skip_flawed: bool | None = None
+    flaws: Flaws = field(default_factory=Flaws)
 
     def __post_init__(self) -> None:
+        optional(FLAG).check("skip_flawed", self.skip_flawed)
         if self.episodes is None:
             return
         numbers = list(self.episodes) if isinstance(self.episodes, Iterable) else []
@@ -67,6 +76,7 @@ class Request:
                 f"episodes must be a list of different numbers from 0, not {self.episodes!r:.60}."
             )
         object.__setattr__(self, "episodes", tuple(map(int, numbers)))
+        object.__setattr__(self, "skip_flawed", bool(self.skip_flawed))
 
     def ask(self, question: str, error: type[ValueError] = ValueError) -> None:
         """Raise a ``ValueError`` about an ambiguity that only the user can settle.
@@ -84,6 +94,24 @@ class Request:
             raise ValueError(f"There is no episode {max(self.episodes)}, only 0 to {count - 1}.")
         return range(count) if self.episodes is None else self.episodes
 
+    def among(self, stored: Collection[int], declared: int | None, key: str) -> Sequence[int]:
+        """Return the episodes to read from a dataset that numbers them from 0, missing ones too.
+
+        Args:
+            stored: The numbers of the episodes that it holds.
+            declared: The count that its metadata has under ``key``, which may be out of date.
+        """
+        if not (count := max(declared or 0, max(stored, default=-1) + 1)):
+            raise ValueError("there are no episodes.")
+        if self.episodes is None and count - len(stored) > limits.MAX_MISSING_EPISODES:
+            raise ValueError(
+                f"by {key} and the episodes' numbers, it should hold {count} episodes, "
+                f"but it holds {len(stored)}."
+            )
+        if declared is not None and declared < len(stored):
+            warn_of_stale(key, declared, len(stored))
+        return self.chosen(count)
+
 
 @dataclass(frozen=True)
 class Log:
@@ -97,6 +125,7 @@ class Log:
         action_size: The number of discrete actions or of dimensions, or ``None`` to infer it.
         has_rewards: Whether the source has rewards. If it has none, the rewards are zeros.
         metadata: JSON values under the format's name, which are kept with the dataset.
+        flaws: The episodes that were left out. It is complete once ``blocks`` has been consumed.
     """
 
     blocks: Iterable[Sequence[EpisodeBase]]
@@ -104,7 +133,10 @@ class Log:
     action_size: int | None = None
     has_rewards: bool = True
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    flaws: Flaws = field(default_factory=Flaws)
 
     def description(self) -> dict[str, Any]:
-        """Return every field but ``blocks``, as keyword arguments for ``ReplayBuffer``."""
-        return {name: value for name, value in vars(self).items() if name != "blocks"}
+        """Return the keyword arguments for ``ReplayBuffer``. Consume ``blocks`` first."""
+        stated = {name: getattr(self, name) for name in ("action_space", "action_size")}
+        left_out = {LEFT_OUT: self.flaws.listed()} if self.flaws.causes else {}
+        return stated | {"has_rewards": self.has_rewards, "metadata": {**self.metadata, **left_out}}

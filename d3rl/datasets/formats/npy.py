@@ -14,7 +14,7 @@ from d3rl.core import trees
 from d3rl.dataset import validation
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table import dtype_for
-from d3rl.datasets.formats import flat, guards
+from d3rl.datasets.formats import guards
 from d3rl.datasets.formats.interface import Request
 from d3rl.types import NDArray
 
@@ -118,12 +118,13 @@ def stores(
     row_bytes = sum(stream.row_bytes for stream in trees.leaves(columns))
     counts = spans["length"] + spans["has_final"]
     block = (np.cumsum(counts) - counts) // max(1, _BLOCK_BYTES // row_bytes) * request.stream
+    numbers = np.array(request.episodes or range(len(counts)))
+    request.flaws.total = len(numbers)
     for part in np.split(np.arange(len(counts)), np.flatnonzero(np.diff(block)) + 1):
         guards.check_memory([int(counts[part].sum())], row_bytes, "the data")
         store = _store(columns, trees.take(spans, part), discrete)
         if request.check:
-            places = (f"counting from row {row}, " for row in spans["start"][part])
-            flat.check_finite(store.rows.columns, store.spans.columns["start"], places)
+            store = request.flaws.finite(store, numbers[part], spans["start"][part])
         yield store
 
 

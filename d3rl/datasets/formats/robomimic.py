@@ -1,7 +1,8 @@
 """robomimic's HDF5 layout: a group ``data/demo_N`` for each episode."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ import numpy as np
 from d3rl.constants import ActionSpace
 from d3rl.core import limits
 from d3rl.core.notices import warn
-from d3rl.dataset import Episode, validation
+from d3rl.dataset import Episode, EpisodeBase, validation
 from d3rl.dataset.dump_file import hdf5_member, hdf5_text
 from d3rl.dataset.final_rewards import Rewards
-from d3rl.datasets.formats import guards
+from d3rl.datasets.formats import flaws, guards
 from d3rl.datasets.formats.endings import EndOptions, FlagOption, may_be_a_flag
+from d3rl.datasets.formats.flaws import Flaws, NoStepsError
 from d3rl.datasets.formats.interface import Log, Request
 from d3rl.types import NDArray
 
@@ -69,25 +71,36 @@ def read(
         names = _demos(file) if mask is None else _masked(file, mask)
         if not names:
             raise ValueError("it has no groups data/demo_N.")
+        data = hdf5_member(file, "data")
         if only_successful:
-            names = [n for n in names if hdf5_member(file, f"data/{n}").attrs.get(_SUCCESS)]
+            names = [n for n in names if n in data and hdf5_member(data, n).attrs.get(_SUCCESS)]
             if not names:
                 raise ValueError("no demo has the attribute success set, so none would be left.")
-        demos = [f"data/{names[number]}" for number in request.chosen(len(names))]
-        layouts = {demo: _layout(hdf5_member(file, demo)) for demo in demos}
-        keys, extras = _choose_arrays(layouts, observations)
-        metadata, groups = _metadata(file), [file[demo] for demo in demos]
-        success = _marked_successes(groups)
-        flags = [name for name in extras if layouts[demos[0]][name] in ((), (1,))]
+        chosen = request.chosen(len(names))
+        layouts = dict(request.flaws.sift(chosen, lambda n: _layout(data, names[n], request.check)))
+        keys = _observation_keys(layouts.values(), observations)
+        layouts = _alike(layouts, keys, names, request.flaws)
+        extras = _extras(layouts.values(), keys, observations is None)
+        metadata, groups = _metadata(file), [data[names[number]] for number in layouts]
+        _warn_of_stale_counts(groups)
+        success, layout = _marked_successes(groups), next(iter(layouts.values()))
+        flags = [name for name in extras if layout[name] in ((), (1,))]
         terminated = _terminated(groups, flags, success, end_options, request)
+    positions = {number: i for i, number in enumerate(layouts)}
 
-    def blocks() -> Iterator[list[Episode]]:
+    def blocks() -> Iterator[list[EpisodeBase]]:
         with h5py.File(path, "r") as file:
-            for i, demo in enumerate(demos):
-                marks: dict[str, Any] = {} if success is None else {_SUCCESS: success[i]}
-                yield [_episode(file[demo], keys, extras, marks, bool(terminated[i]))]
 
-    has_rewards = "rewards" in layouts[demos[0]]
+            def episode(number: int) -> EpisodeBase:
+                demo, i = file[f"data/{names[number]}"], positions[number]
+                marks: dict[str, Any] = {} if success is None else {_SUCCESS: success[i]}
+                found = _episode(demo, keys, extras, marks, bool(terminated[i]))
+                with guards.prefixed(f"in {demo.name}, "):
+                    return flaws.checked(found, request.check)
+
+            yield from ([sound] for _, sound in request.flaws.sift(chosen, episode))
+
+    has_rewards = "rewards" in layout
     return Log(blocks(), ActionSpace.CONTINUOUS, None, has_rewards, {"robomimic": metadata})
 
 
@@ -131,8 +144,12 @@ def _terminated(
 def _demos(file: h5py.File) -> list[str]:
     """Return the names of all demos, in the order of their numbers."""
     data = hdf5_member(file, "data")
-    matches = map(_DEMO.fullmatch, data if isinstance(data, h5py.Group) else ())
-    return [match[0] for match in sorted(filter(None, matches), key=lambda match: int(match[1]))]
+    return _in_order(data if isinstance(data, h5py.Group) else ())
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    matches = filter(None, map(_DEMO.fullmatch, names))
+    return [match[0] for match in sorted(matches, key=lambda match: int(match[1]))]
 
 
 def _masks(file: h5py.File) -> list[str]:
@@ -146,9 +163,9 @@ def _masked(file: h5py.File, mask: str) -> list[str]:
     wanted = {hdf5_text(name) for name in np.ravel(_values(hdf5_member(file, f"mask/{mask}")))}
     if not wanted:
         raise ValueError(f"the mask {mask!r} is empty.")
-    if absent := wanted.difference(demos := _demos(file)):
-        raise ValueError(f"the mask {mask!r} names {min(absent)!r:.60}, which is not in the file.")
-    return [name for name in demos if name in wanted]
+    if odd := wanted.difference(demos := _in_order(wanted)):
+        raise ValueError(f"the mask {mask!r} names {min(odd)!r:.60}, which is not a demo.")
+    return demos
 
 
 def _metadata(file: h5py.File) -> dict[str, Any]:
@@ -161,13 +178,19 @@ def _metadata(file: h5py.File) -> dict[str, Any]:
     return metadata
 
 
-def _layout(demo: h5py.Group) -> Layout:
-    arrays = dict(_arrays(demo))
+def _layout(data: h5py.Group, name: str, check: bool) -> Layout:
+    """Return the layout of a demo. With ``check``, its rewards must be finite."""
+    if name not in data:
+        raise ValueError(f"the mask names {name}, which is not in the file.")
+    arrays = dict(_arrays(demo := hdf5_member(data, name)))
+    if arrays and not any(array.size for array in arrays.values()):
+        raise NoStepsError(f"{demo.name} has no steps.")
     steps = arrays["actions"].shape[:1] if "actions" in arrays and arrays["actions"].size else ()
     if not steps:
         raise ValueError(f"{demo.name} has no actions.")
-    if not np.array_equal(declared := demo.attrs.get("num_samples", steps[0]), steps[0]):
-        raise ValueError(f"{demo.name} declares {declared} samples, but has {steps[0]} actions.")
+    if check and "rewards" in arrays:  # now, because the rewards help to decide how all demos end
+        rewards = np.atleast_1d(_values(arrays["rewards"]))
+        validation.check_finite({"rewards": rewards}, f"in {demo.name}, ")
     return {
         name: guards.check_step_shape(array.shape[1:], array.name)
         if array.shape[:1] == steps and array.dtype.kind in "biuf"
@@ -177,45 +200,64 @@ def _layout(demo: h5py.Group) -> Layout:
     }
 
 
-def _choose_arrays(
-    layouts: dict[str, Layout], wanted: str | Sequence[str] | None
-) -> tuple[list[str], list[str]]:
-    """Return the observation keys and the names of the extra columns. Warn of unusable arrays."""
-    names = sorted({name for layout in layouts.values() for name in layout})
+def _warn_of_stale_counts(demos: Sequence[h5py.Group]) -> None:
+    for demo in demos:
+        count = len(demo["actions"])
+        if (declared := np.asarray(demo.attrs.get("num_samples", count)).tolist()) != count:
+            flaws.warn_of_stale(f"num_samples of {demo.name}", declared, count)
+            return
+
+
+def _observation_keys(layouts: Collection[Layout], wanted: str | Sequence[str] | None) -> list[str]:
+    names = sorted({name for layout in layouts for name in layout})
     available = [name.removeprefix("obs/") for name in names if name.startswith("obs/")]
     if not available:
         raise ValueError(
             "it has no observations, only simulator states. "
             "Extract them with robomimic's dataset_states_to_obs.py."
         )
-    shapes = {name: {layout.get(name) for layout in layouts.values()} for name in names}
-    observable = [key for key in available if not key.startswith(_BOOKKEEPING)]
     if wanted is None:
-        keys = [key for key in observable if shapes[f"obs/{key}"] != {None}]
+        numeric = {name for layout in layouts for name in layout if layout[name] is not None}
+        keys = [k for k in available if f"obs/{k}" in numeric and not k.startswith(_BOOKKEEPING)]
     else:
         keys = [wanted] if isinstance(wanted, str) else list(wanted)
     if not keys or not all(key in available for key in keys):
         raise ValueError(f"observations must be some of {available} with numbers, not {keys}.")
+    return keys
 
-    needed = ["actions", *(f"obs/{key}" for key in keys), *{"rewards", "dones"} & shapes.keys()]
-    first = next(iter(layouts))
-    for demo, layout in layouts.items():
+
+def _alike(
+    layouts: dict[int, Layout], keys: list[str], demos: list[str], found: Flaws
+) -> dict[int, Layout]:
+    """Return the layouts of the demos that have every needed array in its most common shape."""
+    optional = [n for n in ("rewards", "dones") if any(n in layout for layout in layouts.values())]
+    needed = ["actions", *(f"obs/{key}" for key in keys), *optional]
+    counts = {name: Counter(layout.get(name) for layout in layouts.values()) for name in needed}
+    usual = {name: shapes.most_common(1)[0][0] for name, shapes in counts.items()}
+
+    def check(number: int) -> None:
         for name in needed:
-            if layout.get(name) is None:
-                raise ValueError(f"{demo}/{name} is missing, or not numbers with a row per action.")
-            if layout[name] != layouts[first][name]:
-                raise ValueError(
-                    f"a step of {name} has the shape {layout[name]} in {demo}, "
-                    f"but {layouts[first][name]} in {first}."
-                )
+            path, shape = f"data/{demos[number]}/{name}", layouts[number].get(name)
+            if shape is None:
+                raise ValueError(f"{path} is missing, or not numbers with a row per action.")
+            if usual[name] not in (None, shape):
+                raise ValueError(f"a step of {path} has the shape {shape}, not {usual[name]}.")
 
+    return {number: layouts[number] for number in found.passing(list(layouts), check)}
+
+
+def _extras(layouts: Collection[Layout], keys: list[str], keys_are_default: bool) -> list[str]:
+    """Return the names of the extra columns, and warn of the arrays that cannot be used."""
+    names = sorted({name for layout in layouts for name in layout})
+    shapes = {name: {layout.get(name) for layout in layouts} for name in names}
     others = [n for n in names if not re.fullmatch("actions|rewards|(next_)?obs/.*", n)]
     extras = [name for name in others if len(shapes[name]) == 1 and None not in shapes[name]]
-    lost = [f"obs/{key}" for key in observable if wanted is None and key not in keys]
+    seen = [n for n in names if n.startswith("obs/") and not n.startswith(f"obs/{_BOOKKEEPING}")]
+    lost = [name for name in seen if keys_are_default and name.removeprefix("obs/") not in keys]
     if lost := lost + [name for name in others if name not in extras]:
         listed = ", ".join(lost)
         warn(f"Left out the arrays that are not numbers of one shape at each step: {listed}.")
-    return keys, extras
+    return extras
 
 
 def _episode(

@@ -120,6 +120,13 @@ def edit_info(root, change):
     (root / "meta/info.json").write_text(json.dumps(info))
 
 
+def name_data_files(root, numbers):
+    """Set each episode's ``data/file_index``, and leave the data files as they are."""
+    table = pq.read_table(path := root / "meta/episodes/chunk-000/file-000.parquet")
+    table = table.drop_columns("data/file_index").append_column("data/file_index", [numbers])
+    write_table(table, path)
+
+
 def files(root, suffix):
     """The videos, or the data files, in the order of their episodes."""
     return sorted(path for path in root.rglob(f"*{suffix}") if "meta" not in path.parts[-4:])

@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 import tempfile
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from d3rl import ActionSpace
 from d3rl.datasets import formats, load
@@ -155,8 +157,8 @@ def test_values_that_are_not_finite_pass_only_unchecked():
     root = make("d", more={"next.reward": np.where(ROWS == 6, np.nan, 0)})
     blocks = list(formats.read(root, "lerobot", Request(check=False), {}).blocks)
     assert np.isnan(blocks[1][0].rewards[1, 0])
-    with pytest.raises(ValueError, match="Episode 1: rewards has nan in row 1"):
-        load(root)
+    with pytest.raises(ValueError, match="episode 1: rewards has nan in row 1"):
+        load(root, skip_flawed=False)
 
 
 def test_a_video_with_more_frames_than_rows_goes_by_timestamps():
@@ -169,7 +171,7 @@ def test_a_video_with_more_frames_than_rows_goes_by_timestamps():
         assert_episodes(load(root, episodes=[0]), [0])
     write_video(path, grey(range(6)))
     with pytest.raises(ValueError, match="000000.mp4 has 6 frames.*timestamps do not say"):
-        load(root)
+        load(root, skip_flawed=False)
 
 
 def test_depth_is_millimetres_and_never_rgb():
@@ -192,6 +194,18 @@ def test_depth_is_millimetres_and_never_rgb():
         assert depths() is None
 
 
+@pytest.mark.parametrize(("unit", "stored"), [("m", np.float32(1.5)), ("mm", np.uint16(1500))])
+def test_a_depth_image_is_millimetres_too(root, unit, stored):
+    Image.fromarray(np.full((4, 6), stored)).save(file := io.BytesIO(), "TIFF")
+    table = pq.read_table(data := files(root, ".parquet")[-1]).drop_columns(PHOTO)
+    write_table(table.append_column(PHOTO, [[{"bytes": file.getvalue()}] * 4]), data)
+    info = {"is_depth_map": True, "depth_unit": unit}
+    edit_info(root, lambda whole: whole["features"][PHOTO].update(info=info, shape=[4, 6, 1]))
+    depths = load(root, episodes=[2]).episodes[0].observations[PHOTO]
+    np.testing.assert_array_equal(depths, np.full((4, 1, 4, 6), 1500, np.float32), strict=True)
+    assert LeRobotDataset(root=root, episodes=[2])[0][PHOTO].unique().tolist() == [1500]
+
+
 @pytest.mark.parametrize("suffix", [".mp4", ".parquet"])
 @pytest.mark.parametrize(
     ("damage", "message"),
@@ -205,16 +219,16 @@ def test_depth_is_millimetres_and_never_rgb():
 def test_a_bad_file_is_named(root, suffix, damage, message):
     damage(path := files(root, suffix)[-1])
     with pytest.raises((ValueError, FileNotFoundError), match=f"{path}.*({message})"):
-        load(root)
+        load(root, skip_flawed=False)
 
 
 def test_lengths_that_disagree(root):
     write_video(video := files(root, ".mp4")[0], grey(range(4)))
     with pytest.raises(ValueError, match=f"{video} has 4 frames for the 5 rows of episode 0"):
-        load(root)
+        load(root, skip_flawed=False)
     write_table(pq.read_table(data := files(root, ".parquet")[0])[1:], data)
     with pytest.raises(ValueError, match=f"{data} has 4 rows of episode 0.*length 5"):
-        load(root)
+        load(root, skip_flawed=False)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +240,7 @@ def test_lengths_that_disagree(root):
         ({"data_path": "{file_index:9999999999d}{episode_index:9999999999d}"}, "may only have"),
         ({"video_path": "all.mp4"}, "the same part of all.mp4"),
         ({"codebase_version": "v1.6"}, "codebase_version must be one of"),
-        ({"total_episodes": 4}, "declares 4 episodes.*only 3"),
+        ({"total_episodes": 10**15}, "declares 10+ episodes.*only 3"),
         ({"features": {"action": {"dtype": "int8", "shape": [1 << 40]}}}, "beyond the limit"),
     ],
 )
@@ -272,8 +286,8 @@ def test_changed_metadata_gives_the_right_data_or_a_clear_error(originals, name,
         except (ValueError, FileNotFoundError) as error:
             assert str(root) in str(error)
             return
-        except IndexError:  # right only if episode 1 was given the length 0, and the user is told
-            assert any("without frames are left out, such as 1." in str(n.message) for n in notices)
+        except IndexError:  # right only if episode 1 is flawed now, and the user is told
+            assert any("Episode 1: " in str(n.message) for n in notices)
             return
     assert frame["index"] == 7 if "index" in frame else notices
     if not notices:

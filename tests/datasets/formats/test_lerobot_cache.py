@@ -17,7 +17,7 @@ ONE_PASS = [*range(5), *range(7), *range(4, 11)]
 @pytest.fixture
 def decoded(monkeypatch):
     """The number in its file of each frame that leaves a decoder."""
-    numbers, opening = [], pictures.Video._open
+    numbers, opening = [], pictures._open
 
     class Watched:
         def __init__(self, container):
@@ -29,11 +29,11 @@ def decoded(monkeypatch):
                 yield frame
 
     @contextmanager
-    def watching(video):
-        with opening(video) as (container, stream):
+    def watching(path):
+        with opening(path) as (container, stream):
             yield Watched(container), stream
 
-    monkeypatch.setattr(pictures.Video, "_open", watching)
+    monkeypatch.setattr(pictures, "_open", watching)
     return numbers
 
 

@@ -1,11 +1,19 @@
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from d3rl.datasets import load
 from d3rl.datasets.lerobot_dataset import LeRobotDataset
-from tests.datasets.formats.lerobot_files import CAMERA, assert_episodes, make
+from tests.datasets.formats.lerobot_files import (
+    CAMERA,
+    assert_episodes,
+    make,
+    name_data_files,
+    write_table,
+)
 from tests.hub_server import hub_server  # noqa: F401
 
 
@@ -79,4 +87,38 @@ def test_an_interrupted_download_goes_on_but_the_users_own_folder_is_left_alone(
     shutil.rmtree("mine/.cache")
     Path("mine/data/chunk-000/file-001.parquet").unlink()
     with pytest.raises(FileNotFoundError, match="file-001.parquet is missing"):
-        LeRobotDataset("me/arm", "mine")
+        LeRobotDataset("me/arm", "mine", skip_flawed=False)
+
+
+@pytest.mark.parametrize("named", [[0, 0, 0], [0, 7, 7]])
+def test_rows_that_are_not_in_the_named_file_are_fetched_and_then_serve_offline(server, named):
+    name_data_files(root := Path("v3.0"), named)
+    write_table(pa.table({"episode_index": [9]}), root / "data/chunk-000/file-005.parquet")
+    server.publish("me/stale", root)
+    assert_episodes(load("me/stale", episodes=[2], observations="observation.state"), [2])
+    assert large(server) == [
+        f"data/chunk-000/file-00{n}.parquet" for n in (0, 1, 5)[: 2 + (7 in named)]
+    ]
+    assert_episodes(load("me/stale"))
+    server.stop()
+    assert_episodes(load("me/stale"))
+
+
+def test_an_episode_whose_video_the_hub_lacks_is_left_out_online_and_offline(server):
+    del server.repos["me/arm"]["v3.0"][f"videos/{CAMERA}/chunk-000/file-000.mp4"]
+    with pytest.raises(FileNotFoundError, match="missing from me/arm.*skip_flawed=True"):
+        load("me/arm", skip_flawed=False)
+    for then in (server.stop, lambda: None):
+        with pytest.warns(UserWarning, match="Episode 0: .*file-000.mp4 is missing"):
+            assert_episodes(load("me/arm"), [1, 2])
+        then()
+
+
+def test_metadata_that_came_only_in_part_is_fetched_again(server):
+    listed = pq.read_table(first := Path("v3.0/meta/episodes/chunk-000/file-000.parquet"))
+    write_table(listed[:2], first)
+    write_table(listed[2:], first.with_stem("file-001"))
+    server.publish("me/arm", "v3.0", "v3.0")
+    LeRobotDataset("me/arm", "mine", episodes=[0, 1])
+    Path("mine/meta/episodes/chunk-000/file-001.parquet").unlink()
+    assert len(LeRobotDataset("me/arm", "mine")) == 16

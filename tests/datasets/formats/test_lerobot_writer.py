@@ -3,6 +3,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +12,7 @@ from d3rl import ActionSpace
 from d3rl.core import trees
 from d3rl.dataset import Episode, InfiniteBuffer, MDPDataset, ReplayBuffer
 from d3rl.datasets import load, save
-from d3rl.datasets.formats.lerobot import writer
+from d3rl.datasets.formats.lerobot import stats, writer
 from tests.datasets.formats.lerobot_files import PHOTO, edit_info, make
 from tests.helpers import assert_trees_equal, episode, random_dataset
 
@@ -71,9 +72,24 @@ def test_a_lerobot_dataset_keeps_its_names_tasks_and_pixels(monkeypatch):
     assert again.dataset_info.metadata == dataset.dataset_info.metadata
     assert again.dataset_info.metadata["lerobot"]["action_names"] == ["x", "y"]
     assert_trees_equal(*([e.serialize() for e in d.episodes] for d in (dataset, again)))
-    stats = json.loads(Path("copy/meta/stats.json").read_text())
-    assert stats["action"]["std"] == pytest.approx(np.arange(16).std() * np.array([1, 2]))
-    np.testing.assert_allclose(stats[PHOTO]["mean"], [[[110 / 255]], [[0]], [[1]]])
+
+
+def test_the_statistics_of_the_dataset_and_of_each_episode(monkeypatch):
+    monkeypatch.setattr(stats, "_BATCH_EPISODES", 2)
+    save(load(make("source"), episodes=[1, 0, 2]), "copy", "lerobot")
+    whole = json.loads(Path("copy/meta/stats.json").read_text())
+    assert whole["action"]["std"] == pytest.approx(np.arange(16).std() * np.array([1, 2]))
+    assert whole["action"]["q01"] + whole["action"]["q99"] == pytest.approx(
+        [0.15, 0.3, 14.85, 29.7]
+    )
+    for key in ("mean", "q50"):
+        np.testing.assert_allclose(whole[PHOTO][key], [[[110 / 255]], [[0]], [[1]]])
+    each = pq.read_table("copy/meta/episodes/chunk-000/file-000.parquet").to_pydict()
+    assert {f"stats/{name}/{key}" for name in whole for key in whole[name]} < each.keys()
+    assert each["stats/action/mean"] == [[8, 16], [2, 4], [13.5, 27]]
+    assert each["stats/action/count"] == [[7], [5], [4]]
+    np.testing.assert_allclose(each["stats/next.reward/q90"], [[10.4], [3.6], [14.7]])
+    np.testing.assert_allclose(each[f"stats/{PHOTO}/max"][1], [[[68 / 255]], [[0]], [[1]]])
 
 
 def test_all_that_changes_is_in_one_notice():
@@ -95,7 +111,7 @@ def test_actions_that_may_be_either_stay_so():
 
 
 def test_a_failed_write_leaves_nothing(monkeypatch):
-    monkeypatch.setattr(writer, "_statistics", None)
+    monkeypatch.setattr(writer, "_with_stats", None)
     with pytest.raises(TypeError), pytest.warns(UserWarning, match="observation.image"):
         save(random_dataset(kind="image"), "d", "lerobot")
     assert not list(Path().iterdir())

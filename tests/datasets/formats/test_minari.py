@@ -229,7 +229,7 @@ def test_only_the_chosen_episodes_are_read_and_streams_are_in_blocks(storage, mo
     write("set-v0", storage, episodes=episodes)
     assert [e.size() for e in load("set-v0", episodes=[10, 2]).episodes] == [11, 3]
     with pytest.raises(ValueError, match="episode 4: rewards has nan in row 2"):
-        load("set-v0")
+        load("set-v0", episodes=[3, 4])
     monkeypatch.setattr(reader, "_BLOCK_BYTES", 1000)
     blocks = list(formats.read(Path("set-v0"), "minari", Request(None, True, False), {}).blocks)
     assert len(blocks) > 3
@@ -269,18 +269,16 @@ def test_damaged_files_are_named(storage):
     for content, cause in contents.items():
         path.write_bytes(content)
         with pytest.raises(ValueError, match=f"{path}.*{cause}"):
-            load("set-v0")
+            load("set-v0", skip_flawed=False)
     path.unlink()
     with pytest.raises(FileNotFoundError, match=str(path)):
-        load("set-v0")
+        load("set-v0", skip_flawed=False)
 
 
 @pytest.mark.parametrize(
     ("facts", "cause"),
     [
-        ({"total_steps": 12}, "total_steps is 12, but it holds 11"),
-        ({"total_episodes": 2}, "total_episodes is 2, but it holds 3"),
-        ({"total_episodes": 10**15}, "episode 3: it is missing"),
+        ({"total_episodes": 10**15}, "should hold 10+ episodes, but it holds 3"),
         ({"data_format": "../x"}, "data_format must be one of"),
         ({"observation_space": json.dumps(box(4))}, r"the shape \(3,\), not \(4,\)"),
         ({"observation_space": json.dumps(box(3) | {"shape": [10**6] * 2})}, "beyond the limit"),
@@ -310,8 +308,8 @@ def test_episodes_that_disagree(name, replace, cause):
     with h5py.File(HDF5, "r+") as file:
         del file[name]
         replace(file, name)
-    with pytest.raises(ValueError, match=f"main_data.hdf5: episode 2: .*{cause}"):
-        load("set-v0")
+    with pytest.raises(ValueError, match=f"set-v0: episode 2: .*{cause}"):
+        load("set-v0", skip_flawed=False)
 
 
 ODD = [None, True, -1, 0, 2, 10**30, 1.5, np.inf, "", "Box", "Dict", "O", [], [-1], [[1], 2], {}]
@@ -341,7 +339,7 @@ def test_changed_metadata_gives_the_right_data_or_a_clear_error(storage):
         except (ValueError, FileNotFoundError) as error:
             assert "set-v0" in str(error)
             return
-        assert_trees_equal([e.rewards for e in found], [e.rewards for e in right])
+        assert_trees_equal([e.rewards for e in found], [right[int(e.id)].rewards for e in found])
         if not notices:
             assert_same_episodes(found, right)
 

@@ -78,7 +78,7 @@ def test_values_that_are_not_finite_pass_only_unchecked_or_unused():
     assert load(write(actions=np.where(ROWS == 4, np.nan, ROWS))).size() == 3
     path = write(actions=np.where(ROWS == 8, np.nan, ROWS))
     with pytest.raises(ValueError, match="from row 3, actions has nan in row 1"):
-        load(path)
+        load(path, skip_flawed=False)
     (block,) = formats.read(path, "ogbench", Request(check=False), {}).blocks
     assert np.isnan(block[1].actions[1, 0])
 

@@ -143,11 +143,11 @@ def test_what_cannot_be_kept_gets_one_notice():
     [
         ({}, {"only_successful": True}, "no demo has the attribute success"),
         ({}, {"mask": "test"}, "no mask 'test'. Its masks are: valid"),
-        ({"mask/valid": [b"demo_7"]}, {"mask": "valid"}, "names 'demo_7'"),
+        ({"mask/valid": [b"demo_7"]}, {"mask": "valid"}, "names demo_7"),
         ({}, {"observations": ["depth"]}, r"some of \['state', 'wrist/image'\]"),
         (without("obs/state", "obs/wrist/image"), {}, "only simulator states"),
         ({"data/demo_1/rewards": np.ones(2)}, {}, "demo_1/rewards is missing, or not"),
-        ({"data/demo_1/obs/state": np.ones((3, 2))}, {}, r"\(2,\) in data/demo_1"),
+        ({"data/demo_1/obs/state": np.ones((3, 2))}, {}, r"demo_1/obs/state has .*\(2,\)"),
         ({"data/demo_1/next_obs/state": None}, {}, "demo_1/next_obs/state is missing"),
         ({"data/demo_1/rewards": h5py.ExternalLink("other.h5", "x")}, {}, "another file"),
         ({"data/demo_1/loop": h5py.SoftLink("/data/demo_1")}, {}, "nested more than"),
@@ -155,13 +155,14 @@ def test_what_cannot_be_kept_gets_one_notice():
 )
 def test_errors_name_the_file_and_the_cause(changes, options, message):
     with pytest.raises(ValueError, match=f"demos.hdf5: .*{message}"):
-        load(write(changes), **options)
+        load(write(changes), skip_flawed=False, **options)
 
 
 @given(
     st.sampled_from(["actions", "rewards", "dones", "obs/state", "next_obs/state"]),
     st.sampled_from([None, b"text", 3, np.zeros(0), np.ones(7), np.ones((3, 2, 2)), [b"a"] * 3]),
 )
-def test_any_broken_array_is_refused(name, value):
-    with pytest.raises(ValueError, match=r"demos.hdf5: .*demo_1"):
-        load(write({f"data/demo_1/{name}": value}))
+def test_any_broken_array_costs_only_its_demo(name, value):
+    with pytest.warns(UserWarning, match=r"demos.hdf5: .*Episode 1: .*demo_1"):
+        dataset = load(write({f"data/demo_1/{name}": value}), ending="timeout")
+    assert [episode.id for episode in dataset.episodes] == ["demo_0", "demo_2"]

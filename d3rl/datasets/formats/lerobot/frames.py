@@ -1,16 +1,18 @@
 """Random access to the frames of a LeRobot dataset, for the reader and ``LeRobotDataset``."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from d3rl.core.notices import warn
 from d3rl.datasets.formats import guards
+from d3rl.datasets.formats.flaws import Flaws, NoStepsError, warn_of_stale
 from d3rl.datasets.formats.lerobot import pictures
 from d3rl.datasets.formats.lerobot.meta import INFO, Feature, Meta
-from d3rl.datasets.formats.lerobot.rows import DataFile
+from d3rl.datasets.formats.lerobot.rows import DataFile, Holders
 from d3rl.types import NDArray
 
 _TIMESTAMP = Feature("timestamp", "float64", (1,), {})
@@ -26,6 +28,8 @@ class Frames:
 
     def __init__(self, meta: Meta, cache_bytes: int = 0) -> None:
         self.meta, self._cache_bytes = meta, cache_bytes
+        self._holders = Holders(meta)
+        self._places: dict[int, str] = {}
         self._files: dict[str, DataFile] = {}
         self._videos: dict[str, pictures.Video] = {}
         self._groups: OrderedDict[Any, tuple[dict[str, NDArray], int]] = OrderedDict()
@@ -55,26 +59,61 @@ class Frames:
                 reasons[name] = "not in the data files"
         return reasons
 
-    def check_files(self, episodes: Sequence[int], features: Sequence[Feature]) -> None:
-        """Check that the episodes' files exist, so that loading does not fail hours later."""
-        cameras = [feature.name for feature in features if feature.dtype == "video"]
+    def first_readable(self, episodes: Sequence[int], flaws: Flaws) -> int:
+        """Return the first episode whose rows are there."""
+        return next(flaws.sift(episodes, self._rows))[0]
+
+    def with_files(
+        self, episodes: Sequence[int], features: Sequence[Feature], flaws: Flaws
+    ) -> list[int]:
+        """Return the episodes whose files exist, so that loading does not fail hours later."""
+        meta, cameras = self.meta, _videos_among(features)
+        check_file = cache(lambda file: guards.check_file(meta.path(file)))
+
+        def check(episode: int) -> None:
+            self._check_listed(episode)
+            if not meta.path(named := meta.data_file(episode)).is_file():
+                check_file(self._holders.find(episode) or named)
+            for camera in cameras:
+                check_file(meta.clip(episode, camera.name).file)
+
+        present = flaws.passing(episodes, check)
         for camera in cameras:
-            self.meta.check_clips(episodes, camera)
-        for source in (None, *cameras):
-            for file in self.meta.files(episodes, source):
-                guards.check_file(self.meta.path(file))
-        declared, listed = self.meta.info.get("total_frames"), sum(self.meta.lengths.values())
-        if declared not in (None, listed):
-            warn(
-                f"{self.meta.root / INFO} declares {declared!r:.20} frames, "
-                f"but its episodes have {listed}."
-            )
-        if empty := [number for number, length in self.meta.lengths.items() if not length]:
-            warn(f"{self.meta.root}: episodes without frames are left out, such as {empty[0]}.")
+            for pair in meta.overlaps(present, camera.name):
+                file = meta.clip(pair[0], camera.name).file
+                cause = f"meta gives the episodes {pair[0]} and {pair[1]} the same part of {file}."
+                for episode in pair:
+                    flaws.add(episode, ValueError(cause))
+        declared, listed = meta.info.get("total_frames"), sum(meta.lengths.values())
+        if declared not in (None, listed) and not meta.unlisted:
+            warn_of_stale(f"total_frames in {meta.root / INFO}", declared, listed)
+        return [episode for episode in present if episode not in flaws.causes]
+
+    def complete(
+        self, episodes: Sequence[int], features: Sequence[Feature], flaws: Flaws
+    ) -> list[int]:
+        """Return the episodes that have all their rows and video frames, without decoding any."""
+        meta, cameras = self.meta, _videos_among(features)
+        rows_per_video: Counter[str] = Counter()
+        for episode in episodes:
+            for camera in cameras:
+                rows_per_video[meta.clip(episode, camera.name).file] += meta.lengths[episode]
+        count_frames = cache(lambda file: pictures.count_frames(meta.path(file)))
+
+        def check(episode: int) -> None:
+            data, rows = self._rows(episode)
+            for camera in cameras:
+                file = meta.clip(episode, camera.name).file
+                if count_frames(file) != rows_per_video[file]:  # only then go through the video
+                    self._frames_of(episode, camera, data, rows)
+
+        return flaws.passing(episodes, check)
 
     def data_file(self, episode: int) -> DataFile:
         """Return the Parquet file that holds the episode's rows."""
-        if (file := self.meta.data_file(episode)) not in self._files:
+        if episode not in self._places:
+            self._places[episode] = self._holders.find(episode) or self.meta.data_file(episode)
+        if (file := self._places[episode]) not in self._files:
             if not self._cache_bytes:
                 self._files.clear()
             self._files[file] = DataFile(self.meta.path(file))
@@ -88,19 +127,30 @@ class Frames:
         image_size: tuple[int, int] | None = None,
     ) -> dict[str, NDArray]:
         """Return each feature at the N ascending ``steps``. Cameras are (N, C, H, W)."""
-        file = self.data_file(episode)
-        rows = file.rows_of(episode, self.meta.lengths[episode])
+        file, rows = self._rows(episode)
         values = self._cells(file, rows[steps], [f for f in features if f.dtype != "video"])
         for camera in (feature for feature in features if feature.is_camera):
             if camera.dtype == "image":
                 path, count = file.path, len(values[camera.name])
-                decoded: Any = map(pictures.decode_image, values[camera.name])
+                decoded: Any = (pictures.decode_image(cell, camera) for cell in values[camera.name])
             else:
                 video, frames = self._frames_of(episode, camera, file, rows)
                 path, count, decoded = video.path, len(frames[steps]), video.decode(frames[steps])
             with guards.blaming(path):
                 values[camera.name] = pictures.stack(decoded, count, image_size)
         return values
+
+    def _check_listed(self, episode: int) -> None:
+        if episode in self.meta.unlisted:
+            raise ValueError("total_episodes counts it, but meta/episodes does not list it.")
+        if not self.meta.lengths[episode]:
+            raise NoStepsError
+
+    def _rows(self, episode: int) -> tuple[DataFile, NDArray]:
+        """Return the episode's data file, and the numbers of its rows there."""
+        self._check_listed(episode)
+        file = self.data_file(episode)
+        return file, file.rows_of(episode, self.meta.lengths[episode])
 
     def _cells(self, file: DataFile, rows: NDArray, features: list[Feature]) -> dict[str, NDArray]:
         """Return the features at the file's ``rows``, which may lie in several row groups."""
@@ -156,6 +206,10 @@ class Frames:
             self._matched_by_time = True
             warn(f"{counts}. Where the counts differ, frames are chosen by their timestamps.")
         return video, span.start + nearest
+
+
+def _videos_among(features: Sequence[Feature]) -> list[Feature]:
+    return [feature for feature in features if feature.dtype == "video"]
 
 
 def report_left_out(meta: Meta, reasons: dict[str, str]) -> None:

@@ -27,6 +27,7 @@ class Layout:
 
     Attributes:
         features: The ``features`` entry of info.json.
+        cameras: The names of the features that are images or video.
         videos: The names of the cameras that are written as video.
         tasks: The text of each task, by ``task_index``.
         losses: A phrase for each thing that is lost or renamed, for the writer's warning.
@@ -64,6 +65,7 @@ class Layout:
         space = None if info.ambiguous_actions else info.action_space.name.lower()
         size = None if info.ambiguous_actions else int(info.action_size)
         self.features["action"][reader.OWN_KEY] = {"action_space": space, "action_size": size}
+        self.cameras = [name for name, f in self.features.items() if f["dtype"] == "image"]
         self.videos = self._declare_videos() if video else []
 
     def each(self, names: Collection[str]) -> Iterator[dict[str, NDArray]]:
@@ -140,7 +142,7 @@ class Layout:
 
     def _declare_videos(self) -> list[str]:
         """Declare each colour camera as a video, and return the names of those cameras."""
-        images = {name: f["shape"] for name, f in self.features.items() if f["dtype"] == "image"}
+        images = {name: self.features[name]["shape"] for name in self.cameras}
         videos = [name for name, shape in images.items() if shape[2] == 3]
         if not videos:
             raise ValueError(

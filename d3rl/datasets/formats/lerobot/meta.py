@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 import string
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,7 @@ class Meta:
         videos: The names of the features that are stored as video.
         tasks: The text of each task, by ``task_index``.
         lengths: The number of frames of each episode.
+        unlisted: The episodes that info.json counts, but that meta/episodes does not list.
     """
 
     def __init__(self, root: Path) -> None:
@@ -95,72 +96,73 @@ class Meta:
             declared = _get(info, "features", _OBJECT)
             self.features = {name: _feature(name, declared) for name in declared}
             self.videos = [name for name, f in self.features.items() if f.dtype == "video"]
-            self._is_v2 = self.version.startswith("v2")
+            self.is_v2 = self.version.startswith("v2")
             self._check_templates()
         self.tasks = self._read_tasks()
         self._episodes = self._read_episodes()
         self.lengths: dict[int, int] = {n: row["length"] for n, row in self._episodes.items()}
-        if COUNT.holds(total := info.get("total_episodes")) and total > len(self.lengths):
+        total = info.get("total_episodes")
+        lacking = max(0, total - len(self.lengths)) if COUNT.holds(total) else 0
+        if lacking > limits.MAX_MISSING_EPISODES:
             raise guards.FileError(
                 f"{root / INFO} declares {total} episodes, but meta/episodes lists only "
                 f"{len(self.lengths)}. If nothing was lost, correct total_episodes."
             )
+        numbers = (number for number in itertools.count() if number not in self.lengths)
+        self.unlisted = set(itertools.islice(numbers, lacking))
 
     def chosen(self, episodes: Sequence[int] | None) -> Sequence[int]:
-        """Return ``episodes`` after checking them, or by default all episodes that have a frame."""
+        """Return ``episodes`` after checking that they should exist, or by default all episodes."""
+        known = self.lengths.keys() | self.unlisted
         for number in episodes or ():
-            if not self.lengths.get(number):
-                first, last = min(self.lengths), max(self.lengths)
-                why = " with frames" if first <= number <= last else f", only {first} to {last}"
+            if number not in known:
+                first, last = min(known), max(known)
+                why = "" if first <= number <= last else f", only {first} to {last}"
                 raise ValueError(f"There is no episode {number}{why}.")
-        return episodes or [number for number, length in self.lengths.items() if length]
+        return episodes or sorted(known)
+
+    def with_frames(self, episodes: Sequence[int] | None) -> list[int]:
+        """Return those of the ``chosen`` episodes that are listed with at least one frame."""
+        return [number for number in self.chosen(episodes) if self.lengths.get(number)]
 
     def path(self, file: str) -> Path:
         """Return the absolute path of a file, which must be inside the dataset's folder."""
         return guards.inside(self.root, file)
 
     def data_file(self, episode: int) -> str:
-        """Return the Parquet file that holds the episode's rows."""
+        """Return the Parquet file that should hold the episode's rows. See ``rows.Holders``."""
         return self._file("data_path", episode, "data")
 
     def clip(self, episode: int, camera: str) -> Clip:
         """Return the part of the camera's videos that shows the episode."""
         prefix, row = f"videos/{camera}", self._episodes[episode]
         file = self._file("video_path", episode, prefix, video_key=camera)
-        if self._is_v2:
+        if self.is_v2:
             return Clip(file)
         with guards.blaming(self.root / "meta/episodes"):
             ends = (_get(row, f"{prefix}/{end}_timestamp", NON_NEGATIVE) for end in ("from", "to"))
             return Clip(file, *ends)
 
-    def files(self, episodes: Iterable[int], camera: str | None = None) -> list[str]:
-        """Return the data files of ``episodes``, or their video files if a camera is given."""
-        each = (self.clip(n, camera).file if camera else self.data_file(n) for n in episodes)
-        return list(dict.fromkeys(each))
-
-    def check_clips(self, episodes: Sequence[int], camera: str) -> None:
-        """Raise a ``FileError`` if two episodes claim the same frames of a video."""
-        clips = sorted((self.clip(number, camera), number) for number in episodes)
-        for (early, first), (late, second) in itertools.pairwise(clips):
-            if early.file == late.file and early.stop - late.start > 0.5 / self.fps:
-                raise guards.FileError(
-                    f"{self.root / 'meta'} gives the episodes {first} and {second} "
-                    f"the same part of {late.file}."
-                )
-
-    def names_files(self, camera: str) -> bool:
-        """Return whether the metadata says where this camera's videos should be."""
-        column, rows = f"videos/{camera}/file_index", self._episodes.values()
-        is_listed = self._is_v2 or any(row.get(column) is not None for row in rows)
-        return is_listed and self.info.get("video_path") is not None
+    def video_files(self, episodes: Iterable[int], camera: str) -> Iterator[str]:
+        """Yield the camera's video file for each episode for which the metadata names one."""
+        for number in episodes if self.info.get("video_path") is not None else ():
+            if self.is_v2 or self._episodes[number].get(f"videos/{camera}/file_index") is not None:
+                yield self.clip(number, camera).file
 
     def has_files(self, camera: str) -> bool:
         """Return whether a video file of this camera exists for any episode."""
-        files = (self.clip(number, camera).file for number in self.chosen(None))
-        return self.names_files(camera) and any(self.path(file).exists() for file in files)
+        files = self.video_files(self.with_frames(None), camera)
+        return any(self.path(file).exists() for file in files)
+
+    def overlaps(self, episodes: Iterable[int], camera: str) -> Iterator[tuple[int, int]]:
+        """Yield the pairs of episodes that claim the same frames of a video."""
+        clips = sorted((self.clip(number, camera), number) for number in episodes)
+        for (early, first), (late, second) in itertools.pairwise(clips):
+            if early.file == late.file and early.stop - late.start > 0.5 / self.fps:
+                yield first, second
 
     def _file(self, template: str, episode: int, prefix: str, **fields: Any) -> str:
-        if self._is_v2:
+        if self.is_v2:
             fields |= {"episode_index": episode, "episode_chunk": episode // self._chunk_size}
         else:
             with guards.blaming(self.root / "meta/episodes"):
@@ -174,7 +176,7 @@ class Meta:
         Otherwise a file could make ``str.format`` read attributes, or pad a field to any width.
         """
         numbers = ["chunk_index", "file_index"]
-        if self._is_v2:
+        if self.is_v2:
             numbers = ["episode_chunk", "episode_index"]
             self._chunk_size = _get({"chunks_size": 1000} | self.info, "chunks_size", COUNT)
         has_videos = self.videos and self.info.get("video_path") is not None
@@ -194,7 +196,7 @@ class Meta:
                 raise ValueError(f"{key} is {template!r:.200}, outside the folder.") from None
 
     def _read_tasks(self) -> list[str]:
-        path = self.root / ("meta/tasks.jsonl" if self._is_v2 else "meta/tasks.parquet")
+        path = self.root / ("meta/tasks.jsonl" if self.is_v2 else "meta/tasks.parquet")
         tasks = {}
         with guards.blaming(path):
             for row in _rows(path):
@@ -203,9 +205,9 @@ class Meta:
         return [tasks.get(i, "") for i in range(max(tasks, default=-1) + 1)]
 
     def _read_episodes(self) -> dict[int, dict[str, Any]]:
-        source = self.root / ("meta/episodes.jsonl" if self._is_v2 else "meta/episodes")
+        source = self.root / ("meta/episodes.jsonl" if self.is_v2 else "meta/episodes")
         episodes = {}
-        for path in [source] if self._is_v2 else sorted(source.glob("*/*.parquet")):
+        for path in [source] if self.is_v2 else sorted(source.glob("*/*.parquet")):
             with guards.blaming(path):
                 for row in _rows(path):
                     number = _get(row, "episode_index", _NUMBER)

@@ -32,7 +32,7 @@ class Video:
 
     def __init__(self, path: Path, camera: Feature) -> None:
         self.path, self._camera = guards.check_file(path), camera
-        with self._open() as (container, stream):
+        with _open(path) as (container, stream):
             guards.check_step_shape([stream.height, stream.width, 3], "the video")
             packets = (p for p in container.demux(stream) if p.size and not p.is_corrupt)
             ticks = [(packet.pts, packet.is_discard) for packet in packets]
@@ -50,7 +50,7 @@ class Video:
     def decode(self, frames: NDArray) -> Iterator[NDArray]:
         """Yield the frames with these ascending numbers, each as a (C, H, W) array."""
         ticks, done = self._ticks[frames].tolist(), 0
-        with self._open() as (container, stream):
+        with _open(self.path) as (container, stream):
             to_rgb = _rgb_converter()
             stream.thread_count = int(len(ticks) < _FRAMES_WORTH_THREADS)  # 0 means all cores
             # With reordered frames, a seek can land too late. Then decode from the start.
@@ -74,13 +74,27 @@ class Video:
         codes = np.frombuffer(frame.planes[0], "<u2").reshape(frame.height, -1)
         return _millimetres(codes[None, :, : frame.width], self._camera)
 
-    @contextmanager
-    def _open(self) -> Iterator[tuple[Any, Any]]:
-        av = require("av", "video")
-        with guards.blaming(self.path), av.open(self.path, container_options=_CONTAINERS) as file:
-            if not file.streams.video:
-                raise ValueError("it has no video stream.")
-            yield file, file.streams.video[0]
+
+def count_frames(path: Path) -> int:
+    """Return the number of frames that a video's header declares, or 0 if it is cut short.
+
+    This is quick, because it does not go through the file.
+    """
+    with _open(path) as (container, stream):
+        container.seek(stream.duration or 0, stream=stream, any_frame=True)
+        has_an_end = any(
+            packet.size and not packet.is_corrupt for packet in container.demux(stream)
+        )
+        return int(stream.frames) if has_an_end else 0
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[tuple[Any, Any]]:
+    av = require("av", "video")
+    with guards.blaming(path), av.open(path, container_options=_CONTAINERS) as file:
+        if not file.streams.video:
+            raise ValueError("it has no video stream.")
+        yield file, file.streams.video[0]
 
 
 def _rgb_converter() -> Callable[[Any], Any]:
@@ -103,12 +117,13 @@ def _millimetres(codes: NDArray, camera: Feature) -> NDArray:
     return np.asarray(1000 * metres, np.float32)
 
 
-def decode_image(content: bytes) -> NDArray:
-    """Return the (C, H, W) pixels of an image file, given its bytes."""
+def decode_image(content: bytes, camera: Feature) -> NDArray:
+    """Return the (C, H, W) pixels of an image file, given its bytes. Depth is in millimetres."""
     with require("PIL.Image", "video").open(io.BytesIO(content), formats=_IMAGE_FORMATS) as image:
         guards.check_step_shape([*image.size, 3], "an image")
         if image.mode.startswith(("I", "F")):  # more than 8 bits
-            return np.asarray(image).astype(np.float32)[None]
+            is_in_metres = camera.setting("is_depth_map") and camera.setting("depth_unit") == "m"
+            return np.asarray(image).astype(np.float32)[None] * (1000 if is_in_metres else 1)
         plain = image if image.mode in ("L", "RGB", "RGBA") else image.convert("RGB")
         return np.moveaxis(np.atleast_3d(np.array(plain)), 2, 0)
 

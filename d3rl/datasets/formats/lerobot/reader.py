@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from d3rl.constants import ActionSpace
+from d3rl.core import trees
 from d3rl.core.rules import COUNT, check, one_of, optional
-from d3rl.dataset import Episode
+from d3rl.dataset import Episode, EpisodeBase, validation
 from d3rl.dataset.cameras import IMAGE_SIZE, as_sides
+from d3rl.dataset.components import extras_of
 from d3rl.dataset.final_rewards import Rewards
 from d3rl.dataset.spelling import option
-from d3rl.datasets.formats import episode_ids, guards
+from d3rl.datasets.formats import episode_ids, flaws, guards
 from d3rl.datasets.formats.endings import EndOptions, FlagOption, may_be_a_flag
 from d3rl.datasets.formats.interface import Log, Request
 from d3rl.datasets.formats.lerobot.frames import Frames, report_left_out
@@ -67,20 +69,26 @@ def read(
     size: Any = image_size and tuple(map(int, as_sides(image_size)))
     frames = Frames(meta := Meta(path))
     chosen = meta.chosen(request.episodes)
+    first = frames.first_readable(chosen, request.flaws)
     given = {"observations": observations, "action": action, "reward": reward}
-    roles = _assign(frames, chosen[0], given, request)
+    roles = _assign(frames, first, given, request)
     features = list({f.name: f for group in vars(roles).values() for f in group}.values())
-    frames.check_files(chosen, features)
-    terminated = _terminated(frames, chosen, roles, end_options, request)
+    present = frames.with_files(chosen, features, request.flaws)
+    terminated = _terminated(frames, present, first, roles, end_options, request)
     ids = guards.read_json(path / OWN_IDS) if (path / OWN_IDS).is_file() else {}
 
-    def blocks() -> Iterator[list[Episode]]:
-        for number, is_terminated in zip(chosen, terminated.tolist(), strict=True):
-            values = frames.read(number, features, image_size=size)
-            if number == chosen[0] and not request.stream:
-                row_bytes = sum(column[:1].nbytes for column in values.values())
-                guards.check_memory([sum(meta.lengths[n] for n in chosen)], row_bytes, "the data")
-            yield [_episode(values, roles, is_terminated, episode_ids.restored(ids, number))]
+    def episode(number: int) -> EpisodeBase:
+        values = frames.read(number, features, image_size=size)
+        found = _episode(values, roles, terminated[number], episode_ids.restored(ids, number))
+        return flaws.checked(found, request.check)
+
+    def blocks() -> Iterator[list[EpisodeBase]]:
+        for i, (_, sound) in enumerate(request.flaws.sift(present, episode)):
+            if i == 0 and not request.stream:
+                arrays = trees.leaves((sound.observations, sound.actions, extras_of(sound)))
+                n_rows = sum(meta.lengths[number] for number in terminated)
+                guards.check_memory([n_rows], sum(a[:1].nbytes for a in arrays), "the data")
+            yield [sound]
 
     spaces = _action_space(roles.action, action_space)
     return Log(blocks(), *spaces, bool(roles.reward), {"lerobot": _facts(meta, roles)})
@@ -170,9 +178,17 @@ def _episode(values: Mapping[str, NDArray], roles: _Roles, terminated: bool, id:
 
 
 def _terminated(
-    frames: Frames, chosen: Sequence[int], roles: _Roles, options: EndOptions, request: Request
-) -> NDArray:
-    """Return (E,) booleans that say which episodes terminated, from their last rows' flags."""
+    frames: Frames,
+    numbers: Sequence[int],
+    first: int,
+    roles: _Roles,
+    options: EndOptions,
+    request: Request,
+) -> dict[int, bool]:
+    """Return whether each readable episode terminated, from its last row's flags.
+
+    ``first`` is the episode whose data file is checked for the columns.
+    """
     # If d3rl wrote the dataset, any flags but next.done and next.truncated are just extras.
     is_ours = OWN_KEY in roles.action[0].declared
     flags = [
@@ -182,16 +198,25 @@ def _terminated(
         and (name in (DONE, TRUNCATED, options.terminal, options.timeout) or not is_ours)
         and feature.is_numeric
         and math.prod(feature.shape) == 1
-        and name in frames.data_file(chosen[0]).columns
+        and name in frames.data_file(first).columns
     ]
     wanted = list({feature.name: feature for feature in (*flags, *roles.reward)}.values())
-    episodes = [frames.read(number, wanted) for number in chosen]
+
+    def read(number: int) -> dict[str, NDArray]:
+        values = frames.read(number, wanted)
+        for feature in roles.reward if request.check else ():
+            validation.check_finite({"rewards": values[feature.name]})
+        return values
+
+    sound = dict(request.flaws.sift(numbers, read))
+    episodes = sound.values()
     last_rows = {f.name: np.ravel([values[f.name][-1] for values in episodes]) for f in flags}
     rewards = None
     for feature in roles.reward:
         rewards = Rewards.of_episodes(values[feature.name] for values in episodes)
     success = last_rows[SUCCESS] != 0 if SUCCESS in last_rows else None
-    return options.terminated(request, last_rows, rewards, len(chosen), success)
+    terminated = options.terminated(request, last_rows, rewards, len(sound), success)
+    return dict(zip(sound, terminated.tolist(), strict=True))
 
 
 def _action_space(

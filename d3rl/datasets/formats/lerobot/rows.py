@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,46 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from d3rl.datasets.formats import guards
-from d3rl.datasets.formats.lerobot.meta import Feature
+from d3rl.datasets.formats.lerobot.meta import Feature, Meta
 from d3rl.types import NDArray
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+
+
+class Holders:
+    """Finds the data file that holds an episode's rows.
+
+    In v3, lerobot goes by the column ``episode_index`` of all data files. So the file that
+    meta/episodes names may be wrong, and some of lerobot's own tools have written it wrongly.
+    """
+
+    PATTERN = "data/*/*.parquet"
+
+    def __init__(self, meta: Meta) -> None:
+        self._meta = meta
+        self._contents: dict[str, set[int] | None] = {}
+        self._anywhere: dict[int, str] | None = None
+
+    def find(self, episode: int) -> str | None:
+        """Return the file relative to the dataset's folder, or ``None`` if it is not there."""
+        meta, named = self._meta, self._meta.data_file(episode)
+        if meta.path(named).is_file():
+            # If the file does not say what it holds, reading it reports the reason.
+            held = None if meta.is_v2 else self._episodes_in(named)
+            if held is None or episode in held:
+                return named
+        if self._anywhere is None:
+            paths = [] if meta.is_v2 else sorted(meta.root.glob(self.PATTERN))
+            files = (path.relative_to(meta.root).as_posix() for path in paths)
+            self._anywhere = {n: file for file in files for n in self._episodes_in(file) or ()}
+        return self._anywhere.get(episode)
+
+    def _episodes_in(self, file: str) -> set[int] | None:
+        if file not in self._contents:
+            self._contents[file] = None
+            with suppress(guards.FileError, FileNotFoundError):
+                self._contents[file] = DataFile(self._meta.path(file)).episodes()
+        return self._contents[file]
 
 
 class DataFile:
@@ -33,6 +70,10 @@ class DataFile:
         keys = self.read([Feature(name, "int64", (1,), {}) for name in present])
         self._order = np.lexsort(list(keys.values())) if keys else np.arange(sum(sizes))
         self._episodes = keys["episode_index"][self._order] if "episode_index" in keys else None
+
+    def episodes(self) -> set[int] | None:
+        """Return the episodes that have rows here, or ``None`` if the file does not say."""
+        return None if self._episodes is None else set(np.unique(self._episodes).tolist())
 
     def rows_of(self, episode: int, length: int) -> NDArray:
         """Return the episode's row numbers in the order of its frames. There must be ``length``."""

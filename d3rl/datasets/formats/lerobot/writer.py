@@ -5,7 +5,6 @@ By default, images are stored losslessly as PNG inside the data files.
 
 import itertools
 import json
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,12 +20,11 @@ from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.components import final_observation_of
 from d3rl.dataset.validation import FLAG
 from d3rl.datasets.formats import episode_ids
-from d3rl.datasets.formats.lerobot import recorder
+from d3rl.datasets.formats.lerobot import recorder, stats
 from d3rl.datasets.formats.lerobot.layout import Layout
 from d3rl.datasets.formats.lerobot.meta import INFO
 from d3rl.datasets.formats.lerobot.pictures import encode_image
 from d3rl.datasets.formats.lerobot.reader import OWN_IDS
-from d3rl.preprocessing import statistics
 from d3rl.types import NDArray
 
 _DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
@@ -34,7 +32,6 @@ _VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.
 _FILES_PER_CHUNK = 1000
 _FILE_BYTES = 100 << 20  # this size and the next are measured before compression
 _GROUP_BYTES = 4 << 20
-_PICTURES_FOR_STATISTICS = 200
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 # This metadata makes pandas use the task's text as the index. Without it, lerobot returns a number
 # as the task.
@@ -85,14 +82,16 @@ def write(
     index = _write_data(path, layout)
     for of_camera in clips:
         index = [entry | clip for entry, clip in zip(index, of_camera, strict=True)]
-    _write_table(pa.Table.from_pylist(index), path / "meta/episodes/chunk-000/file-000.parquet")
+    total = index[-1]["dataset_to_index"]
+    overall = stats.of_dataset(layout, total)
+    tables = _with_stats(pa.Table.from_pylist(index), stats.of_episodes(layout, overall))
+    _write_table(next(tables), path / "meta/episodes/chunk-000/file-000.parquet", tables)
     tasks = {"task_index": range(len(layout.tasks)), "task": layout.tasks}
     for_pandas = {"pandas": json.dumps(_TASKS_FOR_PANDAS)}
     _write_table(pa.table(tasks, metadata=for_pandas), path / "meta/tasks.parquet")
     if ids := episode_ids.by_number(episodes):
         (path / OWN_IDS).write_text(json.dumps(ids))
-    total = index[-1]["dataset_to_index"]
-    (path / "meta/stats.json").write_text(json.dumps(_statistics(layout, total)))
+    (path / "meta/stats.json").write_text(json.dumps(overall))
     info = {
         "codebase_version": "v3.0",
         "robot_type": layout.robot_type,
@@ -159,6 +158,15 @@ def _entry(columns: Columns, tasks: list[str], place: dict[str, int]) -> dict[st
     }
 
 
+def _with_stats(episodes: pa.Table, batches: Iterator[Columns]) -> Iterator[pa.Table]:
+    """Yield the episode table in parts, each with the next batch of statistics beside it."""
+    for batch in batches:
+        count = len(batch["stats/index/count"])
+        part, episodes = episodes[:count], episodes[count:]
+        columns = {name: _as_lists(pa.array(x.ravel()), x.shape[1:]) for name, x in batch.items()}
+        yield pa.table(dict(zip(part.column_names, part.columns, strict=True)) | columns)
+
+
 def _regrouped(episodes: list[Columns], size: int) -> Iterator[Columns]:
     """Yield the rows in groups of about ``size``.
 
@@ -184,6 +192,11 @@ def _as_arrow(rows: NDArray, feature: Mapping[str, Any]) -> pa.Array:
     array = pa.array(rows.astype(feature["dtype"], casting="safe", copy=False).reshape(-1))
     if len(shape) == 1:
         return array if shape == [1] else pa.FixedSizeListArray.from_arrays(array, shape[0])
+    return _as_lists(array, shape)
+
+
+def _as_lists(array: pa.Array, shape: Sequence[int]) -> pa.Array:
+    """Return flat values as rows of nested lists."""
     for size in reversed(shape):
         array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, dtype=np.int32), array)
     return array
@@ -195,36 +208,3 @@ def _write_table(table: pa.Table, path: Path, more: Iterator[pa.Table] | None = 
     with pq.ParquetWriter(path, table.schema) as file:
         for group in itertools.chain([table], more or ()):
             file.write_table(group)
-
-
-def _statistics(layout: Layout, total: int) -> dict[str, Any]:
-    """Return the content of stats.json: each feature's minimum, maximum, mean and deviation.
-
-    A camera's statistics are per channel, on a scale from 0 to 1, and are computed from an evenly
-    spaced sample of its frames.
-    """
-    cameras = [name for name, f in layout.features.items() if f["dtype"] in ("image", "video")]
-    numeric = [name for name in layout.features if name not in cameras]
-    stride = math.ceil(total / _PICTURES_FOR_STATISTICS)
-
-    def pixels(camera: str) -> Iterator[NDArray]:
-        for columns in layout.each([camera, "index"]):
-            for picture in columns[camera][-columns["index"][0] % stride :: stride]:
-                yield picture.reshape(len(picture), -1).T / 255
-
-    def described(values: Sequence[NDArray], shape: Sequence[int], count: int) -> dict[str, Any]:
-        named = zip(("min", "max", "mean", "std"), values, strict=True)
-        return {key: value.reshape(shape).tolist() for key, value in named} | {"count": [count]}
-
-    with np.errstate(invalid="ignore", over="ignore"):  # extras need not be finite
-        extremes = statistics.extremes(layout.each(numeric))
-        found = (*extremes, *statistics.moments(layout.each(numeric)))
-    result = {
-        name: described([tree[name] for tree in found], layout.features[name]["shape"], total)
-        for name in numeric
-        if all(np.isfinite(tree[name]).all() for tree in found)
-    }
-    for name in cameras:
-        found = (*statistics.extremes(pixels(name)), *statistics.moments(pixels(name)))
-        result[name] = described(found, (-1, 1, 1), math.ceil(total / stride))
-    return result

@@ -29,11 +29,8 @@ class ArrowStorage:
     def close(self) -> None:
         pass
 
-    def path(self, number: int) -> Path:
-        return self._folder / str(number)
-
-    def count(self) -> int:
-        return sum(path.name.isdecimal() for path in self._folder.iterdir())
+    def numbers(self) -> list[int]:
+        return [int(path.name) for path in self._folder.iterdir() if path.name.isdecimal()]
 
     def columns(self, number: int) -> list[str]:
         return list(self._table(number).schema.names)

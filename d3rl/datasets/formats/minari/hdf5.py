@@ -46,13 +46,10 @@ class Hdf5Storage:
     def close(self) -> None:
         self._file.close()
 
-    def path(self, number: int) -> Path:
-        """Return the path that an error about this episode should name."""
-        return self._path
-
-    def count(self) -> int:
-        """Return the number of stored episodes."""
-        return sum(name.startswith(b"episode_") for name in _names(self._file.id))
+    def numbers(self) -> list[int]:
+        """Return the numbers of the stored episodes."""
+        endings = (name.partition(b"episode_")[2] for name in _names(self._file.id))
+        return [int(ending) for ending in endings if ending.isdigit()]
 
     def columns(self, number: int) -> list[str]:
         """Return the names at the top level of an episode, such as ``observations``."""

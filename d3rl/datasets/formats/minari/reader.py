@@ -1,7 +1,8 @@
 """Reading a Minari dataset's stored episodes into blocks of columns."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,8 @@ from d3rl.core.notices import warn
 from d3rl.dataset import validation
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table import concatenate
-from d3rl.datasets.formats import episode_ids, flat, guards
+from d3rl.datasets.formats import episode_ids, flaws, guards
+from d3rl.datasets.formats.flaws import NoStepsError
 from d3rl.datasets.formats.interface import Log, Request
 from d3rl.datasets.formats.minari import folder, infos, spaces
 from d3rl.datasets.formats.minari.actions import ActionCodec
@@ -68,17 +70,17 @@ class _Decoder:
 
     def __init__(self, storage: Storage, metadata: dict[str, Any], request: Request) -> None:
         self._request, self._total_steps = request, metadata.get("total_steps")
-        self._numbers = request.chosen(_count(storage, metadata))
+        total = metadata.get("total_episodes")
+        self._numbers = request.among(storage.numbers(), total, "total_episodes")
         own = metadata.get(folder.OWN_KEY, {})
         self.has_rewards = own.get("has_rewards") is not False
         self._padded = {str(name) for name in own.get("padded_infos", ())}
         self._without_final = set(own.get("padded_episodes", ()))
         self._ids = dict(own.get("ids", {}))
 
-        first = self._numbers[0]
-        with _blaming(storage, first):
-            if unknown := sorted(set(storage.columns(first)) - set(_COLUMNS)):
-                warn(f"The episodes' {unknown} are left out, as they are not part of the format.")
+        first, columns = next(request.flaws.sift(self._numbers, storage.columns))
+        if unknown := sorted(set(columns) - set(_COLUMNS)):
+            warn(f"The episodes' {unknown} are left out, as they are not part of the format.")
         observation_space, self._observations = _space(storage, metadata, "observation", first)
         action_space, self._actions = _space(storage, metadata, "action", first)
         self._structure = trees.structure(spaces.pruned(observation_space))
@@ -114,38 +116,35 @@ class _Decoder:
             yield self._store(block, extras)
 
     def _only_extras(self, storage: Storage) -> Iterator[dict[str, Any]]:
-        for number in self._numbers:
-            with _blaming(storage, number):
-                arrays = storage.read(number, ("rewards", "infos"))
-                n_steps = len(conform(arrays, "rewards", _SCALAR, None))
-            if n_steps:
-                yield infos.as_extras(arrays, n_steps, self._padded)
+        seen: set[frozenset[str]] = set()
+
+        def extras(number: int) -> dict[str, Any]:
+            arrays = storage.read(number, ("rewards", "infos"))
+            found = infos.as_extras(arrays, len(_rewards(arrays)), self._padded)
+            usable = frozenset(name for name, rows in found.items() if rows is not None)
+            if usable not in seen:  # a flawed episode must not cost the others their infos
+                self._episode(storage, number)
+                seen.add(usable)
+            return found
+
+        return (found for _, found in self._request.flaws.sift(self._numbers, extras))
 
     def _episodes(self, storage: Storage) -> Iterator[_Episode]:
-        n_steps, n_bytes, empty = 0, 0, []
-        for number in self._numbers:
-            with _blaming(storage, number):
-                episode = self._episode(number, storage.read(number, _COLUMNS))
-            if episode is None:
-                empty.append(number)
-                continue
+        n_steps, n_bytes, request = 0, 0, self._request
+        for _, episode in request.flaws.sift(self._numbers, partial(self._episode, storage)):
             n_steps += len(episode.rewards)
-            if not self._request.stream:
+            if not request.stream:
                 n_bytes += sum(array.nbytes for array in episode.observations)
                 guards.check_memory([n_bytes], 1, "the data")
             yield episode
-        if self._request.episodes is None and self._total_steps not in (None, n_steps):
-            raise ValueError(f"total_steps is {self._total_steps}, but it holds {n_steps} steps.")
-        if empty:
-            warn(f"{len(empty)} episodes have no step and are left out, such as {empty[:5]}.")
+        is_whole = request.episodes is None and not request.flaws.causes
+        if is_whole and self._total_steps not in (None, n_steps):
+            flaws.warn_of_stale("total_steps", self._total_steps, n_steps)
 
-    def _episode(self, number: int, arrays: dict[str, NDArray]) -> _Episode | None:
-        """Return the decoded episode, or ``None`` if it has no steps."""
-        rewards = conform(arrays, "rewards", _SCALAR, None)
-        n = len(rewards)
+    def _episode(self, storage: Storage, number: int) -> _Episode:
+        arrays = storage.read(number, _COLUMNS)
+        n = len(rewards := _rewards(arrays))
         actions = [conform(arrays, key, leaf, n) for key, leaf in self._actions.items()]
-        if n == 0:
-            return None
         arrays.setdefault("truncations", np.zeros(n, bool))
         flags = {name: conform(arrays, name, _SCALAR, n) for name in _FLAGS}
         return _Episode(
@@ -169,8 +168,6 @@ class _Decoder:
             reward_column if self.has_rewards else np.zeros_like(reward_column),
             {name: _with_final_rows([e[name] for e in more], t) for name, t in extras.items()},
         )
-        if self._request.check:
-            flat.check_finite(columns, starts, (f"episode {number}: " for number in numbers))
         # The parts of a stored episode share its id.
         counts = list(map(len, parts))
         start, length, terminated, has_final = map(np.array, zip(*chain(*parts), strict=True))
@@ -182,29 +179,17 @@ class _Decoder:
             "has_final": has_final,
             "id": ids.repeat(counts),
         }
-        return ColumnStore(columns, spans)
+        block = ColumnStore(columns, spans)
+        if self._request.check:
+            return self._request.flaws.finite(block, np.repeat(numbers, counts))
+        return block
 
 
-@contextmanager
-def _blaming(storage: Storage, number: int) -> Iterator[None]:
-    """Make any error of the block name the episode and its file."""
-    try:
-        yield
-    except Exception as error:  # the path is built only now, since pathlib is slow
-        with guards.blaming(storage.path(number)):
-            if type(error) is ValueError:
-                raise ValueError(f"episode {number}: {error}") from error
-            raise
-
-
-def _count(storage: Storage, metadata: dict[str, Any]) -> int:
-    """Return the dataset's number of episodes. After a partial download, fewer are stored."""
-    stored, declared = storage.count(), metadata.get("total_episodes")
-    if declared is not None and declared < stored:
-        raise ValueError(f"total_episodes is {declared}, but it holds {stored} episodes.")
-    if not (declared or stored):
-        raise ValueError("there are no episodes.")
-    return int(declared or stored)
+def _rewards(arrays: dict[str, NDArray]) -> NDArray:
+    rewards = conform(arrays, "rewards", _SCALAR, None)
+    if not len(rewards):
+        raise ValueError("it has no rewards.") if len(arrays.get("actions", ())) else NoStepsError()
+    return rewards
 
 
 def _space(
@@ -218,7 +203,7 @@ def _space(
     if (description := folder.embedded(metadata, f"{name}_space")) is not None:
         space = spaces.parse(description, f"{name}_space")
     else:
-        with _blaming(storage, first):
+        with guards.prefixed(f"episode {first}: "):
             space = space_of(storage.read(first, [column]), column, storage.index_prefix)
     leaves = spaces.keyed(space, column, storage.index_prefix)
     text = [key for key, leaf in leaves.items() if leaf is None]

@@ -202,9 +202,7 @@ class Roles:
         elif self.options["episode"] is not False:
             raise ValueError(f"there is no column for the observations. {_if_none()}")
         return [
-            c.name
-            for c in frame.all_named(left)
-            if counts[c.name] == 1 and features.is_usable(c)
+            c.name for c in frame.all_named(left) if counts[c.name] == 1 and features.is_usable(c)
         ]
 
     def _find_next_observations(self) -> list[str]:
