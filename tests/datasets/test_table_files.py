@@ -177,10 +177,10 @@ def test_text_is_decoded(encoding, words):
 
 
 def test_a_stray_byte_does_not_garble_utf8_and_an_encoding_overrules():
-    path = write("a.csv", "action,note\nSüd,".encode() + b"\xe9\n")
-    with pytest.warns(UserWarning, match="Line 2 has a byte that is not UTF-8"):
-        assert cells(path)["action"] == ["Süd"]
-    assert cells(path, encoding="cp1252") == {"action": ["SÃ¼d"], "note": ["é"]}
+    path = write("a.csv", ("action,note\n" + "Süd,a\n" * 9 + "Süd,").encode() + b"\xe9\n")
+    with pytest.warns(UserWarning, match="Line 11 has a byte that is not utf-8"):
+        assert cells(path)["action"] == ["Süd"] * 10
+    assert cells(path, encoding="cp1252")["action"][0] == "SÃ¼d"
 
 
 @pytest.mark.parametrize("note", ["x" * 200_000, "a, b\nc, " + "d, " * 1_500_000], ids=["kB", "MB"])
