@@ -12,6 +12,7 @@ from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.notices import warn
 from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.action_parts import ActionParts, check_same_parts
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.agreement import check_agreement
 from d3rl.dataset.cameras import USE_LEVELS, check_levels, dataset_cameras
@@ -20,12 +21,13 @@ from d3rl.dataset.final_rewards import check_rewards_are_sampled
 from d3rl.dataset.fingerprints import checksum
 from d3rl.dataset.mask_checks import share_without_next_mask
 from d3rl.dataset.schema import Schema
-from d3rl.dataset.spaces import Bounds, env_actions, env_shapes, observation_bounds
+from d3rl.dataset.spaces import Bounds, env_actions, env_shapes, observation_bounds, several_parts
 from d3rl.engine import journal
 from d3rl.engine.impl import ImplBase
 from d3rl.engine.state import Progress
 from d3rl.models.torch.distributions import BOUND_TOLERANCE
 from d3rl.preprocessing import MinMaxActionScaler
+from d3rl.preprocessing.one_hot import raw_shape
 from d3rl.types import GymEnv, NDArray, Shape
 
 _NOTABLE_SHARE, _NARROW_SHARE = 0.05, 0.8
@@ -69,6 +71,7 @@ def check_dataset(algo: Model, dataset: ReplayBufferBase) -> None:
     action_spaces.require_for_dataset(algo.get_action_type(), dataset.dataset_info)
     _check_rewards(algo, dataset)
     algo.data_schema.check_table(dataset.dataset_info)
+    algo.data_schema.check_parts(dataset.dataset_info)
     if dataset.transition_count == 0:
         raise ValueError(
             "The dataset has no transitions. One takes two steps of an episode, "
@@ -110,6 +113,11 @@ def check_env(algo: Model, env: GymEnv, buffer: ReplayBufferBase, learns: bool) 
             f"The buffer holds {info.action_space.name.lower()} actions of size {info.action_size},"
             f" but the env has {env.action_space}. Pass env= when you create the buffer."
         )
+    check_same_parts(
+        model=algo.data_schema.action_parts,
+        buffer=ActionParts.stored_in(info.metadata),
+        env=several_parts(env.action_space),
+    )
 
 
 def note_dataset(progress: Progress, dataset: ReplayBufferBase, prints: NDArray) -> None:
@@ -144,7 +152,8 @@ def _check_rewards(algo: Model, dataset: ReplayBufferBase) -> None:
 def _check_shapes(algo: Model, observation_shape: Shape, action_size: int, source: str) -> None:
     if (impl := algo.impl) is None:
         return
-    built = trees.as_shape(impl.observation_shape)
+    scaler = algo.model_settings.config.observation_scaler
+    built = trees.as_shape(raw_shape(scaler, impl.observation_shape))
     advice = f"The model was built for observations of shape {built}. Create a new model."
     check_agreement(advice, **{"model": built, source: observation_shape})
     may_lack_some = source == "dataset" and algo.get_action_type() == ActionSpace.DISCRETE

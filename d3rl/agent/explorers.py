@@ -8,6 +8,7 @@ import numpy as np
 from d3rl.constants import ActionSpace
 from d3rl.core.rules import FINITE, FRACTION, NON_NEGATIVE, check
 from d3rl.dataset.masks import with_mask
+from d3rl.dataset.schema import index_actions
 from d3rl.types import NDArray, Observation
 
 
@@ -89,7 +90,7 @@ def _epsilon_greedy(
     algo: Any, x: Observation, action_mask: NDArray | None, epsilon: float
 ) -> NDArray:
     _refuse(algo, ActionSpace.CONTINUOUS, "Epsilon-greedy exploration", "NormalNoise")
-    greedy = with_mask(algo.predict, action_mask)(x)
+    greedy = index_actions(algo, with_mask(algo.predict, action_mask)(x))
     explore = np.random.random(len(greedy)) < epsilon
     if action_mask is None:
         return np.where(explore, np.random.randint(algo.action_size, size=len(greedy)), greedy)

@@ -16,6 +16,7 @@ from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.notices import warn
 from d3rl.dataset import TrajectoryMiniBatch, TransitionMiniBatch, raw_inputs
+from d3rl.dataset.action_parts import as_indices
 from d3rl.dataset.cameras import check_levels, with_levels
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, as_mask, check_allowed
 from d3rl.dataset.memo import EpisodeMemo
@@ -26,6 +27,7 @@ from d3rl.engine import batches
 from d3rl.engine.batches import TorchBatch, TorchMiniBatch, scale, to_tensors, unscale
 from d3rl.engine.impl import ImplBase
 from d3rl.preprocessing import Scaler
+from d3rl.preprocessing.one_hot import OneHotObservationScaler, raw_shape
 from d3rl.types import NDArray, Observation, PathLike, Shape
 
 
@@ -43,12 +45,24 @@ class Interface:
     schema: Schema
     impl: ImplBase
 
+    @property
+    def observation_shape(self) -> Shape:
+        """The shape of one raw observation. The networks' is wider if it is one-hot encoded."""
+        return raw_shape(self.one_hot, self.impl.observation_shape)
+
+    @property
+    def one_hot(self) -> OneHotObservationScaler | None:
+        scaler = self.config.observation_scaler
+        return scaler if isinstance(scaler, OneHotObservationScaler) else None
+
     def checked(self, x: Observation, leading_axes: int = 1) -> Any:
         """Return ``x`` as finite raw arrays (B, ...), or for 2 ``leading_axes`` (B, H, ...).
 
         Images that a transform has brought into [0, 1] go back to 0..255, as in training.
         """
-        arrays = raw_inputs.observations(x, self.impl.observation_shape, leading_axes)
+        arrays = raw_inputs.observations(x, self.observation_shape, leading_axes)
+        if self.one_hot:
+            self.one_hot.check(arrays)
         return with_levels(arrays, self.schema.cameras)
 
     def observations(self, x: Observation) -> Any:
@@ -57,12 +71,15 @@ class Interface:
 
     def actions(self, action: NDArray, count: int, discrete: bool) -> Tensor:
         """Return ``count`` raw actions as checked tensors: indices, or scaled (B, A)."""
+        action = as_indices(self.schema.action_parts, action)
         checked = raw_inputs.actions(action, count, self.impl.action_size, discrete)
         actions: Tensor = to_tensors(checked, self.impl.device, self.config.action_scaler)
         return actions.long() if discrete else actions
 
     def raw_actions(self, actions: Tensor) -> Tensor:
-        return unscale(self.config.action_scaler, actions)
+        """Return the networks' actions in the user's units, or indices (B,) as parts (B, K)."""
+        parts = self.schema.action_parts
+        return parts.decode(actions) if parts else unscale(self.config.action_scaler, actions)
 
     def raw_values(self, values: Tensor) -> NDArray:
         """Return the critics' outputs in the units of the rewards, or of the reward scaler."""
@@ -85,6 +102,8 @@ class Interface:
         c, device, size = self.config, self.impl.device, self.impl.action_size
         if self.action_type == ActionSpace.CONTINUOUS and batch.actions.shape[-1] != size:
             raise ValueError(f"The model takes actions (..., {size}), not {batch.actions.shape}.")
+        if self.one_hot:
+            self.one_hot.check(batch.observations)
         if isinstance(batch, TrajectoryMiniBatch):
             real = batch.masks > 0
             self._note_masks(trees.take(batch.action_masks, real), batch.actions[real])

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -29,15 +30,18 @@ from d3rl.core.overrides import is_built_in
 from d3rl.core.randomness import RandomStreams
 from d3rl.core.ranks import Ranks
 from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.action_parts import ActionParts
 from d3rl.dataset.action_space import size_fits
+from d3rl.dataset.categories import Categories, categories_of
 from d3rl.dataset.components import shape_of, signature_of
 from d3rl.dataset.fingerprints import fingerprints
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.memo import EpisodeMemo
+from d3rl.dataset.pickers import gathers_batches
 from d3rl.dataset.samplers.base import FunctionSampler, Sampler, StoreSampler
 from d3rl.dataset.samplers.steps import transitions
 from d3rl.dataset.schema import Schema
-from d3rl.dataset.spaces import env_shapes
+from d3rl.dataset.spaces import env_categories, env_shapes, one_copy, several_parts
 from d3rl.engine import BaseLearner, model_file, parallel
 from d3rl.engine.batches import TorchBatch
 from d3rl.engine.control import EarlyStopping
@@ -53,6 +57,7 @@ from d3rl.engine.steps import Steps, learn, offline_steps
 from d3rl.logging import LOG, FileAdapterFactory, LoggerAdapterFactory
 from d3rl.metrics import EvaluatorProtocol
 from d3rl.preprocessing import ActionScaler, ObservationScaler, RewardScaler, Scaler
+from d3rl.preprocessing.one_hot import network_shape
 from d3rl.types import GymEnv, NDArray, PathLike, Shape
 
 Impl = TypeVar("Impl", bound=ImplBase)
@@ -76,6 +81,7 @@ class LearnableBase(Generic[Impl, Config]):
     learner_class: ClassVar[type[BaseLearner[Any]]]
     action_type: ClassVar[ActionSpace]
     required_extra: ClassVar[str | None] = None  # a column that only its own sampler adds
+    encodes_categories: ClassVar[bool] = True  # whether Discrete observations become one-hot
 
     def __init__(
         self, config: Config, device: DeviceArg, enable_ddp: bool, impl: Impl | None = None
@@ -246,29 +252,25 @@ class LearnableBase(Generic[Impl, Config]):
 
         Earlier networks are discarded, unless they fit the dataset and have just been loaded.
         """
-        self._build_anew(*self.shapes_for(dataset))
+        if not self._is_loaded_for(*self.shapes_for(dataset)):
+            self._build_for_dataset(dataset)
         self.take_dataset(dataset)
         self.seen_data.episodes_at_build = fingerprints(dataset.episodes)
 
     def build_with_env(self, env: GymEnv) -> None:
         """Build new networks for the env's spaces, as ``build_with_dataset`` does."""
-        self._build_anew(*env_shapes(env))
+        if not self._is_loaded_for(*env_shapes(env)):
+            self._build_for_env(env)
         self.data_schema.take_env(env)
 
     def create_impl(self, observation_shape: Shape, action_size: int) -> None:
         """Build new networks for one observation's shape. Earlier ones are discarded."""
         check_available(self._device)
-        state, settings = self.engine_state, self.model_settings
-        if self._impl is not None:
-            if settings.has_learned:
-                LOG.warning("The trained networks are replaced by new ones")
-            settings.choices.forget()
-            settings.has_learned, self._loaded_at = False, None
-            self.engine_state = TrainingState(state.streams, state.ranks, log_dir=state.log_dir)
-            self.data_schema, self.seen_data = Schema(), Experience()
-        with state.streams.use("weights"):
-            self.inner_create_impl(trees.as_shape(observation_shape), int(action_size))
-        settings.is_built = True
+        self._discard_networks()
+        shape = network_shape(self.observation_scaler, trees.as_shape(observation_shape))
+        with self.engine_state.streams.use("weights"):
+            self.inner_create_impl(shape, int(action_size))
+        self.model_settings.is_built = True
         if self._config.precision != "float32" and not isinstance(self._impl, BaseLearner):
             raise ValueError("precision has no effect on an inner_update of your own. Remove it.")
 
@@ -330,7 +332,7 @@ class LearnableBase(Generic[Impl, Config]):
     def describe_params(self) -> dict[str, Any]:
         """Return the shapes and the config as JSON values, as a run's params.json has them."""
         return {
-            "observation_shape": trees.as_shape(self.built_learner.observation_shape),
+            "observation_shape": trees.as_shape(self.data_interface.observation_shape),
             "action_size": int(self.built_learner.action_size),
             "config": configs.to_choice(self._config),
         }
@@ -353,11 +355,13 @@ class LearnableBase(Generic[Impl, Config]):
             saved["config"]["params"] if "config" in saved else None,
         )
         scalers = settings.scaling_for_file(stored)
+        self._suit_networks_to(scalers.get("observation_scaler", self.observation_scaler))
         if stored is not None:
             settings.choices.choose(**settings.choices.stored_values(stored))
             self._take_up_choices()
             if self._impl is None:
                 self.engine_state.streams.seed = 0  # loading draws nothing from the caller
+                settings.overwrite(**scalers)  # they decide the width of the networks
                 self.create_impl(saved["observation_shape"], saved["action_size"])
         self.built_learner.take_state(saved, self._config)
         settings.overwrite(**scalers)
@@ -499,7 +503,7 @@ class LearnableBase(Generic[Impl, Config]):
 
     @property
     def observation_shape(self) -> Shape | None:
-        return None if self._impl is None else self._impl.observation_shape
+        return None if self._impl is None else self.data_interface.observation_shape
 
     @property
     def action_size(self) -> int | None:
@@ -563,7 +567,7 @@ class LearnableBase(Generic[Impl, Config]):
         self.fit_open_scalers(dataset)
         self.model_settings.choose_no_scalers()
         if self._impl is None:
-            self.create_impl(*self.shapes_for(dataset))
+            self._build_for_dataset(dataset)
         self._take_up_choices()
         self.prepare_offline(dataset)
         if has_masks:
@@ -588,6 +592,9 @@ class LearnableBase(Generic[Impl, Config]):
             sampler = FunctionSampler(sampler.sample)  # a user's scaler gets single batches
         elif isinstance(sampler, StoreSampler) and sampler.row_size and is_built_in(learner):
             sampler = replace(sampler, columns={"extras": {}})  # no built-in loss reads them
+        if isinstance(sampler, StoreSampler) and sampler.row_size and self.data_interface.one_hot:
+            sizes = map(math.prod, trees.flatten_shape(learner.observation_shape)[0])
+            sampler = replace(sampler, row_size=sum(sizes))  # a block holds the encoded rows
         self.model_settings.note_learning()
         batches = feed.batches(sampler, self._tensors, count, self.batch_size)
         return learn(learner, batches, self.engine_state)
@@ -598,14 +605,57 @@ class LearnableBase(Generic[Impl, Config]):
         memo = self._returns_memo if self.need_returns_to_go else None
         return self.data_interface.tensors(batch, memo)
 
-    def _build_anew(self, observation_shape: Shape, action_size: int) -> None:
-        if not (
+    def _is_loaded_for(self, observation_shape: Shape, action_size: int) -> bool:
+        return (
             self._loaded_at == self.grad_step
-            and trees.as_shape(observation_shape)
-            == trees.as_shape(self.built_learner.observation_shape)
+            and trees.as_shape(observation_shape) == trees.as_shape(self.observation_shape)
             and size_fits(action_size, self.built_learner.action_size, self._is_discrete)
-        ):
-            self.create_impl(observation_shape, action_size)
+        )
+
+    def _build_for_dataset(self, dataset: ReplayBufferBase) -> None:
+        info, picker = dataset.dataset_info, dataset.transition_picker
+        # A user's picker or slicer may turn the categories into something else.
+        is_raw = gathers_batches(picker) and is_built_in(dataset.trajectory_slicer)
+        categories = categories_of(info) if is_raw else None
+        self._build(*self.shapes_for(dataset), categories, ActionParts.stored_in(info.metadata))
+
+    def _build_for_env(self, env: GymEnv) -> None:
+        parts = several_parts(one_copy(env).action_space)
+        self._build(*env_shapes(env), env_categories(env), parts)
+
+    def _build(
+        self,
+        shape: Shape,
+        action_size: int,
+        categories: Categories | None,
+        parts: ActionParts | None,
+    ) -> None:
+        self._discard_networks()
+        if self.encodes_categories:
+            scaling.choose_one_hot(self.model_settings, categories, shape)
+        self.create_impl(shape, action_size)
+        self.data_schema.action_parts = parts
+
+    def _discard_networks(self) -> None:
+        if self._impl is None:
+            return
+        state, settings = self.engine_state, self.model_settings
+        if settings.has_learned:
+            LOG.warning("The trained networks are replaced by new ones")
+        settings.choices.forget()
+        self._impl, settings.has_learned, self._loaded_at = None, False, None
+        self.engine_state = TrainingState(state.streams, state.ranks, log_dir=state.log_dir)
+        self.data_schema, self.seen_data = Schema(), Experience()
+
+    def _suit_networks_to(self, scaler: ObservationScaler | None) -> None:
+        """Build the networks again if ``scaler`` gives them inputs of another width."""
+        if (shape := self.observation_shape) is None:
+            return
+        if network_shape(scaler, shape) != network_shape(self.observation_scaler, shape):
+            action_size = self.built_learner.action_size
+            self._discard_networks()
+            self.model_settings.overwrite(observation_scaler=scaler)
+            self.create_impl(shape, action_size)
 
     def _take_up_choices(self) -> None:
         if isinstance(self._impl, BaseLearner):

@@ -24,7 +24,8 @@ from d3rl.core.rules import COUNT, INDEX, check, whole
 from d3rl.dataset import ReplayBufferBase, create_fifo_replay_buffer, raw_inputs
 from d3rl.dataset.fingerprints import fingerprints
 from d3rl.dataset.masks import FOR_DISCRETE_ONLY, with_mask
-from d3rl.dataset.spaces import action_bounds, env_actions, env_shapes, one_copy
+from d3rl.dataset.schema import index_actions
+from d3rl.dataset.spaces import action_bounds, env_actions, one_copy
 from d3rl.engine import journal
 from d3rl.engine.actor import Actor, Policy
 from d3rl.engine.batches import scale
@@ -54,9 +55,11 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     def predict(self, x: Observation, action_mask: NDArray | None = None) -> NDArray:
         """Return greedy actions, (B,) or (B, A), for raw observations (B, ...).
 
-        ``action_mask`` (B, A) is true or 1 for the discrete actions that are allowed.
+        ``action_mask`` (B, A) is true or 1 for the discrete actions that are allowed. An
+        action of K discrete parts is a row of (B, K), and A is the number of their combinations.
         """
-        impl, is_plain = self.built_learner, action_mask is None and not self.data_schema.has_masks
+        impl, schema = self.built_learner, self.data_schema
+        is_plain = action_mask is None and not schema.has_masks and not schema.action_parts
         if is_plain and (actions := lean.predict(impl, self._config, x)) is not None:
             return actions
         return self._act(impl.predict_best_action, x, action_mask)
@@ -118,6 +121,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         x, action, action_mask = self._from_rows(x, action, action_mask)
         if self._are_indices(action):
             each = self._log_probabilities(x, action_mask)
+            action = index_actions(self, action)
             indices = raw_inputs.actions(action, len(each), each.shape[1], discrete=True)
             return np.asarray(each[np.arange(len(each)), indices.astype(np.int64)])
         if action_mask is not None:
@@ -143,14 +147,17 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         gives its labels. With ``raw_columns=False``, it takes encoded observations like the others.
         """
         impl, mask = self.built_learner, self.data_interface.example_mask(action_mask)
-        inputs, structure = self.data_interface.example_inputs(impl.observation_shape, "input")
+        inputs, structure = self.data_interface.example_inputs(
+            self.data_interface.observation_shape, "input"
+        )
 
         def policy(*arrays: torch.Tensor) -> torch.Tensor:
             x = scale(self.observation_scaler, structure.unflatten(arrays[: structure.num_leaves]))
             if not mask:
                 return self._exported_actions(x)
             allowed = arrays[-1] > 0
-            return if_any_allowed(with_mask(impl.predict_best_action, allowed)(x), allowed)
+            chosen = with_mask(impl.predict_best_action, allowed)(x)
+            return self.data_interface.raw_actions(if_any_allowed(chosen, allowed))
 
         self.data_interface.export(fname, policy, inputs | mask, raw_columns)
 
@@ -377,19 +384,23 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         if learns:
             scaling.heed_features_that_vary(self.model_settings, None)
         if self._impl is None:
-            self.create_impl(*env_shapes(env))
+            self._build_for_env(env)
         self.data_schema.take_env(env)
         if has_logs:
             self._check_masks(buffer)
 
     def _behaviour(self, explorer: Explorer | None, deterministic: bool) -> Policy:
-        if explorer is not None and not deterministic:
-            return partial(explorer.sample, self)
-
-        def act(x: Observation, step: int, action_mask: NDArray | None = None) -> NDArray:
+        def own(x: Observation, step: int, action_mask: NDArray | None = None) -> NDArray:
             return with_mask(self.predict if deterministic else self.sample_action, action_mask)(x)
 
-        return act
+        act: Policy = own if explorer is None or deterministic else partial(explorer.sample, self)
+        if not self.data_schema.action_parts:
+            return act
+
+        def as_logged(x: Observation, step: int, action_mask: NDArray | None = None) -> Any:
+            return index_actions(self, with_mask(act, action_mask)(x, step))
+
+        return as_logged
 
     # Helpers for acting
 
@@ -427,7 +438,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             log_probs = impl.action_log_probs(observations, mask)
         if log_probs is not None:  # normalised again, so that rows sum to 1 in float64 too
             return log_probs.cpu().double().log_softmax(1).numpy()
-        greedy = with_mask(self.predict, action_mask)(x).reshape(-1, 1)
+        greedy = index_actions(self, with_mask(self.predict, action_mask)(x)).reshape(-1, 1)
         return np.where(greedy == np.arange(impl.action_size), 0.0, -np.inf)
 
     @contextmanager

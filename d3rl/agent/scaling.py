@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,17 @@ from d3rl.agent.config import SCALERS
 from d3rl.agent.settings import Settings
 from d3rl.core.ranks import Ranks
 from d3rl.dataset import ReplayBufferBase
+from d3rl.dataset.categories import Categories, encodable
 from d3rl.dataset.pickers import picked_values
-from d3rl.preprocessing import AutoObservationScaler, MinMaxActionScaler, Scaler
+from d3rl.preprocessing import (
+    AutoObservationScaler,
+    MinMaxActionScaler,
+    ObservationScaler,
+    OneHotObservationScaler,
+    Scaler,
+)
 from d3rl.preprocessing.observations import IgnoresConstants
-from d3rl.types import GymEnv, NDArray
+from d3rl.types import GymEnv, NDArray, Shape
 
 _TINY_SPAN, _MAGNIFIED_SPAN = 0.5, 30
 
@@ -25,11 +33,30 @@ def choose_scalers(
     if not settings.may_choose_scalers:
         return
     if reward_unit:
-        settings.choose(observation_scaler=AutoObservationScaler())
+        settings.choose(observation_scaler=_for_numbers(settings, AutoObservationScaler()))
     if is_continuous:
         settings.choose(action_scaler=MinMaxActionScaler())
     if reward_unit and "reward_scaler" in settings.choices and "reward_unit" in settings.choices:
         settings.choose(reward_unit=reward_unit())
+
+
+def choose_one_hot(settings: Settings[Any], categories: Categories | None, shape: Shape) -> None:
+    """Have the categories one-hot encoded, unless the user has set the observation scaler."""
+    if "observation_scaler" in settings.choices and (found := encodable(categories, shape)):
+        scaler = OneHotObservationScaler(found["sizes"], found["starts"], _of_numbers(settings))
+        settings.choose(observation_scaler=scaler)
+
+
+def _of_numbers(settings: Settings[Any]) -> ObservationScaler | None:
+    """Return the scaler of the observations that are not categories."""
+    scaler = settings.config.observation_scaler or None
+    return scaler.others if isinstance(scaler, OneHotObservationScaler) else scaler
+
+
+def _for_numbers(settings: Settings[Any], new: ObservationScaler) -> ObservationScaler:
+    """Return the observation scaler with ``new`` in place of ``_of_numbers``."""
+    scaler = settings.config.observation_scaler
+    return replace(scaler, others=new) if isinstance(scaler, OneHotObservationScaler) else new
 
 
 def fit_to_transitions(scaler: Scaler, dataset: ReplayBufferBase) -> None:
@@ -58,10 +85,11 @@ def fit_to_first_steps(settings: Settings[Any], buffer: ReplayBufferBase, ranks:
     Its first steps show little of the env. So large features are made smaller, and none is
     shifted, magnified or ignored.
     """
-    is_open = "observation_scaler" in settings.choices and not settings.config.observation_scaler
+    is_open = "observation_scaler" in settings.choices and not _of_numbers(settings)
     if is_open and not settings.has_learned:
         fit_to_transitions(scaler := AutoObservationScaler(), buffer)
-        settings.choose(observation_scaler=ranks.share(scaler.shrinking_only()))
+        shared = ranks.share(scaler.shrinking_only())
+        settings.choose(observation_scaler=_for_numbers(settings, shared))
 
 
 def heed_features_that_vary(settings: Settings[Any], fit: Callable[[Scaler], None] | None) -> None:
@@ -69,11 +97,11 @@ def heed_features_that_vary(settings: Settings[Any], fit: Callable[[Scaler], Non
 
     Without ``fit`` the new data comes from an env, in which any feature may vary.
     """
-    scaler, found = settings.config.observation_scaler, None
+    scaler, found = _of_numbers(settings), None
     if isinstance(scaler, IgnoresConstants) and scaler.ignores_some and settings.is_leader:
         if fit:
             fit(found := AutoObservationScaler())
-        settings.overwrite(observation_scaler=scaler.heeding(found))
+        settings.overwrite(observation_scaler=_for_numbers(settings, scaler.heeding(found)))
 
 
 def reward_unit_of(dataset: ReplayBufferBase, gamma: float, widest: float) -> float:

@@ -9,3 +9,5 @@ MAX_FREE_EXPANSION_BYTES = 64 << 20
 MAX_EXPANSION_RATIO = 200
 MAX_COLUMNS = 200_000  # of a text file, where each takes about 10 kB while it is parsed
 MAX_MISSING_EPISODES = 100_000  # that a dataset counts but does not hold
+MAX_COMBINATIONS = 1 << 16  # of the discrete parts of an action
+MAX_FLAGS = 1 << 14  # in the one-hot encoding of one array of an observation

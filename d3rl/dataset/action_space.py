@@ -30,8 +30,8 @@ def describe_actions(actions: NDArray, space: ActionSpace | None, size: int | No
     check(optional(COUNT), action_size=size)
     if space not in (None, ActionSpace.CONTINUOUS, ActionSpace.DISCRETE):
         raise ValueError(
-            "action_space must be ActionSpace.CONTINUOUS or DISCRETE, or a Box or Discrete space, "
-            f"not {space!r}."
+            "action_space must be ActionSpace.CONTINUOUS or DISCRETE, a Box, or a space that "
+            f"has only discrete parts, not {space!r}."
         )
     width = actions.shape[1]
     if (space or _guess(actions, size)) == ActionSpace.CONTINUOUS:
@@ -75,7 +75,7 @@ def check_indices(actions: NDArray, size: int | None, where: str = "") -> None:
     if actions.shape[1] != 1:
         raise ValueError(
             f"{where}discrete actions must be one column of indices, but there are "
-            f"{actions.shape[1]}. Use argmax on one-hot rows, or np.ravel_multi_index on several."
+            f"{actions.shape[1]}. Use argmax on one-hot rows, or state a MultiDiscrete space."
         )
     values = actions[:, 0]
     wrong = (values < 0) | (values >= (size or np.inf))

@@ -1,17 +1,30 @@
 """Working out a ``DatasetInfo`` from the user's arguments, the episodes and an env."""
 
+from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
+from d3rl.core.overrides import is_stock
+from d3rl.dataset.action_parts import ACTION_PARTS, ActionParts
 from d3rl.dataset.action_space import Actions, check_indices, describe_actions, takes_indices
+from d3rl.dataset.categories import CATEGORIES
 from d3rl.dataset.components import DatasetInfo, Signature, shape_of, signature_of
-from d3rl.dataset.spaces import env_actions, is_a, observation_bounds, one_copy
+from d3rl.dataset.spaces import (
+    env_actions,
+    env_categories,
+    is_a,
+    observation_bounds,
+    one_copy,
+    several_parts,
+    space_actions,
+)
 from d3rl.dataset.store import ColumnStore
-from d3rl.dataset.writers import WriterPreprocessProtocol
-from d3rl.types import GymEnv
+from d3rl.dataset.writers import BasicWriterPreprocess, WriterPreprocessProtocol
+from d3rl.types import GymEnv, NDArray
 
 _NAMES = ("observations", "actions", "rewards")
 
@@ -28,12 +41,10 @@ def describe(
 
     Each signature comes from ``stated``, else from the episodes, else from the env. The action
     space comes from ``space`` and ``size``, else from the env, else from the episodes. ``space``
-    is an ``ActionSpace``, a ``Box`` or ``Discrete`` of gymnasium or gym, or ``None``.
+    is an ``ActionSpace``, a space of gymnasium or gym, or ``None``.
     """
-    if is_a(space, "Box"):
-        space, size = ActionSpace.CONTINUOUS, size or int(np.prod(space.shape))
-    elif is_a(space, "Discrete"):
-        space, size = ActionSpace.DISCRETE, size or int(space.n)
+    if given := space_actions(space):
+        space, size = given.space, size or given.size
     if env is not None:
         of_env = env_actions(env)
         space = space or of_env.space
@@ -60,11 +71,57 @@ def describe(
     return info
 
 
+def declared(
+    store: ColumnStore | None,
+    env: GymEnv | None,
+    preprocess: WriterPreprocessProtocol,
+    space: Any,
+    size: int | None,
+    metadata: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Return ``metadata`` with the observations' categories and the actions' parts, if any."""
+    found: dict[str, Any] = {}
+    if env is not None and is_stock(preprocess, BasicWriterPreprocess, "process_observation"):
+        found[CATEGORIES] = env_categories(env)
+    if env is not None and space in (None, ActionSpace.DISCRETE):
+        space = one_copy(env).action_space
+    parts = several_parts(space) or ActionParts.stored_in(metadata)
+    if parts is None and store is not None and space == ActionSpace.DISCRETE:
+        parts = _logged_parts(np.asarray(store.rows.live("actions")))
+    if parts and size not in (None, parts.count):
+        raise ValueError(
+            f"action_size is {size}, but the actions' parts have {parts.count} combinations. "
+            "State their sizes with action_space=MultiDiscrete([...]) instead."
+        )
+    found[ACTION_PARTS] = parts and asdict(parts)
+    return {**metadata, **{key: value for key, value in found.items() if value}}
+
+
+def indexed(store: ColumnStore, parts: ActionParts) -> ColumnStore:
+    """Return the episodes with each action's index in place of its parts."""
+    columns = store.rows.columns
+    if columns["actions"].shape[1] == 1:
+        return store
+    actions = np.asarray(columns["actions"])
+    if actions.shape[1] != len(parts.sizes):
+        raise ValueError(
+            f"The space has {len(parts.sizes)} parts, but the actions have {actions.shape[1]}."
+        )
+    return ColumnStore(columns | {"actions": parts.indices(actions)[:, None]}, store.spans.columns)
+
+
 def check_episodes(store: ColumnStore, info: DatasetInfo) -> None:
     """Raise ``ValueError`` if the episodes do not fit the dataset that ``info`` describes."""
     _check_shapes(store, info)
     if takes_indices(info):
         check_indices(np.asarray(store.rows.live("actions")), info.action_size)
+
+
+def _logged_parts(actions: NDArray) -> ActionParts | None:
+    """Return the parts of discrete ``actions`` (N, K), unless they are indices or one-hot rows."""
+    if actions.shape[1] == 1 or (actions.max() == 1 and (abs(actions).sum(1) == 1).all()):
+        return None
+    return ActionParts.logged_in(actions)
 
 
 def _check_shapes(store: ColumnStore, info: DatasetInfo) -> None:
@@ -78,9 +135,11 @@ def _check_shapes(store: ColumnStore, info: DatasetInfo) -> None:
 def _env_signatures(env: GymEnv, preprocess: WriterPreprocessProtocol) -> tuple[Signature, ...]:
     actions = env_actions(env)
     width = actions.size if actions.space == ActionSpace.CONTINUOUS else 1
+    space = one_copy(env).action_space
+    dtype = space.dtype if is_a(space, "Box") or is_a(space, "Discrete") else np.int64
     step = (
         preprocess.process_observation(trees.apply(np.zeros_like, observation_bounds(env).low)),
-        preprocess.process_action(np.zeros(width, one_copy(env).action_space.dtype)),
+        preprocess.process_action(np.zeros(width, dtype)),
         preprocess.process_reward(np.zeros(1, np.float32)),
     )
     return tuple(signature_of(trees.as_arrays(value)) for value in step)

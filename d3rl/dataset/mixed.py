@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from d3rl.core.rules import FRACTION, check
+from d3rl.dataset.action_parts import ActionParts, check_same_parts
 from d3rl.dataset.batches import (
     TrajectoryMiniBatch,
     TransitionMiniBatch,
@@ -54,6 +55,8 @@ class MixedReplayBuffer(ReplayBufferBase):
         if first != second:
             raise ValueError(f"Cannot mix buffers whose actions differ: {first} and {second}.")
         check_same(schema_of(infos[0].metadata), schema_of(infos[1].metadata), "The primary buffer")
+        parts = [ActionParts.stored_in(info.metadata) for info in infos]
+        check_same_parts(primary=parts[0], secondary=parts[1])
 
     def append(self, observation: Observation, action: Any, reward: Any, **kwargs: Any) -> None:
         self._primary.append(observation, action, reward, **kwargs)

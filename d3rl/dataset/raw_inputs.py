@@ -20,6 +20,8 @@ def observations(x: Any, shape: Shape, leading_axes: int = 1) -> Any:
         return rows_like(like.shape[1:], values, leading_axes=leading_axes)
 
     template = trees.map_shape(lambda row: np.empty((0, *row), bool), shape)
+    if _lists_tuples(x, shape):
+        x = tuple(np.transpose(x))
     arrays = trees.apply(checked, template, trees.arrange_like(template, x))
     named = dict(trees.named_leaves(arrays, "x"))
     validation.check_lengths(named)
@@ -27,6 +29,15 @@ def observations(x: Any, shape: Shape, leading_axes: int = 1) -> Any:
         raise ValueError(f"The parts of x have histories of different lengths: {sorted(steps)}.")
     validation.check_finite({"x": arrays})
     return arrays
+
+
+def _lists_tuples(x: Any, shape: Shape) -> bool:
+    """Return whether ``x`` has a row for each observation, which is a tuple of single numbers."""
+    if not isinstance(shape, tuple) or any(part != (1,) for part in shape):
+        return False
+    if isinstance(x, np.ndarray):
+        return bool(x.shape[1:] == (len(shape),))
+    return isinstance(x, list) and all(isinstance(row, tuple) for row in x)
 
 
 def one_observation(x: Any, shape: Shape) -> Any:

@@ -12,7 +12,8 @@ from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.overrides import is_stock
 from d3rl.core.rules import COUNT, check
-from d3rl.dataset import splits, time_split
+from d3rl.dataset import recoding, splits, time_split
+from d3rl.dataset.action_parts import ActionParts
 from d3rl.dataset.batches import TrajectoryMiniBatch, TransitionMiniBatch
 from d3rl.dataset.buffers import BufferProtocol, ColumnBuffer, FIFOBuffer, InfiniteBuffer
 from d3rl.dataset.components import (
@@ -25,7 +26,7 @@ from d3rl.dataset.components import (
     signature_of,
 )
 from d3rl.dataset.flat_logs import cut_at_flags
-from d3rl.dataset.info import check_episodes, describe
+from d3rl.dataset.info import check_episodes, declared, describe, indexed
 from d3rl.dataset.masks import ACTION_MASK, NEXT_ACTION_MASK
 from d3rl.dataset.pickers import (
     BasicTransitionPicker,
@@ -37,7 +38,6 @@ from d3rl.dataset.replay_buffer_base import B, ReplayBufferBase
 from d3rl.dataset.slicers import BasicTrajectorySlicer, TrajectorySlicerProtocol, WindowSlicer, cut
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table_schema import TableSchema, schema_of
-from d3rl.dataset.tabular import recoding
 from d3rl.dataset.validation import as_columns
 from d3rl.dataset.writers import BasicWriterPreprocess, EpisodeWriter, WriterPreprocessProtocol
 from d3rl.types import GymEnv, NDArray, Observation
@@ -49,7 +49,7 @@ class ReplayBuffer(ReplayBufferBase):
     Episodes are validated and copied into flat columns. Memory-mapped arrays are not copied.
 
     Args:
-        action_space: An ``ActionSpace``, or a ``Box`` or ``Discrete`` of gymnasium or gym. By
+        action_space: An ``ActionSpace``, or a space of gymnasium or gym. By
             default it is the env's, or without an env it is guessed from all the actions.
         cache_size: Has no effect, since episodes may have any length.
         write_at_termination: If set, an episode cannot be sampled before it has ended.
@@ -82,8 +82,12 @@ class ReplayBuffer(ReplayBufferBase):
         self._write_at_termination = write_at_termination
         store = ColumnStore.of(episodes) if episodes is not None and len(episodes) else None
         signatures = (observation_signature, action_signature, reward_signature)
+        metadata = declared(store, env, self._preprocess, action_space, action_size, metadata or {})
+        self._parts = ActionParts.stored_in(metadata)
+        if self._parts:
+            store, action_size = store and indexed(store, self._parts), self._parts.count
         info = describe(store, env, self._preprocess, signatures, action_space, action_size)
-        self._info = replace(info, has_rewards=has_rewards, metadata=dict(metadata or {}))
+        self._info = replace(info, has_rewards=has_rewards, metadata=metadata)
         self._fill(buffer, store)
 
     @classmethod
@@ -104,6 +108,7 @@ class ReplayBuffer(ReplayBufferBase):
         extras, running = extras or {}, self._writer.episode
         if running.size() == 0 and extras.keys() != running.extras.keys():
             self._make_room_for(extras)
+        action = self._parts.indices(action) if self._parts else action
         episode = self._writer.write(observation, action, reward, extras)
         if episode.size() > 1 and not self._write_at_termination:
             self._buffer.append(episode, episode.size() - 2)
@@ -123,6 +128,7 @@ class ReplayBuffer(ReplayBufferBase):
 
     def append_episode(self, episode: EpisodeBase) -> None:
         store = ColumnStore.of([episode])
+        store = indexed(store, self._parts) if self._parts else store
         check_episodes(store, self._info)
         self._add(store)
 
@@ -299,8 +305,8 @@ class MDPDataset(ReplayBuffer):
         terminals: (N,), 1 where an episode ends by itself.
         timeouts: (N,), 1 where an episode is cut off. A row with both flags is a terminal, unless
             every timeout has both, which is how Stable-Baselines3 stores a time limit.
-        action_space: An ``ActionSpace``, or a ``Box`` or ``Discrete`` of gymnasium or gym. By
-            default it is guessed from all the actions.
+        action_space: An ``ActionSpace``, or a space of gymnasium or gym. By default it is guessed
+            from all the actions. Several discrete columns are stored as one index.
         extras: More columns by name, each (N, ...). Sampled batches have them too.
     """
 

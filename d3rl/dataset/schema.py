@@ -1,9 +1,10 @@
 """What a model knows about the data that it was trained on, beyond the shapes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from d3rl.dataset.action_parts import ACTION_PARTS, ActionParts, as_indices, check_same_parts
 from d3rl.dataset.cameras import cameras_of, dataset_cameras
 from d3rl.dataset.components import DatasetInfo, signature_of
 from d3rl.dataset.spaces import observation_bounds
@@ -19,6 +20,7 @@ class Schema:
     Attributes:
         table: How the columns of the training table were encoded, if the data was a table.
         cameras: The observation keys that held images from 0 to 255.
+        action_parts: The discrete parts in which the model gives actions, if there are several.
         has_masks: Whether the model has learned from batches with action masks.
         n_frames: How many rows of a table the dataset stacked into one observation.
         best_return: For a transformer, the highest return in its logs.
@@ -26,6 +28,7 @@ class Schema:
 
     table: TableSchema | None = None
     cameras: tuple[str, ...] = ()
+    action_parts: ActionParts | None = None
     has_masks: bool = False
     has_warned_of_masks: bool = False
     n_frames: int = 1
@@ -52,22 +55,33 @@ class Schema:
                 self.table, features=features, masks=table.masks or self.table.masks
             )
 
+    def check_parts(self, info: DatasetInfo) -> None:
+        """Raise if the dataset's actions have other parts than the model's."""
+        check_same_parts(model=self.action_parts, dataset=ActionParts.stored_in(info.metadata))
+
     def take_env(self, env: GymEnv) -> None:
         """Fill in the cameras from an env's observation space, unless they are known."""
         self.cameras = self.cameras or cameras_of(signature_of(observation_bounds(env).low))
 
     def state_dict(self) -> dict[str, Any]:
         table = self.table and self.table.to_json()
+        parts = {ACTION_PARTS: asdict(self.action_parts)} if self.action_parts else {}
         of_tables = {"table": table, "n_frames": self.n_frames, "best_return": self.best_return}
-        return of_tables | {"action_masks": self.has_masks, "cameras": self.cameras}
+        return of_tables | {"action_masks": self.has_masks, "cameras": self.cameras} | parts
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         self.table = TableSchema.from_json(saved.get("table"))
         self.n_frames, self.best_return = saved.get("n_frames", 1), saved.get("best_return")
         self.has_masks = saved.get("action_masks", False)
         self.cameras = tuple(saved.get("cameras", self.cameras))
+        self.action_parts = ActionParts.stored_in(saved)
 
 
 def model_schema(model: object) -> Schema:
     """Return the schema of a model. A user's function or wrapper gets an empty one."""
     return getattr(model, "data_schema", None) or Schema()
+
+
+def index_actions(model: object, actions: Any) -> Any:
+    """Return a batch of the model's ``actions`` as datasets hold them, with an index for parts."""
+    return as_indices(model_schema(model).action_parts, actions)

@@ -1,6 +1,5 @@
 """Reads the spaces of gymnasium and gym envs, without importing either library."""
 
-import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -8,9 +7,11 @@ import numpy as np
 
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
+from d3rl.dataset.action_parts import ActionParts
 from d3rl.dataset.action_space import Actions
+from d3rl.dataset.categories import Categories, categories_between
 from d3rl.dataset.components import shape_of, signature_of
-from d3rl.types import GymEnv, Shape
+from d3rl.types import GymEnv, NDArray, Shape
 
 
 class Bounds(NamedTuple):
@@ -35,15 +36,61 @@ def action_bounds(env: GymEnv) -> Bounds:
 
 
 def env_actions(env: GymEnv) -> Actions:
-    """Return the kind and size of the env's action space, which must be a Box or a Discrete."""
+    """Return the kind and size of the env's action space, or raise if it is not supported."""
     space = one_copy(env).action_space
+    if (actions := space_actions(space)) is None:
+        raise ValueError(
+            f"The action space {space} is not supported. Give the env, or each copy of a vector "
+            "env, a Box or one with only discrete parts, by means of an ActionWrapper."
+        )
+    return actions
+
+
+def space_actions(space: Any) -> Actions | None:
+    """Return the actions of a Box, or of a space that has only discrete parts."""
     if is_a(space, "Discrete"):
         return Actions(ActionSpace.DISCRETE, int(space.n))
     if is_a(space, "Box"):
         return Actions(ActionSpace.CONTINUOUS, int(np.prod(space.shape)))
-    raise ValueError(
-        f"The action space {space} is not supported. Give the env, or each copy of a vector env, "
-        f"a Box or Discrete one with an ActionWrapper{_numbering(space)}"
+    parts = space_parts(space)
+    return Actions(ActionSpace.DISCRETE, parts.count) if parts else None
+
+
+def space_parts(space: Any) -> ActionParts | None:
+    """Return the parts of a space that has only discrete ones. A dict's go by sorted key."""
+    leaves = trees.leaves(_tree(space))
+    if not leaves or not all(_is_category(x) or is_a(x, "MultiBinary") for x in leaves):
+        return None
+    low, high = (
+        np.concatenate([_bound(leaf, side) for leaf in leaves], axis=None).astype(np.int64)
+        for side in ("low", "high")
+    )
+    return ActionParts((high - low + 1).tolist(), low.tolist())
+
+
+def several_parts(space: Any) -> ActionParts | None:
+    """Return ``space_parts`` if there is more than one. A single part is a plain index."""
+    parts = space_parts(space)
+    return parts if parts and len(parts.sizes) > 1 else None
+
+
+def as_element(space: Any, values: NDArray) -> Any:
+    """Return the values (K,) of the ``space_parts`` in the form that ``space`` has."""
+    leaves = trees.leaves(tree := _tree(space))
+    pieces = np.split(
+        values, np.cumsum([np.prod(leaf.shape, dtype=int) for leaf in leaves[:-1]], dtype=int)
+    )
+    return trees.structure(tree).unflatten(
+        piece.astype(leaf.dtype).reshape(leaf.shape)[()]
+        for leaf, piece in zip(leaves, pieces, strict=True)
+    )
+
+
+def env_categories(env: GymEnv) -> Categories | None:
+    """Return which arrays of the env's observations are Discrete or MultiDiscrete."""
+    leaves = trees.leaves(_tree(one_copy(env).observation_space))
+    return categories_between(
+        [(_bound(x, "low"), _bound(x, "high")) if _is_category(x) else None for x in leaves]
     )
 
 
@@ -78,23 +125,15 @@ class _Unbatched:
         return getattr(vars(self).get("_env"), name)  # _env is missing during unpickling
 
 
-def _numbering(space: Any) -> str:
-    """Return the end of the message about an unsupported action space.
+def _tree(space: Any) -> Any:
+    """Return a Tuple or Dict space as a tree of its innermost spaces."""
+    if is_a(space, "Dict"):
+        return {key: _tree(part) for key, part in space.spaces.items()}
+    return tuple(map(_tree, space.spaces)) if is_a(space, "Tuple") else space
 
-    For a MultiDiscrete space, it includes the code that converts the space to a Discrete one.
-    """
-    if not is_a(space, "MultiDiscrete"):
-        return "."
-    sizes = space.nvec.ravel().tolist()
-    action = f"np.array(np.unravel_index(i, {sizes}))"
-    if space.nvec.ndim != 1:
-        action += f".reshape({space.nvec.shape})"
-    if np.any(getattr(space, "start", 0)):
-        action += f" + {space.start.tolist()}"
-    return (
-        ". This wrapper numbers the combinations: gymnasium.wrappers.TransformAction("
-        f"env, lambda i: {action}, gymnasium.spaces.Discrete({math.prod(sizes)}))"
-    )
+
+def _is_category(space: Any) -> bool:
+    return is_a(space, "Discrete") or is_a(space, "MultiDiscrete")
 
 
 def _bound(space: Any, side: str) -> Any:
@@ -102,16 +141,16 @@ def _bound(space: Any, side: str) -> Any:
         return np.atleast_1d(getattr(space, side))
     if is_a(space, "MultiBinary"):
         return np.full(space.shape, side == "high", dtype=space.dtype)
-    if is_a(space, "MultiDiscrete"):
-        return getattr(space, "start", 0) + (space.nvec - 1) * (side == "high")
+    if _is_category(space):
+        sizes = space.n if is_a(space, "Discrete") else space.nvec
+        return np.atleast_1d(getattr(space, "start", 0) + (sizes - 1) * (side == "high"))
     if is_a(space, "Dict"):
         return trees.as_arrays({key: _bound(part, side) for key, part in space.spaces.items()})
     if is_a(space, "Tuple"):
         return tuple(_bound(part, side) for part in space.spaces)
     raise ValueError(
         f"The observation space {space} is not supported. "
-        "Wrap the env, or each copy of a vector env, in gymnasium.wrappers.FlattenObservation, "
-        "which one-hot encodes it."
+        "Wrap the env, or each copy of a vector env, in gymnasium.wrappers.FlattenObservation."
     )
 
 

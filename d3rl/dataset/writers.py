@@ -103,6 +103,8 @@ class EpisodeWriter:
         self.episode = Episode(**self._empty, terminated=False)
 
     def _observation(self, observation: Observation) -> Any:
+        if isinstance(observation, tuple) and isinstance(self._empty["observations"], tuple):
+            observation = tuple(np.atleast_1d(x) if np.isscalar(x) else x for x in observation)
         processed = self._preprocess.process_observation(trees.as_arrays(observation))
         return trees.apply(np.atleast_1d, trees.as_arrays(processed))
 

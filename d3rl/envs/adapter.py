@@ -8,10 +8,20 @@ import numpy as np
 
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
-from d3rl.dataset.action_space import size_fits
+from d3rl.dataset.action_parts import ActionParts, check_same_parts
+from d3rl.dataset.action_space import check_indices, size_fits
 from d3rl.dataset.agreement import check_agreement
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, as_mask, with_mask
-from d3rl.dataset.spaces import env_actions, is_a, is_vector, observation_bounds, one_copy
+from d3rl.dataset.schema import model_schema
+from d3rl.dataset.spaces import (
+    as_element,
+    env_actions,
+    is_a,
+    is_vector,
+    observation_bounds,
+    one_copy,
+    space_parts,
+)
 from d3rl.envs.copies import OneCopy, Starts, Step, VectorCopies, checked_reset, sample_allowed
 from d3rl.types import GymEnv, NDArray, Shape
 
@@ -55,7 +65,8 @@ class EnvAdapter:
     """Steps the sub-envs of a vector env, called copies, by their index. A single env is copy 0.
 
     Observations are copied into plain trees of arrays. Actions are flat vectors, or indices that
-    start at 0 even if the env's do not.
+    start at 0 even if the env's do not. An action of several discrete parts may be the index of
+    its combination, or the parts themselves.
 
     Attributes:
         n_copies: The number of copies.
@@ -73,9 +84,11 @@ class EnvAdapter:
         with suppress(AttributeError, ValueError):
             self._actions = env_actions(env)
         self._discrete = self._actions is not None and self._actions.space == ActionSpace.DISCRETE
-        self._first_action = 0
-        if self._discrete:
+        self._parts, self._first_action = None, 0
+        if self._discrete and is_a(self._env.action_space, "Discrete"):
             self._first_action = int(getattr(self._env.action_space, "start", 0))
+        elif self._discrete:
+            self._parts = space_parts(self._env.action_space)
         self.sights: dict[int, Sight] = {}
         self._masked: bool | None = None  # whether the env gives masks; set by the first reset
         self._mask_size = 0
@@ -85,6 +98,8 @@ class EnvAdapter:
         if not hasattr(algo, "get_action_type") or algo.action_size is None:
             return  # a user's own policy, or a model that is not built, declares no shapes
         self._check_actions(algo.get_action_type(), algo.action_size)
+        if (parts := model_schema(algo).action_parts) and self._actions:
+            check_same_parts(model=parts, env=self._parts or ActionParts([self._actions.size], [0]))
         if (shape := getattr(algo, "observation_shape", None)) is not None:
             self._check_observations(trees.as_shape(shape))
 
@@ -140,12 +155,11 @@ class EnvAdapter:
     def random_action(self, copy: int) -> NDArray:
         """Return a random action that the copy's mask allows, as a flat vector or an index."""
         action = self._sample(copy)
+        if self._parts:
+            return np.asarray(self._parts.encode(_flat(action)))
         return np.asarray(action - self._first_action) if self._discrete else np.ravel(action)
 
     def _check_actions(self, space: ActionSpace, size: int) -> None:
-        takes = getattr(self._env, "action_space", None)
-        if is_a(takes, "MultiDiscrete") and space == ActionSpace.DISCRETE:
-            env_actions(self._env)  # raises an error that suggests a wrapper
         if self._actions is None or space == ActionSpace.BOTH:
             return
         if space != self._actions.space or not size_fits(size, self._actions.size, self._discrete):
@@ -156,8 +170,6 @@ class EnvAdapter:
             )
 
     def _check_observations(self, shape: Shape) -> None:
-        if is_a(getattr(self._env, "observation_space", None), "Discrete") and shape != (1,):
-            observation_bounds(self._env)  # raises an error that suggests a wrapper
         if self._template is None or trees.apply(np.shape, self._template) == shape:
             return
         self.reset()  # the declared space may be wrong, so compare a real observation
@@ -167,19 +179,32 @@ class EnvAdapter:
 
     def _sample(self, copy: int) -> Any:
         mask = self.sights[copy].action_mask if copy in self.sights else None
-        return sample_allowed(self._env.action_space, mask)
+        space = self._env.action_space
+        if self._parts and mask is not None:
+            return self._for_env(space.np_random.choice(np.flatnonzero(mask)), copy)
+        return sample_allowed(space, mask)
 
     def _for_env(self, action: Any, copy: int) -> Any:
         """Return a policy's action in the form of the env's space, if the mask allows it."""
         mask = self.sights[copy].action_mask
+        if self._parts:
+            action = self._index(self._parts, action)
         if mask is not None and not mask[int(np.asarray(action).item())]:
             raise ValueError(f"The policy chose the action {action}, which the env's mask forbids.")
+        if self._parts:
+            return as_element(self._env.action_space, self._parts.decode(action))
         if self._discrete:
             return np.int64(np.asarray(action).item() + self._first_action)
         if self._actions is None:
             return action
         space = self._env.action_space
         return np.array(action, dtype=space.dtype).reshape(space.shape)
+
+    def _index(self, parts: ActionParts, action: Any) -> NDArray:
+        """Return the index of an action that is one already, or that has the env's ``parts``."""
+        index = parts.indices(_flat(action)).reshape(1, -1)
+        check_indices(index, parts.count, "In what the policy gives, ")
+        return index.astype(np.int64).reshape(())
 
     def _begin(self, starts: Starts) -> None:
         for copy, (observation, info) in starts.items():
@@ -199,6 +224,8 @@ class EnvAdapter:
         Once the episode is ``over``, the mask may be missing or allow no action.
         """
         name, values = f"The env's info[{ACTION_MASK!r}]", _entry(info, ACTION_MASK)
+        if self._parts and values is not None:
+            values = self._parts.combined_mask(values)
         if over and (values is None or np.size(values) == 0):
             return np.zeros(self._mask_size, bool) if self._masked else None
         if values is None and not self._masked:
@@ -219,6 +246,10 @@ class EnvAdapter:
             else trees.arrange_like(self._template, observation)
         )
         return trees.apply(lambda leaf: np.array(leaf, ndmin=1), arranged)
+
+
+def _flat(action: Any) -> NDArray:
+    return np.concatenate(trees.leaves(action), axis=None)
 
 
 def _entry(info: Any, key: str) -> Any:

@@ -86,7 +86,7 @@ class VectorCopies:
         return {copy: _start(observations, infos, copy) for copy in ended}
 
     def step(self, actions: Sequence[Any]) -> tuple[dict[int, Step], Starts]:
-        batch = trees.stack(list(actions))
+        batch = _batched(actions)
         self._shown, rewards, terminations, truncations, infos = checked_step(self._env, batch)
         steps, starts = {}, {}
         for copy in range(self.count):
@@ -109,7 +109,7 @@ class VectorCopies:
         for _ in range(_MOST_TRIES):
             masks = (_info_of(infos, copy).get(ACTION_MASK) for copy in range(self.count))
             actions = [sample_allowed(self._env.single_action_space, mask) for mask in masks]
-            _, _, terminations, truncations, infos = self._env.step(trees.stack(actions))
+            _, _, terminations, truncations, infos = self._env.step(_batched(actions))
             if not np.any(terminations | truncations):
                 return
         raise ValueError(
@@ -141,6 +141,15 @@ def checked_step(env: Any, action: Any) -> Any:
 def sample_allowed(space: Any, mask: Any) -> Any:
     """Return a random action of ``space`` that ``mask`` allows. ``None`` allows every action."""
     return space.sample() if mask is None else space.sample(mask=np.asarray(mask, np.int8))
+
+
+def _batched(actions: Sequence[Any]) -> Any:
+    """Stack the copies' actions. Those of a Tuple space become a tuple of arrays."""
+    if isinstance(actions[0], tuple):
+        return tuple(map(_batched, zip(*actions, strict=True)))
+    if isinstance(actions[0], Mapping):
+        return {key: _batched([action[key] for action in actions]) for key in actions[0]}
+    return np.array(actions)
 
 
 def _autoreset_mode(env: Any) -> str:

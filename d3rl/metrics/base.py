@@ -66,6 +66,7 @@ class DatasetEvaluator(ABC):
         if self._episodes is None and isinstance(dataset, ReplayBufferBase):
             dataset = dataset.encoded_by(model_schema(algo).table)
         model_schema(algo).check_table(dataset.dataset_info)
+        model_schema(algo).check_parts(dataset.dataset_info)
         chunk = None
         for chunk in chunks(dataset, self._episodes, self._starts_only):
             yield chunk

@@ -17,6 +17,7 @@ from d3rl.dataset import (
 from d3rl.dataset.buffers import ColumnBuffer
 from d3rl.dataset.masks import with_mask
 from d3rl.dataset.pickers import gathers_batches, pick
+from d3rl.dataset.schema import index_actions
 from d3rl.dataset.store import ColumnStore
 from d3rl.types import NDArray
 
@@ -42,7 +43,8 @@ class Chunk:
 
     def predictions(self, algo: Any) -> NDArray:
         """Return the action that ``algo`` predicts for each row, under the row's action mask."""
-        return np.asarray(with_mask(algo.predict, self.batch.action_masks)(self.batch.observations))
+        actions = with_mask(algo.predict, self.batch.action_masks)(self.batch.observations)
+        return np.asarray(index_actions(algo, actions))
 
     def episode_returns(self) -> NDArray:
         """Return the undiscounted return (B,) of the whole episode that each row belongs to."""

@@ -13,8 +13,10 @@ from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.devices import DeviceArg
 from d3rl.dataset import validation
+from d3rl.dataset.action_parts import check_same_parts
 from d3rl.dataset.action_space import check_indices
 from d3rl.dataset.masks import takes, with_mask
+from d3rl.dataset.schema import index_actions
 from d3rl.dataset.table_schema import check_same
 from d3rl.ope.estimators import log_kernel
 from d3rl.ope.logs import Logs, in_chunks
@@ -76,6 +78,7 @@ def check_spaces(policy: Policy, logs: Logs) -> None:
     if not isinstance(policy, QLearningAlgoBase):
         return
     check_same(policy.data_schema.table, logs.table, "The policy")
+    check_same_parts(policy=policy.data_schema.action_parts, dataset=logs.action_parts)
     kind = ActionSpace.DISCRETE if logs.discrete else ActionSpace.CONTINUOUS
     space = kind if policy.get_action_type() == ActionSpace.BOTH else policy.get_action_type()
     theirs = _spaces(policy.observation_shape, space, policy.action_size)
@@ -110,6 +113,7 @@ def _discrete(policy: Policy, logs: Logs, sample: bool, soften: float) -> Choice
         if isinstance(policy, QLearningAlgoBase):
             act = policy.action_probabilities if sample else policy.predict
             output = with_mask(act, None if logs.masks is None else allowed)(x)
+            output = output if sample else index_actions(policy, output)
         else:
             output = with_mask(policy, allowed if takes(policy) else None)(x)
         kept = _as_probabilities(output, *allowed.shape) * allowed

@@ -22,6 +22,7 @@ from d3rl.dataset.memo import EpisodeMemo
 from d3rl.dataset.pickers import WindowPicker
 from d3rl.dataset.samplers.base import FunctionSampler, Sampler
 from d3rl.dataset.samplers.steps import POLICY_ACTIONS, transitions
+from d3rl.dataset.schema import index_actions
 from d3rl.dataset.store import Selection
 from d3rl.types import NDArray, Observation, PathLike, Shape
 
@@ -187,4 +188,4 @@ class FQEBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config]):
 
     def _next_actions(self, batch: Batch) -> NDArray:
         predict = with_mask(self.algo.predict, or_anything(batch.next_action_masks))
-        return predict(batch.next_observations)
+        return np.asarray(index_actions(self, predict(batch.next_observations)))

@@ -10,6 +10,8 @@ import numpy as np
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase, Transition
+from d3rl.dataset.action_parts import ActionParts
+from d3rl.dataset.categories import categories_of, encodable
 from d3rl.dataset.components import extras_of
 from d3rl.dataset.fingerprints import fingerprints, seen_in_training
 from d3rl.dataset.mask_checks import check_action_masks
@@ -20,6 +22,7 @@ from d3rl.dataset.schema import model_schema
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table_schema import schema_of
 from d3rl.ope.steps import Steps
+from d3rl.preprocessing import OneHotObservationScaler
 from d3rl.types import NDArray
 
 _ROWS_PER_CALL = 1024
@@ -64,6 +67,7 @@ class Logs:
         self._store = self._store.subset(self._numbers)
         self.steps = Steps(np.array(self._store.spans.live("length"), np.int64))
         self.table = schema_of(info.metadata)
+        self.action_parts = ActionParts.stored_in(info.metadata)
         self.discrete = info.action_space == ActionSpace.DISCRETE and not (
             info.ambiguous_actions and continuous_policy
         )
@@ -79,6 +83,9 @@ class Logs:
         self.propensities = self._checked_propensities(extras.get("propensity"))
         self._check_picker()
         self.observation_shape = trees.row_shape(self.observations(np.arange(1)))
+        categories = categories_of(info) if gathers_batches(self._picker) else None
+        found = encodable(categories, self.observation_shape)
+        self._one_hot = OneHotObservationScaler(found["sizes"], found["starts"]) if found else None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -89,6 +96,11 @@ class Logs:
             return trees.stack([self._picked(row).observation for row in rows])
         t = self.steps.t[rows]
         return self._store.select(self.steps.episode[rows], t).frames(t, self._picker.n_frames)
+
+    def features(self, rows: NDArray) -> Any:
+        """Return the ``observations`` with their categories one-hot encoded."""
+        x = self.observations(rows)
+        return self._one_hot.transform_numpy(x) if self._one_hot else x
 
     @cached_property
     def varied(self) -> NDArray:

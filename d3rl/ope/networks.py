@@ -91,7 +91,7 @@ class StateInputs:
 
     def _arrays(self, rows: NDArray) -> list[NDArray]:
         t = self._logs.steps.t[rows]
-        return [*trees.leaves(self._logs.observations(rows)), np.stack([t, np.log1p(t)], 1)]
+        return [*trees.leaves(self._logs.features(rows)), np.stack([t, np.log1p(t)], 1)]
 
 
 class States(nn.Module):

@@ -11,6 +11,7 @@ from d3rl.preprocessing.observations import (
     TupleObservationScaler,
     register_observation_scaler,
 )
+from d3rl.preprocessing.one_hot import OneHotObservationScaler
 from d3rl.preprocessing.rewards import (
     ClipRewardScaler,
     ConstantShiftRewardScaler,
@@ -32,6 +33,7 @@ __all__ = [
     "MinMaxRewardScaler",
     "MultiplyRewardScaler",
     "ObservationScaler",
+    "OneHotObservationScaler",
     "PixelObservationScaler",
     "ReturnBasedRewardScaler",
     "RewardScaler",

@@ -50,14 +50,13 @@ except AssertionError:
 def test_other_spaces_name_the_way_out():
     box = gymnasium.spaces.Box(0, 1, (1,))
     cases = {
-        "ActionWrapper": SamplingEnv(box, gymnasium.spaces.MultiDiscrete([2, 3])),
-        "FlattenObservation": gymnasium.make("FrozenLake-v1"),
+        "ActionWrapper": SamplingEnv(box, gymnasium.spaces.Tuple([box, box])),
+        "65,536 combinations": SamplingEnv(box, gymnasium.spaces.MultiBinary(17)),
+        "FlattenObservation": SamplingEnv(gymnasium.spaces.Text(3), gymnasium.spaces.Discrete(2)),
     }
     for advice, env in cases.items():
         with pytest.raises(ValueError, match=advice):
             small("dqn").fit_online(env, n_steps=1)
-    flat = gymnasium.wrappers.FlattenObservation(cases["FlattenObservation"])
-    assert small("dqn").collect(flat, n_steps=5, show_progress=False).transition_count == 5
 
 
 def scaled():

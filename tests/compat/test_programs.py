@@ -121,8 +121,8 @@ def test_a_dataset_takes_a_space_as_its_action_space(library):
         assert info(library.spaces.Discrete(3)) == (d3rl.ActionSpace.DISCRETE, 3)
     with pytest.raises(ValueError, match="action_size is 2, but the actions have 1"):
         info(library.spaces.Box(0, 1, (2,)))
-    with pytest.raises(ValueError, match="or a Box or Discrete space, not MultiBinary"):
-        info(library.spaces.MultiBinary(1))
+    with pytest.raises(ValueError, match="only discrete parts, not Tuple"):
+        info(library.spaces.Tuple([library.spaces.Box(0, 1, (1,))]))
 
 
 @dataclasses.dataclass

@@ -157,27 +157,9 @@ def test_an_explorer_must_answer_for_each_copy():
 
 def test_discrete_observations_work_once_flattened():
     algo, make = small("dqn"), partial(gymnasium.make_vec, "FrozenLake-v1", 2)
-    with pytest.raises(ValueError, match="each copy of a vector env, in .*FlattenObservation"):
-        algo.fit_online(make())
     flat = partial(make, wrappers=[gymnasium.wrappers.FlattenObservation])
     buffer = create_fifo_replay_buffer(20, env=flat())
     algo.fit_online(flat(), buffer, n_steps=12, eval_env=flat(), eval_n_trials=1, seed=0, **QUIET)
     assert algo.grad_step > 0 and buffer.episodes[0].observations[0].tolist() == [1] + [0] * 15
-    with pytest.raises(ValueError, match="FlattenObservation"):
+    with pytest.raises(ValueError, match=r"trained on: \(16,\)"):
         EnvironmentEvaluator(gymnasium.make("FrozenLake-v1"))(algo)
-
-
-@pytest.mark.filterwarnings("ignore:.*length of a multi-dimensional")
-@pytest.mark.parametrize("options", [{"nvec": [2, 3]}, {"nvec": [[2], [3]], "start": [[-1], [4]]}])
-def test_the_code_in_the_error_gives_every_multidiscrete_action(options):
-    space, algo = gymnasium.spaces.MultiDiscrete(**options), small("discrete_random_policy")
-    env = CountingEnv(action_space=space)
-    with pytest.raises(ValueError, match="TransformAction") as refusal:
-        algo.collect(env)
-    assert env.actions == []
-    algo.collect(
-        eval(str(refusal.value).partition("combinations: ")[2]), None, None, False, 60, False
-    )
-    assert all(map(space.contains, env.actions)) and len(np.unique(env.actions, axis=0)) == 6
-    with pytest.raises(ValueError, match="TransformAction"):
-        EnvironmentEvaluator(env)(algo)

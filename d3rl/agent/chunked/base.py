@@ -107,7 +107,7 @@ class ChunkedAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         ``raw_columns`` is as in ``QLearningAlgoBase.save_policy``.
         """
         self.data_interface.example_mask(action_mask)  # continuous actions refuse one
-        history, row = self._history_axis, self.built_learner.observation_shape
+        history, row = self._history_axis, self.data_interface.observation_shape
         shape = trees.map_shape(lambda part: (*history, *part), row)
         inputs, structure = self.data_interface.example_inputs(shape, "input")
         self.data_interface.export(

@@ -39,7 +39,9 @@ class StatefulChunkWrapper:
 
     def predict(self, x: Observation, reward: float = 0.0) -> NDArray:
         """Return the raw action (A,) for one raw observation. ``reward`` is ignored."""
-        one = trees.take(one_observation(x, self._algo.built_learner.observation_shape), np.newaxis)
+        one = trees.take(
+            one_observation(x, self._algo.data_interface.observation_shape), np.newaxis
+        )
         seen, size = self._algo.data_interface.checked(one), self._history_size
         self._history.extend([seen] * (1 if self._history else size))
         if self._count % self._replan_every == 0:

@@ -24,7 +24,7 @@ from d3rl.core.notices import warn
 from d3rl.dataset import ReplayBufferBase, TrajectoryMiniBatch, raw_inputs
 from d3rl.dataset.samplers.base import Sampler
 from d3rl.dataset.samplers.steps import windows
-from d3rl.engine.batches import TorchBatch, to_tensors
+from d3rl.engine.batches import TorchBatch, to_tensors, unscale
 from d3rl.engine.control import EarlyStopping
 from d3rl.engine.options import Callback, RunOptions
 from d3rl.engine.readings import Metrics
@@ -96,7 +96,10 @@ class TransformerAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         impl = self.built_learner
         x = self.data_interface.checked(inpt.observations)
         length = trees.row_count(x)
-        actions = raw_inputs.actions(inpt.actions, length, impl.action_size, self._is_discrete)
+        taken, parts = inpt.actions, self.data_schema.action_parts
+        if parts and np.shape(taken)[1:] == (len(parts.sizes),):  # the last one is a placeholder
+            taken = np.append(parts.indices(taken[:-1]), 0)
+        actions = raw_inputs.actions(taken, length, impl.action_size, self._is_discrete)
         rewards, returns, times = (
             raw_inputs.rows(getattr(inpt, name), name, length)
             for name in ("rewards", "returns_to_go", "timesteps")
@@ -132,25 +135,33 @@ class TransformerAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         (L, A) and returns-to-go (L, 1) as float32, and int64 timesteps (L,). It gives one action,
         (A,) or the greedy index. With ``action_mask``, the default for a model trained with masks,
         it takes a last input, float32 (L, A), and gives -1 if the last row allows nothing.
+        Actions of K discrete parts go in as (L, K), and come out as (K,).
         ``raw_columns`` is as in ``QLearningAlgoBase.save_policy``.
         """
         impl, mask = self.built_learner, self.data_interface.example_mask(action_mask)
         inputs, structure = self.data_interface.example_inputs(
-            impl.observation_shape, "observation"
+            self.data_interface.observation_shape, "observation"
         )
 
         def policy(*arrays: torch.Tensor) -> torch.Tensor:
             *parts, actions, returns, times = arrays[:-1] if mask else arrays
             rewards = torch.zeros_like(returns)
+            if action_parts:  # the last action is a placeholder, which may lie outside the space
+                actions = action_parts.encode(actions).clip(0, impl.action_size - 1)[:, None]
             output = self._predict(structure.unflatten(parts), actions, rewards, returns, times)
             if mask:
                 allowed = arrays[-1][-1] > 0
-                return if_any_allowed(forbid(output, allowed).argmax(0), allowed)
-            return output.argmax(0) if self._is_discrete else output
+                output = if_any_allowed(forbid(output, allowed).argmax(0), allowed)
+            elif self._is_discrete:
+                output = output.argmax(0)
+            return action_parts.decode(output) if action_parts else output
 
-        width = 1 if self._is_discrete else impl.action_size
+        action_parts = self.data_schema.action_parts
+        actions = 0 * export.example((1 if self._is_discrete else impl.action_size,), self._device)
         inputs |= {
-            "action": 0 * export.example((width,), self._device),
+            "action": action_parts.decode(actions[:, 0].long()).float()
+            if action_parts
+            else actions,
             "return_to_go": export.example((1,), self._device),
             "timestep": torch.ones_like(export.example((), self._device), dtype=torch.long),
         }
@@ -184,7 +195,7 @@ class TransformerAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
     def _predict(self, *steps: Any) -> torch.Tensor:
         window = as_window(self._config, self._config.context_size, *steps)
-        return self.data_interface.raw_actions(self.built_learner.predict(window)[None])[0]
+        return unscale(self.action_scaler, self.built_learner.predict(window)[None])[0]
 
     def _tensors(self, batch: TrajectoryMiniBatch) -> TorchBatch:
         self._check_time(batch.timesteps.max(), "The batch")

@@ -11,6 +11,7 @@ from d3rl.core import trees
 from d3rl.core.rules import FINITE, POSITIVE, check
 from d3rl.dataset.masks import with_mask
 from d3rl.dataset.raw_inputs import one_observation
+from d3rl.dataset.schema import model_schema
 from d3rl.types import NDArray, Observation
 
 
@@ -75,7 +76,7 @@ class StatefulTransformerWrapper:
         """
         impl, reward = self._algo.built_learner, np.asarray(reward, dtype=np.float64).item()
         discrete = self._algo.get_action_type() == ActionSpace.DISCRETE
-        seen = one_observation(x, impl.observation_shape)
+        seen = one_observation(x, self._algo.observation_shape)
         action = np.zeros(1 if discrete else impl.action_size)
         time = min(self._count + 1, self._algo.config.max_timestep)
         step = [seen, action, [reward], [self._wanted - reward], time]
@@ -97,7 +98,8 @@ class StatefulTransformerWrapper:
             )
         self._steps.append(step)
         self._wanted, self._count = self._wanted - reward, self._count + 1
-        return chosen
+        parts = model_schema(self._algo).action_parts
+        return parts.decode(action.astype(np.int64))[0] if parts else chosen
 
     def note_action(self, action: NDArray) -> None:
         """Record that ``action`` (A,) or (1,) was taken in place of the latest prediction."""

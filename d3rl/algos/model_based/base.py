@@ -100,6 +100,7 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
     """
 
     action_type, required_extra = ActionSpace.CONTINUOUS, IMAGINED
+    encodes_categories = False  # imagined observations lie between them
 
     def __init__(
         self,

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from d3rl.constants import ActionSpace
-from d3rl.core import trees
+from d3rl.core import limits, trees
+from d3rl.dataset.action_parts import ActionParts
 from d3rl.datasets.formats.minari.spaces import Leaf
 from d3rl.types import NDArray
-
-MOST_COMBINATIONS = 1 << 16
 
 
 class ActionCodec:
     """Converts the actions of one space to d3rl's form and back.
 
-    If all parts of the space are discrete and have at most ``MOST_COMBINATIONS`` combinations, an
+    If all parts of the space are discrete and have at most ``MAX_COMBINATIONS`` combinations, an
     action becomes the index of its combination. Otherwise the parts are concatenated into one
     continuous vector.
 
@@ -33,13 +32,20 @@ class ActionCodec:
         self._widths = [leaf.size for leaf in self.leaves]
         self.space, self.size = ActionSpace.CONTINUOUS, sum(self._widths)
         self.is_plain = isinstance(space, Leaf) and space.kind in ("Box", "Discrete")
-        few = self.size <= math.log2(MOST_COMBINATIONS)
+        few = self.size <= math.log2(limits.MAX_COMBINATIONS)
         if few and all(leaf.kind != "Box" for leaf in self.leaves):
             self._low = self._join([np.full((1, *x.shape), x.low) for x in self.leaves])[0]
             high = self._join([np.full((1, *x.shape), x.high) for x in self.leaves])[0]
             self._counts = (high - self._low + 1).tolist()
-            if self.size == 1 or math.prod(self._counts) <= MOST_COMBINATIONS:
+            if self.size == 1 or math.prod(self._counts) <= limits.MAX_COMBINATIONS:
                 self.space, self.size = ActionSpace.DISCRETE, math.prod(self._counts)
+
+    @property
+    def parts(self) -> ActionParts | None:
+        """The parts that an index stands for, if there are several."""
+        if self.space == ActionSpace.CONTINUOUS or len(self._counts) == 1:
+            return None
+        return ActionParts(self._counts, self._low.tolist())
 
     def encode(self, parts: Sequence[NDArray]) -> NDArray:
         """Return indices (T, 1) or vectors (T, A), given one array (T, ...) for each leaf."""
@@ -70,7 +76,8 @@ class ActionCodec:
         if self.space == ActionSpace.DISCRETE:
             return (
                 "An action has several discrete parts, and becomes one index: "
-                f"np.unravel_index(index, {tuple(self._counts)}) gives the parts, each from 0."
+                f"np.unravel_index(index, {tuple(self._counts)}) gives the parts, each from 0. "
+                "Load it with action_parts=True for models that predict the parts themselves."
             )
         return (
             f"The parts of an action, of sizes {self._widths}, are joined into one continuous "

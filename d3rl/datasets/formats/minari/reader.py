@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import asdict
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -12,6 +13,8 @@ import numpy as np
 from d3rl.core import trees
 from d3rl.core.notices import warn
 from d3rl.dataset import validation
+from d3rl.dataset.action_parts import ACTION_PARTS
+from d3rl.dataset.categories import CATEGORIES
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table import concatenate
 from d3rl.datasets.formats import episode_ids, flaws, guards
@@ -45,12 +48,15 @@ class _Episode(NamedTuple):
     extras: dict[str, Any]
 
 
-def read(path: Path, request: Request) -> Log:
-    """Read the dataset at ``path``, which may be anything that ``folder.data_folder`` accepts."""
+def read(path: Path, request: Request, *, action_parts: bool = False) -> Log:
+    """Read the dataset at ``path``, which may be anything that ``folder.data_folder`` accepts.
+
+    With ``action_parts``, models give an action's discrete parts instead of their index.
+    """
     data = folder.data_folder(path)
     metadata = folder.read_metadata(data)
     with closing(_open(data, metadata)) as storage:
-        decoder = _Decoder(storage, metadata, request)
+        decoder = _Decoder(storage, metadata, request, action_parts)
 
     def blocks() -> Iterator[ColumnStore]:
         with closing(_open(data, metadata)) as storage:
@@ -68,7 +74,9 @@ def _open(data: Path, metadata: dict[str, Any]) -> Storage:
 class _Decoder:
     """Checks a dataset's spaces once, and then converts its episodes to blocks."""
 
-    def __init__(self, storage: Storage, metadata: dict[str, Any], request: Request) -> None:
+    def __init__(
+        self, storage: Storage, metadata: dict[str, Any], request: Request, action_parts: bool
+    ) -> None:
         self._request, self._total_steps = request, metadata.get("total_steps")
         total = metadata.get("total_episodes")
         self._numbers = request.among(storage.numbers(), total, "total_episodes")
@@ -85,14 +93,18 @@ class _Decoder:
         action_space, self._actions = _space(storage, metadata, "action", first)
         self._structure = trees.structure(spaces.pruned(observation_space))
         self._codec = ActionCodec(action_space)
-        if not self._codec.is_plain:
-            warn(self._codec.notice())
 
         facts = {key: value for key, value in metadata.items() if key != folder.OWN_KEY}
         for name, space in (("observation", observation_space), ("action", action_space)):
             if facts.pop(f"{name}_space", None) is not None:
                 facts[f"{name}_space"] = spaces.describe(space, brief=True)
         self.metadata = dict(own.get("metadata", {})) | {"minari": facts}
+        if categories := spaces.categories(observation_space):
+            self.metadata[CATEGORIES] = categories
+        if action_parts and self._codec.parts:
+            self.metadata[ACTION_PARTS] = asdict(self._codec.parts)
+        if not self._codec.is_plain and ACTION_PARTS not in self.metadata:
+            warn(self._codec.notice())
         # If no action space is declared, the caller infers it from the values.
         is_declared = "action_space" in facts
         self.space_and_size = (self._codec.space, self._codec.size) if is_declared else (None, None)

@@ -8,6 +8,7 @@ import numpy as np
 import optree
 
 from d3rl.core import limits, trees
+from d3rl.dataset.categories import Categories, categories_between
 from d3rl.datasets.formats import guards
 from d3rl.types import NDArray
 
@@ -104,6 +105,20 @@ def describe(space: Any, brief: bool = False) -> dict[str, Any]:
         return {"type": space.kind, "n": space.size if low.ndim == 1 else list(space.shape)}
     counts = "n" if space.kind == "Discrete" else "nvec"
     return head | {"start": low.tolist(), counts: (high - low + 1).tolist()}
+
+
+def categories(space: Any) -> Categories | None:
+    """Return which of the space's arrays are Discrete or MultiDiscrete."""
+    leaves = trees.leaves(space)
+    return categories_between([(x.low, x.high) if "Discrete" in x.kind else None for x in leaves])
+
+
+def counting(sizes: Any, starts: Any) -> Leaf:
+    """Return the Discrete or MultiDiscrete space with ``sizes`` values from ``starts``."""
+    low, high = np.array(starts), np.add(starts, sizes) - 1
+    if low.shape == (1,):
+        return Leaf("Discrete", low=low[0], high=high[0])
+    return Leaf("MultiDiscrete", low.shape, low=low, high=high)
 
 
 def pruned(tree: Any) -> Any:

@@ -14,7 +14,9 @@ from d3rl.core.hdf5 import new_hdf5
 from d3rl.core.notices import warn
 from d3rl.core.rules import one_of
 from d3rl.dataset import DatasetInfo, Episode, EpisodeBase, ReplayBufferBase
+from d3rl.dataset.action_parts import ActionParts
 from d3rl.dataset.action_space import takes_indices
+from d3rl.dataset.categories import categories_of
 from d3rl.dataset.components import extras_of, final_observation_of, id_of
 from d3rl.datasets.formats import episode_ids
 from d3rl.datasets.formats.minari import folder, ids, infos, spaces
@@ -44,7 +46,7 @@ def write(dataset: ReplayBufferBase, path: Path, target: Path, *, last_step: str
     open_ended = [n for n, episode in enumerate(episodes) if final_observation_of(episode) is None]
     _report(episodes, open_ended, info)
     facts = dict(info.metadata.get("minari", {}))
-    observation_space = _observation_space(episodes[0], facts)
+    observation_space = _observation_space(episodes[0], info, facts)
     action_space = _action_space(episodes[0], info, facts)
     encoder = _Encoder(observation_space, action_space, episodes, info.has_rewards)
 
@@ -159,7 +161,7 @@ def _report(episodes: Sequence[EpisodeBase], open_ended: list[int], info: Datase
         warn(f"Minari has no place for the episodes' {fields}, which are left out.")
 
 
-def _observation_space(episode: EpisodeBase, facts: dict[str, Any]) -> Any:
+def _observation_space(episode: EpisodeBase, info: DatasetInfo, facts: dict[str, Any]) -> Any:
     """Return the space in ``facts`` if the observations still fit it, or else infer a new space."""
     observations = trees.as_arrays(episode.observations)
     if (space := _declared(facts, "observation_space")) is not None:
@@ -172,6 +174,11 @@ def _observation_space(episode: EpisodeBase, facts: dict[str, Any]) -> Any:
             warn(
                 f"In Minari, uint8 {rows.shape[1:]} is an image. It reads back as {leaf.row_shape}."
             )
+    if known := categories_of(info):
+        leaves = zip(trees.leaves(space), known["sizes"], known["starts"], strict=True)
+        space = trees.structure(space).unflatten(
+            spaces.counting(sizes, starts) if sizes else x for x, sizes, starts in leaves
+        )
     return _renamed(space)
 
 
@@ -183,6 +190,8 @@ def _action_space(episode: EpisodeBase, info: DatasetInfo, facts: dict[str, Any]
         if (codec.space, codec.size) == (kind, info.action_size):
             return space
         _forget_env(facts, "actions")
+    if parts := ActionParts.stored_in(info.metadata):
+        return spaces.counting(parts.sizes, parts.starts)
     if kind == ActionSpace.DISCRETE:
         return spaces.Leaf("Discrete", low=0, high=info.action_size - 1)
     return spaces.Leaf.box(episode.actions.shape[1:], episode.actions.dtype)
