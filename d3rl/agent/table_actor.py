@@ -44,7 +44,7 @@ class TableActor:
         self._predict, self._new_wrapper = predict, new_wrapper
         self._needs_ids = new_wrapper is not None or schema.n_frames > 1
         self._pasts: dict[str, Past] = {}
-        self._players: dict[str, _Player] = {}
+        self._players: dict[Any, _Player] = {}
         if new_wrapper:
             new_wrapper()  # its options are checked now
 
@@ -96,16 +96,15 @@ class TableActor:
             return self._table.decode(np.concatenate(actions))
         chosen, taken, paid = {}, rows.actions(), rows.rewards()
         for i in rows.order:
-            player = self._players.get(None if rows.ids is None else rows.ids[i]) or _Player(
-                self._new_wrapper()
-            )
+            id = None if rows.ids is None else rows.ids[i]
+            player = self._players[id] if id in self._players else _Player(self._new_wrapper())
             reward = player.reward if rewards is None else rewards[i]
             chosen[i] = with_mask(player.wrapper.predict, trees.take(masks, i))(x[i], reward)
             if i in taken:  # the history holds what was done, and not what was proposed
                 player.wrapper.note_action(taken[i])
             player.reward = paid[i]
-            if rows.ids is not None:
-                self._players[rows.ids[i]] = player
+            if id is not None:
+                self._players[id] = player
         return self._table.decode(np.array([chosen[i] for i in range(len(rows))]))
 
 

@@ -30,9 +30,9 @@ def at_time(store: ColumnStore, when: float | str | date) -> tuple[ColumnStore, 
         moment = _seconds(when)
     before = np.add.reduceat((times < moment).astype(int), np.cumsum(length) - length)
     if not before.any() or (before == length).all():
-        first, last = (np.datetime64(int(t), "s") for t in (times.min(), times.max()))
+        start, end = (np.datetime64(int(t), "s") for t in (times.min(), times.max()))
         raise ValueError(
-            f"Nothing would be on one side of {when!r}. The steps go from {first} to {last}, where "
+            f"Nothing would be on one side of {when!r}. The steps go from {start} to {end}, where "
             "an episode that terminates counts by its end. A series has ending='timeout'."
         )
     # The first later row is the final observation of an episode that is cut.

@@ -19,6 +19,7 @@ from d3rl.core.files import atomic_target
 from d3rl.core.notices import warn
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
 from d3rl.dataset.buffers import capacity
+from d3rl.dataset.deferred import observation_columns
 from d3rl.dataset.replay_buffer_base import end_episode
 from d3rl.logging.run_folder import STEPS_FOLDER, RunFolder
 from d3rl.types import NDArray
@@ -116,7 +117,7 @@ def checksum_of_newest(episodes: Sequence[EpisodeBase]) -> int:
     """Return a checksum that tells apart data of one size, such as two full FIFO buffers."""
     if not episodes:
         return 0
-    parts = trees.leaves((trees.take(episodes[-1].observations, -1), episodes[-1].rewards))
+    parts = trees.leaves((trees.take(observation_columns(episodes[-1]), -1), episodes[-1].rewards))
     return zlib.crc32(b"".join(np.asarray(part).tobytes() for part in parts))
 
 

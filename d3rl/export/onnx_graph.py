@@ -1,8 +1,7 @@
 """Writing an ONNX graph as Python expressions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -41,6 +40,14 @@ class Graph:
         return columns[0].apply("Concat", *columns[1:], axis=1)
 
 
+def _unary(operator: str) -> Callable[["Value"], "Value"]:
+    return lambda value: value.apply(operator)
+
+
+def _binary(operator: str) -> Callable[["Value", Any], "Value"]:
+    return lambda value, other: value.apply(operator, other)
+
+
 @dataclass(frozen=True)
 class Value:
     """A tensor of a graph. A plain operand becomes a constant of the same type."""
@@ -60,12 +67,11 @@ class Value:
         self.graph.nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
         return Value(self.graph, name, BOOL if operator in _TO_BOOL else to or self.kind)
 
-    __add__, __sub__ = partialmethod(apply, "Add"), partialmethod(apply, "Sub")
-    __mul__, __truediv__ = partialmethod(apply, "Mul"), partialmethod(apply, "Div")
-    __and__, __or__ = partialmethod(apply, "And"), partialmethod(apply, "Or")
-    __lt__, __gt__ = partialmethod(apply, "Less"), partialmethod(apply, "Greater")
-    __invert__, equals = partialmethod(apply, "Not"), partialmethod(apply, "Equal")
-    is_nan, floor = partialmethod(apply, "IsNaN"), partialmethod(apply, "Floor")
+    __add__, __sub__, __mul__, __truediv__ = map(_binary, ("Add", "Sub", "Mul", "Div"))
+    __and__, __or__, __lt__, __gt__, equals = map(
+        _binary, ("And", "Or", "Less", "Greater", "Equal")
+    )
+    __invert__, is_nan, floor = map(_unary, ("Not", "IsNaN", "Floor"))
 
     def cast(self, kind: int) -> "Value":
         return self.apply("Cast", to=kind)

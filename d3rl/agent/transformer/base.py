@@ -172,7 +172,7 @@ class TransformerAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
     def wrapper_for_rows(self, is_live: bool, **options: Any) -> Callable[[], Any]:
         greedy = GreedyTransformerActionSampler() if self._is_discrete else None
-        defaults = {"target_return": self.data_schema.best_return, "action_sampler": greedy}
+        defaults: Any = {"target_return": self.data_schema.best_return, "action_sampler": greedy}
         return partial(self.as_stateful_wrapper, **defaults | options)
 
     def take_dataset(self, dataset: ReplayBufferBase) -> None:

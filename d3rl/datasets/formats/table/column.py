@@ -99,7 +99,7 @@ class Column:
             return False
         words = pc.utf8_trim_whitespace(self._encoded.dictionary)
         numbers = self.decimals.learn([words]).parse(words)
-        count = len(numbers) - numbers.null_count
+        count = int(len(numbers) - numbers.null_count)
         others = [w for w in words.filter(numbers.is_null()).to_pylist() if w]
         # A column with nothing but the word None is a label, and one with only NA has no values.
         return sum(w.lower() not in (_NO_NUMBER if count else _MISSING) for w in others) > 3 * count

@@ -35,7 +35,7 @@ class Divider:
         self._last_of_id = np.append(np.diff(self._ids.numbers[self.order]) != 0, True)
         self._ends = self._ends_in(self.order)
         self._check_flags()
-        self.last = self._last_of_id | self._ends.last | self._unmarked_ends()
+        self.last: NDArray = self._last_of_id | self._ends.last | self._unmarked_ends()
         self._refuse_repeats()
 
     def terminals(self, rewards: NDArray | None) -> NDArray:
@@ -189,7 +189,7 @@ class Divider:
             )
 
     def _gaps_in(self, clock: times.Clock, steps: NDArray, terminals: NDArray) -> NDArray:
-        within = ~self.last[:-1]
+        within: NDArray = ~self.last[:-1]
         intervals = np.diff(
             gaps.without_weekends(steps) if clock.is_time and clock.times else steps
         )

@@ -21,7 +21,8 @@ class Ids:
     def __init__(
         self, columns: Sequence[Column], is_categorical: Callable[[str], bool], count: int
     ) -> None:
-        self.numbers, self._texts = np.zeros(count, np.int64), []
+        self.numbers = np.zeros(count, np.int64)
+        self._texts: list[pa.Array] = []
         for column in columns:
             if not column.are_digits:
                 column.check_codes()

@@ -85,7 +85,7 @@ class Sorter:
         """Return whether the times are all different, and give one order however they are read."""
         if not (clock.is_step and (self._gains(clock.readings[0]) > 0).all()):
             return False
-        return all(np.array_equal(*map(self.by, pair)) for pair in pairwise(clock.readings))
+        return all(np.array_equal(self.by(a), self.by(b)) for a, b in pairwise(clock.readings))
 
     def _within(self, order: NDArray | None = None) -> NDArray:
         """Return (N - 1,) booleans, true where a row and the next belong to the same episode."""

@@ -49,7 +49,7 @@ def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log
         terminals = divider.terminals(rewards)
         chosen = actions.read(roles, list(map(steps.of_actions, roles.columns("action"))))
         described = masks.describe(roles, chosen.labels)
-        columns = {
+        columns: dict[str, Any] = {
             "actions": chosen.values[divider.order],
             "rewards": (np.zeros(len(terminals), np.float32) if rewards is None else rewards)[
                 :, None

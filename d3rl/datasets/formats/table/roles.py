@@ -67,7 +67,8 @@ class Roles:
         self.earlier: Mapping[str, Any] = options["like"].options if options["like"] else {}
         options = {**options, **_inherited(options, self.earlier, frame)}
         self.frame, self.options, self.request = frame, options, request
-        self.names = names = {"cost": []} | _stated(options)
+        self.names = names = _stated(options)
+        names.setdefault("cost", [])
         ends = {r: names[r][0] if names.get(r) else options[r] for r in ("terminal", "timeout")}
         self.end_options = EndOptions(**ends, ending=options["ending"])
         self._categorical = _as_names("categorical", options["categorical"])
