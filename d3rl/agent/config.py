@@ -9,7 +9,12 @@ from d3rl.core import configs
 from d3rl.core.auto import Choices, auto
 from d3rl.core.configs import Serializable
 from d3rl.core.devices import DeviceArg
-from d3rl.core.rules import Count, Fraction, Positive, one_of
+from d3rl.core.rules import (
+    Fraction,
+    Positive,
+    Size,
+    one_of,
+)
 from d3rl.preprocessing import ActionScaler, MultiplyRewardScaler, ObservationScaler, RewardScaler
 
 SCALERS: dict[str, type[Any]] = {
@@ -48,7 +53,7 @@ class LearnableConfig(Serializable, kind="learnable"):
     # The fields that reproduce a bug of d3rlpy's. They are loaded with the weights that need them.
     d3rlpy_flags: ClassVar[tuple[str, ...]] = ()
 
-    batch_size: Count = 256
+    batch_size: Size = 256
     gamma: Fraction = 0.99
     observation_scaler: ObservationScaler | None = auto(None)
     action_scaler: ActionScaler | None = auto(None)

@@ -4,6 +4,7 @@ import io
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -23,12 +24,14 @@ from d3rl.agent.table_actor import TableActor
 from d3rl.agent.table_inputs import TableReader
 from d3rl.constants import ActionSpace, LoggingStrategy
 from d3rl.core import configs, trees
+from d3rl.core.bounds import parse_json
 from d3rl.core.devices import DeviceArg, check_available, device_name
 from d3rl.core.files import write_bytes
 from d3rl.core.notices import warn
 from d3rl.core.overrides import is_built_in
 from d3rl.core.randomness import RandomStreams
 from d3rl.core.ranks import Ranks
+from d3rl.core.rules import ACTION_COUNT
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.action_parts import ActionParts
 from d3rl.dataset.action_space import size_fits
@@ -56,6 +59,7 @@ from d3rl.engine.state import TrainingState
 from d3rl.engine.steps import Steps, learn, offline_steps
 from d3rl.logging import LOG, FileAdapterFactory, LoggerAdapterFactory
 from d3rl.metrics import EvaluatorProtocol
+from d3rl.models import budget
 from d3rl.preprocessing import ActionScaler, ObservationScaler, RewardScaler, Scaler
 from d3rl.preprocessing.one_hot import network_shape
 from d3rl.types import GymEnv, NDArray, PathLike, Shape
@@ -266,9 +270,11 @@ class LearnableBase(Generic[Impl, Config]):
     def create_impl(self, observation_shape: Shape, action_size: int) -> None:
         """Build new networks for one observation's shape. Earlier ones are discarded."""
         check_available(self._device)
+        if self._is_discrete:
+            ACTION_COUNT.check("The number of actions", action_size)
         self._discard_networks()
         shape = network_shape(self.observation_scaler, trees.as_shape(observation_shape))
-        with self.engine_state.streams.use("weights"):
+        with self.engine_state.streams.use("weights"), self._limited():
             self.inner_create_impl(shape, int(action_size))
         self.model_settings.is_built = True
         if self._config.precision != "float32" and not isinstance(self._impl, BaseLearner):
@@ -324,7 +330,7 @@ class LearnableBase(Generic[Impl, Config]):
     @classmethod
     def from_json(cls, fname: PathLike, device: DeviceArg = False) -> Any:
         """Return a model with new networks, as a run's params.json describes it."""
-        params = json.loads(Path(fname).read_bytes())
+        params = parse_json(Path(fname).read_bytes(), str(fname))
         algo = configs.from_choice(params["config"], LearnableConfig).create(device)
         algo.create_impl(params["observation_shape"], params["action_size"])
         return algo
@@ -362,7 +368,8 @@ class LearnableBase(Generic[Impl, Config]):
             if self._impl is None:
                 self.engine_state.streams.seed = 0  # loading draws nothing from the caller
                 settings.overwrite(**scalers)  # they decide the width of the networks
-                self.create_impl(saved["observation_shape"], saved["action_size"])
+                with self._limited(saved["modules"]):
+                    self.create_impl(saved["observation_shape"], saved["action_size"])
         self.built_learner.take_state(saved, self._config)
         settings.overwrite(**scalers)
         settings.has_learned = False
@@ -656,6 +663,11 @@ class LearnableBase(Generic[Impl, Config]):
             self._discard_networks()
             self.model_settings.overwrite(observation_scaler=scaler)
             self.create_impl(shape, action_size)
+
+    def _limited(self, stored: Any = None) -> AbstractContextManager[None]:
+        """Return the limits on building the networks. A user's own code may allocate anything."""
+        is_ours = all(map(is_built_in, (self, *configs.parts(self._config))))
+        return budget.limited(stored) if is_ours else nullcontext()
 
     def _take_up_choices(self) -> None:
         if isinstance(self._impl, BaseLearner):

@@ -8,7 +8,12 @@ from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
 from d3rl.algos.settings import ActorCriticSettings
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, Fraction, Positive
+from d3rl.core.rules import (
+    Fraction,
+    Multiple,
+    Positive,
+    Size,
+)
 from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track
 
 
@@ -26,11 +31,11 @@ class AWACConfig(ActorCriticSettings, type_name="awac"):
         n_action_samples: V(s) is the mean Q of this many actions sampled from the policy.
     """
 
-    batch_size: Count = 1024
+    batch_size: Size = 1024
     tau: Fraction = defaults.sync_rate()
     lam: Positive = 1.0
-    n_action_samples: Count = 1
-    n_critics: Count = 2
+    n_action_samples: Multiple = 1
+    n_critics: Multiple = 2
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "AWAC":
         return AWAC(self, device, enable_ddp)

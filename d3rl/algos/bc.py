@@ -8,7 +8,11 @@ from torch import Tensor
 from d3rl.agent import DeviceArg, LearnableConfig, QLearningAlgoBase
 from d3rl.algos.settings import adam, default_encoder
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, NonNegative, one_of
+from d3rl.core.rules import (
+    NonNegative,
+    Size,
+    one_of,
+)
 from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan
 from d3rl.models import EncoderFactory
 from d3rl.optimizers import OptimizerFactory
@@ -29,7 +33,7 @@ class BCConfig(LearnableConfig, type_name="bc"):
             returns the greedy action.
     """
 
-    batch_size: Count = 100
+    batch_size: Size = 100
     learning_rate: NonNegative = 1e-3
     policy_type: Annotated[str, one_of("deterministic", "stochastic")] = "deterministic"
     optim_factory: OptimizerFactory = adam()

@@ -9,7 +9,13 @@ from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos.vae import VAESettings, WithVAE
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
-from d3rl.core.rules import Count, Fraction, Index, NonNegative
+from d3rl.core.rules import (
+    Count,
+    Fraction,
+    Index,
+    Multiple,
+    NonNegative,
+)
 from d3rl.engine import Batch, Builder, GreedyLearner, Loss, Minimize, Plan, Track
 from d3rl.functional import best_of
 from d3rl.models.torch.policies import Perturbation
@@ -36,7 +42,7 @@ class BCQConfig(VAESettings, type_name="bcq"):
 
     update_actor_interval: Count = 1
     lam: Fraction = 0.75
-    n_action_samples: Count = 100
+    n_action_samples: Multiple = 100
     action_flexibility: NonNegative = 0.05
     rl_start_step: Index = 0
     beta: NonNegative = 0.5

@@ -12,7 +12,15 @@ from d3rl.algos.sac import SACImpl
 from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.algos.vae import DecoderSetting, WithVAE
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, Finite, Fraction, Index, NonNegative, Positive, one_of
+from d3rl.core.rules import (
+    Finite,
+    Fraction,
+    Index,
+    Multiple,
+    NonNegative,
+    Positive,
+    one_of,
+)
 from d3rl.engine import Batch, Builder, Clamp, Loss, Minimize, Plan, once_per_update
 from d3rl.functional import best_of, mmd, soft_value
 from d3rl.models import EncoderFactory, QFunctionFactory
@@ -63,14 +71,14 @@ class BEARConfig(DecoderSetting, type_name="bear"):
     imitator_encoder_factory: EncoderFactory = default_encoder()
     q_func_factory: QFunctionFactory = mean_q()
     tau: Fraction = defaults.sync_rate()
-    n_critics: Count = 2
+    n_critics: Multiple = 2
     initial_temperature: NonNegative = defaults.replacing(1.0, by=0.0)
     initial_alpha: Positive = 1.0
     alpha_threshold: Finite = 0.05
     lam: Fraction = 0.75
-    n_action_samples: Count = 100
-    n_target_samples: Count = 10
-    n_mmd_action_samples: Count = 4
+    n_action_samples: Multiple = 100
+    n_target_samples: Multiple = 10
+    n_mmd_action_samples: Multiple = 4
     mmd_kernel: Annotated[str, one_of("laplacian", "gaussian")] = "laplacian"
     mmd_sigma: Positive = 20.0
     vae_kl_weight: NonNegative = 0.5

@@ -10,7 +10,13 @@ from d3rl.algos import defaults
 from d3rl.algos.sac import SACImpl
 from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, Finite, Fraction, NonNegative, Positive
+from d3rl.core.rules import (
+    Finite,
+    Fraction,
+    Multiple,
+    NonNegative,
+    Positive,
+)
 from d3rl.engine import Batch, Builder, Loss, Minimize, Plan, once_per_update
 from d3rl.functional import best_of, conservative_gap
 from d3rl.models import EncoderFactory, QFunctionFactory
@@ -53,12 +59,12 @@ class CQLConfig(LearnableConfig, type_name="cql"):
     critic_encoder_factory: EncoderFactory = default_encoder()
     q_func_factory: QFunctionFactory = mean_q()
     tau: Fraction = defaults.sync_rate()
-    n_critics: Count = 2
+    n_critics: Multiple = 2
     initial_temperature: Positive = 1.0
     initial_alpha: Positive = 1.0
     alpha_threshold: Finite = 10.0
     conservative_weight: NonNegative = 5.0
-    n_action_samples: Count = 10
+    n_action_samples: Multiple = 10
     soft_q_backup: bool = False
     max_q_backup: bool = False
 

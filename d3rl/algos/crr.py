@@ -10,7 +10,15 @@ from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
 from d3rl.algos.settings import ActorCriticSettings
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, Fraction, Limit, Positive, one_of
+from d3rl.core.rules import (
+    Count,
+    Fraction,
+    Limit,
+    Multiple,
+    Positive,
+    Size,
+    one_of,
+)
 from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track
 from d3rl.functional import advantage_weights, choose
 from d3rl.types import TorchObservation
@@ -37,13 +45,13 @@ class CRRConfig(ActorCriticSettings, type_name="crr"):
         update_actor_interval: The number of critic updates for each update of the actor.
     """
 
-    batch_size: Count = 100
+    batch_size: Size = 100
     beta: Positive = 1.0
-    n_action_samples: Count = 4
+    n_action_samples: Multiple = 4
     advantage_type: Annotated[str, one_of("mean", "max")] = "mean"
     weight_type: Annotated[str, one_of("exp", "binary")] = "exp"
     max_weight: Limit = 20.0
-    n_critics: Count = 1
+    n_critics: Multiple = 1
     target_update_type: Annotated[str, one_of("hard", "soft")] = "hard"
     tau: Fraction = defaults.sync_rate()
     target_update_interval: Count = defaults.sync_interval(100)

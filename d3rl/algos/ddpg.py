@@ -11,7 +11,7 @@ from d3rl.agent.explorers import RelativeNormalNoise
 from d3rl.algos import defaults
 from d3rl.algos.settings import ActorCriticSettings
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, Fraction
+from d3rl.core.rules import Fraction, Multiple
 from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track
 
 
@@ -20,7 +20,7 @@ class DDPGSettings(ActorCriticSettings):
     """The settings that ``DDPGImpl`` reads, which DDPG shares with TD3 and its variants."""
 
     tau: Fraction = defaults.sync_rate()
-    n_critics: Count = 1
+    n_critics: Multiple = 1
 
 
 @dataclass

@@ -8,7 +8,7 @@ from d3rl.agent import DeviceArg, LearnableConfig, QLearningAlgoBase
 from d3rl.algos import defaults
 from d3rl.algos.settings import adam, default_encoder
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, NonNegative
+from d3rl.core.rules import NonNegative, Size
 from d3rl.engine import Batch, Builder, CategoricalLearner, Loss, Minimize, Plan
 from d3rl.functional import classification_losses
 from d3rl.models import EncoderFactory
@@ -31,7 +31,7 @@ class DiscreteBCConfig(LearnableConfig, type_name="discrete_bc"):
             greedy action.
     """
 
-    batch_size: Count = 100
+    batch_size: Size = 100
     learning_rate: NonNegative = 1e-3
     optim_factory: OptimizerFactory = adam()
     encoder_factory: EncoderFactory = default_encoder()

@@ -9,7 +9,7 @@ from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
 from d3rl.algos.settings import SoftActorCriticSettings, TDLoss
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, NonNegative
+from d3rl.core.rules import Count, Multiple, NonNegative, Size
 from d3rl.engine import (
     Batch,
     Builder,
@@ -39,8 +39,8 @@ class DiscreteSACConfig(SoftActorCriticSettings, type_name="discrete_sac"):
         td_loss: The loss on a TD error, as in ``DQNConfig``.
     """
 
-    batch_size: Count = 64
-    n_critics: Count = 2
+    batch_size: Size = 64
+    n_critics: Multiple = 2
     initial_temperature: NonNegative = 1.0
     target_update_interval: Count = defaults.sync_interval(8000)
     td_loss: TDLoss = field(default=defaults.td_loss(), kw_only=True)

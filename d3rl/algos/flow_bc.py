@@ -14,7 +14,7 @@ from d3rl.agent.chunked.base import ChunkedAlgoBase, ChunkedConfig, ChunkLearner
 from d3rl.algos.settings import adam
 from d3rl.core import trees
 from d3rl.core.randomness import RandomStreams
-from d3rl.core.rules import Count, NonNegative
+from d3rl.core.rules import Multiple, NonNegative
 from d3rl.dataset import ReplayBufferBase
 from d3rl.engine import Builder, Loss, Minimize, Plan
 from d3rl.engine.batches import TorchChunks
@@ -49,7 +49,7 @@ class FlowBCConfig(ChunkedConfig, type_name="flow_bc"):
     optim_factory: OptimizerFactory = adam()
     encoder_factory: EncoderFactory = field(default_factory=CameraEncoderFactory)
     hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [512] * 3)
-    flow_steps: Count = 10
+    flow_steps: Multiple = 10
     detrend: bool = True
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "FlowBC":

@@ -12,7 +12,12 @@ from d3rl.algos import defaults
 from d3rl.algos.settings import ActorCriticSettings, mlp
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
-from d3rl.core.rules import Count, Fraction, NonNegative, one_of
+from d3rl.core.rules import (
+    Fraction,
+    Multiple,
+    NonNegative,
+    one_of,
+)
 from d3rl.engine import Batch, Builder, GreedyLearner, Loss, Minimize, Plan, Together, Track
 from d3rl.functional import flow_matching_errors, follow_flow, relative_value
 from d3rl.models import EncoderFactory
@@ -46,12 +51,12 @@ class FQLConfig(ActorCriticSettings, type_name="fql"):
     actor_encoder_factory: EncoderFactory = mlp(**_NETWORK)
     critic_encoder_factory: EncoderFactory = mlp(**_NETWORK, use_layer_norm=True)
     tau: Fraction = defaults.sync_rate()
-    n_critics: Count = 2
+    n_critics: Multiple = 2
     alpha: NonNegative = 10.0
     normalize_q: bool = False
     q_aggregation: Annotated[str, one_of("mean", "min")] = "mean"
-    flow_steps: Count = 10
-    chunk_size: Count = 1
+    flow_steps: Multiple = 10
+    chunk_size: Multiple = 1
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "FQL":
         return (FQL if self.chunk_size == 1 else ChunkedFQL)(self, device, enable_ddp)

@@ -10,7 +10,12 @@ from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
 from d3rl.algos.settings import ActorCriticNetworks, default_encoder
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, Fraction, Limit, NonNegative
+from d3rl.core.rules import (
+    Fraction,
+    Limit,
+    Multiple,
+    NonNegative,
+)
 from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track, once_per_update
 from d3rl.functional import advantage_weights, expectile_loss
 from d3rl.models import EncoderFactory, MeanQFunctionFactory
@@ -22,7 +27,7 @@ class IQLSettings(ActorCriticNetworks):
 
     value_encoder_factory: EncoderFactory = default_encoder()
     tau: Fraction = defaults.sync_rate()
-    n_critics: Count = 2
+    n_critics: Multiple = 2
 
     if TYPE_CHECKING:  # each variant declares these fields itself, to keep its own field order
         weight_temp: float = 3.0

@@ -7,7 +7,7 @@ from torch import Tensor
 from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos.td3 import TD3Impl, TD3Settings
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, NonNegative
+from d3rl.core.rules import Count, NonNegative, Size
 from d3rl.engine import Batch, Loss
 from d3rl.functional import relative_value
 
@@ -25,7 +25,7 @@ class ReBRACConfig(TD3Settings, type_name="rebrac"):
         critic_beta: The weight of the penalty in the value of the next state.
     """
 
-    batch_size: Count = 1024
+    batch_size: Size = 1024
     actor_learning_rate: NonNegative = 1e-3
     critic_learning_rate: NonNegative = 1e-3
     actor_beta: NonNegative = 0.001

@@ -9,7 +9,7 @@ from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos.sac import SACImpl, SACSettings
 from d3rl.algos.settings import mlp
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, Fraction
+from d3rl.core.rules import Fraction, Multiple
 from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase
 from d3rl.dataset.mixed import OldAndNew
 from d3rl.engine import Batch, Builder, Loss, Plan
@@ -38,10 +38,10 @@ class RLPDConfig(SACSettings, type_name="rlpd"):
 
     actor_encoder_factory: EncoderFactory = mlp(xavier=True)
     critic_encoder_factory: EncoderFactory = mlp(use_layer_norm=True, norm_first=True, xavier=True)
-    n_critics: Count = 10
+    n_critics: Multiple = 10
     offline_ratio: Fraction = 0.5
-    utd_ratio: Count = 20
-    n_target_critics: Count = 2
+    utd_ratio: Multiple = 20
+    n_target_critics: Multiple = 2
     soft_q_backup: bool = True
 
     def __post_init__(self) -> None:

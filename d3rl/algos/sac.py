@@ -10,7 +10,11 @@ from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos import defaults
 from d3rl.algos.settings import SoftActorCriticSettings
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, Fraction, Positive
+from d3rl.core.rules import (
+    Fraction,
+    Multiple,
+    Positive,
+)
 from d3rl.engine import Batch, Builder, Learner, Loss, Minimize, Plan, Track, once_per_update
 from d3rl.functional import soft_value, temperature_loss
 from d3rl.models import EncoderFactory
@@ -23,7 +27,7 @@ class SACSettings(SoftActorCriticSettings):
     """The settings that SAC shares with its variants."""
 
     tau: Fraction = defaults.sync_rate()
-    n_critics: Count = 2
+    n_critics: Multiple = 2
     initial_temperature: Positive = 1.0
 
 

@@ -9,7 +9,7 @@ from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos.sac import SACImpl, SACSettings
 from d3rl.algos.settings import mlp
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, NonNegative
+from d3rl.core.rules import Multiple, NonNegative
 from d3rl.engine import Batch, Builder, Loss, Plan
 from d3rl.functional import alignment, temperature_loss
 from d3rl.models import EncoderFactory
@@ -28,7 +28,7 @@ class SACNConfig(SACSettings, type_name="sac_n"):
 
     actor_encoder_factory: EncoderFactory = mlp(hidden_units=[256] * 3)
     critic_encoder_factory: EncoderFactory = mlp(hidden_units=[256] * 3)
-    n_critics: Count = 10
+    n_critics: Multiple = 10
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "SACN":
         return SACN(self, device, enable_ddp)

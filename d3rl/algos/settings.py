@@ -10,7 +10,12 @@ from typing import Annotated, Any
 
 from d3rl.agent import LearnableConfig
 from d3rl.algos import defaults
-from d3rl.core.rules import Count, NonNegative, one_of
+from d3rl.core.rules import (
+    Multiple,
+    NonNegative,
+    Size,
+    one_of,
+)
 from d3rl.functional import TD_LOSSES
 from d3rl.models import (
     DefaultEncoderFactory,
@@ -57,12 +62,12 @@ class CriticSettings(LearnableConfig):
             ``"squared"``.
     """
 
-    batch_size: Count = 32
+    batch_size: Size = 32
     learning_rate: NonNegative = defaults.learning_rate(6.25e-5)
     optim_factory: OptimizerFactory = adam()
     encoder_factory: EncoderFactory = default_encoder()
     q_func_factory: QFunctionFactory = mean_q()
-    n_critics: Count = 1
+    n_critics: Multiple = 1
     td_loss: TDLoss = field(default=defaults.td_loss(), kw_only=True)
 
 

@@ -9,7 +9,12 @@ from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.agent.explorers import RelativeNormalNoise
 from d3rl.algos.ddpg import DDPGImpl, DDPGSettings
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, Limit, NonNegative
+from d3rl.core.rules import (
+    Count,
+    Limit,
+    Multiple,
+    NonNegative,
+)
 from d3rl.engine import Batch
 from d3rl.functional import smooth_actions
 
@@ -18,7 +23,7 @@ from d3rl.functional import smooth_actions
 class TD3Settings(DDPGSettings):
     """The settings that TD3 shares with its variants."""
 
-    n_critics: Count = 2
+    n_critics: Multiple = 2
     target_smoothing_sigma: NonNegative = 0.2
     target_smoothing_clip: Limit = 0.5
 

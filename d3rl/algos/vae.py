@@ -9,7 +9,12 @@ from torch import Tensor
 from d3rl.agent import LearnableConfig
 from d3rl.algos import defaults
 from d3rl.algos.settings import adam, default_encoder, mean_q
-from d3rl.core.rules import Count, Fraction, NonNegative
+from d3rl.core.rules import (
+    Fraction,
+    Multiple,
+    NonNegative,
+    Size,
+)
 from d3rl.engine import Batch, Builder, Learner, Loss
 from d3rl.engine.policy_impl import QLearningAlgoImplBase
 from d3rl.functional import kl_from_standard_normal
@@ -39,7 +44,7 @@ class DecoderSetting(LearnableConfig):
 class VAESettings(DecoderSetting):
     """The settings that BCQ and PLAS share. Those named ``imitator_*`` are the VAE's."""
 
-    batch_size: Count = 100
+    batch_size: Size = 100
     actor_learning_rate: NonNegative = 1e-3
     critic_learning_rate: NonNegative = 1e-3
     imitator_learning_rate: NonNegative = 1e-3
@@ -51,7 +56,7 @@ class VAESettings(DecoderSetting):
     imitator_encoder_factory: EncoderFactory = default_encoder()
     q_func_factory: QFunctionFactory = mean_q()
     tau: Fraction = defaults.sync_rate()
-    n_critics: Count = 2
+    n_critics: Multiple = 2
 
 
 class VAEReads(Protocol):

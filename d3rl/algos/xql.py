@@ -10,7 +10,14 @@ from d3rl.agent import DeviceArg, QLearningAlgoBase
 from d3rl.algos.iql import InSampleLearner, IQLSettings
 from d3rl.algos.settings import adam, mlp
 from d3rl.constants import ActionSpace
-from d3rl.core.rules import Count, Index, Limit, NonNegative, Positive
+from d3rl.core.rules import (
+    Limit,
+    Multiple,
+    MultipleOrZero,
+    NonNegative,
+    Positive,
+    Size,
+)
 from d3rl.engine import Batch, Builder, Loss, Minimize, Plan, Track
 from d3rl.functional import gumbel_loss, huber, smooth_actions
 from d3rl.models import EncoderFactory
@@ -38,7 +45,7 @@ class XQLConfig(IQLSettings, type_name="xql"):
         n_value_steps: The number of gradient steps that V takes on each batch.
     """
 
-    batch_size: Count = 1024
+    batch_size: Size = 1024
     value_encoder_factory: EncoderFactory = mlp(use_layer_norm=True, norm_first=True)
     value_learning_rate: NonNegative = 3e-4
     value_optim_factory: OptimizerFactory = adam()
@@ -47,8 +54,8 @@ class XQLConfig(IQLSettings, type_name="xql"):
     weight_temp: NonNegative = 3.0
     max_weight: Limit = 100.0
     action_noise: NonNegative = 0.0
-    n_uniform_actions: Index = 0
-    n_value_steps: Count = 1
+    n_uniform_actions: MultipleOrZero = 0
+    n_value_steps: Multiple = 1
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "XQL":
         return XQL(self, device, enable_ddp)

@@ -20,6 +20,7 @@ from d3rl.cli.rollouts import play, record
 from d3rl.cli.stats import stats
 from d3rl.cli.sweep import sweep
 from d3rl.cli.train import train
+from d3rl.core.bounds import is_out_of_memory
 from d3rl.core.extras import MissingExtraError
 from d3rl.core.version import __version__
 from d3rl.tune.own_code import import_code
@@ -79,6 +80,10 @@ def main() -> None:
         except click.Abort:
             name = next((word for word in sys.argv[1:] if word in cli.commands), "")
             _fail(f"interrupted. {_TO_GO_ON.get(name, '')}".strip(), 130)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            _fail(f"memory ran out. Use smaller batches or networks, or mmap=true. {error}", 2)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -11,6 +11,7 @@ import click
 
 from d3rl.base import load_learnable
 from d3rl.cli.options import FILE, Command, decorated
+from d3rl.core.bounds import refusing_depth
 from d3rl.dataset.spelling import spelled_by
 from d3rl.tune import settings
 
@@ -81,7 +82,7 @@ def parse_assignment(assignment: str, flag: str) -> settings.Setting:
     if not (key and equals):
         raise ValueError(f"{flag} takes KEY=VALUE, with an equals sign, but got {assignment!r}.")
     for read in (json.loads, int, float):  # int and float also take 1_000 and .5
-        with suppress(ValueError):
+        with refusing_depth(f"{flag} {key}"), suppress(ValueError):
             return key, read(text)
     return key, _WORDS.get(text.lower(), text)
 

@@ -11,7 +11,8 @@ import cattrs
 import numpy as np
 
 from d3rl.core.auto import AUTO, Auto
-from d3rl.core.rules import COUNT, INDEX, Rule, optional, whole
+from d3rl.core.bounds import parse_json, refusing_depth
+from d3rl.core.rules import Rule, optional, whole
 from d3rl.types import PathLike
 
 T = TypeVar("T", bound="Serializable")
@@ -47,7 +48,7 @@ class Serializable:
                 continue
             if isinstance(value, Auto):  # copied from another config, but this field is not auto
                 setattr(self, field.name, value := value.fallback)
-            is_whole = COUNT in rules or INDEX in rules
+            is_whole = bool(rules) and get_args(field.type)[:1] == (int,)
             if is_whole or isinstance(value, np.generic):
                 value = whole(value) if is_whole else value.item()
                 setattr(self, field.name, value)
@@ -75,6 +76,7 @@ class Serializable:
     to_json = serialize
 
     @classmethod
+    @refusing_depth("The config")
     def deserialize_from_dict(cls: type[T], dict_config: Mapping[str, Any]) -> T:
         """Return an instance from ``serialize_to_dict``'s output. Missing fields get defaults."""
         known = [field.name for field in dataclasses.fields(cls) if field.init]
@@ -97,12 +99,12 @@ class Serializable:
     @classmethod
     def deserialize(cls: type[T], serialized_config: str) -> T:
         """Return an instance from the JSON text that ``serialize`` returned."""
-        return cls.deserialize_from_dict(json.loads(serialized_config))
+        return cls.deserialize_from_dict(parse_json(serialized_config, "The config"))
 
     @classmethod
     def deserialize_from_file(cls: type[T], path: PathLike) -> T:
         """Return an instance from a JSON file that holds the output of ``serialize``."""
-        return cls.deserialize_from_dict(json.loads(Path(path).read_bytes()))
+        return cls.deserialize_from_dict(parse_json(Path(path).read_bytes(), str(path)))
 
     @classmethod
     def from_dict(cls: type[T], kvs: Mapping[str, Any]) -> T:
@@ -266,6 +268,8 @@ def _structure(value: Any, annotation: Any, name: str) -> Any:
 def _structure_list(value: Any, annotation: Any) -> list[Any]:
     if not isinstance(value, (list, tuple)):
         raise TypeError("it takes a list, such as [64, 64].")
+    if get_args(annotation) == (int,) and {*map(type, value)} == {int}:
+        return list(value)  # so that a rule refuses a million layers without delay
     return [_converter.structure(part, (*get_args(annotation), Any)[0]) for part in value]
 
 

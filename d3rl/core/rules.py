@@ -2,9 +2,12 @@
 
 import dataclasses
 import math
+import reprlib
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Annotated, Any
+
+from d3rl.core.limits import MAX_ACTIONS, MAX_MULTIPLE, MAX_SIZE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +25,8 @@ class Rule:
     def check(self, name: str, value: Any) -> None:
         """Raise a ``ValueError`` that mentions ``name`` if ``value`` breaks the rule."""
         if not self.holds(value):
-            raise ValueError(f"{name} must be {self.description}, but it is {value!r}.")
+            shown = reprlib.repr(value) if isinstance(value, (list, tuple)) else repr(value)
+            raise ValueError(f"{name} must be {self.description}, but it is {shown}.")
 
 
 def one_of(*choices: str) -> Rule:
@@ -35,8 +39,19 @@ def optional(rule: Rule) -> Rule:
     return Rule(f"{rule.description} or None", lambda value: value is None or rule.holds(value))
 
 
+def up_to(most: int, rule: Rule) -> Rule:
+    """Return a rule that accepts the numbers up to ``most`` that ``rule`` accepts."""
+    return Rule(f"{rule.description} to {most:,}", lambda n: rule.holds(n) and n <= most)
+
+
 COUNT = Rule("a whole number from 1", lambda n: isinstance(n, (int, Integral)) and int(n) >= 1)
 INDEX = Rule("a whole number from 0", lambda n: isinstance(n, Integral) and int(n) >= 0)
+SIZE = up_to(MAX_SIZE, COUNT)  # a number of rows or of features
+MULTIPLE = up_to(MAX_MULTIPLE, COUNT)  # a number that multiplies the work on every row
+ACTION_COUNT = Rule(
+    f"at most {MAX_ACTIONS:,} (if actions are ids, renumber them from 0)",
+    lambda n: n <= MAX_ACTIONS,
+)
 FINITE = Rule("a finite number", lambda x: isinstance(x, Real) and math.isfinite(x))
 FRACTION = Rule("a number from 0 to 1", lambda x: FINITE.holds(x) and 0 <= x <= 1)
 POSITIVE = Rule("a number above 0", lambda x: FINITE.holds(x) and x > 0)
@@ -45,6 +60,9 @@ LIMIT = Rule("a number from 0, or inf", lambda x: isinstance(x, Real) and float(
 
 Count = Annotated[int, COUNT]
 Index = Annotated[int, INDEX]
+Size = Annotated[int, SIZE]
+Multiple = Annotated[int, MULTIPLE]
+MultipleOrZero = Annotated[int, up_to(MAX_MULTIPLE, INDEX)]
 Finite = Annotated[float, FINITE]
 Fraction = Annotated[float, FRACTION]
 Limit = Annotated[float, LIMIT]

@@ -6,7 +6,7 @@ import numpy as np
 
 from d3rl.constants import ActionSpace
 from d3rl.core.notices import warn
-from d3rl.core.rules import COUNT, check, optional
+from d3rl.core.rules import ACTION_COUNT, COUNT, check, optional
 from d3rl.dataset.components import DatasetInfo
 from d3rl.dataset.validation import chunks
 from d3rl.types import NDArray
@@ -48,6 +48,7 @@ def describe_actions(actions: NDArray, space: ActionSpace | None, size: int | No
             f"{seen[-1]}. Discrete and continuous algorithms will both accept them. {_STATE_IT}"
         )
         return Actions(ActionSpace.DISCRETE, count, ambiguous=True)
+    ACTION_COUNT.check("The number of actions", count)
     if len(seen) < count:
         missing = np.setdiff1d(np.arange(min(count, len(seen) + 10)), seen)[:10]
         warn(

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 
 from d3rl.core.extras import require
-from d3rl.core.rules import COUNT, Rule
+from d3rl.core.rules import MULTIPLE, Rule
 from d3rl.dataset.components import DatasetInfo, Signature, nested
 from d3rl.types import NDArray
 
 USE_LEVELS = "Train on images from 0 to 255: leave out the transform, or multiply them by 255."
 IMAGE_SIZE = Rule(
-    "a side or (height, width)",
-    lambda size: len(sides := as_sides(size)) == 2 and all(map(COUNT.holds, sides)),
+    f"a side or (height, width), each {MULTIPLE.description}",
+    lambda size: len(sides := as_sides(size)) == 2 and all(map(MULTIPLE.holds, sides)),
 )
 _TOP_LEVEL = 255
 _LEROBOT_PREFIX = "observation.image"

@@ -8,7 +8,7 @@ import numpy as np
 
 from d3rl.core import trees
 from d3rl.core.overrides import is_stock
-from d3rl.core.rules import COUNT, FRACTION, check
+from d3rl.core.rules import FRACTION, MULTIPLE, check
 from d3rl.dataset.batches import LazySequence, RewardTerms, TransitionMiniBatch, as_float32
 from d3rl.dataset.components import EpisodeBase, Transition, extras_of, final_observation_of
 from d3rl.dataset.deferred import DeferredEpisode, observation_columns
@@ -154,7 +154,7 @@ class FrameStackTransitionPicker(WindowPicker):
     """
 
     def __init__(self, n_frames: int) -> None:
-        check(COUNT, n_frames=n_frames)
+        check(MULTIPLE, n_frames=n_frames)
         self._n_frames = n_frames
 
 
@@ -165,7 +165,7 @@ class MultiStepTransitionPicker(WindowPicker):
     """
 
     def __init__(self, n_steps: int, gamma: float) -> None:
-        check(COUNT, n_steps=n_steps)
+        check(MULTIPLE, n_steps=n_steps)
         check(FRACTION, gamma=gamma)
         self._n_steps, self._gamma = n_steps, gamma
 

@@ -11,7 +11,7 @@ import numpy as np
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.overrides import is_stock
-from d3rl.core.rules import COUNT, check
+from d3rl.core.rules import SIZE, check
 from d3rl.dataset import recoding, splits, time_split
 from d3rl.dataset.action_parts import ActionParts
 from d3rl.dataset.batches import TrajectoryMiniBatch, TransitionMiniBatch
@@ -286,7 +286,7 @@ class ReplayBuffer(ReplayBufferBase):
         return self._buffer if is_stock(self._buffer, ColumnBuffer, "__getitem__") else None
 
     def _draw(self, batch_size: int) -> NDArray:
-        check(COUNT, batch_size=batch_size)
+        check(SIZE, batch_size=batch_size)
         if self.transition_count == 0:
             raise ValueError(
                 "The dataset has no transitions. One takes two steps of an episode, "

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from d3rl.core import trees
-from d3rl.core.rules import COUNT, check
+from d3rl.core.rules import MULTIPLE, SIZE, check
 from d3rl.dataset.batches import TrajectoryMiniBatch, as_float32
 from d3rl.dataset.components import EpisodeBase, PartialTrajectory, extras_of
 from d3rl.dataset.masks import ACTION_MASK
@@ -42,7 +42,7 @@ class WindowSlicer:
         return TrajectoryMiniBatch(**as_float32(self._windows(ends, size)), length=size)
 
     def _windows(self, ends: Selection, size: int) -> dict[str, Any]:
-        check(COUNT, size=size)
+        check(SIZE, size=size)
         steps = ends.index[:, None] + np.arange(1 - size, 1)
         real = steps >= 0
         rewards = ends.take("rewards", steps, real).reshape(-1, size, 1)
@@ -74,7 +74,7 @@ class FrameStackTrajectorySlicer(WindowSlicer):
     """
 
     def __init__(self, n_frames: int) -> None:
-        check(COUNT, n_frames=n_frames)
+        check(MULTIPLE, n_frames=n_frames)
         self.n_frames = n_frames
 
 

@@ -11,6 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, silu, softplus
 
 from d3rl.dynamics.rows import Rows
 from d3rl.dynamics.settings import EnsembleSettings
+from d3rl.models import budget
 from d3rl.models.torch.stacked import StackedLinear
 
 _WEIGHT_DECAYS = (2.5e-5, 5e-5, 7.5e-5, 7.5e-5, 1e-4)  # from the first layer to the last
@@ -60,6 +61,7 @@ class Ensemble(nn.Module):
         super().__init__()
         self.size = state_size + 1
         widths = [state_size + action_size, *config.hidden_units, 2 * self.size + 1]
+        budget.expect(config.n_members * sum(a * b for a, b in pairwise(widths)))
         self.layers = nn.ModuleList(_layer(config.n_members, *pair) for pair in pairwise(widths))
         self.highest = nn.Parameter(torch.full((self.size,), 0.5))
         self.lowest = nn.Parameter(torch.full((self.size,), -10.0))

@@ -21,6 +21,7 @@ from d3rl.dynamics.settings import EnsembleSettings
 from d3rl.dynamics.training import train
 from d3rl.engine import model_file
 from d3rl.engine.batches import to_tensors
+from d3rl.models import budget
 from d3rl.types import NDArray, Observation, PathLike, Shape
 
 _ROWS_AT_ONCE = 4096
@@ -208,7 +209,11 @@ def load(fname: PathLike, device: DeviceArg = False) -> Dynamics:
     model = DynamicsConfig.deserialize_from_dict(saved["dynamics"]).create(device)
     check_available(model._device)
     shape, action_size = saved["shapes"]
-    with RandomStreams("cpu", seed=0).torch("weights"):  # loading draws nothing from the caller
+    # Loading draws nothing from the caller's generator.
+    with RandomStreams("cpu", seed=0).torch("weights"), budget.limited(saved["weights"]):
         ensemble = Ensemble(model.config, state_size(shape), action_size)
-    ensemble.load_state_dict(saved["weights"])
+    try:
+        ensemble.load_state_dict(saved["weights"])
+    except RuntimeError as error:
+        raise ValueError(f"{fname} is damaged: its weights do not fit its settings.") from error
     return model.take(ensemble.to(model._device), shape, action_size)

@@ -5,7 +5,14 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from d3rl.core.configs import Serializable
-from d3rl.core.rules import COUNT, Count, Positive, optional
+from d3rl.core.rules import (
+    COUNT,
+    Count,
+    Multiple,
+    Positive,
+    Size,
+    optional,
+)
 from d3rl.models.encoders import WIDTHS
 
 
@@ -13,12 +20,12 @@ from d3rl.models.encoders import WIDTHS
 class EnsembleSettings(Serializable, kind="dynamics"):
     """The fields of ``DynamicsConfig``, which documents them."""
 
-    n_members: Count = 7
-    n_elites: Count = 5
+    n_members: Multiple = 7
+    n_elites: Multiple = 5
     hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [200] * 4)
     standardize_targets: bool = True
     learning_rate: Positive = 1e-3
-    batch_size: Count = 256
+    batch_size: Size = 256
     patience: Count = 5
     max_epochs: Annotated[int | None, optional(COUNT)] = None
     n_steps_per_epoch: Annotated[int | None, optional(COUNT)] = None

@@ -23,6 +23,7 @@ from d3rl.engine.readings import Metrics
 from d3rl.engine.state import TrainingState
 from d3rl.logging import LOG
 from d3rl.logging.run_folder import checkpoints
+from d3rl.models import budget
 from d3rl.optimizers import AdamFactory
 from d3rl.types import NDArray
 
@@ -119,7 +120,8 @@ def train(
             seed = model_file.read(found[-1])["random"]["seed"]
     streams, size = RandomStreams(device, seed), rows.targets.shape[1] - 1
     with streams.use("weights"):
-        learner = EnsembleLearner(config, (size,), rows.inputs.shape[1] - size, device)
+        with budget.limited():
+            learner = EnsembleLearner(config, (size,), rows.inputs.shape[1] - size, device)
         sampler = Resamples(rows, config.n_members)
     _fit_units(learner.ensemble, rows, config.standardize_targets)
     learner.ensemble.can_terminate.copy_(rows.terminals.any())

@@ -11,6 +11,7 @@ import safetensors
 import safetensors.torch
 import torch
 
+from d3rl.core.bounds import parse_json
 from d3rl.core.files import write_bytes
 from d3rl.core.version import __version__
 from d3rl.types import PathLike
@@ -48,7 +49,7 @@ def read(path: PathLike) -> dict[str, Any]:
         checksum = _checksum(metadata["contents"], tensors)
         if metadata.get("checksum", checksum) != checksum:
             raise ValueError(f"{path} is damaged: its checksum is wrong.")
-        return dict(_decode(json.loads(metadata["contents"]), tensors))
+        return dict(_decode(parse_json(metadata["contents"], str(path)), tensors))
     except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
         raise ValueError(f"{path} is damaged or cut short: {error}") from error
 

@@ -1,12 +1,12 @@
 """Reading what ``torch.save`` wrote, without running any of it."""
 
 import io
-import json
 import zipfile
 from typing import Any
 
 import torch
 
+from d3rl.core.bounds import parse_json
 from d3rl.engine.modules import HEADER_KEY, TENSORS_KEY
 from d3rl.types import PathLike
 
@@ -31,7 +31,7 @@ def read(content: bytes, path: PathLike) -> dict[str, Any]:
     foreign = f"{path} is not a model that save_model wrote, or holds more than weights."
     try:
         modules = dict(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True))
-        header = json.loads(modules.pop(HEADER_KEY, '{"d3rlpy": true}'))
+        header = parse_json(modules.pop(HEADER_KEY, '{"d3rlpy": true}'))
         header |= modules.pop(TENSORS_KEY, {})
     except Exception as error:
         raise ValueError(foreign) from error

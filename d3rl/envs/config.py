@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
-from d3rl.core.rules import COUNT, INDEX, Rule, check, one_of, optional
+from d3rl.core.rules import (
+    INDEX,
+    MULTIPLE,
+    Rule,
+    check,
+    one_of,
+    optional,
+)
 from d3rl.dataset.cameras import IMAGE_SIZE, as_sides
 from d3rl.dataset.validation import FLAG
 from d3rl.types import PathLike
@@ -118,7 +125,7 @@ class EnvConfig:
         check(optional(FLAG), from_pixels=self.from_pixels, pixels_only=self.pixels_only)
         check(optional(IMAGE_SIZE), image_size=self.image_size)
         check(optional(INDEX), seed=self.seed)
-        check(COUNT, num_envs=self.num_envs)
+        check(MULTIPLE, num_envs=self.num_envs)
         if (named := self.name.partition(":"))[0] in ROBOTS and named[1]:
             raise ValueError(f"Pass name={named[0]!r} and task={named[2]!r} separately.")
         robot = ROBOTS.get(_ALIASES.get(self.name, self.name))

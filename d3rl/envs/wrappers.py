@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
-from d3rl.core.rules import COUNT, check
+from d3rl.core.rules import MULTIPLE, check
 from d3rl.envs.legacy_gym import ForwardingWrapper, as_gymnasium
 from d3rl.types import GymEnv, NDArray
 
@@ -42,7 +42,7 @@ class FrameStack(ForwardingWrapper, FrameStackObservation[Any, Any, Any]):
     """
 
     def __init__(self, env: GymEnv, num_stack: int) -> None:
-        check(COUNT, num_stack=num_stack)
+        check(MULTIPLE, num_stack=num_stack)
         inner = as_gymnasium(env)
         # gymnasium does not copy the env's arrays, and pads with a bound if the space excludes 0.
         # So copy the observations, and widen the space to include 0.

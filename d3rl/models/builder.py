@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from torch import nn
 
+from d3rl.models.budget import repeated
 from d3rl.models.encoders import EncoderFactory
 from d3rl.models.q_functions import QFunctionFactory
 from d3rl.models.torch.critics import Critics, Multiplier, ValueFunction
@@ -153,15 +154,14 @@ class NetworkBuilder:
         """
         action_size = 0 if discrete else self.action_size
         shared = self.encoder(encoder, action_size) if head.share_encoder else None
-        encoders = (shared or self.encoder(encoder, action_size) for _ in range(count))
-        members = [
-            head.create_discrete(*one, self.action_size)
-            if discrete
-            else head.create_continuous(*one)
-            for one in encoders
-        ]
-        members = [member.to(self.device) for member in members]
-        return Critics(members, shared[0] if shared else None, discrete)
+
+        def critic() -> nn.Module:
+            body = shared or self.encoder(encoder, action_size)
+            if discrete:
+                return head.create_discrete(*body, self.action_size).to(self.device)
+            return head.create_continuous(*body).to(self.device)
+
+        return Critics(repeated(critic, count), shared[0] if shared else None, discrete)
 
     def stacked_critics(
         self, encoder: EncoderFactory, head: QFunctionFactory, count: int, discrete: bool = False

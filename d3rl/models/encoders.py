@@ -2,15 +2,26 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Annotated
+from typing import Annotated, Any
 
 from torch import nn
 
 from d3rl.core import trees
 from d3rl.core.configs import Serializable, register
-from d3rl.core.rules import COUNT, FRACTION, Count, Index, Rule, one_of, optional
+from d3rl.core.limits import MAX_MULTIPLE
+from d3rl.core.rules import (
+    FRACTION,
+    SIZE,
+    Multiple,
+    MultipleOrZero,
+    Rule,
+    Size,
+    one_of,
+    optional,
+)
+from d3rl.models.budget import repeated
 from d3rl.models.torch.cameras import camera_encoder
 from d3rl.models.torch.encoders import (
     ActionInput,
@@ -35,15 +46,18 @@ __all__ = [
     "register_encoder_factory",
 ]
 
-WIDTHS = Rule(
-    "a list of whole numbers from 1",
-    lambda units: hasattr(units, "__len__") and all(map(COUNT.holds, units)),
-)
+
+def _list_of(description: str, holds: Callable[[Any], bool]) -> Rule:
+    """Return the rule for a list with one entry for each layer."""
+    return Rule(
+        f"a list of at most {MAX_MULTIPLE:,} layers, each {description}",
+        lambda x: hasattr(x, "__len__") and len(x) <= MAX_MULTIPLE and all(map(holds, x)),
+    )
+
+
+WIDTHS = _list_of(SIZE.description, SIZE.holds)
 _SOME_WIDTHS = Rule(f"{WIDTHS.description}, not empty", lambda x: WIDTHS.holds(x) and len(x) > 0)
-_FILTERS = Rule(
-    "a list of [channels, kernel, stride]",
-    lambda rows: hasattr(rows, "__len__") and all(WIDTHS.holds(f) and len(f) == 3 for f in rows),
-)
+_FILTERS = _list_of("[channels, kernel, stride]", lambda f: WIDTHS.holds(f) and len(f) == 3)
 _LastActivation = Annotated[str | None, optional(one_of(*ACTIVATIONS))]
 _DropoutRate = Annotated[float | None, optional(FRACTION)]
 
@@ -151,7 +165,7 @@ class PixelEncoderFactory(_ImageFactory, type_name="pixel"):
     filters: Annotated[Sequence[Sequence[int]], _FILTERS] = field(
         default_factory=lambda: [list(row) for row in _ATARI_FILTERS]
     )
-    feature_size: Count = _FEATURE_SIZE
+    feature_size: Size = _FEATURE_SIZE
     activation: Activation = "relu"
     use_batch_norm: bool = False
     dropout_rate: _DropoutRate = None
@@ -222,8 +236,8 @@ class CameraEncoderFactory(_BuiltInFactory, type_name="camera"):
     """
 
     channels: Annotated[Sequence[int], _SOME_WIDTHS] = field(default_factory=lambda: [16, 32, 64])
-    keypoints: Count = 32
-    shift: Index = 4
+    keypoints: Multiple = 32
+    shift: MultipleOrZero = 4
     hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [256])
     activation: Activation = "relu"
 
@@ -244,14 +258,14 @@ class CameraEncoderFactory(_BuiltInFactory, type_name="camera"):
 class SimBaEncoderFactory(_BuiltInFactory, type_name="simba"):
     """Makes an MLP of residual blocks with layer norm (Lee et al., 2024, "SimBa")."""
 
-    feature_size: Count = 256
-    hidden_size: Count = 1024
-    n_blocks: Count = 1
+    feature_size: Size = 256
+    hidden_size: Size = 1024
+    n_blocks: Multiple = 1
 
     def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder:
         layers = nn.Sequential(
             nn.Linear(_flat_size(shape) + action.size, self.feature_size),
-            *(ResidualBlock(self.feature_size, self.hidden_size) for _ in range(self.n_blocks)),
+            *repeated(lambda: ResidualBlock(self.feature_size, self.hidden_size), self.n_blocks),
             nn.LayerNorm(self.feature_size),
         )
         return VectorEncoder(layers, action)

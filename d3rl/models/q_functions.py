@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from d3rl.core.configs import Serializable, register
-from d3rl.core.rules import Count
+from d3rl.core.rules import Multiple, Size
 from d3rl.models.torch.q_heads import ImplicitQuantileHead, QHead, QuantileHead
 
 __all__ = [
@@ -57,7 +57,7 @@ class MeanQFunctionFactory(QFunctionFactory, type_name="mean"):
 class QRQFunctionFactory(QFunctionFactory, type_name="qr"):
     """Makes a critic that learns ``n_quantiles`` quantiles of the return (Dabney et al., 2017)."""
 
-    n_quantiles: Count = 32
+    n_quantiles: Multiple = 32
 
     def create_discrete(self, encoder: nn.Module, hidden_size: int, action_size: int) -> nn.Module:
         return QuantileHead(encoder, hidden_size, action_size, self.n_quantiles)
@@ -67,9 +67,9 @@ class QRQFunctionFactory(QFunctionFactory, type_name="qr"):
 class IQNQFunctionFactory(QFunctionFactory, type_name="iqn"):
     """Makes an implicit quantile network, which learns any quantile (Dabney et al., 2018)."""
 
-    n_quantiles: Count = 64
-    n_greedy_quantiles: Count = 32
-    embed_size: Count = 64
+    n_quantiles: Multiple = 64
+    n_greedy_quantiles: Multiple = 32
+    embed_size: Size = 64
 
     def create_discrete(self, encoder: nn.Module, hidden_size: int, action_size: int) -> nn.Module:
         counts = (self.n_quantiles, self.n_greedy_quantiles)

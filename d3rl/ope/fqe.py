@@ -11,7 +11,7 @@ from d3rl.algos import defaults
 from d3rl.algos.settings import CriticSettings
 from d3rl.constants import ActionSpace
 from d3rl.core.devices import DeviceArg
-from d3rl.core.rules import Count, NonNegative
+from d3rl.core.rules import Count, NonNegative, Size
 from d3rl.dataset.samplers.steps import POLICY_ACTIONS
 from d3rl.engine import Batch, Builder, GreedyLearner, Loss, Minimize, Plan, Track
 from d3rl.functional import TD_LOSSES
@@ -31,7 +31,7 @@ class FQEConfig(CriticSettings, type_name="fqe"):
         td_loss: For ``DiscreteFQE``, as in ``DQNConfig``. ``FQE`` always squares its errors.
     """
 
-    batch_size: Count = 100
+    batch_size: Size = 100
     learning_rate: NonNegative = defaults.learning_rate(1e-4)
     target_update_interval: Count = defaults.sync_interval(100)
 

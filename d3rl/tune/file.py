@@ -7,7 +7,17 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from d3rl.core.randomness import check_seed
-from d3rl.core.rules import COUNT, FINITE, FRACTION, Rule, check, one_of, optional, whole
+from d3rl.core.rules import (
+    COUNT,
+    FINITE,
+    FRACTION,
+    MULTIPLE,
+    Rule,
+    check,
+    one_of,
+    optional,
+    whole,
+)
 from d3rl.ope.results import ESTIMATORS
 
 TEXT = Rule("text", lambda value: isinstance(value, str))
@@ -80,7 +90,7 @@ class SweepFile:
         self.device, self.threads = content.get("device", "cpu"), content.get("threads", 1)
         check(TABLE, settings=self.settings, grid=self.grid)
         check(TEXT, device=self.device)
-        check(COUNT, threads=self.threads)
+        check(MULTIPLE, threads=self.threads)
 
         defaults = {name: content[name] for name in of_tasks if name in content}
         self.tasks: dict[str, Task] = {}

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -15,6 +16,7 @@ from d3rl.agent.action_spaces import ActionSpaceMismatchError
 from d3rl.algos import QLearningAlgoBase
 from d3rl.algos.utility import assert_action_space_with_dataset
 from d3rl.core.devices import device_name
+from d3rl.core.limits import MAX_TRIALS
 from d3rl.core.rules import check
 from d3rl.dataset import ReplayBuffer
 from d3rl.envs.stateful import needs_target_return
@@ -53,6 +55,7 @@ def read(source: Source, imports: Sequence[str] = ()) -> Plan:
         file = SweepFile(content)
         device_name(file.device)
         _check_shared_names(file)
+        _check_size(file)
         blanks = (settings.make_config(e.type, []).create() for e in file.entries.values())
         only_imitates = all(blank.needs_rewards is False for blank in blanks)
         trials, facts = list[Trial](), {}
@@ -78,7 +81,7 @@ def _trials_on(
             assert_action_space_with_dataset(blank, data.dataset_info)
         except ActionSpaceMismatchError:
             continue
-        for point in _grid(file, entry):
+        for point in _grid(_axes(file, entry)):
             label = " ".join([key, *(f"{k}={_text(v)}" for k, v in sorted(point.items()))])
             with _within(label):
                 recipe = _recipe(file, entry, name, point).in_order()
@@ -127,13 +130,27 @@ def _check_shared_names(file: SweepFile) -> None:
             raise ValueError(f"None of the algorithms has the setting {key!r}.")
 
 
-def _grid(file: SweepFile, entry: Entry) -> list[dict[str, Any]]:
-    """Return every combination of the values in the file's grid and in the entry's own."""
+def _check_size(file: SweepFile) -> None:
+    n_points = sum(math.prod(map(len, _axes(file, e).values())) for e in file.entries.values())
+    count = n_points * sum(len(task.seeds) for task in file.tasks.values())
+    if count > MAX_TRIALS:
+        raise ValueError(
+            f"The grids, datasets and seeds make {count:,} trials, beyond the limit of "
+            f"{MAX_TRIALS:,}. Try fewer values."
+        )
+
+
+def _axes(file: SweepFile, entry: Entry) -> dict[str, list[Any]]:
+    """Return the distinct values of each setting in the file's grid and in the entry's own."""
     shared = {key: values for key, values in file.grid.items() if _matches(entry.type, key)}
     axes = dict(settings.flatten(shared)) | dict(settings.flatten(entry.grid))
     check(LIST, **{f"grid.{key}": values for key, values in axes.items()})
-    distinct = ({_text(value): value for value in values}.values() for values in axes.values())
-    return [dict(zip(axes, point, strict=True)) for point in itertools.product(*distinct)]
+    return {key: [*{_text(x): x for x in values}.values()] for key, values in axes.items()}
+
+
+def _grid(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    """Return every combination of the values on the ``axes``."""
+    return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
 
 
 def _check(

@@ -4,12 +4,16 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from d3rl.agent.config import SCALERS, LearnableConfig
 from d3rl.core import configs
 from d3rl.core.auto import AUTO
+from d3rl.core.bounds import check_depth, refusing_depth
+from d3rl.core.limits import MAX_JSON_BYTES, MAX_TOML_OR_YAML_BYTES
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -24,26 +28,35 @@ _DEFAULT_SCALERS = {"observation_scaler": "standard", "action_scaler": "min_max"
 
 def read_file(path: Path) -> dict[str, Any]:
     """Return the table in a file. It is read as TOML unless its suffix says JSON or YAML."""
+    suffix = path.suffix.lower()
+    most = MAX_JSON_BYTES if suffix == ".json" else MAX_TOML_OR_YAML_BYTES
+    if path.stat().st_size > most:
+        raise ValueError(f"{path} is larger than the limit of {most >> 20} MB for its format.")
+    with refusing_depth(str(path)):
+        content = _parse(path, suffix)
+    if not isinstance(content, dict):
+        raise ValueError(f"{path} must hold settings by name, not a {type(content).__name__}.")
+    return as_plain(content, str(path))
+
+
+def _parse(path: Path, suffix: str) -> Any:
     try:
-        if path.suffix.lower() == ".json":
-            content = json.loads(path.read_bytes())
-        elif path.suffix.lower() in (".yaml", ".yml"):
-            content = _read_yaml(path.read_bytes())
-        else:
-            content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if suffix == ".json":
+            return json.loads(path.read_bytes())
+        if suffix in (".yaml", ".yml"):
+            return _read_yaml(path.read_bytes())
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except ValueError as error:
         raise ValueError(
             f"{path} must be TOML, or else JSON or YAML with that suffix: {error}"
         ) from error
-    if not isinstance(content, dict):
-        raise ValueError(f"{path} must hold settings by name, not a {type(content).__name__}.")
-    return as_plain(content, str(path))
 
 
 def as_plain(table: Mapping[str, Any], owner: str) -> dict[str, Any]:
     """Return a copy of ``table`` with only JSON values. An error calls the table ``owner``."""
+    check_depth(dict(table), owner)
     try:
         return dict(json.loads(json.dumps(dict(table), default=os.fspath)))
     except (TypeError, ValueError) as error:
@@ -57,8 +70,20 @@ def _read_yaml(content: bytes) -> Any:
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
+    @cache
+    def size(node: Any) -> int:
+        """Return about how many bytes ``node`` would take with its aliases written out."""
+        if isinstance(node.value, str):
+            return len(node.value)
+        parts = chain.from_iterable(node.value) if node.id == "mapping" else node.value
+        return sum(size(part) + 1 for part in parts)
+
+    yaml = YAML(typ="safe", pure=True)
     try:
-        return YAML(typ="safe", pure=True).load(content)
+        root = yaml.compose(content)
+        if root and size(root) > MAX_TOML_OR_YAML_BYTES:
+            raise ValueError(f"its aliases make it larger than {MAX_TOML_OR_YAML_BYTES >> 20} MB.")
+        return root and yaml.constructor.construct_document(root)
     except YAMLError as error:
         raise ValueError(str(error)) from error
 

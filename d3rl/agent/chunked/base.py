@@ -16,7 +16,7 @@ from d3rl.agent.interface import by_step
 from d3rl.agent.learnable import LearnableBase
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
-from d3rl.core.rules import Count
+from d3rl.core.rules import Multiple
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.samplers.base import Sampler
 from d3rl.dataset.samplers.chunks import ChunkMiniBatch, chunks
@@ -34,8 +34,8 @@ class ChunkedConfig(LearnableConfig):
         history_size: H, how many of the latest observations the policy sees.
     """
 
-    chunk_size: Count = 5
-    history_size: Count = 1
+    chunk_size: Multiple = 5
+    history_size: Multiple = 1
 
 
 Config = TypeVar("Config", bound=ChunkedConfig)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from d3rl.agent.config import LearnableConfig
 from d3rl.agent.transformer.inputs import TorchTransformerInput
-from d3rl.core.rules import Count
+from d3rl.core.rules import Multiple, Size
 from d3rl.engine import BaseLearner
 from d3rl.engine.batches import TorchTrajectoryMiniBatch
 from d3rl.engine.impl import ImplBase
@@ -26,8 +26,8 @@ class TransformerConfig(LearnableConfig):
         max_timestep: The length of the longest episode. In an env, time stops counting there.
     """
 
-    context_size: Count = 20
-    max_timestep: Count = 1000
+    context_size: Multiple = 20
+    max_timestep: Size = 1000
 
 
 Config = TypeVar("Config", bound=TransformerConfig)

@@ -17,7 +17,13 @@ from d3rl.algos.sac import SACImpl, SACSettings
 from d3rl.constants import ActionSpace
 from d3rl.core.notices import warn
 from d3rl.core.randomness import RandomStreams
-from d3rl.core.rules import Count, Fraction, NonNegative
+from d3rl.core.rules import (
+    Count,
+    Fraction,
+    Multiple,
+    NonNegative,
+    Size,
+)
 from d3rl.dataset import ReplayBufferBase, TransitionMiniBatch
 from d3rl.dataset.fingerprints import checksum, fingerprints
 from d3rl.dataset.samplers.base import Sampler
@@ -47,10 +53,10 @@ class ModelBasedSettings(SACSettings):
     temp_learning_rate: NonNegative = 1e-4
     dynamics: DynamicsConfig = field(default_factory=DynamicsConfig)
     real_ratio: Fraction = 0.05
-    rollout_length: Count = 5
-    n_rollouts: Count = 50_000
+    rollout_length: Multiple = 5
+    n_rollouts: Size = 50_000
     rollout_interval: Count = 1000
-    n_kept_rounds: Count = 5
+    n_kept_rounds: Multiple = 5
 
 
 Config = TypeVar("Config", bound=ModelBasedSettings)

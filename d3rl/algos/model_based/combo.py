@@ -8,7 +8,11 @@ from d3rl.agent import DeviceArg
 from d3rl.algos.model_based.base import ModelBasedAlgoBase, ModelBasedLearner, ModelBasedSettings
 from d3rl.algos.model_based.rollouts import IMAGINED, Termination
 from d3rl.algos.settings import mlp
-from d3rl.core.rules import Count, Fraction, NonNegative
+from d3rl.core.rules import (
+    Fraction,
+    Multiple,
+    NonNegative,
+)
 from d3rl.dynamics import Dynamics
 from d3rl.engine import Batch, Builder, Loss, Plan
 from d3rl.functional import masked_mean
@@ -31,7 +35,7 @@ class COMBOConfig(ModelBasedSettings, type_name="combo"):
     critic_encoder_factory: EncoderFactory = mlp(hidden_units=[256] * 3)
     real_ratio: Fraction = 0.5
     conservative_weight: NonNegative = 0.5
-    n_action_samples: Count = 10
+    n_action_samples: Multiple = 10
 
     def create(
         self,

@@ -7,7 +7,12 @@ from d3rl.agent.transformer.base import TransformerAlgoBase
 from d3rl.agent.transformer.impl import TransformerConfig, TransformerLearner, Windows
 from d3rl.algos.settings import adam, default_encoder
 from d3rl.constants import ActionSpace, PositionEncodingType
-from d3rl.core.rules import Count, Fraction, NonNegative
+from d3rl.core.rules import (
+    Fraction,
+    Multiple,
+    NonNegative,
+    Size,
+)
 from d3rl.engine import Builder, Loss, Minimize, Plan
 from d3rl.models import EncoderFactory
 from d3rl.models.torch.layers import Activation
@@ -18,12 +23,12 @@ from d3rl.optimizers import OptimizerFactory
 class DecisionTransformerSettings(TransformerConfig):
     """The settings that the continuous and the discrete Decision Transformer share."""
 
-    batch_size: Count = 64
+    batch_size: Size = 64
     learning_rate: NonNegative = 1e-4
     encoder_factory: EncoderFactory = default_encoder()
     optim_factory: OptimizerFactory = adam()
-    num_heads: Count = 1
-    num_layers: Count = 3
+    num_heads: Multiple = 1
+    num_layers: Multiple = 3
     attn_dropout: Fraction = 0.1
     resid_dropout: Fraction = 0.1
     embed_dropout: Fraction = 0.1

@@ -9,7 +9,12 @@ from d3rl.agent.transformer.impl import TransformerLearner, Windows
 from d3rl.algos.transformer.decision_transformer import DecisionTransformerSettings
 from d3rl.constants import ActionSpace, PositionEncodingType
 from d3rl.core.auto import auto
-from d3rl.core.rules import Count, Index, NonNegative
+from d3rl.core.rules import (
+    Index,
+    Multiple,
+    NonNegative,
+    Size,
+)
 from d3rl.engine import Builder, Loss, Minimize, Plan
 from d3rl.functional import forbid, masked_mean
 from d3rl.models.torch.layers import Activation
@@ -43,10 +48,10 @@ class DiscreteDecisionTransformerConfig(
             it is the most tokens that the run can see.
     """
 
-    batch_size: Count = 128
+    batch_size: Size = 128
     learning_rate: NonNegative = 6e-4
-    num_heads: Count = 8
-    num_layers: Count = 6
+    num_heads: Multiple = 8
+    num_layers: Multiple = 6
     activation_type: Activation = "gelu"
     embed_activation_type: Activation = "tanh"
     position_encoding_type: PositionEncodingType = PositionEncodingType.GLOBAL

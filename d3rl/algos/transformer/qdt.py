@@ -10,7 +10,7 @@ from d3rl.agent import QLearningAlgoBase
 from d3rl.core import trees
 from d3rl.core.overrides import is_stock
 from d3rl.core.randomness import RandomStreams
-from d3rl.core.rules import COUNT, check
+from d3rl.core.rules import MULTIPLE, check
 from d3rl.dataset import InfiniteBuffer, ReplayBuffer, ReplayBufferBase
 from d3rl.dataset.masks import ACTION_MASK, with_mask
 from d3rl.dataset.pickers import picked_values
@@ -38,7 +38,7 @@ def relabel_returns(
         n_action_samples: V(s) is the mean Q of this many actions sampled from ``algo``.
         seed: The seed for sampling those actions.
     """
-    check(COUNT, n_action_samples=n_action_samples)
+    check(MULTIPLE, n_action_samples=n_action_samples)
     if not isinstance(algo, QLearningAlgoBase):
         raise ValueError(f"Relabelling needs a model with critics, not a {type(algo).__name__}.")
     algo.check_training_data(dataset)

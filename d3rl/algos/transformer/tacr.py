@@ -13,7 +13,13 @@ from d3rl.algos import defaults
 from d3rl.algos.settings import adam, default_encoder, mean_q
 from d3rl.constants import ActionSpace, PositionEncodingType
 from d3rl.core import trees
-from d3rl.core.rules import Count, Fraction, Limit, NonNegative
+from d3rl.core.rules import (
+    Fraction,
+    Limit,
+    Multiple,
+    NonNegative,
+    Size,
+)
 from d3rl.engine import Builder, Loss, Minimize, Plan, Track
 from d3rl.functional import masked_mean, relative_value, smooth_actions, td_target
 from d3rl.models import EncoderFactory, QFunctionFactory
@@ -32,7 +38,7 @@ class TACRConfig(TransformerConfig, type_name="tacr"):
         alpha: The weight of Q against imitation, after Q is divided by its mean absolute value.
     """
 
-    batch_size: Count = 64
+    batch_size: Size = 64
     actor_learning_rate: NonNegative = 1e-4
     critic_learning_rate: NonNegative = 1e-4
     actor_encoder_factory: EncoderFactory = default_encoder()
@@ -40,14 +46,14 @@ class TACRConfig(TransformerConfig, type_name="tacr"):
     actor_optim_factory: OptimizerFactory = adam()
     critic_optim_factory: OptimizerFactory = adam()
     q_func_factory: QFunctionFactory = mean_q()
-    num_heads: Count = 1
-    num_layers: Count = 3
+    num_heads: Multiple = 1
+    num_layers: Multiple = 3
     attn_dropout: Fraction = 0.1
     resid_dropout: Fraction = 0.1
     embed_dropout: Fraction = 0.1
     activation_type: Activation = "relu"
     position_encoding_type: PositionEncodingType = PositionEncodingType.SIMPLE
-    n_critics: Count = 2
+    n_critics: Multiple = 2
     alpha: NonNegative = 2.5
     tau: Fraction = defaults.sync_rate()
     target_smoothing_sigma: NonNegative = 0.2

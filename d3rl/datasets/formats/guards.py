@@ -1,6 +1,5 @@
-"""Checks that make it safe to open untrusted files. docs/datasets.md states the limits."""
+"""Checks that make it safe to open untrusted files. docs/limits.md states the limits."""
 
-import json
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from d3rl.core.bounds import check_memory as check_memory
+from d3rl.core.bounds import parse_json as parse_json
 from d3rl.core.extras import MissingExtraError
 from d3rl.core.limits import MAX_DEPTH, MAX_JSON_BYTES, MAX_VALUES_PER_STEP
 from d3rl.types import NDArray, PathLike
@@ -109,22 +110,6 @@ def read_json(path: Path) -> Any:
         return parse_json(path.read_bytes())
 
 
-def parse_json(text: str | bytes) -> Any:
-    """Return the parsed JSON, or raise a ``ValueError`` if it is nested too deeply."""
-    too_deep = ValueError(f"its JSON is nested more than {MAX_DEPTH} deep.")
-    try:
-        content = json.loads(text)
-    except RecursionError:
-        raise too_deep from None
-    level = [content]
-    for _ in range(MAX_DEPTH + 1):
-        nodes = (node for node in level if isinstance(node, (dict, list)))
-        level = [x for node in nodes for x in (node.values() if isinstance(node, dict) else node)]
-    if level:
-        raise too_deep
-    return content
-
-
 def check_step_shape(shape: Any, name: str) -> tuple[int, ...]:
     """Return the shape that a file declares for one step of ``name``, as a tuple.
 
@@ -151,17 +136,3 @@ def read_whole(array: Any, name: str) -> NDArray:
     """Return an HDF5 array's values, or raise a ``ValueError`` if they would not fit in memory."""
     check_memory(array.shape, array.dtype.itemsize, name)
     return np.asarray(array[()])
-
-
-def check_memory(shape: Sequence[int], itemsize: int, name: str) -> None:
-    """Raise a ``ValueError`` if an array of this shape would exceed the machine's memory.
-
-    Call this before allocating the array, because a small file can declare any size.
-    """
-    with suppress(AttributeError):  # Windows has no sysconf
-        size, memory = math.prod(shape) * itemsize, os.sysconf("SC_PHYS_PAGES")
-        if size > (memory := memory * os.sysconf("SC_PAGE_SIZE")):
-            raise ValueError(
-                f"{name} declares {size / 2**30:,.1f} GB, more than this machine's memory of "
-                f"{memory / 2**30:.1f} GB. If that is right, load it with mmap=True."
-            )

@@ -2,13 +2,13 @@
 
 import copy
 import io
-import json
 import pickle
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from torch import nn
 
+from d3rl.core.bounds import parse_json
 from d3rl.core.notices import warn
 from d3rl.engine import torch_file
 from d3rl.engine.modules import Stateful
@@ -44,7 +44,7 @@ def read(content: bytes, path: PathLike) -> dict[str, Any]:
     if not isinstance(parts, dict) or not isinstance(parts.get("torch"), bytes):
         raise ValueError(f"{path} is a pickle, but not a model of d3rlpy's.")
     try:
-        params = json.loads(parts["config"])
+        params = parse_json(parts["config"])
         saved = {key: params[key] for key in ("observation_shape", "action_size", "config")}
         algorithm, settings = saved["config"]["type"], saved["config"]["params"]
         if algorithm in ("plas", "plas_with_perturbation"):  # the one that its VAE really got

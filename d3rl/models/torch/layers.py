@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Annotated
 
 from torch import Tensor, nn
 
 from d3rl.core.rules import one_of
+from d3rl.models import budget
 
 
 class GEGLU(nn.Module):
@@ -48,6 +50,7 @@ class LayerStyle:
 
     def dense(self, width: int, hidden_units: Sequence[int]) -> nn.Sequential:
         """Return an MLP with ``width`` inputs, and a layer for each of ``hidden_units``."""
+        budget.expect(sum(a * b for a, b in pairwise(hidden_units)))
         layers = nn.Sequential()
         for i, units in enumerate(hidden_units):
             activation: str | None = self.activation

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from d3rl.constants import PositionEncodingType
 from d3rl.core import trees
+from d3rl.models.budget import repeated
 from d3rl.models.torch.layers import ACTIVATIONS
 from d3rl.types import TorchObservation
 
@@ -87,7 +88,7 @@ class GPT(nn.Module):
 
     def __init__(self, width: int, a: Architecture) -> None:
         super().__init__()
-        self._transformer = nn.ModuleList(Block(width, a) for _ in range(a.num_layers))
+        self._transformer = nn.ModuleList(repeated(lambda: Block(width, a), a.num_layers))
         self._layer_norm = nn.LayerNorm(width, _NORM_EPS)
         self._dropout = nn.Dropout(a.embed_dropout)
 

@@ -12,19 +12,18 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from d3rl.core import limits
-from d3rl.core.rules import COUNT, INDEX, NON_NEGATIVE, POSITIVE, Rule, one_of, whole
+from d3rl.core.rules import COUNT, INDEX, NON_NEGATIVE, POSITIVE, Rule, one_of, up_to, whole
 from d3rl.datasets.formats import guards
 
 INFO = "meta/info.json"
 VERSIONS = ("v3.0", "v2.1", "v2.0")  # in order of preference
 UNNAMED_INDEX = "__index_level_0__"  # the column in which pandas stores an unnamed index
-MAX_TASKS = 1 << 22
 
 _NUMERIC = re.compile(r"bool|float(16|32|64)?|double|u?int(8|16|32|64)")
 _TEXT = Rule("text", lambda value: isinstance(value, str))
 _OBJECT = Rule("a JSON object", lambda value: isinstance(value, dict))
-_NUMBER = Rule("a whole number from 0 to 10^12", lambda n: INDEX.holds(n) and n <= 10**12)
-_TASK = Rule(f"a whole number below {MAX_TASKS:,}", lambda n: INDEX.holds(n) and n < MAX_TASKS)
+_NUMBER = up_to(limits.MAX_LEROBOT_NUMBER, INDEX)
+_TASK = up_to(limits.MAX_LEROBOT_TASKS, INDEX)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ from d3rl.datasets.formats.minari.folder import MAIN_DATA
 from d3rl.types import NDArray
 
 _METADATA_CACHE_BYTES = 1 << 19
-_MOST_NAMES = 10_000
 _SMALL_BYTES = 1 << 24
 _BEST_COMPRESSION = 10_000  # the highest plausible compression ratio; gzip reaches 1,032
 
@@ -92,8 +91,9 @@ class Hdf5Storage:
                 return self._openers[key](parent, name)
         if not parent.links.exists(name):
             return None
-        if len(self._openers) > _MOST_NAMES:  # with links, a small file can hold a huge tree
-            raise ValueError(f"it has more than {_MOST_NAMES:,} different arrays and groups.")
+        most = limits.MAX_MINARI_NAMES  # with links, a small file can hold a huge tree
+        if len(self._openers) > most:
+            raise ValueError(f"it has more than {most:,} different arrays and groups.")
         member = h5o.open(parent, name)
         self._openers[key] = h5d.open if isinstance(member, h5d.DatasetID) else h5g.open
         return member
