@@ -8,6 +8,7 @@ import click
 from d3rl import datasets
 from d3rl.cli.dataset_options import config_option, dataset_options
 from d3rl.cli.options import Output, prints_output
+from d3rl.dataset.store import ColumnStore
 from d3rl.datasets import formats
 from d3rl.datasets.files import check_target
 from d3rl.datasets.formats.flaws import LEFT_OUT
@@ -31,7 +32,7 @@ def convert(
         raise ValueError(f"Writing {target} would destroy the source. Choose another name.")
     dataset = datasets.load(source, **read_options)
     datasets.save(dataset, target, format, force)
-    steps = sum(episode.size() for episode in dataset.episodes)
+    steps = int(ColumnStore.of(dataset.stored_episodes()).spans.live("length").sum())
     result: dict[str, Any] = {"target": str(target), "episodes": dataset.size(), "steps": steps}
     lines = [f"{name}: {value}" for name, value in result.items()]
     if left_out := dataset.dataset_info.metadata.get(LEFT_OUT):

@@ -105,26 +105,32 @@ class ReplayBuffer(ReplayBufferBase):
 
         The first step in an empty buffer decides which ``extras`` every step must have.
         """
-        extras, running = extras or {}, self._writer.episode
-        if running.size() == 0 and extras.keys() != running.extras.keys():
-            self._make_room_for(extras)
+        writer = self._writer
+        if not writer.size and not writer.takes(extras or {}):
+            self._make_room_for(extras or {})
+            writer = self._writer
         action = self._parts.indices(action) if self._parts else action
-        episode = self._writer.write(observation, action, reward, extras)
-        if episode.size() > 1 and not self._write_at_termination:
-            self._buffer.append(episode, episode.size() - 2)
+        writer.write(observation, action, reward, extras)
+        is_followed = getattr(self._buffer, "followed", None) is writer
+        if not is_followed and writer.size > 1 and not self._write_at_termination:
+            self._record(writer.episode, writer.size - 2, writer.size - 1)
+            if is_stock(self._buffer, ColumnBuffer, "append"):
+                self._buffer.follow(writer)
 
     def clip_episode(self, terminated: bool, final_observation: Observation | None = None) -> None:
         """End the running episode.
 
         If it is not ``terminated``, its last step can be sampled only with ``final_observation``.
         """
-        if self._writer.episode.size() == 0:
+        if (size := self._writer.size) == 0:
             return
         episode = self._writer.finish(terminated, final_observation)
-        if self._write_at_termination or episode.size() == 1:
-            self._add(ColumnStore.of([episode]))
-        elif terminated or (final_observation is not None and gathers_batches(self._picker)):
-            self._buffer.append(episode, episode.size() - 1)
+        has_last = terminated or (final_observation is not None and gathers_batches(self._picker))
+        stop = size if has_last else size - 1
+        if isinstance(self._buffer, ColumnBuffer) and self._buffer.followed is self._writer:
+            self._buffer.end_followed(episode, stop)
+        else:
+            self._record(episode, 0 if self._write_at_termination else size - 1, stop)
 
     def append_episode(self, episode: EpisodeBase) -> None:
         store = ColumnStore.of([episode])
@@ -187,6 +193,9 @@ class ReplayBuffer(ReplayBufferBase):
         if columns is None or not is_stock(self._slicer, WindowSlicer, "__call__"):
             return super().sample_trajectory_batch(batch_size, length)
         return self._slicer.gather(columns.select(self._draw(batch_size)), length)
+
+    def stored_episodes(self) -> Sequence[EpisodeBase]:
+        return getattr(self._buffer, "listed", None) or self.episodes
 
     @property
     def episodes(self) -> Sequence[EpisodeBase]:
@@ -260,8 +269,8 @@ class ReplayBuffer(ReplayBufferBase):
         Once steps are stored, the only column that can be added is that of the next action masks.
         """
         columns = {name: np.asarray(value)[None] for name, value in extras.items()}
-        if self.episodes:
-            held = extras_of(self.episodes[0])
+        if episodes := self.stored_episodes():
+            held = extras_of(episodes[0])
             if ACTION_MASK not in held or extras.keys() - held.keys() != {NEXT_ACTION_MASK}:
                 columns = held
             else:
@@ -269,6 +278,14 @@ class ReplayBuffer(ReplayBufferBase):
                 if isinstance(self._buffer, ColumnBuffer):
                     self._buffer.add_column_ahead(NEXT_ACTION_MASK, ACTION_MASK)
         self._writer = EpisodeWriter(self._info, self._preprocess, columns)
+
+    def _record(self, episode: EpisodeBase, first: int, stop: int) -> None:
+        """Give the buffer the transitions from ``first`` up to ``stop`` of the writer's episode."""
+        if is_stock(self._buffer, ColumnBuffer, "append"):
+            self._buffer.record(episode, first, stop)
+            return
+        for index in range(first, stop):
+            self._buffer.append(episode, index)
 
     def _add(self, store: ColumnStore) -> None:
         counts = store.transition_counts(use_final=gathers_batches(self._picker))

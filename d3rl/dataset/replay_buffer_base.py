@@ -51,9 +51,13 @@ class ReplayBufferBase(ABC):
         windows = [self.sample_trajectory(length) for _ in range(batch_size)]
         return TrajectoryMiniBatch.from_partial_trajectories(windows)
 
-    def dump(self, f: BinaryIO | PathLike) -> None:
-        """Write the complete episodes to an HDF5 file that d3rlpy can read too."""
-        dump_file.write(self.episodes, f, self.dataset_info)
+    def dump(self, f: BinaryIO | PathLike, *, format: str = "d3rlpy") -> None:
+        """Write the complete episodes to an HDF5 file that d3rlpy can read too.
+
+        With ``format="d3rl"``, only d3rl can read the file, but many short episodes take much less
+        time and space.
+        """
+        dump_file.write(self.stored_episodes(), f, self.dataset_info, format)
 
     @classmethod
     def from_episode_generator(
@@ -81,7 +85,7 @@ class ReplayBufferBase(ABC):
         """Return a dataset with the episodes of a file that ``dump`` wrote, kept in ``buffer``."""
         make, readers = cls._constructor(), (transition_picker, trajectory_slicer)
         with dump_file.open_hdf5(f) as file:
-            reader = dump_file.Reader(file)
+            reader = dump_file.reader_for(file)
             episodes, description = reader.episodes(episode_cls), reader.description()
         return make(buffer, *readers, writer_preprocessor, episodes=episodes, **description)
 
@@ -96,7 +100,11 @@ class ReplayBufferBase(ABC):
 
     def size(self) -> int:
         """Return the number of episodes."""
-        return len(self.episodes)
+        return len(self.stored_episodes())
+
+    def stored_episodes(self) -> Sequence[EpisodeBase]:
+        """Return ``episodes``, if possible as a sequence that makes each object only on demand."""
+        return self.episodes
 
     @property
     @abstractmethod

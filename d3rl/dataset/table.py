@@ -51,6 +51,10 @@ class Table:
         trees.apply(lambda column, new: column.__setitem__(where, new), self.columns, rows)
         self.stop += count
 
+    def reserve(self, count: int) -> None:
+        """Move the live rows into new arrays with room for ``count`` more."""
+        self._move(len(self) + count, trees.apply(lambda column: column.dtype, self.columns))
+
     def _move(self, capacity: int, dtypes: Any) -> None:
         """Copy the live rows into new arrays with room for ``capacity`` rows."""
 

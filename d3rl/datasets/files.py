@@ -67,12 +67,14 @@ def save(
     force: bool = False,
     **options: Any,
 ) -> None:
-    """Write the dataset as a ``"d3rlpy"`` file, or as a ``"minari"`` or ``"lerobot"`` folder.
+    """Write the dataset as a file or a folder.
 
     A warning lists anything that the format cannot hold. If writing fails, ``path`` is left
     unchanged.
 
     Args:
+        format: ``"d3rlpy"`` or ``"d3rl"`` for a file, and ``"minari"`` or ``"lerobot"`` for a
+            folder. ``"d3rl"`` suits many short episodes, but d3rlpy cannot read it.
         force: Whether to replace an existing file or dataset.
         options: The format's own options. For ``"lerobot"``, ``video=True`` writes colour cameras
             as lossy MP4 instead of PNG, ``fps`` is the number of steps per second, and ``task`` is
@@ -82,7 +84,7 @@ def save(
     target = check_target(path, format, force)
     write = formats.module(format).write
     formats.check_options(format, options, write)
-    if not dataset.episodes:
+    if not dataset.size():
         raise ValueError("The dataset has no episodes to save.")
     with atomic_target(target) as temporary:
         write(dataset, temporary, target, **options)
@@ -95,7 +97,7 @@ def check_target(path: PathLike, format: str, force: bool) -> Path:
     if Path.cwd().resolve().is_relative_to(target):
         raise ValueError(f"{path} holds the working directory. Name a new file or folder in it.")
     if target.is_dir() and not any(target.iterdir()):
-        if format == "d3rlpy":
+        if format in ("d3rlpy", "d3rl"):
             raise IsADirectoryError(f"{path} is a folder. Name a file in it, such as data.h5.")
         return target
     if target.exists() and not force:

@@ -19,7 +19,7 @@ _ADVICE = "Check the settings, the observation's shape and the number of actions
 
 
 class _Budget(TorchFunctionMode):
-    """Sees each array that torch is asked for. ``reason`` explains the limit of ``most`` weights."""
+    """Sees each array that torch is asked for. ``reason`` explains the ``most`` weights."""
 
     def __init__(self, most: int, reason: str) -> None:
         super().__init__()

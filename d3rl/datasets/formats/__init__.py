@@ -21,6 +21,7 @@ __all__: list[str] = []
 # any flat arrays can be read as a table.
 NAMES = (
     "d3rlpy",
+    "d3rl",
     "d3rlpy_v1",
     "ogbench",
     "d4rl",
@@ -30,7 +31,7 @@ NAMES = (
     "lerobot",
     "table",
 )
-WRITABLE = ("d3rlpy", "minari", "lerobot")
+WRITABLE = ("d3rlpy", "d3rl", "minari", "lerobot")
 _FILE_SUFFIXES = (".h5", ".hdf5", ".npz", ".gz")
 
 
