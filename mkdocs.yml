@@ -115,6 +115,7 @@ nav:
   - Reference:
       - commands.md
       - formats.md
+      - limits.md
       - reproductions.md
       - migrating.md
   - API reference: []  # the hook fills it

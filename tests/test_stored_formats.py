@@ -42,6 +42,14 @@ def test_a_version_2_dataset():
     assert found == [("Zoë/1", False, 3), (None, True, 4)]
 
 
+def test_a_version_2_dataset_of_flat_columns():
+    first, second = d3rl.datasets.load(FILES / "v2/columns.h5").episodes
+    assert first.observations["arm"].tolist() == [[1, 2], [3, 5]]
+    assert first.final_observation["grip"].tolist() == [9]
+    assert second.extras["propensity"].tolist() == [0.75]
+    assert [(e.id, e.terminated) for e in (first, second)] == [("Zoë/1", False), (None, True)]
+
+
 def test_version_1_models():
     x = d3rl.datasets.load(FILES / "v1/dataset.h5").episodes[0].observations
     from_weights = config().create()

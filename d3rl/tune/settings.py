@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from d3rl.agent.config import SCALERS, LearnableConfig
 from d3rl.core import configs
 from d3rl.core.auto import AUTO
 from d3rl.core.bounds import check_depth, refusing_depth
-from d3rl.core.limits import MAX_JSON_BYTES, MAX_TOML_OR_YAML_BYTES
+from d3rl.core.limits import MAX_DEPTH, MAX_JSON_BYTES, MAX_TOML_OR_YAML_BYTES
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -78,6 +78,10 @@ def _read_yaml(content: bytes) -> Any:
         parts = chain.from_iterable(node.value) if node.id == "mapping" else node.value
         return sum(size(part) + 1 for part in parts)
 
+    # The parser would take seconds to reach the bottom of thousands of brackets.
+    depths = accumulate(1 if byte in b"[{" else -1 for byte in content if byte in b"[{}]")
+    if max(depths, default=0) > MAX_DEPTH:
+        raise ValueError(f"its brackets are nested more than {MAX_DEPTH} deep.")
     yaml = YAML(typ="safe", pure=True)
     try:
         root = yaml.compose(content)

@@ -104,6 +104,51 @@ def test_buffers_hold_what_a_plain_list_would(plan, limit, at_termination):
         np.testing.assert_array_equal(view.observations, snapshot.observations)
 
 
+@given(st.text("sssssstcfwr", max_size=60), st.sampled_from([1, 3, 10, 1000]))
+def test_it_makes_no_difference_when_a_buffer_is_read(script, limit):
+    """The letters are a step, three kinds of ending, a whole episode and a reading."""
+    found = []
+    for inner in (FIFOBuffer(limit), ListBuffer()):
+        buffer = ReplayBuffer(inner, env=CountingEnv())
+        for i, letter in enumerate(script):
+            if letter == "s":
+                buffer.append(np.array([i], np.float32), 0, float(i))
+            elif letter == "w":
+                buffer.append_episode(Episode([i, -i], [0, 1], [i, -i], True))
+            elif letter == "r":
+                buffer.size()
+            else:
+                buffer.clip_episode(letter == "t", np.array([i]) if letter == "f" else None)
+        count = min(buffer.transition_count, limit)
+        rows = [(t.reward, t.next_observation, t.terminal) for t in all_transitions(buffer)]
+        found.append((count, [tuple(np.hstack(row)) for row in rows[-limit:]]))
+    assert found[0] == found[1]
+
+
+def test_appended_values_are_copied_and_never_cut_to_fit_a_column():
+    first = Episode(np.zeros((1, 2), np.uint8), [0], [0], True, extras={"flag": np.array([True])})
+    buffer, x = create_infinite_replay_buffer([first]), np.array([1, 2], np.uint8)
+    steps = [(x, 1, True), (x, 0.5, 2), (np.array([300, -1]), 2**24 + 1, 1), (x / 4, True, 0)]
+    for observation, reward, flag in steps:
+        buffer.append(observation, 0, reward, {"flag": flag})
+    x[:] = 9
+    buffer = pickle.loads(pickle.dumps(buffer))
+    buffer.append(x, np.int8(0), np.float32(3), {"flag": 0.5})
+    last = buffer.episodes[1]
+    assert last.observations.tolist() == [[1, 2], [1, 2], [300, -1], [0.25, 0.5], [9, 9]]
+    assert last.rewards.ravel().tolist() == [1, 0.5, 2**24 + 1, 1, 3]
+    assert last.extras["flag"].tolist() == [1, 2, 1, 0, 0.5]
+
+
+@pytest.mark.parametrize("width", [2, 100])
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 1e39])
+def test_a_vector_that_is_not_finite_in_float32_is_refused(width, value):
+    buffer = create_infinite_replay_buffer([Episode(np.zeros((1, width)), [0], [0.0], True)])
+    buffer.append(np.full(width, 3e38), 0, 0.0)
+    with pytest.raises(ValueError, match="step 1 of the episode: observations has"):
+        buffer.append(np.r_[np.zeros(width - 1), value], 0, 0.0)
+
+
 def test_a_fifo_gives_its_memory_back():
     buffer = create_fifo_replay_buffer(20, env=CountingEnv())
     for _ in range(200):
@@ -135,6 +180,8 @@ def test_a_running_episode_can_be_sampled_unless_it_is_held_back():
     [
         ((np.zeros(2), 0, 0.0), "shapes"),
         ((np.zeros(1), 2, 0.0), "from 0 to 1"),
+        ((np.zeros(1), 0.5, 0.0), "from 0 to 1"),
+        ((np.zeros(1), 0, 0.0, {"new": 1}), "shapes"),
         ((np.zeros(1), 0, np.nan), "rewards has nan"),
     ],
 )

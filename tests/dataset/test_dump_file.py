@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
 import d3rl
 from d3rl import ActionSpace
@@ -24,10 +25,10 @@ from tests.dataset.test_pickers import episode_lists
 from tests.helpers import all_transitions, assert_trees_equal, episode, random_dataset
 
 
-@given(episode_lists())
-def test_episodes_come_back_whole(episodes):
+@given(episode_lists(), st.sampled_from(["d3rlpy", "d3rl"]))
+def test_episodes_come_back_whole(episodes, format):
     file = io.BytesIO()
-    create_infinite_replay_buffer(episodes).dump(file)
+    create_infinite_replay_buffer(episodes).dump(file, format=format)
     loaded = ReplayBuffer.load(file, InfiniteBuffer()).episodes
     assert_trees_equal([e.serialize() for e in loaded], [e.serialize() for e in episodes])
 
@@ -92,3 +93,54 @@ def test_a_newer_format_is_refused():
         file["d3rl/header"][()] = '{"version": 99}'
     with pytest.raises(ValueError, match="a.h5: a newer d3rl"):
         load(Episode, "a.h5")
+
+
+def test_flat_columns_take_the_space_of_the_part_that_is_saved():
+    x = np.arange(30_000 * 8, dtype=np.float32).reshape(-1, 8)
+    whole = MDPDataset(x, np.arange(30_000) % 2, x[:, 0], np.ones(30_000))
+    part = whole.split(0.1)[1]
+    d3rl.datasets.save(part, "a.h5", "d3rl")
+    assert Path("a.h5").stat().st_size < 1.5 * 3000 * (32 + 8 + 4)
+    rewards = [e.compute_return() for e in part.episodes]
+    assert [e.observations[0, 0] for e in load(Episode, "a.h5")] == rewards
+    assert whole.size() == 30_000
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_any_episodes_of_flat_columns_in_small_blocks(mmap, monkeypatch):
+    monkeypatch.setattr(d3rl.dataset.dump_file, "_BLOCK_BYTES", 2000)
+    dataset = random_dataset(kind="dict")
+    dataset.dump("a.h5", format="d3rl")
+    chosen = [5, 0, 1, 2, 3]
+    loaded = d3rl.datasets.load("a.h5", episodes=chosen, mmap=mmap, cache_dir="cache").episodes
+    expected = [dataset.episodes[i].serialize() for i in chosen]
+    assert_trees_equal([e.serialize() for e in loaded], expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "message"),
+    [
+        ("episodes/length", [2, 2], "does not fit its rows"),
+        ("episodes/length", [4, -1], "does not fit its rows"),
+        ("rows/2", np.nan, "rewards has nan"),
+    ],
+)
+def test_damaged_flat_columns_are_refused(name, values, message):
+    create_infinite_replay_buffer([episode([1.0]), episode([2.0, 3])]).dump("a.h5", format="d3rl")
+    with h5py.File("a.h5", "r+") as file:
+        file["d3rl"][name][()] = values
+    with pytest.raises(ValueError, match=f"a.h5: .*{message}"):
+        d3rl.datasets.load("a.h5")
+
+
+def test_each_format_says_when_the_other_is_needed(monkeypatch):
+    @dataclass(frozen=True)
+    class Tagged(Episode):
+        tag: str
+
+    dataset = create_infinite_replay_buffer([Tagged([0.5], [0.5], [1.0], True, "mine")])
+    with pytest.raises(ValueError, match="field 'tag'"):
+        dataset.dump("a.h5", format="d3rl")
+    monkeypatch.setattr(d3rl.dataset.dump_file, "_MANY_EPISODES", 0)
+    with pytest.warns(UserWarning, match="format 'd3rl'"):
+        dataset.dump("a.h5")
