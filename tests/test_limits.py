@@ -82,7 +82,6 @@ def test_oversize_arguments(make, message):
 @pytest.mark.parametrize(
     ("widths", "n_critics", "message"),
     [
-        ([20_000, 20_000], 1, r"\(20000, 20000\)"),
         ([10_000] * 100, 1, "9,900,.* weights or more"),
         ([1000, 1000], 10_000, "weights or more"),
         ([1] * 50, 10_000, "250,000 arrays"),
@@ -140,7 +139,7 @@ def test_a_file_cannot_name_much_more_than_it_holds():
 
 def test_oversize_params():
     params = with_layers(json.loads((FILES / "v1/run/params.json").read_text()), [20_000] * 2)
-    for text, message in ((json.dumps(params), "A layer would need"), (DEEP, "nested")):
+    for text, message in ((json.dumps(params), "weights between two"), (DEEP, "nested")):
         Path("params.json").write_text(text)
         with pytest.raises(ValueError, match=message):
             d3rl.algos.BC.from_json("params.json")

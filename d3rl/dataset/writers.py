@@ -109,8 +109,8 @@ class EpisodeWriter:
             reward = preprocess.process_reward(np.atleast_1d(reward))
         if not self._room:
             self._make_room()
-        rows, (put_observation, put_action, put_reward, put_extras) = self._rows, self._setters
-        at = rows.stop - rows.base
+        put_observation, put_action, put_reward, put_extras = self._setters
+        at = (rows := self._rows).stop - rows.base
         if (
             put_observation(at, observation)
             and put_action(at, action)

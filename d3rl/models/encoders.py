@@ -4,13 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import pairwise
 from typing import Annotated, Any
 
 from torch import nn
 
-from d3rl.core import trees
+from d3rl.core import limits, trees
 from d3rl.core.configs import Serializable, register
-from d3rl.core.limits import MAX_MULTIPLE
 from d3rl.core.rules import (
     FRACTION,
     SIZE,
@@ -49,15 +49,20 @@ __all__ = [
 
 def _list_of(description: str, holds: Callable[[Any], bool]) -> Rule:
     """Return the rule for a list with one entry for each layer."""
+    most = limits.MAX_MULTIPLE
     return Rule(
-        f"a list of at most {MAX_MULTIPLE:,} layers, each {description}",
-        lambda x: hasattr(x, "__len__") and len(x) <= MAX_MULTIPLE and all(map(holds, x)),
+        f"a list of at most {most:,} layers, each {description}",
+        lambda x: hasattr(x, "__len__") and len(x) <= most and all(map(holds, x)),
     )
 
 
-WIDTHS = _list_of(SIZE.description, SIZE.holds)
+_SIZES = _list_of(SIZE.description, SIZE.holds)
+WIDTHS = Rule(
+    f"{_SIZES.description}, with at most {limits.MAX_LAYER_WEIGHTS:,} weights between two",
+    lambda x: _SIZES.holds(x) and all(a * b <= limits.MAX_LAYER_WEIGHTS for a, b in pairwise(x)),
+)
 _SOME_WIDTHS = Rule(f"{WIDTHS.description}, not empty", lambda x: WIDTHS.holds(x) and len(x) > 0)
-_FILTERS = _list_of("[channels, kernel, stride]", lambda f: WIDTHS.holds(f) and len(f) == 3)
+_FILTERS = _list_of("[channels, kernel, stride]", lambda f: _SIZES.holds(f) and len(f) == 3)
 _LastActivation = Annotated[str | None, optional(one_of(*ACTIVATIONS))]
 _DropoutRate = Annotated[float | None, optional(FRACTION)]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any
 
+from d3rl.core.limits import MAX_TRIALS
 from d3rl.core.randomness import check_seed
 from d3rl.core.rules import (
     COUNT,
@@ -23,6 +24,10 @@ from d3rl.ope.results import ESTIMATORS
 TEXT = Rule("text", lambda value: isinstance(value, str))
 TABLE = Rule("a table", lambda value: isinstance(value, Mapping))
 LIST = Rule("a list that is not empty", lambda value: isinstance(value, list) and bool(value))
+_SEEDS = Rule(
+    f"{LIST.description}, with at most {MAX_TRIALS:,} seeds",
+    lambda seeds: LIST.holds(seeds) and len(seeds) <= MAX_TRIALS,
+)
 _TOP_KEYS = ("algorithms", "datasets", "settings", "grid", "device", "threads")
 
 
@@ -33,7 +38,7 @@ class Task:
     source: Annotated[str, TEXT]
     read: Annotated[dict[str, Any], TABLE] = field(default_factory=dict)
     steps: Annotated[int, COUNT] = 100_000
-    seeds: Annotated[list[int], LIST] = field(default_factory=lambda: [0, 1, 2])
+    seeds: Annotated[list[int], _SEEDS] = field(default_factory=lambda: [0, 1, 2])
     env: Annotated[str | None, optional(TEXT)] = None
     episodes: Annotated[int, COUNT] = 10
     target_return: Annotated[float | None, optional(FINITE)] = None
