@@ -23,7 +23,7 @@ def parse_json(text: str | bytes, name: str = "its JSON") -> Any:
 
 def check_depth(content: Any, name: str) -> None:
     """Raise a ``ValueError`` if the dicts and lists in ``content`` are nested too deeply."""
-    level = [[content]]
+    level: list[Any] = [[content]]
     for _ in range(MAX_DEPTH + 1):
         parts = (node.values() if isinstance(node, dict) else node for node in level)
         level = [*{id(x): x for part in parts for x in part if isinstance(x, _CONTAINERS)}.values()]

@@ -92,7 +92,9 @@ class EpisodeWriter:
         """The running episode. It is one object, which is brought up to date by reading this."""
         rows, fields = self._rows, vars(self._episode)
         live = itemgetter(slice(rows.first - rows.base, rows.stop - rows.base))
-        fields.update(trees.apply(live, rows.columns))
+        for name, column in rows.columns.items():
+            if len(column):  # most episodes have no extras
+                fields[name] = trees.apply(live, column)
         return self._episode
 
     def takes(self, extras: Mapping[str, Any]) -> bool:
@@ -182,4 +184,4 @@ class EpisodeWriter:
         validation.check_finite(row, where)
         if "actions" in row and self._n_actions:
             check_indices(row["actions"], self._n_actions, where)
-        return row
+        return dict(row)

@@ -65,7 +65,7 @@ def test_the_order_of_a_hidden_layer():
         (lambda: models.PixelEncoderFactory().create((1, 16, 16)), "too small"),
         (lambda: models.PixelEncoderFactory().create((16,)), "needs images"),
         (lambda: models.VectorEncoderFactory(activation="rleu"), "one of relu"),
-        (lambda: models.VectorEncoderFactory(256), "a list of whole numbers"),
+        (lambda: models.VectorEncoderFactory(256), "must be a list of"),
     ],
 )
 def test_misuse_is_explained(make, message):
