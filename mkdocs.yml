@@ -57,6 +57,7 @@ nav:
       - data.md
       - datasets.md
       - tables.md
+      - table-encoding.md
       - table-files.md
       - inspect.md
       - minari.md
@@ -106,7 +107,9 @@ nav:
   - Evaluating:
       - off-policy-evaluation.md
       - evaluators.md
-  - Deploying: export.md
+  - Deploying:
+      - raw-rows.md
+      - export.md
   - Scaling up:
       - sweeps.md
       - distributed.md

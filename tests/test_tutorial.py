@@ -1,10 +1,8 @@
 """The tutorial is short, and the policy that it serves is good."""
 
-import json
 import runpy
 from pathlib import Path
 
-import numpy as np
 import onnxruntime
 import pytest
 
@@ -29,11 +27,9 @@ def test_the_served_policy_is_the_best_one_and_its_estimate_is_right(capsys):
     assert capsys.readouterr().out.endswith("\ntip\n")
 
     session = onnxruntime.InferenceSession("policy.onnx")
-    labels = json.loads(session.get_modelmeta().custom_metadata_map["action_labels"])
 
     def served(plan, skill, week):
-        row = np.float32([[plan == "free", plan == "paid", skill, week]])
-        return labels[session.run(None, {"input_0": row})[0][0]]
+        return session.run(["message"], {"plan": [plan], "skill": [skill], "week": [week]})[0][0]
 
     assert world["true_return"](world["best_message"]) == BEST_RETURN
     truth = world["true_return"](served)

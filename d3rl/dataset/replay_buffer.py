@@ -383,9 +383,3 @@ def create_infinite_replay_buffer(
     """Return a ``ReplayBuffer`` that holds every transition."""
     parts = (transition_picker, trajectory_slicer, writer_preprocessor, episodes, env)
     return ReplayBuffer(InfiniteBuffer(), *parts, write_at_termination=write_at_termination)
-
-
-def store_of(dataset: ReplayBufferBase) -> ColumnStore:
-    """Return a store of the dataset's episodes, which shares its columns if it has any."""
-    is_plain = is_stock(dataset, ReplayBuffer) and type(dataset).episodes is ReplayBuffer.episodes
-    return ColumnStore.of(dataset._store() if is_plain else dataset.episodes)

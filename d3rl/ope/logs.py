@@ -17,7 +17,6 @@ from d3rl.dataset.fingerprints import fingerprints, seen_in_training
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.pickers import gathers_batches, picked_step
-from d3rl.dataset.replay_buffer import store_of
 from d3rl.dataset.schema import model_schema
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table_schema import schema_of
@@ -60,7 +59,10 @@ class Logs:
         if first and isinstance(dataset, ReplayBufferBase):
             dataset = dataset.encoded_by(model_schema(first[0]).table)
         info, policies = dataset.dataset_info, chain(first, policies)
-        self._store, self._picker = store_of(dataset), dataset.transition_picker
+        self._store, self._picker = (
+            ColumnStore.of(dataset.stored_episodes()),
+            dataset.transition_picker,
+        )
         seen, self.may_have_seen = _seen_by(policies, self._store)
         self.n_seen, self.is_in_sample = int(seen.sum()), (~seen).sum() < 2
         self._numbers = np.flatnonzero(~seen | self.is_in_sample)  # the kept episodes' indices
