@@ -1,7 +1,8 @@
-"""The time and memory of loading a shuffled CSV, beside pandas' read_csv alone."""
+"""The time and memory of loading a CSV file, beside pandas' read_csv alone."""
 
 import argparse
 import importlib
+import itertools
 import resource
 import statistics
 import subprocess
@@ -14,22 +15,31 @@ import numpy as np
 import pandas as pd
 
 FEATURES = [f"x{i}" for i in range(8)]
+KINDS = ["long", "one-step", "shuffled", "messy"]
 
 
-def write(path, n_rows):
+def write(path, n_rows, kind):
     rng, rows = np.random.default_rng(0), np.arange(n_rows)
+    length = {"long": n_rows // 10, "one-step": 1}.get(kind, 20)
     table = pd.DataFrame(
         {
-            "episode": rows // 20,
-            "step": rows % 20,
+            "episode": rows // length,
+            "step": rows % length,
             **{name: rng.normal(size=n_rows).round(6) for name in FEATURES},
             "ward": rng.choice(["north", "south", "east"], n_rows),
             "action": rng.choice(["aspirin", "ibuprofen", "rest", "ice"], n_rows),
             "reward": rng.normal(size=n_rows).round(3),
-            "done": (rows % 20 == 19).astype(int),
+            "done": (rows % length == length - 1).astype(int),
         }
     )
-    table.sample(frac=1, random_state=0).to_csv(path, index=False)
+    if kind == "messy":
+        hours = pd.date_range("2023-01-01", periods=10_000, freq="h").strftime("%m/%d/%Y %I:%M %p")
+        table["step"] = hours[table["episode"] % 9000 + table["step"]]
+        table["ward"] = rng.choice([f"{a}{n:02}" for a in "ABCDEFGHIJ" for n in range(30)], n_rows)
+        table[FEATURES] = table[FEATURES].mask(rng.random((n_rows, len(FEATURES))) < 0.1)
+    (table.sample(frac=1, random_state=0) if kind == "shuffled" else table).to_csv(
+        path, index=False
+    )
 
 
 def measure(contender, path):
@@ -53,6 +63,7 @@ def peak():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     parser.add_argument("--write", help=argparse.SUPPRESS)
@@ -60,20 +71,19 @@ def main():
     if options.measure:
         return measure(*options.measure)
     if options.write:
-        return write(options.write, options.rows[0])
-    for n_rows in options.rows:
+        return write(options.write, options.rows[0], options.kinds[0])
+    for n_rows, kind in itertools.product(options.rows, options.kinds):
         with tempfile.TemporaryDirectory() as folder:
             path, results = Path(folder) / "log.csv", {"pandas": [], "d3rl": []}
             # Elsewhere, since a child would inherit this process's peak memory.
-            again("--write", path, "--rows", str(n_rows))
+            again("--write", path, "--rows", str(n_rows), "--kinds", kind)
             for _ in range(options.rounds):
                 for name, found in results.items():
-                    found.append(list(map(float, again("--measure", name, path).split())))
+                    found.append(list(map(float, again("--measure", name, path).split()[-3:])))
         for name, found in results.items():
             wall, cpu, memory = map(statistics.median, zip(*found, strict=True))
-            print(
-                f"{n_rows} rows, {name}: {wall:.2f} s, {cpu:.2f} CPU s, {memory:.0f} MB", flush=True
-            )
+            figures = f"{wall:.2f} s, {cpu:.2f} CPU s, {memory:.0f} MB"
+            print(f"{n_rows} rows, {kind}, {name}: {figures}", flush=True)
     return None
 
 
