@@ -13,7 +13,6 @@ from d3rl.dataset import (
     TrajectorySlicerProtocol,
     TransitionPickerProtocol,
 )
-from d3rl.dataset.store import ColumnStore
 from d3rl.datasets import builtin, cache, formats
 from d3rl.datasets.formats.guards import blaming
 from d3rl.datasets.formats.interface import Log, Request
@@ -162,5 +161,4 @@ def as_dataset(
     episodes = blocks[0] if len(blocks) == 1 else [episode for block in blocks for episode in block]
     if not episodes:
         raise ValueError("there are no episodes.")
-    store = ColumnStore.of(episodes)
-    return ReplayBuffer(InfiniteBuffer(), picker, slicer, episodes=store, **log.description())
+    return ReplayBuffer(InfiniteBuffer(), picker, slicer, episodes=episodes, **log.description())

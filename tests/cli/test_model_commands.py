@@ -85,7 +85,7 @@ def test_a_transformer_plays_for_a_target_return(command, mistake):
         ("play m.d3 --env-id CartPole-v1 --target-return 5", "Only a transformer"),
         ("record m.d3 --env-header 'env = gym.make(\"CartPole-v1\")'", "rgb_array"),
         ("record m.d3 --env-id Pendulum-v1", "discrete actions of size 2"),
-        ("record m.d3 --env-id CartPole-v1", "shape (1,)"),
+        ("record m.d3 --env-id CartPole-v1", "trained on: (1,)"),
         ("record nowhere.d3 --env-id CartPole-v1", "does not exist"),
         ("export m.d3 policy.txt", ".onnx"),
         ("export notes.txt policy.pt", "notes.txt"),

@@ -32,10 +32,10 @@ class Game:
         return Loss((self.layers[0].weight * self.layers[1].weight).sum())
 
     def run(self, plan, step=0):
-        metrics = Runner(plan, self.layers, LearnableConfig()).run(
-            SimpleNamespace(device="cpu", _rows=1), step
+        metrics = Runner(plan, self.layers, LearnableConfig(), self).launch(
+            SimpleNamespace(device="cpu", _rows=1), step, None
         )
-        return metrics, [layer.weight.item() for layer in self.layers]
+        return metrics.read(), [layer.weight.item() for layer in self.layers]
 
 
 def test_phases_in_a_row_see_each_others_steps():
@@ -69,7 +69,7 @@ def test_the_engine_finds_the_losses_within():
 def test_a_late_start_of_phases_together_is_known():
     """``fit`` warns of a run that ends within a warm-up."""
     game = Game()
-    runner = Runner([Together(game.phases, start=10)], game.layers, None)
+    runner = Runner([Together(game.phases, start=10)], game.layers, None, game)
     assert runner.late_losses(5) == {"a": 10, "b": 10}
 
 

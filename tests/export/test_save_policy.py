@@ -149,7 +149,7 @@ def test_a_file_holds_only_the_policy_and_runs_without_d3rl():
     algo, episode = trained("iql")
     algo.save_policy("p.pt")
     algo.save_policy("p.pt2")
-    assert {key.split(".")[1] for key in torch.jit.load("p.pt").state_dict()} == {"policy"}
+    assert {key.split(".")[1] for key in torch.jit.load("p.pt").state_dict()} == {"policy_"}
     code = f"""
 import sys, torch
 sys.modules["d3rl"] = None

@@ -98,8 +98,8 @@ def test_a_policy_that_changes_during_the_run_is_asked_again():
     fqe.fit(dataset, 20, **QUIET)
     fqe.algo.copy_policy_from(other)
     for _ in range(10):  # until it is remembered again
-        fqe.update(fqe.sample_batch(dataset))
-    batch = fqe.sample_batch(dataset)
+        fqe.update(fqe.sampler_for(dataset).sample(8))
+    batch = fqe.sampler_for(dataset).sample(8)
     expected = other.predict(batch.next_observations)
     np.testing.assert_allclose(batch.extras["policy_next_actions"], expected, atol=1e-6)
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from d3rl.core.threads import in_threads
 from d3rl.dataset.deferred import DeferredColumn
 from d3rl.dataset.tabular.cells import Cells
 from d3rl.dataset.tabular.features import Feature
 from d3rl.types import NDArray
 
-_ROWS_IN_CACHE = 4096  # rows are encoded in groups that fit the CPU's cache
+_ROWS_IN_CACHE = 16_384  # rows are encoded in groups that fit the CPU's cache
 # A matrix is kept whole if it is this small, or at most this many times the size of its cells.
 _SMALL_BYTES, _MOST_GROWTH = 64 << 20, 3
 
@@ -35,8 +36,11 @@ class EncodedRows(DeferredColumn):
         prepared = [array[rows] for array in self._prepared]
         count = len(range(len(self))[rows]) if isinstance(rows, slice) else len(rows)
         matrix = np.zeros((count, self.shape[1]))
-        for start in range(0, count, _ROWS_IN_CACHE):
+
+        def write(start: int) -> None:
             some = slice(start, start + _ROWS_IN_CACHE)
             for i, feature in enumerate(self.features):
                 feature.write(prepared[i][some], matrix[some, self._edges[i] : self._edges[i + 1]])
+
+        in_threads(write, range(0, count, _ROWS_IN_CACHE), count)
         return matrix

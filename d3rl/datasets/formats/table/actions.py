@@ -129,8 +129,10 @@ def _encode(
     names = [Number(column.name) for column in columns]
     parts = [_labels(column, text) for column, text in zip(columns, textual, strict=True)]
     sizes = [len(values) for values, _ in parts]
-    joint = np.ravel_multi_index([codes for _, codes in parts], sizes)
-    used, rows = (np.arange(sizes[0]), joint) if len(parts) == 1 else np.unique(joint, False, True)
+    used, rows = np.arange(sizes[0]), parts[0][1]
+    if len(parts) > 1:
+        joint = np.ravel_multi_index([codes for _, codes in parts], sizes)
+        used, rows = np.unique(joint, return_inverse=True)
     places = zip(*np.unravel_index(used, sizes), strict=True)
     logged = [[values[i] for (values, _), i in zip(parts, place, strict=True)] for place in places]
     if known is None:
@@ -156,7 +158,8 @@ def _encode(
 def _labels(column: Column, textual: bool) -> tuple[list[Label], NDArray]:
     """Return the column's distinct values in sorted order, and each row's index (N,) into them."""
     if not textual:
-        values, codes = np.unique(column.numbers(), return_inverse=True)
+        values = np.unique(numbers := column.numbers())
+        codes = values.searchsorted(numbers)
         return [int(value) if value % 1 == 0 else value for value in values.tolist()], codes
     words, codes = column.labels()
     if set(words) <= {"true", "false"}:

@@ -25,7 +25,7 @@ _NO_FLAG = "A flag is 1 or 0, true or false, or yes or no."
 _QUANTITY = r"[(+-]?([$€£¥]|[A-Z]{3} )?[\s\pZ]*-?\d[\d\s\pZ.,/:'-]*(T[\d:.+-]+)?\D{0,12}"
 # Matches a list, a dict or a tensor that was printed into a cell.
 _SPELLED_OUT = r"\[.*\d.*\]|\{.*\}|tensor\(.*"
-_FIRST_ROWS = 16
+_FIRST_ROWS, _ROWS_TO_SEARCH_FIRST = 16, 1024
 # What R, SAS, databases and spreadsheets write for a missing value. "None" is not included, because
 # it is a common label.
 _MISSING = frozenset(
@@ -45,6 +45,7 @@ _SPELLINGS = {
     "^(?i:false)$": "false",
 }
 _UNTIDY = r"^[\s\pZ]|[\s\pZ\x00]$|\.0+$|^(?i:true|false)$"  # only these cells can need tidying
+_ROWS_PER_CAST = 1 << 16
 _MOST_DIGITS = 17  # with one more digit, a whole number still fits in int64
 
 
@@ -90,7 +91,8 @@ class Column:
         """Whether the column is not text, or has any number. Its other text is then an error."""
         if not is_text(self.values.type):
             return True
-        return bool(np.isfinite(self._parsed).any())
+        numbers = self._distinct_numbers if self._plain_numbers is None else self._plain_numbers
+        return bool(np.isfinite(numbers).any())
 
     @cached_property
     def is_words(self) -> bool:
@@ -118,7 +120,8 @@ class Column:
     def has_a_flag(self) -> bool:
         """Whether any cell is a flag. Any other value in the column is then an error."""
         is_nested = pa.types.is_nested(self.values.type)
-        return not is_nested and any(_flag(word) >= 0 for word in self._distinct[0])
+        parts = () if is_nested else (self.start(), self)  # the start mostly settles it
+        return any(_flag(word) >= 0 for part in parts for word in part.codes().words)
 
     @property
     def marked_missing(self) -> NDArray:
@@ -135,7 +138,13 @@ class Column:
     def _is_one_of(self, words: frozenset[str]) -> NDArray:
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(self._encoded.dictionary.fill_null("")))
         found = np.asarray(pc.is_in(cells, pa.array(words, cells.type)))
-        return np.asarray(found[self._encoded.indices.to_numpy()])
+        return self._for_rows(found)
+
+    def _for_rows(self, marks: NDArray) -> NDArray:
+        """Return (N,) booleans, given one for each of the distinct raw cells."""
+        if not marks.any():
+            return np.zeros(len(self.rows), bool)
+        return np.asarray(marks[self._encoded.indices.to_numpy()])
 
     def taken(self, rows: NDArray) -> "Column":
         """Return the column of the cells at the positions ``rows``."""
@@ -144,9 +153,13 @@ class Column:
     def start(self) -> "Column":
         """Return the first few filled cells, which are enough to tell the kind of the column."""
         first = replace(self, values=self.values[:_FIRST_ROWS], rows=self.rows[:_FIRST_ROWS])
-        if not first.lacks_a_number.any():
+        if not first.empty.any():
             return first
-        return self.taken(np.flatnonzero(~self.empty)[:_FIRST_ROWS])
+        for stop in (_ROWS_TO_SEARCH_FIRST, None):
+            part = replace(self, values=self.values[:stop], rows=self.rows[:stop])
+            if len(filled := np.flatnonzero(~part.empty)) >= _FIRST_ROWS:
+                break
+        return part.taken(filled[:_FIRST_ROWS])
 
     @property
     def is_beyond_floats(self) -> bool:
@@ -180,10 +193,14 @@ class Column:
             return self._vectors(Column.measurements, may_be_empty=True)
         if self.is_flags:
             return self.optional_flags()[:, None]
-        wrong = np.abs(values := self._parsed) > FLOAT32_MAX
+        values, problem = (
+            self._parsed,
+            f"That is not a finite number. Correct it. {self._if_labels}",
+        )
         if self._plain_numbers is None:
-            wrong |= np.isnan(values) & ~self.lacks_a_number
-        self.refuse(wrong, f"That is not a finite number. Correct it. {self._if_labels}")
+            self.refuse(np.isnan(values) & ~self.lacks_a_number, problem)
+        if len(values) and max(np.fmax.reduce(values), -np.fmin.reduce(values)) > FLOAT32_MAX:
+            self.refuse(np.abs(values) > FLOAT32_MAX, problem)
         return values[:, None]
 
     @property
@@ -214,11 +231,14 @@ class Column:
 
     def flags(self, may_be_empty: NDArray | bool = False) -> NDArray:
         """Return the cells as (N,) booleans. A cell that ``may_be_empty``, and is, gives false."""
-        flags = self.optional_flags()
-        if (missing := np.isnan(flags) & ~np.asarray(may_be_empty)).any():
+        words, codes = self._distinct
+        if min(flags := list(map(_flag, words)), default=0) >= 0:
+            return np.array(flags, bool).take(codes)
+        values = self.optional_flags()
+        if (missing := np.isnan(values) & ~np.asarray(may_be_empty)).any():
             self.refuse(missing & self.empty, _FILL)
             self.refuse(missing, _NO_FLAG)
-        return np.asarray(flags == 1)
+        return np.asarray(values == 1)
 
     def optional_flags(self) -> NDArray:
         """Return the cells as (N,) 0 or 1, with NaN for a missing one."""
@@ -247,9 +267,11 @@ class Column:
         Shorter ids have lower numbers, which puts 2 before 10, and still keeps 007 apart from 7.
         """
         if self.are_digits:  # the usual case needs no search for the distinct cells
-            texts = self.values.cast(pa.large_string())
+            texts = self.values.cast(pa.large_string()) if self.is_integer else self.values
             lengths = np.asarray(pc.binary_length(texts))
-            numbers = 10**lengths + np.asarray(self.values.cast(pa.int64()))
+            numbers = (10 ** np.arange(_MOST_DIGITS + 1)).take(lengths) + np.asarray(
+                self.values.cast(pa.int64())
+            )
             return texts, numbers - numbers.min()
         words, codes = self._words
         self.refuse(np.asarray(pc.equal(words, ""))[codes], _FILL)
@@ -273,7 +295,7 @@ class Column:
         """Refuse long numeric ids or codes that were rounded, since distinct ones may be merged."""
         if is_text(self.values.type):
             shortened = pc.match_substring_regex(self._encoded.dictionary, _SHORTENED)
-            rounded = np.asarray(shortened.fill_null(False))[self._encoded.indices.to_numpy()]
+            rounded = self._for_rows(np.asarray(shortened.fill_null(False)))
         elif pa.types.is_floating(self.values.type):
             rounded = _are_rounded(np.nan_to_num(np.asarray(self.values), posinf=0, neginf=0))
         else:
@@ -304,9 +326,9 @@ class Column:
     @cached_property
     def order(self) -> NDArray:
         """The cells as (N,) numbers, of which integers stay exact."""
-        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            if not self.values.null_count:
-                return np.asarray(self._trimmed.cast(pa.int64()))
+        for trims in () if self.values.null_count else (False, True):
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                return np.asarray((self._trimmed if trims else self.values).cast(pa.int64()))
         self.refuse(self.empty, _FILL)
         self.refuse(~np.isfinite(self._parsed), "A step is a number, a date or a time.")
         return self._parsed
@@ -319,7 +341,8 @@ class Column:
     def empty(self) -> NDArray:
         """(N,) booleans, true where a cell holds nothing."""
         if is_text(self.values.type):
-            return np.asarray(pc.equal(self._trimmed, "").fill_null(True))
+            is_blank = pc.or_(pc.equal(self.values, ""), pc.utf8_is_space(self.values))
+            return np.asarray(is_blank.fill_null(True))
         return np.asarray(pc.is_null(self.values, nan_is_null=True))
 
     @cached_property
@@ -351,14 +374,19 @@ class Column:
         is_first = np.append(True, np.asarray(pc.not_equal(texts[1:], texts[:-1])))[: len(texts)]
         places = np.empty(len(texts), np.int32)
         places[order] = np.cumsum(is_first) - 1
-        return texts.filter(is_first), places[self._encoded.indices.to_numpy()]
+        return texts.filter(is_first), places.take(self._encoded.indices.to_numpy())
 
     @cached_property
     def _plain_numbers(self) -> NDArray | None:
         """The cells as float64 if Arrow can cast them directly, which is fast, or else ``None``."""
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            self._cast(self.values[:64])  # fail early if the column is text
-            return np.asarray(self._cast(self.values))
+            self._cast(self.values[:_FIRST_ROWS])  # fail early if the column is text
+            # Casting a piece at a time reuses the memory of the pieces.
+            numbers = np.empty(len(self.values))
+            for start in range(0, len(numbers), _ROWS_PER_CAST):
+                rows = slice(start, start + _ROWS_PER_CAST)
+                numbers[rows] = np.asarray(self._cast(self.values[rows]))
+            return numbers
         return None
 
     def _cast(self, cells: Any) -> Any:
@@ -381,16 +409,19 @@ class Column:
             return self._plain_numbers
         if not is_text(self.values.type):
             self.fail(0, f"That is a {self.values.type}, not a number. Convert the column.")
+        return np.asarray(self._distinct_numbers[self._encoded.indices.to_numpy()])
+
+    @cached_property
+    def _distinct_numbers(self) -> NDArray:
         cells = pc.utf8_trim_whitespace(self._encoded.dictionary)
-        codes = self._encoded.indices.to_numpy()
         decimals = self.decimals.learn([cells])
         doubtful = np.asarray(decimals.ambiguous(cells).fill_null(False))
         self.refuse(
-            doubtful[codes],
+            self._for_rows(doubtful),
             f"That could be a fraction or thousands. Pass {option('decimal', '.')} or "
             f"{option('decimal', ',')}, whichever comes before a fraction.",
         )
-        return np.asarray(decimals.parse(cells).to_numpy(zero_copy_only=False)[codes])
+        return np.asarray(decimals.parse(cells).to_numpy(zero_copy_only=False))
 
 
 def as_text(value: Any) -> str:

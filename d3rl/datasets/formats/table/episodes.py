@@ -22,6 +22,7 @@ class Divider:
     Attributes:
         order: (N,), the table's row indices, sorted by episode and step.
         last: (N,) booleans that mark each episode's last row, before any is cut off at a gap.
+        in_order: ``order``, or a slice if the rows are sorted already, which copies nothing.
         idle: (N,) booleans that mark the rows without an action.
     """
 
@@ -31,9 +32,10 @@ class Divider:
         self._no_action = np.logical_and.reduce([c.empty for c in roles.columns("action")])
         self._ids = ids.Ids(roles.columns("episode"), roles.is_categorical, len(roles.frame))
         self._clock, self.order = self._sorted()
-        self.idle = self._no_action[self.order]
-        self._last_of_id = np.append(np.diff(self._ids.numbers[self.order]) != 0, True)
-        self._ends = self._ends_in(self.order)
+        self.in_order: Any = self.order if (np.diff(self.order) < 0).any() else slice(None)
+        self.idle = self._no_action[self.in_order]
+        self._last_of_id = np.append(np.diff(self._ids.numbers[self.in_order]) != 0, True)
+        self._ends = self._ends_in(self.in_order)
         self._check_flags()
         self.last: NDArray = self._last_of_id | self._ends.last | self._unmarked_ends()
         self._refuse_repeats()
@@ -66,7 +68,7 @@ class Divider:
         # Next observations show by themselves whether a row is missing.
         if not clock or self.last.all() or choice == "join" or (self._has_finals and not choice):
             return np.zeros_like(self.last)
-        found = [self._gaps_in(clock, steps[self.order], terminals) for steps in clock.readings]
+        found = [self._gaps_in(clock, steps[self.in_order], terminals) for steps in clock.readings]
         if any(not np.array_equal(found[0], other) for other in found):
             self._roles.request.ask(dates.ambiguity(clock.column, clock.times))
         if found[0].any() and not choice:
@@ -121,12 +123,12 @@ class Divider:
                 early = raised & np.append(idle[1:], False)
                 raised = (raised & ~early) | np.roll(early, 1)
             flags.append((kinds[name], raised))
-        return combine(flags, len(order))
+        return combine(flags, len(idle))
 
     def _check_flags(self) -> None:
         roles = self._roles
         for name in roles.flags if self._has_ids else ():
-            if (early := self._ends_in(self.order, name).last & ~self._last_of_id).any():
+            if (early := self._ends_in(self.in_order, name).last & ~self._last_of_id).any():
                 roles.frame.column(name).fail(
                     self.order[early.argmax()],
                     "But its episode goes on. Flag only last rows. If the column is no end flag, "
@@ -180,7 +182,9 @@ class Divider:
         if self._clock is None:
             return
         column, order = self._clock.column, self.order
-        if (wrong := ~self.last[:-1] & (np.diff(self._clock.readings[0][order]) <= 0)).any():
+        if (
+            wrong := ~self.last[:-1] & (np.diff(self._clock.readings[0][self.in_order]) <= 0)
+        ).any():
             earlier, later = sorted(order[wrong.argmax() :][:2])
             column.fail(
                 later,

@@ -103,11 +103,18 @@ class Frame:
 
     def _at(self, position: int, name: str) -> Column:
         """Return the column at ``position``. Lists that all have one element are unwrapped."""
-        values = self.table.column(position)
-        column = Column(name, values, self.rows, self.decimals)
-        if column.is_vector and pc.all(pc.equal(pc.list_value_length(values), 1)).as_py():
-            return column if values.null_count else replace(column, values=pc.list_flatten(values))
-        return column
+        if (position, name) not in self._columns:  # a column keeps what it has parsed
+            values = self.table.column(position)
+            column = Column(name, values, self.rows, self.decimals)
+            is_list = column.is_vector and not values.null_count
+            if is_list and pc.all(pc.equal(pc.list_value_length(values), 1)).as_py():
+                column = replace(column, values=pc.list_flatten(values))
+            self._columns[position, name] = column
+        return self._columns[position, name]
+
+    @cached_property
+    def _columns(self) -> dict[tuple[int, str], Column]:
+        return {}
 
     def with_cells(self, cells: Mapping[str, str | None]) -> "Frame":
         """Return the frame with a column of one repeated cell for each name that it lacks."""

@@ -5,6 +5,7 @@ import numpy as np
 from d3rl.dataset.tabular.calendar import DAY, FIRST_WEEKDAY
 from d3rl.types import NDArray
 
+_SAMPLE = 10_007
 _GAP = 1.5  # a gap is more than this many times the median interval
 _JITTER = 0.25  # how far a regular interval may be from the median, as a share of it
 # How many of the intervals must be regular. An episode that terminates loses the link to its
@@ -39,10 +40,13 @@ def outages(intervals: NDArray, within: NDArray, terminates: NDArray) -> NDArray
 
 def without_weekends(seconds: NDArray) -> NDArray:
     """Return the times (N,) on a clock that stops at weekends, if no row falls on one."""
-    weeks, weekdays = np.divmod(seconds // DAY + FIRST_WEEKDAY, 7)
-    is_daily = _median(np.abs(np.diff(seconds))) <= DAY
-    return seconds - 2 * DAY * weeks if is_daily and weekdays.max() < 5 else seconds
+    for some in (seconds[:: 1 + len(seconds) // _SAMPLE], seconds):  # a sample mostly settles it
+        weeks, weekdays = np.divmod(some // DAY + FIRST_WEEKDAY, 7)
+        if weekdays.max() >= 5:
+            return seconds
+    return seconds - 2 * DAY * weeks if _median(np.abs(np.diff(seconds))) <= DAY else seconds
 
 
 def _median(values: NDArray) -> float:
-    return float(np.quantile(values, 0.5, method="lower"))
+    # Most values are equal, and NumPy then sorts faster than it selects.
+    return float(np.sort(values)[(len(values) - 1) // 2])

@@ -43,4 +43,5 @@ class Ids:
         if not self._texts:
             return None
         parts = [texts.take(rows).cast(pa.string()) for texts in self._texts]
-        return np.asarray(pc.binary_join_element_wise(*parts, "/"), object)
+        joined = pc.binary_join_element_wise(*parts, "/") if parts[1:] else parts[0]
+        return np.asarray(joined, object)

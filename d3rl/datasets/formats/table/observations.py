@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from d3rl.core.notices import warn
+from d3rl.core.threads import in_threads
 from d3rl.dataset.end_flags import jumps
 from d3rl.dataset.tabular import unusual
 from d3rl.dataset.tabular.cells import Cells
@@ -38,10 +39,9 @@ class Observations:
         else:
             raise ValueError("with like=, leave observations out, or give the same columns.")
 
-        positions, rows = np.arange(len(order)), roles.frame.rows[order]
-        cells = [
-            self._reader.read(*pair)[order] for pair in zip(self._features, columns, strict=True)
-        ]
+        positions, rows = np.arange(len(order)), roles.frame.rows[divider.in_order]
+        cells = list(map(self._reader.read, self._features, columns))
+        cells = in_threads(lambda values: values[divider.in_order], cells, len(order))
         before = np.where(np.roll(divider.last, 1), -1, positions - 1)
         self.following: NDArray | None = None
         if roles.names["next_observations"] and (going := np.flatnonzero(~terminals)).size:
@@ -85,7 +85,7 @@ class Observations:
             return widened(known, cells.refit(known, starts)), cells
         if self._roles.options["unusual"] != "keep":
             cells = replace(cells, columns=[_without_codes(*pair) for pair in cells.of(known)])
-        return [feature.fit(values, starts) for feature, values in cells.of(known)], cells
+        return in_threads(lambda p: p[0].fit(p[1], starts), cells.of(known), len(cells)), cells
 
 
 def _without_codes(feature: Feature, cells: Any) -> Any:

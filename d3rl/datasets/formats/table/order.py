@@ -39,7 +39,8 @@ class Sorter:
             return self.as_they_stand()[:: -1 if is_newest_first else 1]
         span = int(steps.max()) - int(steps.min()) + 1
         if steps.dtype.kind == "i" and span * (int(self.episodes.max()) + 1) < 2**62:
-            return np.argsort(self.episodes * span + (steps - steps.min()))  # faster than lexsort
+            keys = self.episodes * span + (steps - steps.min())  # one key is faster than lexsort
+            return np.argsort(keys) if (keys[1:] < keys[:-1]).any() else np.arange(len(keys))
         return np.lexsort((steps, self.episodes))
 
     def check_usual_name(self, steps: Clock, order: NDArray) -> None:

@@ -42,7 +42,7 @@ def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log
         raise ValueError("the table has no rows.")
     roles = Roles(frame, options, request)
     with ThreadPoolExecutor(1) as pool:  # Arrow parses the numbers while the rows are sorted
-        pool.map(lambda column: column.is_flags, roles.columns("observations"))
+        pool.map(lambda c: c.is_flags, [*roles.columns("reward"), *roles.columns("observations")])
         divider = Divider(roles)
         steps = Steps(divider, roles.columns("action")[0], request.check)
         rewards = next(map(steps.outcomes, roles.columns("reward")), None)
@@ -50,14 +50,13 @@ def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log
         chosen = actions.read(roles, list(map(steps.of_actions, roles.columns("action"))))
         described = masks.describe(roles, chosen.labels)
         columns: dict[str, Any] = {
-            "actions": chosen.values[divider.order],
+            "actions": chosen.values[divider.in_order],
             "rewards": (np.zeros(len(terminals), np.float32) if rewards is None else rewards)[
                 :, None
             ],
             "extras": _extras(roles, divider, steps, described, chosen),
         }
         last = divider.last | (divider.cuts_at_gaps(terminals) & ~np.roll(steps.is_final, -1))
-
     observations = Observations(roles, divider, terminals)
     last |= observations.breaks(last)
     spans, rows, states = _spans(last, terminals, steps.is_final, observations.following)
@@ -74,7 +73,7 @@ def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log
     columns = {"observations": EncodedRows(features, cells).column(), **trees.take(columns, rows)}
     store = ColumnStore(columns, spans, cells=cells)
     numbers = np.flatnonzero(spans["length"])  # an episode may be a lone state
-    block: Any = store.subset(numbers)
+    block: Any = store if len(numbers) == len(store) else store.subset(numbers)
     if request.episodes is not None:
         block = [block[number] for number in request.chosen(len(block))]
     space = ActionSpace.CONTINUOUS if schema.labels is None else ActionSpace.DISCRETE
@@ -105,7 +104,7 @@ def _extras(
     roles: Roles, divider: Divider, steps: Steps, described: list[Any], chosen: actions.Actions
 ) -> dict[str, NDArray]:
     """Return the extra columns for the sorted rows, checked against the ``chosen`` actions."""
-    extras, order = {}, divider.order
+    extras, order = {}, divider.in_order
     for column in map(steps.of_actions, roles.columns("propensity")):
         values = column.numbers()
         column.refuse(values <= 0, "A logged action must have a propensity above 0.")

@@ -79,7 +79,6 @@ class Roles:
         ]
         self._categorical += [n for n in self.earlier.get("categorical", ()) if frame.matches([n])]
         self.flags: dict[str, Kind] = {}
-        self._columns: dict[str, list[Column]] = {}
 
         for role in names.keys() - _SINGLE:
             names[role] = [part for name in names[role] for part in frame.expanded(name)]
@@ -122,9 +121,7 @@ class Roles:
 
     def columns(self, role: str) -> list[Column]:
         """Return the columns that have the role."""
-        if role not in self._columns:  # a column keeps what it has parsed
-            self._columns[role] = self.frame.columns(self.names[role])
-        return self._columns[role]
+        return self.frame.columns(self.names[role])
 
     def positions(self, *roles: str) -> set[int]:
         """Return the indices of the columns that have any of the roles."""

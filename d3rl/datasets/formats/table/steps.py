@@ -24,6 +24,7 @@ class Steps:
 
     def __init__(self, divider: Divider, action: Column, check: bool) -> None:
         self._order, self._last, self._check = divider.order, divider.last, check
+        self._in_order = divider.in_order
         self._first, idle = np.roll(self._last, 1), divider.idle
         self._is_shifted = bool(np.array_equal(idle, self._first) and (idle & ~self._last).any())
         self.is_final = self._last if self._is_shifted else idle
@@ -49,8 +50,10 @@ class Steps:
         values = column.measurements() if self._check else column.matrix(check=False)
         if values.shape[1] != 1:
             column.fail(0, "This column takes one number in each row.")
-        values = values[self._order, 0]
+        values = np.array(values[:, 0][self._in_order])
         empty, acted = np.isnan(values), ~self.is_final
+        if acted.all() and not empty.any():
+            return values
         if self._is_shifted and (early := self._first & (np.nan_to_num(values) != 0)).any():
             column.fail(self._order[early.argmax()], "But no action has been taken before it.")
         if self._is_shifted or (
