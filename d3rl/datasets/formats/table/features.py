@@ -11,7 +11,7 @@ from d3rl.dataset.table_schema import plain
 from d3rl.dataset.tabular.features import MOST_PLAIN_VALUES, Codes, Feature, Number, Text, Time
 from d3rl.datasets.formats.interface import Request
 from d3rl.datasets.formats.table import dates
-from d3rl.datasets.formats.table.column import Column
+from d3rl.datasets.formats.table.column import Column, is_text
 from d3rl.datasets.formats.table.times import names_a_timestamp
 from d3rl.types import NDArray
 
@@ -82,7 +82,7 @@ class CellReader:
     def _seconds(self, feature: Time, column: Column) -> NDArray:
         if feature.per_second and not dates.holds_times(column):
             return np.asarray(column.measurements()[:, 0] / feature.per_second)
-        if not (column.is_integer or dates.holds_times(column) or column.are_digits):
+        if not (column.is_integer or is_text(column.values.type) or dates.holds_times(column)):
             column.refuse(~column.lacks_a_number, "That is not a date or a time.")
             return np.full(len(column.rows), np.nan)
         found = dates.readings(column, self.date_order)
