@@ -68,7 +68,7 @@ class TableActor:
 
     def end(self, *ids: Any) -> None:
         """Forget the episodes with these ids, or all of them. Their next rows start anew."""
-        from d3rl.datasets.formats.table.column import as_text  # it imports pyarrow
+        from d3rl.datasets.formats.table.words import as_text  # it imports pyarrow
 
         names = ["/".join(map(as_text, id if isinstance(id, tuple) else [id])) for id in ids]
         for memory in (self._pasts, self._players):

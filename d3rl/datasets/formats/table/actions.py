@@ -11,9 +11,10 @@ from d3rl.dataset.spelling import option
 from d3rl.dataset.table_schema import Label
 from d3rl.dataset.tabular.features import Number
 from d3rl.datasets.formats.interface import Request
-from d3rl.datasets.formats.table.column import Column, as_text, is_text
-from d3rl.datasets.formats.table.features import twins
+from d3rl.datasets.formats.table.column import Column
+from d3rl.datasets.formats.table.labels import check_categories, check_codes, twins
 from d3rl.datasets.formats.table.roles import Roles
+from d3rl.datasets.formats.table.words import as_text, is_text
 from d3rl.types import NDArray
 
 # For each action index, the action's value in each action column.
@@ -63,7 +64,7 @@ def _is_text(column: Column, is_categorical: bool, check: bool) -> bool:
     if is_categorical or column.is_flags:
         return True
     if check and not column.is_numeric:
-        column.check_categories(MOST_NUMBERED_ACTIONS)  # allow labels such as "5 mg"
+        check_categories(column, MOST_NUMBERED_ACTIONS)  # allow labels such as "5 mg"
         if (count := len(column.labels()[0])) > _MOST_UNNAMED_LABELS:
             raise ValueError(
                 f"column {column.name!r} has {count} distinct values, like an id. If these are "
@@ -125,7 +126,7 @@ def _encode(
 ) -> Actions:
     """Return discrete actions. Their labels are ``known``, or else the logged ones in order."""
     for column in columns:
-        column.check_codes()
+        check_codes(column)
     names = [Number(column.name) for column in columns]
     parts = [_labels(column, text) for column, text in zip(columns, textual, strict=True)]
     sizes = [len(values) for values, _ in parts]

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from d3rl.datasets.formats.table.column import as_text
+from d3rl.datasets.formats.table.words import as_text
 
 _NO_CONVERSION = (pa.ArrowException, ValueError, TypeError, OverflowError)
 _PLAIN = (pa.string(), pa.float64(), pa.int64(), pa.bool_())

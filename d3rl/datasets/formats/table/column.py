@@ -1,7 +1,5 @@
 """Reading one column's cells as numbers, flags or labels. Errors name the column and the row."""
 
-import re
-import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,41 +14,22 @@ from d3rl.dataset.spelling import option
 from d3rl.dataset.tabular.features import Codes
 from d3rl.dataset.validation import FLOAT32_MAX
 from d3rl.datasets.formats.table.decimals import Decimals
+from d3rl.datasets.formats.table.words import (
+    MISSING,
+    NO_NUMBER,
+    PLAIN_FLAGS,
+    as_flag,
+    is_text,
+    standard,
+)
 from d3rl.types import NDArray
 
-_TRUE, _FALSE = ["true", "yes", "t", "y"], ["false", "no", "f", "n"]
-_FILL = "Fill it in, or remove that episode."
+FILL = "Fill it in, or remove that episode."
 _NO_FLAG = "A flag is 1 or 0, true or false, or yes or no."
-# Matches amounts, measures with units, dates and times, which would lose their order as categories.
-_QUANTITY = r"[(+-]?([$€£¥]|[A-Z]{3} )?[\s\pZ]*-?\d[\d\s\pZ.,/:'-]*(T[\d:.+-]+)?\D{0,12}"
-# Matches a list, a dict or a tensor that was printed into a cell.
-_SPELLED_OUT = r"\[.*\d.*\]|\{.*\}|tensor\(.*"
 _FIRST_ROWS, _ROWS_TO_SEARCH_FIRST = 16, 1024
-# What R, SAS, databases and spreadsheets write for a missing value. "None" is not included, because
-# it is a common label.
-_MISSING = frozenset(
-    {"na", "n/a", "<na>", "nan", "-nan", "nat", "null", r"\n", ".", "?"}
-    | {"#n/a", "#na", "#null!", "#value!", "#ref!", "#div/0!", "#name?", "#num!"}
-)
-_NO_NUMBER = _MISSING | {"", "none", "-", "--", "\u2013", "\u2014"}
 _OFTEN_FOR_NO_NUMBER = pa.array(["", "NA", "N/A", "n/a", "NULL", "null", "#N/A", "?"])
-# A spreadsheet shows a number of twelve digits or more like 1.23E+11, and saves what it shows.
-_SHORTENED = r"^\s*\d([.,]\d{1,9})?[eE]\+(1[1-9]|[2-9]\d)\s*$"
-_QUOTED = (r'^\s+"(.*)"\s*$', r"\1")  # after a space, a CSV parser keeps the quotes
-# Programs spell the same value differently. Each pattern is replaced by one standard spelling.
-_SPELLINGS = {
-    r"\x00+$": "",
-    r"^(-?\d+)\.0+$": r"\1",
-    "^(?i:true)$": "true",
-    "^(?i:false)$": "false",
-}
-_UNTIDY = r"^[\s\pZ]|[\s\pZ\x00]$|\.0+$|^(?i:true|false)$"  # only these cells can need tidying
 _ROWS_PER_CAST = 1 << 16
-_MOST_DIGITS = 17  # with one more digit, a whole number still fits in int64
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return str(kind) in ("string", "large_string")
+MOST_DIGITS = 17  # with one more digit, a whole number still fits in int64
 
 
 @dataclass(frozen=True)
@@ -104,36 +83,36 @@ class Column:
         count = int(len(numbers) - numbers.null_count)
         others = [w for w in words.filter(numbers.is_null()).to_pylist() if w]
         # A column with nothing but the word None is a label, and one with only NA has no values.
-        return sum(w.lower() not in (_NO_NUMBER if count else _MISSING) for w in others) > 3 * count
+        return sum(w.lower() not in (NO_NUMBER if count else MISSING) for w in others) > 3 * count
 
     @cached_property
     def is_flags(self) -> bool:
         """Whether the column holds booleans, or words such as ``true`` and ``no``."""
         if not is_text(self.values.type) or self._plain_numbers is not None:
             return bool(pa.types.is_boolean(self.values.type))
-        if len(self._encoded.dictionary) > len(_NO_NUMBER):
+        if len(self._encoded.dictionary) > len(NO_NUMBER):
             return False
-        words = {word.lower() for word in self._distinct[0]} - _MISSING - {""}
-        return bool(words - {"0", "1"}) and words <= {*_TRUE[:2], *_FALSE[:2], "0", "1"}
+        words = {word.lower() for word in self._distinct[0]} - MISSING - {""}
+        return bool(words - {"0", "1"}) and words <= PLAIN_FLAGS
 
     @property
     def has_a_flag(self) -> bool:
         """Whether any cell is a flag. Any other value in the column is then an error."""
         is_nested = pa.types.is_nested(self.values.type)
         parts = () if is_nested else (self.start(), self)  # the start mostly settles it
-        return any(_flag(word) >= 0 for part in parts for word in part.codes().words)
+        return any(as_flag(word) >= 0 for part in parts for word in part.codes().words)
 
     @property
     def marked_missing(self) -> NDArray:
         """(N,) booleans, true where a cell has a word for a missing value, such as ``NA``."""
         if not is_text(self.values.type):
             return np.zeros(len(self.rows), bool)
-        return self._is_one_of(_MISSING)
+        return self._is_one_of(MISSING)
 
     @cached_property
     def lacks_a_number(self) -> NDArray:
         """(N,) booleans, true where a cell is empty, or says that a number is missing."""
-        return self._is_one_of(_NO_NUMBER) if is_text(self.values.type) else self.empty
+        return self._is_one_of(NO_NUMBER) if is_text(self.values.type) else self.empty
 
     def _is_one_of(self, words: frozenset[str]) -> NDArray:
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(self._encoded.dictionary.fill_null("")))
@@ -176,15 +155,15 @@ class Column:
         if not wrong.any():
             return values
         if check:
-            self.refuse(self.empty, _FILL)
+            self.refuse(self.empty, FILL)
         elif is_text(self.values.type):
             written = np.asarray(pc.equal(pc.utf8_lower(self._trimmed), "nan").fill_null(True))
             wrong = np.isnan(values) & ~(written | self.empty)
         else:
             return values
         if wrong.any():
-            self.refuse(self.marked_missing, f"That stands for a missing value. {_FILL}")
-        self.refuse(wrong, f"That is not a finite number. Correct it. {self._if_labels}")
+            self.refuse(self.marked_missing, f"That stands for a missing value. {FILL}")
+        self.refuse(wrong, f"That is not a finite number. Correct it. {self.if_labels}")
         return values
 
     def measurements(self) -> NDArray:
@@ -195,7 +174,7 @@ class Column:
             return self.optional_flags()[:, None]
         values, problem = (
             self._parsed,
-            f"That is not a finite number. Correct it. {self._if_labels}",
+            f"That is not a finite number. Correct it. {self.if_labels}",
         )
         if self._plain_numbers is None:
             self.refuse(np.isnan(values) & ~self.lacks_a_number, problem)
@@ -204,7 +183,8 @@ class Column:
         return values[:, None]
 
     @property
-    def _if_labels(self) -> str:
+    def if_labels(self) -> str:
+        """The advice for a column that may have been taken for numbers by mistake."""
         return f"If these are labels, pass {option('categorical', [self.name])}."
 
     def matrix(self, check: bool = True) -> NDArray:
@@ -216,7 +196,7 @@ class Column:
     def _vectors(self, read: Callable[["Column"], NDArray], may_be_empty: bool) -> NDArray:
         """Return (N, width), where ``read`` converts the elements. An empty cell gives NaN."""
         filled = ~self.empty
-        self.refuse(~filled & ~(may_be_empty & filled.any()), _FILL)
+        self.refuse(~filled & ~(may_be_empty & filled.any()), FILL)
         lengths = pc.list_value_length(self.values).fill_null(0).to_numpy()
         width = lengths[filled.argmax()]
         wrong = ((lengths != width) | (lengths == 0)) & filled
@@ -232,18 +212,18 @@ class Column:
     def flags(self, may_be_empty: NDArray | bool = False) -> NDArray:
         """Return the cells as (N,) booleans. A cell that ``may_be_empty``, and is, gives false."""
         words, codes = self._distinct
-        if min(flags := list(map(_flag, words)), default=0) >= 0:
+        if min(flags := list(map(as_flag, words)), default=0) >= 0:
             return np.array(flags, bool).take(codes)
         values = self.optional_flags()
         if (missing := np.isnan(values) & ~np.asarray(may_be_empty)).any():
-            self.refuse(missing & self.empty, _FILL)
+            self.refuse(missing & self.empty, FILL)
             self.refuse(missing, _NO_FLAG)
         return np.asarray(values == 1)
 
     def optional_flags(self) -> NDArray:
         """Return the cells as (N,) 0 or 1, with NaN for a missing one."""
         words, codes = self._distinct
-        flags = np.array([np.nan if w.lower() in _NO_NUMBER else _flag(w) for w in words])[codes]
+        flags = np.array([np.nan if w.lower() in NO_NUMBER else as_flag(w) for w in words])[codes]
         self.refuse(flags < 0, _NO_FLAG)
         return np.asarray(flags, float)
 
@@ -254,29 +234,12 @@ class Column:
         """
         words, codes = self._distinct
         if words[:1] == [""]:
-            self.refuse(codes == 0, _FILL)
+            self.refuse(codes == 0, FILL)
         return words, codes
 
     def codes(self) -> Codes:
         """Return the cells as ``labels`` does, but with ``""`` for an empty one."""
         return Codes(*self._distinct)
-
-    def as_ids(self) -> tuple[Any, NDArray]:
-        """Return the cells as Arrow text, and (N,) numbers from 0 that tell them apart.
-
-        Shorter ids have lower numbers, which puts 2 before 10, and still keeps 007 apart from 7.
-        """
-        if self.are_digits:  # the usual case needs no search for the distinct cells
-            texts = self.values.cast(pa.large_string()) if self.is_integer else self.values
-            lengths = np.asarray(pc.binary_length(texts))
-            numbers = (10 ** np.arange(_MOST_DIGITS + 1)).take(lengths) + np.asarray(
-                self.values.cast(pa.int64())
-            )
-            return texts, numbers - numbers.min()
-        words, codes = self._words
-        self.refuse(np.asarray(pc.equal(words, ""))[codes], _FILL)
-        ranks = np.argsort(np.argsort(np.asarray(pc.utf8_length(words)), kind="stable"))
-        return pa.DictionaryArray.from_arrays(codes, words), ranks[codes]
 
     @cached_property
     def are_digits(self) -> bool:
@@ -285,43 +248,11 @@ class Column:
             return False
         texts = self.values.cast(pa.large_string()) if self.is_integer else self.values
         longest = pc.max(pc.binary_length(texts)).as_py() or 0
-        return longest <= _MOST_DIGITS and bool(pc.all(pc.ascii_is_decimal(texts)).as_py())
+        return longest <= MOST_DIGITS and bool(pc.all(pc.ascii_is_decimal(texts)).as_py())
 
     @property
     def is_integer(self) -> bool:
         return bool(pa.types.is_integer(self.values.type))
-
-    def check_codes(self) -> None:
-        """Refuse long numeric ids or codes that were rounded, since distinct ones may be merged."""
-        if is_text(self.values.type):
-            shortened = pc.match_substring_regex(self._encoded.dictionary, _SHORTENED)
-            rounded = self._for_rows(np.asarray(shortened.fill_null(False)))
-        elif pa.types.is_floating(self.values.type):
-            rounded = _are_rounded(np.nan_to_num(np.asarray(self.values), posinf=0, neginf=0))
-        else:
-            return
-        self.refuse(
-            rounded,
-            "That number was rounded, so different ids or codes may have become the same. "
-            "Export the table again from its source, with this column as text.",
-        )
-
-    def check_categories(self, most_quantities: int = 0) -> None:
-        """Refuse a text column that does not look categorical.
-
-        That is a column of printed lists, or mostly of amounts or dates. Up to ``most_quantities``
-        distinct amounts are accepted as labels.
-        """
-        words, codes = self._words
-        spelled, amounts = (
-            np.asarray(pc.match_substring_regex(words, f"(?s)^({pattern})$"))
-            for pattern in (_SPELLED_OUT, _QUANTITY)
-        )
-        self.refuse(spelled[codes], f"Give each number a column, or use Parquet. {self._if_labels}")
-        filled = np.count_nonzero(np.asarray(pc.not_equal(words, "")))
-        if 2 * amounts.sum() >= filled and amounts.sum() > most_quantities:
-            problem = "That looks like an amount or a date. Make it a plain number."
-            self.refuse(amounts[codes], f"{problem} {self._if_labels}")
 
     @cached_property
     def order(self) -> NDArray:
@@ -329,7 +260,7 @@ class Column:
         for trims in () if self.values.null_count else (False, True):
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 return np.asarray((self._trimmed if trims else self.values).cast(pa.int64()))
-        self.refuse(self.empty, _FILL)
+        self.refuse(self.empty, FILL)
         self.refuse(~np.isfinite(self._parsed), "A step is a number, a date or a time.")
         return self._parsed
 
@@ -351,24 +282,15 @@ class Column:
 
     @cached_property
     def _distinct(self) -> tuple[list[str], NDArray]:
-        words, codes = self._words
+        words, codes = self.words
         return words.to_pylist(), codes
 
     @cached_property
-    def _words(self) -> tuple[pa.Array, NDArray]:
+    def words(self) -> tuple[pa.Array, NDArray]:
         """The distinct cells as sorted, normalised text, and each row's index (N,) into them."""
         if pa.types.is_nested(self.values.type):
             self.fail(0, "This column takes one value in each row.")
-        texts = self._encoded.dictionary
-        if not (is_text(texts.type) or self.is_integer):
-            texts = pa.array(map(as_text, texts.to_pylist()), pa.string())
-        texts = texts.cast(pa.string()).fill_null("")
-        if not pc.all(pc.string_is_ascii(texts)).as_py():  # older pyarrow cannot normalise to NFC
-            texts = pa.array([unicodedata.normalize("NFC", t) for t in texts.to_pylist()], "string")
-        if pc.any(pc.match_substring_regex(texts, _UNTIDY)).as_py():
-            texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, *_QUOTED))
-            for pattern, canonical in _SPELLINGS.items():
-                texts = pc.replace_substring_regex(texts, pattern, canonical)
+        texts = standard(self._encoded.dictionary)
         order = np.asarray(pc.sort_indices(texts))
         texts = texts.take(order)
         is_first = np.append(True, np.asarray(pc.not_equal(texts[1:], texts[:-1])))[: len(texts)]
@@ -422,32 +344,3 @@ class Column:
             f"{option('decimal', ',')}, whichever comes before a fraction.",
         )
         return np.asarray(decimals.parse(cells).to_numpy(zero_copy_only=False))
-
-
-def as_text(value: Any) -> str:
-    """Return a cell's standard spelling, which is the same for a typed table and a text file."""
-    if value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT")):
-        return ""
-    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    text = unicodedata.normalize("NFC", text.strip())
-    for pattern, canonical in _SPELLINGS.items():
-        text = re.sub(pattern, canonical, text)
-    return text
-
-
-def _are_rounded(numbers: NDArray) -> NDArray:
-    """Return (N,) booleans that mark the floats that have probably lost digits.
-
-    A float is marked if its dtype cannot hold every integer of that size. Numbers from 1e11 are
-    also marked if none of them has more than six significant digits.
-    """
-    is_long = numbers >= 1e11
-    is_shortened = all(float(f"{number:.5e}") == number for number in numbers[is_long].tolist())
-    return np.asarray((np.spacing(np.abs(numbers)) > 1) | (is_long & is_shortened))
-
-
-def _flag(word: str) -> int:
-    """Return 1 if the word means true, 0 if it means false, and otherwise -1."""
-    with suppress(ValueError):
-        return {1.0: 1, 0.0: 0}.get(float(word.replace(",", ".")), -1)
-    return 1 if word.lower() in _TRUE else 0 if word.lower() in _FALSE else -1

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from d3rl.dataset.spelling import option
 from d3rl.dataset.tabular.calendar import DAY, MONTHS, ORDERS, full_year
-from d3rl.datasets.formats.table.column import Column, is_text
+from d3rl.datasets.formats.table.column import Column
+from d3rl.datasets.formats.table.words import is_text
 from d3rl.types import NDArray
 
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+")

@@ -10,6 +10,7 @@ from d3rl.dataset.final_rewards import Rewards
 from d3rl.dataset.spelling import option
 from d3rl.datasets.formats.endings import infer_ending
 from d3rl.datasets.formats.table import dates, gaps, ids, times
+from d3rl.datasets.formats.table.inheritance import EARLIER_ENDING
 from d3rl.datasets.formats.table.order import Sorter
 from d3rl.datasets.formats.table.roles import Roles
 from d3rl.logging import LOG
@@ -54,7 +55,7 @@ class Divider:
             ends = ends._replace(terminal=empty, otherwise=False) if empty.any() else ends
 
         def infer() -> bool:
-            if earlier := roles.earlier.get("ending"):
+            if earlier := roles.options[EARLIER_ENDING]:
                 return bool(earlier == "terminal")
             paid = None if rewards is None else Rewards.of_rows(rewards, last)
             has_finals = self._has_finals or bool(self.idle.any())
@@ -64,7 +65,7 @@ class Divider:
 
     def cuts_at_gaps(self, terminals: NDArray) -> NDArray:
         """Return (N,) booleans that mark the rows after which a gap cuts an episode off."""
-        clock, choice = self._clock, self._roles.option("gaps")
+        clock, choice = self._clock, self._roles.options["gaps"]
         # Next observations show by themselves whether a row is missing.
         if not clock or self.last.all() or choice == "join" or (self._has_finals and not choice):
             return np.zeros_like(self.last)
@@ -91,20 +92,22 @@ class Divider:
         is_cut_by_flags = roles.flags and not self._has_ids
         cuts = self._ends_in(np.arange(len(numbers))).last if is_cut_by_flags else None
         sorter = Sorter(numbers, cuts, roles.request)
-        clock = next((times.as_step(c, roles.option("dates")) for c in roles.columns("step")), None)
-        if clock is None and roles.option("step") is not False and not roles.has_single_rows:
+        clock = next(
+            (times.as_step(c, roles.options["dates"]) for c in roles.columns("step")), None
+        )
+        if clock is None and roles.options["step"] is not False and not roles.has_single_rows:
             # In a shuffled table, flags are unlikely to fall on the last rows of most episodes.
             order = sorter.as_they_stand()
             flagged = self._ends_in(order).last[np.append(np.diff(numbers[order]) != 0, True)]
             columns = roles.frame.all_named([*roles.unused(), *roles.names["observations"]])
-            clocks = filter(None, (times.as_clock(c, roles.option("dates")) for c in columns))
+            clocks = filter(None, (times.as_clock(c, roles.options["dates"]) for c in columns))
             clock = sorter.find_step(clocks, self._has_finals or flagged.mean() > 0.5)
         if clock is None:
             return None, sorter.as_they_stand()
         order, *others = map(sorter.by, clock.readings)
         if any(not np.array_equal(order, other) for other in others):
             roles.request.ask(dates.ambiguity(clock.column, clock.times))
-        if roles.names["step"] and roles.option("step") is None:
+        if roles.names["step"] and roles.options["step"] is None:
             sorter.check_usual_name(clock, order)
         return clock, order
 
@@ -157,7 +160,9 @@ class Divider:
             return True
         if self.idle[0] and self.idle.sum() > 1:  # each episode opens with its first state
             return np.roll(self.idle, -1)
-        if not (self._clock and "timeout" in (roles.option("ending"), roles.earlier.get("ending"))):
+        if not (
+            self._clock and "timeout" in (roles.options["ending"], roles.options[EARLIER_ENDING])
+        ):
             roles.request.ask(
                 f"nothing says where episodes end. Name a column with {option('episode')} or "
                 f"{option('terminal')}. If each row is one decision by itself, pass "
@@ -197,7 +202,7 @@ class Divider:
         intervals = np.diff(
             gaps.without_weekends(steps) if clock.is_time and clock.times else steps
         )
-        if self._roles.option("gaps") == "cut":
+        if self._roles.options["gaps"] == "cut":
             return gaps.long_intervals(intervals, within)
         if not (clock.times or self._roles.names["step"]):  # these numbers only showed the order
             return np.zeros_like(within)

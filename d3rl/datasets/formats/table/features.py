@@ -1,18 +1,19 @@
 """Deciding what kind of feature each observed column is, and reading its cells."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from d3rl.core.notices import warn
-from d3rl.dataset.table_schema import plain
 from d3rl.dataset.tabular.features import MOST_PLAIN_VALUES, Codes, Feature, Number, Text, Time
 from d3rl.datasets.formats.interface import Request
 from d3rl.datasets.formats.table import dates
-from d3rl.datasets.formats.table.column import Column, is_text
+from d3rl.datasets.formats.table.column import Column
+from d3rl.datasets.formats.table.labels import check_categories, check_codes, twins
 from d3rl.datasets.formats.table.times import names_a_timestamp
+from d3rl.datasets.formats.table.words import is_text
 from d3rl.types import NDArray
 
 
@@ -22,13 +23,13 @@ def kind_of(column: Column, is_categorical: bool) -> Feature:
     if column.is_vector:
         return Number(name, width=column.measurements().shape[1])
     if is_categorical:
-        column.check_codes()
+        check_codes(column)
     elif column.is_flags:
         return Number(name, is_flag=True)
     elif dates.holds_times(column):
         return Time(name)
     elif column.is_words:
-        column.check_categories()
+        check_categories(column)
     elif names_a_timestamp(name) and (
         (unit := dates.unix_unit(column)) or dates.are_compact(column)
     ):
@@ -107,12 +108,3 @@ def joined(first: Any, second: Any) -> Any:
     number = {word: i for i, word in enumerate(dict.fromkeys([*first.words, *second.words]))}
     later = np.array([number[word] for word in second.words])[second.indices]
     return Codes(list(number), np.concatenate([first.indices, later]))
-
-
-def twins(words: Collection[str]) -> tuple[str, str] | None:
-    """Return two of the words that differ only in letter case, spaces or a last full stop."""
-    spellings: dict[str, str] = {}
-    for word in words:
-        if (twin := spellings.setdefault(plain(word).rstrip("."), word)) != word:
-            return twin, word
-    return None

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from d3rl.dataset.table_schema import plain
 from d3rl.datasets.formats.table import printed
-from d3rl.datasets.formats.table.column import Column, is_text
+from d3rl.datasets.formats.table.column import Column
 from d3rl.datasets.formats.table.decimals import Decimals
+from d3rl.datasets.formats.table.words import is_text
 from d3rl.types import NDArray
 
 
@@ -75,6 +76,10 @@ class Frame:
         raise ValueError(
             f"there is no column {name!r}. The table has: {', '.join(self.names):.500}."
         )
+
+    def has(self, names: Iterable[str]) -> bool:
+        """Return whether the table has a column for each of the names."""
+        return all(plain(name) in self._positions for name in names)
 
     def matches(self, names: Iterable[str]) -> list[int]:
         """Return the indices of all columns that match any of the names."""

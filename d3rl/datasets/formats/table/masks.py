@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from d3rl.dataset.table_schema import plain
 from d3rl.dataset.tabular.features import Number, Text
 from d3rl.datasets.formats.table.actions import Labels, key_of
-from d3rl.datasets.formats.table.column import Column, as_text
+from d3rl.datasets.formats.table.column import Column
 from d3rl.datasets.formats.table.roles import Roles
+from d3rl.datasets.formats.table.words import as_text
 from d3rl.types import NDArray
 
 
@@ -21,12 +22,7 @@ def describe(roles: Roles, labels: Labels | None) -> list[Number | Text]:
         roles.options["action_mask"],
         roles.options["like"],
     )
-    if (
-        like
-        and like.masks
-        and given is None
-        and all(roles.frame.matches([m.name]) for m in like.masks)
-    ):
+    if like and like.masks and given is None and roles.frame.has(m.name for m in like.masks):
         return list(like.masks)
     if not columns:
         return []

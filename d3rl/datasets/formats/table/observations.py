@@ -28,7 +28,7 @@ class Observations:
     def __init__(self, roles: Roles, divider: Divider, terminals: NDArray) -> None:
         self._roles, order, columns = roles, divider.order, roles.columns("observations")
         self._reader = features.CellReader(
-            roles.option("dates") or (divider.seconds and divider.seconds.order), roles.request
+            roles.options["dates"] or (divider.seconds and divider.seconds.order), roles.request
         )
         if (like := roles.options["like"]) is None:
             self._features = [features.kind_of(c, roles.is_categorical(c.name)) for c in columns]
@@ -74,12 +74,14 @@ class Observations:
             )
         return found
 
-    def fitted(self, states: Any, starts: NDArray) -> tuple[list[Feature], Cells]:
+    def fitted(self, states: Any, first_rows: NDArray) -> tuple[list[Feature], Cells]:
         """Return the features, and the cells at the positions ``states``.
 
-        ``starts`` marks those of them that begin an episode.
+        ``first_rows`` (E,) are the places among them at which an episode begins.
         """
         cells, known = self._cells[states], self._features
+        starts = np.zeros(len(cells), bool)
+        starts[first_rows] = True
         if self._roles.options["like"] is not None:
             cells = unusual.for_dataset(known, cells, self._roles.options["unusual"])
             return widened(known, cells.refit(known, starts)), cells

@@ -17,7 +17,7 @@ from d3rl.dataset.tabular.calendar import ORDERS
 from d3rl.dataset.tabular.encoded import EncodedRows
 from d3rl.dataset.time_split import TIME
 from d3rl.datasets.formats.interface import Log, Request
-from d3rl.datasets.formats.table import actions, masks
+from d3rl.datasets.formats.table import actions, inheritance, masks
 from d3rl.datasets.formats.table.episodes import Divider
 from d3rl.datasets.formats.table.observations import Observations
 from d3rl.datasets.formats.table.roles import Roles, expected
@@ -35,50 +35,56 @@ def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log
     """
     for name, choices in _CHOICES.items():
         optional(one_of(*choices)).check(name, options[name])
-    frame = open_frame(
-        source, expected(options), *(options[name] for name in ("decimal", "encoding", "sheet"))
-    )
-    if not len(frame := frame.without_empty_rows()):
+    of_file = (options[name] for name in ("decimal", "encoding", "sheet"))
+    if not len(frame := open_frame(source, expected(options), *of_file).without_empty_rows()):
         raise ValueError("the table has no rows.")
     roles = Roles(frame, options, request)
     with ThreadPoolExecutor(1) as pool:  # Arrow parses the numbers while the rows are sorted
         pool.map(lambda c: c.is_flags, [*roles.columns("reward"), *roles.columns("observations")])
-        divider = Divider(roles)
-        steps = Steps(divider, roles.columns("action")[0], request.check)
-        rewards = next(map(steps.outcomes, roles.columns("reward")), None)
-        terminals = divider.terminals(rewards)
-        chosen = actions.read(roles, list(map(steps.of_actions, roles.columns("action"))))
-        described = masks.describe(roles, chosen.labels)
-        columns: dict[str, Any] = {
-            "actions": chosen.values[divider.in_order],
-            "rewards": (np.zeros(len(terminals), np.float32) if rewards is None else rewards)[
-                :, None
-            ],
-            "extras": _extras(roles, divider, steps, described, chosen),
-        }
-        last = divider.last | (divider.cuts_at_gaps(terminals) & ~np.roll(steps.is_final, -1))
+        store, schema = _episodes(roles)
+    check_same(options["like"], schema, "The first")
+    block: Any = store
+    if request.episodes is not None:
+        block = [store[number] for number in request.chosen(len(store))]
+    space = ActionSpace.CONTINUOUS if schema.labels is None else ActionSpace.DISCRETE
+    size, has_rewards = len(schema.labels or ()) or None, bool(roles.names["reward"])
+    return Log([block], space, size, has_rewards, {"table": schema.to_json()})
+
+
+def _episodes(roles: Roles) -> tuple[ColumnStore, TableSchema]:
+    """Divide the rows into episodes, read each role's columns, and encode them."""
+    divider = Divider(roles)
+    steps = Steps(divider, roles.columns("action")[0], roles.request.check)
+    rewards = next(map(steps.outcomes, roles.columns("reward")), None)
+    terminals = divider.terminals(rewards)
+    chosen = actions.read(roles, list(map(steps.of_actions, roles.columns("action"))))
+    described = masks.describe(roles, chosen.labels)
+    rewards = np.zeros(len(terminals), np.float32) if rewards is None else rewards
+    of_steps = {
+        "actions": chosen.values[divider.in_order],
+        "rewards": rewards[:, None],
+        "extras": _extras(roles, divider, steps, described, chosen),
+    }
+
+    last = divider.last | (divider.cuts_at_gaps(terminals) & ~np.roll(steps.is_final, -1))
     observations = Observations(roles, divider, terminals)
     last |= observations.breaks(last)
     spans, rows, states = _spans(last, terminals, steps.is_final, observations.following)
     if (ids := divider.ids_at(np.flatnonzero(last))) is not None:
         spans["id"] = ids
-    starts = np.zeros(spans["start"][-1] + spans["length"][-1] + spans["has_final"][-1], bool)
-    starts[spans["start"]] = True
-    features, cells = observations.fitted(states, starts)
+    features, cells = observations.fitted(states, spans["start"])
 
-    remembered = roles.remembered() | {"dates": observations.date_order}
-    like = options["like"]
-    schema = TableSchema(features, chosen.columns, chosen.labels, described, remembered, bool(like))
-    check_same(like, schema, "The first")
-    columns = {"observations": EncodedRows(features, cells).column(), **trees.take(columns, rows)}
+    columns = {"observations": EncodedRows(features, cells).column(), **trees.take(of_steps, rows)}
     store = ColumnStore(columns, spans, cells=cells)
-    numbers = np.flatnonzero(spans["length"])  # an episode may be a lone state
-    block: Any = store if len(numbers) == len(store) else store.subset(numbers)
-    if request.episodes is not None:
-        block = [block[number] for number in request.chosen(len(block))]
-    space = ActionSpace.CONTINUOUS if schema.labels is None else ActionSpace.DISCRETE
-    size = schema.labels and len(schema.labels)
-    return Log([block], space, size or None, rewards is not None, {"table": schema.to_json()})
+    if not spans["length"].all():  # a lone state is no episode
+        store = store.subset(np.flatnonzero(spans["length"]))
+    options = inheritance.to_pass_on(
+        {**roles.options, "dates": observations.date_order}, roles.names
+    )
+    is_inherited = roles.options["like"] is not None
+    return store, TableSchema(
+        features, chosen.columns, chosen.labels, described, options, is_inherited
+    )
 
 
 def _spans(

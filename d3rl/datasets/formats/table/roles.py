@@ -9,10 +9,9 @@ from typing import Any
 from d3rl.core.notices import warn
 from d3rl.dataset.end_flags import Kind, kind_of, resembles
 from d3rl.dataset.spelling import option
-from d3rl.dataset.tabular.features import Text
 from d3rl.datasets.formats.endings import EndOptions
 from d3rl.datasets.formats.interface import Request
-from d3rl.datasets.formats.table import features
+from d3rl.datasets.formats.table import features, inheritance
 from d3rl.datasets.formats.table.column import Column
 from d3rl.datasets.formats.table.frame import Frame
 from d3rl.datasets.formats.usual_names import USUAL, is_observation, next_names
@@ -21,17 +20,6 @@ from d3rl.logging import LOG
 ROLES = [*USUAL, "cost", "terminal", "timeout", "observations", "next_observations"]
 _SINGLE = ("step", "reward", "cost", "terminal", "timeout", "propensity")
 _NUMBERS = ("step", "observations", "action", "reward", "cost", "next_observations", "propensity")
-# What a later table inherits through ``like``, besides the encoding.
-_INHERITED = (
-    "episode",
-    "step",
-    "reward",
-    "cost",
-    "propensity",
-    "terminal",
-    "timeout",
-    "next_observations",
-)
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__index_level_\d+__|index")
 _MOST_PASTED = 100  # how many column names a message offers for pasting
 
@@ -47,9 +35,8 @@ def _stated(options: Mapping[str, Any]) -> dict[str, list[str]]:
 
 def expected(options: Mapping[str, Any]) -> list[str]:
     """Return the column names to look for when finding a text file's header."""
-    earlier = options["like"].options if options["like"] else {}
-    roles = USUAL | {r: earlier[r] for r in _INHERITED if earlier.get(r)} | _stated(options)
-    return [name for names in roles.values() for name in names]
+    roles = USUAL | inheritance.earlier_roles(options) | _stated(options)
+    return [name for names in roles.values() for name in names or ()]
 
 
 class Roles:
@@ -59,25 +46,18 @@ class Roles:
         frame: The table, with the decimal mark that its columns of numbers show.
         names: The names of the columns that have each role. An empty list means that none has it.
             ``terminal`` and ``timeout`` are only present if the user passed them.
-        earlier: The options of the table that ``like`` stands for.
+        options: The user's options, and those that ``like`` adds.
         flags: The kind of each column that ends episodes, whether the user named it or not.
     """
 
     def __init__(self, frame: Frame, options: Mapping[str, Any], request: Request) -> None:
-        self.earlier: Mapping[str, Any] = options["like"].options if options["like"] else {}
-        options = {**options, **_inherited(options, self.earlier, frame)}
+        categorical = _as_names("categorical", options["categorical"])
+        options = inheritance.completed({**options, "categorical": categorical}, frame)
         self.frame, self.options, self.request = frame, options, request
         self.names = names = _stated(options)
         names.setdefault("cost", [])
         ends = {r: names[r][0] if names.get(r) else options[r] for r in ("terminal", "timeout")}
         self.end_options = EndOptions(**ends, ending=options["ending"])
-        self._categorical = _as_names("categorical", options["categorical"])
-        self._categorical += [
-            f.name
-            for f in getattr(options["like"], "features", ())
-            if isinstance(f, Text) and frame.matches([f.name])
-        ]
-        self._categorical += [n for n in self.earlier.get("categorical", ()) if frame.matches([n])]
         self.flags: dict[str, Kind] = {}
 
         for role in names.keys() - _SINGLE:
@@ -92,11 +72,6 @@ class Roles:
         numbers = (name for role in _NUMBERS for name in names[role])
         self.frame = frame.with_decimals_of([n for n in numbers if not self.is_categorical(n)])
 
-    def option(self, name: str) -> Any:
-        """Return an option as it was given, or else as the earlier table had it."""
-        is_inherited = self.options[name] is None and name in ("gaps", "dates")
-        return self.earlier.get(name) if is_inherited else self.options[name]
-
     @property
     def has_single_rows(self) -> bool:
         """Whether each row is an episode by itself."""
@@ -104,20 +79,8 @@ class Roles:
         return (
             self.options["episode"] is False
             and not is_divided
-            and self.option("ending") != "timeout"
+            and self.options["ending"] != "timeout"
         )
-
-    def remembered(self) -> dict[str, Any]:
-        """Return the options with which a later table of the same kind can be read."""
-        names = {r: False if self.options[r] is False else self.names.get(r) for r in _INHERITED}
-        others = {
-            "ending": self.options["ending"] or self.earlier.get("ending"),
-            "gaps": self.option("gaps"),
-        }
-        others["categorical"] = _as_names(
-            "categorical", self.options["categorical"]
-        ) or self.earlier.get("categorical")
-        return {name: value for name, value in (names | others).items() if value or value is False}
 
     def columns(self, role: str) -> list[Column]:
         """Return the columns that have the role."""
@@ -133,7 +96,7 @@ class Roles:
 
     @cached_property
     def _categorical_positions(self) -> set[int]:
-        return set(map(self.frame.position, self._categorical))
+        return set(map(self.frame.position, self.options["categorical"]))
 
     def unused(self) -> list[str]:
         """Return the names of the columns that have no role."""
@@ -223,16 +186,6 @@ class Roles:
                 f"{leaked[0]!r} is the action or an outcome, so a policy cannot observe it. "
                 "Take it out of observations."
             )
-
-
-def _inherited(
-    options: Mapping[str, Any], earlier: Mapping[str, Any], frame: Frame
-) -> dict[str, Any]:
-    """Return the roles of an earlier table that the user has left out, if their columns exist."""
-    roles = {
-        role: earlier[role] for role in _INHERITED if role in earlier and options[role] is None
-    }
-    return {r: names for r, names in roles.items() if all(frame.matches([n]) for n in names or ())}
 
 
 def _if_none() -> str:

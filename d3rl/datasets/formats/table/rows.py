@@ -106,7 +106,7 @@ class Rows:
     def actions(self) -> dict[int, NDArray]:
         """Return the logged actions, each (1,) or (A,), by the positions of the rows with one."""
         names, labels = [part.name for part in self.schema.actions], self.schema.labels
-        if not all(self.frame.matches([name]) for name in names):
+        if not self.frame.has(names):
             return {}
         columns = self.frame.columns(names)
         if not (filled := np.flatnonzero(~np.logical_or.reduce([c.empty for c in columns]))).size:
@@ -121,4 +121,4 @@ class Rows:
     def _columns(self, role: str) -> list[Column]:
         """Return the columns that had the role in training, or none if the table lacks any."""
         names = self.schema.options.get(role) or []
-        return self.frame.columns(names) if all(self.frame.matches([n]) for n in names) else []
+        return self.frame.columns(names) if self.frame.has(names) else []

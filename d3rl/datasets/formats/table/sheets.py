@@ -12,10 +12,10 @@ import python_calamine as calamine
 
 from d3rl.dataset.spelling import option
 from d3rl.dataset.table_schema import plain
-from d3rl.datasets.formats.table.column import as_text
 from d3rl.datasets.formats.table.decimals import Decimals
 from d3rl.datasets.formats.table.delimited import ROWS_TO_FIND_THE_HEADER
 from d3rl.datasets.formats.table.frame import Frame
+from d3rl.datasets.formats.table.words import as_text
 from d3rl.logging import LOG
 
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from d3rl.dataset.end_flags import words_of
 from d3rl.datasets.formats.table import dates
-from d3rl.datasets.formats.table.column import Column, is_text
+from d3rl.datasets.formats.table.column import Column
+from d3rl.datasets.formats.table.words import is_text
 from d3rl.types import NDArray
 
 _TIME_WORD = re.compile(
