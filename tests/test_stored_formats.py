@@ -12,7 +12,7 @@ import torch
 
 import d3rl
 from tests.conftest import ROOT
-from tests.helpers import random_dataset
+from tests.helpers import QUIET, random_dataset
 
 FILES = Path(__file__).parent / "files"
 EXPECTED = json.loads((FILES / "v1/expected.json").read_text())
@@ -105,6 +105,25 @@ def test_version_2_models_keep_what_was_chosen_and_seen(name):
         np.testing.assert_allclose(dqn.q_values([[1, constant]]), expected["q_values"], rtol=1e-5)
     report = d3rl.ope.evaluate(dqn, version_2_logs(), estimators=["wis"])
     assert "was trained on these episodes" in str(report)
+
+
+def test_a_version_2_model_keeps_its_tables_encoding():
+    dqn = d3rl.load_learnable(FILES / "v2/table_dqn.d3")
+    row = {"Seen": "2024-02-03 06:00", "Temp": None, "Pulse": 70, "Diagnosis": "J99"}
+    row |= {"Ward": "Süd", "Smoker": "yes"}
+    parts = dict(
+        zip(dqn.data_schema.table.names()["feature_names"], *dqn.encode_table(row), strict=True)
+    )
+    assert (parts["Temp"], parts["Seen: Sat"], parts["Diagnosis=J*"]) == (37.5, 1, 1)
+    assert dqn.q_values(row)[0] == pytest.approx([0.131916, 0.127642, -0.711795], abs=1e-5)
+
+
+def test_a_version_1_model_of_a_table_trains_on_a_later_one():
+    columns = {"episode": False, "reward": "r"}
+    dqn = d3rl.load_learnable(FILES / "v1/table_fqe.d3").algo
+    table = {"ward": ["north", "south"], dqn.data_schema.table.actions[0].name: dqn.action_labels}
+    dqn.fit(d3rl.datasets.from_table(table | {"r": [0, 1]}, like=dqn, **columns), 1, **QUIET)
+    assert dqn.encode_table({"ward": "south"}).tolist() == [[0, 1]]
 
 
 def test_a_version_2_run_resumes_beside_a_users_file():
