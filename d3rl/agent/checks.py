@@ -1,6 +1,6 @@
 """Refusing a dataset or an env that does not suit a model, before any work starts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any, Protocol
 
@@ -22,6 +22,7 @@ from d3rl.dataset.fingerprints import checksum
 from d3rl.dataset.mask_checks import share_without_next_mask
 from d3rl.dataset.schema import Schema
 from d3rl.dataset.spaces import Bounds, env_actions, env_shapes, observation_bounds, several_parts
+from d3rl.dataset.table_schema import check_same, schema_of
 from d3rl.engine import journal
 from d3rl.engine.impl import ImplBase
 from d3rl.engine.state import Progress
@@ -81,6 +82,17 @@ def check_dataset(algo: Model, dataset: ReplayBufferBase) -> None:
         check_rewards_are_sampled(dataset)
     _check_shapes(algo, *algo.shapes_for(dataset), "dataset")
     _check_logged_cameras(algo, dataset)
+
+
+def check_evaluators_follow(
+    evaluators: Mapping[str, Any], given: ReplayBufferBase, encoded: ReplayBufferBase
+) -> None:
+    """Raise if a table was encoded again for the model, while an evaluator holds plain episodes."""
+    if given is not encoded and any(
+        getattr(e, "has_own_episodes", False) for e in evaluators.values()
+    ):
+        ours, theirs = (schema_of(dataset.dataset_info.metadata) for dataset in (encoded, given))
+        check_same(ours, theirs, "An evaluator's episodes cannot be encoded again. The model")
 
 
 def warn_of_unknown_masks(algo: Model, dataset: ReplayBufferBase) -> None:

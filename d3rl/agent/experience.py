@@ -19,20 +19,30 @@ class Experience:
     Attributes:
         episodes: The fingerprints of the episodes that the weights were trained on.
         episodes_at_build: Those of ``build_with_dataset``, which a loop of ``update`` will see.
+        series: The ``openings`` of the series among them, which later logs may continue.
         largest_reward: The largest absolute scaled reward, as far as the rewards have been read.
     """
 
     episodes: NDArray = field(default_factory=partial(np.empty, 0, np.int64))
     episodes_at_build: NDArray = field(default_factory=partial(np.empty, 0, np.int64))
+    series: NDArray = field(default_factory=partial(np.empty, 0, np.int64))
     largest_reward: float = 1.0
 
     def add(self, *fingerprints: NDArray) -> None:
         for some in fingerprints:
             self.episodes = merged(self.episodes, some)
 
+    def add_series(self, *openings: NDArray) -> None:
+        self.series = np.setdiff1d(np.concatenate([self.series, *openings]), [0])
+
     def state_dict(self) -> dict[str, Any]:
-        return {"largest_reward": self.largest_reward, "seen_episodes": torch.tensor(self.episodes)}
+        seen = {
+            "seen_episodes": torch.tensor(self.episodes),
+            "seen_series": torch.tensor(self.series),
+        }
+        return {"largest_reward": self.largest_reward} | seen
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         self.largest_reward = saved.get("largest_reward", 1.0)
         self.episodes = np.asarray(saved.get("seen_episodes", ()), np.int64)
+        self.series = np.asarray(saved.get("seen_series", ()), np.int64)

@@ -37,7 +37,7 @@ from d3rl.dataset.action_parts import ActionParts
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.categories import Categories, categories_of
 from d3rl.dataset.components import shape_of, signature_of
-from d3rl.dataset.fingerprints import fingerprints
+from d3rl.dataset.fingerprints import fingerprints, openings
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.dataset.pickers import gathers_batches
@@ -542,7 +542,8 @@ class LearnableBase(Generic[Impl, Config]):
     ) -> Iterator[tuple[int, Metrics]]:
         if odd := [name for name, score in evaluators.items() if not callable(score)]:
             raise ValueError(f"The evaluator {odd[0]!r} must be a function of (algo, dataset).")
-        dataset = self.in_own_encoding(dataset)
+        given, dataset = dataset, self.in_own_encoding(dataset)
+        checks.check_evaluators_follow(evaluators, given, dataset)
         state, prints = self.engine_state, cache(lambda: fingerprints(dataset.episodes))
         with state.ranks.failing_together():
             self.check_training_data(dataset)
@@ -561,6 +562,7 @@ class LearnableBase(Generic[Impl, Config]):
             run.begin()
             if options.n_steps:
                 self.seen_data.add(*state.ranks.gather(prints()))
+                self.seen_data.add_series(*state.ranks.gather(openings(dataset.episodes)))
             self.before_first_update(dataset, run.options.show_progress)
             n_rows = (options.n_steps - run.progress.step) * self.batch_size
             updates = partial(self._updates, dataset, Feed(state.streams, self._device, n_rows))

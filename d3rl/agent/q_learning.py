@@ -427,6 +427,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         ours, theirs = self.seen_data, algo.seen_data
         ours.largest_reward = max(ours.largest_reward, theirs.largest_reward)
         ours.add(theirs.episodes)
+        ours.add_series(theirs.series)
         self.data_schema.table = self.data_schema.table or algo.data_schema.table
         self.data_schema.has_masks |= algo.data_schema.has_masks
         self.data_schema.cameras = self.data_schema.cameras or algo.data_schema.cameras

@@ -59,6 +59,10 @@ class TableActor:
         inputs = self._reader.read(rows, self._pasts)
         if self._needs_ids and inputs.rows.ids is None:
             raise ValueError(f"This policy remembers each episode, so {self._ids_are_needed}")
+        if self._table.has_times and inputs.rows.ids is None and self._table.options["episode"]:
+            warn(
+                f"The time since the last row is taken as usual. To know it, {self._ids_are_needed}"
+            )
         if rewards is not None:
             rewards = raw_inputs.rows(np.atleast_1d(rewards), "rewards", len(inputs.rows))[:, 0]
         actions = self._actions(inputs, rewards)

@@ -58,7 +58,7 @@ class TableReader:
 
         with blaming(table) if isinstance(table, (str, os.PathLike)) else nullcontext():
             rows = Rows.read(table, self._table, **self._options)
-            return rows, rows.cells(), rows.masks()
+            return rows, rows.cells(check=self._unusual != "empty"), rows.masks()
 
     def unusual_rows(self, table: Any) -> dict[str, NDArray]:
         """Return the positions of the unusual cells, by column."""
@@ -94,7 +94,8 @@ def are_raw_rows(x: Any, schema: Schema) -> bool:
         return False
     if hasattr(x, "columns"):  # a frame may also hold encoded observations, under other names
         names = {plain(str(name)) for name in getattr(x, "column_names", x.columns)}
-        is_as_wide = len(names) == len(schema.table.names()["feature_names"])
-        return not is_as_wide or all(plain(f.name) in names for f in schema.table.features)
+        found = [plain(feature.name) in names for feature in schema.table.features]
+        width = len(schema.table.names()["feature_names"])
+        return len(names) != width or all(found) or (any(found) and len(found) == width)
     first = x[0] if isinstance(x, (list, tuple)) and x else x
     return isinstance(first, Mapping) or isinstance(x, (str, os.PathLike))

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from d3rl.core import trees
-from d3rl.dataset.components import EpisodeBase
+from d3rl.dataset.components import EpisodeBase, extras_of, id_of
 from d3rl.dataset.deferred import observation_columns
+from d3rl.dataset.time_split import TIME
 from d3rl.types import NDArray
 
 _MOST_VALUES_READ = 1 << 16  # per array and episode, since the array may be a video on disk
@@ -21,6 +22,15 @@ def fingerprints(episodes: Iterable[EpisodeBase]) -> NDArray:
     Large observations, such as images, are hashed only at evenly spaced steps.
     """
     return np.frombuffer(b"".join(map(_fingerprint, episodes)), "<i8").copy()
+
+
+def openings(episodes: Iterable[EpisodeBase]) -> NDArray:
+    """Return a hash (N,) of how each series begins, which stays the same when the series grows.
+
+    It covers the id, and the first step's time, action and reward. It is 0 for an episode that
+    terminates or has no times.
+    """
+    return np.frombuffer(b"".join(map(_opening, episodes)), "<i8").copy()
 
 
 def checksum(prints: NDArray) -> str:
@@ -62,6 +72,15 @@ def _has_twin(prints: NDArray, others: NDArray) -> NDArray:
         others.searchsorted(ranked, "right") - others.searchsorted(ranked)
     )
     return has_twin
+
+
+def _opening(episode: EpisodeBase) -> bytes:
+    if episode.terminated or (times := extras_of(episode).get(TIME)) is None:
+        return bytes(8)
+    firsts = (
+        np.asarray(array[0], float).tolist() for array in (times, episode.actions, episode.rewards)
+    )
+    return hashlib.blake2b(repr([id_of(episode), *firsts]).encode(), digest_size=8).digest()
 
 
 def _fingerprint(episode: EpisodeBase) -> bytes:

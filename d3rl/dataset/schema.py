@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from d3rl.dataset.action_parts import ACTION_PARTS, ActionParts, as_indices, check_same_parts
 from d3rl.dataset.cameras import cameras_of, dataset_cameras
 from d3rl.dataset.components import DatasetInfo, signature_of
 from d3rl.dataset.spaces import observation_bounds
 from d3rl.dataset.table_schema import TableSchema, check_same, schema_of
-from d3rl.dataset.tabular.features import widened
+from d3rl.dataset.tabular.features import Number, widened
+from d3rl.dataset.tabular.unusual import about_a_new_unit
 from d3rl.types import GymEnv
 
 
@@ -43,7 +46,15 @@ class Schema:
 
     def check_table(self, info: DatasetInfo) -> None:
         """Raise if the dataset came from a table that was encoded differently."""
-        check_same(self.table, schema_of(info.metadata), "The model")
+        check_same(self.table, theirs := schema_of(info.metadata), "The model")
+        if self.table and theirs and not theirs.is_inherited:  # a dump has no cells to check
+            for a, b in zip(self.table.features, theirs.features, strict=True):
+                if (
+                    isinstance(a, Number)
+                    and isinstance(b, Number)
+                    and a.is_far(np.array(b.fill or np.nan)).any()
+                ):
+                    raise ValueError(f"In this dataset, {about_a_new_unit(a.name)}")
 
     def take_dataset(self, info: DatasetInfo) -> None:
         """Fill in what is not known yet from a dataset's description."""

@@ -22,6 +22,11 @@ _WORDS = {
         for spelling in (name, name.title(), name.upper())
     },
 }
+_PART = r"(\d{1,2}(st|nd|rd|th)?|\d{4}|\pL{3,9})"
+_DATE = rf"((mon|tue|wed|thu|fri|sat|sun)\pL*\W+)?{_PART}([-/., ]+{_PART}){{1,2}}\.?"
+_ZONE = r"\s*(Z|UTC|GMT)?([+-]\d\d:?(\d\d)?)?"
+_TIME = rf"\d\d?:[0-5]\d(:[0-6]\d([.,]\d+)?)?[\s\pZ]*([ap]\.?m\.?|uhr)?{_ZONE}"
+_READABLE = rf"(?i)\d{{8}}|{_DATE}|({_DATE}[\sT,_]+)?{_TIME}"
 _MONTH_STARTS = np.arange(f"{_FIRST_YEAR}", f"{_LAST_YEAR + 1}-02", dtype="M8[M]").astype("M8[D]")
 
 
@@ -49,14 +54,14 @@ def seconds(cells: Value, order: str | None) -> Value:
 
     n_parts = count - has_time.cast(DOUBLE)
     days = _days(cells, [number(1), number(2), number(3)], n_parts, order)
-    days = days.unless(has_time & n_parts.equals(0), 0)
-    return (days * DAY + clock).unless(clock > DAY, np.nan)
+    days = days.unless(cells.matches(r"\d\d?:.*"), 0)  # a time without a date
+    return (days * DAY + clock).unless((clock > DAY) | ~cells.matches(_READABLE), np.nan)
 
 
 def _leading_number(texts: Value) -> Value:
     """Return the number (B, 1) with which each text starts, as in ``05.25+02`` or ``30 PM``."""
     texts = texts.graph.constant("0", texts.kind).apply("StringConcat", texts)
-    for delimiter in " \u202f+-,ZAPap":
+    for delimiter in " \u202f+-,ZAPapUG":
         texts = texts.split(delimiter).take([0], axis=1)
     return texts.unless(~texts.matches(r"\d{1,3}(\.\d+)?"), "nan").cast(DOUBLE)
 

@@ -92,8 +92,9 @@ class _Columns:
         spelled = {spelling: i for word, i in known.items() for spelling in _spellings(word)}
         index = cells.look_up(spelled | known, -1)
         flags = [index.equals(np.arange(len(feature.categories)))] if feature.categories else []
+        texts = cells.unless(cells.look_up(dict.fromkeys({*_EMPTY} - {*known}, 1), 0) > 0, "")
         for prefix in feature.prefixes or ():
-            flags.append(cells.matches(f"{_escaped(prefix)}.*") if prefix else index < -1)
+            flags.append(texts.matches(f"{_escaped(prefix)}.*") if prefix else index < -1)
         is_new = index < (0 if feature.prefixes is None else -1)
         return self._graph.concat(flags or [index.take([], axis=1) < 0]).cast(FLOAT), is_new
 
@@ -159,7 +160,9 @@ def _spellings(word: str) -> Sequence[str]:
     """Return the other texts that ``str`` gives for a cell that the table reader calls ``word``."""
     if word in ("true", "false"):
         return word.title(), word.upper()
-    return _EMPTY if not word else [f"{word}.0"] if word.lstrip("-").isdecimal() else []
+    return (
+        _EMPTY if not word else [f"{word}.0", f"{word}.00"] if word.lstrip("-").isdecimal() else []
+    )
 
 
 def _outputs(

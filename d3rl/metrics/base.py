@@ -54,6 +54,11 @@ class DatasetEvaluator(ABC):
             )
 
     @property
+    def has_own_episodes(self) -> bool:
+        """Whether it scores the episodes that it was given, and not the dataset of each call."""
+        return self._episodes is not None
+
+    @property
     def _name(self) -> str:
         return type(self).__name__
 

@@ -13,7 +13,7 @@ from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase, Transition
 from d3rl.dataset.action_parts import ActionParts
 from d3rl.dataset.categories import categories_of, encodable
 from d3rl.dataset.components import extras_of
-from d3rl.dataset.fingerprints import fingerprints, seen_in_training
+from d3rl.dataset.fingerprints import fingerprints, openings, seen_in_training
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.pickers import gathers_batches, picked_step
@@ -189,6 +189,8 @@ def _seen_by(policies: Iterable[object], episodes: ColumnStore) -> tuple[NDArray
             continue
         if len(trained := actor.seen_data.episodes):
             seen |= seen_in_training(prints(), trained)
+            if len(series := actor.seen_data.series):
+                seen |= np.isin(openings(episodes), series)
         else:
             lacks_record |= actor.model_settings.has_learned
     return seen, lacks_record

@@ -164,3 +164,37 @@ def test_training_episodes_are_recognised_in_the_whole_table(table):
     assert (
         f"The {train.size()} episodes that were used in training are left out." in report.warnings
     )
+
+
+def test_a_cell_that_cannot_be_read_fails_no_other_row(model):
+    odd = {"Temp": "<5", "Pulse": np.inf, "Smoker": "unknown", "Seen": "00/00/0000"}
+    rows = [ROW | {"Temp": "37"}, *(ROW | {name: value} for name, value in odd.items())]
+    with pytest.warns(UnusualValuesWarning, match="cannot be read") as seen:
+        assert np.isfinite(model.encode_table(rows)).all()
+    found = {name: rows.tolist() for name, rows in seen[0].message.rows.items()}
+    assert found == {name: [i] for i, name in enumerate(odd, 1)}
+    with pytest.raises(ValueError, match="'00/00/0000' in row 4"):
+        model.predict_table(rows, unusual="keep")
+
+
+def test_a_frame_with_a_misnamed_column_is_not_read_by_position():
+    model = small("dqn")
+    table = {"x": [1, 2], "u": [3, 4], "action": [0, 1], "reward": [0, 1]}
+    model.fit(from_table(table, observations=["x", "u"], episode=False), 1, **QUIET)
+    with pytest.raises(ValueError, match="there is no column 'u'"):
+        model.q_values(pd.DataFrame({"U (kg)": [3], "x": [1]}))
+
+
+def test_end_flags_divide_rows_without_ids_as_in_training():
+    days = np.datetime64("2024-01-01") + np.array([0, 1, 20, 23])
+    table = {"when": days, "action": [0, 1] * 2, "done": [0, 1] * 2}
+    model, logs = small("discrete_bc"), from_table(table, observations="when")
+    model.fit(logs, 1, **QUIET)
+    expected = np.concatenate([episode.observations for episode in logs.episodes])
+    np.testing.assert_array_equal(model.encode_table(table), expected)
+
+
+def test_an_evaluators_episodes_in_another_encoding_are_refused(model):
+    train, test = from_table(clinic.stays(60, seed=1), **clinic.COLUMNS).split(0.5)
+    with pytest.raises(ValueError, match="like="):
+        model.fit(train, 1, evaluators={"td": d3rl.metrics.TDErrorEvaluator(test.episodes)})

@@ -60,10 +60,12 @@ def test_an_empty_cell_is_not_filled_from_a_later_row():
     assert matrix(from_table(table, observations="x"))[0].tolist() == [2.5, 1]
 
 
-def test_a_code_for_a_missing_number_is_empty_unless_the_column_has_other_negatives():
+def test_a_code_for_a_missing_number_is_empty_if_it_stands_apart():
     with pytest.warns(UserWarning, match="-999 is taken for an empty cell"):
         assert matrix(single_steps([1, -999, 3])).tolist() == [[1, 0], [2, 1], [3, 0]]
-    assert matrix(single_steps([-1, -999])).tolist() == [[-1], [-999]]
+    with pytest.warns(UserWarning, match="is taken for an empty cell"):
+        assert matrix(single_steps([-4, 9999, -999, 8]))[:, 0].tolist() == [-4, 2, 2, 8]
+    assert matrix(single_steps([-900, 50, -999])).ravel().tolist() == [-900, 50, -999]
     assert matrix(single_steps([1, -999], unusual="keep")).tolist() == [[1], [-999]]
 
 
@@ -209,6 +211,59 @@ def test_far_numbers_in_later_logs_are_reported_and_a_new_unit_is_asked_about():
     first = single_steps(celsius)
     with pytest.warns(UnusualValuesWarning, match="'x' has values far .* in rows 1, 2"):
         assert matrix(single_steps([37, 60, -999], like=first)).ravel().tolist() == [37, 60, 38]
-    with pytest.raises(ValueError, match="nearly all of the column 'x'.*unusual='keep'"):
+    with pytest.raises(ValueError, match="most of the column 'x'.*unusual='keep'"):
         single_steps(1.8 * celsius + 32, like=first)
     assert matrix(single_steps(celsius + 50, like=first, unusual="keep"))[0] == 86
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "2024011318",
+        202401131800,
+        "20240113T180000Z",
+        "13JAN2024:18:00:00",
+        "13/Jan/2024:18:00:00 +0100",
+        "2024-01-13 18:00 CET",
+    ],
+)
+def test_compact_and_machine_made_times(cell):
+    dataset = from_table(
+        {"timestamp": [cell], "action": [0]}, observations="timestamp", episode=False
+    )
+    assert "timestamp: Sat" in raised(dataset)[0] and matrix(dataset)[0, 0] == -1
+
+
+def test_a_date_is_not_read_against_the_stated_order_or_with_a_doubtful_year():
+    with pytest.raises(ValueError, match="'01.02.2024' in row 0. A date with points"):
+        single_steps(["01.02.2024"] * 2, dates="mdy")
+    with pytest.raises(ValueError, match="dates='ymd' for 2024-01-01"):
+        single_steps([f"24/01/{day:02}" for day in range(1, 29)])
+
+
+def test_a_date_of_birth_gets_a_notice():
+    table = {"episode": [0, 0, 1], "born": ["1950-03-04"] * 2 + ["2019-03-02"], "action": [0, 1, 0]}
+    with pytest.warns(UserWarning, match="If you mean an age"):
+        from_table(table, observations="born")
+
+
+def test_a_typing_error_does_not_stretch_the_limits():
+    first = single_steps(np.append(np.linspace(36, 40, 300), 98.6))
+    with pytest.warns(UnusualValuesWarning, match="such as 70"):
+        single_steps([37, 70], like=first)
+
+
+def test_a_later_table_that_lacks_a_column_of_the_earlier_one_says_so():
+    first, table = from_table(clinic.stays(100), **clinic.COLUMNS), clinic.stays(20, 1)
+    with pytest.raises(ValueError, match="had its episode in 'Patient'"):
+        from_table(table.rename(columns={"Patient": "Case"}), like=first)
+    with pytest.warns(UserWarning, match="had its cost in 'Price'"):
+        from_table(table.drop(columns="Price"), like=first)
+
+
+def test_a_dump_in_another_unit_is_refused_too():
+    model = small("discrete_bc")
+    model.fit(single_steps(np.linspace(36, 40, 101)), 1, **QUIET)
+    save(single_steps(np.linspace(97, 104, 101)), "later.h5")
+    with pytest.raises(ValueError, match="most of the column 'x' is far outside"):
+        model.fit(load("later.h5"), 1, **QUIET)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import d3rl
 from d3rl.datasets import from_table
 from tests.helpers import QUIET, all_transitions, small
 
@@ -131,3 +132,45 @@ def test_an_episode_that_terminates_is_held_out_whole_by_its_end():
         dataset.split_by_time("2025-01-01")
     with pytest.raises(ValueError, match="has no times"):
         from_table(table | {"step": [0, 1] * 3}).split_by_time(0.5)
+
+
+def test_empty_next_cells_decide_the_ending_only_if_nothing_speaks_against_it():
+    table = {"episode": [1, 1, 2, 2], "x": [1, 2, 3, 4], "action": [0, 1] * 2, "reward": [1] * 4}
+    dataset = from_table(table | {"next_x": [2, N, 4, N]}, observations="x", ending="timeout")
+    assert sizes(dataset) == [(2, False)] * 2
+    with pytest.raises(ValueError, match="ending='terminal'"):
+        from_table(table | {"next_x": [N, 9, 4, N]}, observations="x")
+
+
+def test_a_final_state_may_be_marked_as_r_writes_it():
+    table = {"episode": [1] * 3, "x": [1, 2, 3], "action": ["0", "1", "NA"]}
+    found = steps(table | {"reward": ["4", "5", "NA"]}, ending="timeout")
+    assert found == [(1, 0, 4, 2, 0), (2, 1, 5, 3, 0)]
+
+
+def test_times_without_dates_that_may_pass_midnight_are_asked_about():
+    for step in ("timestamp", None):
+        with pytest.raises(ValueError, match="may go past midnight"):
+            series(["22:00", "23:00", "00:00", "01:00"], step=step)
+
+
+@pytest.mark.parametrize("interval", ["h", "15min"])
+def test_the_hour_that_repeats_in_autumn_keeps_its_rows_in_order(interval):
+    times = pd.date_range("2024-10-26 22:00", periods=40, freq=interval, tz="Europe/Berlin")
+    (episode,) = series(times.tz_localize(None)).episodes
+    assert episode.observations.ravel().tolist() == list(range(40))
+
+
+def test_weekends_go_by_the_local_clock():
+    assert series(pd.bdate_range("2024-01-01", periods=40, tz="Europe/Berlin")).size() == 1
+
+
+def test_a_series_that_continues_the_training_steps_is_recognised():
+    rng, days = np.random.default_rng(0), pd.date_range("2024-01-01", periods=10)
+    table = {"episode": np.repeat(range(4), 10), "step": np.tile(days, 4), "state": rng.random(40)}
+    logs = from_table(table | {"action": [0, 1] * 20, "reward": rng.random(40)}, ending="timeout")
+    earlier, later = logs.split_by_time(0.3)
+    model = small("dqn")
+    model.fit(earlier, 1, **QUIET)
+    reports = (str(d3rl.ope.evaluate(model, data, estimators=["wis"])) for data in (logs, later))
+    assert ["trained on these episodes" in " ".join(r.split()) for r in reports] == [True, False]

@@ -90,6 +90,8 @@ def test_the_file_reads_the_usual_spellings_of_a_date():
         **{midnight: 1705276800 for _, midnight in SPELLINGS},
         **{"OCT 2023": 1696118400, "2023-10": 1696118400, "8:30:15.5": 30615.5},
         **dict.fromkeys(["", "soon", "2024-02-30", "01/02/2024", "1/15/2024 25:00"], np.nan),
+        **dict.fromkeys(["garbage 18:00", "2024-01-13 18:99", "20240113 18:00"], np.nan),
+        "2024-01-13 18:00UTC": 1705168800,
     }
     for cells in (list(expected), [""]):
         (found,) = session.run(None, {"cells": np.array(cells)[:, None]})

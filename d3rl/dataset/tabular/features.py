@@ -21,6 +21,7 @@ MOST_PLAIN_VALUES = 64  # a column with more different texts pools the rare ones
 _MOST_VALUES, _MOST_PREFIXES, _PREFIX_LENGTHS = 1024, 256, (1, 2, 3)
 _FEWEST_OCCURRENCES, _ROWS_PER_OCCURRENCE = 10, 100
 _ROWS_FOR_QUANTILES, _FEWEST_ROWS_FOR_LIMITS = 50_000, 20
+_NO_LIMIT = float(FLOAT32_MAX)
 _LOWEST_IF_NEVER_NEGATIVE = -98.0  # codes for a missing value begin at -99
 
 
@@ -62,7 +63,7 @@ class Number:
         if self.low is None or self.high is None or other.low is None or other.high is None:
             return self if self.fill else replace(other, marks_empty=self.marks_empty)
         theirs = np.where(
-            np.abs([other.low, other.high]) < FLOAT32_MAX, [other.low, other.high], np.nan
+            np.abs([other.low, other.high]) < _NO_LIMIT, [other.low, other.high], np.nan
         )
         low, high = np.fmin(self.low, theirs[0]), np.fmax(self.high, theirs[1])
         return replace(self, low=low.tolist(), high=high.tolist())
@@ -91,19 +92,28 @@ def _median_and_limits(values: NDArray) -> tuple[float, float, float]:
     Each limit lies half the range beyond the extreme, or further if that side has a long tail or
     there are few values. A constant has no limits, since the model has learned nothing about it.
     """
-    unlimited = -float(FLOAT32_MAX), float(FLOAT32_MAX)
-    least, most = np.fmin.reduce(values), np.fmax.reduce(values)
-    if np.isnan(least):
-        return 0.0, *unlimited
     some = values[:: 1 + len(values) // _ROWS_FOR_QUANTILES]
-    some = some[~np.isnan(some)] if not np.isnan(some).all() else values[~np.isnan(values)]
+    if not len(some := some[~np.isnan(some)]) and not len(some := values[~np.isnan(values)]):
+        return 0.0, -_NO_LIMIT, _NO_LIMIT
     first, median, last = np.quantile(some, [0.01, 0.5, 0.99]).tolist()
-    if least == most or len(some) < _FEWEST_ROWS_FOR_LIMITS:
-        return median, *unlimited
+    most = _end_of_tail(values[values > last], first, last)
+    least = -_end_of_tail(-values[values < first], -last, -first)
     margin = (most - least) * (0.5 + _FEWEST_ROWS_FOR_LIMITS / len(some))
+    if not margin or len(some) < _FEWEST_ROWS_FOR_LIMITS:
+        margin = _NO_LIMIT
     low, high = least - max(margin, 5 * (first - least)), most + max(margin, 5 * (most - last))
-    low = max(low, _LOWEST_IF_NEVER_NEGATIVE if least >= 0 else unlimited[0])
-    return median, float(low), float(min(high, unlimited[1]))
+    lowest = _LOWEST_IF_NEVER_NEGATIVE if least >= 0 else -_NO_LIMIT
+    return median, max(low, lowest), min(high, _NO_LIMIT)
+
+
+def _end_of_tail(tail: NDArray, first: float, last: float) -> float:
+    """Return the largest of the values ``tail`` above ``last``, unless it stands far apart.
+
+    A value that doubles the range from ``first`` in one jump is taken for a typing error.
+    """
+    tail = np.append(last, np.sort(tail))
+    is_apart = (np.diff(tail) > tail[:-1] - first) & (first < last)
+    return float(tail[is_apart.argmax() if is_apart.any() else -1])
 
 
 @dataclass(frozen=True)
@@ -208,7 +218,8 @@ def _families(counts: Mapping[str, float], stem: str) -> dict[str, float]:
         for prefix in {word[: len(stem) + n] for n in _PREFIX_LENGTHS if word[len(stem) :]}:
             totals[prefix] += count
             members[prefix] += 1
-    return {p: total for p, total in totals.items() if 1 < members[p] != members[p[:-1]]}
+    is_useful = {p: count > 1 and count != members[p[:-1]] for p, count in members.items()}
+    return {prefix: total for prefix, total in totals.items() if is_useful[prefix]}
 
 
 def _frequent(counts: Mapping[str, float], most: int) -> list[str]:
@@ -246,11 +257,15 @@ class Time:
     def refit(self, cells: NDArray, starts: NDArray) -> "Time":
         return replace(self, fill=_median_and_limits(cells[:, 1])[0])
 
+    def is_far(self, cells: NDArray) -> NDArray:
+        """Return booleans shaped like ``cells``, true for a time that could not be read."""
+        return np.isinf(cells)
+
     def prepare(self, cells: NDArray) -> NDArray:
         return cells
 
     def write(self, rows: NDArray, out: NDArray) -> None:
-        (known,) = np.nonzero(~np.isnan(rows[:, 0]))
+        (known,) = np.nonzero(np.isfinite(rows[:, 0]))
         days, seconds = np.divmod(rows[known, 0], DAY)
         angles = (2 * np.pi / DAY * seconds).astype(np.float32)
         out[known, 0], out[known, 1] = np.sin(angles), np.cos(angles)

@@ -11,9 +11,11 @@ from d3rl.dataset.tabular.cells import Cells
 from d3rl.dataset.tabular.features import Feature, Number, Text
 from d3rl.types import NDArray
 
-MISSING_CODES = (-999, -9999, -99999)
+MISSING_CODES = (-99999, -9999, -999, -99, 999, 9999, 99999)
+UNREADABLE = np.inf  # stands for a cell that is neither empty nor of its column's kind
 _MOST_COLUMNS, _MOST_ROWS = 8, 8  # in a message
 _SHARE_OF_A_NEW_UNIT = 0.9
+_FAR = "values far outside the logs"
 
 
 class UnusualValuesWarning(UserWarning):
@@ -43,9 +45,11 @@ def find(features: Sequence[Feature], cells: Cells) -> list[Finding]:
                     Finding(feature.name, rows, f"values that are new, such as {word!r:.40}")
                 )
             continue
-        if isinstance(feature, Number) and (far := feature.is_far(values)).any():
-            problem = f"values far outside the logs, such as {values[far][0]:g}"
-            found.append(Finding(feature.name, np.flatnonzero(far.any(axis=1)), problem))
+        far, unreadable = feature.is_far(values), np.isinf(values)
+        if (rows := np.flatnonzero((far := far & ~unreadable).any(axis=1))).size:
+            found.append(Finding(feature.name, rows, f"{_FAR}, such as {values[far][0]:g}"))
+        if (rows := np.flatnonzero(unreadable.any(axis=1))).size:
+            found.append(Finding(feature.name, rows, "cells that cannot be read"))
         empty = np.isnan(values if isinstance(feature, Number) else values[:, :1]).any(axis=1)
         if empty.any() and not feature.marks_empty:
             problem = "empty cells, which the logs never had"
@@ -63,15 +67,15 @@ def by_column(findings: Sequence[Finding]) -> dict[str, NDArray]:
 
 def for_prediction(features: Sequence[Feature], cells: Cells, choice: str) -> Cells:
     """Return the cells on which a policy may act. ``choice`` is ``predict_table``'s ``unusual``."""
-    if choice == "keep" or not (findings := find(features, cells)):
+    if choice == "keep":
         return cells
-    if choice == "refuse":
+    findings, outcome = find(features, cells), "The policy acts as if these cells were unknown."
+    if findings and choice == "refuse":
         raise ValueError(_listed(findings, cells.rows))
-    outcome = (
-        "The policy acts as if these values were unknown. Check the units. To act on far numbers, "
-        f"pass {option('unusual', 'keep')}."
-    )
-    warn(UnusualValuesWarning(f"{_listed(findings, cells.rows)} {outcome}", by_column(findings)))
+    if findings:
+        advice = f" Check the units. To act on far numbers, pass {option('unusual', 'keep')}."
+        message = f"{_listed(findings, cells.rows)} {outcome}{advice * _has_far_ones(findings)}"
+        warn(UnusualValuesWarning(message, by_column(findings)))
     return Cells([_emptied(*pair, only_codes=False) for pair in cells.of(features)], cells.rows)
 
 
@@ -87,32 +91,48 @@ def for_dataset(features: Sequence[Feature], cells: Cells, choice: str | None) -
         if isinstance(feature, Number):
             far, filled = feature.is_far(values).any(axis=1), ~np.isnan(values[:, 0])
             if far.sum() > max(_SHARE_OF_A_NEW_UNIT * filled.sum(), _MOST_ROWS):
-                raise ValueError(
-                    f"nearly all of the column {feature.name!r} is far outside the earlier logs, "
-                    f"from row {cells.rows[far].min()} on. If its unit has changed, convert it. "
-                    f"If not, load the table with {option('like')} and {option('unusual', 'keep')}."
-                )
-    outcome = "Far numbers are kept, but for codes such as -999. Check the units."
+                raise ValueError(about_a_new_unit(feature.name))
+    advice = " Check the units. Far numbers are kept, except that a code such as -999 is empty."
     rows = {name: np.unique(cells.rows[found]) for name, found in by_column(findings).items()}
-    warn(UnusualValuesWarning(f"{_listed(findings, cells.rows)} {outcome}", rows))
+    warn(
+        UnusualValuesWarning(_listed(findings, cells.rows) + advice * _has_far_ones(findings), rows)
+    )
     return kept
 
 
+def about_a_new_unit(name: str) -> str:
+    """Return the message about a column that lies mostly outside the earlier logs."""
+    return (
+        f"most of the column {name!r} is far outside the earlier logs. If its unit has changed, "
+        f"convert it. If not, load the table with {option('like')} and {option('unusual', 'keep')}."
+    )
+
+
 def without_missing_codes(name: str, values: NDArray) -> NDArray:
-    """Return ``values`` with NaN for a code such as -999, if no other value is negative."""
-    if np.fmin.reduce(values, None) not in MISSING_CODES:
+    """Return ``values`` with NaN for each code such as -999 that lies far from all other values."""
+    ends = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
+    if not np.isin(ends, MISSING_CODES).any():
         return values
-    if not np.isin(negative := values[values < 0], MISSING_CODES).all():
+    is_code = np.isin(values, MISSING_CODES)
+    if not (others := values[~is_code & ~np.isnan(values)]).size:
+        return values
+    least, most = others.min(), others.max()
+    is_apart = np.maximum(least - values, values - most) > 2 * (most - least)
+    if not (missing := is_code & (is_apart | ((values < 0) & (least >= 0)))).any():
         return values
     warn(
-        f"In the column {name!r}, {negative[0]:g} is taken for an empty cell. If it is a real "
-        f"value, pass {option('unusual', 'keep')}."
+        f"In the column {name!r}, {values[missing][0]:g} is taken for an empty cell. If it is a "
+        f"real value, pass {option('unusual', 'keep')}."
     )
-    return np.where(values < 0, np.nan, values)
+    return np.where(missing, np.nan, values)
+
+
+def _has_far_ones(findings: Sequence[Finding]) -> bool:
+    return any(finding.problem.startswith(_FAR) for finding in findings)
 
 
 def _emptied(feature: Feature, cells: Any, only_codes: bool) -> Any:
-    if not isinstance(feature, Number) or not (far := feature.is_far(cells)).any():
+    if isinstance(feature, Text) or not (far := feature.is_far(cells)).any():
         return cells
     return np.where(far & np.isin(cells, MISSING_CODES) if only_codes else far, np.nan, cells)
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from d3rl.dataset.spelling import option
 from d3rl.dataset.tabular.features import Codes
+from d3rl.dataset.tabular.unusual import UNREADABLE
 from d3rl.dataset.validation import FLOAT32_MAX
 from d3rl.datasets.formats.table.decimals import Decimals
 from d3rl.datasets.formats.table.words import (
@@ -72,6 +73,11 @@ class Column:
             return True
         numbers = self._distinct_numbers if self._plain_numbers is None else self._plain_numbers
         return bool(np.isfinite(numbers).any())
+
+    @property
+    def are_plain_numbers(self) -> bool:
+        """Whether every filled cell is a number in the simplest spelling."""
+        return self._plain_numbers is not None
 
     @cached_property
     def is_words(self) -> bool:
@@ -166,19 +172,20 @@ class Column:
         self.refuse(wrong, f"That is not a finite number. Correct it. {self.if_labels}")
         return values
 
-    def measurements(self) -> NDArray:
-        """Return (N, width) float64 as ``matrix`` does, but with NaN for each missing number."""
+    def measurements(self, check: bool = True) -> NDArray:
+        """Return (N, width) float64 as ``matrix`` does, but with NaN for each missing number.
+
+        Without ``check``, a cell that is no number gives infinity, and is not refused.
+        """
         if self.is_vector:
-            return self._vectors(Column.measurements, may_be_empty=True)
+            return self._vectors(lambda cells: cells.measurements(check), may_be_empty=True)
         if self.is_flags:
             return self.optional_flags()[:, None]
-        values, problem = (
-            self._parsed,
-            f"That is not a finite number. Correct it. {self.if_labels}",
-        )
+        values = self._parsed
         if self._plain_numbers is None:
-            self.refuse(np.isnan(values) & ~self.lacks_a_number, problem)
-        if len(values) and max(np.fmax.reduce(values), -np.fmin.reduce(values)) > FLOAT32_MAX:
+            values = np.where(np.isnan(values) & ~self.lacks_a_number, UNREADABLE, values)
+        if check and max(np.fmax.reduce(values), -np.fmin.reduce(values)) > FLOAT32_MAX:
+            problem = f"That is not a finite number. Correct it. {self.if_labels}"
             self.refuse(np.abs(values) > FLOAT32_MAX, problem)
         return values[:, None]
 
@@ -220,12 +227,12 @@ class Column:
             self.refuse(missing, _NO_FLAG)
         return np.asarray(values == 1)
 
-    def optional_flags(self) -> NDArray:
-        """Return the cells as (N,) 0 or 1, with NaN for a missing one."""
+    def optional_flags(self, check: bool = True) -> NDArray:
+        """Return the cells as (N,) 0 or 1. Other cells are treated as ``measurements`` does."""
         words, codes = self._distinct
         flags = np.array([np.nan if w.lower() in NO_NUMBER else as_flag(w) for w in words])[codes]
-        self.refuse(flags < 0, _NO_FLAG)
-        return np.asarray(flags, float)
+        self.refuse((flags < 0) & check, _NO_FLAG)
+        return np.where(flags < 0, UNREADABLE, flags)
 
     def labels(self) -> tuple[list[str], NDArray]:
         """Return the distinct cells as sorted strings, and each row's index (N,) into them.

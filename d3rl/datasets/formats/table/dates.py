@@ -1,6 +1,7 @@
 """Reading dates and times in their usual spellings, as seconds since 1970."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date
 from typing import Any, NamedTuple
@@ -19,13 +20,32 @@ _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+")
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)")
 _PART = r"(\d{1,2}(?:st|nd|rd|th)?|\d{4}|[^\W\d_]{3,9})"
 _DATE = re.compile(rf"{_PART}([-/. ])[ ]?{_PART}(?:[-/., ]+{_PART})?\.?")
-# A cell is cut at its first colon. The hour ends the first piece, and the minute starts the second.
 _BEFORE_COLON = r"^(?P<date>.*?)[\sT,_]*(?P<hour>\d\d?)$"
 _AFTER_COLON = (
     r"(?i)^(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
     r"[\s\pZ]*(?:(?P<half>[ap])\.?m\.?|uhr)?"
     r"\s*(?:Z|UTC|GMT)?(?:(?P<hours>[+-]\d\d):?(?P<minutes>\d\d)?)?$"
 )
+_ZONES = {
+    "CEST": 2,
+    "CET": 1,
+    "EDT": -4,
+    "EST": -5,
+    "CDT": -5,
+    "MDT": -6,
+    "MST": -7,
+    "PDT": -7,
+    "PST": -8,
+}
+# Rarer spellings, and how each is rewritten as a usual one.
+_DAY_AND_HOUR = r"^((?:19|20)\d{6})T?(\d\d)"
+_REWRITES = {
+    _DAY_AND_HOUR + "$": r"\1 \2:00",
+    _DAY_AND_HOUR + r"(\d\d)(\D.*)?$": r"\1 \2:\3\4",
+    _DAY_AND_HOUR + r"(\d\d)(\d\d)(\D.*)?$": r"\1 \2:\3:\4\5",
+    r"^(\d\d?)/?([A-Za-z]{3})/?(\d{4}|\d\d)(?::(\d\d:)|( |$))": r"\1-\2-\3 \4",  # SAS and Apache
+    **{f" {zone}$": f"{hours:+03}:00" for zone, hours in _ZONES.items()},
+}
 _UNIX_SECONDS = (1e9, 4e9)  # from 2001 to 2096
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -49,7 +69,7 @@ def holds_times(column: Column) -> bool:
     if not is_text(kind := column.values.type):
         return bool(pa.types.is_temporal(kind) and not pa.types.is_duration(kind))
     start = column.start()
-    if not len(start.rows) or start.are_digits:
+    if not len(start.rows) or start.are_plain_numbers:
         return False
     return bool(np.isfinite(readings(start, None)[0].local).mean() >= 0.5)
 
@@ -80,9 +100,8 @@ def readings(column: Column, order: str | None) -> list[Times]:
     with suppress(pa.ArrowInvalid):
         cells[:1].cast(pa.timestamp("us"))  # fail early if the cells are not ISO's
         return [_typed(cells.cast(pa.timestamp("us")))]
-    texts, numbers, clock, offsets = _split(cells)
-    # Unless the user says so, a short year comes first only between hyphens, as in 24-12-31.
-    usual = ORDERS if any(re.fullmatch(r"\d\d-\d\d-\d\d", text) for text in texts) else ORDERS[:2]
+    texts, numbers, clock, offsets = _split(_rewritten(cells))
+    usual = ORDERS if _may_start_with_a_short_year(texts) else ORDERS[:2]
     days = {o: np.array([_days(text, o) for text in texts]) for o in ([order] if order else usual)}
     counts = np.bincount(numbers, minlength=len(texts))
     most = max(counts @ np.isfinite(each) for each in days.values())
@@ -90,6 +109,14 @@ def readings(column: Column, order: str | None) -> list[Times]:
     matters = len({each.tobytes() for each in days.values()}) > 1
     found = ((DAY * days[o][numbers] + clock, o) for o in best.values())
     return [Times(local, local - offsets, o if matters else order) for local, o in found]
+
+
+def check_stated_order(columns: Iterable[Column], order: str | None) -> None:
+    """Refuse dates with points, which always have the day first, if the user has said otherwise."""
+    for column in columns if order in ("mdy", "ymd") else ():
+        if is_text(column.values.type) and holds_times(start := column.start()):
+            dotted = np.asarray(pc.match_substring_regex(start.values, r"^\s*\d\d?\.\s?\d\d?\."))
+            start.refuse(dotted, "A date with points has its day first. Write it with slashes.")
 
 
 def refuse_unreadable(column: Column, times: Times) -> None:
@@ -122,41 +149,62 @@ def _typed(cells: Any) -> Times:
     )
 
 
+def _rewritten(cells: Any) -> Any:
+    """Return trimmed cells, in which the rarer spellings that some of them show are rewritten."""
+    cells = pc.utf8_trim_whitespace(cells.fill_null(""))
+    some = cells.take(np.linspace(0, len(cells) - 1, min(len(cells), 64), dtype=int)).to_pylist()
+    for pattern, usual in _REWRITES.items():
+        if any(re.search(pattern, cell) for cell in some):
+            cells = pc.utf8_rtrim_whitespace(pc.replace_substring_regex(cells, pattern, usual))
+    return cells
+
+
+def _may_start_with_a_short_year(texts: list[str]) -> bool:
+    """Return whether dates are like 24-12-31, or like 24/12/31 with a 24 that seldom changes."""
+    parts = [m.groups() for text in texts if (m := re.fullmatch(r"(\d\d)([-/])\d\d.(\d\d)", text))]
+    firsts, separators, lasts = ({part[i] for part in parts} for i in range(3))
+    return "-" in separators or len(firsts) < len(lasts)
+
+
 def _split(cells: Any) -> tuple[list[str], NDArray, NDArray, NDArray]:
     """Return the distinct dates as text, and each row's date, time of day and offset, all (N,).
 
-    The two pieces of a cell repeat far more often than whole cells do, so each is parsed only once.
+    A cell is cut at its first colon into a head and a tail. These repeat far more often than whole
+    cells do, so each distinct one is parsed only once.
     """
-    pieces = pc.split_pattern(pc.utf8_trim_whitespace(cells.fill_null("")), ":", max_splits=1)
-    pieces = pieces.combine_chunks()
+    pieces = pc.split_pattern(cells, ":", max_splits=1).combine_chunks()
     starts, has_time = np.asarray(pieces.offsets)[:-1], np.diff(pieces.offsets) == 2
     heads = pieces.values.take(starts).dictionary_encode()
     tails = pieces.values.take(starts[has_time] + 1).dictionary_encode()
-    before = pc.extract_regex(heads.dictionary, _BEFORE_COLON)
-    after = pc.extract_regex(tails.dictionary, _AFTER_COLON)
-    head, tail = np.asarray(heads.indices), np.asarray(tails.indices)
+    head, matches = np.asarray(heads.indices), pc.extract_regex(heads.dictionary, _BEFORE_COLON)
+    clock, offsets = np.zeros((2, len(head)))
+    clock[has_time], offsets[has_time] = _clock(_numbers(matches, "hour")[head[has_time]], tails)
+    clock[np.asarray(pc.equal(cells, ""))] = np.nan
 
-    def numbers(matches: Any, name: str) -> NDArray:
-        texts = pc.replace_substring(pc.struct_field(matches, name), ",", ".")
-        return np.asarray(pc.if_else(pc.equal(texts, ""), "0", texts).cast(pa.float64()))
-
-    hours, half = numbers(before, "hour")[head[has_time]], pc.utf8_lower(after.field("half"))
-    is_am, is_pm = (np.asarray(pc.equal(half, letter).fill_null(False))[tail] for letter in "ap")
-    hours[hours > np.where(is_am | is_pm, 12, 24)] = np.nan
-    hours = np.where(is_am | is_pm, hours % 12 + 12 * is_pm, hours)
-    clock, offsets, zone = np.zeros(len(head)), np.zeros(len(head)), numbers(after, "hours")
-    clock[has_time] = (
-        3600 * hours + (60 * numbers(after, "minute") + numbers(after, "second"))[tail]
-    )
-    offsets[has_time] = (3600 * zone + np.copysign(60, zone) * numbers(after, "minutes"))[tail]
-    clock[~has_time & np.asarray(pc.equal(heads.dictionary, ""))[head]] = np.nan
-
-    # A first piece is a date by itself, or a date and an hour. List only the readings in use.
-    both = pa.concat_arrays([heads.dictionary, pc.struct_field(before, "date").fill_null("?")])
+    # A head is a date by itself, or a date and an hour. Only the readings in use are listed.
+    both = pa.concat_arrays([heads.dictionary, pc.struct_field(matches, "date").fill_null("?")])
     used = head + has_time * len(heads.dictionary)
-    is_used = np.bincount(used, minlength=len(both)) > 0
-    dates = pc.if_else(is_used, both, "").dictionary_encode()
+    dates = pc.if_else(np.bincount(used, minlength=len(both)) > 0, both, "").dictionary_encode()
     return dates.dictionary.to_pylist(), np.asarray(dates.indices)[used], clock, offsets
+
+
+def _clock(hours: NDArray, tails: pa.DictionaryArray) -> tuple[NDArray, NDArray]:
+    """Return the seconds of the day and of the zone's offset, from the hours and what follows."""
+    matches, tail = pc.extract_regex(tails.dictionary, _AFTER_COLON), np.asarray(tails.indices)
+    half = pc.utf8_lower(matches.field("half"))
+    is_am, is_pm = (np.asarray(pc.equal(half, letter).fill_null(False))[tail] for letter in "ap")
+    hours = np.where(hours > np.where(is_am | is_pm, 12, 24), np.nan, hours)
+    hours = np.where(is_am | is_pm, hours % 12 + 12 * is_pm, hours)
+    seconds = 60 * _numbers(matches, "minute") + _numbers(matches, "second")
+    zone = _numbers(matches, "hours")
+    offsets = 3600 * zone + np.copysign(60, zone) * _numbers(matches, "minutes")
+    return 3600 * hours + seconds[tail], offsets[tail]
+
+
+def _numbers(matches: Any, name: str) -> NDArray:
+    """Return a pattern's group as numbers: 0 where it is left out, and NaN without a match."""
+    texts = pc.replace_substring(pc.struct_field(matches, name), ",", ".")
+    return np.asarray(pc.if_else(pc.equal(texts, ""), "0", texts).cast(pa.float64()))
 
 
 def _days(text: str, order: str) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from d3rl.dataset.end_flags import Ends, Kind, combine
 from d3rl.dataset.final_rewards import Rewards
 from d3rl.dataset.spelling import option
+from d3rl.dataset.tabular.calendar import DAY
 from d3rl.datasets.formats.endings import infer_ending
 from d3rl.datasets.formats.table import dates, gaps, ids, times
 from d3rl.datasets.formats.table.inheritance import EARLIER_ENDING
@@ -30,7 +31,7 @@ class Divider:
     def __init__(self, roles: Roles) -> None:
         self._roles, self._has_ids = roles, bool(roles.names["episode"])
         self._has_finals = bool(roles.names["next_observations"])
-        self._no_action = np.logical_and.reduce([c.empty for c in roles.columns("action")])
+        self._no_action = _rows_without_an_action(roles)
         self._ids = ids.Ids(roles.columns("episode"), roles.is_categorical, len(roles.frame))
         self._clock, self.order = self._sorted()
         self.in_order: Any = self.order if (np.diff(self.order) < 0).any() else slice(None)
@@ -49,10 +50,12 @@ class Divider:
             roles.flags or self._has_finals
         )
         finished = ends.last if is_open else last
-        if self._has_finals and ends.otherwise is None:
-            columns = roles.columns("next_observations")
-            empty = np.logical_and.reduce([c.empty for c in columns])[self.order] & finished
-            ends = ends._replace(terminal=empty, otherwise=False) if empty.any() else ends
+        if self._has_finals and ends.otherwise is None and not roles.end_options.ending:
+            cells = (c.empty | c.marked_missing for c in roles.columns("next_observations"))
+            empty = np.logical_and.reduce(list(cells))[self.order]
+            # If such cells are also empty within episodes, they say nothing about the ends.
+            if empty.any() and not (self._has_ids and (empty & ~last).any()):
+                ends = ends._replace(terminal=empty & finished, otherwise=False)
 
         def infer() -> bool:
             if earlier := roles.options[EARLIER_ENDING]:
@@ -107,8 +110,28 @@ class Divider:
         order, *others = map(sorter.by, clock.readings)
         if any(not np.array_equal(order, other) for other in others):
             roles.request.ask(dates.ambiguity(clock.column, clock.times))
+        if clock.is_time and clock.times and not roles.has_single_rows:
+            clock, order = self._mended(clock, sorter, order)
         if roles.names["step"] and roles.options["step"] is None:
             sorter.check_usual_name(clock, order)
+        return clock, order
+
+    def _mended(
+        self, clock: times.Clock, sorter: Sorter, order: NDArray
+    ) -> tuple[times.Clock, NDArray]:
+        """Return the clock and the order, allowing for a local clock that starts again."""
+        seconds = clock.readings[0]
+        intervals = np.diff(seconds[order])[np.diff(self._ids.numbers[order]) == 0]
+        if 0 <= seconds.min() <= seconds.max() <= DAY and (intervals > DAY / 2).any():
+            self._roles.request.ask(
+                f"column {clock.column.name!r} has times without dates, and an episode may go past "
+                f"midnight. Add the dates, or pass {option('step', False)} to keep the rows' order."
+            )
+        if not intervals.all():
+            readings = [
+                gaps.through_the_repeated_hour(r, self._ids.numbers) for r in clock.readings
+            ]
+            return clock._replace(readings=readings), sorter.by(readings[0])
         return clock, order
 
     @cached_property
@@ -199,9 +222,10 @@ class Divider:
 
     def _gaps_in(self, clock: times.Clock, steps: NDArray, terminals: NDArray) -> NDArray:
         within: NDArray = ~self.last[:-1]
-        intervals = np.diff(
-            gaps.without_weekends(steps) if clock.is_time and clock.times else steps
-        )
+        if clock.is_time and clock.times:
+            offsets = (clock.times[0].local - clock.times[0].utc)[self.in_order]
+            steps = steps - gaps.weekends_before(steps + offsets)
+        intervals = np.diff(steps)
         if self._roles.options["gaps"] == "cut":
             return gaps.long_intervals(intervals, within)
         if not (clock.times or self._roles.names["step"]):  # these numbers only showed the order
@@ -216,3 +240,13 @@ class Divider:
                 f"decision was made in between, pass {option('gaps', 'join')}."
             )
         return np.zeros_like(within)
+
+
+def _rows_without_an_action(roles: Roles) -> NDArray:
+    """Return (N,) booleans. ``NA`` may be an action, so it counts only beside a missing reward."""
+    columns = roles.columns("action")
+    idle = np.logical_and.reduce([column.empty for column in columns])
+    marked = np.logical_and.reduce([column.marked_missing for column in columns])
+    for reward in roles.columns("reward") if marked.any() else ():
+        idle |= marked & reward.lacks_a_number
+    return np.asarray(idle)

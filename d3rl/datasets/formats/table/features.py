@@ -8,12 +8,14 @@ import numpy as np
 
 from d3rl.core.notices import warn
 from d3rl.dataset.tabular.features import MOST_PLAIN_VALUES, Codes, Feature, Number, Text, Time
+from d3rl.dataset.tabular.unusual import UNREADABLE
 from d3rl.datasets.formats.interface import Request
 from d3rl.datasets.formats.table import dates
 from d3rl.datasets.formats.table.column import Column
 from d3rl.datasets.formats.table.labels import check_categories, check_codes, twins
 from d3rl.datasets.formats.table.times import names_a_timestamp
 from d3rl.datasets.formats.table.words import is_text
+from d3rl.logging import LOG
 from d3rl.types import NDArray
 
 
@@ -26,20 +28,25 @@ def kind_of(column: Column, is_categorical: bool) -> Feature:
         check_codes(column)
     elif column.is_flags:
         return Number(name, is_flag=True)
-    elif dates.holds_times(column):
-        return Time(name)
+    elif time := _as_time(column):
+        LOG.info("A column is read as times", column=name)
+        return time
     elif column.is_words:
         check_categories(column)
-    elif names_a_timestamp(name) and (
-        (unit := dates.unix_unit(column)) or dates.are_compact(column)
-    ):
-        return Time(name, per_second=unit)
     else:
         return Number(name)
     words = column.codes().words
     if len(words) <= MOST_PLAIN_VALUES and (pair := twins(words)):
         warn(f"Column {name!r} has both {pair[0]!r} and {pair[1]!r}, which count as two values.")
     return Text(name)
+
+
+def _as_time(column: Column) -> Time | None:
+    """Return the column's feature if it holds times. Plain numbers need a name that says so."""
+    is_named = names_a_timestamp(column.name)
+    if dates.holds_times(column) or (is_named and dates.are_compact(column)):
+        return Time(column.name)
+    return Time(column.name, unit) if is_named and (unit := dates.unix_unit(column)) else None
 
 
 def is_usable(column: Column) -> bool:
@@ -57,6 +64,7 @@ class CellReader:
 
     Attributes:
         date_order: The order of day, month and year, as given or as the first column showed it.
+        request: Without its ``check``, a cell that cannot be read gives ``UNREADABLE``.
     """
 
     date_order: str | None
@@ -72,33 +80,38 @@ class CellReader:
             )
         if feature.width and not column.is_vector and column.lacks_a_number.all():
             values = np.full((len(column.rows), feature.width), np.nan)
-        elif self.request.check or column.is_vector or column.is_flags:
-            values = column.measurements()
+        elif feature.is_flag and not column.is_vector:
+            values = column.optional_flags(self.request.check)[:, None]
         else:
-            values = column.matrix(check=False)
+            values = column.measurements(self.request.check)
         if values.shape[1] != (feature.width or 1):
             column.fail(0, f"It needs {feature.width or 1} numbers in each row.")
         return values
 
     def _seconds(self, feature: Time, column: Column) -> NDArray:
         if feature.per_second and not dates.holds_times(column):
-            return np.asarray(column.measurements()[:, 0] / feature.per_second)
+            return np.asarray(column.measurements(self.request.check)[:, 0] / feature.per_second)
         if not (column.is_integer or is_text(column.values.type) or dates.holds_times(column)):
             column.refuse(~column.lacks_a_number, "That is not a date or a time.")
             return np.full(len(column.rows), np.nan)
         found = dates.readings(column, self.date_order)
-        dates.refuse_unreadable(column, found[0])
+        if self.request.check:
+            dates.refuse_unreadable(column, found[0])
         if len(found) > 1:
             self.request.ask(dates.ambiguity(column, found))
         self.date_order = self.date_order or found[0].order
-        return found[0].local
+        unread = np.isnan(local := found[0].local)
+        return (
+            np.where(unread & ~column.lacks_a_number, UNREADABLE, local) if unread.any() else local
+        )
 
 
 def add_intervals(features: Sequence[Feature], columns: Sequence[Any], before: NDArray) -> None:
     """Fill in the time since the previous row. ``before`` (N,) is that row's position, or -1."""
     for feature, cells in zip(features, columns, strict=True):
         if isinstance(feature, Time):
-            cells[:, 1] = np.where(before < 0, np.nan, cells[:, 0] - cells[before, 0])
+            times = np.where(np.isinf(cells[:, 0]), np.nan, cells[:, 0])
+            cells[:, 1] = np.where(before < 0, np.nan, times - times[before])
 
 
 def joined(first: Any, second: Any) -> Any:

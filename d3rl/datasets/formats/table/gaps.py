@@ -38,13 +38,32 @@ def outages(intervals: NDArray, within: NDArray, terminates: NDArray) -> NDArray
     return np.asarray(long_intervals(intervals, within) & is_series[episodes])
 
 
-def without_weekends(seconds: NDArray) -> NDArray:
-    """Return the times (N,) on a clock that stops at weekends, if no row falls on one."""
+def weekends_before(seconds: NDArray) -> NDArray | int:
+    """Return the seconds of weekend before each local time (N,), or 0 if any falls on one."""
     for some in (seconds[:: 1 + len(seconds) // _SAMPLE], seconds):  # a sample mostly settles it
         weeks, weekdays = np.divmod(some // DAY + FIRST_WEEKDAY, 7)
         if weekdays.max() >= 5:
-            return seconds
-    return seconds - 2 * DAY * weeks if _median(np.abs(np.diff(seconds))) <= DAY else seconds
+            return 0
+    return 2 * DAY * weeks if _median(np.abs(np.diff(seconds))) <= DAY else 0
+
+
+def through_the_repeated_hour(seconds: NDArray, episodes: NDArray) -> NDArray:
+    """Return local times (N,) in which the hour that repeats when the clocks go back is in order.
+
+    The two passes, in the table's own order, are squeezed into the halves of that hour.
+    """
+    days, hours = np.divmod(seconds // 3600, 24)
+    months = days.astype("M8[D]").astype("M8[M]").astype(int) % 12 + 1
+    is_sunday = (days + FIRST_WEEKDAY) % 7 == 6
+    rows = np.flatnonzero(is_sunday & np.isin(hours, (1, 2, 3)) & np.isin(months, (3, 4, 10, 11)))
+    nights = np.column_stack([episodes[rows], seconds[rows] // 3600])
+    seconds = seconds.astype(float)
+    for night in np.unique(nights, axis=0):
+        within = rows[(nights == night).all(axis=1)]
+        if len(turns := np.flatnonzero(np.diff(seconds[within]) <= 0)) == 1:
+            is_second = np.arange(len(within)) > turns[0]
+            seconds[within] += 1800 * is_second - seconds[within] % 3600 / 2
+    return seconds
 
 
 def _median(values: NDArray) -> float:

@@ -3,7 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from d3rl.core.notices import warn
+from d3rl.dataset.end_flags import Kind
+from d3rl.dataset.spelling import option
 from d3rl.dataset.tabular.features import Text
+from d3rl.datasets.formats.interface import Request
 from d3rl.datasets.formats.table.frame import Frame
 
 _ROLES = (
@@ -40,9 +44,25 @@ def completed(options: Mapping[str, Any], frame: Frame) -> dict[str, Any]:
     return {**options, **roles, **others}
 
 
-def to_pass_on(options: Mapping[str, Any], names: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+def check_nothing_is_lost(
+    given: Mapping[str, Any], names: Mapping[str, Sequence[str]], request: Request
+) -> None:
+    """Report each role of the earlier table that no column has now. ``given`` are the user's."""
+    for role, earlier in earlier_roles(given).items():
+        if earlier and not names.get(role):
+            tell = request.ask if role == "episode" else warn
+            tell(
+                f"The earlier table had its {role} in {', '.join(map(repr, earlier))}, which this "
+                f"one lacks. Name the column with {option(role)}, or pass {option(role, False)}."
+            )
+
+
+def to_pass_on(
+    options: Mapping[str, Any], names: Mapping[str, Sequence[str]], flags: Mapping[str, Kind]
+) -> dict[str, Any]:
     """Return a ``TableSchema``'s options, given the completed ones and the columns of each role."""
     kept = {role: False if options[role] is False else names.get(role) for role in _ROLES}
     kept |= {name: options[name] for name in ("gaps", "dates", "categorical")}
+    kept["flags"] = {name: kind.name for name, kind in flags.items()}
     kept["ending"] = options["ending"] or options[EARLIER_ENDING]
     return {name: value for name, value in kept.items() if value or value is False}

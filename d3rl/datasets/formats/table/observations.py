@@ -9,12 +9,15 @@ from d3rl.core.notices import warn
 from d3rl.core.threads import in_threads
 from d3rl.dataset.end_flags import jumps
 from d3rl.dataset.tabular import unusual
+from d3rl.dataset.tabular.calendar import DAY
 from d3rl.dataset.tabular.cells import Cells
 from d3rl.dataset.tabular.features import Codes, Feature, Number, Time, widened
 from d3rl.datasets.formats.table import features
 from d3rl.datasets.formats.table.episodes import Divider
 from d3rl.datasets.formats.table.roles import Roles
 from d3rl.types import NDArray
+
+_YEARS_OF_BIRTHS = 10
 
 
 class Observations:
@@ -63,9 +66,10 @@ class Observations:
         if self.following is None:
             return found
         for feature, cells in self._cells.of(self._features):
-            values = cells.indices if isinstance(cells, Codes) else cells
-            values = values[:, 0] if isinstance(feature, Time) else values
-            found[:-1] |= jumps(values[self.following[:-1]], values[1 : len(last)])
+            values = _comparable(feature, cells)
+            promised, actual = values[self.following[:-1]], values[1 : len(last)]
+            is_unknown = np.isnan(promised) | np.isnan(actual)
+            found[:-1] |= jumps(np.where(is_unknown, actual, promised), actual)
         if (found := found & ~last).any():
             warn(
                 f"In {found.sum()} places, first in row {self._cells.rows[found.argmax()]}, the "
@@ -85,9 +89,28 @@ class Observations:
         if self._roles.options["like"] is not None:
             cells = unusual.for_dataset(known, cells, self._roles.options["unusual"])
             return widened(known, cells.refit(known, starts)), cells
+        for pair in cells.of(known):
+            _warn_of_fixed_dates(*pair)
         if self._roles.options["unusual"] != "keep":
             cells = replace(cells, columns=[_without_codes(*pair) for pair in cells.of(known)])
         return in_threads(lambda p: p[0].fit(p[1], starts), cells.of(known), len(cells)), cells
+
+
+def _comparable(feature: Feature, cells: Any) -> NDArray:
+    """Return the cells as numbers (N, ...), with NaN for an empty one."""
+    if isinstance(cells, Codes):
+        return np.where(np.equal(cells.words, "")[cells.indices], np.nan, cells.indices)
+    return np.asarray(cells[:, 0] if isinstance(feature, Time) else cells)
+
+
+def _warn_of_fixed_dates(feature: Feature, cells: Any) -> None:
+    """Warn of a date such as that of a birth, whose weekday says nothing."""
+    is_fixed = isinstance(feature, Time) and np.fmax.reduce(np.abs(cells[:, 1])) == 0
+    if is_fixed and np.nanmax(cells[:, 0]) - np.nanmin(cells[:, 0]) > _YEARS_OF_BIRTHS * 365 * DAY:
+        warn(
+            f"The column {feature.name!r} is one date for each episode, and the model sees only "
+            "its weekday and time of day. If you mean an age, add a column with that number."
+        )
 
 
 def _without_codes(feature: Feature, cells: Any) -> Any:

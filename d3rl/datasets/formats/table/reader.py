@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from d3rl.dataset.tabular.encoded import EncodedRows
 from d3rl.dataset.time_split import TIME
 from d3rl.datasets.formats.interface import Log, Request
 from d3rl.datasets.formats.table import actions, inheritance, masks
+from d3rl.datasets.formats.table.dates import check_stated_order
 from d3rl.datasets.formats.table.episodes import Divider
 from d3rl.datasets.formats.table.observations import Observations
 from d3rl.datasets.formats.table.roles import Roles, expected
@@ -39,8 +41,12 @@ def read_table(source: Any, request: Request, options: Mapping[str, Any]) -> Log
     if not len(frame := open_frame(source, expected(options), *of_file).without_empty_rows()):
         raise ValueError("the table has no rows.")
     roles = Roles(frame, options, request)
-    with ThreadPoolExecutor(1) as pool:  # Arrow parses the numbers while the rows are sorted
-        pool.map(lambda c: c.is_flags, [*roles.columns("reward"), *roles.columns("observations")])
+    inheritance.check_nothing_is_lost(options, roles.names, request)
+    check_stated_order([*roles.columns("step"), *roles.columns("observations")], options["dates"])
+    # A column keeps what it has parsed, so another thread can parse while this one sorts the rows.
+    with ThreadPoolExecutor(1) as pool:
+        numeric = [*roles.columns("reward"), *roles.columns("observations")]
+        pool.map(attrgetter("are_plain_numbers"), numeric)
         store, schema = _episodes(roles)
     check_same(options["like"], schema, "The first")
     block: Any = store
@@ -79,7 +85,7 @@ def _episodes(roles: Roles) -> tuple[ColumnStore, TableSchema]:
     if not spans["length"].all():  # a lone state is no episode
         store = store.subset(np.flatnonzero(spans["length"]))
     options = inheritance.to_pass_on(
-        {**roles.options, "dates": observations.date_order}, roles.names
+        {**roles.options, "dates": observations.date_order}, roles.names, roles.flags
     )
     is_inherited = roles.options["like"] is not None
     return store, TableSchema(

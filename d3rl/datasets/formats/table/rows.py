@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from d3rl.core.rules import one_of, optional
+from d3rl.dataset.end_flags import Kind, combine
 from d3rl.dataset.table_schema import TableSchema
 from d3rl.dataset.tabular.calendar import ORDERS
 from d3rl.dataset.tabular.cells import Cells
@@ -14,13 +15,14 @@ from d3rl.dataset.tabular.features import Number
 from d3rl.datasets.formats.interface import Request
 from d3rl.datasets.formats.table import actions, masks, times
 from d3rl.datasets.formats.table.column import Column
+from d3rl.datasets.formats.table.dates import check_stated_order
 from d3rl.datasets.formats.table.features import CellReader, add_intervals
 from d3rl.datasets.formats.table.frame import Frame
 from d3rl.datasets.formats.table.ids import Ids
 from d3rl.datasets.formats.table.sources import open_frame
 from d3rl.types import NDArray
 
-_NO_FILL = "The model was saved without a value for an empty cell. Fill it in, or train again."
+_NO_FILL = "The model was saved without a value for such a cell. Correct it, or train again."
 
 
 @dataclass
@@ -47,18 +49,23 @@ class Rows:
             filled = frame.without_empty_rows()
             frame = filled if len(frame.names) > 1 else frame.only(frame.rows <= filled.rows[-1])
         numbers = [f.name for f in schema.features if isinstance(f, Number)]
+        check_stated_order(frame.all_named(names), dates)
         return cls(frame.with_decimals_of(numbers), schema, dates or schema.options.get("dates"))
 
     def __len__(self) -> int:
         return len(self.frame)
 
-    def cells(self) -> Cells:
-        """Return the observed cells. A time's interval is that since its episode's previous row."""
-        reader, features, columns = CellReader(self.date_order, Request()), self.schema.features, []
+    def cells(self, check: bool) -> Cells:
+        """Return the observed cells. With ``check``, one that cannot be read is refused."""
+        reader, features, columns = (
+            CellReader(self.date_order, Request(check=check)),
+            self.schema.features,
+            [],
+        )
         for feature in features:
             columns.append(reader.read(feature, column := self.frame.column(feature.name)))
             if isinstance(feature, Number) and feature.fill is None:
-                column.refuse(np.isnan(columns[-1]).sum(axis=1) > 0, _NO_FILL)
+                column.refuse((~np.isfinite(columns[-1])).sum(axis=1) > 0, _NO_FILL)
         if self.schema.has_times:
             add_intervals(features, columns, self.before)
         return Cells(columns, self.frame.rows)
@@ -75,10 +82,16 @@ class Rows:
     def ids(self) -> NDArray | None:
         """(N,), each row's episode id, or ``None`` if each row has to stand alone.
 
-        If the training table was divided without ids, all the rows are one episode.
+        If the training table had no ids, its end flags divide the rows, where they are present.
         """
         if "episode" not in self.schema.options:
-            return np.full(len(self), "", object)
+            kinds = self.schema.options.get("flags", {})
+            names = list(kinds) if self.frame.has(kinds) else []
+            flags = [
+                (Kind[kinds[c.name]], c.flags(may_be_empty=True)) for c in self.frame.columns(names)
+            ]
+            last = combine(flags, len(self)).last
+            return np.asarray((np.cumsum(last) - last).astype(str), object)
         return Ids(self._columns("episode"), lambda _: True, len(self)).texts(np.arange(len(self)))
 
     @cached_property

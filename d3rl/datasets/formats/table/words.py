@@ -21,11 +21,11 @@ _QUOTED = (r'^\s+"(.*)"\s*$', r"\1")  # after a space, a CSV parser keeps the qu
 # Programs spell the same value differently. Each pattern is replaced by one standard spelling.
 _SPELLINGS = {
     r"\x00+$": "",
-    r"^(-?\d+)\.0+$": r"\1",
+    r"^(-?\d+)(\.0+|,0)$": r"\1",
     "^(?i:true)$": "true",
     "^(?i:false)$": "false",
 }
-_UNTIDY = r"^[\s\pZ]|[\s\pZ\x00]$|\.0+$|^(?i:true|false)$"  # only these cells can need tidying
+_UNTIDY = r"^[\s\pZ]|[\s\pZ\x00]$|(\.0+|,0)$|^(?i:true|false)$"  # only these cells can need tidying
 
 
 def is_text(kind: pa.DataType) -> bool:
