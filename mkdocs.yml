@@ -55,10 +55,10 @@ nav:
   - Tutorial: tutorial.md
   - Getting data in:
       - data.md
-      - datasets.md
       - tables.md
       - table-encoding.md
       - table-files.md
+      - datasets.md
       - inspect.md
       - minari.md
       - lerobot.md

@@ -117,8 +117,8 @@ class Planner:
 
     def __init__(self, history_size=1):
         self.config = SimpleNamespace(chunk_size=3, history_size=history_size)
-        self.built_learner = SimpleNamespace(observation_shape=(1,))
-        self.data_interface, self.asked = SimpleNamespace(checked=np.array), []
+        self.data_interface = SimpleNamespace(checked=np.array, observation_shape=(1,))
+        self.asked = []
 
     def predict_chunk(self, x):
         self.asked.append(x.ravel().tolist())

@@ -143,7 +143,7 @@ def test_a_table_needs_no_options_and_the_report_says_how_to_settle_each_guess()
     rows = "".join(f"{i // 2},{i},2024-01-0{i + 1},{i % 2},{i}\n" for i in range(6))
     Path("log.csv").write_text("episode,heart rate,seen,action,reward\n" + rows)
     found = facts("log.csv")
-    assert (found["episodes"], found["columns"]["observations"]["shape"]) == (3, [1])
+    assert (found["episodes"], found["columns"]["observations"]["shape"]) == (3, [11])
     observations, ending = (finding["message"] for finding in found["findings"])
     assert observations.endswith("--observation-columns 'heart rate,seen'")
     assert "--read ending=terminal" in ending and "--read ending=timeout" in ending

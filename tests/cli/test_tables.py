@@ -89,8 +89,10 @@ def test_several_action_columns():
     np.testing.assert_array_equal(algo.predict_table(NEW), algo.predict([[0, 1, 30], [1, 0, 60]]))
 
 
-def test_what_the_model_has_not_seen_is_refused():
-    with pytest.raises(ValueError, match="'ward' has 'east' in row 1. The known values are"):
+def test_what_the_model_has_not_seen_is_reported():
+    with pytest.warns(
+        UserWarning, match="'ward' has values that are new, such as 'east', in row 1"
+    ):
         trained().predict_table(NEW.assign(ward=["north", "east"]))
     algo = small("dqn")
     algo.fit(dataset_for("dqn"), 1, **QUIET)
@@ -98,9 +100,10 @@ def test_what_the_model_has_not_seen_is_refused():
         algo.predict_table(NEW)
 
 
-def test_a_table_that_is_encoded_otherwise_is_refused_until_it_is_made_alike():
+def test_a_dump_that_is_encoded_otherwise_is_refused_until_it_is_made_alike():
     algo, other = trained(), logs().query("drug != '=rest'").assign(t=0, id=lambda t: t.index)
-    unlike = from_table(other, **NAMES)
+    from_table(other, **NAMES).dump("other.h5")
+    unlike = d3rl.datasets.load("other.h5")
     for use in (
         lambda data: algo.fit(data, 1, **QUIET),
         lambda data: d3rl.metrics.TDErrorEvaluator()(algo, data),
@@ -143,8 +146,10 @@ def test_without_rewards_only_imitation_trains():
 
 
 def test_an_empty_row_of_a_frame_does_not_shift_the_answers():
-    with pytest.raises(ValueError, match="'ward' is empty in row 1"):
-        trained().predict_table({"age": [30, None, 40], "ward": ["north", None, "south"]})
+    algo, rows = trained(), {"age": [30, None, 40], "ward": ["north", None, "south"]}
+    with pytest.warns(UserWarning, match="'age' has empty cells.* in row 1"):
+        found = algo.predict_table(rows)
+    assert found[::2].tolist() == algo.predict_table({k: v[::2] for k, v in rows.items()}).tolist()
 
 
 def test_a_model_reads_its_own_codes_however_they_were_saved():

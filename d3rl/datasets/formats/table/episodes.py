@@ -139,7 +139,7 @@ class Divider:
         columns = self._roles.frame.columns(list(self._roles.flags))
         return {column.name: column.flags(may_be_empty=self._no_action) for column in columns}
 
-    def _ends_in(self, order: NDArray, *names: str) -> Ends:
+    def _ends_in(self, order: NDArray | slice, *names: str) -> Ends:
         """Return what the flags ``names``, by default all, say about the rows in this order."""
         kinds, idle, flags = self._roles.flags, self._no_action[order], []
         for name in names or kinds:

@@ -61,7 +61,9 @@ def to_pass_on(
     options: Mapping[str, Any], names: Mapping[str, Sequence[str]], flags: Mapping[str, Kind]
 ) -> dict[str, Any]:
     """Return a ``TableSchema``'s options, given the completed ones and the columns of each role."""
-    kept = {role: False if options[role] is False else names.get(role) for role in _ROLES}
+    kept: dict[str, Any] = {
+        role: False if options[role] is False else names.get(role) for role in _ROLES
+    }
     kept |= {name: options[name] for name in ("gaps", "dates", "categorical")}
     kept["flags"] = {name: kind.name for name, kind in flags.items()}
     kept["ending"] = options["ending"] or options[EARLIER_ENDING]
