@@ -144,7 +144,7 @@ def test_a_table_needs_no_options_and_the_report_says_how_to_settle_each_guess()
     Path("log.csv").write_text("episode,heart rate,seen,action,reward\n" + rows)
     found = facts("log.csv")
     assert (found["episodes"], found["columns"]["observations"]["shape"]) == (3, [11])
-    observations, ending = (finding["message"] for finding in found["findings"])
+    observations, ending, _constant = (finding["message"] for finding in found["findings"])
     assert observations.endswith("--observation-columns 'heart rate,seen'")
     assert "--read ending=terminal" in ending and "--read ending=timeout" in ending
 

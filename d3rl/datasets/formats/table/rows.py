@@ -65,7 +65,7 @@ class Rows:
         for feature in features:
             columns.append(reader.read(feature, column := self.frame.column(feature.name)))
             if isinstance(feature, Number) and feature.fill is None:
-                column.refuse(~np.isfinite(columns[-1].sum(axis=1)), _NO_FILL)
+                column.refuse(np.asarray(~np.isfinite(columns[-1]).all(axis=1)), _NO_FILL)
         if self.schema.has_times:
             add_intervals(features, columns, self.before)
         return Cells(columns, self.frame.rows)
