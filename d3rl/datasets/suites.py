@@ -36,6 +36,7 @@ def get_minari(
     *,
     wrap: Callable[[Any], Any] | None = None,
     with_achieved_goal: bool | None = None,
+    skip_flawed: bool | None = None,
 ) -> tuple[ReplayBuffer, GymEnv]:
     """Return a Minari dataset, given by its id or path, and its env.
 
@@ -51,10 +52,11 @@ def get_minari(
             dataset names.
         with_achieved_goal: Whether such a state starts with ``achieved_goal``. By default it does
             only in AntMaze, which shows the ant's position nowhere else.
+        skip_flawed: As in ``load``.
     """
     path, _ = formats.find(env_name, "minari", Request(), {})
     settings = {"render_mode": render_mode, "wrap": wrap}
-    log, env = _minari(path, settings, tuple_observation, with_achieved_goal)
+    log, env = _minari(path, settings, skip_flawed, tuple_observation, with_achieved_goal)
     with guards.blaming(path):
         dataset = as_dataset(log, transition_picker, trajectory_slicer)
     return dataset, suites_envs.checked(env, dataset.dataset_info)
@@ -66,13 +68,15 @@ def get_d4rl(
     trajectory_slicer: TrajectorySlicerProtocol | None = None,
     render_mode: str | None = None,
     max_episode_steps: int = 1000,
+    *,
+    skip_flawed: bool | None = None,
 ) -> tuple[ReplayBuffer, GymEnv]:
     """Return a D4RL dataset such as ``"hopper-medium-v2"``, and its env.
 
     The data is D4RL's own file if that is in ``$D4RL_DATASET_DIR`` or ``~/.d4rl/datasets``, and
     otherwise Minari's version. A warning says how the data or the env differ from D4RL's. The env
     has ``get_normalized_score``. ``max_episode_steps`` can lower the env's time limit, but cannot
-    raise it.
+    raise it. ``skip_flawed`` is as in ``load``.
     """
     check(COUNT, max_episode_steps=max_episode_steps)
     if (name := d4rl.parse_name(env_name)) is None:
@@ -82,7 +86,9 @@ def get_d4rl(
         path, _ = formats.find(env_name, "d4rl", Request(), {})
     except FileNotFoundError as error:
         path = _stand_in(name, error)
-        log, env = _minari(path, {"render_mode": render_mode, "most_steps": max_episode_steps})
+        log, env = _minari(
+            path, {"render_mode": render_mode, "most_steps": max_episode_steps}, skip_flawed
+        )
         if task and env.ref_min_score is None:
             env = task.scored(env.env)
         warn(
@@ -100,7 +106,9 @@ def get_d4rl(
             f"The env is {task.env_id}, a newer simulator than the one behind {env_name} and "
             "D4RL's reference returns. Scores may differ from the published ones."
         )
-        log = formats.read(path, "d4rl", Request(), {"time_limit": task.time_limit})
+        log = formats.read(
+            path, "d4rl", Request(skip_flawed=skip_flawed), {"time_limit": task.time_limit}
+        )
     with guards.blaming(path):
         dataset = as_dataset(log, transition_picker, trajectory_slicer)
     return dataset, suites_envs.checked(env, dataset.dataset_info)
@@ -138,6 +146,7 @@ def _no_env(env_name: str, name: d4rl.Name) -> ValueError:
 def _minari(
     path: Path,
     settings: dict[str, Any],
+    skip_flawed: bool | None,
     as_pair: bool = False,
     with_achieved_goal: bool | None = None,
 ) -> tuple[Log, suites_envs.Scored]:
@@ -145,7 +154,7 @@ def _minari(
 
     ``as_pair`` is ``tuple_observation`` of ``get_minari``.
     """
-    log = formats.read(path, "minari", Request(), {})
+    log = formats.read(path, "minari", Request(skip_flawed=skip_flawed), {})
     facts = log.metadata["minari"]
     with guards.blaming(path):
         spec = folder.embedded(facts, "eval_env_spec") or folder.embedded(facts, "env_spec")

@@ -57,6 +57,17 @@ def test_the_env_and_its_scores():
     assert get_minari("minari/set-v0", render_mode="rgb_array")[1].render_mode == "rgb_array"
 
 
+def test_the_way_out_of_many_flaws_is_open(register):
+    episodes = files.episodes_of(box(3), box(2), [3] * 4)
+    for episode in episodes[:2]:
+        episode["actions"][0] = np.nan
+    files.write("minari/set-v0", episodes=episodes, env_spec=register(vector(3)))
+    with pytest.raises(ValueError, match="skip_flawed=True"):
+        get_minari("set-v0")
+    with pytest.warns(UserWarning, match="2 of the 4"):
+        assert get_minari("set-v0", skip_flawed=True)[0].size() == 2
+
+
 @pytest.mark.parametrize("env_id", ["Unknown-v0", "planted:Unknown-v0"])
 def test_nothing_that_a_file_names_is_imported(env_id, monkeypatch):
     Path("planted.py").write_text("")

@@ -75,7 +75,7 @@ class Rows:
         if not self.frame.matches(names := [part.name for part in self.schema.masks]):
             return None
         allowed = masks.read(self.schema.masks, columns := self.frame.columns(names))
-        columns[0].refuse(~allowed.any(axis=1), "The action_mask of that row allows no action.")
+        columns[0].refuse(allowed.sum(axis=1) == 0, "The action_mask of that row allows no action.")
         return allowed
 
     @cached_property
