@@ -9,6 +9,7 @@ from d3rl.ope.fqe import FQE, DiscreteFQE, FQEConfig
 from d3rl.ope.ranking import OffPolicyEvaluator, rank
 from d3rl.ope.report import Ranking, Report
 from d3rl.ope.results import Candidate, Estimate, Interval
+from d3rl.ope.rule import Rule
 
 __all__ = [
     "FQE",
@@ -20,6 +21,7 @@ __all__ = [
     "OffPolicyEvaluator",
     "Ranking",
     "Report",
+    "Rule",
     "evaluate",
     "rank",
 ]

@@ -20,9 +20,10 @@ from d3rl.dataset.schema import index_actions
 from d3rl.dataset.table_schema import check_same
 from d3rl.ope.estimators import log_kernel
 from d3rl.ope.logs import Logs, in_chunks
+from d3rl.ope.rule import Rule
 from d3rl.types import NDArray, PathLike
 
-Policy = QLearningAlgoBase[Any, Any] | Callable[[Any], Any]
+Policy = QLearningAlgoBase[Any, Any] | Rule | Callable[[Any], Any]
 PolicyLike = Policy | PathLike
 
 _DRAWS = 4
@@ -60,10 +61,10 @@ def opened(policy: PolicyLike, device: DeviceArg) -> Policy:
     if isinstance(found, QLearningAlgoBase):
         found.built_learner  # noqa: B018 (raises if there are no networks)
         return found
-    if isinstance(found, LearnableBase) or not callable(found):
+    if isinstance(found, LearnableBase) or not (callable(found) or isinstance(found, Rule)):
         raise ValueError(
             f"{type(found).__name__} is unsupported. A policy acts on the present observation "
-            "alone: it is an algorithm such as IQL or DQN, the path of one, or a function."
+            "alone: it is an algorithm such as IQL or DQN, the path of one, a Rule or a function."
         )
     return found
 
@@ -109,13 +110,17 @@ def choose(
 
 def _discrete(policy: Policy, logs: Logs, sample: bool, soften: float) -> Choices:
     def probabilities(rows: NDArray) -> NDArray:
-        x, allowed = logs.observations(rows), logs.allowed(rows)
-        if isinstance(policy, QLearningAlgoBase):
+        allowed = logs.allowed(rows)
+        if isinstance(policy, Rule):
+            output = policy.act(*logs.cells(rows), allowed)
+        elif isinstance(policy, QLearningAlgoBase):
             act = policy.action_probabilities if sample else policy.predict
-            output = with_mask(act, None if logs.masks is None else allowed)(x)
+            output = with_mask(act, None if logs.masks is None else allowed)(
+                logs.observations(rows)
+            )
             output = output if sample else index_actions(policy, output)
         else:
-            output = with_mask(policy, allowed if takes(policy) else None)(x)
+            output = with_mask(policy, allowed if takes(policy) else None)(logs.observations(rows))
         kept = _as_probabilities(output, *allowed.shape) * allowed
         if (stuck := rows[kept.sum(1) == 0]).size:
             raise ValueError(
@@ -140,8 +145,13 @@ def _continuous(
     act: Any = policy if algo is None else algo.sample_action if sample else algo.predict
     count = _DRAWS if sample or soften else 1
 
+    def output(rows: NDArray) -> Any:
+        if isinstance(policy, Rule):
+            return policy.act(*logs.cells(rows), allowed=None)
+        return act(logs.observations(rows))
+
     def draws(rows: NDArray) -> NDArray:
-        outputs = (act(logs.observations(rows)) for _ in range(count))
+        outputs = (output(rows) for _ in range(count))
         return np.stack([_as_actions(out, len(rows), logs.action_size) for out in outputs], 1)
 
     actions = _over_rows(draws, logs)

@@ -31,8 +31,9 @@ def evaluate(
 
     Args:
         policy: An algorithm or the path of one, which acts by ``predict``. It may also be a
-            function from raw observations (B, ...) to probabilities (B, A), or to actions (B,) or
-            (B, A). A function that has a parameter ``action_mask`` gets the dataset's masks (B, A).
+            ``Rule``, or a function from raw observations (B, ...) to probabilities (B, A), or to
+            actions (B,) or (B, A). A function that has a parameter ``action_mask`` gets the
+            dataset's masks (B, A).
         dataset: Whole episodes. The episodes that the policy was trained on are left out; if there
             are no others, no estimate is reliable. The extra column ``"propensity"`` holds the
             logging policy's probability, or density, of each logged action. Without that column,

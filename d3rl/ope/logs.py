@@ -19,7 +19,8 @@ from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.pickers import gathers_batches, picked_step
 from d3rl.dataset.schema import model_schema
 from d3rl.dataset.store import ColumnStore
-from d3rl.dataset.table_schema import schema_of
+from d3rl.dataset.table_schema import TableSchema, schema_of
+from d3rl.dataset.tabular.cells import Cells
 from d3rl.ope.steps import Steps
 from d3rl.preprocessing import OneHotObservationScaler
 from d3rl.types import NDArray
@@ -98,6 +99,19 @@ class Logs:
             return trees.stack([self._picked(row).observation for row in rows])
         t = self.steps.t[rows]
         return self._store.select(self.steps.episode[rows], t).frames(t, self._picker.n_frames)
+
+    def cells(self, rows: NDArray) -> tuple[TableSchema, Cells]:
+        """Return the table's schema, and its observed cells at ``rows``."""
+        if self.table is None or self._store.cells is None:
+            raise ValueError(
+                "A Rule reads the rows of a table, which this dataset does not hold. Load the "
+                "table itself with from_table, or pass a plain function of the observations."
+            )
+        return self.table, self._store.cells[self._table_rows[rows]]
+
+    @cached_property
+    def _table_rows(self) -> NDArray:
+        return self._store.step_rows()[0]
 
     def features(self, rows: NDArray) -> Any:
         """Return the ``observations`` with their categories one-hot encoded."""

@@ -88,20 +88,25 @@ def test_names_stay_whole_aligned_and_harmless():
     [
         ({"dice": (12, 1)}, "better", "looks better"),
         ({"dice": (8, 1)}, "worse", "looks worse"),
-        ({"dice": (12, 3), "is": (20, 1)}, "unclear", "do not show whether"),
+        ({"dice": (12, 3), "is": (20, 1)}, "unknown", "do not show whether"),
         (
             {"dice": (20, 1, FEW), "wdr": (8, 1)},
             "worse",
             "is 8.00 (95% interval 7.00 to 9.00; estimator wdr",
         ),
-        ({"dice": (12, 1), "wis": (8, 1)}, "unclear", "contradict"),
-        ({"dice": (12, 1, FEW), "fqe": (12, 1)}, "unclear", "model alone"),
-        ({"dice": (12, 1, FEW)}, "unclear", "cannot tell how good"),
+        ({"dice": (12, 1), "wis": (8, 1)}, "unknown", "contradict"),
+        ({"dice": (12, 1, FEW), "fqe": (12, 1)}, "unknown", "model alone"),
+        ({"dice": (12, 1, FEW)}, "unknown", "cannot tell how good"),
     ],
 )
 def test_the_verdict_rests_on_the_reliable_estimates(rows, tone, words):
-    assert verdict.of_report(report(**rows)).tone == tone
+    assert report(**rows).verdict == tone
     assert words in flat(report(**rows))
+
+
+def test_the_one_estimate_is_the_first_reliable_one_however_it_looks():
+    assert report(dice=(20, 1), wdr=(30, 1, FEW), dr=(8, 1)).estimate.value == 8
+    assert report(wdr=(30, 1, FEW), fqe=(12, 1, FEW)).estimate.value == 12
 
 
 @pytest.mark.parametrize(
@@ -109,8 +114,8 @@ def test_the_verdict_rests_on_the_reliable_estimates(rows, tone, words):
     [
         ((14, 1), False, "better", "a looks the best of 2"),
         ((8, 1), False, "worse", "looks worse than the logged"),
-        ((14, 1), True, "unclear", "no clear winner"),
-        ((14, 1, FEW), False, "unclear", "cannot tell which policy is best"),
+        ((14, 1), True, "unknown", "no clear winner"),
+        ((14, 1, FEW), False, "unknown", "cannot tell which policy is best"),
     ],
 )
 def test_a_ranking_says_when_it_cannot_choose(first, tied, tone, words):

@@ -6,6 +6,7 @@ marks each episode's first row. No row's numbers depend on another row, apart fr
 """
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -22,6 +23,7 @@ _MOST_VALUES, _MOST_PREFIXES, _PREFIX_LENGTHS = 1024, 256, (1, 2, 3)
 _FEWEST_OCCURRENCES, _ROWS_PER_OCCURRENCE = 10, 100
 _ROWS_FOR_QUANTILES, _FEWEST_ROWS_FOR_LIMITS = 50_000, 20
 _NO_LIMIT = float(FLOAT32_MAX)
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,14}")  # a code with leading zeros is text
 _LOWEST_IF_NEVER_NEGATIVE = -98.0  # codes for a missing value begin at -99
 
 
@@ -71,6 +73,13 @@ class Number:
     def is_far(self, cells: NDArray) -> NDArray:
         """Return booleans shaped like ``cells``, true for the values far outside the logs."""
         return np.asarray((cells < (self.low or -np.inf)) | (cells > (self.high or np.inf)))
+
+    def raw(self, cells: NDArray) -> Any:
+        """Return the N values of a data frame's column, as the table had them."""
+        if self.width:
+            return list(cells.copy())
+        has_empty_ones = self.marks_empty or np.isnan(cells).any()
+        return cells[:, 0].astype(bool if self.is_flag and not has_empty_ones else float)
 
     def prepare(self, cells: NDArray) -> NDArray:
         """Return the compact array (N, ...) whose rows ``write`` takes."""
@@ -179,6 +188,13 @@ class Text:
         is_new = (self._flags_of(cells.words)[:, 0] < 0) & (self.prefixes is None)
         return np.asarray(is_new[cells.indices])
 
+    def raw(self, cells: Codes) -> NDArray:
+        if all(_WHOLE_NUMBER.fullmatch(word) for word in cells.words if word):
+            values = np.array([int(word) if word else np.nan for word in cells.words])
+        else:
+            values = np.array([word or None for word in cells.words], object)
+        return np.asarray(values[cells.indices])
+
     def prepare(self, cells: Codes) -> NDArray:
         return np.asarray(self._flags_of(cells.words)[cells.indices])
 
@@ -260,6 +276,11 @@ class Time:
     def is_far(self, cells: NDArray) -> NDArray:
         """Return booleans shaped like ``cells``, true for a time that could not be read."""
         return np.isinf(cells)
+
+    def raw(self, cells: NDArray) -> NDArray:
+        if self.per_second:
+            return cells[:, 0] * self.per_second
+        return np.asarray(np.round(cells[:, 0] * 1e6).astype("datetime64[us]"))
 
     def prepare(self, cells: NDArray) -> NDArray:
         return cells

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from d3rl.ope.report import text
-from d3rl.ope.results import RankingData, ReportData
+from d3rl.ope.report import text, verdict
+from d3rl.ope.results import Estimate, RankingData, ReportData
 from d3rl.types import PathLike
 
 
@@ -23,6 +23,16 @@ class Report(ReportData):
         interval: The method of the intervals, whose level is ``confidence``.
         warnings: Sentences with everything that a reader should know before using the estimates.
     """
+
+    @property
+    def estimate(self) -> Estimate:
+        """The estimate that the verdict rests on. It is ``reliable`` if any estimate is."""
+        return self[verdict.leading(self)]
+
+    @property
+    def verdict(self) -> str:
+        """``"better"``, ``"worse"`` or ``"unknown"``, against the logged behaviour."""
+        return verdict.of_report(self).tone
 
     def __str__(self) -> str:
         return text.report(self)

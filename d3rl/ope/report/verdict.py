@@ -19,20 +19,27 @@ _PREFERENCE = ("wdr", "dr", "dice", "wpdis", "pdis", "wis", "is", "fqe")
 _HEADLINES = {
     "better": "The policy looks better than the logged behaviour.",
     "worse": "The policy looks worse than the logged behaviour.",
-    "unclear": "These logs do not show whether the policy beats the logged behaviour.",
+    "unknown": "These logs do not show whether the policy beats the logged behaviour.",
 }
 
 
 class Verdict(NamedTuple):
     """The conclusion at the top of a result.
 
-    ``tone`` is ``"better"``, ``"worse"`` or ``"unclear"``, compared with the logged behaviour.
+    ``tone`` is ``"better"``, ``"worse"`` or ``"unknown"``, compared with the logged behaviour.
     ``headline`` is one sentence, and ``details`` are the sentences that support it.
     """
 
     tone: str
     headline: str
     details: list[str]
+
+
+def leading(report: ReportData) -> str:
+    """Return the key of the estimate that the verdict rests on."""
+    keys = [key for key in _PREFERENCE if key in report]
+    # Where none is reliable, the last one is a model's guess, which at least has a value.
+    return next((key for key in keys if report[key].reliable), keys[-1])
 
 
 def of_report(report: ReportData) -> Verdict:
@@ -42,17 +49,17 @@ def of_report(report: ReportData) -> Verdict:
     if not reliable:
         advice = "No estimate passed the checks, so do not act on these numbers."
         logged = f"The logged episodes returned {digits.number(report.logged_return)} on average."
-        return Verdict("unclear", CANNOT_TELL, [advice, logged])
+        return Verdict("unknown", CANNOT_TELL, [advice, logged])
 
-    key, tones = next(iter(reliable)), [_tone(estimate) for estimate in reliable.values()]
+    key, tones = leading(report), [_tone(estimate) for estimate in reliable.values()]
     details = [_figures(report, key, digits)]
     passed = f"{len(reliable)} of the {len(report)} estimates passed the checks"
     if {"better", "worse"} <= set(tones):
         split = f"{passed}: {tones.count('better')} say better, and {tones.count('worse')} worse."
-        return Verdict("unclear", "The estimators contradict each other.", [*details, split])
+        return Verdict("unknown", "The estimators contradict each other.", [*details, split])
     if list(reliable) == ["fqe"]:
         doubt = "That rests on a fitted model alone, whose own error the interval does not count."
-        return Verdict("unclear", "Only a model can guess at this policy.", [*details, doubt])
+        return Verdict("unknown", "Only a model can guess at this policy.", [*details, doubt])
     if len(report) > 1:
         agreeing = tones.count(tones[0])
         share = "each" if agreeing == len(tones) else agreeing
@@ -66,17 +73,17 @@ def of_ranking(ranking: RankingData[ReportData]) -> Verdict:
     first, *others = ranking
     if not first.estimate.reliable:
         advice = "Do not act on this order."
-        return Verdict("unclear", "These logs cannot tell which policy is best.", [advice])
+        return Verdict("unknown", "These logs cannot tell which policy is best.", [advice])
     # Whether the first policy beats the logs is judged from all of its estimates.
     tone, against_logs, _ = of_report(first.report)
     details = [_figures(first.report, ranking.estimator, digits_of(ranking))]
-    if tone != "unclear" or _tone(first.estimate) == "better":  # else the ranking warns of it
+    if tone != "unknown" or _tone(first.estimate) == "better":  # else the ranking warns of it
         details.append(against_logs)
     if not others:
         return Verdict(tone, f"{first.name} is the only policy.", details)
     if ranking.decisive:
         return Verdict(tone, f"{first.name} looks the best of {len(ranking)} policies.", details)
-    return Verdict("unclear", f"{first.name} is the cautious choice, but no clear winner.", details)
+    return Verdict("unknown", f"{first.name} is the cautious choice, but no clear winner.", details)
 
 
 def notes(ranking: RankingData[ReportData], candidate: Candidate[ReportData]) -> list[str]:
@@ -131,7 +138,7 @@ def left_out(result: Result) -> list[str]:
 def _tone(estimate: Estimate) -> str:
     if estimate.difference.low > 0:
         return "better"
-    return "worse" if estimate.difference.high < 0 else "unclear"
+    return "worse" if estimate.difference.high < 0 else "unknown"
 
 
 def _figures(report: ReportData, key: str, digits: Digits) -> str:
