@@ -98,7 +98,7 @@ def with_a_table(sepsis, dataset, policy, seed):
         "wdr": estimators.doubly_robust(weights, logs.rewards, q, v, 1.0, weighted=True),
     }
     intervals = Intervals("bootstrap", 0.95, seed)
-    evidence = Evidence(weights, logs.rewards, 1.0, uncovered=np.zeros(len(logs)))
+    evidence = Evidence(weights, logs, 1.0, uncovered=np.zeros(len(logs)))
     return {
         key: Row(
             **vars(intervals.around(intervals.draws(each))), reliable=not evidence.reasons(key)
