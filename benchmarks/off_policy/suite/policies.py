@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,11 @@ from suite.task import DiscreteTask
 
 FOLDER = Path(__file__).parents[3] / "build" / "judge"
 TRAINING_EPISODES = 500
-# Each config with its number of updates. The shortest run gives a poor policy.
+# Each config with its number of updates. The shortest run gives a poor policy. With its default
+# discount, DiscreteCQL diverges on the task whose rewards are noise.
 DISCRETE = {
     "DiscreteBC": (algos.DiscreteBCConfig, 1000),
-    "DiscreteCQL": (algos.DiscreteCQLConfig, 2000),
+    "DiscreteCQL": (partial(algos.DiscreteCQLConfig, gamma=0.9), 1000),
     "DQN": (algos.DQNConfig, 50),
 }
 CONTINUOUS = {
