@@ -18,6 +18,7 @@ from d3rl.ope.evaluation import checked_keys, name_of
 from d3rl.ope.logs import Logs
 from d3rl.ope.report import Ranking, Report
 from d3rl.ope.results import ESTIMATORS, Candidate
+from d3rl.ope.rule import Rule
 from d3rl.ope.study import Findings, Options, Study
 from d3rl.types import PathLike
 
@@ -140,8 +141,10 @@ def _checked_logs(named: Mapping[str, PolicyLike], dataset: Any, device: DeviceA
 
     A policy's file is opened anew for each use, so that only one model is in memory at a time.
     """
-    continuous = is_continuous(opened(next(iter(named.values())), device))
-    logs = Logs(dataset, continuous, (opened(policy, device) for policy in named.values()))
+    # The first policy decides how the table is encoded, and a Rule is content with any encoding.
+    policies = sorted(named.values(), key=lambda policy: isinstance(policy, Rule))
+    continuous = is_continuous(opened(policies[0], device))
+    logs = Logs(dataset, continuous, (opened(policy, device) for policy in policies))
     for name, policy in named.items():
         try:
             check_spaces(opened(policy, device), logs)

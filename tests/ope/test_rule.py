@@ -124,9 +124,21 @@ def test_it_is_ranked_beside_a_model_on_the_episodes_that_the_model_has_not_seen
     train, valid = (logs := load(table)).split(0.5)
     model = d3rl.algos.DiscreteBCConfig().create()
     model.fit(train, n_steps=1, show_progress=False)
-    found = {one.name: one.estimate for one in rank([model, Rule(fever)], logs, estimator="is")}
+    found = {one.name: one.estimate for one in rank([Rule(fever), model], logs, estimator="is")}
     held_out = table[table.episode.isin([int(episode.id) for episode in valid.episodes])]
     assert found["fever"].value == by_hand(held_out, fever(held_out))
+
+
+def test_it_comes_before_a_model_of_an_earlier_table(table):
+    def fever(rows):
+        return np.where(rows.temp > 38, "aspirin", "rest")
+
+    earlier, later = table[:200].assign(ward="east", temp=37.0), table[200:]
+    model = d3rl.algos.DiscreteBCConfig().create()
+    model.fit(load(earlier), n_steps=1, show_progress=False)
+    with pytest.warns(d3rl.datasets.UnusualValuesWarning):
+        ranking = rank({"rule": Rule(fever), "model": model}, load(later), estimator="is")
+    assert {c.name: c.estimate.value for c in ranking}["rule"] == by_hand(later, fever(later))
 
 
 def test_mistakes_are_named(table):
