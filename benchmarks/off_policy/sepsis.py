@@ -9,6 +9,7 @@ from collections import namedtuple
 
 import numpy as np
 import wheels
+from drawing import draw_indices
 
 import d3rl
 from d3rl.ope import estimators
@@ -49,14 +50,11 @@ class Sepsis:
         return np.array([self.numbers[row.tobytes()] for row in observations])
 
     def log(self, n_episodes, rng):
-        def draw(limits):
-            return (limits <= rng.random((len(limits), 1)) * limits[:, -1:]).sum(1)
-
         patients, state = np.arange(n_episodes), rng.choice(FIRST_END, n_episodes, p=self.starts)
         steps = []
         while len(patients) and len(steps) < LIMIT:
-            action = draw(self.clinicians[state].cumsum(1))
-            after = draw(self.limits[state, action])
+            action = draw_indices(self.clinicians[state].cumsum(1), rng)
+            after = draw_indices(self.limits[state, action], rng)
             steps.append(np.stack([patients, state, action, after]))
             patients, state = patients[after < FIRST_END], after[after < FIRST_END]
         table = np.concatenate(steps, 1)

@@ -57,9 +57,7 @@ def get_minari(
     path, _ = formats.find(env_name, "minari", Request(), {})
     settings = {"render_mode": render_mode, "wrap": wrap}
     log, env = _minari(path, settings, skip_flawed, tuple_observation, with_achieved_goal)
-    with guards.blaming(path):
-        dataset = as_dataset(log, transition_picker, trajectory_slicer)
-    return dataset, suites_envs.checked(env, dataset.dataset_info)
+    return _checked(path, log, env, transition_picker, trajectory_slicer)
 
 
 def get_d4rl(
@@ -109,9 +107,7 @@ def get_d4rl(
         log = formats.read(
             path, "d4rl", Request(skip_flawed=skip_flawed), {"time_limit": task.time_limit}
         )
-    with guards.blaming(path):
-        dataset = as_dataset(log, transition_picker, trajectory_slicer)
-    return dataset, suites_envs.checked(env, dataset.dataset_info)
+    return _checked(path, log, env, transition_picker, trajectory_slicer)
 
 
 def _minari_id(name: d4rl.Name) -> str | None:
@@ -203,3 +199,16 @@ def _with_goal(block: Any, as_pair: bool, with_achieved_goal: bool) -> ColumnSto
     pair = (state, joined(goal) if isinstance(goal, dict) else goal)
     observations = pair if as_pair else joined(pair)
     return ColumnStore(columns | {"observations": observations}, block.spans.columns)
+
+
+def _checked(
+    path: Path,
+    log: Log,
+    env: suites_envs.Scored,
+    picker: TransitionPickerProtocol | None,
+    slicer: TrajectorySlicerProtocol | None,
+) -> tuple[ReplayBuffer, GymEnv]:
+    """Return the log as a dataset, and the env once it is checked against that dataset."""
+    with guards.blaming(path):
+        dataset = as_dataset(log, picker, slicer)
+    return dataset, suites_envs.checked(env, dataset.dataset_info)

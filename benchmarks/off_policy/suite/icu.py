@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from drawing import draw_indices
 from sepsis import FIRST_END, LIMIT, SURVIVAL, Sepsis
 
 from suite.task import DiscreteTask, Outcome
@@ -25,8 +26,7 @@ class IcuSepsis(DiscreteTask):
         return self.centres.iloc[state.cluster].set_axis(state.index)
 
     def step(self, state, actions, rng):
-        limits = self.model.limits[state.cluster, actions]
-        state["cluster"] = after = (limits <= rng.random((len(state), 1)) * limits[:, -1:]).sum(1)
+        state["cluster"] = after = draw_indices(self.model.limits[state.cluster, actions], rng)
         return Outcome(1.0 * (after == SURVIVAL), after >= FIRST_END)
 
     def logged_probabilities(self, rows):

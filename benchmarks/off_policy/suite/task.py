@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from drawing import draw_indices
 from scipy.stats import norm
 
 # The logs cover an action that they take this often, or that is this near to their mean action.
@@ -107,8 +108,7 @@ class DiscreteTask(Task):
         if not isinstance(choices, pd.DataFrame):
             names, positions = np.unique(choices, return_inverse=True)
             return np.array([self.labels.index(name) for name in names])[positions]
-        limits = choices[list(self.labels)].to_numpy().cumsum(1)
-        return (limits <= rng.random((len(limits), 1)) * limits[:, -1:]).sum(1)
+        return draw_indices(choices[list(self.labels)].to_numpy().cumsum(1), rng)
 
     def record(self, rows, actions):
         propensities = self.logged_probabilities(rows)[np.arange(len(rows)), actions]
