@@ -26,9 +26,8 @@ def percent(value, low, high):
 
 
 def main():
-    keys = ["is", "wis", "wdr", "fqe"]
-    print(f"| Campaign | Random logs | {' | '.join(f'`{key}`' for key in keys)} | Effective rows |")
-    print("|---" * (len(keys) + 3) + "|")
+    print("| Campaign | Measured | The answer | `wis` | Effective sample size |")
+    print("|---" * 5 + "|")
     for campaign, count in ITEMS.items():
         logs = d3rl.datasets.from_table(
             read("bts", campaign),
@@ -44,7 +43,7 @@ def main():
         report = d3rl.ope.evaluate(lambda x, n=count: np.full((len(x), n), 1 / n), logs)
         clicks = read("random", campaign)["click"]
         cells = [percent(clicks.mean(), *binomtest(clicks.sum(), len(clicks)).proportion_ci())]
-        for estimate in map(report.get, keys):
+        for estimate in (report.estimate, report["wis"]):
             mark = "" if estimate.reliable else ", unreliable"
             cells.append(percent(estimate.value, estimate.low, estimate.high) + mark)
         print(f"| {campaign} | {' | '.join(cells)} | {report.effective_sample_size:.0f} |")

@@ -22,9 +22,17 @@ _FRACTION = click.FloatRange(0, 1)
 _LEVEL = click.FloatRange(0, 1, min_open=True, max_open=True)
 _METHOD = click.Choice(METHODS)
 _OF_OPE: dict[str, dict[str, Any]] = {
+    "outcome": {"default": "reward", "help": "What to add up: reward, cost or another outcome."},
+    "lower_is_better": {
+        "is_flag": True,
+        "default": None,
+        "help": "Less of the outcome is better. That is the default for the cost.",
+    },
+    "per": {"help": "For a task without end: the period of its long-run value, such as 1D or 96."},
     "gamma": {"type": _FRACTION, "default": 1.0, "help": "The discount of the returns."},
     "soften": {"type": _FRACTION, "default": 0.0, "help": "Mix this much noise into the policy."},
     "sample": {"is_flag": True, "help": "Evaluate the policy's samples, not its best actions."},
+    "target_return": {"type": float, "help": "The return that a transformer aims at."},
     "bandwidth": {
         "type": click.FloatRange(0, min_open=True),
         "help": "How near a logged continuous action must be to count as the policy's.",
@@ -88,9 +96,12 @@ def estimation_options(command: Command) -> Command:
             "estimators",
             type=click.Choice(list(ESTIMATORS)),
             multiple=True,
-            help="Repeat it for several; by default all. A ranking takes one, or chooses its own.",
+            help="Repeat it for several; by default all. A ranking takes only one.",
         ),
-        *(click.option(f"--{name}", **settings) for name, settings in _OF_OPE.items()),
+        *(
+            click.option(f"--{name.replace('_', '-')}", **settings)
+            for name, settings in _OF_OPE.items()
+        ),
         config_option,
         dataset_options,
     )

@@ -9,17 +9,16 @@ from d3rl.cli import evaluate_env
 from d3rl.cli.estimation import Estimation, estimation_options
 from d3rl.cli.options import ENV_NAMES, NEW_FILE, Output, check_page, prints_output, refuse_options
 from d3rl.cli.run_folder import chosen_model
+from d3rl.ope.options import Options
 from d3rl.ope.ranking import checkpoints_of
-from d3rl.ope.study import Options
 
-_OF_BOTH = {"path", "confidence", "seed", "device", "as_json"}
+_OF_BOTH = {"path", "target_return", "confidence", "seed", "device", "as_json"}
 
 
 @click.command()
 @click.argument("path", metavar="MODEL_OR_RUN", type=click.Path(exists=True, path_type=Path))
 @click.option("--env", help=f"{ENV_NAMES} The policy is run there.")
 @click.option("--episodes", type=click.IntRange(2), default=20, help="Episodes to run in --env.")
-@click.option("--target-return", type=float, help="What a transformer aims at in --env.")
 @click.option("--html", type=NEW_FILE, callback=check_page, help="Also write the result as a page.")
 @prints_output
 @estimation_options

@@ -12,11 +12,11 @@ from d3rl.cli.rollouts import load_player
 from d3rl.core import randomness
 from d3rl.metrics import EnvironmentEvaluator
 from d3rl.ope.intervals import Draws, Intervals
+from d3rl.ope.options import Options
 from d3rl.ope.report import text
 from d3rl.ope.report.digits import Digits
 from d3rl.ope.report.verdict import level
 from d3rl.ope.results import Interval, as_json
-from d3rl.ope.study import Options
 from d3rl.tune.environment import check_env, make_env
 
 
@@ -31,11 +31,9 @@ class _Score(Interval):
     success_rate: float | None
 
 
-def run(
-    models: Sequence[Path], options: Options, env: str, episodes: int, target_return: float | None
-) -> Output:
+def run(models: Sequence[Path], options: Options, env: str, episodes: int) -> Output:
     """Run each model in the env named ``env`` from the same starts, and list them by return."""
-    seed, confidence = options.seed, options.confidence
+    seed, confidence, target_return = options.seed, options.confidence, options.target_return
     scores, intervals = [], Intervals("t", confidence, seed)
     shape = load_player(models[0], target_return, options.device).observation_shape
     with closing(make_env(env, shape)) as made:

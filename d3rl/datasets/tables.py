@@ -23,6 +23,7 @@ def from_table(
     action: Sequence[str] | str | None = None,
     reward: _One = None,
     cost: _One = None,
+    outcomes: _Several = None,
     terminal: _One = None,
     timeout: _One = None,
     next_observations: _Several = None,
@@ -64,7 +65,8 @@ def from_table(
             none.
         action: The column, or columns, of the action.
         reward: The column of rewards. Without rewards, the dataset can only serve imitation.
-        cost: The column of another outcome. It becomes the extra column ``"cost"``.
+        cost: The column of an outcome that should stay low. It becomes the extra column ``"cost"``.
+        outcomes: The columns of further outcomes. They become extra columns of the same names.
         terminal: The column that flags the last row of an episode that terminated.
         timeout: The column that flags the last row of an episode that was cut off.
         next_observations: For each of ``observations``, the column with its next value.

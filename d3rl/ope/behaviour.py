@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from d3rl.engine import Builder, Loss, Plan
 from d3rl.engine.batches import TorchRows
 from d3rl.ope.choices import Choices
 from d3rl.ope.logs import Logs
-from d3rl.ope.networks import WIDTH, Fold, FoldLearner, Standard, States, for_rows
+from d3rl.ope.networks import WIDTH, FirstLayer, Fold, FoldLearner, Standard, for_rows
 from d3rl.types import NDArray
 
 _COMPONENTS = 5
@@ -37,9 +37,9 @@ class _Learner(FoldLearner):
     def build(self, make: Builder) -> Plan:
         logs, self._standard = self._logs, Standard(self._logs.actions, self.device)
         size = logs.action_size if logs.discrete else _COMPONENTS * (1 + 2 * logs.action_size)
-        self._states = States(self._inputs)
+        self._first = FirstLayer(self._inputs)
         layers = (nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, size))
-        self.network = nn.Sequential(self._states, *layers).to(self.device)
+        self.network = nn.Sequential(self._first, *layers).to(self.device)
         return [self.minimize(make, self.loss, self.network)]
 
     def gather(self, drawn: NDArray, actions: NDArray | None = None) -> list[Any]:
@@ -52,7 +52,7 @@ class _Learner(FoldLearner):
         return [inputs, *(torch.tensor(part, device=self.device) for part in parts)]
 
     def loss(self, batch: TorchRows) -> Loss:
-        return Loss(self._states.penalty() - self._log_probs(*batch.columns).mean())
+        return Loss(self._first.penalty() - self._log_probs(*batch.columns).mean())
 
     def log_probs(self, rows: NDArray, actions: NDArray) -> NDArray:
         """Return log-probabilities, or log-densities in raw units, (B, M), of M actions a row."""
@@ -92,11 +92,13 @@ class _Learner(FoldLearner):
 class Behaviour:
     """One model for each fold, which answers only for the episodes that it has not seen."""
 
-    def __init__(self, logs: Logs, folds: list[Fold], device: str) -> None:
-        self._logs = logs
-        self._models = [(fold.unseen, _Learner(logs, fold, device)) for fold in folds]
-        for _, model in self._models:
+    def __init__(self, logs: Logs, folds: Iterable[Fold], device: str) -> None:
+        self._logs, self._models = logs, []
+        lateness = np.stack([logs.steps.t, np.log1p(logs.steps.t)], 1)
+        for fold in folds:
+            model = _Learner(logs, lateness, fold, device)
             model.fit(model.until_no_gain(), _STEPS_PER_CHECK)
+            self._models.append((fold.unseen, model))
         self.log_probs = self._of(logs.actions[:, None])[:, 0]  # (N,), of the logged actions
         if logs.discrete:
             self.log_probs = self.log_probs.clip(math.log(_SMALLEST_PROBABILITY))

@@ -1,30 +1,20 @@
 """Works out what a policy would have done at each logged step."""
 
-import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from d3rl.algos import DiscreteRandomPolicy, QLearningAlgoBase, RandomPolicy
-from d3rl.base import LearnableBase, load_learnable
-from d3rl.constants import ActionSpace
-from d3rl.core import trees
-from d3rl.core.devices import DeviceArg
+from d3rl.algos import DiscreteRandomPolicy, QLearningAlgoBase, RandomPolicy, TransformerAlgoBase
+from d3rl.base import LearnableBase
+from d3rl.core.rules import POSITIVE
 from d3rl.dataset import validation
-from d3rl.dataset.action_parts import check_same_parts
 from d3rl.dataset.action_space import check_indices
-from d3rl.dataset.masks import takes, with_mask
-from d3rl.dataset.schema import index_actions
-from d3rl.dataset.table_schema import check_same
 from d3rl.ope.estimators import log_kernel
 from d3rl.ope.logs import Logs, in_chunks
-from d3rl.ope.rule import Rule
-from d3rl.types import NDArray, PathLike
-
-Policy = QLearningAlgoBase[Any, Any] | Rule | Callable[[Any], Any]
-PolicyLike = Policy | PathLike
+from d3rl.ope.options import Options
+from d3rl.ope.policies import Policy, has_memory, outputs
+from d3rl.types import NDArray
 
 _DRAWS = 4
 _NARROWEST = 0.02
@@ -41,86 +31,52 @@ class Choices:
         log_probs: The policy's log-probability, or log-density, of each logged action, (N,).
         smoothed: Whether the policy has no density, so that ``log_probs`` come from a Gaussian
             kernel around its actions.
+        has_memory: Whether the policy also acts on the episode's earlier rows.
     """
 
     actions: NDArray
     probabilities: NDArray
     log_probs: NDArray
     smoothed: bool = False
-
-    def draw(self, rows: NDArray) -> NDArray:
-        """Return one sampled action for each of ``rows``, (B,) or (B, A)."""
-        limits = self.probabilities[rows].cumsum(1)
-        picks = (limits <= np.random.random((len(rows), 1)) * limits[:, -1:]).sum(1)
-        return np.asarray(self.actions[rows, picks])
+    has_memory: bool = False
 
 
-def opened(policy: PolicyLike, device: DeviceArg) -> Policy:
-    """Return ``policy`` as a built algorithm or a function, loading it first if it is a path."""
-    found = load_learnable(policy, device) if isinstance(policy, (str, os.PathLike)) else policy
-    if isinstance(found, QLearningAlgoBase):
-        found.built_learner  # noqa: B018 (raises if there are no networks)
-        return found
-    if isinstance(found, LearnableBase) or not (callable(found) or isinstance(found, Rule)):
-        raise ValueError(
-            f"{type(found).__name__} is unsupported. A policy acts on the present observation "
-            "alone: it is an algorithm such as IQL or DQN, the path of one, a Rule or a function."
-        )
-    return found
-
-
-def is_continuous(policy: Policy) -> bool:
-    """Return whether ``policy`` is an algorithm for continuous actions. A function never is."""
-    return isinstance(policy, LearnableBase) and policy.get_action_type() == ActionSpace.CONTINUOUS
-
-
-def check_spaces(policy: Policy, logs: Logs) -> None:
-    """Raise ``ValueError`` unless the policy's spaces and masks match those of the logs."""
-    if not isinstance(policy, QLearningAlgoBase):
-        return
-    check_same(policy.data_schema.table, logs.table, "The policy")
-    check_same_parts(policy=policy.data_schema.action_parts, dataset=logs.action_parts)
-    kind = ActionSpace.DISCRETE if logs.discrete else ActionSpace.CONTINUOUS
-    space = kind if policy.get_action_type() == ActionSpace.BOTH else policy.get_action_type()
-    theirs = _spaces(policy.observation_shape, space, policy.action_size)
-    ours = _spaces(logs.observation_shape, kind, logs.action_size)
-    if theirs != ours:
-        raise ValueError(
-            f"The policy takes {theirs}, but the dataset has {ours}. Use logs of the same task, "
-            "with the same picker. If they only lack some actions, give the dataset action_size."
-        )
-    if policy.data_schema.has_masks and logs.masks is None:
-        raise ValueError("The policy was trained with action masks. Give the dataset its masks.")
-
-
-def _spaces(shape: Any, space: ActionSpace, size: int | None) -> str:
-    kind = space.name.lower()
-    return f"observations of shape {trees.as_shape(shape)} and {kind} actions of size {size}"
-
-
-def choose(
-    policy: Policy, logs: Logs, sample: bool, soften: float, bandwidth: NDArray | None
-) -> Choices:
-    """Return the policy's ``Choices`` in the logged states. ``evaluate`` describes the options."""
-    sample = sample or isinstance(policy, (RandomPolicy, DiscreteRandomPolicy))
+def choose(policy: Policy, logs: Logs, options: Options, bandwidth: NDArray | None) -> Choices:
+    """Return the policy's ``Choices`` in the logged states."""
+    if options.target_return is not None and not isinstance(policy, TransformerAlgoBase):
+        raise ValueError("target_return is for a transformer, and this policy is none.")
+    if (
+        options.sample
+        and isinstance(policy, LearnableBase)
+        and not isinstance(policy, QLearningAlgoBase)
+    ):
+        raise ValueError(_cannot_sample(policy))
+    sample = options.sample or isinstance(policy, (RandomPolicy, DiscreteRandomPolicy))
     if logs.discrete:
-        return _discrete(policy, logs, sample, soften)
-    return _continuous(policy, logs, sample, soften, bandwidth)
+        choices = _discrete(policy, logs, options, sample)
+    else:
+        choices = _continuous(policy, logs, options, sample, bandwidth)
+    return replace(choices, has_memory=has_memory(policy))
 
 
-def _discrete(policy: Policy, logs: Logs, sample: bool, soften: float) -> Choices:
-    def probabilities(rows: NDArray) -> NDArray:
+def checked_bandwidth(given: Any, logs: Logs) -> NDArray | None:
+    """Check the user's bandwidth, and return one width for each action dimension, (A,)."""
+    if given is None:
+        return None
+    if logs.discrete:
+        raise ValueError("A bandwidth is for continuous actions, and these are discrete.")
+    widths = np.ravel(given)
+    if len(widths) not in (1, logs.action_size) or not all(map(POSITIVE.holds, widths)):
+        raise ValueError(
+            f"bandwidth must be a number above 0, or {logs.action_size} of them, not {given!r}."
+        )
+    return np.resize(widths.astype(float), logs.action_size)
+
+
+def _discrete(policy: Policy, logs: Logs, options: Options, sample: bool) -> Choices:
+    table = np.empty((len(logs), logs.action_size))
+    for rows, output in outputs(policy, logs, options, sample):
         allowed = logs.allowed(rows)
-        if isinstance(policy, Rule):
-            output = policy.act(*logs.cells(rows), allowed)
-        elif isinstance(policy, QLearningAlgoBase):
-            act = policy.action_probabilities if sample else policy.predict
-            output = with_mask(act, None if logs.masks is None else allowed)(
-                logs.observations(rows)
-            )
-            output = output if sample else index_actions(policy, output)
-        else:
-            output = with_mask(policy, allowed if takes(policy) else None)(logs.observations(rows))
         kept = _as_probabilities(output, *allowed.shape) * allowed
         if (stuck := rows[kept.sum(1) == 0]).size:
             raise ValueError(
@@ -128,9 +84,7 @@ def _discrete(policy: Policy, logs: Logs, sample: bool, soften: float) -> Choice
                 "Give the function a parameter action_mask, and obey it."
             )
         own, uniform = (part / part.sum(1, keepdims=True) for part in (kept, allowed))
-        return np.asarray((1 - soften) * own + soften * uniform)
-
-    table = _over_rows(probabilities, logs)
+        table[rows] = (1 - options.soften) * own + options.soften * uniform
     with np.errstate(divide="ignore"):
         log_probs = np.log(table[np.arange(len(logs)), logs.actions])
     if (table.max(1) == 1).all():
@@ -139,25 +93,17 @@ def _discrete(policy: Policy, logs: Logs, sample: bool, soften: float) -> Choice
 
 
 def _continuous(
-    policy: Policy, logs: Logs, sample: bool, soften: float, bandwidth: NDArray | None
+    policy: Policy, logs: Logs, options: Options, sample: bool, bandwidth: NDArray | None
 ) -> Choices:
-    algo = policy if isinstance(policy, QLearningAlgoBase) else None
-    act: Any = policy if algo is None else algo.sample_action if sample else algo.predict
+    soften = options.soften
     count = _DRAWS if sample or soften else 1
-
-    def output(rows: NDArray) -> Any:
-        if isinstance(policy, Rule):
-            return policy.act(*logs.cells(rows), allowed=None)
-        return act(logs.observations(rows))
-
-    def draws(rows: NDArray) -> NDArray:
-        outputs = (output(rows) for _ in range(count))
-        return np.stack([_as_actions(out, len(rows), logs.action_size) for out in outputs], 1)
-
-    actions = _over_rows(draws, logs)
+    actions = np.empty((len(logs), count, logs.action_size))
+    for draw in range(count if sample else 1):
+        for rows, output in outputs(policy, logs, options, sample):
+            actions[rows, draw:] = _as_actions(output, len(rows), logs.action_size)[:, None]
     even = np.full(actions.shape[:2], 1 / count)
-    if algo is not None and sample and not soften:
-        return Choices(actions, even, _own_density(algo, logs))
+    if isinstance(policy, QLearningAlgoBase) and sample and not soften:
+        return Choices(actions, even, _own_density(policy, logs))
 
     low, high, varied = logs.actions.min(0), logs.actions.max(0), logs.varied
     if soften:
@@ -175,12 +121,17 @@ def _continuous(
 
 def _own_density(algo: QLearningAlgoBase[Any, Any], logs: Logs) -> NDArray:
     """Return the algorithm's log-density (N,) of each logged action."""
+    chunks = in_chunks(np.arange(len(logs)))
     try:
-        return _over_rows(lambda r: algo.log_prob(logs.observations(r), logs.actions[r]), logs)
+        return np.concatenate(
+            [algo.log_prob(logs.observations(r), logs.actions[r]) for r in chunks]
+        )
     except NotImplementedError as error:
-        raise ValueError(
-            f"{type(algo).__name__} has no distribution to sample. Drop sample, or use soften."
-        ) from error
+        raise ValueError(_cannot_sample(algo)) from error
+
+
+def _cannot_sample(algo: object) -> str:
+    return f"{type(algo).__name__} has no distribution to sample. Drop sample, or use soften."
 
 
 def _scotts_rule(logs: Logs, actions: NDArray) -> NDArray:
@@ -192,10 +143,6 @@ def _scotts_rule(logs: Logs, actions: NDArray) -> NDArray:
     overall = logs.actions.std(0)
     spread = (logs.actions - actions).std(0).clip(_NARROWEST * overall, overall)
     return np.asarray(spread * len(logs.steps.lengths) ** (-1 / (logs.varied.sum() + 4)))
-
-
-def _over_rows(function: Callable[[NDArray], NDArray], logs: Logs) -> NDArray:
-    return np.concatenate([function(rows) for rows in in_chunks(np.arange(len(logs)))])
 
 
 def _as_probabilities(output: Any, count: int, size: int) -> NDArray:

@@ -166,11 +166,6 @@ def logged_returns(steps: Steps, rewards: NDArray, gamma: float) -> Mean:
     return Mean(steps.sums(gamma**steps.t * rewards))
 
 
-def direct(steps: Steps, v: NDArray) -> Mean:
-    """Return the direct estimate, the mean of V(s_0), for state values ``v`` (N,)."""
-    return Mean(v[steps.first])
-
-
 def importance_sampling(w: Weights, rewards: NDArray, gamma: float, weighted: bool) -> Statistic:
     """Return the trajectory-wise estimate, the mean of w_last * sum gamma^t r_t."""
     returns = logged_returns(w.steps, rewards, gamma).per_episode
@@ -188,14 +183,6 @@ def doubly_robust(
     """Return the mean of V(s_0) + sum gamma^t w_t (r_t + gamma V(s_t+1) - Q(s_t, a_t))."""
     errors = rewards + gamma * w.steps.following(v) - q
     return _weighted_sum(v[w.steps.first], w, errors, gamma, weighted)
-
-
-def marginal(
-    steps: Steps, visits: NDArray, rewards: NDArray, q: NDArray, v: NDArray, gamma: float
-) -> Mean:
-    """Return the doubly robust estimate with DICE's ``visits`` (N,) in place of gamma^t w_t."""
-    errors = rewards + gamma * steps.following(v) - q
-    return Mean(v[steps.first] + steps.sums(visits * errors))
 
 
 def log_kernel(centres: NDArray, actions: NDArray, bandwidth: NDArray) -> NDArray:

@@ -1,31 +1,36 @@
 """Estimates the return of one policy from logged episodes."""
 
-import os
 from collections.abc import Sequence
 
 from d3rl.core.devices import DeviceArg
 from d3rl.core.rules import one_of
 from d3rl.dataset import ReplayBufferBase
-from d3rl.ope.choices import PolicyLike, check_spaces, is_continuous, opened
-from d3rl.ope.logs import Logs
+from d3rl.ope.options import Options
+from d3rl.ope.periods import PeriodLike
+from d3rl.ope.policies import PolicyLike, check_spaces, logs_for, name_of, opened
 from d3rl.ope.report import Report
-from d3rl.ope.results import ESTIMATORS
-from d3rl.ope.study import Options, Study
+from d3rl.ope.results import ESTIMATORS, FROM_MODEL
+from d3rl.ope.study import Study
 
 
 def evaluate(
     policy: PolicyLike,
     dataset: ReplayBufferBase,
     *,
+    outcome: str = "reward",
+    lower_is_better: bool | None = None,
+    per: PeriodLike | None = None,
     gamma: float = 1.0,
     estimators: Sequence[str] | None = None,
     soften: float = 0.0,
     sample: bool = False,
+    target_return: float | None = None,
     bandwidth: float | Sequence[float] | None = None,
     interval: str = "bootstrap",
     confidence: float = 0.95,
     seed: int = 0,
     device: DeviceArg = False,
+    show_progress: bool = True,
 ) -> Report:
     """Estimate the return of an episode under ``policy``, in the units of the logged rewards.
 
@@ -38,44 +43,44 @@ def evaluate(
             are no others, no estimate is reliable. The extra column ``"propensity"`` holds the
             logging policy's probability, or density, of each logged action. Without that column,
             the propensities are estimated.
+        outcome: What to add up: ``"reward"``, or an extra column of the dataset such as ``"cost"``.
+        lower_is_better: Whether less of the outcome is better. By default, only for ``"cost"``.
+        per: For a task without end, estimate the long-run total of this period instead. It is a
+            number of steps, or a length of time such as ``"1D"``.
         gamma: The discount factor. The algorithm's own ``gamma`` is not used.
         estimators: Any of ``fqe``, ``is``, ``wis``, ``pdis``, ``wpdis``, ``dr``, ``wdr`` and
-            ``dice``. The default is all of them. The four importance sampling estimators are much
-            quicker than the others.
+            ``dice``. The default is all that apply. The answer is chosen among them.
         soften: Evaluate the policy with noise added. For discrete actions, this is the probability
             of a random allowed action. For continuous actions, it is the standard deviation of
             Gaussian noise, as a fraction of half the range of the logged actions.
         sample: Whether to evaluate the algorithm's own distribution, which ``log_prob`` describes,
             instead of its greedy action.
+        target_return: What a transformer aims at. By default it is the best logged return.
         bandwidth: For a continuous policy without noise, the width of the kernel that stands in for
             its density, in raw action units. By default it follows Scott's rule.
         interval: The method of the intervals: ``"bootstrap"``, ``"t"``, ``"hoeffding"`` or
             ``"bernstein"``.
         confidence: The confidence level of the intervals.
         seed: The seed for the folds, the fitted models and the resamples.
-        device: The device on which the models are fitted.
+        device: The device on which the networks are fitted.
+        show_progress: Whether long work shows a progress bar.
 
     Returns:
-        A ``Report`` with an ``Estimate`` for each estimator. Print it to read the verdict.
+        A ``Report``, whose ``verdict`` and ``estimate`` are the answer. Print it to read them.
     """
-    options = Options(gamma, soften, sample, bandwidth, interval, confidence, seed, device)
-    keys = checked_keys(list(ESTIMATORS) if estimators is None else estimators)
-    actor = opened(policy, device)
-    logs = Logs(dataset, is_continuous(actor), [actor])
+    options = Options.of({n: v for n, v in locals().items() if n in Options.__dataclass_fields__})
+    keys, actor = checked_keys(estimators, options), opened(policy, device)
+    logs = logs_for(dataset, lambda: iter([actor]), options)
     check_spaces(actor, logs)
     return Study(logs, options).examine(name_of(policy), actor, keys).report
 
 
-def checked_keys(keys: Sequence[str]) -> list[str]:
-    """Return the estimators' keys without repeats. An unknown key, or no key, is an error."""
-    listed = [keys] if isinstance(keys, str) else list(dict.fromkeys(keys))
+def checked_keys(keys: str | Sequence[str] | None, options: Options) -> list[str]:
+    """Return the estimators' keys without repeats, or for ``None`` all that apply."""
+    known = FROM_MODEL if options.period else tuple(ESTIMATORS)
+    listed = (
+        [keys] if isinstance(keys, str) else list(dict.fromkeys(known if keys is None else keys))
+    )
     for key in listed or [""]:
-        one_of(*ESTIMATORS).check("An estimator", key)
+        one_of(*known).check("With per=, an estimator" if options.period else "An estimator", key)
     return listed
-
-
-def name_of(policy: PolicyLike) -> str:
-    """Return the name of ``policy`` in a report: its path, or its function's or class's name."""
-    if isinstance(policy, (str, os.PathLike)):
-        return os.fspath(policy)
-    return getattr(policy, "__name__", type(policy).__name__)

@@ -1,8 +1,9 @@
-"""Two-sided confidence intervals that treat whole episodes as the independent samples."""
+"""Two-sided confidence intervals that treat whole episodes, or blocks of time, as the samples."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from d3rl.types import NDArray
 
 _RESAMPLES = 2000
 _ROUNDING = 1e-12
+_MOST_LIKENESS = 0.8
 _COUNTS_AT_ONCE = 4_000_000
 
 
@@ -35,9 +37,19 @@ def bernstein(values: NDArray, alpha: float) -> float:
     return float(spread + 7 * np.ptp(values) * level / (3 * (n - 1)))
 
 
+def batch_means(values: NDArray, alpha: float) -> float:
+    """Return the half-width for consecutive blocks, widened if neighbours resemble each other."""
+    centred = values - values.mean()
+    likeness = centred[1:] @ centred[:-1] / (centred @ centred or 1) + 1 / len(values)
+    likeness = np.clip(likeness, 0, _MOST_LIKENESS)
+    return student(values, alpha) * math.sqrt((1 + likeness) / (1 - likeness))
+
+
 # Each returns the half-width of an interval for the mean of values (n,), at the level 1 - alpha.
 _MARGINS = {"t": student, "hoeffding": hoeffding, "bernstein": bernstein}
-METHODS = ("bootstrap", *_MARGINS)
+METHODS = ("bootstrap", *_MARGINS)  # those that a user can choose
+BATCH_MEANS = "batch means"
+_MARGINS[BATCH_MEANS] = batch_means
 
 
 @dataclass(frozen=True)
@@ -46,54 +58,70 @@ class Draws:
 
     The samples are resampled estimates for the bootstrap, and otherwise the episodes' values. All
     draws from one ``Intervals`` are paired, so subtracting two gives the draws of their difference,
-    which has its own, narrower interval.
+    which has its own, narrower interval. ``error`` is the standard deviation of a model's own
+    error, which the samples do not show.
     """
 
     value: float
     spread: NDArray
+    error: float = 0.0
 
     def __sub__(self, other: "Draws") -> "Draws":
         gaps = self.spread - other.spread
-        if abs(gaps).max() <= _ROUNDING * abs(self.spread).max():
+        if (
+            not (self.error or other.error)
+            and abs(gaps).max() <= _ROUNDING * abs(self.spread).max()
+        ):
             return Draws(0.0, np.zeros_like(gaps))
-        return Draws(self.value - other.value, gaps)
+        return Draws(self.value - other.value, gaps, math.hypot(self.error, other.error))
 
 
 @dataclass(frozen=True)
 class Intervals:
-    """Makes intervals by one of ``METHODS``, with the same resamples for every statistic."""
+    """Makes intervals by one of ``METHODS``, with the same resamples for every statistic.
+
+    ``horizon``, the length of the longest episode, limits how many resamples are in memory at once.
+    """
 
     method: str
     confidence: float
     seed: int
+    horizon: int = 1
 
-    def draws(self, statistic: Statistic, horizon: int = 1) -> Draws:
-        """Return the ``Draws`` of ``statistic``.
+    @property
+    def quantile(self) -> float:
+        """The half-width of a normal interval, in standard deviations."""
+        return NormalDist().inv_cdf((1 + self.confidence) / 2)
 
-        ``horizon`` is the length of the longest episode. It limits how many resamples are in memory
-        at once.
-        """
-        values = spread = statistic.per_episode
+    def draws(self, *statistics: Statistic) -> list[Draws]:
+        """Return the ``Draws`` of each of ``statistics``."""
+        values = spreads = np.stack([statistic.per_episode for statistic in statistics])
         if self.method == "bootstrap":
-            resamples = self._counts(len(values), horizon)
-            spread = np.concatenate([statistic.resampled(counts) for counts in resamples])
-        return Draws(float(values.mean()), spread)
+            blocks = self._counts(values.shape[1])
+            spreads = np.hstack([[s.resampled(counts) for s in statistics] for counts in blocks])
+        return list(map(Draws, values.mean(1).tolist(), spreads))
 
     def around(self, draws: Draws) -> Interval:
         """Return the estimate of ``draws`` with its interval, which always contains it."""
         value, alpha = draws.value, 1 - self.confidence
-        if self.method != "bootstrap":
-            margin = _MARGINS[self.method](draws.spread, alpha)
-            return Interval(value, value - margin, value + margin)
-        low, high = np.quantile(draws.spread, [alpha / 2, 1 - alpha / 2]).tolist()
-        return Interval(value, min(low, value), max(high, value))
+        if self.method == "bootstrap":
+            low, high = np.quantile(draws.spread, [alpha / 2, 1 - alpha / 2]).tolist()
+            below, above = max(value - low, 0), max(high - value, 0)
+        else:
+            below = above = _MARGINS[self.method](draws.spread, alpha)
+        own = self.quantile * draws.error
+        return Interval(value, value - math.hypot(below, own), value + math.hypot(above, own))
 
-    def _counts(self, n: int, horizon: int) -> Iterator[NDArray]:
+    def _counts(self, n: int) -> Iterator[NDArray]:
         """Yield how often each resample contains each episode, in blocks (resamples, n).
 
         Every call yields the same counts.
         """
-        rng, some = np.random.default_rng(self.seed), max(_COUNTS_AT_ONCE // max(n, horizon), 1)
+        rng, some = (
+            np.random.default_rng(self.seed),
+            max(_COUNTS_AT_ONCE // max(n, self.horizon), 1),
+        )
         for done in range(0, _RESAMPLES, some):
             rows = range(min(some, _RESAMPLES - done))
-            yield np.array([np.bincount(rng.integers(n, size=n), minlength=n) for _ in rows], float)
+            counts = [np.bincount(rng.integers(n, size=n), minlength=n) for _ in rows]
+            yield np.array(counts, float, order="F")  # the order that sparse products read

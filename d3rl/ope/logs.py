@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
-from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
+from d3rl.base import LearnableBase
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase, Transition
@@ -17,13 +17,15 @@ from d3rl.dataset.fingerprints import fingerprints, openings, seen_in_training
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.pickers import gathers_batches, picked_step
-from d3rl.dataset.schema import model_schema
 from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table_schema import TableSchema, schema_of
 from d3rl.dataset.tabular.cells import Cells
+from d3rl.dataset.time_split import TIME
 from d3rl.ope.steps import Steps
 from d3rl.preprocessing import OneHotObservationScaler
 from d3rl.types import NDArray
+
+REWARD = "reward"
 
 _ROWS_PER_CALL = 1024
 _ROUNDING = 1e-6
@@ -33,55 +35,57 @@ class Logs:
     """The N steps of a dataset's episodes, laid end to end. A "row" is an index into them.
 
     A policy looks too good on the episodes that it was trained on, so the episodes that any of the
-    ``policies`` has seen are left out. ``continuous_policy`` decides the kind of action if the
-    dataset's actions could be of either kind.
+    ``policies`` has seen are left out. The ``model`` decides how a table is encoded, and the kind
+    of action if the dataset's could be of either kind. One series is enough if it ``is_endless``.
 
     Attributes:
         steps: The episode and the time step of each row.
         actions: Discrete indices (N,), or continuous actions (N, A).
-        rewards: The rewards, (N,).
+        rewards: The rewards (N,), or the extra column ``outcome`` in their place.
+        paid: The rewards (N,) whatever the outcome is, which a policy with memory may read.
+        times: Each row's time in seconds, (N,), or ``None``.
         propensities: The logged probability or density of each action, (N,), or ``None``.
         masks: The action masks (N, A), or ``None``.
         n_seen: The number of episodes that a policy was trained on.
-        is_in_sample: Whether those episodes are kept after all, because fewer than two others
-            exist.
+        is_in_sample: Whether those episodes are kept after all, because too few others exist.
         may_have_seen: Whether a trained policy has no record of its training episodes.
     """
 
     def __init__(
         self,
         dataset: ReplayBufferBase,
-        continuous_policy: bool = False,
+        model: LearnableBase[Any, Any] | None = None,
         policies: Iterable[object] = (),
+        outcome: str = REWARD,
+        is_endless: bool = False,
     ) -> None:
-        check_dataset(dataset)
-        policies = iter(policies)  # they may be opened one at a time
-        first = list(islice(policies, 1))
-        if first and isinstance(dataset, ReplayBufferBase):
-            dataset = dataset.encoded_by(model_schema(first[0]).table)
-        info, policies = dataset.dataset_info, chain(first, policies)
+        check_dataset(dataset, outcome, is_endless)
+        dataset = model.in_own_encoding(dataset) if model else dataset
+        info = dataset.dataset_info
         self._store, self._picker = (
             ColumnStore.of(dataset.stored_episodes()),
             dataset.transition_picker,
         )
         seen, self.may_have_seen = _seen_by(policies, self._store)
-        self.n_seen, self.is_in_sample = int(seen.sum()), (~seen).sum() < 2
+        self.n_seen, self.is_in_sample = int(seen.sum()), (~seen).sum() < 2 - is_endless
         self._numbers = np.flatnonzero(~seen | self.is_in_sample)  # the kept episodes' indices
         self._store = self._store.subset(self._numbers)
         self.steps = Steps(np.array(self._store.spans.live("length"), np.int64))
         self.table = schema_of(info.metadata)
         self.action_parts = ActionParts.stored_in(info.metadata)
         self.discrete = info.action_space == ActionSpace.DISCRETE and not (
-            info.ambiguous_actions and continuous_policy
+            info.ambiguous_actions and model and model.get_action_type() == ActionSpace.CONTINUOUS
         )
 
         everything = self._store.select(self.steps.episode, self.steps.t)
         actions = everything.take("actions", everything.index)
-        used = everything.columns["extras"].keys() & {ACTION_MASK, "propensity"}
+        used = everything.columns["extras"].keys() & {ACTION_MASK, "propensity", TIME, outcome}
         extras = {name: everything.take_extra(name, everything.index) for name in used}
         self.actions = actions[:, 0].astype(np.int64) if self.discrete else actions.astype(float)
         self.action_size = info.action_size if self.discrete else actions.shape[1]
-        self.rewards = everything.take("rewards", everything.index)[:, 0].astype(float)
+        self.paid = everything.take("rewards", everything.index)[:, 0].astype(float)
+        self.rewards = self.paid if outcome == REWARD else self._checked_outcomes(outcome, extras)
+        self.times = extras[TIME].astype(float).ravel() if TIME in extras else None
         self.masks = extras[ACTION_MASK] != 0 if check_action_masks(dataset) else None
         self.propensities = self._checked_propensities(extras.get("propensity"))
         self._check_picker()
@@ -112,6 +116,18 @@ class Logs:
     @cached_property
     def _table_rows(self) -> NDArray:
         return self._store.step_rows()[0]
+
+    @cached_property
+    def step_seconds(self) -> float | None:
+        """The mean time from a row to the next of its episode, if the logs tell it."""
+        if self.times is None or len(self.times) != len(self):
+            return None
+        intervals = np.diff(self.times)[self.steps.goes_on[:-1]]
+        return float(intervals.mean()) if intervals.sum() > 0 else None
+
+    @property
+    def any_terminated(self) -> bool:
+        return bool(np.any(self._store.spans.live("terminated")))
 
     def features(self, rows: NDArray) -> Any:
         """Return the ``observations`` with their categories one-hot encoded."""
@@ -154,6 +170,15 @@ class Logs:
                     "a dataset that holds the changed actions, and their propensities."
                 )
 
+    def _checked_outcomes(self, name: str, extras: dict[str, NDArray]) -> NDArray:
+        column = extras[name]
+        if column.size != len(column) or column.dtype.kind not in "biuf":
+            raise ValueError(f"An outcome is one number for each step, and {name!r} is not.")
+        values = column.astype(float).ravel()
+        if (bad := np.flatnonzero(~np.isfinite(values))).size:
+            raise ValueError(f"The outcome {name!r} is {values[bad[0]]} at {self.where(bad[0])}.")
+        return values
+
     def _checked_propensities(self, column: NDArray | None) -> NDArray | None:
         if column is None:
             return None
@@ -174,19 +199,26 @@ class Logs:
         return values
 
 
-def check_dataset(dataset: Any) -> None:
+def check_dataset(dataset: Any, outcome: str = REWARD, is_endless: bool = False) -> None:
     """Raise ``ValueError`` unless this is a dataset whose episodes can be compared by return."""
     if not hasattr(dataset, "dataset_info"):
         raise ValueError(
             f"A policy is evaluated on a dataset, not on a {type(dataset).__name__}. "
             "Use d3rl.datasets.load for a file, or create_infinite_replay_buffer for episodes."
         )
-    if (count := len(dataset.episodes)) < 2:
+    if (count := len(dataset.episodes)) < 2 - is_endless:
         raise ValueError(
             f"The dataset {'has only one episode' if count else 'is empty'}. An evaluation "
             "compares episodes, so it needs at least two, and dozens to be of use."
+            + " For a series without end, pass per=."
+            * count
         )
-    if not dataset.dataset_info.has_rewards:
+    if outcome != REWARD and outcome not in (known := extras_of(dataset.episodes[0])):
+        raise ValueError(
+            f"The dataset has no outcome {outcome!r}, only {', '.join([REWARD, *known])}. "
+            "from_table keeps the columns that you name as its cost and its outcomes."
+        )
+    if outcome == REWARD and not dataset.dataset_info.has_rewards:
         raise ValueError("The dataset has no rewards, so no return can be estimated. Add them.")
     columns = (frozenset(extras_of(episode)) for episode in dataset.episodes)
     if isinstance(dataset, MixedReplayBuffer) and len(set(columns)) > 1:

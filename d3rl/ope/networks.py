@@ -23,7 +23,6 @@ from d3rl.types import NDArray
 
 WIDTH = 128
 
-_BATCH_SIZE = 256
 _FOLDS = 2
 _ROWS_FOR_MOMENTS = 4096
 _LARGEST_INPUT = 6.0  # in standard deviations
@@ -37,15 +36,15 @@ _LASSO = 0.5
 
 @dataclass(frozen=True)
 class Fold:
-    """A model learns from the rows ``known``, and is asked about ``unseen``, of other episodes."""
+    """A model learns from the rows ``known``, and is asked about ``unseen``, of other units."""
 
     known: NDArray  # in random order
     unseen: NDArray
 
     @classmethod
-    def split(cls, logs: Logs) -> list["Fold"]:
-        """Each row is unseen in exactly one fold."""
-        part = np.random.permutation(len(logs.steps.lengths))[logs.steps.episode] % _FOLDS
+    def split(cls, units: NDArray) -> list["Fold"]:
+        """Split the sampling ``units`` (N,) at random, so that each is unseen in one fold."""
+        part = np.random.permutation(units.max() + 1)[units] % _FOLDS
         return [
             cls(np.random.permutation(np.flatnonzero(part != i)), np.flatnonzero(part == i))
             for i in range(_FOLDS)
@@ -63,38 +62,46 @@ class Fold:
 
 
 class Standard:
-    """Centres and scales rows like ``values`` (B, ...). An image is scaled as a whole."""
+    """Centres and scales rows like ``values`` (B, ...). An image is scaled as a whole.
+
+    A flag is scaled by its range, so that a rare one does not become huge.
+    """
 
     def __init__(self, values: NDArray, device: str) -> None:
         axis = None if values.ndim == 4 else 0
         self.mean, spread = values.mean(axis, np.float64), values.std(axis, np.float64)
-        self.std = np.where(values.max(axis) > values.min(axis), spread, 1.0)
+        low, high = values.min(axis).astype(float), values.max(axis).astype(float)
+        is_flag = ((values == low) | (values == high)).all(axis)
+        self.std = np.select([low == high, is_flag], [1.0, (high - low) / 2], spread)
         self._device = device
 
     def __call__(self, values: NDArray, clip: bool = True) -> Tensor:
         limit = _LARGEST_INPUT if clip else _LARGEST_FINITE
-        scaled = ((values - self.mean) / self.std).clip(-limit, limit)
-        return torch.as_tensor(scaled, dtype=torch.float32, device=self._device)
+        kind = np.promote_types(values.dtype, np.float32)
+        scaled = torch.from_numpy((values - self.mean.astype(kind)) / self.std.astype(kind))
+        return scaled.clamp_(-limit, limit).to(self._device, torch.float32)
 
 
 class StateInputs:
-    """Gives the networks each row's observation, and how late in its episode it is, scaled."""
+    """Gives the networks each row's observation, and its row of ``context`` (N, C), scaled."""
 
-    def __init__(self, logs: Logs, known: NDArray, device: str) -> None:
-        self._logs, self.n_known = logs, len(known)
-        examples = self._arrays(known[:_ROWS_FOR_MOMENTS])
-        self._scalers = [Standard(array, device) for array in examples]
+    def __init__(self, logs: Logs, context: NDArray, known: NDArray, device: str) -> None:
+        self._logs, self._context, self.n_known = logs, context, len(known)
+        some = known[:_ROWS_FOR_MOMENTS]
+        examples = [*trees.leaves(logs.features(some)), context[some]]
+        *self._scalers, self._context_scaler = [Standard(array, device) for array in examples]
         self.shapes = [array.shape[1:] for array in examples]
+        self.row_size = sum(map(math.prod, self.shapes))
 
     def __call__(self, rows: NDArray) -> list[Tensor]:
-        return [scale(part) for scale, part in zip(self._scalers, self._arrays(rows), strict=True)]
+        return [*self.observations(rows), self._context_scaler(self._context[rows])]
 
-    def _arrays(self, rows: NDArray) -> list[NDArray]:
-        t = self._logs.steps.t[rows]
-        return [*trees.leaves(self._logs.features(rows)), np.stack([t, np.log1p(t)], 1)]
+    def observations(self, rows: NDArray) -> list[Tensor]:
+        parts = trees.leaves(self._logs.features(rows))
+        return [scale(part) for scale, part in zip(self._scalers, parts, strict=True)]
 
 
-class States(nn.Module):
+class FirstLayer(nn.Module):
     """The first layer, which maps what ``inputs`` gives to (B, ``WIDTH``)."""
 
     def __init__(self, inputs: StateInputs) -> None:
@@ -122,10 +129,12 @@ class FoldLearner(BaseLearner[None], Sampler[Any]):
 
     optim: OptimizerWrapper
 
-    def __init__(self, logs: Logs, fold: Fold, device: str) -> None:
+    batch_size = 256
+
+    def __init__(self, logs: Logs, context: NDArray, fold: Fold, device: str) -> None:
         self._logs, self._fold, self.pool = logs, fold, fold.trained
-        self._inputs = StateInputs(logs, fold.known, device)
-        self.row_size = sum(map(math.prod, self._inputs.shapes))
+        self._inputs = StateInputs(logs, context, fold.known, device)
+        self.row_size = self._inputs.row_size
         super().__init__(None, logs.observation_shape, logs.action_size, device)
 
     def draw(self, size: int) -> Any:
@@ -142,7 +151,7 @@ class FoldLearner(BaseLearner[None], Sampler[Any]):
     def fit(self, rule: Iterator[object], n_steps_per_epoch: int) -> None:
         """Train on the engine, for one epoch each time that ``rule`` yields."""
         state = TrainingState(RandomStreams(self.device))
-        for _ in Fitting(self, self, _BATCH_SIZE, state).epochs(rule, n_steps_per_epoch):
+        for _ in Fitting(self, self, self.batch_size, state).epochs(rule, n_steps_per_epoch):
             pass
 
 

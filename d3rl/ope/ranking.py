@@ -7,20 +7,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from d3rl.base import load_learnable
-from d3rl.core.devices import DeviceArg
 from d3rl.core.notices import warn
 from d3rl.dataset import ReplayBufferBase
 from d3rl.logging.run_folder import BEST_FILE, FINAL_FILE, RunFolder, checkpoints
-from d3rl.ope.checks import FROM_MODEL
-from d3rl.ope.choices import PolicyLike, check_spaces, is_continuous, opened
-from d3rl.ope.evaluation import checked_keys, name_of
+from d3rl.ope.evaluation import checked_keys
+from d3rl.ope.intervals import Draws
 from d3rl.ope.logs import Logs
+from d3rl.ope.options import Options
+from d3rl.ope.policies import PolicyLike, check_spaces, logs_for, name_of, opened
 from d3rl.ope.report import Ranking, Report
-from d3rl.ope.results import ESTIMATORS, Candidate
-from d3rl.ope.rule import Rule
-from d3rl.ope.study import Findings, Options, Study
+from d3rl.ope.results import Candidate
+from d3rl.ope.study import Findings, Study
 from d3rl.types import PathLike
+
+# The share of the way to the interval's worse end. The end itself favours policies that resemble
+# the logs, and picked worse ones on the tasks in benchmarks/off_policy.
+_CAUTION = 0.25
 
 
 def rank(
@@ -36,66 +41,64 @@ def rank(
         policies: A list of policies, a dict of them by name, or the folder of a run, whose
             checkpoints are then ranked. ``evaluate`` says what a policy may be.
         dataset: Whole episodes. Any episode that one of the policies was trained on is left out.
-        estimator: The estimator to rank by. By default it is ``wdr`` if that is reliable for every
-            policy, and otherwise ``fqe``.
+        estimator: The estimator to rank by. By default, each policy has its ``report.estimate``.
         options: The keyword arguments of ``evaluate``, except ``estimators``.
     """
     settings, named = Options.of(options), _named(policies)
-    keys = list(ESTIMATORS) if estimator is None else checked_keys([estimator])
-    if estimator == "fqe":
-        keys.append("dice")  # ``_is_beaten`` consults DICE before it believes FQE
-    study = Study(_checked_logs(named, dataset, settings.device), settings)
+    keys = checked_keys(estimator, settings)
+    study = Study(_checked_logs(named, dataset, settings), settings)
     found = {
-        name: study.examine(name, opened(policy, settings.device), keys)
-        for name, policy in named.items()
+        name: study.examine(name, opened(named[name], settings.device), keys)
+        for name in settings.progress(list(named), "Policies")
     }
-    key = estimator or ("wdr" if all(f.report["wdr"].reliable for f in found.values()) else "fqe")
-
-    scores = {name: _score(study, findings.report, key) for name, findings in found.items()}
+    scores = {name: _score(study, findings) for name, findings in found.items()}
     order = sorted(found, key=lambda name: -scores[name])
     first = found[order[0]]
     candidates = tuple(
         Candidate(
             policy=named[name],
             report=found[name].report,
-            estimate=found[name].report[key],
+            estimate=found[name].report.estimate,
             score=scores[name],
-            shortfall=study.intervals.around(first.draws[key] - found[name].draws[key]),
-            tied=not _is_beaten(study, first, found[name], key, len(order)),
+            shortfall=study.intervals.around(_lead(study, first, found[name])),
+            tied=not _is_beaten(study, first, found[name], len(order)),
         )
         for name in order
     )
-    return Ranking(candidates, key, _warnings(candidates))
+    return Ranking(candidates, estimator, _warnings(candidates))
 
 
 class OffPolicyEvaluator:
     """An evaluator that returns the score of ``rank``, for ``keep_best`` and ``early_stopping``.
 
+    The models that do not depend on the policy are fitted at the first call, and then kept.
+
     Args:
         dataset: Held-out episodes. Any episode that the policy was trained on is left out.
-        estimator: The estimator's key. ``fqe``, ``dice`` and the doubly robust estimators fit new
-            models on each call, so they are slow.
+        estimator: An estimator's key. By default the score comes from ``report.estimate``.
         options: The same options as in ``rank``.
     """
 
-    def __init__(self, dataset: ReplayBufferBase, estimator: str = "fqe", **options: Any) -> None:
-        self._keys, self._options = checked_keys([estimator]), Options.of(options)
-        self._dataset, self._study = dataset, Study(Logs(dataset), self._options)
+    def __init__(
+        self, dataset: ReplayBufferBase, estimator: str | None = None, **options: Any
+    ) -> None:
+        self._options = settings = Options.of(options)
+        self._keys, self._dataset = checked_keys(estimator, settings), dataset
+        self._study = Study(logs_for(dataset, lambda: iter(()), settings), settings)
         self._warned = False
 
     def __call__(self, algo: Any, dataset: ReplayBufferBase | None = None) -> float:
         self.check_algo(algo)
-        report = self._study.examine("", algo, self._keys).report
-        key = self._keys[0]
-        if (reason := report[key].reason) and not self._warned:
+        findings = self._study.examine("", algo, self._keys)
+        if (reason := findings.report.estimate.reason) and not self._warned:
             self._warned = True
             warn(f"An off-policy score is not reliable, and later ones may not be. {reason}")
-        return _score(self._study, report, key)
+        return _score(self._study, findings)
 
     def check_algo(self, algo: Any) -> None:
         """Check that ``algo`` suits the dataset, and leave out its training episodes."""
-        policy = opened(algo, self._options.device)
-        logs, studied = Logs(self._dataset, is_continuous(policy), [policy]), self._study.logs
+        policy, studied = opened(algo, self._options.device), self._study.logs
+        logs = logs_for(self._dataset, lambda: iter([policy]), self._options)
         if any(getattr(logs, n) != getattr(studied, n) for n in ("discrete", "n_seen", "table")):
             self._study = Study(logs, self._options)
         check_spaces(policy, self._study.logs)
@@ -136,15 +139,13 @@ def checkpoints_of(folder: Path) -> list[Path]:
     return found
 
 
-def _checked_logs(named: Mapping[str, PolicyLike], dataset: Any, device: DeviceArg) -> Logs:
+def _checked_logs(named: Mapping[str, PolicyLike], dataset: Any, options: Options) -> Logs:
     """Return the ``Logs`` for all policies, after checking that each one suits them.
 
     A policy's file is opened anew for each use, so that only one model is in memory at a time.
     """
-    # The first policy decides how the table is encoded, and a Rule is content with any encoding.
-    policies = sorted(named.values(), key=lambda policy: isinstance(policy, Rule))
-    continuous = is_continuous(opened(policies[0], device))
-    logs = Logs(dataset, continuous, (opened(policy, device) for policy in policies))
+    device = options.device
+    logs = logs_for(dataset, lambda: (opened(policy, device) for policy in named.values()), options)
     for name, policy in named.items():
         try:
             check_spaces(opened(policy, device), logs)
@@ -153,35 +154,29 @@ def _checked_logs(named: Mapping[str, PolicyLike], dataset: Any, device: DeviceA
     return logs
 
 
-def _score(study: Study, report: Report, key: str) -> float:
-    """Return ``Candidate.score``: the interval's lower end, pulled towards the worst return."""
-    if math.isnan(low := report[key].low):
+def _score(study: Study, findings: Findings) -> float:
+    """Return ``Candidate.score``: a cautious estimate, pulled towards the worst return."""
+    estimate, direction = findings.report.estimate, study.options.direction
+    worse_end = min(direction * estimate.low, direction * estimate.high)
+    if math.isnan(low := (1 - _CAUTION) * direction * estimate.value + _CAUTION * worse_end):
         return -math.inf
-    # Unreliable weights get full doubt: with negative rewards, missing weight looks like a gain.
-    doubt = report.uncovered_share if key in FROM_MODEL or report[key].reliable else 1
-    return low - doubt * max(low - float(study.returns.per_episode.min()), 0)
+    worst = float((direction * study.estimand.logged.per_episode).min())
+    return low - findings.doubt * max(low - worst, 0)
 
 
-def _is_beaten(study: Study, first: Findings, other: Findings, key: str, count: int) -> bool:
-    """Return whether the logs show that ``first`` is better than ``other``.
+def _lead(study: Study, first: Findings, other: Findings) -> Draws:
+    """Return by how much ``first`` is better than ``other``."""
+    if first is other:
+        return Draws(0.0, np.zeros_like(first.draws.spread))
+    return first.draws - other.draws if study.options.direction > 0 else other.draws - first.draws
 
-    FQE's interval leaves out the model's own error. So with FQE, the gap must also be larger than
-    that error may be, or DICE must agree.
-    """
+
+def _is_beaten(study: Study, first: Findings, other: Findings, count: int) -> bool:
+    """Return whether the logs show that ``first`` is better than ``other``."""
     # The first policy is the best of ``count``, so the level gets a Bonferroni correction.
     confidence = 1 - (1 - study.intervals.confidence) / max(count - 1, 1)
-    strict = replace(study.intervals, confidence=confidence)
-
-    def shows(each: str) -> bool:
-        reliable = first.report[each].reliable and other.report[each].reliable
-        return reliable and strict.around(first.draws[each] - other.draws[each]).low > 0
-
-    if not shows(key):
-        return False
-    if key != "fqe":
-        return True
-    gap = first.report[key].value - other.report[key].value
-    return gap > max(first.model_error, other.model_error) or shows("dice")
+    lead = replace(study.intervals, confidence=confidence).around(_lead(study, first, other))
+    return first.report.estimate.reliable and other.report.estimate.reliable and lead.low > 0
 
 
 def _warnings(candidates: Sequence[Candidate[Report]]) -> tuple[str, ...]:
@@ -190,6 +185,6 @@ def _warnings(candidates: Sequence[Candidate[Report]]) -> tuple[str, ...]:
         notes.append(f"These logs cannot tell {first.name} apart from {', '.join(tied)}.")
     if not first.estimate.reliable:
         notes.append(f"The estimate for {first.name} is not reliable. {first.estimate.reason}")
-    elif not first.estimate.difference.low > 0:
+    elif first.report.verdict != "better":
         notes.append(f"These logs do not show that {first.name} beats the logged behaviour.")
     return tuple(notes)

@@ -15,6 +15,9 @@ ESTIMATORS = {
     "wdr": "weighted doubly robust",
     "dice": "DICE, doubly robust",
 }
+FROM_MODEL = ("fqe", "dice")
+FROM_RATIOS = ("is", "wis", "pdis", "wpdis")
+DOUBLY_ROBUST = ("dr", "wdr")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,13 @@ class Interval:
     low: float
     high: float
 
+    def within(self, least: float, most: float) -> "Interval":
+        """Return the part between two bounds. At least half of the side that faces them is kept."""
+        value = min(max(self.value, least), most)
+        low = max(min(self.low, value - (self.value - self.low) / 2), least)
+        high = min(max(self.high, value + (self.high - self.value) / 2), most)
+        return Interval(value, low, high)
+
 
 @dataclass(frozen=True)
 class Estimate(Interval):
@@ -34,12 +44,10 @@ class Estimate(Interval):
         difference: The estimate minus the logged return, with a paired interval over the same
             episodes.
         reason: Sentences that say why the estimate is not ``reliable``. It is empty if it is.
-        leaves_out: Phrases that name the sources of error which the interval does not count.
     """
 
     difference: Interval
     reason: str
-    leaves_out: tuple[str, ...]
 
     @property
     def reliable(self) -> bool:
@@ -57,7 +65,12 @@ class ReportData(Mapping[str, Estimate]):
 
     policy: str
     estimates: Mapping[str, Estimate]
+    estimator: str
     logged_interval: Interval
+    outcome: str
+    lower_is_better: bool
+    per: str
+    uses_history: bool
     effective_sample_sizes: tuple[float, ...] = field(repr=False)
     uncovered_share: float
     propensities: str
@@ -67,6 +80,8 @@ class ReportData(Mapping[str, Estimate]):
     interval: str
     confidence: float
     warnings: tuple[str, ...]
+    hidden_cause: float | None = None
+    advice: str = ""
 
     def __getitem__(self, key: str) -> Estimate:
         if key not in self.estimates:
@@ -78,6 +93,19 @@ class ReportData(Mapping[str, Estimate]):
 
     def __len__(self) -> int:
         return len(self.estimates)
+
+    @property
+    def estimate(self) -> Estimate:
+        """The one estimate to believe. It is ``reliable`` if any estimate is."""
+        return self[self.estimator]
+
+    @property
+    def verdict(self) -> str:
+        """``"better"``, ``"worse"`` or ``"unknown"``, against the logged behaviour."""
+        gain = self.estimate.difference
+        if not self.estimate.reliable or not (gain.low > 0 or gain.high < 0):
+            return "unknown"
+        return "worse" if (gain.low > 0) == self.lower_is_better else "better"
 
     @property
     def logged_return(self) -> float:
@@ -92,7 +120,7 @@ class ReportData(Mapping[str, Estimate]):
     def to_dict(self) -> dict[str, Any]:
         """Return the report as plain JSON values, with ``None`` for a missing number."""
         return dict(
-            as_json(asdict(self)),
+            {"verdict": self.verdict, "estimate": self.estimate.to_dict()} | as_json(asdict(self)),
             estimates={key: estimate.to_dict() for key, estimate in self.items()},
             logged_return=self.logged_return,
             effective_sample_size=self.effective_sample_size,
@@ -109,11 +137,11 @@ class Candidate(Generic[R]):
     Attributes:
         policy: The object that was passed to ``rank``, or the path of a run's checkpoint.
         report: The policy's full report.
-        estimate: The policy's estimate by the ranking's estimator.
-        score: The number that sets the order. It is the lower end of the estimate's interval, moved
-            towards the worst logged return by the fraction of the policy's actions that the logs do
-            not cover. If the estimate depends on unreliable importance weights, the score is at
-            most the worst logged return.
+        estimate: The report's ``estimate``.
+        score: The number that sets the order. It lies a quarter of the way from the estimate to
+            the lower end of its interval. It is then moved towards the worst logged return by the
+            fraction of the policy's actions that the logs do not cover, or all the way if it rests
+            on flawed importance weights. If lower is better, this applies to the negated outcome.
         shortfall: The first candidate's estimate minus this one's, with a paired interval.
         tied: Whether the logs cannot distinguish this policy from the first. It is true for the
             first itself.
@@ -136,7 +164,7 @@ class RankingData(Generic[R]):
     """The fields of a ``Ranking``. That subclass documents them, and adds text and HTML output."""
 
     candidates: tuple[Candidate[R], ...]
-    estimator: str
+    estimator: str | None
     warnings: tuple[str, ...]
 
     def __iter__(self) -> Iterator[Candidate[R]]:

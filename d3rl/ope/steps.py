@@ -1,5 +1,6 @@
 """Index arithmetic for episodes of different lengths that lie end to end in flat arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -55,18 +56,29 @@ class Steps:
     def running_sums(self, values: NDArray) -> NDArray:
         """Return the sum of ``values`` from the episode's start up to and including each row."""
         sums = np.array(values, np.float64)
-        for rows in self._rows_by_step[1:]:
+        for rows in self.rows_by_step[1:]:
             sums[rows] += sums[rows - 1]
         return sums
 
     def tail_sums(self, values: NDArray, gamma: float) -> NDArray:
         """Return the discounted sum of ``values`` from each row to the end of its episode."""
         sums = np.array(values, np.float64)
-        for rows in self._rows_by_step[:0:-1]:
+        for rows in self.rows_by_step[:0:-1]:
             sums[rows - 1] += gamma * sums[rows]
         return sums
 
+    def past_averages(self, values: NDArray, decays: Sequence[float]) -> NDArray:
+        """Return exponential averages (N, decays, K) of ``values`` (N, K) over the earlier rows.
+
+        They are 0 at the start of an episode.
+        """
+        kept = np.array(decays, values.dtype)[:, None]
+        averages = np.zeros((len(values), len(decays), values.shape[1]), values.dtype)
+        for rows in self.rows_by_step[1:]:
+            averages[rows] = kept * averages[rows - 1] + (1 - kept) * values[rows - 1, None]
+        return averages
+
     @cached_property
-    def _rows_by_step(self) -> list[NDArray]:
+    def rows_by_step(self) -> list[NDArray]:
         """The rows of all episodes at each time step, as one array for each time step."""
         return np.split(np.argsort(self.t, kind="stable"), np.cumsum(np.bincount(self.t))[:-1])

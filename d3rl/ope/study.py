@@ -3,189 +3,201 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 
-from d3rl.core.devices import DeviceArg, check_available, device_name
-from d3rl.core.randomness import RandomStreams, check_seed
-from d3rl.core.rules import FINITE, FRACTION, POSITIVE, Rule, check, one_of
-from d3rl.ope import dice, estimators
+from d3rl.core.devices import device_name
+from d3rl.core.randomness import RandomStreams
+from d3rl.ope import estimators
+from d3rl.ope.advice import advice
+from d3rl.ope.answer import CONTRADICTED, chosen, is_contradicted
 from d3rl.ope.behaviour import Behaviour
-from d3rl.ope.checks import FROM_RATIOS, Evidence, ModelFit, warnings
-from d3rl.ope.choices import Choices, Policy, choose
-from d3rl.ope.critic import Critic
-from d3rl.ope.estimators import Statistic, Weights
-from d3rl.ope.intervals import METHODS, Draws, Intervals
+from d3rl.ope.checks import Evidence
+from d3rl.ope.choices import Choices, checked_bandwidth, choose
+from d3rl.ope.estimand import Estimand
+from d3rl.ope.estimators import Mean, Statistic, Weights
+from d3rl.ope.intervals import BATCH_MEANS, Draws, Intervals
 from d3rl.ope.logs import Logs
+from d3rl.ope.model.ensemble import Ensemble, ModelFit
 from d3rl.ope.networks import Fold
+from d3rl.ope.notes import warnings
+from d3rl.ope.options import Options
+from d3rl.ope.policies import Policy
 from d3rl.ope.report import Report
-from d3rl.ope.results import Estimate
+from d3rl.ope.results import DOUBLY_ROBUST, FROM_MODEL, FROM_RATIOS, Estimate
+from d3rl.ope.sensitivity import hidden_cause
 from d3rl.types import NDArray
 
 _FLOAT32_ROUNDING = 1e-6
-_LEVEL = Rule("a number between 0 and 1, such as 0.95", lambda x: FINITE.holds(x) and 0 < x < 1)
-
-
-@dataclass(frozen=True)
-class Options:
-    """The checked keyword arguments of ``evaluate``, which describes them."""
-
-    gamma: float = 1.0
-    soften: float = 0.0
-    sample: bool = False
-    bandwidth: Any = None
-    interval: str = "bootstrap"
-    confidence: float = 0.95
-    seed: int = 0
-    device: DeviceArg = False
-
-    @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "Options":
-        """Return the options in ``given``, or raise ``TypeError`` for an unknown name."""
-        names = [entry.name for entry in fields(cls)]
-        if unknown := sorted(given.keys() - names):
-            raise TypeError(
-                f"There is no option {unknown[0]}. There are: estimator, {', '.join(names)}."
-            )
-        return cls(**given)
-
-    def __post_init__(self) -> None:
-        check(FRACTION, gamma=self.gamma, soften=self.soften)
-        check(one_of(*METHODS), interval=self.interval)
-        check(_LEVEL, confidence=self.confidence)
-        check_seed(self.seed)
-        check_available(device_name(self.device))
-        if self.bandwidth is not None and (self.soften or self.sample):
-            raise ValueError("A bandwidth is for a policy without noise. Drop soften and sample.")
 
 
 @dataclass(frozen=True)
 class Findings:
-    """A policy's report, and the draws behind its estimates, with which policies are compared."""
+    """A policy's report, and the draws behind its answer, with which policies are compared.
+
+    ``doubt`` is the share of the answer that the logs do not support, from 0 to 1.
+    """
 
     report: Report
-    draws: dict[str, Draws]
-    model_error: float  # the largest error of FQE that would pass the checks
+    draws: Draws
+    doubt: float
 
 
 class Study:
-    """Evaluates policies on the same logs, with the same folds, behaviour model and resamples.
+    """Evaluates policies on the same logs, with the same folds, fitted models and resamples.
 
-    Sharing those makes the policies' estimates paired, and so comparable.
+    Sharing those saves time, and makes the policies' estimates paired, and so comparable.
     """
 
     def __init__(self, logs: Logs, options: Options) -> None:
-        self.logs, self._options, self._device = logs, options, device_name(options.device)
-        self._bandwidth = _bandwidth(options.bandwidth, logs)
-        self.intervals = Intervals(options.interval, options.confidence, options.seed)
-        self.returns = estimators.logged_returns(logs.steps, logs.rewards, options.gamma)
+        self.logs, self.options, self._device = logs, options, device_name(options.device)
+        self._bandwidth = checked_bandwidth(options.bandwidth, logs)
+        if period := options.period:
+            self.estimand, method = Estimand.of_long_run(logs, period), BATCH_MEANS
+        else:
+            self.estimand, method = Estimand.of_episodes(logs, options.gamma), options.interval
+        self.intervals = Intervals(method, options.confidence, options.seed, logs.steps.horizon)
         with self._seeded("folds"):
-            self._folds = Fold.split(logs)
+            self._folds = Fold.split(self.estimand.units)
 
     def examine(self, name: str, policy: Policy, keys: Sequence[str]) -> Findings:
         """Run the estimators ``keys`` and their checks on ``policy``."""
-        logs, options = self.logs, self._options
+        logs, options = self.logs, self.options
         with self._seeded("policy"), torch.no_grad():
-            choices = choose(policy, logs, options.sample, options.soften, self._bandwidth)
-        log_ratios = choices.log_probs - (
-            self._behaviour.log_probs if logs.propensities is None else np.log(logs.propensities)
-        )
+            choices = choose(policy, logs, options, self._bandwidth)
+        log_ratios = choices.log_probs - self._log_propensities
         log_ratios[abs(log_ratios) < _FLOAT32_ROUNDING] = 0
         weights = Weights.of(logs.steps, log_ratios)
-        fit = self._fit(choices, log_ratios) if set(keys) - set(FROM_RATIOS) else None
+        fit = self._fit(choices) if set(keys) & set(FROM_MODEL) else None
         uncovered = self._behaviour.uncovered(choices)
-        evidence = Evidence(weights, logs, options.gamma, uncovered, choices.smoothed, fit)
-        draws = {key: self._draws(key, evidence) for key in keys}
-        estimates = {key: self._estimate(key, draws[key], evidence) for key in keys}
+        evidence = Evidence(weights, logs, self.estimand, uncovered, choices.smoothed, fit)
+
+        logged, draws = self._draws(keys, evidence, choices)
+        estimates = self._estimates(draws, logged, evidence)
+        key = chosen(estimates)
         report = Report(
             policy=name,
             estimates=estimates,
-            logged_interval=self.intervals.around(self._logged),
+            estimator=key,
+            logged_interval=self.intervals.around(logged),
+            outcome=options.outcome,
+            lower_is_better=options.direction < 0,
+            per=str(options.period or "episode"),
+            uses_history=bool(fit and fit.uses_history),
             effective_sample_sizes=tuple(weights.effective_sample_sizes.tolist()),
             uncovered_share=evidence.uncovered_share,
             propensities="estimated" if logs.propensities is None else "logged",
             n_episodes=len(logs.steps.lengths),
             n_steps=len(logs),
             gamma=float(options.gamma),
-            interval=options.interval,
+            interval=self.intervals.method,
             confidence=float(options.confidence),
             warnings=warnings(evidence, estimates, options.soften),
         )
-        return Findings(report, draws, fit.tolerance if fit else math.inf)
-
-    def _draws(self, key: str, evidence: Evidence) -> Draws:
-        """Run the estimator ``key``."""
-        steps, rewards, gamma = self.logs.steps, self.logs.rewards, self._options.gamma
-        weights, fit, weighted = evidence.weights, evidence.fit, key.startswith("w")
-        statistic: Statistic
-        if fit is None or key in FROM_RATIOS:
-            if not evidence.sample_size(key):
-                # No episode follows the policy. The formulas would report 0, as if it earned that.
-                return Draws(math.nan, np.full_like(self._logged.spread, math.nan))
-            method = estimators.per_decision if "pd" in key else estimators.importance_sampling
-            statistic = method(weights, rewards, gamma, weighted)
-        elif key == "fqe":
-            statistic = estimators.direct(steps, fit.v)
-        elif key == "dice":
-            statistic = estimators.marginal(steps, fit.visits, rewards, fit.q, fit.v, gamma)
-        else:
-            statistic = estimators.doubly_robust(weights, rewards, fit.q, fit.v, gamma, weighted)
-        return self.intervals.draws(statistic, steps.horizon)
-
-    def _estimate(self, key: str, draws: Draws, evidence: Evidence) -> Estimate:
-        return Estimate(
-            **vars(self.intervals.around(draws)),
-            difference=self.intervals.around(draws - self._logged),
-            reason=" ".join(evidence.reasons(key)),
-            leaves_out=evidence.leaves_out(key, self._options.interval),
+        if report.verdict == "unknown":
+            gain, is_reliable = draws[key] - logged, estimates[key].reliable
+            report = replace(report, advice=advice(evidence, is_reliable, gain, self.intervals))
+        elif fit:
+            report = replace(report, hidden_cause=self._hidden_cause(fit, estimates[key]))
+        # With negative rewards, the weight that flawed importance weights lack looks like a gain.
+        return Findings(
+            report,
+            draws[key],
+            1 if evidence.flaw(key) and key not in FROM_MODEL else evidence.uncovered_share,
         )
 
-    def _fit(self, choices: Choices, log_ratios: NDArray) -> ModelFit:
-        """Fit a critic in each fold, and apply it to the episodes that the fold leaves out."""
-        logs, gamma, logged = self.logs, self._options.gamma, self.returns.per_episode
-        ratios = Weights(logs.steps, log_ratios).values
-        q, v, visits = np.empty((3, len(logs)))
-        converged, values = True, []
-        for number, fold in enumerate(self._folds):
-            with self._seeded(f"critic {number}"):
-                critic = Critic(logs, choices, fold, gamma, self._device)
-            q[fold.unseen], v[fold.unseen] = critic.q(fold.unseen), critic.v(fold.unseen)
-            visits[fold.unseen] = dice.visits(logs, ratios, critic, fold, gamma)
-            converged &= critic.converged
-            values.append(float(critic.v(logs.steps.first).mean()))
-        gain = abs(np.mean(values) - logged.mean())
-        scale = float(max(logged.std(), gain, _FLOAT32_ROUNDING * abs(logged).max()))
-        return ModelFit(q, v, converged, values, scale, visits)
+    def _draws(
+        self, keys: Sequence[str], evidence: Evidence, choices: Choices
+    ) -> tuple[Draws, dict[str, Draws]]:
+        """Return the draws of the logged behaviour, and those of each estimator in ``keys``."""
+        rewards, gamma, weights = self.logs.rewards, self.options.gamma, evidence.weights
+        statistics: dict[str, Statistic] = {}
+        # If no episode follows the policy, the formulas would report 0, as if it earned that.
+        for key in filter(evidence.sample_size, set(keys) & set(FROM_RATIOS)):
+            method = estimators.per_decision if "pd" in key else estimators.importance_sampling
+            statistics[key] = method(weights, rewards, gamma, weighted=key.startswith("w"))
+        if robust := set(filter(evidence.sample_size, set(keys) & set(DOUBLY_ROBUST))):
+            q, v = self._critic(choices)
+            for key in robust:
+                statistics[key] = estimators.doubly_robust(
+                    weights, rewards, q, v, gamma, key == "wdr"
+                )
+        if fit := evidence.fit:
+            statistics["fqe"] = Mean(fit.direct + fit.influences)
+            statistics["dice"] = Mean(fit.corrected + fit.influences)
+
+        logged, *found = self.intervals.draws(self.estimand.logged, *statistics.values())
+        draws = dict(zip(statistics, found, strict=True))
+        if fit:
+            draws["fqe"] = replace(
+                draws["fqe"], error=math.hypot(fit.error, fit.corrected - fit.direct)
+            )
+            draws["dice"] = replace(draws["dice"], error=fit.error)
+        missing = Draws(math.nan, np.full_like(logged.spread, math.nan))
+        return logged, {key: draws.get(key, missing) for key in keys}
+
+    def _estimates(
+        self, draws: Mapping[str, Draws], logged: Draws, evidence: Evidence
+    ) -> dict[str, Estimate]:
+        reasons = {key: evidence.reasons(key) for key in draws}
+        if reasons.get("wdr") == []:
+            for key in draws.keys() & FROM_MODEL:
+                reasons[key] += [CONTRADICTED] * is_contradicted(
+                    draws[key] - draws["wdr"], self.intervals
+                )
+        return {key: self._estimate(key, draws[key], logged, reasons[key]) for key in draws}
+
+    def _estimate(self, key: str, draws: Draws, logged: Draws, reasons: list[str]) -> Estimate:
+        own, gain, base = map(self.intervals.around, (draws, draws - logged, logged))
+        if key in FROM_MODEL:  # A linear model does not know that a probability ends at 1.
+            least, most = self.estimand.bounds
+            own = own.within(least, most)
+            gain = gain.within(least - base.high, most - base.low)
+            gain = replace(gain, value=own.value - base.value)
+        return Estimate(**vars(own), difference=gain, reason=" ".join(reasons))
+
+    def _hidden_cause(self, fit: ModelFit, estimate: Estimate) -> float:
+        """Return the strength at which a hidden cause could move the interval to no difference."""
+        estimand, gain = self.estimand, estimate.difference
+        discount = 1 - 1 / max(estimand.period_steps, 1) if estimand.period else estimand.discount
+        surprises = self.logs.steps.tail_sums(fit.td_errors, discount)
+        # Any one continuous action has the probability 0.
+        propensities = np.exp(self._log_propensities) * self.logs.discrete
+        weights = fit.visits.clip(0)
+        weights *= abs(fit.visits.sum()) / weights.sum()
+        return hidden_cause(weights, propensities, surprises, min(gain.low, gain.high, key=abs))
+
+    def _fit(self, choices: Choices) -> ModelFit:
+        ensemble = self._ensemble
+        with self._seeded("fit"):
+            return ensemble.fit(choices)
+
+    def _critic(self, choices: Choices) -> tuple[NDArray, NDArray]:
+        ensemble = self._ensemble
+        with self._seeded("critic"):
+            return ensemble.critic(choices)
 
     @cached_property
-    def _logged(self) -> Draws:
-        return self.intervals.draws(self.returns, self.logs.steps.horizon)
+    def _log_propensities(self) -> NDArray:
+        logged = self.logs.propensities
+        return self._behaviour.log_probs if logged is None else np.log(logged)
+
+    @cached_property
+    def _ensemble(self) -> Ensemble:
+        with self._seeded("ensemble"):
+            return Ensemble(self.logs, self.estimand, self._folds, self.options, self._device)
 
     @cached_property
     def _behaviour(self) -> Behaviour:
         with self._seeded("behaviour"):
-            return Behaviour(self.logs, self._folds, self._device)
+            folds = self.options.progress(self._folds, "Modelling the logged behaviour")
+            return Behaviour(self.logs, folds, self._device)
 
     @contextmanager
     def _seeded(self, purpose: str) -> Iterator[None]:
         """Seed the random number generators for ``purpose``, in the same way for each policy."""
-        with RandomStreams(self._device, self._options.seed).use(purpose), torch.enable_grad():
+        with RandomStreams(self._device, self.options.seed).use(purpose), torch.enable_grad():
             yield
-
-
-def _bandwidth(given: Any, logs: Logs) -> NDArray | None:
-    """Check the user's bandwidth, and return one width for each action dimension, (A,)."""
-    if given is None:
-        return None
-    if logs.discrete:
-        raise ValueError("A bandwidth is for continuous actions, and these are discrete.")
-    widths = np.ravel(given)
-    if len(widths) not in (1, logs.action_size) or not all(map(POSITIVE.holds, widths)):
-        raise ValueError(
-            f"bandwidth must be a number above 0, or {logs.action_size} of them, not {given!r}."
-        )
-    return np.resize(widths.astype(float), logs.action_size)

@@ -43,7 +43,7 @@ class Task:
     episodes: Annotated[int, COUNT] = 10
     target_return: Annotated[float | None, optional(FINITE)] = None
     held_out: Annotated[float, FRACTION] = 0.2
-    estimator: Annotated[str, one_of(*ESTIMATORS)] = "fqe"
+    estimator: Annotated[str | None, optional(one_of(*ESTIMATORS))] = None
     gamma: Annotated[float, FRACTION] = 1.0
     score_range: Annotated[list[float] | None, optional(LIST)] = None
 

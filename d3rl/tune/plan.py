@@ -170,8 +170,6 @@ def _check(
     if task.env is not None:
         if is_first:
             env_for(task.env, model, data).close()
-    elif not isinstance(model, QLearningAlgoBase):
-        raise ValueError("A policy that acts on histories cannot be scored from logs. Give an env.")
     elif is_first:
         logs.check_dataset(data.split(task.held_out)[1])
 
@@ -188,7 +186,9 @@ def _facts(task: Task, data: ReplayBuffer) -> dict[str, Any]:
     discount = 1.0 if task.env else task.gamma
     returns = [discount ** np.arange(e.size()) @ np.ravel(e.rewards) for e in data.episodes]
     return {
-        "measure": f"return in {task.env}" if task.env else f"{task.estimator} estimate",
+        "measure": f"return in {task.env}"
+        if task.env
+        else f"{task.estimator or 'off-policy'} estimate",
         "logged": float(np.mean(returns)),
         "extremes": [float(min(returns)), float(max(returns))],
         "score_range": task.score_range,

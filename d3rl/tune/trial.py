@@ -24,6 +24,7 @@ from d3rl.core.files import write_bytes
 from d3rl.dataset import ReplayBuffer
 from d3rl.dataset.components import extras_of, final_observation_of
 from d3rl.dataset.fingerprints import checksum, fingerprints
+from d3rl.envs.stateful import needs_target_return
 from d3rl.logging.run_folder import PARAMS_FILE
 from d3rl.tune import settings
 from d3rl.tune.data import load_for_training
@@ -99,6 +100,7 @@ class Trial:
         """The trial's folder within the sweep's. It changes with the data and the settings."""
         task = {k: v for k, v in asdict(self.task).items() if k not in ("source", "seeds")}
         task["score_range"] = None  # it affects only the summary
+        task["estimator"] = self._estimator_in_path
         recipes = [recipe and asdict(recipe) for recipe in (self.recipe, self.relabel)]
         inputs = json.dumps(
             [self.dataset, self.label, self.data_digest, task, recipes], sort_keys=True
@@ -108,7 +110,14 @@ class Trial:
 
     def result(self, out: Path) -> Outcome | None:
         """Return the outcome, or ``None`` if the trial has not finished on the present data."""
-        return None if self._is_stale(out / self.path) else result_in(out / self.path)
+        found = None if self._is_stale(out / self.path) else result_in(out / self.path)
+        scored_by = (found or {}).get("estimator", self._estimator_in_path)
+        return found if self.task.env or scored_by == self.task.estimator else None
+
+    @property
+    def _estimator_in_path(self) -> str:
+        """A stored sweep whose default was "fqe" keeps its models, which are scored anew."""
+        return self.task.estimator or "fqe"
 
     def clear_stale_folder(self, out: Path) -> None:
         """Rename the trial's folder if it was made from other observations, or other defaults."""
@@ -172,10 +181,18 @@ class Trial:
                 evaluator = evaluator_for(env, model, data, task.episodes, task.target_return)
                 outcome["return"] = evaluator(model)
         else:
-            options: Any = {"gamma": task.gamma, "seed": self.seed, "device": self.device}
-            report = ope.evaluate(model, held_out, estimators=[task.estimator], **options)
-            estimate = report[task.estimator]
+            estimate = ope.evaluate(
+                model,
+                held_out,
+                gamma=task.gamma,
+                estimators=task.estimator,
+                target_return=task.target_return if needs_target_return(model) else None,
+                seed=self.seed,
+                device=self.device,
+                show_progress=False,
+            ).estimate
             outcome |= {"return": estimate.value, "reliable": estimate.reliable}
+            outcome["estimator"] = task.estimator
         if not math.isfinite(outcome["return"]):
             raise ValueError(f"Its score is {outcome['return']}. Try an env or another estimator.")
         return outcome

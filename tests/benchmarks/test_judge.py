@@ -11,6 +11,7 @@ import d3rl
 from tests.conftest import ROOT
 
 SIMULATED = ["offers", "level", "noise", "clinic", "stock", "cooling", "cartpole", "pendulum"]
+SIMULATED += ["tutoring", "machines", "loans", "seats", "servers"]
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def test_the_control_tasks_move_as_gymnasiums_do(suite, rng, name, env_id):
 
 def test_a_true_value_is_the_one_by_formula(suite, rng):
     task = suite.TASKS["level"]()
-    found = suite.truth.measure(task, task.always("wait"), rng, 40_000)
+    found = suite.truth.measure(task, task.always("wait"), rng, 40_000)["reward"]
     # The level after t steps is Gaussian with variance 1 + 0.04 t.
     exact = -np.sqrt(2 / np.pi * (1 + 0.04 * np.arange(1, 6))).sum()
     assert found.value == pytest.approx(exact, abs=3 * found.error)
@@ -55,7 +56,7 @@ def test_a_true_value_is_the_one_by_formula(suite, rng):
 
 @pytest.mark.parametrize("name", SIMULATED)
 def test_the_logs_load_whole_and_every_rule_acts_on_them(suite, rng, name):
-    task = suite.TASKS[name]()
+    task = (suite.TASKS | suite.UNTUNED)[name]()
     task.warm_up, task.horizon = 0, min(task.horizon, 40)
     table, options = task.logs(20, rng)
     logs = d3rl.datasets.from_table(table, **options)
@@ -83,7 +84,9 @@ def test_the_measures_by_hand(suite):
         (3, -1.0, -0.1, True, "worse", -0.01, 1.0),  # a tie
     ]
     records = pd.DataFrame(rows, columns=columns).assign(task="a", episodes=2000, seed=0, seconds=2)
-    records = records.assign(gain=records.truth, gain_error=0.01, logged_deviation=1.0)
+    records = records.assign(
+        gain=records.truth, gain_error=0.01, logged_deviation=1.0, untuned=False
+    )
     # The places differ from the true ones by 0, 2, 1 and 1, so Spearman's is 1 - 6 * 6 / 60.
     last = suite.scores.table(records).splitlines()[-1]
     assert last == "| all | 3 of 4 | 1 of 3 | 2 of 4 | 1 of 2 | 0.40 | 2.0 |"

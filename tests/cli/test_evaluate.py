@@ -104,11 +104,13 @@ def test_a_table_is_encoded_as_the_models_own(command, run):
 
 def test_the_options_reach_the_estimators(command, run, asked):
     options = "--gamma 0.5 --soften 0.1 --sample --bandwidth 2 --interval t --confidence 0.8"
+    options += " --outcome wear --lower-is-better --per 1D --target-return 9"
     line = f"evaluate run/model_2.d3 --dataset held.csv {COLUMNS} {options} --seed 7"
     assert command(f"{line} --estimator dr --estimator is")[1] == f"{results.report()}\n"
     assert asked.options == {
         **{"estimators": ["dr", "is"], "gamma": 0.5, "soften": 0.1, "sample": True},
         **{"bandwidth": 2, "interval": "t", "confidence": 0.8, "seed": 7, "device": "cpu"},
+        **{"outcome": "wear", "lower_is_better": True, "per": "1D", "target_return": 9},
     }
     assert strict(command(f"{line} --json")[1])["estimates"]["wis"]["value"] is None
 

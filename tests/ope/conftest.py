@@ -1,11 +1,12 @@
 import pytest
 
-from d3rl.ope import behaviour, critic
+from d3rl.ope import behaviour
+from d3rl.ope.model import features, forecaster
 
 
 @pytest.fixture
 def hasty(monkeypatch):
-    """For tests of the plumbing: the models stop almost at once."""
-    for name, value in {"_SHORTEST_STAGE": 1, "_LONGEST_STAGE": 1, "_BUDGET": 1}.items():
-        monkeypatch.setattr(critic, name, value)
+    """The networks stop almost at once, and the features are few. Simple tasks need no more."""
+    monkeypatch.setattr(forecaster, "_MOST_STEPS", 0)
+    monkeypatch.setattr(features, "_MOST_UNITS", 40)
     monkeypatch.setattr(behaviour, "_MOST_CHECKS", 0)

@@ -30,6 +30,14 @@ def guesser(chance):
     return lambda x: np.where((x[:, -1:] > 100) == np.arange(2), chance, 1 - chance)
 
 
+def always(action):
+    return lambda x: np.full(len(x), action)
+
+
+def holds(estimate, truth):
+    return estimate.low <= truth <= estimate.high
+
+
 def aiming(n, logged=True):
     """One step: the reward is -(a - 10 x)^2 / 100, and the logs draw a from N(10 x, 10^2)."""
     x, noise = np.random.default_rng(0).normal(size=(2, n, 1))

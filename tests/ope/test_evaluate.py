@@ -7,15 +7,11 @@ import torch
 
 import d3rl
 from d3rl.dataset import Episode, MDPDataset, create_infinite_replay_buffer
-from d3rl.ope import critic, evaluate, study
+from d3rl.ope import evaluate
 from d3rl.ope.logs import Logs
 from d3rl.ope.results import Interval
 from tests.helpers import QUIET, CountingEnv, dataset_for, random_dataset, small
-from tests.ope.tasks import RATIOS, aiming, guesser, guessing
-
-
-def holds(estimate, truth):
-    return estimate.low <= truth <= estimate.high
+from tests.ope.tasks import RATIOS, aiming, guesser, guessing, holds
 
 
 @pytest.mark.parametrize(("scale", "offset", "gamma"), [(1e-6, 0, 0.5), (1e3, 1e6, 1.0)])
@@ -48,35 +44,15 @@ def test_a_time_limit_ends_the_return_and_states_may_be_ones_that_the_policy_see
         assert (report[key].value, report[key].reliable) == (pytest.approx(10, abs=0.3), True)
     assert not report["wis"].reliable
     assert report.propensities == "estimated"
-    assert any("No propensities were logged" in warning for warning in report.warnings)
-    assert "the error of the estimated propensities" in report["dr"].leaves_out
-    assert "FQE's own error" in report["fqe"].leaves_out[0]
-
-
-def test_dice_corrects_a_critic_that_has_learned_nothing(hasty):
-    report = evaluate(guesser(0.9), guessing(2000), estimators=["fqe", "dice"])
-    assert abs(report["fqe"].value - 2.7) > 0.3
-    assert report["dice"].value == pytest.approx(2.7, abs=0.1)
-    assert "FQE did not converge" in report["fqe"].reason
-    assert any("FQE did not converge" in warning for warning in report.warnings)
-
-
-def test_dice_notices_a_policy_that_outlasts_the_logs(hasty):
-    """Action 0 ends an episode. The policy never takes it, and so reaches no logged end."""
-    lengths = np.r_[np.random.default_rng(0).geometric(0.5, 300).clip(max=5), 40]
-    actions = np.concatenate([[1] * (length - 1) + [0] for length in lengths])
-    extras = {"propensity": np.full(len(actions), 0.5)}
-    logs = MDPDataset(0.0 * actions, actions, 1 + 0 * actions, actions == 0, extras=extras)
-    report = evaluate(lambda x: np.ones(len(x), int), logs, estimators="dice")
-    assert "states that the logs hardly reach" in report["dice"].reason
+    assert "cannot count the error of estimating them" in report["dr"].reason
 
 
 def test_continuous_actions_in_raw_units():
     report = evaluate(lambda x: 10 * x + 5, aiming(2000), bandwidth=2)
     assert report["fqe"].value == pytest.approx(-0.25, abs=0.03)
     for key in RATIOS:  # the kernel adds its variance, 4 / 100
-        assert report[key].reliable and holds(report[key], -0.29)
-    assert any("kernel" in phrase for phrase in report["is"].leaves_out)
+        assert holds(report[key], -0.29) and "kernel" in report[key].reason
+    assert report.estimate.reliable and holds(report.estimate, -0.25)
 
 
 def test_estimated_densities_and_coverage():
@@ -99,15 +75,14 @@ def test_a_policy_that_no_episode_follows_gets_no_number(hasty):
     assert report.effective_sample_size == 0
     for key in [*RATIOS, "dr", "wdr"]:
         assert "No logged episode follows the policy" in report[key].reason
-        assert math.isnan(report[key].value) == (key in RATIOS)
+        assert math.isnan(report[key].value)
     assert (
         json.loads(json.dumps(report.to_dict(), allow_nan=False))["estimates"]["is"]["low"] is None
     )
 
 
 @pytest.mark.filterwarnings("ignore:1 of the 3 actions have no data")
-def test_actions_that_were_never_logged_leave_nothing_reliable(monkeypatch):
-    monkeypatch.setattr(critic, "_SHORTEST_STAGE", 2)
+def test_actions_that_were_never_logged_leave_nothing_reliable():
     report = evaluate(
         lambda x: np.tile([0.25, 0.25, 0.5], (len(x), 1)), guessing(200, action_size=3)
     )
@@ -189,10 +164,10 @@ def test_the_kernel_is_narrower_than_the_logged_noise_and_skips_constant_dimensi
     assert (other.uncovered_share, other.effective_sample_size) == (1, 0)
 
 
-def test_constant_rewards_are_no_disagreement(monkeypatch):
-    monkeypatch.setattr(critic, "_SHORTEST_STAGE", 2)
+def test_constant_rewards_are_no_disagreement():
     estimate = evaluate(guesser(0.6), guessing(50, scale=0, offset=0.1), estimators="fqe")["fqe"]
     assert (estimate.value, estimate.reason) == (pytest.approx(0.3), "")
+    assert holds(estimate.difference, 0)
 
 
 def test_a_function_may_give_tensors(hasty):
@@ -258,22 +233,13 @@ def test_masks_bind_every_kind_of_policy(hasty):
         evaluate(dqn, MDPDataset(rng.normal(size=(100, 2)), actions, actions, np.ones(100)))
 
 
-def test_no_model_scores_an_episode_that_it_saw(hasty, monkeypatch):
-    calls = []
-
-    class Spy(critic.Critic):
-        def __init__(self, logs, choices, fold, *rest):
-            super().__init__(logs, choices, fold, *rest)
-            calls.append(
-                (set(logs.steps.episode[fold.known]), set(logs.steps.episode[fold.unseen]))
-            )
-
-        def v(self, rows):
-            return np.where(np.isin(self._logs.steps.episode[rows], list(calls[-1][0])), 1e9, 1.0)
-
-    monkeypatch.setattr(study, "Critic", Spy)
-    assert evaluate(guesser(0.5), guessing(21), estimators="fqe")["fqe"].value == 1
-    assert sorted([*calls[0][1], *calls[1][1]]) == list(range(21))
+def test_the_critic_of_the_doubly_robust_estimators_has_not_seen_the_episodes_that_it_scores():
+    """With more columns than rows, it would otherwise explain the noise, and hide the variance."""
+    rng = np.random.default_rng(0)
+    x, rewards, extras = rng.normal(size=(60, 60)), rng.normal(size=60), {"propensity": [0.5] * 60}
+    logs = MDPDataset(x, np.arange(60) % 2, rewards, np.ones(60), extras=extras)
+    dr = evaluate(lambda x: np.ones(len(x), int), logs, estimators="dr", interval="t")["dr"]
+    assert (dr.high - dr.low) / 4 > rewards[1::2].std() / math.sqrt(30)
 
 
 class Changing:
@@ -358,7 +324,7 @@ def test_a_bad_policy_is_refused(policy, message):
         ("td3", random_dataset(True), "continuous actions of size 2, but .* discrete"),
         ("dqn", MDPDataset(np.ones((4, 3)), range(4), *np.ones((2, 4))), "size 3, but .* size 4"),
         ("dqn", random_dataset(True, "image"), r"shape \(3,\) .* shape \(1, 8, 8\)"),
-        ("decision_transformer", random_dataset(False), "DecisionTransformer is unsupported"),
+        ("decision_transformer", random_dataset(True), "continuous actions .* but .* discrete"),
     ],
 )
 def test_a_policy_for_other_spaces_is_refused(name, logs, message):

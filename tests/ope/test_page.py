@@ -101,11 +101,15 @@ def test_a_reader_sees_the_verdict_first_and_each_estimate_at_its_place(show, wi
     report(warnings=["Mind this."]).to_html("page.html")
     tab = show(width)
     assert tab.get_by_text("The policy looks better").bounding_box()["y"] < 200
-    assert tab.get_by_role("listitem").all_inner_texts()[:2] == ["Mind this.", f"is, wis: {FEW}"]
+    assert tab.get_by_role("listitem").all_inner_texts() == ["Mind this."]
+    assert "12.50" in tab.get_by_role("row", name="The policy").inner_text()
+    tab.get_by_text("Details").click()
+    assert tab.get_by_role("listitem").all_inner_texts() == ["Mind this.", f"is, wis: {FEW}"]
 
-    logged, _, wild, missing, wpdis, dice = tab.locator(".intervals tbody tr").all()
+    logged, _, wild, missing, wpdis, dice = tab.locator("details tbody tr").all()
     ten, twelve = (
-        middle(tab.locator("thead").get_by_text(label, exact=True)) for label in ("10", "12")
+        middle(tab.locator("details thead").get_by_text(label, exact=True))
+        for label in ("10", "12")
     )
     for row, value in ((logged, 10), (wpdis, 11), (dice, 12.5)):
         place = ten + (twelve - ten) * (value - 10) / 2
@@ -137,9 +141,9 @@ def test_awkward_names_and_numbers_stay_text_and_stay_on_the_page(show, width):
     tab = show(width)
     for summary in tab.locator("summary").all():
         summary.press("Enter")
-    assert tab.locator("details[open]").count() == 3
+    assert tab.locator("details[open]").count() == 6
     assert tab.locator("script, img").count() == 0
-    assert tab.locator("summary").all_inner_texts() == [MARKUP, LONG, "c"]
+    assert tab.locator("summary").all_inner_texts()[::2] == [MARKUP, LONG, "c"]
     assert tab.evaluate("document.documentElement.scrollWidth") == width
     collisions = """() => [...document.querySelectorAll("svg")].flatMap(svg => {
         const labels = [...svg.querySelectorAll(":scope > text")];

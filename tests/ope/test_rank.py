@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import d3rl
-from d3rl.ope import OffPolicyEvaluator, critic, evaluate, rank
+from d3rl.ope import OffPolicyEvaluator, evaluate, rank
+from d3rl.ope.networks import FoldLearner
 from tests.helpers import QUIET, dataset_for, small
 from tests.ope.tasks import guesser, guessing
 
@@ -14,10 +15,30 @@ def test_policies_are_ordered_and_told_apart(hasty):
     ranking = rank(policies, guessing(500))
     assert ranking.best is policies[1]
     assert [c.name for c in ranking] == ["<lambda> #1", "<lambda> #2", "<lambda> #0"]
-    assert (ranking.estimator, ranking.decisive, ranking.warnings) == ("wdr", True, ())
+    assert (ranking.estimator, ranking.decisive, ranking.warnings) == (None, True, ())
     last = ranking.candidates[2]
     assert (last.shortfall.low, last.shortfall.high) == pytest.approx((1.19, 1.21), abs=0.025)
-    assert last.estimate == evaluate(policies[0], guessing(500))["wdr"]
+    assert last.estimate == evaluate(policies[0], guessing(500)).estimate
+
+
+def test_what_does_not_depend_on_the_policy_is_fitted_once(hasty, monkeypatch):
+    fitted, fit = [], FoldLearner.fit
+    monkeypatch.setattr(FoldLearner, "fit", lambda *args: fitted.append(fit(*args)))
+    rank([guesser(0.3), guesser(0.7), guesser(0.5)], guessing(30))
+    evaluator = OffPolicyEvaluator(guessing(30))
+    assert evaluator(guesser(0.7)) > evaluator(guesser(0.3))
+    assert len(fitted) == 2 * 4  # each has a behaviour model and a forecaster in two folds
+
+
+def test_long_work_shows_progress_on_standard_error(hasty, monkeypatch, capsys):
+    monkeypatch.setattr("d3rl.ope.options._SECONDS_BEFORE_A_BAR", 0)
+    logs = guessing(10)
+    capsys.readouterr()
+    rank([guesser(0.5)], logs, show_progress=False)
+    assert capsys.readouterr() == ("", "")
+    rank([guesser(0.5)], logs)
+    out, err = capsys.readouterr()
+    assert out == "" and "Policies" in err and "Estimating" in err
 
 
 def test_equally_good_policies_are_tied(hasty):
@@ -29,16 +50,14 @@ def test_equally_good_policies_are_tied(hasty):
     assert "cannot tell" in ranking.warnings[0] and "beats the logged" in ranking.warnings[1]
 
 
-def test_fqe_ranks_where_whole_episodes_are_too_few(monkeypatch):
-    monkeypatch.setattr(critic, "_SHORTEST_STAGE", 5)
+def test_the_models_rank_where_whole_episodes_are_too_few():
     ranking = rank({"wrong": guesser(0.0), "right": guesser(1.0)}, guessing(60, steps=8))
-    assert (ranking.estimator, ranking.decisive) == ("fqe", True)
+    assert (ranking.candidates[0].report.estimator, ranking.decisive) == ("dice", True)
     assert [c.score for c in ranking] == pytest.approx([8, 0], abs=0.4)
 
 
 @pytest.mark.filterwarnings("ignore:1 of the 3 actions have no data")
-def test_uncovered_actions_count_as_the_worst_return(monkeypatch):
-    monkeypatch.setattr(critic, "_SHORTEST_STAGE", 2)
+def test_uncovered_actions_count_as_the_worst_return():
 
     def half_lost(x):
         return np.column_stack([guesser(1.0)(x) / 2, np.full(len(x), 0.5)])
@@ -49,7 +68,10 @@ def test_uncovered_actions_count_as_the_worst_return(monkeypatch):
     ranking = rank([half_lost, plain], guessing(400, 1, action_size=3), estimator="fqe")
     lost = ranking.candidates[1]
     assert ranking.best is plain and lost.tied
-    assert lost.score == pytest.approx(lost.estimate.low / 2) and lost.score > 0.2
+    assert (
+        lost.score == pytest.approx((3 * lost.estimate.value + lost.estimate.low) / 8)
+        and lost.score > 0.2
+    )
 
 
 def test_missing_weight_is_no_gain_when_rewards_are_negative(hasty):

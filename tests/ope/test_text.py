@@ -7,7 +7,7 @@ import pytest
 from d3rl.ope.report import text, verdict
 from d3rl.ope.report.digits import Digits, percent
 from d3rl.ope.results import Interval
-from tests.ope.results import FEW, MODEL_ERROR, NAN, ranking, report
+from tests.ope.results import FEW, NAN, ranking, report
 
 
 def flat(result):
@@ -22,7 +22,7 @@ def test_the_table_of_a_report():
         "is             3.2e+09  -2.8e+09 to 9.2e+09  -2.8e+09 to +9.2e+09  unreliable",
         "wis        no estimate                                             unreliable",
         "wpdis            11.00        9.50 to 12.50        -0.50 to +2.50",
-        "dice             12.50       11.75 to 13.25        +1.75 to +3.25",
+        "dice             12.50       11.75 to 13.25        +1.75 to +3.25  the answer",
     ]
     assert "4.2 of 1,200 episodes" in flat(report())
     assert "hardly cover: 3.1%" in flat(report())
@@ -30,11 +30,11 @@ def test_the_table_of_a_report():
 
 def test_each_remark_is_made_once():
     other = "It did not converge."
-    rows = {"wis": (9, 1, FEW), "dr": (9, 1, f"{other} {FEW}", [MODEL_ERROR]), "dice": (9, 1)}
+    rows = {"wis": (9, 1, FEW), "dr": (9, 1, f"{other} {FEW}"), "dice": (9, 1)}
     shown = flat(report(warnings=[FEW, "Mind this.", "Mind this."], **rows))
-    assert [shown.count(remark) for remark in (FEW, other, MODEL_ERROR, "Mind this.")] == [1] * 4
+    assert [shown.count(remark) for remark in (FEW, other, "Mind this.")] == [1] * 3
     assert f"- wis, dr: {FEW}" in shown
-    assert f"- dr: {MODEL_ERROR}" in shown
+    assert f"- dr: {other}" in shown
 
 
 @pytest.mark.parametrize(
@@ -92,10 +92,8 @@ def test_names_stay_whole_aligned_and_harmless():
         (
             {"dice": (20, 1, FEW), "wdr": (8, 1)},
             "worse",
-            "is 8.00 (95% interval 7.00 to 9.00; estimator wdr",
+            "reward per episode would be about 8.00 (7.00 to 9.00), against 10.00 in the logs",
         ),
-        ({"dice": (12, 1), "wis": (8, 1)}, "unknown", "contradict"),
-        ({"dice": (12, 1, FEW), "fqe": (12, 1)}, "unknown", "model alone"),
         ({"dice": (12, 1, FEW)}, "unknown", "cannot tell how good"),
     ],
 )
@@ -104,9 +102,14 @@ def test_the_verdict_rests_on_the_reliable_estimates(rows, tone, words):
     assert words in flat(report(**rows))
 
 
-def test_the_one_estimate_is_the_first_reliable_one_however_it_looks():
-    assert report(dice=(20, 1), wdr=(30, 1, FEW), dr=(8, 1)).estimate.value == 8
-    assert report(wdr=(30, 1, FEW), fqe=(12, 1, FEW)).estimate.value == 12
+def test_the_verdict_leads_the_text_and_the_json():
+    assert str(report()).startswith("The policy looks better than the logged behaviour.\n")
+    shown = report().to_dict()
+    assert (shown["verdict"], shown["estimator"], shown["estimate"]["low"]) == (
+        "better",
+        "dice",
+        11.75,
+    )
 
 
 @pytest.mark.parametrize(

@@ -168,17 +168,32 @@ def test_a_result_is_the_models_return_in_the_env(sweep, command):
 def test_without_an_env_it_is_an_estimate_from_episodes_that_were_held_out(sweep):
     _, result, _ = sweep(
         'algorithms = ["discrete_bc"]\ndatasets = ["pole.h5"]\nseeds = [2]\n'
-        'estimator = "dr"\ngamma = 0.5' + SMALL
+        'estimator = "dice"\ngamma = 0.5' + SMALL
     )
     (trial,) = result["trials"]
     model = d3rl.load_learnable(f"s/{trial['path']}/model_4.d3")
     train, held_out = d3rl.datasets.load("pole.h5").split(0.2)
     seen = np.concatenate([episode.observations for episode in train.episodes])
     assert model.observation_scaler.mean.ravel() == pytest.approx(seen.mean(0), abs=1e-6)
-    expected = d3rl.ope.evaluate(model, held_out, gamma=0.5, estimators=["dr"], seed=2)["dr"]
+    expected = d3rl.ope.evaluate(model, held_out, gamma=0.5, estimators=["dice"], seed=2)["dice"]
     assert trial["outcome"]["return"] == expected.value
     assert trial["outcome"]["reliable"] == expected.reliable
     assert result["datasets"]["pole"]["logged"] == 20 + 10 + 5 + 2.5 + 1.25
+
+
+def test_a_score_by_the_earlier_default_is_replaced_without_training_again(sweep):
+    text = 'algorithms = ["discrete_bc"]\ndatasets = ["pole.h5"]\nseeds = [2]\n' + SMALL
+    (old,) = sweep('estimator = "fqe"\n' + text)[1]["trials"]
+    folder = Path("s", old["path"])
+    del old["outcome"]["estimator"]
+    (folder / "result.json").write_text(json.dumps(old["outcome"]))
+    written = (folder / "model_4.d3").stat().st_mtime_ns
+
+    (new,) = sweep(text)[1]["trials"]
+    held_out = d3rl.datasets.load("pole.h5").split(0.2)[1]
+    expected = d3rl.ope.evaluate(folder / "model_4.d3", held_out, seed=2).estimate
+    assert (new["path"], new["outcome"]["return"]) == (old["path"], expected.value)
+    assert (folder / "model_4.d3").stat().st_mtime_ns == written
 
 
 def test_a_transformer_can_learn_from_a_critics_returns(sweep):
@@ -388,7 +403,6 @@ def test_names_stay_text_in_paths_tables_pages_and_plots(sweep, command):
         (f"{POLE}algorithms.dqn.gama = 1", "gama"),
         (f"{POLE}algorithms.dqn.on.pol.gamma = 1", "Did you mean 'pole'"),
         (f"{POLE}algorithms.dqn.relabel = 'dqn'", "Only a transformer"),
-        ('datasets = ["swing.h5"]\nalgorithms = ["decision_transformer"]', "Give an env"),
     ],
 )
 def test_a_mistake_gets_one_line_before_any_training(mistake, text, message):

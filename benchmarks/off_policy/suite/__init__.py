@@ -5,8 +5,12 @@ from suite.control import CartPole, Pendulum
 from suite.cooling import Cooling
 from suite.icu import IcuSepsis
 from suite.level import Level, Noise
+from suite.machines import Machines
 from suite.offers import Offers
+from suite.selling import Loans, Seats
+from suite.servers import Servers
 from suite.stock import Stock
+from suite.tutoring import Tutoring
 
 TASKS = {
     "offers": Offers,
@@ -18,4 +22,12 @@ TASKS = {
     "sepsis": IcuSepsis,
     "cartpole": CartPole,
     "pendulum": Pendulum,
+}
+# These were written after the estimator. Tune nothing on them.
+UNTUNED = {
+    "tutoring": Tutoring,
+    "machines": Machines,
+    "loans": Loans,
+    "seats": Seats,
+    "servers": Servers,
 }

@@ -5,7 +5,7 @@ import pandas as pd
 
 from suite.task import ContinuousTask, Outcome
 
-DAY, BUILDINGS = 24, 10
+DAY = 24
 
 
 class Cooling(ContinuousTask):
@@ -16,6 +16,7 @@ class Cooling(ContinuousTask):
     """
 
     horizon, warm_up, per = DAY, 7 * DAY, "1D"
+    n_series = 10
     logs_propensities = False
     logged_deviation = 1.2
 
@@ -42,10 +43,6 @@ class Cooling(ContinuousTask):
 
     def logged_mean(self, rows):
         return np.where(_is_open(rows), 23.0, 24.0)
-
-    def logs(self, n, rng):
-        table, options = super().logs(BUILDINGS, rng, steps=n * DAY // BUILDINGS)
-        return table.drop(columns="step"), options | {"step": "time"}
 
     def rules(self):
         return {

@@ -30,7 +30,7 @@ CONTINUOUS = {
 
 
 def prepared(task):
-    """Return the policies for ``evaluate``, their ``Truth``, and that of the logging policy."""
+    """Return the policies for ``evaluate``, their truths, and those of the logging policy."""
     folder, rules = _folder_of(task), task.rules()
     models = dict(_trained(task, folder))
     actors = rules | {name: _acting(model) for name, model in models.items()}
@@ -66,4 +66,4 @@ def _acting(model):
 def _truth(task, policy, path):
     if not path.exists():
         path.write_text(json.dumps(truth.measure(task, policy, np.random.default_rng([0, 2]))))
-    return truth.Truth(*json.loads(path.read_text()))
+    return {outcome: truth.Truth(*x) for outcome, x in json.loads(path.read_text()).items()}

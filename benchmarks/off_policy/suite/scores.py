@@ -41,14 +41,18 @@ def rank_correlation(records):
     return np.median(means) if means else np.nan
 
 
-def table(records):
-    """Return the measures of each task and of all tasks, in Markdown."""
+def table(records, by="task"):
+    """Return the measures of each group, and of all tasks, in Markdown."""
     lines = [
-        "| Task | Reliable | Those hold the truth | Wrong verdicts | Right where due | Spearman "
-        "| CPU s a policy |",
+        f"| {by.title()} | Reliable | Those hold the truth | Wrong verdicts | Right where due "
+        "| Spearman | CPU s a policy |",
         "|---" * 7 + "|",
     ]
-    for name, some in [*records.groupby("task", sort=False), ("all", records)]:
+    groups = list(records.groupby(by, sort=False))
+    if by == "task":
+        groups += [("untuned", some) for _, some in records[records.untuned].groupby("untuned")]
+        groups.append(("all", records))
+    for name, some in groups:
         shares = (holds_the_truth, points_the_wrong_way, is_decided_rightly)
         counts = [some.reliable, *(measure(some) for measure in shares)]
         cells = [f"{flags.sum()} of {len(flags)}" for flags in counts]

@@ -29,6 +29,7 @@ class Task(ABC):
     horizon: int
     warm_up = 0  # steps that are played first, and neither logged nor counted
     per = None  # for a task without end, the length of time that a value refers to
+    n_series = None  # and the number of series among which its logged periods are shared
     logs_propensities = True
 
     @abstractmethod
@@ -77,14 +78,18 @@ class Task(ABC):
             if np.any(outcome.terminal):
                 state = state[~np.asarray(outcome.terminal)].copy()
 
-    def logs(self, n, rng, steps=None):
+    def logs(self, n, rng):
         """Return a table of ``n`` episodes, and the options with which ``from_table`` reads it."""
-        parts = []
+        parts, steps = [], None
+        if self.per:
+            n, steps = self.n_series, n * self.horizon // self.n_series
         for t, (rows, actions, outcome) in enumerate(self.play(self.behaviour(rng), n, rng, steps)):
             logged = self.record(rows, actions) | outcome._asdict()
             parts.append(rows.assign(episode=rows.index, step=t, **logged))
         table = pd.concat(parts).sort_values(["episode", "step"], ignore_index=True)
         options = {"observations": list(rows), "ending": "timeout"}
+        if self.per:
+            table, options["step"] = table.drop(columns="step"), "time"
         if not self.logs_propensities:
             table = table.drop(columns="propensity")
         if outcome.cost is None:

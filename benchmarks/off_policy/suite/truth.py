@@ -12,11 +12,12 @@ class Truth(NamedTuple):
     value: float
     error: float  # the standard error of the value
     deviation: float  # of the returns
-    cost: float
+    length: float  # of an episode, on average
     covered: float  # the share of the policy's own actions that the logs cover
 
 
 def measure(task, policy, rng, most_episodes=MOST_EPISODES):
+    """Return the ``Truth`` of the reward and, if the task has one, of minus the cost."""
     batches, rows_played, covered = [], 0, []
     n = min(EPISODES_AT_ONCE, most_episodes)
     while n * len(batches) < most_episodes and rows_played < MOST_ROWS:
@@ -28,6 +29,10 @@ def measure(task, policy, rng, most_episodes=MOST_EPISODES):
             rows_played += len(rows)
         rows_played += n * task.warm_up
         batches.append(totals)
-    returns, costs = np.concatenate(batches, 1)
-    error = returns.std() / np.sqrt(len(returns))
-    return Truth(returns.mean(), error, returns.std(), costs.mean(), np.concatenate(covered).mean())
+    rewards, costs = np.concatenate(batches, 1)
+    outcomes = {"reward": rewards} | ({} if outcome.cost is None else {"cost": -costs})
+    covered, n = np.concatenate(covered), len(rewards)
+    return {
+        name: Truth(x.mean(), x.std() / np.sqrt(n), x.std(), len(covered) / n, covered.mean())
+        for name, x in outcomes.items()
+    }

@@ -2,17 +2,27 @@
 
 from dataclasses import dataclass
 
-from d3rl.ope.report import text, verdict
-from d3rl.ope.results import Estimate, RankingData, ReportData
+from d3rl.ope.report import text
+from d3rl.ope.results import RankingData, ReportData
 from d3rl.types import PathLike
 
 
 @dataclass(frozen=True)
 class Report(ReportData):
-    """The estimates of one policy, as a mapping from each estimator's key: ``report["dr"]``.
+    """The evaluation of one policy. ``verdict`` and ``estimate`` are the answer.
+
+    It is also a mapping from each estimator's key to its estimate, as in ``report["dr"]``.
 
     Attributes:
         policy: The policy's name.
+        estimator: The key of ``estimate``.
+        advice: What data would settle the verdict, if that is ``"unknown"``.
+        hidden_cause: For any other verdict, the factor by which something unrecorded would have to
+            change the odds of the logged actions to overturn it. It is at most 100, and ``None``
+            unless ``fqe`` or ``dice`` was run.
+        outcome: What is added up: ``"reward"``, or the name of an extra column.
+        per: What it is added up over: ``"episode"``, or a period such as ``"day"``.
+        uses_history: Whether the models needed the episode's history besides the present row.
         logged_return: The mean return of the logged episodes, discounted by ``gamma``.
         logged_interval: The logged return with its interval.
         effective_sample_sizes: The effective sample size of the cumulative importance weights at
@@ -23,16 +33,6 @@ class Report(ReportData):
         interval: The method of the intervals, whose level is ``confidence``.
         warnings: Sentences with everything that a reader should know before using the estimates.
     """
-
-    @property
-    def estimate(self) -> Estimate:
-        """The estimate that the verdict rests on. It is ``reliable`` if any estimate is."""
-        return self[verdict.leading(self)]
-
-    @property
-    def verdict(self) -> str:
-        """``"better"``, ``"worse"`` or ``"unknown"``, against the logged behaviour."""
-        return verdict.of_report(self).tone
 
     def __str__(self) -> str:
         return text.report(self)
@@ -50,7 +50,7 @@ class Ranking(RankingData[Report]):
 
     Attributes:
         candidates: One ``Candidate`` for each policy, from the highest score down.
-        estimator: The key of the estimator that the scores come from.
+        estimator: The key of the estimator that was asked for, if any.
         warnings: Sentences that say where the order is in doubt.
     """
 

@@ -24,15 +24,16 @@ def report(result: ReportData) -> str:
     ]
     for key, estimate in result.items():
         numbers = digits.number(estimate.value), digits.ends(estimate)
-        note = "" if estimate.reliable else "unreliable"
+        note = (
+            ("the answer" if key == result.estimator else "") if estimate.reliable else "unreliable"
+        )
         rows.append((key, *numbers, digits.ends(estimate.difference, "+"), note))
-    key_to_table = (
-        "Gain is the interval of the estimate minus the logged return. "
-        f"Effective sample size: {count(result.effective_sample_size)} of "
-        f"{result.n_episodes:,} episodes. "
-        f"Actions that the logs hardly cover: {percent(result.uncovered_share)}."
-    )
-    title = f"{result.policy}: {verdict.setting(result)}"
+    key_to_table = "Gain is the interval of the estimate minus the logged return. "
+    if result.per == "episode":
+        size = count(result.effective_sample_size)
+        key_to_table += f"Effective sample size: {size} of {result.n_episodes:,} episodes. "
+    key_to_table += f"Actions that the logs hardly cover: {percent(result.uncovered_share)}."
+    title = f"Details for {result.policy}: {verdict.setting(result)}"
     return _sections(result, title, verdict.of_report(result), table(rows), key_to_table)
 
 
@@ -47,7 +48,8 @@ def ranking(result: RankingData[ReportData]) -> str:
         note = ", ".join(verdict.notes(result, candidate))
         rows.append((candidate.name, *numbers, digits.number(candidate.score), note))
     rows.append(("(logged)", digits.number(logged.value), digits.ends(logged), "", ""))
-    title = f"Ranked by the estimator {result.estimator}: {verdict.setting(first.report)}"
+    basis = f"the estimator {result.estimator}" if result.estimator else "each policy's answer"
+    title = f"Ranked by {basis}: {verdict.setting(first.report)}"
     return _sections(result, title, verdict.of_ranking(result), table(rows), verdict.SCORE)
 
 
@@ -76,16 +78,10 @@ def paragraph(text: str, bullet: str = "") -> str:
 
 def _sections(result: Result, title: str, said: Verdict, numbers: str, key_to_table: str) -> str:
     summary = f"{paragraph(said.headline)}\n{paragraph(' '.join(said.details))}"
-    lists = {
-        "Warnings": verdict.warnings(result),
-        "The intervals leave out": verdict.left_out(result),
-    }
-    remarks = (
-        "\n".join([f"{heading}:", *(paragraph(item, "- ") for item in items)])
-        for heading, items in lists.items()
-        if items
-    )
-    return "\n\n".join([paragraph(title), summary, numbers, paragraph(key_to_table), *remarks])
+    sections = [summary, paragraph(title), numbers, paragraph(key_to_table)]
+    if warnings := verdict.warnings(result):
+        sections.append("\n".join(["Warnings:", *(paragraph(item, "- ") for item in warnings)]))
+    return "\n\n".join(sections)
 
 
 def _printable(text: str) -> str:

@@ -5,17 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from d3rl.ope.checks import CANNOT_TELL
+from d3rl.ope.notes import CANNOT_TELL
 from d3rl.ope.report.digits import Digits
-from d3rl.ope.results import Candidate, Estimate, RankingData, ReportData, Result
+from d3rl.ope.results import Candidate, RankingData, ReportData, Result
+from d3rl.ope.sensitivity import STRONGEST
 
 SCORE = (
-    "The score, which sets the order, is the interval's lower end, with a penalty for actions that "
-    "the logs hardly cover. Tied means that the logs cannot tell a policy from the first."
+    "The score, which sets the order, is the estimate with penalties for a wide interval and for "
+    "actions that the logs hardly cover. Tied means that the logs cannot tell a policy from the "
+    "first."
 )
-# The first reliable estimator in this order gives the verdict. The order is fixed, so that the
-# choice of estimator cannot depend on which one looks best.
-_PREFERENCE = ("wdr", "dr", "dice", "wpdis", "pdis", "wis", "is", "fqe")
 _HEADLINES = {
     "better": "The policy looks better than the logged behaviour.",
     "worse": "The policy looks worse than the logged behaviour.",
@@ -35,50 +34,23 @@ class Verdict(NamedTuple):
     details: list[str]
 
 
-def leading(report: ReportData) -> str:
-    """Return the key of the estimate that the verdict rests on."""
-    keys = [key for key in _PREFERENCE if key in report]
-    # Where none is reliable, the last one is a model's guess, which at least has a value.
-    return next((key for key in keys if report[key].reliable), keys[-1])
-
-
 def of_report(report: ReportData) -> Verdict:
     """Return the verdict on whether a policy beats the logged behaviour."""
-    digits = digits_of(report)
-    reliable = {key: report[key] for key in _PREFERENCE if key in report and report[key].reliable}
-    if not reliable:
-        advice = "No estimate passed the checks, so do not act on these numbers."
-        logged = f"The logged episodes returned {digits.number(report.logged_return)} on average."
-        return Verdict("unknown", CANNOT_TELL, [advice, logged])
-
-    key, tones = leading(report), [_tone(estimate) for estimate in reliable.values()]
-    details = [_figures(report, key, digits)]
-    passed = f"{len(reliable)} of the {len(report)} estimates passed the checks"
-    if {"better", "worse"} <= set(tones):
-        split = f"{passed}: {tones.count('better')} say better, and {tones.count('worse')} worse."
-        return Verdict("unknown", "The estimators contradict each other.", [*details, split])
-    if list(reliable) == ["fqe"]:
-        doubt = "That rests on a fitted model alone, whose own error the interval does not count."
-        return Verdict("unknown", "Only a model can guess at this policy.", [*details, doubt])
-    if len(report) > 1:
-        agreeing = tones.count(tones[0])
-        share = "each" if agreeing == len(tones) else agreeing
-        agree = f", and {share} of those reach{'es' * (share in ('each', 1))} this verdict"
-        details.append(f"{passed}{agree if len(tones) > 1 else ''}.")
-    return Verdict(tones[0], _HEADLINES[tones[0]], details)
+    if not report.estimate.reliable:
+        details = [report.estimate.reason, "Do not act on the estimates.", report.advice]
+        return Verdict("unknown", CANNOT_TELL, details)
+    details = [_figures(report, digits_of(report)), report.advice or _assumption(report)]
+    return Verdict(report.verdict, _HEADLINES[report.verdict], details)
 
 
 def of_ranking(ranking: RankingData[ReportData]) -> Verdict:
     """Return the verdict on whether a ranking has a clear winner."""
     first, *others = ranking
     if not first.estimate.reliable:
-        advice = "Do not act on this order."
-        return Verdict("unknown", "These logs cannot tell which policy is best.", [advice])
-    # Whether the first policy beats the logs is judged from all of its estimates.
-    tone, against_logs, _ = of_report(first.report)
-    details = [_figures(first.report, ranking.estimator, digits_of(ranking))]
-    if tone != "unknown" or _tone(first.estimate) == "better":  # else the ranking warns of it
-        details.append(against_logs)
+        details = ["Do not act on this order.", first.report.advice]
+        return Verdict("unknown", "These logs cannot tell which policy is best.", details)
+    tone, against_logs, details = of_report(first.report)
+    details = [against_logs, *details]
     if not others:
         return Verdict(tone, f"{first.name} is the only policy.", details)
     if ranking.decisive:
@@ -109,11 +81,18 @@ def level(confidence: float) -> str:
 
 def setting(report: ReportData) -> str:
     """Return one line that describes the data and the options behind ``report``."""
-    discount = "not discounted" if report.gamma == 1 else f"discounted by {report.gamma:g}"
+    discount = "" if report.gamma == 1 else f", discounted by {report.gamma:g}"
+    things = "episodes" if report.per == "episode" else "series"
     return (
-        f"{report.n_episodes:,} episodes, {report.n_steps:,} steps; returns {discount}; "
-        f"{report.propensities} propensities; {report.interval} intervals."
+        f"{report.n_episodes:,} {things}, {report.n_steps:,} steps; "
+        f"{measure(report)}{discount}; {report.propensities} propensities; "
+        f"{report.interval} intervals{'; models with history' * report.uses_history}."
     )
+
+
+def measure(report: ReportData) -> str:
+    """Return what the numbers are, such as "reward per episode"."""
+    return f"{report.outcome} per {report.per}"
 
 
 def warnings(result: Result) -> list[str]:
@@ -122,40 +101,51 @@ def warnings(result: Result) -> list[str]:
     A sentence that applies to only some estimators or policies is prefixed with their names.
     """
     if isinstance(result, ReportData):
-        remarks = {key: _sentences(estimate.reason) for key, estimate in result.items()}
-    else:
-        remarks = {c.name: [*_sentences(c.estimate.reason), *_general(c.report)] for c in result}
+        return [*general_warnings(result), *reasons(result)]
+    remarks = {
+        c.name: [*_sentences(c.estimate.reason), *general_warnings(c.report)] for c in result
+    }
     said = [sentence for sentences in remarks.values() for sentence in sentences]
     return [*_without(result.warnings, [*said, CANNOT_TELL]), *_grouped(remarks)]
 
 
-def left_out(result: Result) -> list[str]:
-    """Return the sources of error that the intervals do not count, grouped as in ``warnings``."""
-    estimates = result if isinstance(result, ReportData) else {c.name: c.estimate for c in result}
-    return _grouped({name: estimate.leaves_out for name, estimate in estimates.items()})
+def reasons(report: ReportData) -> list[str]:
+    """Return each reason for which estimates are unreliable, after their keys."""
+    return _grouped({key: _sentences(estimate.reason) for key, estimate in report.items()})
 
 
-def _tone(estimate: Estimate) -> str:
-    if estimate.difference.low > 0:
-        return "better"
-    return "worse" if estimate.difference.high < 0 else "unknown"
-
-
-def _figures(report: ReportData, key: str, digits: Digits) -> str:
-    """Return a sentence with the estimate ``key``, its interval and the logged return."""
-    estimate = report[key]
-    ends = digits.ends(estimate)
-    interval = f"{level(report.confidence)} interval {ends}; " if ends else ""
+def _figures(report: ReportData, digits: Digits) -> str:
+    """Return sentences with the estimate, the logged value and their difference."""
+    estimate, its = report.estimate, "Its" if report.per == "episode" else "In the long run, its"
     return (
-        f"Its estimated return is {digits.number(estimate.value)} ({interval}estimator {key}), "
-        f"against {digits.number(report.logged_return)} in the logs."
+        f"{its} {measure(report)} would be about {digits.number(estimate.value)} "
+        f"({digits.ends(estimate)}), against {digits.number(report.logged_return)} in the logs. "
+        f"With {level(report.confidence)} confidence, the change is "
+        f"{digits.ends(estimate.difference, '+')}."
     )
 
 
-def _general(report: ReportData) -> list[str]:
+def _assumption(report: ReportData) -> str:
+    """Return sentences on the one thing that no interval counts."""
+    assumed = (
+        "This assumes that nothing unrecorded swayed both the logged actions and their results."
+    )
+    if (factor := report.hidden_cause) is None:
+        return assumed
+    if factor < 2:
+        size = f"by {factor - 1:.0%}" if factor >= 1.01 else "only very slightly"
+    else:
+        size = f"by a factor of {factor:.2g}" if factor < STRONGEST - 1 else "a hundredfold or more"
+    return (
+        f"{assumed} To overturn the verdict, such a cause would have to change the odds of each "
+        f"logged action {size}."
+    )
+
+
+def general_warnings(report: ReportData) -> list[str]:
     """Return the report's warnings that are not the reason of any single estimate."""
-    reasons = [sentence for e in report.values() for sentence in _sentences(e.reason)]
-    return _without(report.warnings, [*reasons, CANNOT_TELL])
+    said = [sentence for e in report.values() for sentence in _sentences(e.reason)]
+    return _without(report.warnings, [*said, CANNOT_TELL])
 
 
 def _without(texts: Iterable[str], said: list[str]) -> list[str]:

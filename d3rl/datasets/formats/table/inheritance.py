@@ -15,6 +15,7 @@ _ROLES = (
     "step",
     "reward",
     "cost",
+    "outcomes",
     "propensity",
     "terminal",
     "timeout",

@@ -133,4 +133,8 @@ def _extras(
         extras["cost"] = steps.outcomes(column)
     if divider.seconds:
         extras[TIME] = divider.seconds.utc[order]
+    for column in roles.columns("outcomes"):
+        if column.name in ("reward", "propensity", ACTION_MASK, TIME, *extras):
+            raise ValueError(f"The outcome {column.name!r} has a name that d3rl uses. Rename it.")
+        extras[column.name] = steps.outcomes(column)
     return dict(sorted(extras.items()))

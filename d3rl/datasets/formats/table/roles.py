@@ -17,9 +17,18 @@ from d3rl.datasets.formats.table.frame import Frame
 from d3rl.datasets.formats.usual_names import USUAL, is_observation, next_names
 from d3rl.logging import LOG
 
-ROLES = [*USUAL, "cost", "terminal", "timeout", "observations", "next_observations"]
+ROLES = [*USUAL, "cost", "outcomes", "terminal", "timeout", "observations", "next_observations"]
 _SINGLE = ("step", "reward", "cost", "terminal", "timeout", "propensity")
-_NUMBERS = ("step", "observations", "action", "reward", "cost", "next_observations", "propensity")
+_NUMBERS = (
+    "step",
+    "observations",
+    "action",
+    "reward",
+    "cost",
+    "outcomes",
+    "next_observations",
+    "propensity",
+)
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__index_level_\d+__|index")
 _MOST_PASTED = 100  # how many column names a message offers for pasting
 
@@ -55,7 +64,7 @@ class Roles:
         options = inheritance.completed({**options, "categorical": categorical}, frame)
         self.frame, self.options, self.request = frame, options, request
         self.names = names = _stated(options)
-        names.setdefault("cost", [])
+        names |= {role: names.get(role, []) for role in ("cost", "outcomes")}
         ends = {r: names[r][0] if names.get(r) else options[r] for r in ("terminal", "timeout")}
         self.end_options = EndOptions(**ends, ending=options["ending"])
         self.flags: dict[str, Kind] = {}
@@ -180,7 +189,7 @@ class Roles:
         observations = self.names["observations"]
         if len(self.names["next_observations"]) not in (0, len(observations)):
             raise ValueError("next_observations needs a column for each of observations, in order.")
-        outcomes = self.positions("action", "reward", "cost")
+        outcomes = self.positions("action", "reward", "cost", "outcomes")
         if leaked := [name for name in observations if self.frame.position(name) in outcomes]:
             raise ValueError(
                 f"{leaked[0]!r} is the action or an outcome, so a policy cannot observe it. "

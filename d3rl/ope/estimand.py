@@ -1,0 +1,104 @@
+"""What is estimated: the return of an episode, or the long-run total of a period."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from d3rl.ope.estimators import Mean, logged_returns
+from d3rl.ope.logs import Logs
+from d3rl.ope.periods import Period
+from d3rl.types import NDArray
+
+_BLOCKS = 20
+_LONG_RUN, _SHORTEST_RUN = 10, 10_000  # in lengths of the longest logged series, and in steps
+
+
+@dataclass(frozen=True)
+class Estimand:
+    """The quantity ``offset + scale * mean(V(starts))``, where V sums discounted ``rewards``.
+
+    Attributes:
+        rewards: (N,), what each row adds to V.
+        starts: The rows from which the policy is thought to take over.
+        units: (N,), the sampling unit of each row, from 0. Intervals treat units as samples.
+        logged: The same quantity for the logged behaviour, with one value for each unit.
+        period: The period of a long-run value, or ``None`` for the return of an episode.
+        bounds: The least and the most that any policy could get from rewards like the logged ones.
+    """
+
+    rewards: NDArray
+    discount: float
+    starts: NDArray
+    units: NDArray
+    logged: Mean
+    bounds: tuple[float, float]
+    period: Period | None = None
+    period_steps: float = 0.0
+    scale: float = 1.0
+    offset: float = 0.0
+
+    @classmethod
+    def of_episodes(cls, logs: Logs, gamma: float) -> "Estimand":
+        steps = logs.steps
+        returns = logged_returns(steps, logs.rewards, gamma)
+        is_paid_once = not logs.rewards[steps.goes_on].any()
+        payments = 1 if is_paid_once else (gamma ** np.arange(steps.horizon)).sum()
+        return cls(
+            logs.rewards, gamma, steps.first, steps.episode, returns, _bounds(logs, payments)
+        )
+
+    @classmethod
+    def of_long_run(cls, logs: Logs, period: Period) -> "Estimand":
+        """The average reward is the limit of (1 - discount) V, from any start."""
+        if logs.steps.horizon == 1:
+            raise ValueError("per= is for series of rows, but each episode has one row. Drop it.")
+        size, rate = period.n_steps(logs.step_seconds), logs.rewards.mean()
+        blocks, surplus = _blocks(logs, period, size), logs.rewards - rate
+        shares = np.bincount(blocks, surplus) * (blocks.max() + 1) / len(logs)
+        fading = 1 / max(_LONG_RUN * logs.steps.horizon, _SHORTEST_RUN)
+        return cls(
+            rewards=surplus,
+            discount=1 - fading,
+            starts=np.arange(len(logs)),
+            units=blocks,
+            logged=Mean(size * (rate + shares)),
+            bounds=_bounds(logs, size),
+            period=period,
+            period_steps=size,
+            scale=size * fading,
+            offset=size * rate,
+        )
+
+    @property
+    def n_units(self) -> int:
+        return len(self.logged.per_episode)
+
+    def influences(self, values: NDArray, corrections: NDArray) -> NDArray:
+        """Return each unit's influence (n,) on ``mean(values) + sum(corrections)``, scaled.
+
+        ``values`` belong to the starts, and ``corrections`` (N,) to all rows.
+        """
+        sums = np.bincount(self.units[self.starts], values - values.mean()) / len(values)
+        sums += np.bincount(self.units, corrections)
+        return np.asarray(self.scale * self.n_units * (sums - sums.mean()))
+
+
+def _bounds(logs: Logs, payments: float) -> tuple[float, float]:
+    """Return the range of a sum of at most so many rewards."""
+    low, high = min(logs.rewards.min(), 0), max(logs.rewards.max(), 0)
+    return float(payments * low), float(payments * high)
+
+
+def _blocks(logs: Logs, period: Period, size: float) -> NDArray:
+    """Return each row's block (N,), which is a run of whole periods.
+
+    Series that ran at the same time share their blocks, since they may share their weather.
+    """
+    if logs.times is None or logs.step_seconds is None:
+        position = np.arange(len(logs)) / size
+    else:
+        position = (logs.times - logs.times.min()) / (size * logs.step_seconds)
+    numbers, index = np.unique(np.floor(position + 1e-9), return_inverse=True)
+    if len(numbers) < 2:
+        raise ValueError(f"The logs are no longer than per={str(period)!r}. Use a shorter period.")
+    return np.asarray(index * min(_BLOCKS, len(numbers)) // len(numbers))

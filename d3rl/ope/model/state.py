@@ -1,0 +1,153 @@
+"""What the models know at each row: the row itself and, where they matter, its step and history.
+
+A model that takes a noisy row for the whole state is confidently wrong. The logs can show this,
+because the history then helps to predict the reward and the next row.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from d3rl.ope.logs import Logs, in_chunks
+from d3rl.ope.model.regression import Prediction, RandomUnits, spread_over
+from d3rl.ope.networks import Standard, StateInputs
+from d3rl.types import NDArray
+
+_MOST_COMPONENTS, _MOST_REMEMBERED, _MOST_ACTION_CODES = 64, 12, 128
+_NUMBERS_FOR_COMPONENTS, _ROWS_FOR_TESTS = 2**24, 30_000
+_NEGLIGIBLE_VARIANCE, _LEAST_CHANGE = 1e-4, 0.02
+_DECAYS, _SLOW_DECAY, _LONG_EPISODE = (0.4, 0.8, 0.95), 0.99, 400
+_UNITS_FOR_TESTS = 200
+_EVIDENT_STEP = 0.8  # a row tells its step if it explains this share of the step's variance
+
+
+class State:
+    """The inputs of the models for all N rows, as float32 tensors with scales near 1.
+
+    Attributes:
+        row: The leading principal components of each observation, (N, at most 64).
+        changing: The components of ``row`` that change most within an episode.
+        actions: The code of each logged action, (N, E).
+        history: Running averages of the earlier rows and actions, (N, H).
+        step: How late each row is in its episode, (N, 2). It is (N, 0) for a series without end.
+        needs_history: Whether the history tells more than the row does.
+        needs_step: Whether the task changes with the step, or the rows give their step away.
+    """
+
+    def __init__(self, logs: Logs, is_endless: bool) -> None:
+        self._logs, steps = logs, logs.steps
+        self.row = _components(logs)
+        self.changing = self.row @ _directions_of_change(self.row, logs)
+        self._codes = _action_codes(logs) if logs.discrete else None
+        self._standard = Standard(logs.actions, "cpu")
+        self.actions = self.coded(logs.actions[:, None], np.ones((len(logs), 1)))[0]
+        self.rewards = _standardised(logs.rewards[:, None])
+
+        brief = self.actions @ _leading(self.actions, _MOST_REMEMBERED, _NEGLIGIBLE_VARIANCE)
+        self.history = self.remembered(torch.cat([self.changing, brief], 1))
+        late = np.stack([steps.t, steps.t == steps.horizon - 1], 1)
+        self.step = _standardised(late[:, : 0 if is_endless else 2])
+
+        rows = spread_over(len(logs), _ROWS_FOR_TESTS)
+        inputs = torch.cat([self.row[rows], self.actions[rows]], 1)
+        outcomes = self.outcomes(rows)
+        units = RandomUnits(inputs, min(_UNITS_FOR_TESTS, len(rows) // 10))
+        from_row = Prediction(torch.cat([inputs, units(inputs)], 1), *outcomes)
+        has_past = steps.horizon > 1
+        self.needs_history = has_past and from_row.gains_from(self.history[rows])
+        self.needs_step = (
+            has_past
+            and not is_endless
+            and (
+                from_row.gains_from(self._effects_of_step(rows, brief))
+                or from_row.explains(self.step[rows, :1]) > _EVIDENT_STEP
+            )
+        )
+
+    def context(self, with_history: bool) -> Tensor:
+        """Return what the models need to know besides the row, (N, C)."""
+        parts = [self.step] * self.needs_step + [self.history] * with_history
+        return torch.cat([self.row[:, :0], *parts], 1)
+
+    def coded(self, actions: NDArray, probabilities: NDArray) -> Tensor:
+        """Return the codes (draws, B, E) of a choice among M actions, (B, M) or (B, M, A).
+
+        The models are linear in the code of a discrete action, so its mean is a single draw.
+        """
+        if self._codes is None:
+            return self._standard(actions).transpose(0, 1)
+        shares = torch.zeros(len(actions), len(self._codes))
+        shares.scatter_add_(1, torch.tensor(actions), torch.tensor(probabilities).float())
+        return (shares @ self._codes)[None]
+
+    def outcomes(self, rows: NDArray) -> Sequence[tuple[Tensor, Tensor]]:
+        """Return what follows ``rows``, as pairs of values (B, K) and flags (B,) of those known."""
+        steps = self._logs.steps
+        goes_on = torch.tensor(steps.goes_on[rows])
+        may_end = torch.tensor((steps.t[rows] < steps.horizon - 1) & bool(self.step.shape[1]))
+        return [
+            (self.rewards[rows], torch.ones_like(goes_on)),
+            (goes_on[:, None].float(), may_end),
+            (self.changing[rows + steps.goes_on[rows]], goes_on),
+        ]
+
+    def remembered(self, values: Tensor) -> Tensor:
+        """Return running averages (N, decays * K) of ``values`` (N, K) before each row."""
+        steps = self._logs.steps
+        decays = [*_DECAYS, *[_SLOW_DECAY] * bool(steps.lengths.mean() > _LONG_EPISODE)]
+        return torch.from_numpy(steps.past_averages(values.numpy(), decays)).flatten(1)
+
+    def _effects_of_step(self, rows: NDArray, actions: Tensor) -> Tensor:
+        """Return the step, and its products with the actions and the main components."""
+        step = self.step[rows]
+        others = [step[:, :1], actions[rows], self.row[rows, :_MOST_REMEMBERED]]
+        return torch.cat([step, (step[:, :, None] * torch.cat(others, 1)[:, None]).flatten(1)], 1)
+
+
+def _components(logs: Logs) -> Tensor:
+    inputs = StateInputs(logs, np.zeros((len(logs), 0)), np.random.permutation(len(logs)), "cpu")
+
+    def flat(rows: NDArray) -> Tensor:
+        return torch.cat([part.flatten(1) for part in inputs.observations(rows)], 1)
+
+    count = max(_NUMBERS_FOR_COMPONENTS // max(inputs.row_size, 1), _MOST_COMPONENTS)
+    sample = flat(spread_over(len(logs), min(count, _ROWS_FOR_TESTS)))
+    directions = _leading(sample, _MOST_COMPONENTS, _NEGLIGIBLE_VARIANCE)
+    # Each component of an image sums over many pixels.
+    directions /= (sample @ directions).square().mean().nan_to_num().clamp(min=1).sqrt()
+    return torch.cat([flat(rows) @ directions for rows in in_chunks(np.arange(len(logs)))])
+
+
+def _directions_of_change(row: Tensor, logs: Logs) -> Tensor:
+    rows = spread_over(len(logs), _ROWS_FOR_TESTS)
+    return _leading(
+        row[rows] - row[logs.steps.first[logs.steps.episode[rows]]], _MOST_REMEMBERED, _LEAST_CHANGE
+    )
+
+
+def _leading(values: Tensor, most: int, least_variance: float) -> Tensor:
+    """Return the directions (K, at most ``most``) in which ``values`` (B, K) are largest."""
+    if not values.numel():
+        return torch.zeros(values.shape[1], 0)
+    _, sizes, directions = torch.svd_lowrank(values, min(most, *values.shape))
+    kept: Tensor = directions[:, sizes**2 > least_variance * len(values)]
+    return kept
+
+
+def _action_codes(logs: Logs) -> Tensor:
+    """Return a centred code (A, E) for each action: one-hot, or random if there are very many."""
+    size = logs.action_size
+    codes = (
+        torch.eye(size)
+        if size <= _MOST_ACTION_CODES
+        else (torch.randn(size, _MOST_ACTION_CODES) / math.sqrt(_MOST_ACTION_CODES))
+    )
+    shares = torch.tensor(np.bincount(logs.actions, minlength=size) / len(logs)).float()
+    return 2 * (codes - shares @ codes)
+
+
+def _standardised(values: NDArray) -> Tensor:
+    return Standard(values.astype(float), "cpu")(values)
