@@ -19,7 +19,7 @@ class Experience:
     Attributes:
         episodes: The fingerprints of the episodes that the weights were trained on.
         episodes_at_build: Those of ``build_with_dataset``, which a loop of ``update`` will see.
-        series: The ``openings`` of the series among them, which later logs may continue.
+        series: The ``landmarks`` of the series among them, which other logs may overlap.
         largest_reward: The largest absolute scaled reward, as far as the rewards have been read.
     """
 
@@ -32,8 +32,8 @@ class Experience:
         for some in fingerprints:
             self.episodes = merged(self.episodes, some)
 
-    def add_series(self, *openings: NDArray) -> None:
-        self.series = np.setdiff1d(np.concatenate([self.series, *openings]), [0])
+    def add_series(self, *landmarks: NDArray) -> None:
+        self.series = np.unique(np.concatenate([self.series, *landmarks]))
 
     def state_dict(self) -> dict[str, Any]:
         seen = {

@@ -37,7 +37,7 @@ from d3rl.dataset.action_parts import ActionParts
 from d3rl.dataset.action_space import size_fits
 from d3rl.dataset.categories import Categories, categories_of
 from d3rl.dataset.components import shape_of, signature_of
-from d3rl.dataset.fingerprints import fingerprints, openings
+from d3rl.dataset.fingerprints import fingerprints, landmarks
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.dataset.pickers import gathers_batches
@@ -562,7 +562,8 @@ class LearnableBase(Generic[Impl, Config]):
             run.begin()
             if options.n_steps:
                 self.seen_data.add(*state.ranks.gather(prints()))
-                self.seen_data.add_series(*state.ranks.gather(openings(dataset.episodes)))
+                marks = [mark for episode in dataset.episodes for mark in landmarks(episode)]
+                self.seen_data.add_series(*state.ranks.gather(np.array(marks, np.int64)))
             self.before_first_update(dataset, run.options.show_progress)
             n_rows = (options.n_steps - run.progress.step) * self.batch_size
             updates = partial(self._updates, dataset, Feed(state.streams, self._device, n_rows))

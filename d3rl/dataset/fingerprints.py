@@ -14,6 +14,8 @@ from d3rl.types import NDArray
 
 _MOST_VALUES_READ = 1 << 16  # per array and episode, since the array may be a video on disk
 _BEYOND_CHANCE = 4  # standard deviations
+_STRETCH = 32  # the steps in a landmark, and on average between two
+_SCRAMBLER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def fingerprints(episodes: Iterable[EpisodeBase]) -> NDArray:
@@ -24,13 +26,24 @@ def fingerprints(episodes: Iterable[EpisodeBase]) -> NDArray:
     return np.frombuffer(b"".join(map(_fingerprint, episodes)), "<i8").copy()
 
 
-def openings(episodes: Iterable[EpisodeBase]) -> NDArray:
-    """Return a hash (N,) of how each series begins, which stays the same when the series grows.
+def landmarks(episode: EpisodeBase) -> list[int]:
+    """Return hashes of some stretches of a series, which other parts of the same series share.
 
-    It covers the id, and the first step's time, action and reward. It is 0 for an episode that
-    terminates or has no times.
+    One stretch is the first step, so a series is recognised after it has grown. The others begin at
+    times that a hash selects, wherever the series was cut. An episode that terminates, or has no
+    times, has none.
     """
-    return np.frombuffer(b"".join(map(_opening, episodes)), "<i8").copy()
+    if episode.terminated or (times := extras_of(episode).get(TIME)) is None:
+        return []
+    columns = [np.asarray(array, float) for array in (times, episode.actions, episode.rewards)]
+    scrambled = columns[0].ravel().astype(np.int64).view(np.uint64) * _SCRAMBLER >> np.uint64(32)
+    firsts = np.flatnonzero(scrambled[: 1 - _STRETCH] % _STRETCH == 0)
+    texts = (
+        repr([id_of(episode), *(column[stretch].tolist() for column in columns)])
+        for stretch in [0, *(slice(first, first + _STRETCH) for first in firsts)]
+    )
+    digests = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
+    return [int.from_bytes(digest, "little", signed=True) for digest in digests]
 
 
 def checksum(prints: NDArray) -> str:
@@ -72,15 +85,6 @@ def _has_twin(prints: NDArray, others: NDArray) -> NDArray:
         others.searchsorted(ranked, "right") - others.searchsorted(ranked)
     )
     return has_twin
-
-
-def _opening(episode: EpisodeBase) -> bytes:
-    if episode.terminated or (times := extras_of(episode).get(TIME)) is None:
-        return bytes(8)
-    firsts = (
-        np.asarray(array[0], float).tolist() for array in (times, episode.actions, episode.rewards)
-    )
-    return hashlib.blake2b(repr([id_of(episode), *firsts]).encode(), digest_size=8).digest()
 
 
 def _fingerprint(episode: EpisodeBase) -> bytes:

@@ -29,6 +29,8 @@ _SMALLEST_PROBABILITY = 1e-6
 _RARE_COUNT, _RARE_SHARES = 100, (0.01, 0.05)
 # A continuous one is rare below a fifth of the density that all but 5% of the logged ones have.
 _RARE_QUANTILE, _RARE_FACTOR = 0.05, 5
+# An action is also rare after another if it follows it this much less often than by chance.
+_RARE_SEQUEL = 0.02
 
 
 class _Learner(FoldLearner):
@@ -89,6 +91,24 @@ class _Learner(FoldLearner):
         return each.logsumexp(2) - float(np.log(units).sum())
 
 
+def _rare_sequels(logs: Logs, choices: Choices) -> NDArray:
+    """Return the share (N,) of the policy's actions that hardly ever follow the previous one.
+
+    Logs that keep one treatment for a whole episode cover each treatment, but not a switch. A row
+    counts as far as the policy would have taken the previous logged action too.
+    """
+    size, later = logs.action_size, np.flatnonzero(logs.steps.t > 0)
+    before, shares = logs.actions[later - 1], np.zeros(len(logs))
+    if not (agreement := np.exp(choices.log_probs[later - 1])).any():
+        return shares
+    pairs = np.bincount(before * size + logs.actions[later], minlength=size**2).reshape(size, size)
+    if_independent = np.outer(pairs.sum(1), pairs.sum(0)) / len(later)
+    is_rare = (pairs < _RARE_SEQUEL * if_independent) & (if_independent >= 1 / _RARE_SEQUEL)
+    rare = is_rare[before[:, None], choices.actions[later]]
+    shares[later] = (choices.probabilities[later] * rare).sum(1) * agreement / agreement.mean()
+    return shares
+
+
 class Behaviour:
     """One model for each fold, which answers only for the episodes that it has not seen."""
 
@@ -113,7 +133,10 @@ class Behaviour:
         else:
             usual = np.quantile(self.log_probs, _RARE_QUANTILE)
             rare = (log_probs < usual - math.log(_RARE_FACTOR)) | logs.strays(choices.actions)
-        return np.asarray((choices.probabilities * rare).sum(1))
+        shares = (choices.probabilities * rare).sum(1)
+        return np.asarray(
+            np.maximum(shares, _rare_sequels(logs, choices)) if logs.discrete else shares
+        )
 
     def _of(self, actions: NDArray) -> NDArray:
         log_probs = np.empty(actions.shape[:2])

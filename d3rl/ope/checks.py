@@ -56,7 +56,7 @@ class Evidence:
 
     @property
     def uncovered_share(self) -> float:
-        return float(self.uncovered.mean())
+        return min(float(self.uncovered.mean()), 1.0)
 
     def sample_size(self, key: str, weights: Weights | None = None) -> float:
         """Return the smallest effective sample size among the steps that estimator ``key`` uses."""

@@ -6,11 +6,11 @@ import numpy as np
 
 from d3rl.ope.estimators import Mean, logged_returns
 from d3rl.ope.logs import Logs
-from d3rl.ope.periods import Period
+from d3rl.ope.periods import Period, periods_of
 from d3rl.types import NDArray
 
 _BLOCKS = 20
-_LONG_RUN, _SHORTEST_RUN = 10, 10_000  # in lengths of the longest logged series, and in steps
+_FADING = 1e-4  # 1 - discount. Much less would drown in the rounding of float32.
 
 
 @dataclass(frozen=True)
@@ -52,20 +52,22 @@ class Estimand:
         """The average reward is the limit of (1 - discount) V, from any start."""
         if logs.steps.horizon == 1:
             raise ValueError("per= is for series of rows, but each episode has one row. Drop it.")
-        size, rate = period.n_steps(logs.step_seconds), logs.rewards.mean()
-        blocks, surplus = _blocks(logs, period, size), logs.rewards - rate
+        periods, size = periods_of(logs.steps, logs.times, logs.step_seconds, period)
+        # Series that ran at the same time share their blocks, since they may share their weather.
+        blocks = periods * min(_BLOCKS, periods.max() + 1) // (periods.max() + 1)
+        rate = logs.rewards.mean()
+        surplus = logs.rewards - rate
         shares = np.bincount(blocks, surplus) * (blocks.max() + 1) / len(logs)
-        fading = 1 / max(_LONG_RUN * logs.steps.horizon, _SHORTEST_RUN)
         return cls(
             rewards=surplus,
-            discount=1 - fading,
+            discount=1 - _FADING,
             starts=np.arange(len(logs)),
             units=blocks,
             logged=Mean(size * (rate + shares)),
             bounds=_bounds(logs, size),
             period=period,
             period_steps=size,
-            scale=size * fading,
+            scale=size * _FADING,
             offset=size * rate,
         )
 
@@ -87,18 +89,3 @@ def _bounds(logs: Logs, payments: float) -> tuple[float, float]:
     """Return the range of a sum of at most so many rewards."""
     low, high = min(logs.rewards.min(), 0), max(logs.rewards.max(), 0)
     return float(payments * low), float(payments * high)
-
-
-def _blocks(logs: Logs, period: Period, size: float) -> NDArray:
-    """Return each row's block (N,), which is a run of whole periods.
-
-    Series that ran at the same time share their blocks, since they may share their weather.
-    """
-    if logs.times is None or logs.step_seconds is None:
-        position = np.arange(len(logs)) / size
-    else:
-        position = (logs.times - logs.times.min()) / (size * logs.step_seconds)
-    numbers, index = np.unique(np.floor(position + 1e-9), return_inverse=True)
-    if len(numbers) < 2:
-        raise ValueError(f"The logs are no longer than per={str(period)!r}. Use a shorter period.")
-    return np.asarray(index * min(_BLOCKS, len(numbers)) // len(numbers))

@@ -55,7 +55,8 @@ def evaluate(
             Gaussian noise, as a fraction of half the range of the logged actions.
         sample: Whether to evaluate the algorithm's own distribution, which ``log_prob`` describes,
             instead of its greedy action.
-        target_return: What a transformer aims at. By default it is the best logged return.
+        target_return: What a transformer aims at. By default it is the best return in its training
+            table, or else in these logs.
         bandwidth: For a continuous policy without noise, the width of the kernel that stands in for
             its density, in raw action units. By default it follows Scott's rule.
         interval: The method of the intervals: ``"bootstrap"``, ``"t"``, ``"hoeffding"`` or

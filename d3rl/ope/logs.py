@@ -13,7 +13,7 @@ from d3rl.dataset import MixedReplayBuffer, ReplayBufferBase, Transition
 from d3rl.dataset.action_parts import ActionParts
 from d3rl.dataset.categories import categories_of, encodable
 from d3rl.dataset.components import extras_of
-from d3rl.dataset.fingerprints import fingerprints, openings, seen_in_training
+from d3rl.dataset.fingerprints import fingerprints, landmarks, seen_in_training
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.pickers import gathers_batches, picked_step
@@ -27,6 +27,7 @@ from d3rl.types import NDArray
 
 REWARD = "reward"
 
+_NO_OUTCOMES = {ACTION_MASK, "propensity", TIME}
 _ROWS_PER_CALL = 1024
 _ROUNDING = 1e-6
 
@@ -46,6 +47,7 @@ class Logs:
         times: Each row's time in seconds, (N,), or ``None``.
         propensities: The logged probability or density of each action, (N,), or ``None``.
         masks: The action masks (N, A), or ``None``.
+        kept: The index in the dataset of each episode that is kept.
         n_seen: The number of episodes that a policy was trained on.
         is_in_sample: Whether those episodes are kept after all, because too few others exist.
         may_have_seen: Whether a trained policy has no record of its training episodes.
@@ -68,8 +70,8 @@ class Logs:
         )
         seen, self.may_have_seen = _seen_by(policies, self._store)
         self.n_seen, self.is_in_sample = int(seen.sum()), (~seen).sum() < 2 - is_endless
-        self._numbers = np.flatnonzero(~seen | self.is_in_sample)  # the kept episodes' indices
-        self._store = self._store.subset(self._numbers)
+        self.kept = np.flatnonzero(~seen | self.is_in_sample)
+        self._store = self._store.subset(self.kept)
         self.steps = Steps(np.array(self._store.spans.live("length"), np.int64))
         self.table = schema_of(info.metadata)
         self.action_parts = ActionParts.stored_in(info.metadata)
@@ -79,7 +81,7 @@ class Logs:
 
         everything = self._store.select(self.steps.episode, self.steps.t)
         actions = everything.take("actions", everything.index)
-        used = everything.columns["extras"].keys() & {ACTION_MASK, "propensity", TIME, outcome}
+        used = everything.columns["extras"].keys() & {*_NO_OUTCOMES, outcome}
         extras = {name: everything.take_extra(name, everything.index) for name in used}
         self.actions = actions[:, 0].astype(np.int64) if self.discrete else actions.astype(float)
         self.action_size = info.action_size if self.discrete else actions.shape[1]
@@ -152,7 +154,7 @@ class Logs:
 
     def where(self, row: int) -> str:
         """Return the place of ``row`` in the user's dataset, in words for an error message."""
-        return f"step {self.steps.t[row]} of episode {self._numbers[self.steps.episode[row]]}"
+        return f"step {self.steps.t[row]} of episode {self.kept[self.steps.episode[row]]}"
 
     def _picked(self, row: int) -> Transition:
         episode = self._store[int(self.steps.episode[row])]
@@ -213,10 +215,11 @@ def check_dataset(dataset: Any, outcome: str = REWARD, is_endless: bool = False)
             + " For a series without end, pass per=."
             * count
         )
-    if outcome != REWARD and outcome not in (known := extras_of(dataset.episodes[0])):
+    known = [REWARD, *sorted(extras_of(dataset.episodes[0]).keys() - _NO_OUTCOMES)]
+    if outcome not in known:
         raise ValueError(
-            f"The dataset has no outcome {outcome!r}, only {', '.join([REWARD, *known])}. "
-            "from_table keeps the columns that you name as its cost and its outcomes."
+            f"The dataset has no outcome {outcome!r}, only {', '.join(known)}. In from_table, the "
+            "column that you name as cost becomes 'cost', and those in outcomes keep their names."
         )
     if outcome == REWARD and not dataset.dataset_info.has_rewards:
         raise ValueError("The dataset has no rewards, so no return can be estimated. Add them.")
@@ -236,7 +239,8 @@ def _seen_by(policies: Iterable[object], episodes: ColumnStore) -> tuple[NDArray
         if len(trained := actor.seen_data.episodes):
             seen |= seen_in_training(prints(), trained)
             if len(series := actor.seen_data.series):
-                seen |= np.isin(openings(episodes), series)
+                known = set(series.tolist())
+                seen |= [not known.isdisjoint(landmarks(episode)) for episode in episodes]
         else:
             lacks_record |= actor.model_settings.has_learned
     return seen, lacks_record

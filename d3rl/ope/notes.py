@@ -30,6 +30,11 @@ def warnings(
             "These episodes look like pieces of a series without end. The estimates are of one "
             "piece that starts where the logged behaviour left off. For the long run, pass per=."
         )
+    if evidence.estimand.period and logs.any_terminated:
+        notes.append(
+            "Some of these episodes terminate, but per= treats every end as a gap in the logs. "
+            "The estimates are of a task that never ends."
+        )
     if soften:
         notes.append(f"The policy was softened by {soften:g}. The estimates are of that policy.")
     notes += [reason for key in estimates for reason in evidence.reasons(key)]

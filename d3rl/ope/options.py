@@ -15,6 +15,7 @@ from d3rl.ope.periods import Period, PeriodLike
 T = TypeVar("T")
 
 _LEVEL = Rule("a number between 0 and 1, such as 0.95", lambda x: FINITE.holds(x) and 0 < x < 1)
+_FLAG = Rule("True or False", lambda value: value in (True, False))
 _SECONDS_BEFORE_A_BAR = 1
 
 
@@ -49,6 +50,7 @@ class Options:
     def __post_init__(self) -> None:
         check(FRACTION, gamma=self.gamma, soften=self.soften)
         check(optional(FINITE), target_return=self.target_return)
+        check(optional(_FLAG), lower_is_better=self.lower_is_better)
         check(one_of(*METHODS), interval=self.interval)
         check(_LEVEL, confidence=self.confidence)
         check_seed(self.seed)

@@ -103,7 +103,16 @@ def _output(policy: Any, logs: Logs, rows: NDArray, sample: bool) -> Any:
         return policy.act(logs, rows)
     x = logs.observations(rows)
     if not isinstance(policy, LearnableBase):
-        return with_mask(policy, logs.allowed(rows) if logs.discrete and takes(policy) else None)(x)
+        masks = logs.allowed(rows) if logs.discrete and takes(policy) else None
+        try:
+            return with_mask(policy, masks)(x)
+        except (AttributeError, IndexError) as error:
+            if logs.table is None:
+                raise
+            raise ValueError(
+                f"The policy failed on an array of encoded observations: {error}. If it reads the "
+                "table's columns by name, pass it as d3rl.ope.Rule(function)."
+            ) from error
     algo: Any = policy
     if not logs.discrete:
         return algo.sample_action(x) if sample else algo.predict(x)

@@ -99,7 +99,10 @@ class OffPolicyEvaluator:
         """Check that ``algo`` suits the dataset, and leave out its training episodes."""
         policy, studied = opened(algo, self._options.device), self._study.logs
         logs = logs_for(self._dataset, lambda: iter([policy]), self._options)
-        if any(getattr(logs, n) != getattr(studied, n) for n in ("discrete", "n_seen", "table")):
+        facts = [
+            (each.discrete, each.table, each.n_seen, each.kept.tolist()) for each in (logs, studied)
+        ]
+        if facts[0] != facts[1]:
             self._study = Study(logs, self._options)
         check_spaces(policy, self._study.logs)
 

@@ -29,7 +29,7 @@ class Interval:
     high: float
 
     def within(self, least: float, most: float) -> "Interval":
-        """Return the part between two bounds. At least half of the side that faces them is kept."""
+        """Return the part between two bounds. It never shrinks to a point on one of them."""
         value = min(max(self.value, least), most)
         low = max(min(self.low, value - (self.value - self.low) / 2), least)
         high = min(max(self.high, value + (self.high - self.value) / 2), most)
@@ -142,7 +142,7 @@ class Candidate(Generic[R]):
             the lower end of its interval. It is then moved towards the worst logged return by the
             fraction of the policy's actions that the logs do not cover, or all the way if it rests
             on flawed importance weights. If lower is better, this applies to the negated outcome.
-        shortfall: The first candidate's estimate minus this one's, with a paired interval.
+        shortfall: By how much the first candidate's estimate is better, with a paired interval.
         tied: Whether the logs cannot distinguish this policy from the first. It is true for the
             first itself.
     """

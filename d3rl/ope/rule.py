@@ -19,7 +19,8 @@ class Rule:
 
     Args:
         function: Takes a pandas frame with B rows of the observed columns, and decides each row by
-            itself. It returns labels or amounts, (B,) or (B, action columns). For discrete actions,
+            itself. It returns labels or amounts, (B,) or (B, action columns), or one for all
+            rows. For discrete actions,
             it may instead return a frame of probabilities, whose columns are labels. If it has a
             parameter ``action_mask``, it gets a frame of flags with such columns.
 
@@ -61,7 +62,7 @@ class Rule:
                 return _probabilities(schema, output)
             else:
                 raise ValueError(f"The rule must give the columns {names}, not {list(output)}.")
-        return schema.encode_actions(output)
+        return schema.encode_actions([output] * len(rows) if np.isscalar(output) else output)
 
     def replay(
         self, logs: Logs, rows_by_step: Iterable[NDArray]

@@ -136,6 +136,20 @@ def test_the_advice_follows_the_cause():
     assert "no difference to find" in advice(guesser(0.5), guessing(50))
 
 
+def test_logs_that_keep_one_treatment_cover_each_treatment_but_no_switch(hasty):
+    rng = np.random.default_rng(0)
+    x, actions = rng.normal(size=(1200, 1)), np.repeat(np.arange(300) % 2, 4)
+    logs = MDPDataset(x, actions, actions + x[:, 0], np.arange(1200) % 4 == 3)
+    policies = (always(1), lambda x: (x[:, 0] > 0).astype(int))
+    steady, switching = (evaluate(policy, logs, estimators="dice") for policy in policies)
+    assert (steady.verdict, steady.uncovered_share) == ("better", 0)
+    # It switches at half of the three later steps.
+    assert (switching.verdict, switching.uncovered_share) == (
+        "unknown",
+        pytest.approx(3 / 8, abs=0.04),
+    )
+
+
 def test_a_probability_is_not_estimated_beyond_1(hasty):
     rng, ends = np.random.default_rng(0), np.arange(3000) % 10 == 9
     actions = rng.integers(2, size=(300, 10))

@@ -10,6 +10,7 @@ import d3rl
 from d3rl.dataset import MDPDataset
 from d3rl.ope import OffPolicyEvaluator, Rule, evaluate, rank
 from d3rl.ope.periods import Period
+from tests.helpers import QUIET, small
 from tests.ope.tasks import always, guesser, guessing, holds
 
 
@@ -41,7 +42,7 @@ def series(table, **options):
     )
 
 
-DRAIN, WAIT = (Rule(lambda rows, a=action: [a] * len(rows)) for action in ("drain", "wait"))
+DRAIN, WAIT = (Rule(lambda rows, a=action: a) for action in ("drain", "wait"))
 
 
 def test_one_series_gives_the_long_run_and_not_the_first_hours(hasty):
@@ -56,6 +57,29 @@ def test_one_series_gives_the_long_run_and_not_the_first_hours(hasty):
 
     pieces = evaluate(DRAIN, series(table.assign(episode=table.index // 4)), estimators="dice")
     assert pieces.verdict == "better" and any("pass per=" in note for note in pieces.warnings)
+
+
+def test_a_long_series_keeps_its_precision(hasty):
+    actions = np.random.default_rng(0).integers(2, size=100_000)
+    logs = MDPDataset(0.0 * actions, actions, actions, 0 * actions, np.arange(100_000) == 99_999)
+    found = evaluate(always(0), logs, per=24, estimators="dice").estimate
+    assert (found.value, found.high) == pytest.approx((0, 0), abs=0.3)
+
+
+def test_a_day_has_only_the_hours_in_which_the_shop_is_open(hasty):
+    table = tank(24 * 30)
+    table = table[table.time.dt.hour.between(9, 16)]
+    report = evaluate(WAIT, series(table, outcomes="smiles"), outcome="smiles", per="1D")
+    assert report.logged_return == pytest.approx(table.smiles.sum() / 30)
+    assert report.estimate.value == pytest.approx(8, abs=0.1)
+
+
+def test_a_part_of_the_training_series_is_recognised(hasty):
+    table, model = tank(1000), small("dqn")
+    model.fit(series(table[:700]), 1, **QUIET)
+    parts = (series(part, like=model) for part in (table[300:600], table[450:], table[700:]))
+    reasons = [evaluate(model, part, per=12).estimate.reason for part in parts]
+    assert ["trained on these" in reason for reason in reasons] == [True, True, False]
 
 
 def test_series_that_share_their_weather_are_no_independent_samples(hasty):
@@ -129,7 +153,8 @@ def test_an_unclear_period_is_refused(given):
         ({"per": 30}, "no longer than per='30 steps'"),
         ({"per": 3, "gamma": 0.9}, "Drop gamma"),
         ({"per": 3, "estimators": "wis"}, "With per=, an estimator"),
-        ({"outcome": "cost"}, "no outcome 'cost', only reward, propensity"),
+        ({"outcome": "cost"}, "no outcome 'cost', only reward. "),
+        ({"lower_is_better": "no"}, "lower_is_better must be True or False"),
         ({"target_return": 3}, "for a transformer"),
     ],
 )
@@ -141,6 +166,9 @@ def test_what_does_not_apply_is_refused(options, message):
 def test_a_short_series_and_a_broken_outcome_are_named(hasty):
     report = evaluate(DRAIN, series(tank(72)), per="1D")
     assert "only 3 periods" in report.estimate.reason and "720 steps" in report.advice
+    assert any("terminate" in note for note in evaluate(always(0), guessing(20), per=3).warnings)
+    with pytest.raises(ValueError, match=r"pass it as d3rl\.ope\.Rule"):
+        evaluate(lambda rows: rows.debt > 0, series(tank(72)), per=3)
     with pytest.raises(ValueError, match="pass per="):
         evaluate(DRAIN, series(tank(72)))
     logs = MDPDataset(np.ones((4, 1)), [0, 1] * 2, *np.ones((2, 4)), extras={"a": np.ones((4, 2))})

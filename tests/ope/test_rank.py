@@ -131,6 +131,16 @@ def test_the_evaluator_refuses_before_training_and_warns_once(hasty):
     evaluator(guesser(0.5))
 
 
+def test_the_evaluator_holds_out_what_each_model_has_not_seen(hasty):
+    rng, first_half = np.random.default_rng(0), np.arange(80) < 40
+    arrays = rng.normal(size=(80, 1)), np.arange(80) % 2, np.where(first_half, 1, 5), np.ones(80)
+    evaluator = OffPolicyEvaluator(d3rl.dataset.MDPDataset(*arrays), "dice")
+    for trained_on, other_reward in ((first_half, 5), (~first_half, 1)):
+        model = small("dqn")
+        model.fit(d3rl.dataset.MDPDataset(*(array[trained_on] for array in arrays)), 1, **QUIET)
+        assert evaluator(model) == pytest.approx(other_reward)
+
+
 def test_what_cannot_be_ranked_is_refused(tmp_path):
     other = small("dqn")
     other.build_with_dataset(dataset_for("dqn"))

@@ -16,7 +16,7 @@ def flat(result):
 
 def test_the_table_of_a_report():
     assert str(report()).split("\n\n")[2].splitlines() == [
-        "Estimator       Return         95% interval                  Gain",
+        "Estimator       Return         95% interval                Change",
         "(logged)         10.00        9.50 to 10.50",
         "fqe              12.10       11.85 to 12.35        +1.85 to +2.35",
         "is             3.2e+09  -2.8e+09 to 9.2e+09  -2.8e+09 to +9.2e+09  unreliable",

@@ -26,7 +26,8 @@ _RIDGE, _RIDGE_PER_ROW = 2.0, 4e-3
 _ROWS_AT_ONCE = 1024
 _KNOTS = 10  # the steps at which TD errors are worked out; the others are interpolated
 _PROBES, _MOST_LEVERAGE = 48, 0.9
-_ROUNDING = 1e-5
+_INTERCEPT_RIDGE, _NUDGE = 1e-5, 1e-10  # these only keep the matrices invertible
+_LARGEST_EIGENVALUE = 1.0001  # 1, up to rounding
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,12 @@ class LinearQ:
         self._features, self._steps, self._discount = features, steps, estimand.discount
         self._unit = float(abs(estimand.rewards).max()) or 1.0
         self._rewards = torch.tensor(estimand.rewards / self._unit)
-        # Where the logs stop short of what comes next, a row teaches only about its reward.
-        is_cut = ~steps.goes_on if estimand.period else steps.t == steps.horizon - 1
-        self._shows_next = torch.tensor(~is_cut | (is_stationary and not estimand.period))
+        self._shows_next = torch.tensor(_shows_next(steps, estimand, is_stationary))
 
         start, rewards_inverse, next_inverse = self._regress(rows, estimand.starts)
         solve = _without_limit if is_stationary else _step_by_step
         w, w_next, visits = solve(self._b, self._m, start, steps.horizon)
-        self._w, self._w_next = w.float(), w_next.T.float()
+        self._w, self._w_next = w.float(), (self._discount * w_next.T).float()
         self._to_weights = torch.cat(
             [visits.sum(0, True) @ rewards_inverse, visits @ next_inverse]
         ).T.float()
@@ -116,31 +115,36 @@ class LinearQ:
             start += psi[np.flatnonzero(is_start[some])].sum(0)
 
         gram.diagonal().add_(
-            torch.tensor([_ROUNDING] + [_RIDGE + _RIDGE_PER_ROW * len(rows)] * (size - 1))
+            torch.tensor([_INTERCEPT_RIDGE] + [_RIDGE + _RIDGE_PER_ROW * len(rows)] * (size - 1))
         )
         rewards_inverse, next_inverse = torch.linalg.inv(torch.stack([gram, gram - cut]))
         self._b = rewards_inverse @ payoffs
         self._b[0] += mean
-        self._m = _stabilised(next_inverse @ flows)
+        # The discount may be too near to 1 for float32, so it comes in only here.
+        self._m = _stabilised(self._discount * next_inverse @ flows)
         return start / start[0], rewards_inverse, next_inverse
 
     def _transitions(self, rows: NDArray) -> Iterator[tuple[NDArray, Tensor, Tensor, Tensor]]:
-        """Yield chunks of rows, with phi, psi and gamma psi', each (B, D)."""
+        """Yield chunks of rows, with phi, psi and psi', each (B, D)."""
         for first in range(0, len(rows), _ROWS_AT_ONCE):
             some = rows[first : first + _ROWS_AT_ONCE]
             goes_on = self._steps.goes_on[some]
             phi, psi = self._features(np.append(some, some[-1] + goes_on[-1]))
-            yield (
-                some,
-                phi[:-1],
-                psi[:-1],
-                psi[1:] * torch.tensor(self._discount * goes_on).float()[:, None],
-            )
+            yield some, phi[:-1], psi[:-1], psi[1:] * torch.tensor(goes_on)[:, None]
+
+
+def _shows_next(steps: Steps, estimand: Estimand, is_stationary: bool) -> NDArray:
+    """Return whether each row (N,) shows what follows it. Any other teaches only its reward."""
+    if estimand.period:  # the series goes on where its logs stop
+        return steps.goes_on
+    if is_stationary:  # the state tells the step, so the time limit is an end like any other
+        return np.ones_like(steps.goes_on)
+    return steps.t < steps.horizon - 1
 
 
 def _without_limit(b: Tensor, m: Tensor, start: Tensor, horizon: int) -> tuple[Tensor, ...]:
     """Return w, the w of the next step and the total visits, each (1, D)."""
-    total = torch.linalg.inv((1 + _ROUNDING**2) * torch.eye(len(m), dtype=m.dtype) - m)
+    total = torch.linalg.inv((1 + _NUDGE) * torch.eye(len(m), dtype=m.dtype) - m)
     return (total @ b)[None], (total @ b)[None], (start @ total)[None]
 
 
@@ -164,7 +168,7 @@ def _stabilised(m: Tensor) -> Tensor:
     logs, and would grow with every step.
     """
     count = (
-        int((torch.linalg.eigvals(m.float()).abs() > 1 + 10 * _ROUNDING).sum()) if m.any() else 0
+        int((torch.linalg.eigvals(m.float()).abs() > _LARGEST_EIGENVALUE).sum()) if m.any() else 0
     )
     if not count:
         return m

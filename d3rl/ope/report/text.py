@@ -19,7 +19,13 @@ def report(result: ReportData) -> str:
     """Return the text that printing a ``Report`` shows."""
     digits, logged = verdict.digits_of(result), result.logged_interval
     rows = [
-        ("Estimator", "Return", f"{verdict.level(result.confidence)} interval", "Gain", ""),
+        (
+            "Estimator",
+            verdict.heading(result),
+            f"{verdict.level(result.confidence)} interval",
+            "Change",
+            "",
+        ),
         ("(logged)", digits.number(logged.value), digits.ends(logged), "", ""),
     ]
     for key, estimate in result.items():
@@ -28,7 +34,7 @@ def report(result: ReportData) -> str:
             ("the answer" if key == result.estimator else "") if estimate.reliable else "unreliable"
         )
         rows.append((key, *numbers, digits.ends(estimate.difference, "+"), note))
-    key_to_table = "Gain is the interval of the estimate minus the logged return. "
+    key_to_table = "Change is the interval of the estimate minus the logged value. "
     if result.per == "episode":
         size = count(result.effective_sample_size)
         key_to_table += f"Effective sample size: {size} of {result.n_episodes:,} episodes. "
@@ -41,7 +47,7 @@ def ranking(result: RankingData[ReportData]) -> str:
     """Return the text that printing a ``Ranking`` shows."""
     digits, first = verdict.digits_of(result), result.candidates[0]
     logged, level = first.report.logged_interval, verdict.level(first.report.confidence)
-    rows = [("Policy", "Return", f"{level} interval", "Score", "")]
+    rows = [("Policy", verdict.heading(first.report), f"{level} interval", "Score", "")]
     for candidate in result:
         estimate = candidate.estimate
         numbers = digits.number(estimate.value), digits.ends(estimate)
@@ -50,7 +56,9 @@ def ranking(result: RankingData[ReportData]) -> str:
     rows.append(("(logged)", digits.number(logged.value), digits.ends(logged), "", ""))
     basis = f"the estimator {result.estimator}" if result.estimator else "each policy's answer"
     title = f"Ranked by {basis}: {verdict.setting(first.report)}"
-    return _sections(result, title, verdict.of_ranking(result), table(rows), verdict.SCORE)
+    return _sections(
+        result, title, verdict.of_ranking(result), table(rows), verdict.score(first.report)
+    )
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

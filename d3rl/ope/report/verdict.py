@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from d3rl.ope.notes import CANNOT_TELL
 from d3rl.ope.report.digits import Digits
-from d3rl.ope.results import Candidate, RankingData, ReportData, Result
+from d3rl.ope.results import FROM_MODEL, Candidate, RankingData, ReportData, Result
 from d3rl.ope.sensitivity import STRONGEST
 
-SCORE = (
+_SCORE = (
     "The score, which sets the order, is the estimate with penalties for a wide interval and for "
     "actions that the logs hardly cover. Tied means that the logs cannot tell a policy from the "
     "first."
@@ -50,7 +50,7 @@ def of_ranking(ranking: RankingData[ReportData]) -> Verdict:
         details = ["Do not act on this order.", first.report.advice]
         return Verdict("unknown", "These logs cannot tell which policy is best.", details)
     tone, against_logs, details = of_report(first.report)
-    details = [against_logs, *details]
+    details = [against_logs.replace("The policy", "It", 1), *details]
     if not others:
         return Verdict(tone, f"{first.name} is the only policy.", details)
     if ranking.decisive:
@@ -87,6 +87,18 @@ def setting(report: ReportData) -> str:
         f"{report.n_episodes:,} {things}, {report.n_steps:,} steps; "
         f"{measure(report)}{discount}; {report.propensities} propensities; "
         f"{report.interval} intervals{'; models with history' * report.uses_history}."
+    )
+
+
+def heading(report: ReportData) -> str:
+    """Return the name of the column of estimates."""
+    return {"reward": "Return", "cost": "Cost"}.get(report.outcome, "Outcome")
+
+
+def score(report: ReportData) -> str:
+    """Return the sentences that explain a ranking's scores."""
+    return (
+        _SCORE + " Since lower is better, the score has the opposite sign." * report.lower_is_better
     )
 
 
@@ -127,6 +139,8 @@ def _figures(report: ReportData, digits: Digits) -> str:
 
 def _assumption(report: ReportData) -> str:
     """Return sentences on the one thing that no interval counts."""
+    if report.estimator not in FROM_MODEL:
+        return "This assumes that the logged propensities are right."
     assumed = (
         "This assumes that nothing unrecorded swayed both the logged actions and their results."
     )
@@ -136,9 +150,10 @@ def _assumption(report: ReportData) -> str:
         size = f"by {factor - 1:.0%}" if factor >= 1.01 else "only very slightly"
     else:
         size = f"by a factor of {factor:.2g}" if factor < STRONGEST - 1 else "a hundredfold or more"
+    reading = "fragile" if factor < 1.25 else "uncertain" if factor < 3 else "fairly safe"
     return (
-        f"{assumed} To overturn the verdict, such a cause would have to change the odds of each "
-        f"logged action {size}."
+        f"{assumed} If something did, the verdict is {reading}: to overturn it, that cause would "
+        f"have to change the odds of each logged action {size}."
     )
 
 
