@@ -34,5 +34,5 @@ def test_the_served_policy_is_the_best_one_and_its_estimate_is_right(capsys):
     assert world["true_return"](world["best_message"]) == BEST_RETURN
     truth = world["true_return"](served)
     assert truth >= BEST_RETURN - 0.5
-    assert scope["report"]["dice"].value == pytest.approx(truth, abs=1)
+    assert scope["report"].estimate.value == pytest.approx(truth, abs=1)
     assert "The policy looks better" in Path("report.html").read_text()

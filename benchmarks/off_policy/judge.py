@@ -15,7 +15,8 @@ from suite import TASKS, UNTUNED, policies, scores
 
 import d3rl
 
-MOST_ROWS = 250_000  # beyond the decisive size, a larger table is skipped
+SEED = 10  # the estimator was tuned on tables from the seeds 0 to 2
+MOST_ROWS = 150_000  # beyond the decisive size, a larger table is skipped
 
 
 def case(task, n_episodes, seed):
@@ -70,13 +71,13 @@ def main():
     parser.add_argument("name", help="a name for the version of d3rl that is judged")
     parser.add_argument("--tasks", nargs="+", choices=TASKS | UNTUNED, default=[*TASKS, *UNTUNED])
     parser.add_argument("--episodes", type=int, nargs="+", default=[100, 500, 2000, 10_000])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[10])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[SEED])
     args = parser.parse_args()
     (folder := policies.FOLDER / args.name).mkdir(parents=True, exist_ok=True)
 
     cases = (c for name in args.tasks for c in records_of(name, args.episodes, args.seeds, folder))
     records = pd.concat(cases, ignore_index=True)
-    print(scores.table(records))
+    print(scores.table(records), scores.table(records, by="episodes"), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Judges SCOPE-RL's estimators on the tables of `judge.py` that have propensities, which it needs.
 
-Run it in the environment of `make check-scope-rl`. As in SCOPE-RL's own pipeline, Q comes from FQE
-with 10,000 updates. Each of its intervals counts as reliable, since it has no checks, and its
-verdict is whether the interval lies above or below the logged return.
+Run it in the environment of `make check-scope-rl`. Q comes from FQE with SCOPE-RL's default
+network, learning rate and number of updates. Each interval counts as reliable, since SCOPE-RL has
+no checks. The verdict is whether the interval lies above or below the logged return.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import time
 
 import numpy as np
 import pandas as pd
-from judge import case, record_of
+from judge import SEED, case, record_of
 from suite import TASKS, UNTUNED, policies, scores
 
 import d3rl
@@ -34,6 +34,7 @@ ESTIMATORS = [
     "SelfNormalizedDR",
 ]
 UPDATES, RESAMPLES = 10_000, 1000
+FQE_SETTINGS = {"encoder_factory": d3rl.models.VectorEncoderFactory([100]), "learning_rate": 1e-4}
 QUIET = {"logger_adapter": d3rl.logging.NoopAdapterFactory(), "show_progress": False}
 
 
@@ -60,7 +61,7 @@ def inputs_for(policy, logs):
     steps, x = logs.steps, logs.observations(np.arange(len(logs)))
     choices = choose(policy, logs, Options(show_progress=False), None)
     kind = d3rl.ope.DiscreteFQE if logs.discrete else d3rl.ope.FQE
-    fqe = kind(Lookup(x, choices, logs.discrete), d3rl.ope.FQEConfig(gamma=1.0))
+    fqe = kind(Lookup(x, choices, logs.discrete), d3rl.ope.FQEConfig(gamma=1.0, **FQE_SETTINGS))
     size = logs.action_size if logs.discrete else None
     data = d3rl.dataset.MDPDataset(x, logs.actions, logs.rewards, ~steps.goes_on, action_size=size)
     fqe.fit(data, UPDATES, seed=0, **QUIET)
@@ -128,11 +129,11 @@ def main():
 
     cases, n = [], scores.DECISIVE_EPISODES
     for name in args.tasks:
-        if not (path := folder / f"{name}-{n}-0.json").exists():
+        if not (path := folder / f"{name}-{n}-{SEED}.json").exists():
             task = tasks[name]()
-            path.write_text(json.dumps(judged(task, *policies.prepared(task), n, seed=0)))
+            path.write_text(json.dumps(judged(task, *policies.prepared(task), n, SEED)))
         cases.append(
-            pd.DataFrame(json.loads(path.read_text())).assign(task=name, episodes=n, seed=0)
+            pd.DataFrame(json.loads(path.read_text())).assign(task=name, episodes=n, seed=SEED)
         )
     records = pd.concat(cases, ignore_index=True)
     records["place"] = records.groupby(["task", "estimator"]).value.rank(

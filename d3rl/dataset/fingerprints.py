@@ -38,9 +38,10 @@ def landmarks(episode: EpisodeBase) -> list[int]:
     columns = [np.asarray(array, float) for array in (times, episode.actions, episode.rewards)]
     scrambled = columns[0].ravel().astype(np.int64).view(np.uint64) * _SCRAMBLER >> np.uint64(32)
     firsts = np.flatnonzero(scrambled[: 1 - _STRETCH] % _STRETCH == 0)
+    stretches: list[int | slice] = [0, *(slice(first, first + _STRETCH) for first in firsts)]
     texts = (
         repr([id_of(episode), *(column[stretch].tolist() for column in columns)])
-        for stretch in [0, *(slice(first, first + _STRETCH) for first in firsts)]
+        for stretch in stretches
     )
     digests = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
     return [int.from_bytes(digest, "little", signed=True) for digest in digests]

@@ -65,29 +65,44 @@ class Study:
 
     def examine(self, name: str, policy: Policy, keys: Sequence[str]) -> Findings:
         """Run the estimators ``keys`` and their checks on ``policy``."""
-        logs, options = self.logs, self.options
         with self._seeded("policy"), torch.no_grad():
-            choices = choose(policy, logs, options, self._bandwidth)
+            choices = choose(policy, self.logs, self.options, self._bandwidth)
+        evidence = self._evidence(choices, with_models=not set(keys).isdisjoint(FROM_MODEL))
+        logged, draws = self._draws(keys, evidence, choices)
+        report = self._report(name, self._estimates(draws, logged, evidence), logged, evidence)
+
+        key, answer = report.estimator, report.estimate
+        if report.verdict == "unknown":
+            settled_by = advice(evidence, answer.reliable, draws[key] - logged, self.intervals)
+            report = replace(report, advice=settled_by)
+        elif evidence.fit:
+            report = replace(report, hidden_cause=self._hidden_cause(evidence.fit, answer))
+        # With negative rewards, the weight that flawed importance weights lack looks like a gain.
+        is_flawed = key not in FROM_MODEL and evidence.flaw(key)
+        return Findings(report, draws[key], 1 if is_flawed else evidence.uncovered_share)
+
+    def _evidence(self, choices: Choices, with_models: bool) -> Evidence:
         log_ratios = choices.log_probs - self._log_propensities
         log_ratios[abs(log_ratios) < _FLOAT32_ROUNDING] = 0
-        weights = Weights.of(logs.steps, log_ratios)
-        fit = self._fit(choices) if set(keys) & set(FROM_MODEL) else None
+        weights = Weights.of(self.logs.steps, log_ratios)
+        fit = self._fit(choices) if with_models else None
         uncovered = self._behaviour.uncovered(choices)
-        evidence = Evidence(weights, logs, self.estimand, uncovered, choices.smoothed, fit)
+        return Evidence(weights, self.logs, self.estimand, uncovered, choices.smoothed, fit)
 
-        logged, draws = self._draws(keys, evidence, choices)
-        estimates = self._estimates(draws, logged, evidence)
-        key = chosen(estimates)
-        report = Report(
+    def _report(
+        self, name: str, estimates: dict[str, Estimate], logged: Draws, evidence: Evidence
+    ) -> Report:
+        logs, options, fit = self.logs, self.options, evidence.fit
+        return Report(
             policy=name,
             estimates=estimates,
-            estimator=key,
+            estimator=chosen(estimates),
             logged_interval=self.intervals.around(logged),
             outcome=options.outcome,
             lower_is_better=options.direction < 0,
             per=str(options.period or "episode"),
             uses_history=bool(fit and fit.uses_history),
-            effective_sample_sizes=tuple(weights.effective_sample_sizes.tolist()),
+            effective_sample_sizes=tuple(evidence.weights.effective_sample_sizes.tolist()),
             uncovered_share=evidence.uncovered_share,
             propensities="estimated" if logs.propensities is None else "logged",
             n_episodes=len(logs.steps.lengths),
@@ -96,17 +111,6 @@ class Study:
             interval=self.intervals.method,
             confidence=float(options.confidence),
             warnings=warnings(evidence, estimates, options.soften),
-        )
-        if report.verdict == "unknown":
-            gain, is_reliable = draws[key] - logged, estimates[key].reliable
-            report = replace(report, advice=advice(evidence, is_reliable, gain, self.intervals))
-        elif fit:
-            report = replace(report, hidden_cause=self._hidden_cause(fit, estimates[key]))
-        # With negative rewards, the weight that flawed importance weights lack looks like a gain.
-        return Findings(
-            report,
-            draws[key],
-            1 if evidence.flaw(key) and key not in FROM_MODEL else evidence.uncovered_share,
         )
 
     def _draws(

@@ -31,6 +31,7 @@ class State:
         row: The leading principal components of each observation, (N, at most 64).
         changing: The components of ``row`` that change most within an episode.
         actions: The code of each logged action, (N, E).
+        rewards: The standardised rewards, (N, 1).
         history: Running averages of the earlier rows and actions, (N, H).
         step: How late each row is in its episode, (N, 2). It is (N, 0) for a series without end.
         needs_history: Whether the history tells more than the row does.
@@ -51,21 +52,15 @@ class State:
         late = np.stack([steps.t, steps.t == steps.horizon - 1], 1)
         self.step = _standardised(late[:, : 0 if is_endless else 2])
 
-        rows = spread_over(len(logs), _ROWS_FOR_TESTS)
-        inputs = torch.cat([self.row[rows], self.actions[rows]], 1)
-        outcomes = self.outcomes(rows)
-        units = RandomUnits(inputs, min(_UNITS_FOR_TESTS, len(rows) // 10))
-        from_row = Prediction(torch.cat([inputs, units(inputs)], 1), *outcomes)
-        has_past = steps.horizon > 1
-        self.needs_history = has_past and from_row.gains_from(self.history[rows])
-        self.needs_step = (
-            has_past
-            and not is_endless
-            and (
+        self.needs_history = self.needs_step = False
+        if steps.horizon > 1:
+            rows = spread_over(len(logs), _ROWS_FOR_TESTS)
+            from_row = self._prediction(rows)
+            self.needs_history = from_row.gains_from(self.history[rows])
+            self.needs_step = not is_endless and (
                 from_row.gains_from(self._effects_of_step(rows, brief))
                 or from_row.explains(self.step[rows, :1]) > _EVIDENT_STEP
             )
-        )
 
     def context(self, with_history: bool) -> Tensor:
         """Return what the models need to know besides the row, (N, C)."""
@@ -99,6 +94,12 @@ class State:
         steps = self._logs.steps
         decays = [*_DECAYS, *[_SLOW_DECAY] * bool(steps.lengths.mean() > _LONG_EPISODE)]
         return torch.from_numpy(steps.past_averages(values.numpy(), decays)).flatten(1)
+
+    def _prediction(self, rows: NDArray) -> Prediction:
+        """Return a regression of what follows ``rows`` on the rows and their actions alone."""
+        inputs = torch.cat([self.row[rows], self.actions[rows]], 1)
+        units = RandomUnits(inputs, min(_UNITS_FOR_TESTS, len(rows) // 10))
+        return Prediction(torch.cat([inputs, units(inputs)], 1), *self.outcomes(rows))
 
     def _effects_of_step(self, rows: NDArray, actions: Tensor) -> Tensor:
         """Return the step, and its products with the actions and the main components."""
