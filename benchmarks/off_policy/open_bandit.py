@@ -40,7 +40,9 @@ def main():
             ending="terminal",
             propensity="propensity_score",
         )
-        report = d3rl.ope.evaluate(lambda x, n=count: np.full((len(x), n), 1 / n), logs)
+        report = d3rl.ope.evaluate(
+            lambda x, n=count: np.full((len(x), n), 1 / n), logs, show_progress=False
+        )
         clicks = read("random", campaign)["click"]
         cells = [percent(clicks.mean(), *binomtest(clicks.sum(), len(clicks)).proportion_ci())]
         for estimate in (report.estimate, report["wis"]):
