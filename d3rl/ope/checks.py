@@ -20,6 +20,7 @@ FEWEST_UNITS, _ENOUGH_EPISODES = 10, 30
 _FEWEST_FOR_A_SPREAD = 8
 _FEWEST_EVENTS = 5
 _MOST_UNCOVERED, _MOST_UNCOVERED_AT_A_STEP = 0.1, 0.5
+_MOST_DRIFT = 8  # standard deviations
 _NOTABLE_SHARE = 0.02
 _SMALLEST_DISCOUNT = 1e-3  # the checks ignore steps that are discounted more than this
 _ROUNDING = 1e-6
@@ -82,7 +83,7 @@ class Evidence:
         if not self.logs.rewards.any():
             return "The outcome is 0 in every row, so the logs cannot tell what else it might be."
         if self.fit and key in FROM_MODEL:
-            return _rare_rewards(abs(self.fit.visits), self.logs.rewards)
+            return self._drift(self.fit) or _rare_rewards(abs(self.fit.visits), self.logs.rewards)
         return (
             self._few_episodes(key)
             or self._lost_weight(key)
@@ -106,6 +107,14 @@ class Evidence:
             f"{which} ones that the logs hardly ever take in those states, so what follows them "
             "is a guess."
         )
+
+    def _drift(self, fit: ModelFit) -> str | None:
+        """Check that the policy stays near the logged states. Small steps can add up to far."""
+        low, high = self.estimand.logged_range(self.logs.rewards)
+        value = np.clip(fit.corrected, *self.estimand.bounds(self.logs.rewards))
+        if fit.drift <= _MOST_DRIFT and low <= value <= high:
+            return None
+        return "Over time, the policy leads to situations far from any in the logs."
 
     def _few_episodes(self, key: str) -> str | None:
         """Check that the effective sample size is large enough."""

@@ -10,6 +10,7 @@ from d3rl.ope.periods import Period, periods_of
 from d3rl.types import NDArray
 
 _BLOCKS = 20
+_ROWS_AT_A_LIMIT = 5
 _FADING = 1e-4  # 1 - discount. Much less would drown in the rounding of float32.
 
 
@@ -23,7 +24,7 @@ class Estimand:
         units: (N,), the sampling unit of each row, from 0. Intervals treat units as samples.
         logged: The same quantity for the logged behaviour, with one value for each unit.
         period: The period of a long-run value, or ``None`` for the return of an episode.
-        bounds: The least and the most that any policy could get from rewards like the logged ones.
+        payments: The most rewards that can add up to the quantity.
     """
 
     rewards: NDArray
@@ -31,7 +32,7 @@ class Estimand:
     starts: NDArray
     units: NDArray
     logged: Mean
-    bounds: tuple[float, float]
+    payments: float
     period: Period | None = None
     period_steps: float = 0.0
     scale: float = 1.0
@@ -43,9 +44,7 @@ class Estimand:
         returns = logged_returns(steps, logs.rewards, gamma)
         is_paid_once = not logs.rewards[steps.goes_on].any()
         payments = 1 if is_paid_once else (gamma ** np.arange(steps.horizon)).sum()
-        return cls(
-            logs.rewards, gamma, steps.first, steps.episode, returns, _bounds(logs, payments)
-        )
+        return cls(logs.rewards, gamma, steps.first, steps.episode, returns, float(payments))
 
     @classmethod
     def of_long_run(cls, logs: Logs, period: Period) -> "Estimand":
@@ -64,7 +63,7 @@ class Estimand:
             starts=np.arange(len(logs)),
             units=blocks,
             logged=Mean(size * (rate + shares)),
-            bounds=_bounds(logs, size),
+            payments=size,
             period=period,
             period_steps=size,
             scale=size * _FADING,
@@ -75,6 +74,25 @@ class Estimand:
     def n_units(self) -> int:
         return len(self.logged.per_episode)
 
+    def logged_range(self, rewards: NDArray) -> tuple[float, float]:
+        """Return the least and the most that ``rewards`` (N,) like the logged ones add up to."""
+        return self.payments * min(rewards.min(), 0), self.payments * max(rewards.max(), 0)
+
+    def bounds(self, rewards: NDArray) -> tuple[float, float]:
+        """Return the ends of that range which are limits of the task, and infinity for any other.
+
+        A limit is 0, or a reward that many rows have. Any other extreme may be exceeded.
+        """
+        low, high = (
+            float(end)
+            if not end or np.count_nonzero(rewards == extreme) >= _ROWS_AT_A_LIMIT
+            else end * np.inf
+            for end, extreme in zip(
+                self.logged_range(rewards), (rewards.min(), rewards.max()), strict=True
+            )
+        )
+        return low, high
+
     def influences(self, values: NDArray, corrections: NDArray) -> NDArray:
         """Return each unit's influence (n,) on ``mean(values) + sum(corrections)``, scaled.
 
@@ -83,9 +101,3 @@ class Estimand:
         sums = np.bincount(self.units[self.starts], values - values.mean()) / len(values)
         sums += np.bincount(self.units, corrections)
         return np.asarray(self.scale * self.n_units * (sums - sums.mean()))
-
-
-def _bounds(logs: Logs, payments: float) -> tuple[float, float]:
-    """Return the range of a sum of at most so many rewards."""
-    low, high = min(logs.rewards.min(), 0), max(logs.rewards.max(), 0)
-    return float(payments * low), float(payments * high)

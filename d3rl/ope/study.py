@@ -157,7 +157,7 @@ class Study:
     def _estimate(self, key: str, draws: Draws, logged: Draws, reasons: list[str]) -> Estimate:
         own, gain, base = map(self.intervals.around, (draws, draws - logged, logged))
         if key in FROM_MODEL:  # A linear model does not know that a probability ends at 1.
-            least, most = self.estimand.bounds
+            least, most = self.estimand.bounds(self.logs.rewards)
             own = own.within(least, most)
             gain = gain.within(least - base.high, most - base.low)
             gain = replace(gain, value=own.value - base.value)

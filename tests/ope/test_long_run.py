@@ -59,6 +59,17 @@ def test_one_series_gives_the_long_run_and_not_the_first_hours(hasty):
     assert pieces.verdict == "better" and any("pass per=" in note for note in pieces.warnings)
 
 
+def test_small_steps_that_lead_far_from_the_logs_are_no_evidence(hasty):
+    """Each step is covered, but a steady push settles at 100, far beyond the logs."""
+    pushes, level = np.random.default_rng(0).choice([-1, 1], 5000), np.zeros(5000)
+    for t in range(1, 5000):
+        level[t] = 0.99 * level[t - 1] + pushes[t - 1]
+    logs = MDPDataset(level[:, None], pushes > 0, level, 0 * level, np.arange(5000) == 4999)
+    report = evaluate(always(1), logs, per=1)
+    assert (report.verdict, report.uncovered_share) == ("unknown", 0)
+    assert "far from any in the logs" in report.estimate.reason
+
+
 def test_a_long_series_keeps_its_precision(hasty):
     actions = np.random.default_rng(0).integers(2, size=100_000)
     logs = MDPDataset(0.0 * actions, actions, actions, 0 * actions, np.arange(100_000) == 99_999)

@@ -34,6 +34,7 @@ class ModelFit:
         influences: Each sampling unit's influence on the estimates, (n,).
         error: The standard deviation of the error that more logs would not average out.
         visits: (N,), the weight of each row's reward in the estimate.
+        drift: How far the policy's mean state is from that of the logs, in standard deviations.
         td_errors: (N,), the TD error of each row.
         uses_history: Whether the models' state included the history.
     """
@@ -43,6 +44,7 @@ class ModelFit:
     influences: NDArray
     error: float
     visits: NDArray
+    drift: float
     td_errors: NDArray
     uses_history: bool
 
@@ -91,6 +93,7 @@ class Ensemble:
             influences=shares @ influences,
             error=math.hypot(disagreement**0.5, _EXTRAPOLATION * reach * gain, _ROUNDING * value),
             visits=visits,
+            drift=self._state.drift(visits, self._uses_history(choices)),
             td_errors=shares @ [self._td_errors(member) for member in members],
             uses_history=self._uses_history(choices),
         )

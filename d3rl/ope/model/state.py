@@ -20,6 +20,7 @@ _MOST_COMPONENTS, _MOST_REMEMBERED, _MOST_ACTION_CODES = 64, 12, 128
 _NUMBERS_FOR_COMPONENTS, _ROWS_FOR_TESTS = 2**24, 30_000
 _NEGLIGIBLE_VARIANCE, _LEAST_CHANGE = 1e-4, 0.02
 _DECAYS, _SLOW_DECAY, _LONG_EPISODE = (0.4, 0.8, 0.95), 0.99, 400
+_SMALLEST_SPREAD = 0.05
 _UNITS_FOR_TESTS = 200
 _EVIDENT_STEP = 0.8  # a row tells its step if it explains this share of the step's variance
 
@@ -66,6 +67,12 @@ class State:
         """Return what the models need to know besides the row, (N, C)."""
         parts = [self.step] * self.needs_step + [self.history] * with_history
         return torch.cat([self.row[:, :0], *parts], 1)
+
+    def drift(self, visits: NDArray, with_history: bool) -> float:
+        """Return by how many standard deviations the weights (N,) move a column's mean at most."""
+        columns = torch.cat([self.changing, *[self.history] * with_history], 1).numpy()
+        shifts = (visits / visits.sum()).astype(np.float32) @ columns - columns.mean(0)
+        return float((abs(shifts) / columns.std(0).clip(_SMALLEST_SPREAD)).max(initial=0))
 
     def coded(self, actions: NDArray, probabilities: NDArray) -> Tensor:
         """Return the codes (draws, B, E) of a choice among M actions, (B, M) or (B, M, A).
