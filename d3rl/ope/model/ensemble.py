@@ -112,13 +112,11 @@ class Ensemble:
         is_stationary = state.needs_step or bool(self._estimand.period)
 
         def model(rows: NDArray, forecaster: Forecaster | None, tracks_agreement: bool) -> LinearQ:
-            # How far the episode has followed the policy sums up what importance weights know.
-            followed = [state.remembered(actions.agreement[0])] * (
-                with_history and tracks_agreement
-            )
-            features = Features(
-                logs, state.row, torch.cat([context, *followed], 1), actions, forecaster
-            )
+            known = context
+            if with_history and tracks_agreement:
+                # How far the episode has followed the policy sums up what importance weights know.
+                known = torch.cat([context, state.remembered(actions.agreement[0])], 1)
+            features = Features(logs, state.row, known, actions, forecaster)
             return LinearQ(features, logs.steps, self._estimand, is_stationary, rows)
 
         return model
