@@ -13,6 +13,7 @@ from d3rl.ope.estimand import Estimand
 from d3rl.ope.estimators import Weights
 from d3rl.ope.logs import Logs
 from d3rl.ope.model.ensemble import ModelFit
+from d3rl.ope.model.simulator import Simulated
 from d3rl.ope.results import FROM_MODEL
 from d3rl.types import NDArray
 
@@ -31,6 +32,11 @@ _IN_SAMPLE = (
 _ESTIMATED = (
     "No propensities were logged, and the interval cannot count the error of estimating them."
 )
+_DRIFTS = "Over time, the policy leads to situations far from any in the logs."
+_NOT_MECHANICAL = (
+    "The simulator is for tasks in which a row and its action fix the next row, and for policies "
+    "without memory."
+)
 _SMOOTHED = "A kernel blurs the policy's actions, and the interval cannot count the bias from that."
 
 
@@ -46,6 +52,7 @@ class Evidence:
             hardly ever take in that state, (N,).
         smoothed: Whether a kernel stands in for the policy's density.
         fit: The models' estimate, if they were fitted.
+        simulated: The simulator's estimate, if it suits the task and the policy.
     """
 
     weights: Weights
@@ -54,6 +61,7 @@ class Evidence:
     uncovered: NDArray
     smoothed: bool = False
     fit: ModelFit | None = None
+    simulated: Simulated | None = None
 
     @property
     def uncovered_share(self) -> float:
@@ -82,6 +90,8 @@ class Evidence:
             return f"There are only {self._n} {things}."
         if not self.logs.rewards.any():
             return "The outcome is 0 in every row, so the logs cannot tell what else it might be."
+        if key == "sim":
+            return self._simulation()
         if self.fit and key in FROM_MODEL:
             return self._drift(self.fit) or _rare_rewards(abs(self.fit.visits), self.logs.rewards)
         return (
@@ -110,11 +120,15 @@ class Evidence:
 
     def _drift(self, fit: ModelFit) -> str | None:
         """Check that the policy stays near the logged states. Small steps can add up to far."""
-        low, high = self.estimand.logged_range(self.logs.rewards)
-        value = np.clip(fit.corrected, *self.estimand.bounds(self.logs.rewards))
-        if fit.drift <= _MOST_DRIFT and low <= value <= high:
-            return None
-        return "Over time, the policy leads to situations far from any in the logs."
+        low, high = self.estimand.logged_range
+        value = np.clip(fit.corrected, *self.estimand.bounds)
+        return None if fit.drift <= _MOST_DRIFT and low <= value <= high else _DRIFTS
+
+    def _simulation(self) -> str | None:
+        """Check that the simulator ran, and that its episodes stay among the logged rows."""
+        if not self.simulated:
+            return _NOT_MECHANICAL
+        return _DRIFTS if self.simulated.strayed > _MOST_UNCOVERED else None
 
     def _few_episodes(self, key: str) -> str | None:
         """Check that the effective sample size is large enough."""

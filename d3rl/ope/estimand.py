@@ -24,7 +24,8 @@ class Estimand:
         units: (N,), the sampling unit of each row, from 0. Intervals treat units as samples.
         logged: The same quantity for the logged behaviour, with one value for each unit.
         period: The period of a long-run value, or ``None`` for the return of an episode.
-        payments: The most rewards that can add up to the quantity.
+        logged_range: The least and the most that rewards like the logged ones add up to.
+        bounds: The ends of that range which are limits of the task, and infinity for any other.
     """
 
     rewards: NDArray
@@ -32,7 +33,8 @@ class Estimand:
     starts: NDArray
     units: NDArray
     logged: Mean
-    payments: float
+    logged_range: tuple[float, float]
+    bounds: tuple[float, float]
     period: Period | None = None
     period_steps: float = 0.0
     scale: float = 1.0
@@ -44,7 +46,9 @@ class Estimand:
         returns = logged_returns(steps, logs.rewards, gamma)
         is_paid_once = not logs.rewards[steps.goes_on].any()
         payments = 1 if is_paid_once else (gamma ** np.arange(steps.horizon)).sum()
-        return cls(logs.rewards, gamma, steps.first, steps.episode, returns, float(payments))
+        return cls(
+            logs.rewards, gamma, steps.first, steps.episode, returns, *_ranges(logs, payments)
+        )
 
     @classmethod
     def of_long_run(cls, logs: Logs, period: Period) -> "Estimand":
@@ -58,12 +62,12 @@ class Estimand:
         surplus = logs.rewards - rate
         shares = np.bincount(blocks, surplus) * (blocks.max() + 1) / len(logs)
         return cls(
-            rewards=surplus,
-            discount=1 - _FADING,
-            starts=np.arange(len(logs)),
-            units=blocks,
-            logged=Mean(size * (rate + shares)),
-            payments=size,
+            surplus,
+            1 - _FADING,
+            np.arange(len(logs)),
+            blocks,
+            Mean(size * (rate + shares)),
+            *_ranges(logs, size),
             period=period,
             period_steps=size,
             scale=size * _FADING,
@@ -74,25 +78,6 @@ class Estimand:
     def n_units(self) -> int:
         return len(self.logged.per_episode)
 
-    def logged_range(self, rewards: NDArray) -> tuple[float, float]:
-        """Return the least and the most that ``rewards`` (N,) like the logged ones add up to."""
-        return self.payments * min(rewards.min(), 0), self.payments * max(rewards.max(), 0)
-
-    def bounds(self, rewards: NDArray) -> tuple[float, float]:
-        """Return the ends of that range which are limits of the task, and infinity for any other.
-
-        A limit is 0, or a reward that many rows have. Any other extreme may be exceeded.
-        """
-        low, high = (
-            float(end)
-            if not end or np.count_nonzero(rewards == extreme) >= _ROWS_AT_A_LIMIT
-            else end * np.inf
-            for end, extreme in zip(
-                self.logged_range(rewards), (rewards.min(), rewards.max()), strict=True
-            )
-        )
-        return low, high
-
     def influences(self, values: NDArray, corrections: NDArray) -> NDArray:
         """Return each unit's influence (n,) on ``mean(values) + sum(corrections)``, scaled.
 
@@ -101,3 +86,14 @@ class Estimand:
         sums = np.bincount(self.units[self.starts], values - values.mean()) / len(values)
         sums += np.bincount(self.units, corrections)
         return np.asarray(self.scale * self.n_units * (sums - sums.mean()))
+
+
+def _ranges(logs: Logs, payments: float) -> tuple[tuple[float, float], tuple[float, float]]:
+    """Return ``logged_range`` and ``bounds`` for a sum of at most ``payments`` rewards.
+
+    A limit is 0, or a reward that many rows have. Any other extreme may be exceeded.
+    """
+    extremes = np.array([min(logs.rewards.min(), 0), max(logs.rewards.max(), 0)])
+    is_limit = (extremes == 0) | ((logs.rewards[:, None] == extremes).sum(0) >= _ROWS_AT_A_LIMIT)
+    low, high = (payments * extremes).tolist()
+    return (low, high), (low if is_limit[0] else -np.inf, high if is_limit[1] else np.inf)

@@ -48,8 +48,8 @@ def evaluate(
         per: For a task without end, estimate the long-run total of this period instead. It is a
             number of steps, or a length of time such as ``"1D"``.
         gamma: The discount factor. The algorithm's own ``gamma`` is not used.
-        estimators: Any of ``fqe``, ``is``, ``wis``, ``pdis``, ``wpdis``, ``dr``, ``wdr`` and
-            ``dice``. The default is all that apply. The answer is chosen among them.
+        estimators: Any of ``fqe``, ``is``, ``wis``, ``pdis``, ``wpdis``, ``dr``, ``wdr``,
+            ``dice`` and ``sim``. The default is all that apply. The answer is chosen among them.
         soften: Evaluate the policy with noise added. For discrete actions, this is the probability
             of a random allowed action. For continuous actions, it is the standard deviation of
             Gaussian noise, as a fraction of half the range of the logged actions.

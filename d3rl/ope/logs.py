@@ -232,6 +232,7 @@ def _seen_by(policies: Iterable[object], episodes: ColumnStore) -> tuple[NDArray
     """Return which episodes any policy was trained on, and whether a policy has no such record."""
     lacks_record = False
     prints, seen = cache(lambda: fingerprints(episodes)), np.zeros(len(episodes), bool)
+    marks = cache(lambda: list(map(landmarks, episodes)))
     for policy in policies:
         actor = getattr(policy, "held_models", {}).get("policy", policy)  # an FQE holds its policy
         if not hasattr(actor, "seen_data"):
@@ -240,7 +241,7 @@ def _seen_by(policies: Iterable[object], episodes: ColumnStore) -> tuple[NDArray
             seen |= seen_in_training(prints(), trained)
             if len(series := actor.seen_data.series):
                 known = set(series.tolist())
-                seen |= [not known.isdisjoint(landmarks(episode)) for episode in episodes]
+                seen |= [not known.isdisjoint(some) for some in marks()]
         else:
             lacks_record |= actor.model_settings.has_learned
     return seen, lacks_record

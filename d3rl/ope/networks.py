@@ -124,18 +124,16 @@ class FirstLayer(nn.Module):
         return _LASSO * norms.sum() / math.sqrt(self._count)
 
 
-class FoldLearner(BaseLearner[None], Sampler[Any]):
-    """A network that learns from the rows ``pool`` of one fold, and the sampler of its batches."""
+class RowLearner(BaseLearner[None], Sampler[Any]):
+    """A network that learns from the rows ``pool``, and the sampler of its batches."""
 
     optim: OptimizerWrapper
 
     batch_size = 256
 
-    def __init__(self, logs: Logs, context: NDArray, fold: Fold, device: str) -> None:
-        self._logs, self._fold, self.pool = logs, fold, fold.trained
-        self._inputs = StateInputs(logs, context, fold.known, device)
-        self.row_size = self._inputs.row_size
-        super().__init__(None, logs.observation_shape, logs.action_size, device)
+    def __init__(self, pool: NDArray, row_size: int, device: str) -> None:
+        self.pool, self.row_size = pool, row_size
+        super().__init__(None, (row_size,), 0, device)
 
     def draw(self, size: int) -> Any:
         return self.pool[np.random.randint(len(self.pool), size=size)]
@@ -153,6 +151,19 @@ class FoldLearner(BaseLearner[None], Sampler[Any]):
         state = TrainingState(RandomStreams(self.device))
         for _ in Fitting(self, self, self.batch_size, state).epochs(rule, n_steps_per_epoch):
             pass
+
+    def fit_at(self, paces: NDArray, n_steps: int) -> None:
+        """Train for ``n_steps``, which are shared evenly among ``paces``."""
+        self.fit(map(self.set_pace, paces), max(n_steps // len(paces), 1))
+
+
+class FoldLearner(RowLearner):
+    """A network that reads the observations of one fold's rows, and their ``context`` (N, C)."""
+
+    def __init__(self, logs: Logs, context: NDArray, fold: Fold, device: str) -> None:
+        self._logs, self._fold = logs, fold
+        self._inputs = StateInputs(logs, context, fold.known, device)
+        super().__init__(fold.trained, self._inputs.row_size, device)
 
 
 @torch.no_grad()

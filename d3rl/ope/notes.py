@@ -6,18 +6,17 @@ import numpy as np
 
 from d3rl.ope.checks import Evidence
 from d3rl.ope.logs import Logs
-from d3rl.ope.results import Estimate
 
 CANNOT_TELL = "These logs cannot tell how good the policy is."
 _LONG_SERIES = 1000
 
 
 def warnings(
-    evidence: Evidence, estimates: Mapping[str, Estimate], soften: float
+    evidence: Evidence, reasons: Mapping[str, list[str]], soften: float
 ) -> tuple[str, ...]:
     """Return a report's warnings: first the general ones, then each estimate's reasons, once."""
     logs = evidence.logs
-    notes = [] if any(estimate.reliable for estimate in estimates.values()) else [CANNOT_TELL]
+    notes = [CANNOT_TELL] * all(reasons.values())
     if logs.n_seen and not logs.is_in_sample:
         notes.append(f"The {logs.n_seen:,} episodes that were used in training are left out.")
     if logs.may_have_seen:
@@ -37,7 +36,7 @@ def warnings(
         )
     if soften:
         notes.append(f"The policy was softened by {soften:g}. The estimates are of that policy.")
-    notes += [reason for key in estimates for reason in evidence.reasons(key)]
+    notes += [reason for some in reasons.values() for reason in some]
     return tuple(dict.fromkeys(notes))
 
 

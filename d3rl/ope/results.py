@@ -14,8 +14,9 @@ ESTIMATORS = {
     "dr": "doubly robust",
     "wdr": "weighted doubly robust",
     "dice": "DICE, doubly robust",
+    "sim": "learned simulator",
 }
-FROM_MODEL = ("fqe", "dice")
+FROM_MODEL = ("fqe", "dice", "sim")
 FROM_RATIOS = ("is", "wis", "pdis", "wpdis")
 DOUBLY_ROBUST = ("dr", "wdr")
 

@@ -13,7 +13,7 @@ from d3rl.core.devices import device_name
 from d3rl.core.randomness import RandomStreams
 from d3rl.ope import estimators
 from d3rl.ope.advice import advice
-from d3rl.ope.answer import CONTRADICTED, chosen, is_contradicted
+from d3rl.ope.answer import chosen, with_contradictions
 from d3rl.ope.behaviour import Behaviour
 from d3rl.ope.checks import Evidence
 from d3rl.ope.choices import Choices, checked_bandwidth, choose
@@ -22,6 +22,8 @@ from d3rl.ope.estimators import Mean, Statistic, Weights
 from d3rl.ope.intervals import BATCH_MEANS, Draws, Intervals
 from d3rl.ope.logs import Logs
 from d3rl.ope.model.ensemble import Ensemble, ModelFit
+from d3rl.ope.model.simulator import Simulated, Simulator
+from d3rl.ope.model.state import State
 from d3rl.ope.networks import Fold
 from d3rl.ope.notes import warnings
 from d3rl.ope.options import Options
@@ -68,8 +70,9 @@ class Study:
         with self._seeded("policy"), torch.no_grad():
             choices = choose(policy, self.logs, self.options, self._bandwidth)
         evidence = self._evidence(choices, with_models=not set(keys).isdisjoint(FROM_MODEL))
+        keys = [key for key in keys if key != "sim" or evidence.simulated] or keys
         logged, draws = self._draws(keys, evidence, choices)
-        report = self._report(name, self._estimates(draws, logged, evidence), logged, evidence)
+        report = self._report(name, draws, logged, evidence)
 
         key, answer = report.estimator, report.estimate
         if report.verdict == "unknown":
@@ -86,13 +89,19 @@ class Study:
         log_ratios[abs(log_ratios) < _FLOAT32_ROUNDING] = 0
         weights = Weights.of(self.logs.steps, log_ratios)
         fit = self._fit(choices) if with_models else None
+        simulated = self._simulated(choices) if with_models else None
         uncovered = self._behaviour.uncovered(choices)
-        return Evidence(weights, self.logs, self.estimand, uncovered, choices.smoothed, fit)
+        return Evidence(
+            weights, self.logs, self.estimand, uncovered, choices.smoothed, fit, simulated
+        )
 
     def _report(
-        self, name: str, estimates: dict[str, Estimate], logged: Draws, evidence: Evidence
+        self, name: str, draws: Mapping[str, Draws], logged: Draws, evidence: Evidence
     ) -> Report:
         logs, options, fit = self.logs, self.options, evidence.fit
+        reasons = {key: evidence.reasons(key) for key in draws}
+        reasons = with_contradictions(reasons, draws, self.intervals)
+        estimates = {key: self._estimate(key, draws[key], logged, reasons[key]) for key in draws}
         return Report(
             policy=name,
             estimates=estimates,
@@ -110,7 +119,7 @@ class Study:
             gamma=float(options.gamma),
             interval=self.intervals.method,
             confidence=float(options.confidence),
-            warnings=warnings(evidence, estimates, options.soften),
+            warnings=warnings(evidence, reasons, options.soften),
         )
 
     def _draws(
@@ -136,28 +145,24 @@ class Study:
         logged, *found = self.intervals.draws(self.estimand.logged, *statistics.values())
         draws = dict(zip(statistics, found, strict=True))
         if fit:
+            error = fit.error
+            if simulated := evidence.simulated:
+                spread = np.full_like(logged.spread, simulated.value)
+                draws["sim"] = Draws(simulated.value, spread, simulated.error)
+            if simulated and not evidence.flaw("sim"):
+                # The linear models can share an error, which only the simulator shows.
+                error = math.hypot(error, fit.corrected - simulated.value)
+            draws["dice"] = replace(draws["dice"], error=error)
             draws["fqe"] = replace(
-                draws["fqe"], error=math.hypot(fit.error, fit.corrected - fit.direct)
+                draws["fqe"], error=math.hypot(error, fit.corrected - fit.direct)
             )
-            draws["dice"] = replace(draws["dice"], error=fit.error)
         missing = Draws(math.nan, np.full_like(logged.spread, math.nan))
         return logged, {key: draws.get(key, missing) for key in keys}
-
-    def _estimates(
-        self, draws: Mapping[str, Draws], logged: Draws, evidence: Evidence
-    ) -> dict[str, Estimate]:
-        reasons = {key: evidence.reasons(key) for key in draws}
-        if reasons.get("wdr") == []:
-            for key in draws.keys() & FROM_MODEL:
-                reasons[key] += [CONTRADICTED] * is_contradicted(
-                    draws[key] - draws["wdr"], self.intervals
-                )
-        return {key: self._estimate(key, draws[key], logged, reasons[key]) for key in draws}
 
     def _estimate(self, key: str, draws: Draws, logged: Draws, reasons: list[str]) -> Estimate:
         own, gain, base = map(self.intervals.around, (draws, draws - logged, logged))
         if key in FROM_MODEL:  # A linear model does not know that a probability ends at 1.
-            least, most = self.estimand.bounds(self.logs.rewards)
+            least, most = self.estimand.bounds
             own = own.within(least, most)
             gain = gain.within(least - base.high, most - base.low)
             gain = replace(gain, value=own.value - base.value)
@@ -179,6 +184,13 @@ class Study:
         with self._seeded("fit"):
             return ensemble.fit(choices)
 
+    def _simulated(self, choices: Choices) -> Simulated | None:
+        if choices.has_memory or not self._state.is_mechanical:
+            return None
+        simulator = self._simulator
+        with self._seeded("simulation"):
+            return simulator.estimate(choices)
+
     def _critic(self, choices: Choices) -> tuple[NDArray, NDArray]:
         ensemble = self._ensemble
         with self._seeded("critic"):
@@ -190,9 +202,23 @@ class Study:
         return self._behaviour.log_probs if logged is None else np.log(logged)
 
     @cached_property
+    def _state(self) -> State:
+        with self._seeded("state"):
+            return State(self.logs, is_endless=bool(self.estimand.period))
+
+    @cached_property
+    def _simulator(self) -> Simulator:
+        state = self._state
+        with self._seeded("simulator"):
+            return Simulator(self.logs, self.estimand, state)
+
+    @cached_property
     def _ensemble(self) -> Ensemble:
+        state = self._state
         with self._seeded("ensemble"):
-            return Ensemble(self.logs, self.estimand, self._folds, self.options, self._device)
+            return Ensemble(
+                self.logs, self.estimand, state, self._folds, self.options, self._device
+            )
 
     @cached_property
     def _behaviour(self) -> Behaviour:

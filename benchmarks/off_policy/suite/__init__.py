@@ -3,6 +3,7 @@
 from suite.clinic import Clinic
 from suite.control import CartPole, Pendulum
 from suite.cooling import Cooling
+from suite.crane import Crane
 from suite.icu import IcuSepsis
 from suite.level import Level, Noise
 from suite.machines import Machines
@@ -30,4 +31,5 @@ UNTUNED = {
     "loans": Loans,
     "seats": Seats,
     "servers": Servers,
+    "crane": Crane,
 }

@@ -34,7 +34,8 @@ class ModelFit:
         influences: Each sampling unit's influence on the estimates, (n,).
         error: The standard deviation of the error that more logs would not average out.
         visits: (N,), the weight of each row's reward in the estimate.
-        drift: How far the policy's mean state is from that of the logs, in standard deviations.
+        drift: How far the policy's mean state is from that of the logs, in standard deviations, in
+            the model that sees it farthest.
         td_errors: (N,), the TD error of each row.
         uses_history: Whether the models' state included the history.
     """
@@ -50,13 +51,19 @@ class ModelFit:
 
 
 class Ensemble:
-    """Holds what does not depend on the policy: the state, and a forecaster for each fold."""
+    """Holds what does not depend on the policy: a forecaster for each fold."""
 
     def __init__(
-        self, logs: Logs, estimand: Estimand, folds: Sequence[Fold], options: Options, device: str
+        self,
+        logs: Logs,
+        estimand: Estimand,
+        state: State,
+        folds: Sequence[Fold],
+        options: Options,
+        device: str,
     ) -> None:
         self._logs, self._estimand, self._folds, self._options = logs, estimand, folds, options
-        self._state = state = State(logs, is_endless=bool(estimand.period))
+        self._state = state
         context = state.context(state.needs_history)
         self._forecasters = [
             Forecaster(logs, state, context, fold, device)
@@ -93,7 +100,7 @@ class Ensemble:
             influences=shares @ influences,
             error=math.hypot(disagreement**0.5, _EXTRAPOLATION * reach * gain, _ROUNDING * value),
             visits=visits,
-            drift=self._state.drift(visits, self._uses_history(choices)),
+            drift=max(self._state.drift(m.visits, self._uses_history(choices)) for m in members),
             td_errors=shares @ [self._td_errors(member) for member in members],
             uses_history=self._uses_history(choices),
         )

@@ -16,8 +16,8 @@ from d3rl.types import NDArray
 
 _DISCOUNTS = (0.8, 0.97)  # of the logged returns that it forecasts
 _REWARD_WEIGHT = 2
-_MOST_STEPS, _MOST_PASSES, _STAGES = 700, 20, 10
-_FASTEST_PACE = 3
+_MOST_STEPS, _MOST_PASSES = 700, 20
+_PACES = 3 * np.linspace(2, 0, 10, endpoint=False).clip(max=1)
 
 
 class Forecaster(FoldLearner):
@@ -29,8 +29,7 @@ class Forecaster(FoldLearner):
         super().__init__(logs, context.numpy(), fold, device)
         self.pool = fold.known
         n_steps = min(_MOST_STEPS, _MOST_PASSES * len(self.pool) // self.batch_size)
-        paces = _FASTEST_PACE * np.linspace(2, 0, _STAGES, endpoint=False).clip(max=1)
-        self.fit(map(self.set_pace, paces), max(n_steps // _STAGES, 1))
+        self.fit_at(_PACES, n_steps)
 
     def build(self, make: Builder) -> Plan:
         self._first = FirstLayer(self._inputs)

@@ -34,6 +34,38 @@ class RandomUnits:
         return (inputs @ self._weights).add_(self._biases).relu_()
 
 
+def leading(values: Tensor, most: int, least_variance: float) -> Tensor:
+    """Return the directions (K, at most ``most``) in which ``values`` (B, K) are largest."""
+    if not values.numel():
+        return torch.zeros(values.shape[1], 0)
+    _, sizes, directions = torch.svd_lowrank(values, min(most, *values.shape))
+    kept: Tensor = directions[:, sizes**2 > least_variance * len(values)]
+    return kept
+
+
+class Motion:
+    """Splits each next row into a linear function of the row (N, K), and the ``news`` beyond that.
+
+    Attributes:
+        news: (N, at most K), uncorrelated and of unit variance, and 0 where an episode ends.
+    """
+
+    def __init__(self, row: Tensor, goes_on: NDArray) -> None:
+        now, then = row[goes_on].double(), row[1:][goes_on[:-1]].double()
+        gram = now.T @ now + _TINY * torch.eye(row.shape[1])
+        self._carried = torch.linalg.solve(gram, now.T @ then).float()
+        rest = (then - now @ self._carried.double()).float()
+        directions = leading(rest, row.shape[1], _TINY)
+        sizes = (rest @ directions).square().mean(0).sqrt()
+        self._from_news = (directions * sizes).T
+        self.news = torch.zeros(len(row), len(sizes))
+        self.news[goes_on] = rest @ directions / sizes
+
+    def following(self, row: Tensor, news: Tensor) -> Tensor:
+        """Return the next rows (..., K)."""
+        return torch.matmul(row, self._carried) + news @ self._from_news
+
+
 class Prediction:
     """A regression of ``outcomes`` on ``inputs`` (B, K).
 
@@ -60,9 +92,11 @@ class Prediction:
                 return True
         return False
 
-    def explains(self, values: Tensor) -> float:
-        """Return the share of the variance of ``values`` (B, 1) that the inputs explain."""
-        return float(1 - _Residuals(self._inputs)(values).var() / values.var())
+    def explains(self, values: Tensor, known: Tensor | slice = slice(None)) -> Tensor:
+        """Return the explained share (Y,) of the variance of ``values`` (B, Y), where known."""
+        values = values[known]
+        left = _Residuals(self._inputs[known])(values).square().mean(0)
+        return 1 - left / (values - values.mean(0)).square().mean(0)
 
 
 class _Residuals:

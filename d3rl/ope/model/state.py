@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from d3rl.ope.logs import Logs, in_chunks
-from d3rl.ope.model.regression import Prediction, RandomUnits, spread_over
+from d3rl.ope.model.regression import Motion, Prediction, RandomUnits, leading, spread_over
 from d3rl.ope.networks import Standard, StateInputs
 from d3rl.types import NDArray
 
@@ -22,6 +22,7 @@ _NEGLIGIBLE_VARIANCE, _LEAST_CHANGE = 1e-4, 0.02
 _DECAYS, _SLOW_DECAY, _LONG_EPISODE = (0.4, 0.8, 0.95), 0.99, 400
 _SMALLEST_SPREAD = 0.05
 _UNITS_FOR_TESTS = 200
+_FORESEEN = 0.8  # the share of the news in a next row that counts as no noise
 _EVIDENT_STEP = 0.8  # a row tells its step if it explains this share of the step's variance
 
 
@@ -31,37 +32,44 @@ class State:
     Attributes:
         row: The leading principal components of each observation, (N, at most 64).
         changing: The components of ``row`` that change most within an episode.
+        motion: How each row leads to the next.
+        codes: The code of each discrete action, (A, E).
         actions: The code of each logged action, (N, E).
         rewards: The standardised rewards, (N, 1).
         history: Running averages of the earlier rows and actions, (N, H).
         step: How late each row is in its episode, (N, 2). It is (N, 0) for a series without end.
         needs_history: Whether the history tells more than the row does.
         needs_step: Whether the task changes with the step, or the rows give their step away.
+        is_mechanical: Whether a row and its action fix the next row, with hardly any noise.
     """
 
     def __init__(self, logs: Logs, is_endless: bool) -> None:
         self._logs, steps = logs, logs.steps
         self.row = _components(logs)
         self.changing = self.row @ _directions_of_change(self.row, logs)
-        self._codes = _action_codes(logs) if logs.discrete else None
+        self.codes = _action_codes(logs) if logs.discrete else torch.zeros(0, 0)
         self._standard = Standard(logs.actions, "cpu")
         self.actions = self.coded(logs.actions[:, None], np.ones((len(logs), 1)))[0]
-        self.rewards = _standardised(logs.rewards[:, None])
+        self._reward_units = Standard(logs.rewards[:, None], "cpu")
+        self.rewards = self._reward_units(logs.rewards[:, None])
+        self.motion = Motion(self.row, steps.goes_on)
 
-        brief = self.actions @ _leading(self.actions, _MOST_REMEMBERED, _NEGLIGIBLE_VARIANCE)
+        brief = self.actions @ leading(self.actions, _MOST_REMEMBERED, _NEGLIGIBLE_VARIANCE)
         self.history = self.remembered(torch.cat([self.changing, brief], 1))
         late = np.stack([steps.t, steps.t == steps.horizon - 1], 1)
         self.step = _standardised(late[:, : 0 if is_endless else 2])
 
-        self.needs_history = self.needs_step = False
+        self.needs_history = self.needs_step = self.is_mechanical = False
         if steps.horizon > 1:
             rows = spread_over(len(logs), _ROWS_FOR_TESTS)
             from_row = self._prediction(rows)
             self.needs_history = from_row.gains_from(self.history[rows])
             self.needs_step = not is_endless and (
                 from_row.gains_from(self._effects_of_step(rows, brief))
-                or from_row.explains(self.step[rows, :1]) > _EVIDENT_STEP
+                or float(from_row.explains(self.step[rows, :1])) > _EVIDENT_STEP
             )
+            foreseen = from_row.explains(self.motion.news[rows], torch.tensor(steps.goes_on[rows]))
+            self.is_mechanical = not self.needs_history and bool(foreseen.median() > _FORESEEN)
 
     def context(self, with_history: bool) -> Tensor:
         """Return what the models need to know besides the row, (N, C)."""
@@ -79,11 +87,18 @@ class State:
 
         The models are linear in the code of a discrete action, so its mean is a single draw.
         """
-        if self._codes is None:
+        if not self._logs.discrete:
             return self._standard(actions).transpose(0, 1)
-        shares = torch.zeros(len(actions), len(self._codes))
-        shares.scatter_add_(1, torch.tensor(actions), torch.tensor(probabilities).float())
-        return (shares @ self._codes)[None]
+        return (self.chances(actions, probabilities) @ self.codes)[None]
+
+    def chances(self, actions: NDArray, probabilities: NDArray) -> Tensor:
+        """Return the probability (B, A) of each discrete action, from a choice among M, (B, M)."""
+        shares = torch.zeros(len(actions), len(self.codes))
+        return shares.scatter_add_(1, torch.tensor(actions), torch.tensor(probabilities).float())
+
+    def raw_rewards(self, standardised: Tensor) -> Tensor:
+        """Return rewards in the units of the logs."""
+        return standardised * float(self._reward_units.std[0]) + float(self._reward_units.mean[0])
 
     def outcomes(self, rows: NDArray) -> Sequence[tuple[Tensor, Tensor]]:
         """Return what follows ``rows``, as pairs of values (B, K) and flags (B,) of those known."""
@@ -123,7 +138,7 @@ def _components(logs: Logs) -> Tensor:
 
     count = max(_NUMBERS_FOR_COMPONENTS // max(inputs.row_size, 1), _MOST_COMPONENTS)
     sample = flat(spread_over(len(logs), min(count, _ROWS_FOR_TESTS)))
-    directions = _leading(sample, _MOST_COMPONENTS, _NEGLIGIBLE_VARIANCE)
+    directions = leading(sample, _MOST_COMPONENTS, _NEGLIGIBLE_VARIANCE)
     # Each component of an image sums over many pixels.
     directions /= (sample @ directions).square().mean().nan_to_num().clamp(min=1).sqrt()
     return torch.cat([flat(rows) @ directions for rows in in_chunks(np.arange(len(logs)))])
@@ -131,18 +146,9 @@ def _components(logs: Logs) -> Tensor:
 
 def _directions_of_change(row: Tensor, logs: Logs) -> Tensor:
     rows = spread_over(len(logs), _ROWS_FOR_TESTS)
-    return _leading(
+    return leading(
         row[rows] - row[logs.steps.first[logs.steps.episode[rows]]], _MOST_REMEMBERED, _LEAST_CHANGE
     )
-
-
-def _leading(values: Tensor, most: int, least_variance: float) -> Tensor:
-    """Return the directions (K, at most ``most``) in which ``values`` (B, K) are largest."""
-    if not values.numel():
-        return torch.zeros(values.shape[1], 0)
-    _, sizes, directions = torch.svd_lowrank(values, min(most, *values.shape))
-    kept: Tensor = directions[:, sizes**2 > least_variance * len(values)]
-    return kept
 
 
 def _action_codes(logs: Logs) -> Tensor:

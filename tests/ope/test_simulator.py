@@ -1,0 +1,48 @@
+"""The learned simulator, for tasks in which a row and its action fix the next row."""
+
+import numpy as np
+import pytest
+
+from d3rl.dataset import MDPDataset
+from d3rl.ope import behaviour, evaluate, rank
+from d3rl.ope.model import forecaster
+from tests.ope.tasks import guesser, guessing, holds
+
+STEPS = 80
+
+
+def rolled(policy, place):
+    """A ball lies in one of two hollows, and earns its place. Only steady pushes get it across."""
+    rows = []
+    for _ in range(STEPS):
+        pushes = policy(place[:, None])
+        rows.append((place, pushes))
+        place = place + 0.3 * (place - place**3) + 0.2 * pushes
+    return np.transpose(rows, (1, 2, 0))
+
+
+def pushing(strength):
+    return lambda x: np.full(len(x), strength)
+
+
+def test_a_small_change_of_a_policy_can_lead_over_a_cliff(monkeypatch):
+    monkeypatch.setattr(behaviour, "_MOST_CHECKS", 1)
+    monkeypatch.setattr(forecaster, "_MOST_STEPS", 0)
+    rng = np.random.default_rng(0)
+    starts = rng.uniform(-1.2, 1.2, 100)
+    places, pushes = rolled(lambda x: rng.normal(0, 1, len(x)), starts).reshape(2, -1)
+    ends = np.arange(len(places)) % STEPS == STEPS - 1
+    logs = MDPDataset(places[:, None], pushes[:, None], places, 0 * ends, ends)
+    policies = {"too weak": pushing(0.4), "enough": pushing(0.8)}
+
+    for candidate in rank(policies, logs, estimator="sim", show_progress=False):
+        truth = rolled(policies[candidate.name], starts)[0].sum(1).mean()
+        assert candidate.estimate.value == pytest.approx(truth, abs=6)
+        assert holds(candidate.estimate, truth) and candidate.estimate.reliable
+
+
+def test_a_task_with_chance_has_no_simulator(hasty):
+    logs = guessing(100)
+    assert "sim" not in evaluate(guesser(1.0), logs)
+    alone = evaluate(guesser(1.0), logs, estimators="sim")
+    assert alone.verdict == "unknown" and "fix the next row" in alone.estimate.reason
