@@ -149,7 +149,6 @@ class Study:
             if simulated := evidence.simulated:
                 spread = np.full_like(logged.spread, simulated.value)
                 draws["sim"] = Draws(simulated.value, spread, simulated.error)
-            if simulated and not evidence.flaw("sim"):
                 # The linear models can share an error, which only the simulator shows.
                 error = math.hypot(error, fit.corrected - simulated.value)
             draws["dice"] = replace(draws["dice"], error=error)

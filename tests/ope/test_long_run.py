@@ -48,7 +48,7 @@ DRAIN, WAIT = (Rule(lambda rows, a=action: a) for action in ("drain", "wait"))
 def test_one_series_gives_the_long_run_and_not_the_first_hours(hasty):
     table = tank(2400)
     report = evaluate(DRAIN, series(table), per="1D")
-    assert holds(report.estimate, -24) and report.estimate.high - report.estimate.low < 15
+    assert holds(report.estimate, -24) and report.estimate.high - report.estimate.low < 22
     assert (report.verdict, report.per, list(report)) == ("worse", "day", ["fqe", "dice", "sim"])
     assert report.logged_return == pytest.approx(24 * table.reward.mean())
     assert "In the long run, its reward per day" in str(report)

@@ -46,3 +46,16 @@ def test_a_task_with_chance_has_no_simulator(hasty):
     assert "sim" not in evaluate(guesser(1.0), logs)
     alone = evaluate(guesser(1.0), logs, estimators="sim")
     assert alone.verdict == "unknown" and "fix the next row" in alone.estimate.reason
+
+
+def test_a_policy_that_makes_a_swing_grow_is_not_called_better(hasty):
+    """The swing's mean stays at 0, so only the simulator sees it leave the logs."""
+    rng, swing, rows = np.random.default_rng(0), np.zeros(100), []
+    for _ in range(40):
+        rows.append((swing, pushes := rng.normal(size=100)))
+        swing = -0.9 * swing + 0.2 * pushes
+    swings, pushes = np.transpose(rows, (1, 2, 0)).reshape(2, -1)
+    rewards, ends = pushes**2 - 10 * swings**2, np.arange(4000) % 40 == 39
+    logs = MDPDataset(swings[:, None] + 0.01, pushes[:, None], rewards, 0 * ends, ends)
+    report = evaluate(lambda x: -1.5 * x[:, 0] + 0.5, logs)
+    assert report.verdict != "better" and "far from any in the logs" in report["sim"].reason

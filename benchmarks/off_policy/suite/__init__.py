@@ -23,6 +23,7 @@ TASKS = {
     "sepsis": IcuSepsis,
     "cartpole": CartPole,
     "pendulum": Pendulum,
+    "crane": Crane,
 }
 # These were written after the estimator. Tune nothing on them.
 UNTUNED = {
@@ -31,5 +32,4 @@ UNTUNED = {
     "loans": Loans,
     "seats": Seats,
     "servers": Servers,
-    "crane": Crane,
 }

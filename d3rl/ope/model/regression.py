@@ -63,7 +63,8 @@ class Motion:
 
     def following(self, row: Tensor, news: Tensor) -> Tensor:
         """Return the next rows (..., K)."""
-        return torch.matmul(row, self._carried) + news @ self._from_news
+        moved: Tensor = row @ self._carried + news @ self._from_news
+        return moved
 
 
 class Prediction:
