@@ -26,12 +26,17 @@ EXTRAS = {
         "mujoco>=3,<3.9",
     ],
     "ray": ["ray>=2.40"],
+    "serve": ["flask>=3.1", "waitress>=3.0.1"],
     "tensorboard": ["tensorboard>=2.16"],
     "video": VIDEO,
     "wandb": ["wandb>=0.19"],
 }
 TEST = [
-    *(package for name in ("export", "gym", "hub", "plot", "video") for package in EXTRAS[name]),
+    *(
+        package
+        for name in ("export", "gym", "hub", "plot", "serve", "video")
+        for package in EXTRAS[name]
+    ),
     "ale-py>=0.10",
     "hypothesis>=6.100",
     "openpyxl>=3.1",
@@ -67,7 +72,11 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     packages=find_packages(include=["d3rl", "d3rl.*"]),
-    package_data={"d3rl": ["py.typed"], "d3rl.ope.report.page": ["templates/*"]},
+    package_data={
+        "d3rl": ["py.typed"],
+        "d3rl.learning": ["templates/*"],
+        "d3rl.ope.report.page": ["templates/*"],
+    },
     python_requires=">=3.10",
     install_requires=[
         "cattrs>=24.1",

@@ -11,6 +11,7 @@ from d3rl import (
     dynamics,
     engine,
     envs,
+    learning,
     logging,
     metrics,
     models,
@@ -27,6 +28,7 @@ from d3rl.base import load_learnable
 from d3rl.constants import ActionSpace, LoggingStrategy, PositionEncodingType
 from d3rl.core.randomness import seed
 from d3rl.core.version import __version__
+from d3rl.learning import learn
 from d3rl.torch_utility import Modules, TorchMiniBatch
 
 __all__ = [
@@ -46,6 +48,8 @@ __all__ = [
     "dynamics",
     "engine",
     "envs",
+    "learn",
+    "learning",
     "load_learnable",
     "logging",
     "metrics",

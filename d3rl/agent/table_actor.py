@@ -17,6 +17,9 @@ from d3rl.types import NDArray
 _ROWS_PER_PREDICTION = 1024
 _MOST_EPISODES = 100_000
 
+# Takes encoded actions (B,) or (B, A), any masks (B, A), and the rows' positions (B,) in the call.
+Vary = Callable[[NDArray, NDArray | None, NDArray], NDArray]
+
 
 @dataclass
 class _Player:
@@ -48,13 +51,15 @@ class TableActor:
         if new_wrapper:
             new_wrapper()  # its options are checked now
 
-    def __call__(self, rows: Any, rewards: Any = None) -> NDArray:
+    def __call__(self, rows: Any, rewards: Any = None, *, vary: Vary | None = None) -> NDArray:
         """Return the action for each of N rows, as ``predict_table`` does.
 
         Args:
             rows: A table, a list of dicts or one dict, with the next row of some episodes.
             rewards: (N,), what each episode has earned since its previous row. Only a transformer
                 uses them. By default they are the earlier rows' rewards, or else 0.
+            vary: Replaces the policy's actions, as exploration does. The memory then holds the
+                actions that it returns.
         """
         inputs = self._reader.read(rows, self._pasts)
         if self._needs_ids and inputs.rows.ids is None:
@@ -65,7 +70,7 @@ class TableActor:
             )
         if rewards is not None:
             rewards = raw_inputs.rows(np.atleast_1d(rewards), "rewards", len(inputs.rows))[:, 0]
-        actions = self._actions(inputs, rewards)
+        actions = self._actions(inputs, rewards, vary or _unchanged)
         for memory in (self._pasts, self._players):
             _keep_recent(memory, inputs.rows.ids if memory else None)
         return actions
@@ -84,32 +89,38 @@ class TableActor:
         inputs = self._reader.read(table)
         if self._needs_ids and inputs.rows.ids is None and len(inputs.rows) > 1:
             warn(f"Each row is taken for a first step. To join them, {self._ids_are_needed}")
-        return self._actions(inputs, None)
+        return self._actions(inputs, None, _unchanged)
 
     @property
     def _ids_are_needed(self) -> str:
         names = self._table.options.get("episode") or ["episode"]
         return f"the rows need their episode's id in the column {', '.join(map(repr, names))}."
 
-    def _actions(self, inputs: Inputs, rewards: NDArray | None) -> NDArray:
+    def _actions(self, inputs: Inputs, rewards: NDArray | None, vary: Vary) -> NDArray:
         rows, x, masks = inputs
         if self._new_wrapper is None:
             size = _ROWS_PER_PREDICTION
             parts = (slice(start, start + size) for start in range(0, len(rows), size))
             actions = [with_mask(self._predict, trees.take(masks, p))(x[p]) for p in parts]
-            return self._table.decode(np.concatenate(actions))
+            return self._table.decode(vary(np.concatenate(actions), masks, np.arange(len(rows))))
         chosen, taken, paid = {}, rows.actions(), rows.rewards()
         for i in rows.order:
             id = None if rows.ids is None else rows.ids[i]
             player = self._players[id] if id in self._players else _Player(self._new_wrapper())
             reward = player.reward if rewards is None else rewards[i]
-            chosen[i] = with_mask(player.wrapper.predict, trees.take(masks, i))(x[i], reward)
-            if i in taken:  # the history holds what was done, and not what was proposed
-                player.wrapper.note_action(taken[i])
+            own = with_mask(player.wrapper.predict, trees.take(masks, i))(x[i], reward)
+            (chosen[i],) = vary(np.array([own]), trees.take(masks, [i]), np.array([i]))
+            # The history holds what was done, and not what was proposed.
+            if i in taken or vary is not _unchanged:
+                player.wrapper.note_action(taken.get(i, chosen[i]))
             player.reward = paid[i]
             if id is not None:
                 self._players[id] = player
         return self._table.decode(np.array([chosen[i] for i in range(len(rows))]))
+
+
+def _unchanged(actions: NDArray, *_: Any) -> NDArray:
+    return actions
 
 
 def _keep_recent(memory: dict[str, Any], used: NDArray | None) -> None:

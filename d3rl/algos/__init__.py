@@ -42,6 +42,7 @@ from d3rl.algos.discrete_cql import DiscreteCQL, DiscreteCQLConfig
 from d3rl.algos.discrete_iql import DiscreteIQL, DiscreteIQLConfig
 from d3rl.algos.discrete_sac import DiscreteSAC, DiscreteSACConfig
 from d3rl.algos.dqn import DQN, DoubleDQN, DoubleDQNConfig, DQNConfig
+from d3rl.algos.fitted_q.fqi import FQI, DiscreteFQI, DiscreteFQIConfig, FQIConfig
 from d3rl.algos.flow_bc import FlowBC, FlowBCConfig
 from d3rl.algos.fql import FQL, ChunkedFQL, FQLConfig
 from d3rl.algos.iql import IQL, IQLConfig
@@ -88,6 +89,7 @@ __all__ = [
     "DDPG",
     "DQN",
     "EDAC",
+    "FQI",
     "FQL",
     "IQL",
     "MOPO",
@@ -123,6 +125,8 @@ __all__ = [
     "DiscreteCQLConfig",
     "DiscreteDecisionTransformer",
     "DiscreteDecisionTransformerConfig",
+    "DiscreteFQI",
+    "DiscreteFQIConfig",
     "DiscreteIQL",
     "DiscreteIQLConfig",
     "DiscreteRandomPolicy",
@@ -134,6 +138,7 @@ __all__ = [
     "EDACConfig",
     "EarlyStopping",
     "Explorer",
+    "FQIConfig",
     "FQLConfig",
     "FlowBC",
     "FlowBCConfig",

@@ -13,10 +13,12 @@ from d3rl.cli.convert import convert
 from d3rl.cli.evaluate import evaluate
 from d3rl.cli.export import export
 from d3rl.cli.inspect import inspect
+from d3rl.cli.learn import learn
 from d3rl.cli.plot import plot, plot_all
 from d3rl.cli.predict import predict
 from d3rl.cli.report import report
 from d3rl.cli.rollouts import play, record
+from d3rl.cli.serve import serve
 from d3rl.cli.stats import stats
 from d3rl.cli.sweep import sweep
 from d3rl.cli.train import train
@@ -30,13 +32,14 @@ __all__ = ["main"]
 _TO_IMPORT = "On the command line, load the file with that class: d3rl --import FILE.py COMMAND."
 _TO_GO_ON = {
     "train": "Run the command again with --out RUN_FOLDER --resume.",
+    "learn": "Run the same command again to continue.",
     "sweep": "Run the same command again to continue.",
 }
 
 
 @click.group(
     commands=[
-        *(train, sweep, evaluate, report, predict, inspect, convert),
+        *(learn, train, sweep, evaluate, report, predict, serve, inspect, convert),
         *(stats, plot, plot_all, export, record, play),
     ],
     context_settings={"show_default": True},

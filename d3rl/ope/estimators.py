@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from d3rl.ope.steps import Steps
+from d3rl.dataset.flat_steps import Steps
 from d3rl.types import NDArray
 
 # A weight of e^300 is as useless as a larger one, and its square is still finite.

@@ -14,6 +14,7 @@ from d3rl.dataset.action_parts import ActionParts
 from d3rl.dataset.categories import categories_of, encodable
 from d3rl.dataset.components import extras_of
 from d3rl.dataset.fingerprints import fingerprints, landmarks, seen_in_training
+from d3rl.dataset.flat_steps import Steps
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.pickers import gathers_batches, picked_step
@@ -21,7 +22,6 @@ from d3rl.dataset.store import ColumnStore
 from d3rl.dataset.table_schema import TableSchema, schema_of
 from d3rl.dataset.tabular.cells import Cells
 from d3rl.dataset.time_split import TIME
-from d3rl.ope.steps import Steps
 from d3rl.preprocessing import OneHotObservationScaler
 from d3rl.types import NDArray
 
@@ -155,6 +155,10 @@ class Logs:
     def where(self, row: int) -> str:
         """Return the place of ``row`` in the user's dataset, in words for an error message."""
         return f"step {self.steps.t[row]} of episode {self.kept[self.steps.episode[row]]}"
+
+    def name_of(self, episode: int) -> str:
+        """Return an episode's id, or else its number in the user's dataset."""
+        return str(self._store.spans.live("id")[episode] or self.kept[episode])
 
     def _picked(self, row: int) -> Transition:
         episode = self._store[int(self.steps.episode[row])]

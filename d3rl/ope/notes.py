@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from d3rl.ope.checks import Evidence
+from d3rl.ope.estimand import Estimand
 from d3rl.ope.logs import Logs
 
 CANNOT_TELL = "These logs cannot tell how good the policy is."
@@ -24,20 +25,27 @@ def warnings(
             "The model has no record of its training episodes, so they could not be left out. "
             "If any of these are among them, it looks better than it is."
         )
-    if not evidence.estimand.period and _looks_endless(logs):
-        notes.append(
-            "These episodes look like pieces of a series without end. The estimates are of one "
-            "piece that starts where the logged behaviour left off. For the long run, pass per=."
-        )
-    if evidence.estimand.period and logs.any_terminated:
-        notes.append(
-            "Some of these episodes terminate, but per= treats every end as a gap in the logs. "
-            "The estimates are of a task that never ends."
-        )
+    notes += about_the_ends(logs, evidence.estimand)
     if soften:
         notes.append(f"The policy was softened by {soften:g}. The estimates are of that policy.")
     notes += [reason for some in reasons.values() for reason in some]
     return tuple(dict.fromkeys(notes))
+
+
+def about_the_ends(logs: Logs, estimand: Estimand) -> list[str]:
+    """Return a warning if the episodes do not end as the estimand takes them to."""
+    notes = []
+    if not estimand.period and _looks_endless(logs):
+        notes.append(
+            "These episodes look like pieces of a series without end. The estimates are of one "
+            "piece that starts where the logged behaviour left off. For the long run, pass per=."
+        )
+    if estimand.period and logs.any_terminated:
+        notes.append(
+            "Some of these episodes terminate, but per= treats every end as a gap in the logs. "
+            "The estimates are of a task that never ends."
+        )
+    return notes
 
 
 def _looks_endless(logs: Logs) -> bool:

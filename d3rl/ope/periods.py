@@ -7,7 +7,7 @@ from datetime import timedelta
 import numpy as np
 
 from d3rl.core.rules import COUNT
-from d3rl.ope.steps import Steps
+from d3rl.dataset.flat_steps import Steps
 from d3rl.types import NDArray
 
 PeriodLike = int | str | timedelta

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from d3rl.algos import QLearningAlgoBase, TransformerAlgoBase
+from d3rl.algos.fitted_q.remembering import Remembering
 from d3rl.base import LearnableBase, load_learnable
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
@@ -89,7 +90,12 @@ def outputs(
 
     A policy with memory remembers what was logged, and not what it would have done itself.
     """
-    if isinstance(policy, LearnableBase) and has_memory(policy):
+    if isinstance(policy, Remembering):
+        rows = np.arange(len(logs))
+        shown = logs.observations(rows), logs.actions, logs.steps.lengths, logs.masks
+        actions = policy.predict_episodes(*shown)
+        yield rows, index_actions(policy, actions) if logs.discrete else actions
+    elif isinstance(policy, LearnableBase) and has_memory(policy):
         yield from _replayed(policy, logs, options)
     elif isinstance(policy, Rule) and policy.has_memory:
         yield from policy.replay(logs, options.progress(logs.steps.rows_by_step, "Acting"))

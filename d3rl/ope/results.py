@@ -16,6 +16,8 @@ ESTIMATORS = {
     "dice": "DICE, doubly robust",
     "sim": "learned simulator",
 }
+CROSS_FITTED = "cross-fitted"  # the key of the answer of ``learn``
+NAMES = ESTIMATORS | {CROSS_FITTED: "the mean of the answers on two halves of the logs"}
 FROM_MODEL = ("fqe", "dice", "sim")
 FROM_RATIOS = ("is", "wis", "pdis", "wpdis")
 DOUBLY_ROBUST = ("dr", "wdr")

@@ -40,11 +40,13 @@ _FLOAT32_ROUNDING = 1e-6
 class Findings:
     """A policy's report, and the draws behind its answer, with which policies are compared.
 
-    ``doubt`` is the share of the answer that the logs do not support, from 0 to 1.
+    ``gain`` has the draws less those of the logged behaviour. ``doubt`` is the share of the answer
+    that the logs do not support, from 0 to 1.
     """
 
     report: Report
     draws: Draws
+    gain: Draws
     doubt: float
 
 
@@ -82,7 +84,9 @@ class Study:
             report = replace(report, hidden_cause=self._hidden_cause(evidence.fit, answer))
         # With negative rewards, the weight that flawed importance weights lack looks like a gain.
         is_flawed = key not in FROM_MODEL and evidence.flaw(key)
-        return Findings(report, draws[key], 1 if is_flawed else evidence.uncovered_share)
+        return Findings(
+            report, draws[key], draws[key] - logged, 1 if is_flawed else evidence.uncovered_share
+        )
 
     def _evidence(self, choices: Choices, with_models: bool) -> Evidence:
         log_ratios = choices.log_probs - self._log_propensities

@@ -7,13 +7,17 @@ import sys
 import weakref
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import torch
 
 from d3rl.core.extras import require
 from d3rl.core.notices import warn
-from d3rl.tune.trial import ERROR_FILE, Outcome, Trial
+from d3rl.tune.job import ERROR_FILE, Job, Outcome
 
+Trial = TypeVar("Trial", bound=Job)
 Outcomes = Generator[tuple[Trial, Outcome], None, None]
 
 # A trial gets this process's sys.path. With ``python -m``, the user's files could hide a library.
@@ -21,7 +25,18 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__package__}.process 
 _running = weakref.WeakKeyDictionary[subprocess.Popen[bytes], Path]()  # with the sweep's folder
 
 
-def locally(trials: list[Trial], out: Path, jobs: int | None) -> Outcomes:
+def here(trials: list[Trial], out: Path) -> Outcomes[Trial]:
+    """Run the trials in turn in this process, each on as many threads as it would have alone."""
+    before = torch.get_num_threads()
+    try:
+        for trial in trials:
+            torch.set_num_threads(trial.threads)
+            yield trial, trial.run(out)
+    finally:
+        torch.set_num_threads(before)
+
+
+def locally(trials: list[Trial], out: Path, jobs: int | None) -> Outcomes[Trial]:
     """Yield each trial with its outcome as it ends. Closing the generator stops the others."""
     pool = ThreadPoolExecutor(jobs or _default_jobs(trials[0]))
     try:
@@ -34,7 +49,7 @@ def locally(trials: list[Trial], out: Path, jobs: int | None) -> Outcomes:
             process.terminate()  # the trial writes a checkpoint before it exits
 
 
-def on_ray(trials: list[Trial], out: Path, address: str) -> Outcomes:
+def on_ray(trials: list[Trial], out: Path, address: str) -> Outcomes[Trial]:
     """Like ``locally``, but each trial is a task on the Ray cluster at ``address``."""
     ray = require("ray", "ray")
     try:
@@ -58,7 +73,7 @@ def on_ray(trials: list[Trial], out: Path, address: str) -> Outcomes:
         ray.shutdown()
 
 
-def in_process(trial: Trial, out: Path, working_directory: Path) -> Outcome:
+def in_process(trial: Job, out: Path, working_directory: Path) -> Outcome:
     """Run ``trial`` in a new process, whose output goes to log.txt, and return its outcome."""
     folder = out / trial.path
     folder.mkdir(parents=True, exist_ok=True)
@@ -78,14 +93,15 @@ def in_process(trial: Trial, out: Path, working_directory: Path) -> Outcome:
     ):
         _running[process] = out
         pipe: Any = process.stdin
-        pipe.write(pickle.dumps(trial))
+        with suppress(BrokenPipeError):  # the process has died, and its status says so
+            pipe.write(pickle.dumps(trial))
         status = process.wait()
     if (folder / ERROR_FILE).exists():
         return {"error": (folder / ERROR_FILE).read_text(encoding="utf-8")}
     return trial.result(out) or {"error": f"Its process ended with status {status}. See {log.name}"}
 
 
-def _default_jobs(trial: Trial) -> int:
+def _default_jobs(trial: Job) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max((cores or 1) // trial.threads, 1) if trial.device == "cpu" else 1
 

@@ -32,7 +32,7 @@ def main() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     torch.set_num_threads(trial.threads)
     try:
-        trial.code.load()
+        trial.prepare()
         trial.keep(out, trial.run(out))
     except Exception as error:
         trial.keep(out, {"error": f"{type(error).__name__}: {error}"})

@@ -16,8 +16,8 @@ from d3rl.logging.run_folder import SWEEP_FILE
 from d3rl.ope.aggregate import aggregate
 from d3rl.ope.results import Interval, as_json
 from d3rl.tune import settings
+from d3rl.tune.job import ERROR_FILE, Outcome, result_in
 from d3rl.tune.plan import Plan
-from d3rl.tune.trial import ERROR_FILE, Outcome, result_in
 from d3rl.types import NDArray, PathLike
 
 FORMAT_VERSION = 1

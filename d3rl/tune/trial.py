@@ -30,13 +30,9 @@ from d3rl.tune import settings
 from d3rl.tune.data import load_for_training
 from d3rl.tune.environment import env_for, evaluator_for
 from d3rl.tune.file import Task
+from d3rl.tune.job import RESULT_FILE, Job, Outcome, result_in
 from d3rl.tune.own_code import OwnCode
 
-# A finished trial has the keys ``return``, ``reliable``, ``minutes`` (CPU time of the training) and
-# ``warnings``. A failed trial has only ``error``.
-Outcome = dict[str, Any]
-
-RESULT_FILE, ERROR_FILE = "result.json", "error.txt"
 STEPS_PER_EPOCH = 10_000
 _CHECKSUM_FILE = "data.txt"
 
@@ -65,8 +61,11 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Trial(Job):
     """Everything that a process needs in order to train and score one model.
+
+    Its outcome has the keys ``return``, ``reliable``, ``minutes`` (CPU time of the training) and
+    ``warnings``.
 
     Attributes:
         entry: The name of the algorithm in the sweep's file.
@@ -138,15 +137,8 @@ class Trial:
         path = folder / _CHECKSUM_FILE
         return path.exists() and path.read_text() != self.data_checksum
 
-    def keep(self, out: Path, outcome: Outcome) -> None:
-        """Write ``outcome`` to the trial's folder."""
-        folder = out / self.path
-        folder.mkdir(parents=True, exist_ok=True)
-        if "error" in outcome:
-            write_bytes(folder / ERROR_FILE, outcome["error"].encode())
-        else:
-            write_bytes(folder / RESULT_FILE, json.dumps(outcome).encode())
-            (folder / ERROR_FILE).unlink(missing_ok=True)
+    def prepare(self) -> None:
+        self.code.load()
 
     def run(self, out: Path) -> Outcome:
         """Train from the latest checkpoint, if there is one, and score the last weights."""
@@ -236,12 +228,6 @@ def digests_of(data: ReplayBuffer) -> tuple[str, str]:
 
 def _critic_folder(folder: Path) -> Path:
     return folder.with_name(f"{folder.name}-critic")
-
-
-def result_in(folder: Path) -> Outcome | None:
-    """Return the outcome in a trial's folder, or ``None`` if the trial has not finished."""
-    path = folder / RESULT_FILE
-    return dict(json.loads(path.read_bytes())) if path.exists() else None
 
 
 def _safe(name: str) -> str:

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from d3rl.dataset.flat_steps import Steps
 from d3rl.ope import estimators
 from d3rl.ope.estimators import Mean, Weights
 from d3rl.ope.intervals import Intervals
-from d3rl.ope.steps import Steps
 
 quick = settings(max_examples=40, deadline=None, derandomize=True)
 ragged = given(

@@ -17,9 +17,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from d3rl.dataset.flat_steps import Steps
 from d3rl.ope.estimand import Estimand
 from d3rl.ope.model.features import Features
-from d3rl.ope.steps import Steps
 from d3rl.types import NDArray
 
 _RIDGE, _RIDGE_PER_ROW = 2.0, 4e-3

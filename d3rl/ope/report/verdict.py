@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from d3rl.ope.notes import CANNOT_TELL
 from d3rl.ope.report.digits import Digits
-from d3rl.ope.results import FROM_MODEL, Candidate, RankingData, ReportData, Result
+from d3rl.ope.results import DOUBLY_ROBUST, FROM_RATIOS, Candidate, RankingData, ReportData, Result
 from d3rl.ope.sensitivity import STRONGEST
 
 _SCORE = (
@@ -139,7 +139,7 @@ def _figures(report: ReportData, digits: Digits) -> str:
 
 def _assumption(report: ReportData) -> str:
     """Return sentences on the one thing that no interval counts."""
-    if report.estimator not in FROM_MODEL:
+    if report.estimator in (*FROM_RATIOS, *DOUBLY_ROBUST):
         return "This assumes that the logged propensities are right."
     assumed = (
         "This assumes that nothing unrecorded swayed both the logged actions and their results."

@@ -9,7 +9,7 @@ from d3rl.core.files import write_bytes
 from d3rl.ope.report import digits, verdict
 from d3rl.ope.report.page.bars import BarChart, PlainBarChart
 from d3rl.ope.report.page.lines import LineChart, Series
-from d3rl.ope.results import ESTIMATORS, ReportData, Result
+from d3rl.ope.results import NAMES, ReportData, Result
 from d3rl.types import PathLike
 
 __all__: list[str] = []
@@ -28,8 +28,22 @@ def write(
         runs: Learning curves, where ``runs[name][metric]`` is a pair of steps and values.
         sweep: A sweep's summary, which has ``tables``, ``unfinished`` trials and ``warnings``.
     """
+    curves = _curves(runs or {})
+    render(
+        path,
+        "page.html",
+        __name__,
+        result=result,
+        sweep=sweep,
+        runs=list(runs or {}),
+        curves=curves,
+    )
+
+
+def render(path: PathLike, template: str, package: str, **values: object) -> None:
+    """Write the ``template`` of ``package`` to ``path``. It may use this package's templates."""
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, "templates"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (package, __name__)]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -37,15 +51,13 @@ def write(
     )
     templates.filters |= {"percent": digits.percent, "episodes": digits.count}
     templates.globals |= {
-        "ESTIMATORS": ESTIMATORS,
+        "NAMES": NAMES,
         "verdict": verdict,
         "BarChart": BarChart,
         "PlainBarChart": PlainBarChart,
         "sample_size_chart": _sample_size_chart,
     }
-    page = templates.get_template("page.html").render(
-        result=result, sweep=sweep, runs=list(runs or {}), curves=_curves(runs or {})
-    )
+    page = templates.get_template(template).render(values)
     write_bytes(path, page.encode(errors="replace"))  # a policy's file name may be invalid UTF-8
 
 

@@ -1,0 +1,146 @@
+"""The logs and the aim of one call of ``learn``, checked before any work starts."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from d3rl import datasets
+from d3rl.core import trees
+from d3rl.core.randomness import RandomStreams
+from d3rl.core.rules import FINITE, check, one_of, optional
+from d3rl.core.version import __version__
+from d3rl.dataset import ReplayBuffer, ReplayBufferBase, reshaping
+from d3rl.dataset.fingerprints import checksum, fingerprints
+from d3rl.datasets.formats.guards import UnknownEndingError
+from d3rl.ope.estimand import Estimand
+from d3rl.ope.logs import REWARD, Logs
+from d3rl.ope.model.state import State
+from d3rl.ope.options import Options
+from d3rl.ope.periods import PeriodLike
+
+COST = "cost"
+EFFORTS = ("quick", "normal", "thorough")
+
+_FEWEST_EPISODES, _FEWEST_PERIODS = 10, 8
+# The quarters of a series that form its first half. A trend then affects both halves alike.
+_OUTER_QUARTERS = (0, 3)
+
+
+def dataset_from(source: Any, columns: dict[str, Any]) -> ReplayBuffer:
+    """Return ``source`` if it is a dataset, and otherwise read it with the options ``columns``."""
+    if isinstance(source, ReplayBufferBase):
+        if not isinstance(source, ReplayBuffer):
+            raise ValueError(f"learn takes one dataset, and not a {type(source).__name__}.")
+        if columns:
+            raise ValueError(f"This dataset has been read already, so leave out {min(columns)}.")
+        return source
+    read: Any = datasets.load if isinstance(source, (str, os.PathLike)) else datasets.from_table
+    try:
+        dataset: ReplayBuffer = read(source, **columns)
+    except ValueError as error:
+        if not any(isinstance(e, UnknownEndingError) for e in (error, error.__cause__)):
+            raise
+        dataset = read(source, **columns | {"ending": "terminal"})  # ``per`` decides this later
+    return dataset
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The arguments of ``learn`` that decide its result."""
+
+    dataset: ReplayBuffer
+    per: PeriodLike | None
+    budget: float | None
+    effort: str
+    seed: int
+
+    def __post_init__(self) -> None:
+        check(one_of(*EFFORTS), effort=self.effort)
+        check(optional(FINITE), budget=self.budget)
+        self.options(REWARD)
+        count = len(self.dataset.episodes)
+        if self.per is None and count < _FEWEST_EPISODES:
+            raise ValueError(
+                f"learn needs at least {_FEWEST_EPISODES} episodes, and these logs have {count}. "
+                "For a series without end, pass per=. If each row is a case of its own, pass "
+                "episode=False."
+            )
+        if any(len(shape) > 1 for shape in trees.flatten_shape(self.logs.observation_shape)[0]):
+            raise ValueError("learn takes vectors. For images, call an algorithm's fit.")
+        if self.per is not None and self.estimand.n_units < _FEWEST_PERIODS:
+            raise ValueError(
+                f"learn needs at least {_FEWEST_PERIODS} periods, and these logs have "
+                f"{self.estimand.n_units}. Use a shorter per=."
+            )
+        if self.budget is not None:
+            self.costs  # noqa: B018 (raises if there are none)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @property
+    def outcomes(self) -> list[str]:
+        """What is estimated of each candidate."""
+        return [REWARD, *[COST] * (self.budget is not None)]
+
+    def options(self, outcome: str) -> Options:
+        """Return the options with which ``outcome`` is estimated."""
+        return Options(outcome, per=self.per, seed=self.seed, show_progress=False)
+
+    def logs_of(self, dataset: ReplayBuffer, outcome: str) -> Logs:
+        """Return all or a part of the dataset, as an evaluation reads it."""
+        return Logs(dataset, outcome=outcome, is_endless=self.per is not None)
+
+    def estimand_of(self, logs: Logs) -> Estimand:
+        period = self.options(REWARD).period
+        return Estimand.of_long_run(logs, period) if period else Estimand.of_episodes(logs, 1)
+
+    @cached_property
+    def logs(self) -> Logs:
+        return self.logs_of(self.dataset, REWARD)
+
+    @cached_property
+    def costs(self) -> Logs:
+        return self.logs_of(self.dataset, COST)
+
+    @cached_property
+    def estimand(self) -> Estimand:
+        return self.estimand_of(self.logs)
+
+    @cached_property
+    def state(self) -> State:
+        """What the logs show about the task, such as whether a row is its whole state."""
+        with RandomStreams("cpu", self.seed).use("state"):
+            return State(self.logs, is_endless=self.per is not None)
+
+    @cached_property
+    def digest(self) -> str:
+        """A name that changes with anything that could change the result."""
+        logs, parts = (
+            self.logs,
+            hashlib.sha256(checksum(fingerprints(self.dataset.episodes)).encode()),
+        )
+        settings = __version__, self.per, self.budget, self.effort, self.seed, logs.table
+        parts.update(repr((*settings, logs.observation_shape, logs.discrete)).encode())
+        costs = None if self.budget is None else self.costs.rewards
+        for column in (logs.masks, logs.propensities, logs.times, costs):
+            parts.update(b"" if column is None else column.tobytes())
+        return parts.hexdigest()[:12]
+
+    def halves(self) -> tuple[ReplayBuffer, ReplayBuffer]:
+        """Return two halves of the episodes, or of a series' time."""
+        if self.per is None:
+            return self.dataset.split(0.5, self.seed)
+        quarters = 4 * self.estimand.units // self.estimand.n_units
+        is_outer = np.isin(quarters, _OUTER_QUARTERS)
+        first, second = (reshaping.stretches(self.dataset, kept) for kept in (is_outer, ~is_outer))
+        return first, second
+
+    def for_training(self, dataset: ReplayBuffer, price: float) -> ReplayBuffer:
+        """Return ``dataset`` as a task whose return is the aim, with ``price`` on each cost."""
+        dataset = reshaping.with_ends(dataset, terminated=self.per is None)
+        return reshaping.penalised(dataset, COST, price) if price else dataset

@@ -1,0 +1,90 @@
+"""Decides raw rows with a model, and appends each decision to a table in JSON Lines."""
+
+import json
+import os
+import threading
+import uuid
+from pathlib import Path
+from typing import Any
+
+from d3rl.algos import TransformerAlgoBase
+from d3rl.core.rules import FRACTION, check
+from d3rl.dataset.table_schema import plain
+from d3rl.serving.exploration import Exploration
+
+Row = dict[str, Any]
+
+ID, PROPENSITY = "decision_id", "propensity"
+
+
+class Decider:
+    """Acts for one request at a time.
+
+    Args:
+        log: The file to which the decisions are appended, if any.
+        explore: The ``rate`` of ``Exploration``.
+        unusual: As in ``predict_table``.
+    """
+
+    def __init__(
+        self, model: Any, log: Path | None, explore: float, unusual: str, seed: int | None = None
+    ) -> None:
+        check(FRACTION, explore=explore)
+        if isinstance(model, TransformerAlgoBase):
+            raise ValueError("A transformer needs each step's reward. Use its actor() in Python.")
+        if (table := model.data_schema.table) is None:
+            raise ValueError("Only a model that was trained on a table is served. Export this one.")
+        if log and log.suffix != ".jsonl":
+            raise ValueError(f"The log is in JSON Lines, so {log} must end in .jsonl.")
+        self._act, self._exploration = (
+            model.actor(unusual=unusual),
+            Exploration(model, explore, seed),
+        )
+        self._model, self._unusual, self._log, self._lock = model, unusual, log, threading.Lock()
+        self.columns = [part.name for part in (*table.features, *table.masks)]
+        self.action_names = table.names()["action_names"]
+        keys = [*(table.options.get("episode") or ()), *(table.options.get("step") or ())]
+        self._kept = {plain(name): name for name in (*keys, *self.columns)}
+        self._append([])  # a log that cannot be written is found now
+
+    def decide(self, rows: list[Row]) -> list[Row]:
+        """Return each row's id, action and propensity. A bad row fails them all."""
+        rows = [self._known(row, number) for number, row in enumerate(rows, 1)]
+        with self._lock:
+            (propensities := self._exploration.propensities).clear()
+            actions = self._act(rows, vary=self._exploration).reshape(len(rows), -1).tolist()
+            decisions = [
+                {ID: uuid.uuid4().hex, **dict(zip(self.action_names, action, strict=True))}
+                | ({PROPENSITY: propensities[i]} if propensities else {})
+                for i, action in enumerate(actions)
+            ]
+            self._append([row | decision for row, decision in zip(rows, decisions, strict=True)])
+        if self._unusual == "empty":
+            for column, positions in self._model.unusual_rows(rows).items():
+                for i in positions:
+                    decisions[i].setdefault("unusual", []).append(column)
+        return decisions
+
+    def _known(self, row: Row, number: int) -> Row:
+        """Return the cells that the model reads, under its own names. No other reaches the log."""
+        known = {
+            self._kept[plain(name)]: cell for name, cell in row.items() if plain(name) in self._kept
+        }
+        if missing := [name for name in self.columns if name not in known]:
+            raise ValueError(
+                f"Row {number} lacks {', '.join(map(repr, missing))}. For an empty cell, send null."
+            )
+        return known
+
+    def _append(self, records: list[Row]) -> None:
+        if self._log is None:
+            return
+        lines = "".join(json.dumps(record, allow_nan=False) + "\n" for record in records)
+        with open(self._log, "a", encoding="utf-8", opener=_for_its_owner) as file:
+            file.write(lines)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _for_its_owner(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
