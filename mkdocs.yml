@@ -53,6 +53,7 @@ plugins:
 nav:
   - Home: index.md  # the README
   - Tutorial: tutorial.md
+  - learn.md
   - Getting data in:
       - data.md
       - tables.md
@@ -79,6 +80,7 @@ nav:
           - algorithms/bc.md
           - FlowBC: flow-bc.md
           - transformers.md
+      - algorithms/fqi.md
       - Weighted imitation:
           - algorithms/iql.md
           - algorithms/discrete-iql.md
@@ -109,6 +111,7 @@ nav:
       - evaluators.md
   - Deploying:
       - raw-rows.md
+      - serve.md
       - export.md
   - Scaling up:
       - sweeps.md

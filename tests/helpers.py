@@ -17,7 +17,8 @@ from d3rl.models import VectorEncoderFactory
 ALGORITHMS = {
     name: config
     for name, config in configs.members(d3rl.base.LearnableConfig).items()
-    if config.__module__.startswith("d3rl.")
+    # Fitted Q-iteration has no networks, losses or updates. test_fqi.py has its contract.
+    if config.__module__.startswith("d3rl.") and not name.endswith("fqi")
 } | {"discrete_fqe": d3rl.ope.FQEConfig}
 MODELS = ALGORITHMS | {"chunked_fql": d3rl.algos.FQLConfig}  # a config may create another class
 LEARNERS = [name for name in MODELS if "random" not in name]

@@ -14,16 +14,16 @@ from d3rl.logging import NoopAdapterFactory
 from d3rl.logging.console import hushed
 from d3rl.models import VectorEncoderFactory
 
+FITTED = "fqi"  # the family of the cheap candidates
+
 # How much a kind of candidate is expected to gain, before its estimate is known.
 _NO_GAIN, _SOME_GAIN, _FAVOURITE = 0.0, 0.5, 1.0
 _UPDATES = {"quick": 500, "normal": 2500, "thorough": 20_000}
 _CLONING_SHARE, _MOST_PASSES = 0.5, 100
 # Prices of a cost, in standard deviations of the rewards for one of the costs.
-_PRICES = {
-    "quick": (1 / 4, 1, 4),
-    "normal": (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 16),
-    "thorough": tuple(2 ** (n / 2) for n in range(-8, 11)),
-}
+_PRICES = {"quick": (1 / 4, 1, 4), "normal": (1 / 16, 1 / 4, 1, 4, 16)}
+_PRICES["thorough"] = (1 / 64, *_PRICES["normal"], 64)
+_PRICE_RATIO, _FINER_PRICES = 4, {"quick": 3, "normal": 3, "thorough": 7}
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,17 @@ class Candidate:
         price: What is taken off the reward for each unit of the cost.
     """
 
-    name: str
+    method: str
     family: str
     config: LearnableConfig
     n_steps: int = 1
     promise: float = _SOME_GAIN
     price: float = 0.0
+
+    @property
+    def name(self) -> str:
+        price = f", cost priced at {float(f'{self.price:.3g}'):g}"
+        return self.method + price * bool(self.price)
 
     def trained(self, problem: Problem, dataset: ReplayBuffer) -> Any:
         """Return the policy that this candidate learns from ``dataset``."""
@@ -58,15 +63,22 @@ def candidates_for(problem: Problem) -> list[Candidate]:
     n_steps = min(_UPDATES[problem.effort], _MOST_PASSES * (1 + len(logs) // 256))
     cloning = algos.DiscreteBCConfig if logs.discrete else algos.BCConfig
     config = cloning(batch_size=256, encoder_factory=_network(problem))
-    clone = Candidate("cloning", "fqi", config, round(_CLONING_SHARE * n_steps), _NO_GAIN)
+    clone = Candidate("cloning", FITTED, config, round(_CLONING_SHARE * n_steps), _NO_GAIN)
     fitted = list(_fitted(problem))
     neural = [] if problem.effort == "quick" else list(_neural(problem, n_steps))
     if problem.budget is None:
         return [clone, *fitted, *neural]
     unit = float(logs.rewards.std() / (problem.costs.rewards.std() or 1)) or 1.0
     recipes = fitted[: 1 if problem.effort == "quick" else 2]
-    priced = [_priced(c, unit * price) for c in recipes for price in _PRICES[problem.effort]]
-    return [clone, *recipes, *priced, *(_priced(c, unit) for c in neural[::2])]
+    priced = [replace(c, price=unit * price) for c in recipes for price in _PRICES[problem.effort]]
+    return [clone, *recipes, *priced, *(replace(c, price=unit) for c in neural[::2])]
+
+
+def cheaper_than(problem: Problem, thrifty: Candidate) -> list[Candidate]:
+    """Return ``thrifty`` at prices between its own and the next lower one that was tried."""
+    count = _FINER_PRICES[problem.effort]
+    prices = (thrifty.price / _PRICE_RATIO ** (n / (count + 1)) for n in range(1, count + 1))
+    return [replace(thrifty, family="finer", price=price) for price in prices]
 
 
 def _fitted(problem: Problem) -> Iterator[Candidate]:
@@ -87,7 +99,7 @@ def _fitted(problem: Problem) -> Iterator[Candidate]:
         kinds["far-sighted"] = far_sighted(caution=0.3)
     for place, (kind, config) in enumerate(kinds.items()):
         if place < 2 or problem.effort != "quick":
-            yield Candidate(f"FQI, {kind}", "fqi", config, 1, _SOME_GAIN if place else _FAVOURITE)
+            yield Candidate(f"FQI, {kind}", FITTED, config, 1, _SOME_GAIN if place else _FAVOURITE)
 
 
 def _neural(problem: Problem, n_steps: int) -> Iterator[Candidate]:
@@ -115,8 +127,3 @@ def _neural(problem: Problem, n_steps: int) -> Iterator[Candidate]:
 
 def _network(problem: Problem) -> VectorEncoderFactory:
     return VectorEncoderFactory([256 if problem.effort == "thorough" else 128] * 2)
-
-
-def _priced(candidate: Candidate, price: float) -> Candidate:
-    name = f"{candidate.name}, cost priced at {float(f'{price:.3g}'):g}"
-    return replace(candidate, name=name, price=price)

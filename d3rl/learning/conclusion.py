@@ -26,12 +26,12 @@ _TRIAL = (
 def conclude(
     problem: Problem,
     policy: Any,
-    names: Sequence[str],
-    scores: Sequence[Scores],
+    named: Sequence[tuple[str, Scores]],
     choice: Choice,
     errors: Mapping[str, str],
 ) -> Result:
     """Return the result. ``errors`` say, by name, why the other candidates failed."""
+    names, scores = zip(*named, strict=True)
     logs = {o: problem.costs if o == COST else problem.logs for o in problem.outcomes}
     bounds = {outcome: problem.estimand_of(each).bounds for outcome, each in logs.items()}
     leaderboard = []

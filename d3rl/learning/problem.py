@@ -21,13 +21,14 @@ from d3rl.ope.logs import REWARD, Logs
 from d3rl.ope.model.state import State
 from d3rl.ope.options import Options
 from d3rl.ope.periods import PeriodLike
+from d3rl.ope.study import Study
 
 COST = "cost"
 EFFORTS = ("quick", "normal", "thorough")
 
 _FEWEST_EPISODES, _FEWEST_PERIODS = 10, 8
-# The quarters of a series that form its first half. A trend then affects both halves alike.
-_OUTER_QUARTERS = (0, 3)
+_MOST_ROWS, _FEWEST_KEPT = {"quick": 24_000, "normal": 200_000, "thorough": 2_000_000}, 100
+_HALVES = (0, 3), (1, 2)  # as quarters of a series, so that a trend affects both alike
 
 
 def dataset_from(source: Any, columns: dict[str, Any]) -> ReplayBuffer:
@@ -131,14 +132,27 @@ class Problem:
             parts.update(b"" if column is None else column.tobytes())
         return parts.hexdigest()[:12]
 
+    @cached_property
     def halves(self) -> tuple[ReplayBuffer, ReplayBuffer]:
-        """Return two halves of the episodes, or of a series' time."""
+        """Two halves of the episodes, or of a series' time. Large logs are cut down."""
+        share = min(_MOST_ROWS[self.effort] / len(self.logs), 1)
         if self.per is None:
-            return self.dataset.split(0.5, self.seed)
-        quarters = 4 * self.estimand.units // self.estimand.n_units
-        is_outer = np.isin(quarters, _OUTER_QUARTERS)
-        first, second = (reshaping.stretches(self.dataset, kept) for kept in (is_outer, ~is_outer))
+            share = max(share, _FEWEST_KEPT / len(self.logs.steps.lengths))
+            kept = self.dataset.split(share, self.seed ^ 1)[1] if share < 1 else self.dataset
+            return kept.split(0.5, self.seed)
+        n_blocks = self.estimand.n_units
+        n_kept = max(round(share * n_blocks), _FEWEST_PERIODS)
+        quarters = 4 * (n_blocks - 1 - self.estimand.units) // n_kept  # counted from the latest
+        first, second = (reshaping.stretches(self.dataset, np.isin(quarters, q)) for q in _HALVES)
         return first, second
+
+    @cached_property
+    def studies(self) -> list[dict[str, Study]]:
+        """The evaluation of each half, by outcome. Its models are fitted at their first use."""
+        return [
+            {o: Study(self.logs_of(half, o), self.options(o)) for o in self.outcomes}
+            for half in self.halves
+        ]
 
     def for_training(self, dataset: ReplayBuffer, price: float) -> ReplayBuffer:
         """Return ``dataset`` as a task whose return is the aim, with ``price`` on each cost."""

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ from tqdm import tqdm
 from d3rl.core.extras import require
 from d3rl.core.rules import COUNT, check, optional
 from d3rl.dataset.fingerprints import fingerprints, landmarks
-from d3rl.learning.candidates import Candidate, candidates_for
-from d3rl.learning.choice import choose
+from d3rl.learning.candidates import FITTED, Candidate, candidates_for, cheaper_than
+from d3rl.learning.choice import Choice, choose
 from d3rl.learning.conclusion import Scores, conclude
 from d3rl.learning.problem import COST, Problem, dataset_from
 from d3rl.learning.result import Result
@@ -69,72 +70,98 @@ def learn(
     if ray:
         require("ray", "ray")
     problem = Problem(dataset_from(logs, columns), per, budget, effort, seed)
-    candidates = candidates_for(problem)
-    (folder := Path(work_dir, f"learn_{problem.digest}").resolve()).mkdir(
-        parents=True, exist_ok=True
-    )
-    bar = tqdm(desc="Candidates", total=2 * len(candidates) + 1, disable=not show_progress)
-    with held(folder), bar:
-        halves: dict[str, list[Outcome]] = {candidate.name: [{}, {}] for candidate in candidates}
-        for trial, outcome in _outcomes(problem, candidates, folder, jobs, ray):
-            for candidate in trial.candidates:
-                found = outcome["scores"][candidate.name] if "scores" in outcome else outcome
-                halves[candidate.name][trial.half] = found
-            bar.update(len(trial.candidates))
-        result = _finished(problem, candidates, halves)
-        bar.update()
+    folder = Path(work_dir, f"learn_{problem.digest}").resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    with held(folder), tqdm(desc="Trainings", total=1, disable=not show_progress) as bar:
+        search = Search(problem, folder, jobs, ray, bar)
+        search.try_out(candidates_for(problem))
+        search.try_out(search.finer_prices())
+        result = search.finish()
     shutil.rmtree(folder)
     return result
 
 
-def _outcomes(
-    problem: Problem, candidates: list[Candidate], folder: Path, jobs: int | None, ray: str | None
-) -> Iterator[tuple[Trial, Outcome]]:
-    """Yield each trial with its outcome. Those that have finished before do not run again."""
-    pending = []
-    for family in dict.fromkeys(candidate.family for candidate in candidates):
-        for half in (0, 1):
-            trial = Trial(problem, [c for c in candidates if c.family == family], half)
-            if outcome := trial.result(folder):
-                yield trial, outcome
+@dataclass
+class Search:
+    """The ``scores`` of the candidates that were tried, and the ``errors`` of those that failed."""
+
+    problem: Problem
+    folder: Path
+    jobs: int | None
+    ray: str | None
+    bar: Any
+    scores: list[tuple[Candidate, Scores]] = field(default_factory=list)
+    errors: dict[str, str] = field(default_factory=dict)
+
+    def try_out(self, candidates: list[Candidate]) -> None:
+        """Train and score ``candidates`` on both halves."""
+        self.bar.total += 2 * len(candidates)
+        self.bar.refresh()
+        found = {}
+        for trial, outcome in self._outcomes(candidates):
+            for name in (candidate.name for candidate in trial.candidates):
+                found[name, trial.half] = (
+                    outcome["scores"][name] if "scores" in outcome else outcome
+                )
+            self.bar.update(len(trial.candidates))
+        for candidate in candidates:
+            first, second = found[candidate.name, 0], found[candidate.name, 1]
+            if error := first.get("error") or second.get("error"):
+                self.errors[candidate.name] = error
             else:
-                pending.append(trial)
-    if jobs == 1 or not pending:
-        outcomes = launch.here(pending, folder)
-    else:
-        outcomes = (
-            launch.on_ray(pending, folder, ray) if ray else launch.locally(pending, folder, jobs)
-        )
-    with closing(outcomes):
-        for trial, outcome in outcomes:
-            trial.keep(folder, outcome)
-            yield trial, outcome
+                joined = {o: Score(**first[o]).joined(Score(**second[o])) for o in first}
+                self.scores.append((candidate, joined))
 
+    def finer_prices(self) -> list[Candidate]:
+        """Return candidates that may use more of the budget than the best one that keeps it."""
+        choice = self._choice()
+        keeping = (self.scores[i][0] for i in choice.order if choice.keeps_budget[i])
+        best = next((c for c in keeping if c.family == FITTED and c.promise), None)
+        return cheaper_than(self.problem, best) if best and best.price else []
 
-def _finished(
-    problem: Problem, candidates: list[Candidate], halves: dict[str, list[Outcome]]
-) -> Result:
-    """Train the best candidate on all the logs. If that fails, the next best takes its place."""
-    errors = {name: h["error"] for name, both in halves.items() for h in both if "error" in h}
-    while left := [candidate for candidate in candidates if candidate.name not in errors]:
-        scores = [_joined(problem, *halves[candidate.name]) for candidate in left]
-        costs = [each[COST] for each in scores if COST in each]
-        promises = [candidate.promise for candidate in left]
-        choice = choose([each[REWARD] for each in scores], promises, costs, problem.budget)
-        best = left[choice.order[0]]
+    def finish(self) -> Result:
+        """Train the best candidate on all the logs. If that fails, the next takes its place."""
+        choice, problem = self._choice(), self.problem
+        best, _ = self.scores[choice.order[0]]
         try:
             policy = best.trained(problem, problem.dataset)
         except Exception as error:
-            errors[best.name] = f"{type(error).__name__}: {error}"
-            continue
+            self.errors[best.name] = f"{type(error).__name__}: {error}"
+            del self.scores[choice.order[0]]
+            return self.finish()
+        self.bar.update()
         # It has learned from a changed copy, but an evaluation must recognise the logs themselves.
         episodes = problem.dataset.episodes
         policy.seen_data.add(fingerprints(episodes))
         policy.seen_data.add_series(np.array([m for e in episodes for m in landmarks(e)], np.int64))
-        return conclude(problem, policy, [c.name for c in left], scores, choice, errors)
-    name, reason = next(iter(errors.items()))
-    raise ValueError(f"Every candidate failed. The first was {name}. {reason}")
+        named = [(candidate.name, scores) for candidate, scores in self.scores]
+        return conclude(problem, policy, named, choice, self.errors)
 
+    def _choice(self) -> Choice:
+        if not self.scores:
+            shutil.rmtree(self.folder)  # another call should try again, and not recall the errors
+            name, reason = next(iter(self.errors.items()))
+            raise ValueError(f"Every candidate failed. The first was {name}. {reason}")
+        rewards, costs = ([s[o] for _, s in self.scores if o in s] for o in (REWARD, COST))
+        return choose(rewards, [c.promise for c, _ in self.scores], costs, self.problem.budget)
 
-def _joined(problem: Problem, first: Outcome, second: Outcome) -> Scores:
-    return {o: Score(**first[o]).joined(Score(**second[o])) for o in problem.outcomes}
+    def _outcomes(self, candidates: list[Candidate]) -> Iterator[tuple[Trial, Outcome]]:
+        """Yield each trial with its outcome. Those that have finished before do not run again."""
+        pending, folder = [], self.folder
+        for family in dict.fromkeys(candidate.family for candidate in candidates):
+            for half in (0, 1):
+                trial = Trial(self.problem, [c for c in candidates if c.family == family], half)
+                if outcome := trial.result(folder):
+                    yield trial, outcome
+                else:
+                    pending.append(trial)
+        if self.jobs == 1 or not pending:
+            outcomes = launch.here(pending, folder)
+        elif self.ray:
+            outcomes = launch.on_ray(pending, folder, self.ray)
+        else:
+            outcomes = launch.locally(pending, folder, self.jobs)
+        with closing(outcomes):
+            for trial, outcome in outcomes:
+                trial.keep(folder, outcome)
+                yield trial, outcome

@@ -3,16 +3,13 @@
 import json
 import warnings
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from d3rl.core.files import write_bytes
-from d3rl.dataset import ReplayBuffer
 from d3rl.learning.candidates import Candidate
 from d3rl.learning.problem import Problem
 from d3rl.learning.scores import Score
-from d3rl.ope.study import Study
 from d3rl.tune.job import Job, Outcome
 
 _LONGEST_FOR_WEIGHTS = 5  # in longer episodes, hardly any follows a greedy policy to its end
@@ -62,19 +59,10 @@ class Trial(Job):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", UserWarning)  # the final training repeats them
-                policy = candidate.trained(self.problem, self._halves[self.half])
+                policy = candidate.trained(self.problem, self.problem.halves[self.half])
                 return {
                     outcome: asdict(Score.of(study.examine(candidate.name, policy, keys)))
-                    for outcome, study in self._studies.items()
+                    for outcome, study in self.problem.studies[1 - self.half].items()
                 }
         except Exception as error:
             return {"error": f"{type(error).__name__}: {error}"}
-
-    @cached_property
-    def _halves(self) -> tuple[ReplayBuffer, ReplayBuffer]:
-        return self.problem.halves()
-
-    @cached_property
-    def _studies(self) -> dict[str, Study]:
-        problem, unseen = self.problem, self._halves[1 - self.half]
-        return {o: Study(problem.logs_of(unseen, o), problem.options(o)) for o in problem.outcomes}

@@ -24,6 +24,7 @@ from d3rl.dataset.pickers import gathers_batches
 from d3rl.dataset.store import ColumnStore
 from d3rl.engine import Builder, GreedyLearner, Plan
 from d3rl.engine.batches import to_tensors
+from d3rl.engine.policy_impl import QLearningAlgoImplBase
 from d3rl.models.torch.encoders import flat
 from d3rl.types import GymEnv, TorchObservation
 
@@ -115,6 +116,9 @@ class DiscreteFQIImpl(FQIImpl):
 
     policy_class = DiscretePolicy
 
+    def action_values(self, x: TorchObservation) -> Tensor:
+        return QLearningAlgoImplBase.action_values(self, x)  # it has no ``q_funcs``
+
 
 class _FQIBase(QLearningAlgoBase[FQIImpl, FQISettings]):
     def check_training_data(self, dataset: ReplayBufferBase) -> None:
@@ -135,7 +139,7 @@ class _FQIBase(QLearningAlgoBase[FQIImpl, FQISettings]):
 
     def _logged(self, dataset: ReplayBufferBase, policy: FittedPolicy) -> Logged:
         c, store = self._config, ColumnStore.of(dataset.stored_episodes())
-        steps, n_frames = Steps(store.spans.live("length").astype(int)), self._frames_in(dataset)
+        steps, n_frames = Steps(store.spans.live("length").astype(int)), self.data_schema.n_frames
         everything = store.select(steps.episode, steps.t)
 
         def observed(rows: Any) -> Tensor:

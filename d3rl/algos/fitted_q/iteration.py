@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 4096
 _MOST_PRODUCTS = 400  # of the action's code with the inputs, and again with the ReLUs
 _SHARE_OF_UNITS = 0.4  # that the advantage gets, whose signal is weaker than the value's
 _TUNING_ROUNDS = 3
-_LEAST_CAUTION = 1e-4  # it breaks ties in favour of the logged behaviour
+_LEAST_CAUTION = 1e-3  # in deviations of the rewards. Near ties go to the logged behaviour.
 
 
 class Settings(Protocol):
@@ -80,8 +80,8 @@ class Design:
 
     def products(self, targets: Tensor) -> Tensor:
         """Return the products (P, 1) of the features with ``targets`` (N,)."""
-        by_code = self.advantage.features.T @ (self.codes * targets[:, None])
-        return torch.cat([targets @ self.value.features, by_code.flatten()])[:, None]
+        by_code = (self.codes.T * targets) @ self.advantage.features
+        return torch.cat([targets @ self.value.features, by_code.T.flatten()])[:, None]
 
     def split(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Return the weights (P, 1) as those of the value and those of the advantage."""
@@ -157,6 +157,7 @@ class Iteration:
         chance = design.outputs(design.now(survives, 1))[0].clamp(0, 1)
         longest = logged.steps.horizon if c.gamma == 1 else 1 / (1 - c.gamma)
         least, most = longest * rewards.min().clamp(max=0), longest * rewards.max().clamp(min=0)
+        least_caution = _LEAST_CAUTION * (float(rewards.std(correction=0)) or 1)
         count = c.n_iterations if logged.steps.horizon > 1 else 2
         for i in range(count):
             rounds = _TUNING_ROUNDS * (i in (0, count // 4, count // 2))
@@ -167,7 +168,7 @@ class Iteration:
             base = now + c.gamma * chance * later
             advantages = gains + c.gamma * chance[:, None] * later_gains
 
-            policy.caution.copy_(max(c.caution, _LEAST_CAUTION) * advantages.std(correction=0))
+            policy.caution.copy_(c.caution * advantages.std(correction=0) + least_caution)
             chosen = policy.codes(policy.choose(advantages, self._usual, logged.masks), self._usual)
             values = (base + (advantages * chosen).sum(1)).clamp(least, most)
             if c.trace_decay:  # Later TD errors show the effects that the next row hides.

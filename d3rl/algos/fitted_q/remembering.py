@@ -10,6 +10,7 @@ from torch import Tensor
 
 from d3rl import export
 from d3rl.agent import QLearningAlgoBase
+from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.dataset import raw_inputs
 from d3rl.dataset.flat_steps import Steps
@@ -86,7 +87,7 @@ class Remembering(QLearningAlgoBase[Any, Any]):
         def policy(*arrays: Tensor) -> Tensor:
             x, actions = structure.unflatten(arrays[: structure.num_leaves]), arrays[-1 - len(mask)]
             rows = self._policy.rows(flat(scale(self.observation_scaler, x)))
-            if self._is_discrete:
+            if self._takes_indices:
                 indices = parts.encode(actions)[:, None] if parts else actions
                 vectors = (indices == torch.arange(size, device=rows.device)).float()
             else:
@@ -97,9 +98,13 @@ class Remembering(QLearningAlgoBase[Any, Any]):
             chosen = chosen if allowed is None else if_any_allowed(chosen, allowed)
             return interface.raw_actions(chosen)[0]
 
-        actions = 0 * export.example((1 if self._is_discrete else size,), self._device)
+        actions = 0 * export.example((1 if self._takes_indices else size,), self._device)
         inputs["action"] = parts.decode(actions[:, 0].long()).float() if parts else actions
         interface.export(fname, policy, inputs | mask, raw_columns)
+
+    @property
+    def _takes_indices(self) -> bool:
+        return self.action_type == ActionSpace.DISCRETE
 
     @property
     def _policy(self) -> Any:
@@ -110,7 +115,7 @@ class Remembering(QLearningAlgoBase[Any, Any]):
         return rows
 
     def _vectors(self, action: NDArray, count: int) -> Tensor:
-        actions = self.data_interface.actions(action, count, self._is_discrete)
+        actions = self.data_interface.actions(action, count, self._takes_indices)
         vectors: Tensor = self._policy.vectors(actions)
         return vectors
 

@@ -8,7 +8,7 @@ from torch import Tensor
 _FIRST_PENALTY, _LEAST_PENALTY, _MOST_PER_ROW = 300.0, 1e-2, 1e3
 _INTERCEPT_PENALTY, _TINY = 1e-3, 1e-12
 _ROUNDING = 3e-5  # of sums in float32. Without this margin, a Gram matrix may lose its rank.
-# A group's weights shrink to 0 unless they exceed chance by this many standard deviations.
+# A group's weights shrink towards 0 unless they exceed chance by this many standard deviations.
 _SIGNIFICANCE = 2
 
 

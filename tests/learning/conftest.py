@@ -1,0 +1,10 @@
+import pytest
+
+from d3rl.learning import candidates
+from tests.ope.conftest import hasty as hasty
+
+
+@pytest.fixture(autouse=True)
+def briefly(hasty, monkeypatch):
+    """The networks make few updates. That reaches only the trials that run in this process."""
+    monkeypatch.setattr(candidates, "_UPDATES", dict.fromkeys(["quick", "normal", "thorough"], 20))
