@@ -46,6 +46,12 @@ def played(task, model, length):
     return truth.measure(task, acting(task, model), np.random.default_rng([0, 3]), int(n))
 
 
+def case(task, length, seed):
+    n = min(MOST_EPISODES, int(MOST_ROWS / length))
+    table, columns = task.logs(n, np.random.default_rng([1, seed]))
+    return d3rl.datasets.from_table(table, **columns)
+
+
 def record_of(name, seed, effort):
     task = ALL[name]()
     _, known, logged = policies.prepared(task)
@@ -53,10 +59,7 @@ def record_of(name, seed, effort):
     if name in BUDGETS:
         budget = BUDGETS[name] or -logged["cost"].value
         known = {policy: t for policy, t in known.items() if -t["cost"].value <= budget}
-    table, columns = task.logs(
-        min(MOST_EPISODES, int(MOST_ROWS / length)), np.random.default_rng([1, seed])
-    )
-    logs, started = d3rl.datasets.from_table(table, **columns), time.process_time()
+    logs, started = case(task, length, seed), time.process_time()
     options = {"per": task.per, "budget": budget, "effort": effort, "seed": seed}
     result = d3rl.learn(logs, **options, jobs=1, work_dir=policies.FOLDER, show_progress=False)
     seconds, problem = time.process_time() - started, Problem(logs, **options)

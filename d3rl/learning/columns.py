@@ -67,13 +67,21 @@ def _of_number(feature: Number, x: NDArray) -> tuple[Groups, dict[tuple[str, str
 
 
 def _of_text(feature: Text, flags: NDArray) -> tuple[Groups, dict[tuple[str, str], NDArray]]:
-    named = dict(zip(feature.parts, flags.T, strict=True))
+    name = feature.name
+    wordings = [
+        (f"is {word or 'empty'}", f"is not {word or 'empty'}") for word in feature.categories
+    ]
+    wordings += [(f"starts with {p}", f"does not start with {p}") for p in feature.prefixes or ()]
+    questions = {
+        (f"{name} {yes}", f"{name} {no}"): rows
+        for (yes, no), rows in zip(wordings, flags.T, strict=True)
+        if rows.any()
+    }
     groups: Groups = {}
     rest = np.ones(len(flags), bool)
-    for name in sorted(named, key=lambda name: -named[name].sum()):
-        if len(groups) < _MOST_LABELS and rest[named[name]].all():  # prefixes overlap their codes
-            groups[name], rest = named[name], rest & ~named[name]
-    questions = {(name, f"not {name}"): rows for name, rows in named.items()}
+    for (statement, _), rows in sorted(questions.items(), key=lambda item: -item[1].sum()):
+        if len(groups) < _MOST_LABELS and rest[rows].all():  # a prefix overlaps its codes
+            groups[statement], rest = rows, rest & ~rows
     return groups | {f"any other {feature.name}": rest}, questions
 
 

@@ -21,7 +21,7 @@ from d3rl.ope.policies import has_memory
 from d3rl.types import NDArray
 
 _MOST_ROWS, _MOST_STEPS = 5000, 500  # in the sample, and of one episode in it
-_COLUMNS_SHOWN, _COLUMNS_IN_GROUPS, _ACTIONS_SHOWN, _EPISODES_SHOWN, _STEPS_SHOWN = 8, 3, 3, 3, 12
+_COLUMNS_SHOWN, _COLUMNS_IN_GROUPS, _ACTIONS_SHOWN, _EPISODES_SHOWN, _STEPS_SHOWN = 8, 3, 3, 4, 12
 _CLOSE = 0.25  # continuous actions agree within this many deviations of the logged ones
 _NOTABLE_SHARE = 0.02
 
@@ -122,7 +122,7 @@ class Explanation:
 
     @cached_property
     def examples(self) -> list[Example]:
-        """The episodes in which the policy changes the most, a middling share and the least."""
+        """A few episodes, from the one in which the policy changes most to that with the least."""
         steps, logs, examples = self._steps, self._logs, []
         changed = steps.sums(1.0 * self._differ(self._proposed, self._logged)) / steps.lengths
         places = np.linspace(0, len(changed) - 1, _EPISODES_SHOWN).astype(int)

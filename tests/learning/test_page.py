@@ -40,13 +40,13 @@ def test_the_rules_speak_of_codes_times_and_empty_cells_as_the_table_does():
     )
     at, ward, age = columns = columns_of(logs.observations(np.arange(480)), logs.table)
     assert (at.groups["at from 6:00 to 12:00"] == (hours // 6 == 1)).all()
-    assert (ward.groups["ward=east"].sum(), age.groups["age is empty"].sum()) == (160, 96)
+    assert (ward.groups["ward is east"].sum(), age.groups["age is empty"].sum()) == (160, 96)
     questions = {text: rows for column in columns for text, rows in column.questions.items()}
     target = (hours >= 9) & (np.array(table["ward"]) == "east")
     found = {
         tuple(sorted(c)): rows for c, rows in leaves(questions, 1.0 * target[:, None], hours >= 0)
     }
-    assert (found["at from 9:00", "ward=east"] == target).all()
+    assert (found["at from 9:00", "ward is east"] == target).all()
 
 
 def test_the_page_fits_a_phone_and_shows_the_users_text_as_text(show):
