@@ -68,9 +68,8 @@ def main():
             path.write_text(json.dumps(run))
         for algo, (value, error, *_) in run["d3rlpy"].items():
             is_worse = run["truth"] < value - scores.TIE * np.hypot(error, run["error"])
-            print(
-                f"| {path.stem} | {run['logged']:.4g} | {run['truth']:.4g} | {algo} {value:.4g} | {'yes' * bool(is_worse)} |"
-            )
+            values = f"{run['logged']:.4g} | {run['truth']:.4g} | {algo} {value:.4g}"
+            print(f"| {path.stem} | {values} | {'yes' if is_worse else 'no'} |")
 
 
 if __name__ == "__main__":

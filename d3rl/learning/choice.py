@@ -9,6 +9,7 @@ from d3rl.learning.scores import Score
 from d3rl.types import NDArray
 
 _MARGIN = 1.64  # standard deviations by which a cost must stay below the budget
+_TOLERABLE_UNCOVERED = 0.1
 _JITTER, _N_JITTERS = 0.5, 4000
 
 
@@ -40,9 +41,12 @@ def choose(
     some = is_reliable if is_reliable.any() else ~is_reliable
     variance = max(np.mean(gains[some] ** 2 - errors[some] ** 2), np.median(errors[some]) ** 2 / 2)
     trust = is_reliable * (variance or 1) / ((variance or 1) + errors**2)
+    priors = variance**0.5 * np.array(promises)
+    # An unreliable estimate counts only against a candidate. Cloning, which promises nothing, is
+    # taken to do as well as the logs.
     uncovered = np.array([score.uncovered_share for score in rewards])
-    priors = variance**0.5 * np.where(is_reliable, promises, 0.1 * np.array(promises) - uncovered)
-    merits = trust * gains + (1 - trust) * priors
+    guesses = np.minimum(gains, priors * (_TOLERABLE_UNCOVERED - uncovered)) * (priors > 0)
+    merits = np.where(is_reliable, trust * gains + (1 - trust) * priors, guesses)
 
     if budget is None:
         keeps, excess = np.ones(len(gains), bool), np.zeros(len(gains))

@@ -20,7 +20,7 @@ from d3rl.ope.options import Options
 from d3rl.ope.policies import has_memory
 from d3rl.types import NDArray
 
-_MOST_ROWS, _MOST_STEPS = 5000, 500  # in the sample, and of one episode in it
+_MOST_ROWS, _MOST_STEPS = 5000, 200  # in the sample, and in one piece of an episode
 _COLUMNS_SHOWN, _COLUMNS_IN_GROUPS, _ACTIONS_SHOWN, _EPISODES_SHOWN, _STEPS_SHOWN = 8, 3, 3, 4, 12
 _CLOSE = 0.25  # continuous actions agree within this many deviations of the logged ones
 _NOTABLE_SHARE = 0.02
@@ -50,23 +50,25 @@ class PlainRule:
 
 @dataclass(frozen=True)
 class Example:
-    """The start of one logged episode, as rows of the logged and proposed action and reward."""
+    """Some steps of a logged episode, as rows of the logged and proposed action and reward."""
 
     id: str
     length: int
+    n_skipped: int
     steps: list[tuple[str, str, float]]
 
 
 class Explanation:
-    """Describes ``policy`` on a sample of the episodes of ``logs``."""
+    """Describes ``policy`` on a sample of the episodes of ``logs``. Long ones are cut up."""
 
     def __init__(self, policy: Any, logs: Logs) -> None:
         self._policy, self._logs, self._rng = policy, logs, np.random.default_rng(0)
-        lengths = logs.steps.lengths.clip(max=_MOST_STEPS)
-        drawn = self._rng.permutation(len(lengths))
-        self._episodes = np.sort(drawn[np.cumsum(lengths[drawn]) <= _MOST_ROWS])
-        self._steps = steps = Steps(lengths[self._episodes])
-        self._rows = logs.steps.first[self._episodes][steps.episode] + steps.t
+        whole = logs.steps
+        firsts = np.flatnonzero(whole.t % _MOST_STEPS == 0)
+        lengths, drawn = np.diff(firsts, append=len(logs)), self._rng.permutation(len(firsts))
+        kept = np.sort(drawn[np.cumsum(lengths[drawn]) <= _MOST_ROWS])
+        self._steps = steps = Steps(lengths[kept])
+        self._rows = firsts[kept][steps.episode] + steps.t
         self._observations = logs.observations(self._rows)
         self._x = np.hstack(trees.leaves(self._observations)).astype(float)
         self._logged, self._proposed = logs.actions[self._rows], self._actions(self._x)
@@ -127,7 +129,10 @@ class Explanation:
         changed = steps.sums(1.0 * self._differ(self._proposed, self._logged)) / steps.lengths
         places = np.linspace(0, len(changed) - 1, _EPISODES_SHOWN).astype(int)
         for i in np.argsort(-changed, kind="stable")[np.unique(places)]:
-            rows, episode = np.flatnonzero(steps.episode == i)[:_STEPS_SHOWN], self._episodes[i]
+            rows = np.flatnonzero(steps.episode == i)[:_STEPS_SHOWN]
+            episode, skipped = (
+                of[self._rows[rows[0]]] for of in (logs.steps.episode, logs.steps.t)
+            )
             shown = [
                 (
                     self._label(self._logged[r]),
@@ -136,7 +141,9 @@ class Explanation:
                 )
                 for r in rows
             ]
-            examples.append(Example(logs.name_of(episode), logs.steps.lengths[episode], shown))
+            examples.append(
+                Example(logs.name_of(episode), logs.steps.lengths[episode], skipped, shown)
+            )
         return examples
 
     def _actions(self, x: NDArray) -> NDArray:

@@ -19,7 +19,10 @@ def leaves(
         targets: (N, Y), whose variance the tree explains.
         fitted: (N,), the rows that the tree may look at.
     """
-    statements, answers = list(questions), np.array([*questions.values()]).reshape(-1, len(targets))
+    statements, answers = (
+        list(questions),
+        np.array([*questions.values()], bool).reshape(-1, len(targets)),
+    )
     least_gain = _LEAST_GAIN * fitted.sum() * targets[fitted].var(0).sum()
 
     def grown(conditions: dict[str, NDArray], rows: NDArray) -> Iterator[tuple[list[str], NDArray]]:

@@ -20,18 +20,18 @@ from d3rl.ope.estimand import Estimand
 from d3rl.ope.logs import REWARD, Logs
 from d3rl.ope.model.state import State
 from d3rl.ope.options import Options
-from d3rl.ope.periods import PeriodLike
+from d3rl.ope.periods import PeriodLike, periods_of
 from d3rl.ope.study import Study
 
 COST = "cost"
 EFFORTS = ("quick", "normal", "thorough")
 
 _FEWEST_EPISODES, _FEWEST_PERIODS = 10, 8
-_MOST_ROWS, _FEWEST_KEPT = {"quick": 24_000, "normal": 200_000, "thorough": 2_000_000}, 100
+_MOST_ROWS, _FEWEST_KEPT = {"quick": 24_000, "normal": 200_000, "thorough": 2_000_000}, 60
 _HALVES = (0, 3), (1, 2)  # as quarters of a series, so that a trend affects both alike
 
 
-def dataset_from(source: Any, columns: dict[str, Any]) -> ReplayBuffer:
+def dataset_from(source: Any, columns: dict[str, Any], is_endless: bool) -> ReplayBuffer:
     """Return ``source`` if it is a dataset, and otherwise read it with the options ``columns``."""
     if isinstance(source, ReplayBufferBase):
         if not isinstance(source, ReplayBuffer):
@@ -45,7 +45,7 @@ def dataset_from(source: Any, columns: dict[str, Any]) -> ReplayBuffer:
     except ValueError as error:
         if not any(isinstance(e, UnknownEndingError) for e in (error, error.__cause__)):
             raise
-        dataset = read(source, **columns | {"ending": "terminal"})  # ``per`` decides this later
+        dataset = read(source, **columns | {"ending": "timeout" if is_endless else "terminal"})
     return dataset
 
 
@@ -77,8 +77,11 @@ class Problem:
                 f"learn needs at least {_FEWEST_PERIODS} periods, and these logs have "
                 f"{self.estimand.n_units}. Use a shorter per=."
             )
-        if self.budget is not None:
-            self.costs  # noqa: B018 (raises if there are none)
+        if self.budget is not None and not self.costs.rewards.any():
+            raise ValueError(
+                "The cost is 0 in every row, so these logs cannot tell what would raise it. "
+                "Leave out the budget."
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -136,13 +139,15 @@ class Problem:
     def halves(self) -> tuple[ReplayBuffer, ReplayBuffer]:
         """Two halves of the episodes, or of a series' time. Large logs are cut down."""
         share = min(_MOST_ROWS[self.effort] / len(self.logs), 1)
-        if self.per is None:
-            share = max(share, _FEWEST_KEPT / len(self.logs.steps.lengths))
+        steps, period = self.logs.steps, self.options(REWARD).period
+        if period is None:
+            share = max(share, _FEWEST_KEPT / len(steps.lengths))
             kept = self.dataset.split(share, self.seed ^ 1)[1] if share < 1 else self.dataset
             return kept.split(0.5, self.seed)
-        n_blocks = self.estimand.n_units
-        n_kept = max(round(share * n_blocks), _FEWEST_PERIODS)
-        quarters = 4 * (n_blocks - 1 - self.estimand.units) // n_kept  # counted from the latest
+        periods, _ = periods_of(steps, self.logs.times, self.logs.step_seconds, period)
+        count = periods.max() + 1
+        n_kept = max(round(share * count), min(_FEWEST_KEPT, count))
+        quarters = 4 * (count - 1 - periods) // n_kept  # counted from the latest
         first, second = (reshaping.stretches(self.dataset, np.isin(quarters, q)) for q in _HALVES)
         return first, second
 

@@ -16,6 +16,9 @@ _NO_GAIN = "These logs do not show a gain. Keep the logged behaviour."
 _OVER_BUDGET = (
     "These logs do not show that any candidate keeps the budget. Keep the logged behaviour."
 )
+_LOGS_OVER_BUDGET = (
+    "The logged behaviour exceeds the budget. This policy keeps it, but may earn less."
+)
 _ORDER = (
     "The first candidate was chosen. The order also weighs each estimate's error, and how well "
     "that method usually does. The best of several estimates is too high by chance, so the "
@@ -88,7 +91,11 @@ class Result:
                 "unknown", _OVER_BUDGET, [*details, *self._about_cost, self.report.advice]
             )
         details += [said.details[0], *self._about_cost, *said.details[1:]]
-        return Verdict(said.tone, said.headline if self.verdict == "better" else _NO_GAIN, details)
+        if self.verdict == "better":
+            return Verdict("better", said.headline, details)
+        if self._logs_exceed_budget:
+            return Verdict(said.tone, _LOGS_OVER_BUDGET, details)
+        return Verdict(said.tone, _NO_GAIN, details)
 
     def to_html(self, path: PathLike) -> None:
         """Write one page that needs no other file. It shows ids and values from the logs."""
@@ -120,6 +127,10 @@ class Result:
             *(f"{name} failed. {why}" for name, why in self.failures.items()),
         ]
         return "\n\n".join([*parts, *(text.paragraph(note, "- ") for note in notes)])
+
+    @property
+    def _logs_exceed_budget(self) -> bool:
+        return bool(self.cost and self.budget is not None and self.cost.logged_return > self.budget)
 
     @property
     def _table(self) -> str:

@@ -24,7 +24,7 @@ from d3rl.logging.run_folder import held
 from d3rl.ope.logs import REWARD
 from d3rl.ope.periods import PeriodLike
 from d3rl.tune import launch
-from d3rl.tune.job import Outcome
+from d3rl.tune.job import ERROR_FILE, Outcome
 from d3rl.types import PathLike
 
 
@@ -69,7 +69,7 @@ def learn(
         raise ValueError("jobs limits local processes, and Ray has its own limits. Leave jobs out.")
     if ray:
         require("ray", "ray")
-    problem = Problem(dataset_from(logs, columns), per, budget, effort, seed)
+    problem = Problem(dataset_from(logs, columns, per is not None), per, budget, effort, seed)
     folder = Path(work_dir, f"learn_{problem.digest}").resolve()
     folder.mkdir(parents=True, exist_ok=True)
     with held(folder), tqdm(desc="Trainings", total=1, disable=not show_progress) as bar:
@@ -77,7 +77,7 @@ def learn(
         search.try_out(candidates_for(problem))
         search.try_out(search.finer_prices())
         result = search.finish()
-    shutil.rmtree(folder)
+    search.clear()
     return result
 
 
@@ -137,9 +137,14 @@ class Search:
         named = [(candidate.name, scores) for candidate, scores in self.scores]
         return conclude(problem, policy, named, choice, self.errors)
 
+    def clear(self) -> None:
+        """Delete the folder, unless it has the log of a process that died."""
+        if not any(self.folder.glob(f"*/{ERROR_FILE}")):
+            shutil.rmtree(self.folder)
+
     def _choice(self) -> Choice:
         if not self.scores:
-            shutil.rmtree(self.folder)  # another call should try again, and not recall the errors
+            self.clear()  # another call should try again, and not recall the errors
             name, reason = next(iter(self.errors.items()))
             raise ValueError(f"Every candidate failed. The first was {name}. {reason}")
         rewards, costs = ([s[o] for _, s in self.scores if o in s] for o in (REWARD, COST))

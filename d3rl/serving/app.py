@@ -4,7 +4,7 @@ import ipaddress
 import json
 from typing import Any, NoReturn
 
-from flask import Flask, Response, jsonify, request
+from flask import Flask, Response, abort, jsonify, request
 from werkzeug.exceptions import HTTPException
 
 from d3rl.core.bounds import refusing_depth
@@ -23,16 +23,20 @@ def application(decider: Decider, host: str, most_bytes: int) -> Flask:
         return jsonify(columns=decider.columns, actions=decider.action_names)
 
     @app.post("/decide")
-    def decide() -> Response | tuple[Response, int]:
-        if not request.is_json:
-            return jsonify(error="Send JSON, with the Content-Type application/json."), 415
-        with refusing_depth("The request"):
-            body = json.loads(request.get_data(), parse_constant=_refuse_constant)
+    def decide() -> Response:
+        body = _body()
         rows = [body] if isinstance(body, dict) else body
         if not (isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows)):
             raise ValueError("Send one row as an object of its columns, or a list of such rows.")
         decisions = decider.decide(rows)
         return jsonify(decisions[0] if isinstance(body, dict) else decisions)
+
+    @app.post("/end")
+    def end() -> Response:
+        if not (isinstance(ids := _body(), list) and ids):
+            raise ValueError("Send a list of the ids of the episodes that have ended.")
+        decider.end(ids)
+        return jsonify(ended=len(ids))
 
     @app.errorhandler(ValueError)
     def bad_row(error: ValueError) -> tuple[Response, int]:
@@ -48,6 +52,13 @@ def application(decider: Decider, host: str, most_bytes: int) -> Flask:
         return jsonify(error=error.description), error.code or 500
 
     return app
+
+
+def _body() -> Any:
+    if not request.is_json:
+        abort(415, "Send JSON, with the Content-Type application/json.")
+    with refusing_depth("The request"):
+        return json.loads(request.get_data(), parse_constant=_refuse_constant)
 
 
 def _is_loopback(host: str) -> bool:

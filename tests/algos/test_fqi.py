@@ -171,5 +171,10 @@ def test_logs_in_which_nothing_varies_give_finite_values(n_columns, reward):
 def test_what_it_cannot_do_is_refused():
     with pytest.raises(ValueError, match="fixed logs"):
         DiscreteFQIConfig().create().fit_online(gymnasium.make("CartPole-v1"), n_steps=5, **QUIET)
+    with pytest.raises(ValueError, match="standardised observations"):
+        fitted(
+            FQIConfig(observation_scaler=None),
+            MDPDataset([[38.0], [39.0]], [0.1, 0.5], [0, 1], [1, 1]),
+        )
     with pytest.raises(ValueError, match="up to 4,096 numbers"):
         FQIConfig().create().create_impl((3, 64, 64), 2)

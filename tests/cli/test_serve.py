@@ -75,6 +75,21 @@ def test_a_memory_holds_the_action_that_was_taken(monkeypatch):
     web = client(algo, explore=1)
     taken = ["abc".index(web.post("/decide", json=ROW).json["action"]) for _ in range(12)]
     assert remembered == taken[:-1] and len(set(taken)) == 3
+    web.post("/end", json=[ROW["bed"]])
+    web.post("/decide", json=ROW)
+    assert len(remembered) == 11  # a first step has nothing to remember
+
+
+@pytest.mark.parametrize("column", [False, "propensity"])
+def test_a_model_may_observe_nothing_but_not_a_column_that_the_server_adds(column):
+    table = {"propensity": [0.1, 0.2], "action": ["a", "b"]}
+    logs = d3rl.datasets.from_table(table, episode=False, observations=column, propensity=False)
+    (algo := small("discrete_bc")).fit(logs, 1, **QUIET)
+    if column:
+        with pytest.raises(ValueError, match="Rename yours"):
+            client(algo)
+    else:
+        assert len(client(algo).post("/decide", json=[{}, {}]).json) == 2
 
 
 def test_the_log_is_a_table_for_the_next_round():
@@ -100,9 +115,10 @@ def test_the_log_is_a_table_for_the_next_round():
         (json.dumps(ROW | {"temp": "hot"}), "hot"),
         (json.dumps(ROW | {"temp": {"a": 1}}), "temp"),
         (json.dumps([ROW, ROW | {"temp": [1, 2]}]), "temp"),
+        (json.dumps(ROW | {"temp": True}), "must be a number"),
         (json.dumps(ROW | {"allowed": ""}), "allow"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_bad_request_gets_its_reason_and_is_not_logged(body, message):
     answer = client().post("/decide", data=body, content_type="application/json")
@@ -113,6 +129,7 @@ def test_a_bad_request_gets_its_reason_and_is_not_logged(body, message):
 def test_an_unusual_cell_may_count_as_empty_and_is_then_named():
     answers = client(unusual="empty").post("/decide", json=[ROW, ROW | {"temp": 102}]).json
     assert [answer.get("unusual") for answer in answers] == [None, ["temp"]]
+    assert json.loads(LOG.read_text().splitlines()[1])["temp"] is None
 
 
 def test_large_requests_forms_and_other_host_names_are_refused():

@@ -39,6 +39,12 @@ def test_an_unreliable_estimate_does_not_win_by_its_size():
     assert choose([score(100, reason="A guess."), score(1, 0.2, 1)], [1, 0]).order[0] == 1
 
 
+def test_without_a_reliable_estimate_a_policy_that_looks_bad_or_uncovered_loses_to_cloning():
+    cloning = score(-9, reason="A guess.")
+    for other in (score(-5, reason="A guess."), score(50, reason="A guess.", uncovered_share=0.3)):
+        assert choose([other, cloning], [1, 0]).order[0] == 1
+
+
 def test_a_cost_must_be_reliable_and_below_the_budget_by_a_margin():
     rewards = [score(gain, 0.1, gain) for gain in (9, 8, 7, 6)]
     costs = [score(0.9, 0.1), score(0.1, 0.1, reason="A guess."), score(0.8, 0.1), score(0, 0.1)]

@@ -9,6 +9,7 @@ import pytest
 import d3rl
 from d3rl.dataset import MDPDataset
 from d3rl.learning.candidates import Candidate
+from d3rl.learning.problem import dataset_from
 from tests.helpers import random_dataset
 from tests.learning.tables import COLUMNS, learned, truth, visits
 from tests.ope.tasks import holds
@@ -55,12 +56,30 @@ def test_a_budget_that_nothing_keeps_gives_no_verdict():
     assert str(result).startswith("These logs do not show that any candidate keeps the budget.")
 
 
+def test_logs_that_exceed_the_budget_are_not_recommended():
+    table = visits()
+    result = learned(table.assign(gain=table.gain + 3 * table.price), cost="price", budget=0.2)
+    assert str(result).startswith("The logged behaviour exceeds the budget. This policy keeps it")
+
+
+def test_a_series_is_cut_at_its_gaps_without_being_told_how_it_ends():
+    table = tank(400).assign(site=1).drop(range(5, 400, 7))
+    logs = dataset_from(table, {"episode": "site", "step": "time", "observations": "debt"}, True)
+    assert len(logs.episodes) == 58
+
+
+def test_logs_without_observations_get_a_page():
+    learned(visits(100), observations=False).to_html("page.html")
+    assert "depends on no column" in Path("page.html").read_text()
+
+
 def test_a_series_is_judged_by_its_long_run():
     columns = {"episode": "site", "step": "time", "observations": "debt"}
     result = learned(tank(2400).assign(site=1), **columns, per="1D")
     assert result.policy.predict_table({"debt": 0.5}) == ["wait"] and result.report.per == "day"
     result.to_html("page.html")
     assert "reward per day" in Path("page.html").read_text()
+    assert max(example.n_skipped for example in result.explanation.examples) > 500
 
 
 def test_a_reward_at_a_time_limit_counts_and_actions_may_be_continuous():
@@ -123,6 +142,7 @@ def test_an_interrupted_call_goes_on_and_gives_the_same_result(monkeypatch):
     [
         (visits(9), {}, "at least 10 episodes"),
         (visits(50), {"budget": 1}, "no outcome 'cost'"),
+        (visits(50).assign(price=0), {"cost": "price", "budget": 1}, "0 in every row"),
         (visits(50), {"effort": "high"}, "effort must be"),
         (visits(50), {"cost": "price", "budget": float("nan")}, "budget must be"),
         (visits(50), {"reward": False}, "no rewards"),

@@ -11,4 +11,5 @@ def hasty(monkeypatch):
     monkeypatch.setattr(features, "_MOST_UNITS", 40)
     monkeypatch.setattr(simulator, "_STEPS_FOR_DYNAMICS", 100)
     monkeypatch.setattr(simulator, "_STEPS_FOR_A_POLICY", 60)
+    monkeypatch.setattr(simulator, "_EPISODES", 32)
     monkeypatch.setattr(behaviour, "_MOST_CHECKS", 0)

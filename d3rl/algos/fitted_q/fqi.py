@@ -12,7 +12,7 @@ from torch import Tensor
 
 from d3rl.agent import DeviceArg, LearnableConfig, QLearningAlgoBase
 from d3rl.algos.fitted_q.iteration import Iteration, Logged
-from d3rl.algos.fitted_q.policy import ContinuousPolicy, DiscretePolicy, FittedPolicy
+from d3rl.algos.fitted_q.policy import LARGEST_INPUT, ContinuousPolicy, DiscretePolicy, FittedPolicy
 from d3rl.algos.fitted_q.remembering import Remembering
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
@@ -147,7 +147,12 @@ class _FQIBase(QLearningAlgoBase[FQIImpl, FQISettings]):
             return flat(to_tensors(frames, "cpu", c.observation_scaler))
 
         count = len(steps.t)
-        policy.fit_rows(observed(torch.randperm(count)[:_ROWS_AT_ONCE].sort()[0].numpy()))
+        sample = observed(torch.randperm(count)[:_ROWS_AT_ONCE].sort()[0].numpy())
+        if sample.abs().median(0)[0].max() > LARGEST_INPUT:
+            raise ValueError(
+                "Fitted Q-iteration needs standardised observations. Leave out observation_scaler."
+            )
+        policy.fit_rows(sample)
         chunks = np.split(np.arange(count), range(_ROWS_AT_ONCE, count, _ROWS_AT_ONCE))
         masks = None
         if ACTION_MASK in everything.columns["extras"]:

@@ -131,6 +131,7 @@ class Iteration:
         self._critic_states = torch.cat([self._states, *hindsight], 1)
         self._usual = self._regressed(vectors, policy.behaviour)
         policy.spread.copy_((vectors - self._usual).std(0, correction=0))
+        policy.limits.copy_(torch.stack(vectors.aminmax(dim=0)))
         self._codes = policy.codes(logged.actions, self._usual)
 
     def run(self) -> None:

@@ -14,7 +14,7 @@ from d3rl.algos.fitted_q.basis import Head
 from d3rl.algos.fitted_q.memory import Memory
 from d3rl.functional import forbid
 
-_MOST_INPUTS, _LARGEST_INPUT = 128, 6.0
+_MOST_INPUTS, LARGEST_INPUT = 128, 6.0
 _LEAST_CHANCE, _RARE_SHARE = 1e-3, 0.04  # the share is of the uniform chance
 _FARTHEST, _N_LEVELS, _LARGEST_GAP = 2.0, 17, 3.0  # in deviations of the logged actions
 _SMALLEST_SPREAD = 1e-4
@@ -29,9 +29,11 @@ class FittedPolicy(nn.Module, ABC):
         value: Gives V(s), (B, 1).
         caution: The weight of the logged behaviour's log-probability in an action's score.
         spread: (A,), the standard deviation of the logged vectors around their mean.
+        limits: (2, A), the lowest and the highest of those vectors.
     """
 
     codes_per_action: int
+    limits: Tensor
     projection: Tensor
     caution: Tensor
     spread: Tensor
@@ -49,18 +51,19 @@ class FittedPolicy(nn.Module, ABC):
         self.advantage = Head(size, n_units, self.codes_per_action * action_size)
         self.value = Head(size, n_units, 1)
         self.register_buffer("projection", torch.eye(row_size, width))
+        self.register_buffer("limits", torch.zeros(2, action_size))
         self.register_buffer("caution", torch.zeros(()))
         self.register_buffer("spread", torch.ones(action_size))
 
     def fit_rows(self, x: Tensor) -> None:
         """Have a wide observation, as in the sample ``x``, cut down to its principal components."""
         if (width := self.projection.shape[1]) < x.shape[1]:
-            x = x.clamp(-_LARGEST_INPUT, _LARGEST_INPUT)
+            x = x.clamp(-LARGEST_INPUT, LARGEST_INPUT)
             self.projection.copy_(torch.linalg.eigh(x.T @ x)[1][:, -width:])
 
     def rows(self, x: Tensor) -> Tensor:
         """Return the policy's inputs for flat, scaled observations."""
-        return x.clamp(-_LARGEST_INPUT, _LARGEST_INPUT) @ self.projection
+        return x.clamp(-LARGEST_INPUT, LARGEST_INPUT) @ self.projection
 
     def states(self, rows: Tensor, memory: Tensor | None = None) -> Tensor:
         """Return the heads' inputs. Without a ``memory``, each row is an episode's first."""
@@ -123,7 +126,7 @@ class ContinuousPolicy(FittedPolicy):
     def choose(self, advantages: Tensor, usual: Tensor, mask: Tensor | None) -> Tensor:
         gaps = torch.linspace(-_FARTHEST, _FARTHEST, _N_LEVELS, device=usual.device)
         scores = advantages.unflatten(1, (-1, 2)) @ _quadratic(gaps).T - self.caution * gaps**2 / 2
-        return (usual + self.spread * gaps[scores.argmax(2)]).clamp(-1, 1)
+        return (usual + self.spread * gaps[scores.argmax(2)]).clamp(self.limits[0], self.limits[1])
 
 
 def _quadratic(gaps: Tensor) -> Tensor:

@@ -37,8 +37,8 @@ class Remembering(QLearningAlgoBase[Any, Any]):
         """Return the actions, (B,) or (B, A), for raw observations (B, ...) and their memory."""
         if memory is None:
             raise ValueError(
-                "This policy remembers each episode. Act with actor() or as_stateful_wrapper(), or "
-                "pass memory=, which is zeros at first and then comes from next_memory."
+                "This policy remembers each episode, so it cannot act on single observations. Use "
+                "actor(), as_stateful_wrapper() or d3rl.ope.evaluate, or give predict a memory=."
             )
         rows = self._rows(x)
         return self._actions(rows, self._checked(memory, len(rows)), action_mask)
