@@ -18,7 +18,7 @@ def test_the_winner_among_equals_is_not_too_high_on_average():
     rng, raw, corrected = np.random.default_rng(0), [], []
     blanks = [score(0, seed=i) for i in range(6)]
     for gains in rng.normal(size=(150, 6)):
-        choice = choose([replace(s, gain=g) for s, g in zip(blanks, gains, strict=True)], [0] * 6)
+        choice = choose([replace(s, gain=g) for s, g in zip(blanks, gains, strict=True)], [0.5] * 6)
         raw.append(gains[choice.order[0]])
         corrected.append(raw[-1] - choice.optimism)
     assert np.mean(raw) == pytest.approx(1.27, abs=0.15)  # the mean of the largest of six normals
@@ -43,6 +43,10 @@ def test_without_a_reliable_estimate_a_policy_that_looks_bad_or_uncovered_loses_
     cloning = score(-9, reason="A guess.")
     for other in (score(-5, reason="A guess."), score(50, reason="A guess.", uncovered_share=0.3)):
         assert choose([other, cloning], [1, 0]).order[0] == 1
+
+
+def test_where_every_estimate_is_a_loss_cloning_is_chosen():
+    assert choose([score(-1, 5), score(-2, 2, 1)], [1, 0]).order[0] == 1
 
 
 def test_a_cost_must_be_reliable_and_below_the_budget_by_a_margin():
