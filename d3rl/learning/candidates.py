@@ -17,7 +17,7 @@ from d3rl.models import VectorEncoderFactory
 FITTED = "fqi"  # the family of the cheap candidates
 
 # How much a kind of candidate is expected to gain, before its estimate is known.
-_NO_GAIN, _SOME_GAIN, _FAVOURITE = 0.0, 0.5, 1.0
+_NO_GAIN, _LITTLE_GAIN, _SOME_GAIN, _FAVOURITE = 0.0, 0.25, 0.5, 1.0
 _UPDATES = {"quick": 500, "normal": 2500, "thorough": 20_000}
 _CLONING_SHARE, _MOST_PASSES = 0.5, 100
 # Prices of a cost, in standard deviations of the rewards for one of the costs.
@@ -98,8 +98,9 @@ def _fitted(problem: Problem) -> Iterator[Candidate]:
     else:
         kinds["far-sighted"] = far_sighted(caution=0.3)
     for place, (kind, config) in enumerate(kinds.items()):
+        promise = _LITTLE_GAIN if _is_robot(problem) else _SOME_GAIN if place else _FAVOURITE
         if place < 2 or problem.effort != "quick":
-            yield Candidate(f"FQI, {kind}", FITTED, config, 1, _SOME_GAIN if place else _FAVOURITE)
+            yield Candidate(f"FQI, {kind}", FITTED, config, 1, promise)
 
 
 def _neural(problem: Problem, n_steps: int) -> Iterator[Candidate]:
@@ -122,7 +123,15 @@ def _neural(problem: Problem, n_steps: int) -> Iterator[Candidate]:
         dynamics = DynamicsConfig(hidden_units=[128] * 3, max_epochs=20)
         configs["MOPO", "with a learned model"] = algos.MOPOConfig(dynamics=dynamics, **two)
     for (method, degree), config in configs.items():
-        yield Candidate(f"{method}, {degree}", method, config, n_steps, _SOME_GAIN / 2)
+        is_usual = _is_robot(problem) and (method, degree) == ("TD3+BC", "cautious")
+        promise = _FAVOURITE if is_usual else _LITTLE_GAIN
+        yield Candidate(f"{method}, {degree}", method, config, n_steps, promise)
+
+
+def _is_robot(problem: Problem) -> bool:
+    """Return whether several continuous actions must work together, which FQI takes one by one."""
+    logs = problem.logs
+    return not logs.discrete and logs.action_size > 2 and logs.steps.horizon > 1
 
 
 def _network(problem: Problem) -> VectorEncoderFactory:

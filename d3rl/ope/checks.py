@@ -22,6 +22,9 @@ _FEWEST_FOR_A_SPREAD = 8
 _FEWEST_EVENTS = 5
 _MOST_UNCOVERED, _MOST_UNCOVERED_AT_A_STEP = 0.1, 0.5
 _MOST_DRIFT = 8  # standard deviations
+# The limit for the TD errors' autocorrelations, summed over the lags with fading weights, and the
+# standard errors by which it must be exceeded. Errors that are tiny beside the rewards do not count.
+_MOST_CORRELATION, _FADING_OF_LAGS, _SURELY, _NEGLIGIBLE = 0.15, 0.85, 3, 0.01
 _NOTABLE_SHARE = 0.02
 _SMALLEST_DISCOUNT = 1e-3  # the checks ignore steps that are discounted more than this
 _ROUNDING = 1e-6
@@ -93,7 +96,11 @@ class Evidence:
         if key == "sim":
             return self._simulation()
         if self.fit and key in FROM_MODEL:
-            return self._drift(self.fit) or _rare_rewards(abs(self.fit.visits), self.logs.rewards)
+            return (
+                self._drift(self.fit)
+                or self._misfit(self.fit)
+                or _rare_rewards(abs(self.fit.visits), self.logs.rewards)
+            )
         return (
             self._few_episodes(key)
             or self._lost_weight(key)
@@ -123,6 +130,22 @@ class Evidence:
         low, high = self.estimand.logged_range
         value = np.clip(fit.corrected, *self.estimand.bounds)
         return None if fit.drift <= _MOST_DRIFT and low <= value <= high else _DRIFTS
+
+    def _misfit(self, fit: ModelFit) -> str | None:
+        """Check that a TD error does not foretell the next ones, as that of a right Q cannot.
+
+        Where there is a simulator, its distance from the linear models counts in their error.
+        """
+        errors, steps = fit.td_errors, self.logs.steps
+        products = errors * steps.following(steps.tail_sums(errors, _FADING_OF_LAGS))
+        surely = products.sum() - _SURELY * np.sqrt(products @ products)
+        least = (
+            _MOST_CORRELATION * (errors @ errors)
+            + _NEGLIGIBLE * len(errors) * self.logs.rewards.var()
+        )
+        if self.simulated or surely <= least:
+            return None
+        return "The task is too intricate for the fitted models, whose errors are not random."
 
     def _simulation(self) -> str | None:
         """Check that the simulator ran, and that its episodes stay among the logged rows."""

@@ -52,6 +52,14 @@ def test_a_noisy_view_of_a_hidden_state_needs_the_history(hasty):
         assert report.verdict == ("better" if truth else "worse")
 
 
+def test_models_whose_errors_persist_are_not_believed(hasty):
+    """The reward is a fine pattern in a slow state, which a few features cannot follow."""
+    rng, ends = np.random.default_rng(0), np.arange(4000) % 100 == 99
+    x = np.repeat(rng.normal(size=(40, 6)), 100, 0) + rng.normal(0, 0.02, (4000, 6)).cumsum(0)
+    logs = MDPDataset(x, rng.integers(2, size=4000), np.sin(3 * x).prod(1), 0 * ends, ends)
+    assert "too intricate" in evaluate(always(1), logs, estimators="dice").estimate.reason
+
+
 def test_a_row_that_is_the_whole_state_needs_none(hasty):
     assert not evaluate(guesser(1.0), guessing(300), estimators="dice").uses_history
 
