@@ -37,8 +37,8 @@ _ESTIMATED = (
 )
 _DRIFTS = "Over time, the policy leads to situations far from any in the logs."
 _NOT_MECHANICAL = (
-    "The simulator is for tasks in which a row and its action fix the next row, and for policies "
-    "without memory."
+    "The simulator is for long episodes in which a row and its action fix the next row, and for "
+    "policies without memory."
 )
 _SMOOTHED = "A kernel blurs the policy's actions, and the interval cannot count the bias from that."
 

@@ -83,12 +83,12 @@ def test_a_series_is_judged_by_its_long_run():
 
 
 def test_a_reward_at_a_time_limit_counts_and_actions_may_be_continuous():
-    actions, t = np.random.default_rng(0).normal(size=(900, 1)), np.arange(900) % 3
-    rewards = (t == 2) * -((actions[:, 0] - 1) ** 2)
-    result = learned(
-        MDPDataset(1.0 * t[:, None], actions, rewards, 0 * t, t == 2), effort="thorough"
-    )
-    assert result.policy.predict(np.array([[2.0]])) == pytest.approx(1, abs=0.3)
+    actions, t = np.random.default_rng(0).normal(size=(2400, 1)), np.arange(2400) % 12
+    rewards = (t == 11) * -((actions[:, 0] - 1) ** 2)
+    logs = MDPDataset(1.0 * t[:, None], actions, rewards, 0 * t, t == 11)
+    result = learned(logs, effort="thorough")
+    assert result.policy.predict(np.array([[11.0]])) == pytest.approx(1, abs=0.3)
+    assert "MOPO, with a learned model" in [entry.name for entry in result.leaderboard]
     assert (result.verdict, result.failures) == ("better", {})
 
 

@@ -22,6 +22,7 @@ _NEGLIGIBLE_VARIANCE, _LEAST_CHANGE = 1e-4, 0.02
 _DECAYS, _SLOW_DECAY, _LONG_EPISODE = (0.4, 0.8, 0.95), 0.99, 400
 _SMALLEST_SPREAD = 0.05
 _UNITS_FOR_TESTS = 200
+_SHORT_EPISODE = 10
 _FORESEEN = 0.8  # the share of the news in a next row that counts as no noise
 _EVIDENT_STEP = 0.8  # a row tells its step if it explains this share of the step's variance
 
@@ -40,7 +41,8 @@ class State:
         step: How late each row is in its episode, (N, 2). It is (N, 0) for a series without end.
         needs_history: Whether the history tells more than the row does.
         needs_step: Whether the task changes with the step, or the rows give their step away.
-        is_mechanical: Whether a row and its action fix the next row, with hardly any noise.
+        is_mechanical: Whether a row and its action fix the next row, with hardly any noise, for
+            enough steps that small differences can add up.
     """
 
     def __init__(self, logs: Logs, is_endless: bool) -> None:
@@ -68,8 +70,9 @@ class State:
                 from_row.gains_from(self._effects_of_step(rows, brief))
                 or float(from_row.explains(self.step[rows, :1])) > _EVIDENT_STEP
             )
+        if steps.horizon > _SHORT_EPISODE and not self.needs_history:
             foreseen = from_row.explains(self.motion.news[rows], torch.tensor(steps.goes_on[rows]))
-            self.is_mechanical = not self.needs_history and bool(foreseen.median() > _FORESEEN)
+            self.is_mechanical = bool(foreseen.median() > _FORESEEN)
 
     def context(self, with_history: bool) -> Tensor:
         """Return what the models need to know besides the row, (N, C)."""
