@@ -23,7 +23,7 @@ _FEWEST_EVENTS = 5
 _MOST_UNCOVERED, _MOST_UNCOVERED_AT_A_STEP = 0.1, 0.5
 _MOST_DRIFT = 8  # standard deviations
 # The limit for the TD errors' autocorrelations, summed over the lags with fading weights, and the
-# standard errors by which it must be exceeded. Errors that are tiny beside the rewards do not count.
+# standard errors by which it must be exceeded. Errors far below the rewards do not count.
 _MOST_CORRELATION, _FADING_OF_LAGS, _SURELY, _NEGLIGIBLE = 0.15, 0.85, 3, 0.01
 _NOTABLE_SHARE = 0.02
 _SMALLEST_DISCOUNT = 1e-3  # the checks ignore steps that are discounted more than this
