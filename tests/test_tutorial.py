@@ -39,7 +39,7 @@ def test_the_served_policy_is_the_best_one_and_its_estimate_is_right():
     assert result.report.estimate.value == pytest.approx(BEST_RETURN, abs=0.6)
     assert "The policy looks better" in Path("report.html").read_text()
 
-    command = [sys.executable, "-m", *SERVE, "--port", "0", "--seed", "0"]
+    command = [sys.executable, "-m", *SERVE, "--port", "0", "--seed", "1"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             address = re.search(r"http://127\.0\.0\.1:\d+/decide", server.stderr.readline())[0]

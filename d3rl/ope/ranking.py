@@ -19,7 +19,7 @@ from d3rl.ope.logs import Logs
 from d3rl.ope.options import Options
 from d3rl.ope.policies import PolicyLike, check_spaces, logs_for, name_of, opened
 from d3rl.ope.report import Ranking, Report
-from d3rl.ope.results import Candidate
+from d3rl.ope.results import Candidate, Interval
 from d3rl.ope.study import Findings, Study
 from d3rl.types import PathLike
 
@@ -60,7 +60,7 @@ def rank(
             report=found[name].report,
             estimate=found[name].report.estimate,
             score=scores[name],
-            shortfall=study.intervals.around(_lead(study, first, found[name])),
+            shortfall=_shortfall(study, first, found[name]),
             tied=not _is_beaten(study, first, found[name], len(order)),
         )
         for name in order
@@ -165,6 +165,13 @@ def _score(study: Study, findings: Findings) -> float:
         return -math.inf
     worst = float((direction * study.estimand.logged.per_episode).min())
     return low - findings.doubt * max(low - worst, 0)
+
+
+def _shortfall(study: Study, first: Findings, other: Findings) -> Interval:
+    """Return the gap between the two estimates, each of which was kept within the task's bounds."""
+    gap = study.options.direction * (first.report.estimate.value - other.report.estimate.value)
+    lead = study.intervals.around(_lead(study, first, other))
+    return Interval(gap, min(lead.low, gap), max(lead.high, gap))
 
 
 def _lead(study: Study, first: Findings, other: Findings) -> Draws:

@@ -57,7 +57,8 @@ def test_models_whose_errors_persist_are_not_believed(hasty):
     rng, ends = np.random.default_rng(0), np.arange(4000) % 100 == 99
     x = np.repeat(rng.normal(size=(40, 6)), 100, 0) + rng.normal(0, 0.02, (4000, 6)).cumsum(0)
     logs = MDPDataset(x, rng.integers(2, size=4000), np.sin(3 * x).prod(1), 0 * ends, ends)
-    assert "too intricate" in evaluate(always(1), logs, estimators="dice").estimate.reason
+    coin = evaluate(lambda x: (np.sin(1000 * x[:, 0]) > 0).astype(int), logs, estimators="dice")
+    assert "too intricate" in coin.estimate.reason
 
 
 def test_a_row_that_is_the_whole_state_needs_none(hasty):

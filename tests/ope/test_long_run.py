@@ -114,7 +114,7 @@ def test_a_cost_should_be_low_and_another_outcome_high(hasty):
 
     ranking = rank([DRAIN, WAIT], logs, outcome="cost", per=1)
     assert ranking.best is WAIT and ranking.decisive and not ranking.warnings
-    assert ranking.candidates[1].shortfall.value == pytest.approx(3, abs=0.1)
+    assert ranking.candidates[1].shortfall.value == pytest.approx(3, abs=0.05)
     assert (
         OffPolicyEvaluator(logs, outcome="cost", per=1)(DRAIN) == ranking.candidates[1].score < -2.9
     )
