@@ -27,7 +27,7 @@ COST = "cost"
 EFFORTS = ("quick", "normal", "thorough")
 
 _FEWEST_EPISODES, _FEWEST_PERIODS = 10, 8
-_MOST_ROWS, _FEWEST_KEPT = {"quick": 24_000, "normal": 200_000, "thorough": 2_000_000}, 60
+_MOST_ROWS, _FEWEST_KEPT = {"quick": 16_000, "normal": 200_000, "thorough": 2_000_000}, 60
 _HALVES = (0, 3), (1, 2)  # as quarters of a series, so that a trend affects both alike
 
 
