@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from judge_learn import ALL, case, played
+from judge_learn import ALL, SEEDS, case, played
 from suite import policies, scores
 
 import d3rl
@@ -57,11 +57,12 @@ def main():
     parser.add_argument("name", help="the name that judge_learn.py was given")
     parser.add_argument("python", help="such as .venv-d3rlpy/bin/python")
     parser.add_argument("--tasks", nargs="+", choices=ALL, default=list(ALL))
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS[:1])
     args = parser.parse_args()
     print("| Run | Logged | `learn` | d3rlpy | `learn` is worse |\n" + "|---" * 5 + "|")
     for path in sorted((policies.FOLDER / args.name).glob("*.json")):
         (name, _, seed), run = path.stem.split("-"), json.loads(path.read_text())
-        if name not in args.tasks or run["budget"] is not None:
+        if name not in args.tasks or int(seed) not in args.seeds or run["budget"] is not None:
             continue
         if "d3rlpy" not in run:
             run["d3rlpy"] = dict(rivals(args.python, name, int(seed), run["seconds"]))

@@ -42,9 +42,9 @@ def choose(
     variance = max(np.mean(gains[some] ** 2 - errors[some] ** 2), np.median(errors[some]) ** 2 / 2)
     trust = is_reliable * (variance or 1) / ((variance or 1) + errors**2)
     priors = variance**0.5 * np.array(promises)
-    # An unreliable estimate counts only against a candidate.
+    # An unreliable estimate counts only against a candidate, and it is taken pessimistically.
     uncovered = np.array([score.uncovered_share for score in rewards])
-    guesses = np.minimum(gains, priors * (_TOLERABLE_UNCOVERED - uncovered))
+    guesses = np.minimum(gains - errors, priors * (_TOLERABLE_UNCOVERED - uncovered))
     merits = np.where(is_reliable, trust * gains + (1 - trust) * priors, guesses)
     # A promise does not outweigh an estimated loss. Cloning promises nothing, but is taken to do
     # at least as well as the logs.

@@ -166,6 +166,9 @@ class Study:
         own, gain, base = map(self.intervals.around, (draws, draws - logged, logged))
         if key in FROM_MODEL:  # A linear model does not know that a probability ends at 1.
             least, most = self.estimand.bounds
+            if self.options.direction < 0 <= least:
+                more = own.high * (_growth(own.value, base.value, draws.error) - 1)
+                own, gain = (replace(each, high=each.high + more) for each in (own, gain))
             own = own.within(least, most)
             gain = gain.within(least - base.high, most - base.low)
             gain = replace(gain, value=own.value - base.value)
@@ -234,3 +237,14 @@ class Study:
         """Seed the random number generators for ``purpose``, in the same way for each policy."""
         with RandomStreams(self._device, self.options.seed).use(purpose), torch.enable_grad():
             yield
+
+
+def _growth(cost: float, logged: float, model_error: float) -> float:
+    """Return the factor by which a cost may exceed its estimate, if that is above the logged one.
+
+    A cost that starts at a threshold rises faster than a linear model foresees. So the estimated
+    rise may happen again, as far as the models' error makes it a guess.
+    """
+    if not 0 < logged < cost:
+        return 1.0
+    return float((cost / logged) ** min(model_error / (cost - logged), 1))

@@ -39,9 +39,10 @@ def test_an_unreliable_estimate_does_not_win_by_its_size():
     assert choose([score(100, reason="A guess."), score(1, 0.2, 1)], [1, 0]).order[0] == 1
 
 
-def test_without_a_reliable_estimate_a_policy_that_looks_bad_or_uncovered_loses_to_cloning():
+def test_without_a_reliable_estimate_a_policy_that_is_in_doubt_loses_to_cloning():
     cloning = score(-9, reason="A guess.")
-    for other in (score(-5, reason="A guess."), score(50, reason="A guess.", uncovered_share=0.3)):
+    bad, vague = score(-5, reason="A guess."), score(5, 8, reason="A guess.")
+    for other in (bad, vague, score(50, reason="A guess.", uncovered_share=0.3)):
         assert choose([other, cloning], [1, 0]).order[0] == 1
 
 

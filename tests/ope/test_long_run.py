@@ -120,6 +120,15 @@ def test_a_cost_should_be_low_and_another_outcome_high(hasty):
     )
 
 
+def test_the_interval_of_a_cost_allows_for_a_threshold(hasty):
+    """Draining takes the debt to 1, which is 0.25 over a limit that the logs seldom pass."""
+    table = tank(2400)
+    seen = table.debt + np.random.default_rng(1).normal(0, 0.1, len(table))
+    logs = series(table.assign(debt=seen, excess=(table.debt - 0.75).clip(0)), cost="excess")
+    estimate = evaluate(DRAIN, logs, outcome="cost", per=1).estimate
+    assert estimate.value < 0.15 and 0.25 < estimate.high < 1
+
+
 def test_an_outcome_is_never_observed_and_keeps_its_role_in_a_later_table():
     table = tank(50)
     with pytest.raises(ValueError, match="'debt' is the action or an outcome"):

@@ -5,7 +5,9 @@ import pytest
 
 from d3rl.dataset import MDPDataset
 from d3rl.ope import behaviour, evaluate, rank
+from d3rl.ope.logs import Logs
 from d3rl.ope.model import forecaster
+from d3rl.ope.model.state import State
 from tests.ope.tasks import guesser, guessing, holds
 
 STEPS = 80
@@ -39,6 +41,16 @@ def test_a_small_change_of_a_policy_can_lead_over_a_cliff(monkeypatch):
         truth = rolled(policies[candidate.name], starts)[0].sum(1).mean()
         assert candidate.estimate.value == pytest.approx(truth, abs=6)
         assert holds(candidate.estimate, truth) and candidate.estimate.reliable
+
+
+def test_a_fine_ripple_in_the_motion_is_not_taken_for_noise():
+    rng, x, rows = np.random.default_rng(0), np.zeros((50, 2)), []
+    for _ in range(40):
+        rows.append(np.c_[x, pushes := rng.normal(size=50)])
+        x = 0.8 * x + np.c_[pushes, x[:, 0] + 0.02 * np.sin(50 * pushes)]
+    rows, ends = np.stack(rows, 1).reshape(-1, 3), np.arange(2000) % 40 == 39
+    logs = MDPDataset(rows[:, :2], rows[:, 2:], rows[:, 0], 0 * ends, ends)
+    assert State(Logs(logs), is_endless=False).is_mechanical
 
 
 def test_a_task_with_chance_has_no_simulator(hasty):

@@ -18,12 +18,13 @@ from d3rl.types import NDArray
 
 _MOST_COMPONENTS, _MOST_REMEMBERED, _MOST_ACTION_CODES = 64, 12, 128
 _NUMBERS_FOR_COMPONENTS, _ROWS_FOR_TESTS = 2**24, 30_000
-_NEGLIGIBLE_VARIANCE, _LEAST_CHANGE = 1e-4, 0.02
+_NEGLIGIBLE_VARIANCE, _LEAST_CHANGE, _TINY_CHANGE = 1e-4, 0.02, 1e-6
 _DECAYS, _SLOW_DECAY, _LONG_EPISODE = (0.4, 0.8, 0.95), 0.99, 400
 _SMALLEST_SPREAD = 0.05
 _UNITS_FOR_TESTS = 200
 _SHORT_EPISODE = 10
 _FORESEEN = 0.8  # the share of the news in a next row that counts as no noise
+_EXACT = 0.97  # the same for the whole change, in each direction
 _EVIDENT_STEP = 0.8  # a row tells its step if it explains this share of the step's variance
 
 
@@ -71,8 +72,7 @@ class State:
                 or float(from_row.explains(self.step[rows, :1])) > _EVIDENT_STEP
             )
         if steps.horizon > _SHORT_EPISODE and not self.needs_history:
-            foreseen = from_row.explains(self.motion.news[rows], torch.tensor(steps.goes_on[rows]))
-            self.is_mechanical = bool(foreseen.median() > _FORESEEN)
+            self.is_mechanical = self._foresees_motion(from_row, rows)
 
     def context(self, with_history: bool) -> Tensor:
         """Return what the models need to know besides the row, (N, C)."""
@@ -125,6 +125,16 @@ class State:
         inputs = torch.cat([self.row[rows], self.actions[rows]], 1)
         units = RandomUnits(inputs, min(_UNITS_FOR_TESTS, len(rows) // 10))
         return Prediction(torch.cat([inputs, units(inputs)], 1), *self.outcomes(rows))
+
+    def _foresees_motion(self, from_row: Prediction, rows: NDArray) -> bool:
+        """Return whether most of the news is foreseen, or there is hardly any in a row's change."""
+        goes_on = torch.tensor(self._logs.steps.goes_on[rows])
+        change = self.row[rows + goes_on.numpy()] - self.row[rows]
+        if from_row.explains(self.motion.news[rows], goes_on).median() > _FORESEEN:
+            return True
+        change = change @ torch.linalg.eigh(change.T @ change)[1]
+        change = change[:, change.var(0) > _TINY_CHANGE]
+        return bool(change.numel() and from_row.explains(change, goes_on).min() > _EXACT)
 
     def _effects_of_step(self, rows: NDArray, actions: Tensor) -> Tensor:
         """Return the step, and its products with the actions and the main components."""
