@@ -113,11 +113,14 @@ class Search:
                 self.scores.append((candidate, joined))
 
     def finer_prices(self) -> list[Candidate]:
-        """Return candidates that may use more of the budget than the best one that keeps it."""
+        """Return the best method at prices just below the lowest at which it keeps the budget."""
         choice = self._choice()
-        keeping = (self.scores[i][0] for i in choice.order if choice.keeps_budget[i])
-        best = next((c for c in keeping if c.family == FITTED and c.promise), None)
-        return cheaper_than(self.problem, best) if best and best.price else []
+        keeping = [self.scores[i][0] for i in choice.order if choice.keeps_budget[i]]
+        method = next((c.method for c in keeping if c.family == FITTED and c.promise), None)
+        cheapest = min(
+            (c for c in keeping if c.method == method), key=lambda c: c.price, default=None
+        )
+        return cheaper_than(self.problem, cheapest) if cheapest and cheapest.price else []
 
     def finish(self) -> Result:
         """Train the best candidate on all the logs. If that fails, the next takes its place."""

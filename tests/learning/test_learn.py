@@ -1,6 +1,7 @@
 """``d3rl.learn`` from end to end."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,12 @@ import pytest
 
 import d3rl
 from d3rl.dataset import MDPDataset
-from d3rl.learning.candidates import Candidate
-from d3rl.learning.problem import dataset_from
+from d3rl.learning.candidates import Candidate, candidates_for
+from d3rl.learning.problem import Problem, dataset_from
+from d3rl.learning.search import Search
 from tests.helpers import random_dataset
 from tests.learning.tables import COLUMNS, learned, truth, visits
+from tests.learning.test_choice import score
 from tests.ope.tasks import holds
 from tests.ope.test_long_run import tank
 
@@ -47,6 +50,20 @@ def test_a_budget_is_kept_with_the_cases_that_gain_most():
     assert holds(result.cost.estimate, cost) and "against a budget of 0.3" in " ".join(
         str(result).split()
     )
+
+
+def test_finer_prices_lie_just_below_the_lowest_that_keeps_the_budget():
+    """Above some price nobody is treated, so chance may favour any of the higher ones."""
+    problem = Problem(
+        d3rl.datasets.from_table(visits(), **COLUMNS, cost="price"), None, 1, "quick", 0
+    )
+    recipe = candidates_for(problem)[1]
+    scores = [
+        (replace(recipe, price=price), {"reward": score(gain, 0.1), "cost": score(cost, 0.1)})
+        for price, gain, cost in [(4, 5, 2), (16, 1, 0), (64, 1.01, 0)]
+    ]
+    finer = Search(problem, Path(), 1, None, None, scores).finer_prices()
+    assert [c.price for c in finer] == pytest.approx([11.31, 8, 5.66], abs=0.01)
 
 
 def test_a_budget_that_nothing_keeps_gives_no_verdict():

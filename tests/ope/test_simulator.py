@@ -53,6 +53,13 @@ def test_a_fine_ripple_in_the_motion_is_not_taken_for_noise():
     assert State(Logs(logs), is_endless=False).is_mechanical
 
 
+def test_a_clock_is_no_machine():
+    rng, hours = np.random.default_rng(0), np.arange(2400) % 24
+    x = np.c_[np.sin(hours * np.pi / 12), np.cos(hours * np.pi / 12)]
+    logs = MDPDataset(x, rng.integers(2, size=2400), rng.normal(size=2400), 0 * hours, hours == 23)
+    assert not State(Logs(logs), is_endless=False).is_mechanical
+
+
 def test_a_task_with_chance_has_no_simulator(hasty):
     logs = guessing(100)
     assert "sim" not in evaluate(guesser(1.0), logs)

@@ -127,14 +127,15 @@ class State:
         return Prediction(torch.cat([inputs, units(inputs)], 1), *self.outcomes(rows))
 
     def _foresees_motion(self, from_row: Prediction, rows: NDArray) -> bool:
-        """Return whether most of the news is foreseen, or there is hardly any in a row's change."""
-        goes_on = torch.tensor(self._logs.steps.goes_on[rows])
-        change = self.row[rows + goes_on.numpy()] - self.row[rows]
-        if from_row.explains(self.motion.news[rows], goes_on).median() > _FORESEEN:
-            return True
+        """Return whether most of the news is foreseen, or the rest is tiny beside the change."""
+        goes_on = self._logs.steps.goes_on[rows]
+        known, change = torch.tensor(goes_on), self.row[rows + goes_on] - self.row[rows]
+        foreseen = from_row.explains(self.motion.news[rows], known)
+        if not (foreseen > _FORESEEN).any():  # The row is noisy, or it is only a clock.
+            return False
         change = change @ torch.linalg.eigh(change.T @ change)[1]
-        change = change[:, change.var(0) > _TINY_CHANGE]
-        return bool(change.numel() and from_row.explains(change, goes_on).min() > _EXACT)
+        exact = from_row.explains(change, known)[change[known].var(0) > _TINY_CHANGE] > _EXACT
+        return bool(foreseen.median() > _FORESEEN or exact.all())
 
     def _effects_of_step(self, rows: NDArray, actions: Tensor) -> Tensor:
         """Return the step, and its products with the actions and the main components."""
