@@ -117,9 +117,8 @@ class Search:
         choice = self._choice()
         keeping = [self.scores[i][0] for i in choice.order if choice.keeps_budget[i]]
         method = next((c.method for c in keeping if c.family == FITTED and c.promise), None)
-        cheapest = min(
-            (c for c in keeping if c.method == method), key=lambda c: c.price, default=None
-        )
+        alike = [c for c in keeping if c.method == method]
+        cheapest = min(alike, key=lambda c: c.price, default=None)
         return cheaper_than(self.problem, cheapest) if cheapest and cheapest.price else []
 
     def finish(self) -> Result:
