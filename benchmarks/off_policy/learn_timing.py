@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from judge_learn import ALL, BUDGETS
+from judge_learn import ALL, BUDGETS, SEEDS
 from suite import policies
 
 ROWS = 50_000
@@ -33,7 +33,7 @@ def command(name, folder):
     """Write the task's logs into ``folder``, and return the command that learns from them."""
     task = ALL[name]()
     n = round(ROWS / policies.prepared(task)[2]["reward"].length)
-    table, columns = task.logs(n, np.random.default_rng([1, 10]))
+    table, columns = task.logs(n, np.random.default_rng([1, SEEDS[0]]))
     table.to_csv(Path(folder, "logs.csv"), index=False)
     line = ["learn", "logs.csv", "--observation-columns", ",".join(columns.pop("observations"))]
     line += [f"--read={option}={value}" for option, value in columns.items()]

@@ -136,6 +136,8 @@ class Evidence:
 
         Where there is a simulator, its distance from the linear models counts in their error.
         """
+        if self.simulated:
+            return None
         errors, steps = fit.td_errors, self.logs.steps
         products = errors * steps.following(steps.tail_sums(errors, _FADING_OF_LAGS))
         surely = products.sum() - _SURELY * np.sqrt(products @ products)
@@ -143,7 +145,7 @@ class Evidence:
             _MOST_CORRELATION * (errors @ errors)
             + _NEGLIGIBLE * len(errors) * self.logs.rewards.var()
         )
-        if self.simulated or surely <= least:
+        if surely <= least:
             return None
         return "The task is too intricate for the fitted models, whose errors are not random."
 
