@@ -12,6 +12,7 @@ from d3rl.agent.settings import Settings
 from d3rl.core.ranks import Ranks
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.categories import Categories, encodable
+from d3rl.dataset.flat_steps import Steps
 from d3rl.dataset.pickers import picked_values
 from d3rl.preprocessing import (
     AutoObservationScaler,
@@ -117,13 +118,9 @@ def unit_of_returns(episodes: Iterable[NDArray], gamma: float, widest: float) ->
     long to reach larger values, and their errors then outweigh the advantages of actions. Tiny
     ones vanish beside the other terms of a loss.
     """
-    from scipy.signal import lfilter
-
-    low = high = 0.0
-    for rewards in episodes:
-        returns = lfilter([1], [1, -gamma], np.asarray(rewards[::-1], np.float64))
-        low, high = min(low, returns.min()), max(high, returns.max())
-    span = float(high - low)
+    rewards = [np.zeros(1), *episodes]  # the span includes 0
+    returns = Steps(np.array([*map(len, rewards)])).tail_sums(np.concatenate(rewards), gamma)
+    span = float(np.ptp(returns))
     if 0 < span < _TINY_SPAN:
         return span / _MAGNIFIED_SPAN
     return max(span / widest, 1.0)

@@ -62,9 +62,11 @@ class Steps:
 
     def tail_sums(self, values: NDArray, gamma: float) -> NDArray:
         """Return the discounted sum of ``values`` from each row to the end of its episode."""
-        sums = np.array(values, np.float64)
-        for rows in self.rows_by_step[:0:-1]:
-            sums[rows - 1] += gamma * sums[rows]
+        sums, span = np.array(values, np.float64), 1
+        while span < self.horizon:  # each sum covers ``span`` rows, and each pass doubles that
+            is_within = self.t[span:] >= span
+            np.add(sums[:-span], gamma**span * sums[span:], out=sums[:-span], where=is_within)
+            span *= 2
         return sums
 
     def past_averages(self, values: NDArray, decays: Sequence[float]) -> NDArray:

@@ -27,7 +27,7 @@ from d3rl.engine.plan import Plan, StepOptimizer, minimizers, run_phases, with_c
 from d3rl.engine.readings import Unread
 from d3rl.logging import LOG
 from d3rl.optimizers import OptimizerWrapper
-from d3rl.optimizers.fused_adam import is_unaltered
+from d3rl.optimizers.direct import is_unaltered
 from d3rl.preprocessing import Scaler
 
 _MAX_GRAPHS = 16

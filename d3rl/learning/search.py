@@ -1,9 +1,10 @@
 """The call itself: run the trials, choose a candidate, and train it on all the logs."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ from d3rl.ope.periods import PeriodLike
 from d3rl.tune import launch
 from d3rl.tune.job import ERROR_FILE, Outcome
 from d3rl.types import PathLike
+
+Launcher = Callable[[list[Trial]], launch.Outcomes[Trial]]
 
 
 def learn(
@@ -73,12 +76,24 @@ def learn(
     folder = Path(work_dir, f"learn_{problem.digest}").resolve()
     folder.mkdir(parents=True, exist_ok=True)
     with held(folder), tqdm(desc="Trainings", total=1, disable=not show_progress) as bar:
-        search = Search(problem, folder, jobs, ray, bar)
-        search.try_out(candidates_for(problem))
-        search.try_out(search.finer_prices())
+        search = Search(problem, folder, bar)
+        with _launcher(folder, jobs, ray) as run:
+            search.try_out(candidates_for(problem), run)
+            search.try_out(search.finer_prices(), run)
         result = search.finish()
     search.clear()
     return result
+
+
+@contextmanager
+def _launcher(folder: Path, jobs: int | None, ray: str | None) -> Iterator[Launcher]:
+    if jobs == 1:
+        yield partial(launch.here, out=folder)
+    elif ray:
+        yield partial(launch.on_ray, out=folder, address=ray)
+    else:
+        with closing(launch.Pool(folder, jobs)) as pool:
+            yield pool.outcomes
 
 
 @dataclass
@@ -87,18 +102,16 @@ class Search:
 
     problem: Problem
     folder: Path
-    jobs: int | None
-    ray: str | None
     bar: Any
     scores: list[tuple[Candidate, Scores]] = field(default_factory=list)
     errors: dict[str, str] = field(default_factory=dict)
 
-    def try_out(self, candidates: list[Candidate]) -> None:
+    def try_out(self, candidates: list[Candidate], run: Launcher) -> None:
         """Train and score ``candidates`` on both halves."""
         self.bar.total += 2 * len(candidates)
         self.bar.refresh()
         found = {}
-        for trial, outcome in self._outcomes(candidates):
+        for trial, outcome in self._outcomes(candidates, run):
             for name in (candidate.name for candidate in trial.candidates):
                 found[name, trial.half] = (
                     outcome["scores"][name] if "scores" in outcome else outcome
@@ -152,7 +165,9 @@ class Search:
         rewards, costs = ([s[o] for _, s in self.scores if o in s] for o in (REWARD, COST))
         return choose(rewards, [c.promise for c, _ in self.scores], costs, self.problem.budget)
 
-    def _outcomes(self, candidates: list[Candidate]) -> Iterator[tuple[Trial, Outcome]]:
+    def _outcomes(
+        self, candidates: list[Candidate], run: Launcher
+    ) -> Iterator[tuple[Trial, Outcome]]:
         """Yield each trial with its outcome. Those that have finished before do not run again."""
         pending, folder = [], self.folder
         for family in dict.fromkeys(candidate.family for candidate in candidates):
@@ -162,13 +177,9 @@ class Search:
                     yield trial, outcome
                 else:
                     pending.append(trial)
-        if self.jobs == 1 or not pending:
-            outcomes = launch.here(pending, folder)
-        elif self.ray:
-            outcomes = launch.on_ray(pending, folder, self.ray)
-        else:
-            outcomes = launch.locally(pending, folder, self.jobs)
-        with closing(outcomes):
+        if not pending:
+            return
+        with closing(run(pending)) as outcomes:
             for trial, outcome in outcomes:
                 trial.keep(folder, outcome)
                 yield trial, outcome

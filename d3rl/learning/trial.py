@@ -34,6 +34,10 @@ class Trial(Job):
         return f"{self.candidates[0].family} on half {self.half + 1}"
 
     @property
+    def team(self) -> int:
+        return self.half  # so the models that judge on the other half are fitted once
+
+    @property
     def path(self) -> Path:
         return Path(f"{self.candidates[0].family}-{self.half + 1}")
 

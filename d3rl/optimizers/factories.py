@@ -10,6 +10,7 @@ from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
 
 from d3rl.core.configs import Serializable, register
 from d3rl.core.rules import NON_NEGATIVE, Fraction, NonNegative, optional
+from d3rl.optimizers import direct
 from d3rl.optimizers.schedules import LRSchedulerFactory
 from d3rl.optimizers.wrapper import OptimizerWrapper
 
@@ -57,7 +58,7 @@ class SGDFactory(OptimizerFactory, type_name="sgd"):
 
     def create_optimizer(self, named_modules: NamedModules, lr: float) -> Optimizer:
         settings = (self.momentum, self.dampening, self.weight_decay, self.nesterov)
-        return SGD(_parameters(named_modules), lr, *settings)
+        return direct.create(SGD, _parameters(named_modules), lr, *settings)
 
 
 @dataclass
@@ -71,7 +72,8 @@ class _AdamSettings(OptimizerFactory):
         devices = {p.device.type for group in groups for p in group["params"]}
         betas = (float(self.betas[0]), float(self.betas[1]))
         fused = True if devices <= {"cpu", "cuda"} else None
-        return kind(groups, lr, betas, self.eps, self.weight_decay, self.amsgrad, fused=fused)
+        settings = (betas, self.eps, self.weight_decay, self.amsgrad)
+        return direct.create(kind, groups, lr, *settings, fused=fused)
 
 
 @dataclass
@@ -121,7 +123,7 @@ class RMSpropFactory(OptimizerFactory, type_name="rmsprop"):
 
     def create_optimizer(self, named_modules: NamedModules, lr: float) -> Optimizer:
         settings = (self.alpha, self.eps, self.weight_decay, self.momentum, self.centered)
-        return RMSprop(_parameters(named_modules), lr, *settings)
+        return direct.create(RMSprop, _parameters(named_modules), lr, *settings)
 
 
 def _parameters(named_modules: NamedModules) -> list[nn.Parameter]:

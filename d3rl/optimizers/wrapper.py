@@ -10,7 +10,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from d3rl.core.auto import Auto
 from d3rl.core.ranks import Ranks
-from d3rl.optimizers.fused_adam import step_directly
+from d3rl.optimizers import direct
 
 # These options depend on the machine, so loading a saved state does not change them.
 _KERNEL_CHOICES = ("fused", "foreach", "capturable")
@@ -51,13 +51,13 @@ class OptimizerWrapper:
 
     def step(self) -> None:
         self.finish_gradients()
-        if not step_directly(self._optim):
+        if not direct.step(self._optim):
             self._optim.step()
         self.tick()
 
     def state_dict(self) -> dict[str, Any]:
         schedule = self.lr_scheduler.state_dict() if self.lr_scheduler else None
-        return {"optim": self._optim.state_dict(), "lr_scheduler": schedule}
+        return {"optim": direct.method(self._optim, "state_dict")(), "lr_scheduler": schedule}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         _load(self._optim, state_dict["optim"])
@@ -137,4 +137,4 @@ def _load(optim: Optimizer, state_dict: dict[str, Any]) -> None:
     state = copy.deepcopy(state_dict)  # torch would share the tensors with their owner
     for saved, ours in zip(state["param_groups"], optim.param_groups, strict=True):
         saved.update({name: ours[name] for name in _KERNEL_CHOICES if name in ours})
-    optim.load_state_dict(state)
+    direct.method(optim, "load_state_dict")(state)

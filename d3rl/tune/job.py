@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from d3rl.core.files import write_bytes
 
 Outcome = dict[str, Any]  # JSON values. That of a failed job has only the key ``error``.
 
-RESULT_FILE, ERROR_FILE = "result.json", "error.txt"
+RESULT_FILE, ERROR_FILE, LOG_FILE = "result.json", "error.txt", "log.txt"
 
 
 class Job(ABC):
@@ -17,6 +18,14 @@ class Job(ABC):
 
     device: str
     threads: int
+
+    @property
+    def team(self) -> Hashable:
+        """Jobs of one team may run in turn in one process. ``None`` asks for a process of its own.
+
+        There, an object that several of them refer to is one object, and keeps what it has cached.
+        """
+        return None
 
     @property
     @abstractmethod

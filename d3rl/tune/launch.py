@@ -1,13 +1,10 @@
-"""Running trials locally or on Ray, each in its own process, so that a crash stops no other."""
+"""Running trials locally or on Ray, in other processes, so that a crash stops no other."""
 
 import os
-import pickle
-import subprocess
-import sys
-import weakref
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing
+from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,14 +12,11 @@ import torch
 
 from d3rl.core.extras import require
 from d3rl.core.notices import warn
-from d3rl.tune.job import ERROR_FILE, Job, Outcome
+from d3rl.tune.job import Job, Outcome
+from d3rl.tune.process import Worker
 
 Trial = TypeVar("Trial", bound=Job)
 Outcomes = Generator[tuple[Trial, Outcome], None, None]
-
-# A trial gets this process's sys.path. With ``python -m``, the user's files could hide a library.
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__package__}.process import main; main()"
-_running = weakref.WeakKeyDictionary[subprocess.Popen[bytes], Path]()  # with the sweep's folder
 
 
 def here(trials: list[Trial], out: Path) -> Outcomes[Trial]:
@@ -36,17 +30,48 @@ def here(trials: list[Trial], out: Path) -> Outcomes[Trial]:
         torch.set_num_threads(before)
 
 
+class Pool:
+    """Up to ``size`` local processes, by default one for each core. Closing it stops them."""
+
+    def __init__(self, out: Path, size: int | None) -> None:
+        self._out, self._size = out, size
+        self._idle: list[Worker] = []
+        self._busy: dict[Future[Outcome], tuple[Worker, Any]] = {}
+
+    def outcomes(self, trials: list[Trial]) -> Outcomes[Trial]:
+        """Yield each trial with its outcome as it ends."""
+        pending, size = list(trials), self._size or _default_jobs(trials[0])
+        threads = ThreadPoolExecutor(size)
+        while pending or self._busy:
+            while pending and len(self._busy) < size:
+                worker, trial = self._paired(pending, size)
+                self._busy[threads.submit(worker.run, trial)] = worker, trial
+            for done in wait(self._busy, return_when=FIRST_COMPLETED).done:
+                worker, trial = self._busy.pop(done)
+                self._idle.append(worker)
+                yield trial, done.result()
+
+    def close(self) -> None:
+        for worker, _ in self._busy.values():
+            worker.stop()
+        while self._idle:
+            self._idle.pop().close()
+
+    def _paired(self, pending: list[Trial], size: int) -> tuple[Worker, Trial]:
+        """Take a trial off ``pending``, and return it with a worker, of its team if possible."""
+        for (place, trial), worker in product(enumerate(pending), self._idle):
+            if worker.can_run(trial):
+                self._idle.remove(worker)
+                return worker, pending.pop(place)
+        if len(self._idle) + len(self._busy) == size:
+            self._idle.pop(0).close()
+        return Worker(pending[0], self._out, Path.cwd()), pending.pop(0)
+
+
 def locally(trials: list[Trial], out: Path, jobs: int | None) -> Outcomes[Trial]:
     """Yield each trial with its outcome as it ends. Closing the generator stops the others."""
-    pool = ThreadPoolExecutor(jobs or _default_jobs(trials[0]))
-    try:
-        futures = {pool.submit(in_process, trial, out, Path.cwd()): trial for trial in trials}
-        for future in as_completed(futures):
-            yield futures[future], future.result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        for process in [p for p, folder in list(_running.items()) if folder == out]:
-            process.terminate()  # the trial writes a checkpoint before it exits
+    with closing(Pool(out, jobs)) as pool:
+        yield from pool.outcomes(trials)
 
 
 def on_ray(trials: list[Trial], out: Path, address: str) -> Outcomes[Trial]:
@@ -60,7 +85,7 @@ def on_ray(trials: list[Trial], out: Path, address: str) -> Outcomes[Trial]:
         needs = {"CPU": trials[0].threads, "GPU": int(trials[0].device.startswith("cuda"))}
         if not any(_has_room(node, needs) for node in ray.nodes()):
             warn(f"No Ray node has the resources {needs} yet, so the trials wait for such a node.")
-        task = ray.remote(num_cpus=needs["CPU"], num_gpus=needs["GPU"])(in_process)
+        task = ray.remote(num_cpus=needs["CPU"], num_gpus=needs["GPU"])(_in_new_process)
         pending = {task.remote(trial, out, Path.cwd()): trial for trial in trials}
         while pending:
             (done,), _ = ray.wait(list(pending))
@@ -73,32 +98,9 @@ def on_ray(trials: list[Trial], out: Path, address: str) -> Outcomes[Trial]:
         ray.shutdown()
 
 
-def in_process(trial: Job, out: Path, working_directory: Path) -> Outcome:
-    """Run ``trial`` in a new process, whose output goes to log.txt, and return its outcome."""
-    folder = out / trial.path
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / ERROR_FILE).unlink(missing_ok=True)
-    limits = {f"{name}_NUM_THREADS": str(trial.threads) for name in ("OMP", "MKL", "OPENBLAS")}
-    with (
-        (folder / "log.txt").open("ab") as log,
-        subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, out, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            bufsize=0,
-            cwd=working_directory if working_directory.is_dir() else None,
-            env=os.environ | limits,
-        ) as process,
-    ):
-        _running[process] = out
-        pipe: Any = process.stdin
-        with suppress(BrokenPipeError):  # the process has died, and its status says so
-            pipe.write(pickle.dumps(trial))
-        status = process.wait()
-    if (folder / ERROR_FILE).exists():
-        return {"error": (folder / ERROR_FILE).read_text(encoding="utf-8")}
-    return trial.result(out) or {"error": f"Its process ended with status {status}. See {log.name}"}
+def _in_new_process(trial: Job, out: Path, working_directory: Path) -> Outcome:
+    with closing(Worker(trial, out, working_directory)) as worker:
+        return worker.run(trial)
 
 
 def _default_jobs(trial: Job) -> int:

@@ -62,7 +62,7 @@ def test_finer_prices_lie_just_below_the_lowest_that_keeps_the_budget():
         (replace(recipe, price=price), {"reward": score(gain, 0.1), "cost": score(cost, 0.1)})
         for price, gain, cost in [(4, 5, 2), (16, 1, 0), (64, 1.01, 0)]
     ]
-    finer = Search(problem, Path(), 1, None, None, scores).finer_prices()
+    finer = Search(problem, Path(), None, scores).finer_prices()
     assert [c.price for c in finer] == pytest.approx([11.31, 8, 5.66], abs=0.01)
 
 

@@ -58,12 +58,13 @@ def write(text, name="s.toml"):
 def sweep(command, monkeypatch):
     """Gives the exit status, the JSON result, and the names of the trials that ran."""
 
-    def here(trial, out, _):
-        ran.append(trial.name)
-        try:
-            return pickle.loads(pickle.dumps(trial)).run(out)
-        except RuntimeError as error:
-            return {"error": str(error)}
+    def here(trials, out, _):
+        for trial in trials:
+            ran.append(trial.name)
+            try:
+                yield trial, pickle.loads(pickle.dumps(trial)).run(out)
+            except RuntimeError as error:
+                yield trial, {"error": str(error)}
 
     def run(text, options=""):
         ran.clear()
@@ -72,7 +73,7 @@ def sweep(command, monkeypatch):
         return status, json.loads(out), list(ran)
 
     ran = []
-    monkeypatch.setattr(launch, "in_process", here)
+    monkeypatch.setattr(launch, "locally", here)
     return run
 
 

@@ -59,7 +59,8 @@ class Basis:
         """
         _, direct, of_units = self._split(weights)
         is_active = (self._heights(self._sample) > 0).float()
-        slopes = direct + torch.einsum("ku,bu,uy->bky", self._directions, is_active, of_units)
+        of_each = self._directions[..., None] * of_units
+        slopes = direct + torch.einsum("bu,kuy->bky", is_active, of_each)
         outer = torch.einsum("bky,bly->kl", *[slopes.double()] * 2)
         return outer / outer.trace() if outer.any() else torch.eye(len(outer)) / len(outer)
 

@@ -75,47 +75,34 @@ class Design:
             gram_of(map(self._features, flags.nonzero()[:, 0].split(_ROWS_AT_ONCE)), len(groups))
             for flags in (goes_on, ~goes_on)
         )
-        self.now = Regression(self, Ridge(of_sequels + of_last, groups), torch.ones_like(goes_on))
-        self.later = Regression(self, Ridge(of_sequels, groups), goes_on)
+        self._now = Ridge(of_sequels + of_last, groups), torch.ones_like(goes_on)
+        self._later = Ridge(of_sequels, groups), goes_on
 
-    def products(self, targets: Tensor) -> Tensor:
-        """Return the products (P, 1) of the features with ``targets`` (N,)."""
-        by_code = (self.codes.T * targets) @ self.advantage.features
-        return torch.cat([targets @ self.value.features, by_code.T.flatten()])[:, None]
+    def now(self, targets: Tensor, n_tuning_rounds: int) -> tuple[Tensor, Tensor]:
+        """Regress ``targets`` (N,) on all rows. Return V(s), (N,), and A(s), (N, E)."""
+        return self._regressed(targets, *self._now, n_tuning_rounds)
 
-    def split(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the weights (P, 1) as those of the value and those of the advantage."""
-        size = len(self.value.groups)
-        return weights[:size], weights[size:].view(-1, self.codes.shape[1])
+    def later(self, targets: Tensor, n_tuning_rounds: int) -> tuple[Tensor, Tensor]:
+        """Like ``now``, but learn only from the rows whose episode goes on."""
+        return self._regressed(targets, *self._later, n_tuning_rounds)
 
-    def outputs(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Return V(s), (N,), and A(s), (N, E)."""
-        of_value, of_advantage = self.split(weights)
-        return self.value.features @ of_value[:, 0], self.advantage.features @ of_advantage
+    def _regressed(
+        self, targets: Tensor, ridge: Ridge, used: Tensor, n_tuning_rounds: int
+    ) -> tuple[Tensor, Tensor]:
+        mean = (targets * used).sum() / used.sum().clamp(min=1)
+        centred = (targets - mean) * used
+        by_code = (self.codes.T * centred) @ self.advantage.features
+        products = torch.cat([centred @ self.value.features, by_code.T.flatten()])[:, None]
+        if n_tuning_rounds:
+            ridge.tune(products, centred.square().sum()[None], n_tuning_rounds)
+        weights, size = ridge.weights(products), len(self.value.groups)
+        weights[0] += mean
+        of_value, of_advantage = weights[:size, 0], weights[size:].view(-1, self.codes.shape[1])
+        return self.value.features @ of_value, self.advantage.features @ of_advantage
 
     def _features(self, rows: Tensor) -> Tensor:
         products = self.advantage.features[rows, :, None] * self.codes[rows, None]
         return torch.cat([self.value.features[rows], products.flatten(1)], 1)
-
-
-@dataclass(frozen=True)
-class Regression:
-    """A regression on the features of the rows that are ``used`` (N,)."""
-
-    design: Design
-    ridge: Ridge
-    used: Tensor
-
-    def __call__(self, targets: Tensor, n_tuning_rounds: int = 0) -> Tensor:
-        """Return the weights (P, 1) for ``targets`` (N,), after tuning the penalties to them."""
-        mean = (targets * self.used).sum() / self.used.sum().clamp(min=1)
-        centred = (targets - mean) * self.used
-        products = self.design.products(centred)
-        if n_tuning_rounds:
-            self.ridge.tune(products, centred.square().sum()[None], n_tuning_rounds)
-        weights = self.ridge.weights(products)
-        weights[0] += mean
-        return weights
 
 
 class Iteration:
@@ -147,7 +134,8 @@ class Iteration:
             of_value = design.value.relevance(_projected(design.value, base[:, None]))
             shared = of_value[:size, :size]
             of_advantage = design.advantage.relevance(weights) + shared / 2
-        design.advantage.write(weights, self._policy.advantage)
+            design.advantage.write(weights, self._policy.advantage)
+            del design  # two of them would double the memory
         basis = Basis(self._states, c.n_features, shared)
         basis.write(_projected(basis, base[:, None]), self._policy.value)
 
@@ -155,7 +143,7 @@ class Iteration:
         """Iterate from the policy's ``values`` (N,). Return the new ones, V(s) and A(s)."""
         c, logged, policy = self._settings, self._logged, self._policy
         survives, rewards = 1 - logged.terminals.float(), logged.rewards
-        chance = design.outputs(design.now(survives, 1))[0].clamp(0, 1)
+        chance = design.now(survives, 1)[0].clamp(0, 1)
         longest = logged.steps.horizon if c.gamma == 1 else 1 / (1 - c.gamma)
         least, most = longest * rewards.min().clamp(max=0), longest * rewards.max().clamp(min=0)
         least_caution = _LEAST_CAUTION * (float(rewards.std(correction=0)) or 1)
@@ -163,9 +151,9 @@ class Iteration:
         for i in range(count):
             rounds = _TUNING_ROUNDS * (i in (0, count // 4, count // 2))
             following = logged.following(values)
-            later, later_gains = design.outputs(design.later(following, rounds))
+            later, later_gains = design.later(following, rounds)
             immediate = rewards + c.gamma * (survives - chance) * later
-            now, gains = design.outputs(design.now(immediate, rounds))
+            now, gains = design.now(immediate, rounds)
             base = now + c.gamma * chance * later
             advantages = gains + c.gamma * chance[:, None] * later_gains
 

@@ -75,15 +75,13 @@ class Prediction:
 
     def __init__(self, inputs: Tensor, *outcomes: tuple[Tensor, Tensor]) -> None:
         self._inputs = torch.cat([torch.ones(len(inputs), 1), inputs], 1)
-        self._fits = [
-            (_Residuals(self._inputs[known]), values[known], known)
-            for values, known in outcomes
-            if (values[known] != values[known][:1]).any()
-        ]
+        known_values = ((values[known], known) for values, known in outcomes)
+        self._outcomes = [(v, known) for v, known in known_values if (v != v[:1]).any()]
 
     def gains_from(self, extra: Tensor) -> bool:
         """Return whether the inputs ``extra`` (B, X) predict some outcome notably better."""
-        for left_by_inputs, values, known in self._fits:
+        for values, known in self._outcomes:
+            left_by_inputs = _Residuals(self._inputs[known])
             errors, news = left_by_inputs(values), left_by_inputs(extra[known])
             before, after = (e.square().sum(0) for e in (errors, _Residuals(news)(errors)))
             count, freedom = extra.shape[1], max(len(values) - self._inputs.shape[1], 1)
