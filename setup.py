@@ -74,6 +74,7 @@ setup(
     packages=find_packages(include=["d3rl", "d3rl.*"]),
     package_data={
         "d3rl": ["py.typed"],
+        "d3rl.engine.backends.native": ["*.cpp", "*.h"],
         "d3rl.learning": ["templates/*"],
         "d3rl.ope.report.page": ["templates/*"],
     },

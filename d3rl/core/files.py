@@ -20,6 +20,11 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NOT_ALLOWED = (errno.EACCES, errno.EROFS)
 
 
+def cache_folder(chosen: PathLike | None = None) -> Path:
+    """Return the folder of d3rl's caches: ``chosen``, ``$D3RL_CACHE`` or ``~/.cache/d3rl``."""
+    return Path(chosen or os.environ.get("D3RL_CACHE") or "~/.cache/d3rl").expanduser()
+
+
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path to write a file to. On success the file is renamed to ``path``.

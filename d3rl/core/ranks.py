@@ -84,10 +84,9 @@ class Ranks:
         """Overwrite ``tensors`` with their means over the ranks, in one traceable all-reduce."""
         if self.size == 1 or not tensors:
             return
-        import torch.distributed._functional_collectives as collectives
-
         group: Any = dist.group.WORLD
-        total = collectives.all_reduce(torch.cat([t.flatten() for t in tensors]), "sum", group)
+        collectives, joined = torch.ops._c10d_functional, torch.cat([t.flatten() for t in tensors])
+        total = collectives.wait_tensor(collectives.all_reduce(joined, "sum", group.group_name))
         means = (total / self.size).split([tensor.numel() for tensor in tensors])
         for tensor, mean in zip(tensors, means, strict=True):
             tensor.copy_(mean.view_as(tensor))

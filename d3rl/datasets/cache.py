@@ -5,7 +5,6 @@ Each cache is a folder with one raw file for each array, the episodes' spans, an
 
 import hashlib
 import json
-import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,7 +18,7 @@ import numpy as np
 
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
-from d3rl.core.files import atomic_target
+from d3rl.core.files import atomic_target, cache_folder
 from d3rl.core.notices import warn
 from d3rl.core.version import __version__
 from d3rl.dataset import validation
@@ -51,7 +50,7 @@ def through(
     pairs = {key: [*v.items()] if isinstance(v, Mapping) else v for key, v in options.items()}
     chosen = (request.episodes, request.skip_flawed)
     asked = json.dumps([str(path.resolve()), name, *chosen, pairs], default=_plain)
-    home = Path(root or os.environ.get("D3RL_CACHE") or "~/.cache/d3rl").expanduser()
+    home = cache_folder(root)
     folder = home / hashlib.sha256(asked.encode()).hexdigest()[:32]
     source = getattr(formats.module(name), "folder_of_files", Path)(path)
     origin = {

@@ -1,11 +1,9 @@
 """Running a plan: eagerly, or as one compiled graph for each set of phases that are due."""
 
-import os
-import shutil
-import sys
 from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from types import NoneType
 from typing import Any
 
@@ -20,10 +18,11 @@ from d3rl.core.devices import upload
 from d3rl.core.notices import warn
 from d3rl.core.overrides import is_built_in
 from d3rl.core.ranks import Ranks
-from d3rl.engine.backends import tracing, update_rules
+from d3rl.engine.backends import compiling, update_rules
 from d3rl.engine.backends.precision import products_in
+from d3rl.engine.backends.untraceable import NotTraceable
 from d3rl.engine.batches import TorchBatch
-from d3rl.engine.plan import Plan, StepOptimizer, minimizers, run_phases, with_choices
+from d3rl.engine.plan import Plan, minimizers, run_phases, with_choices
 from d3rl.engine.readings import Unread
 from d3rl.logging import LOG
 from d3rl.optimizers import OptimizerWrapper
@@ -39,7 +38,7 @@ _CHANGE_ONLY_RATES = (NoneType, LambdaLR, CosineAnnealingLR)  # OneCycleLR moves
 class _Graph:
     """``function`` returns the metrics as one tensor, and then the gradients of ``trained``."""
 
-    function: tracing.Function
+    function: compiling.Compiled
     metric_names: list[str]
     trained: list[nn.Parameter]
 
@@ -49,7 +48,7 @@ class _Bound:
     """A graph with the tensors that it changes."""
 
     graph: _Graph
-    state: list[Tensor]
+    run: compiling.Function
     optimizers: list[OptimizerWrapper]
 
 
@@ -142,14 +141,12 @@ class Runner:
             if bound := shortcuts.get(phases) or self._bind(phases, batch, inputs):
                 shortcuts[phases] = bound
                 return self._run_compiled(bound, inputs)
-        tensors = self._run_phases(phases, batch, lambda optimizer: optimizer.step())
+        with self._products(batch.device, batch._rows):
+            tensors = run_phases(phases, batch, lambda optimizer: optimizer.step())
         return Unread(list(tensors), _stack(tensors, batch.device), {})
 
-    def _run_phases(
-        self, phases: Plan, batch: TorchBatch, step_optimizer: StepOptimizer
-    ) -> dict[str, Tensor]:
-        with products_in(getattr(self._config, "precision", "float32"), batch.device, batch._rows):
-            return run_phases(phases, batch, step_optimizer)
+    def _products(self, device: str, rows: int = 0) -> AbstractContextManager[Any]:
+        return products_in(getattr(self._config, "precision", "float32"), device, rows)
 
     def _bind(self, phases: Plan, batch: TorchBatch, inputs: list[Tensor]) -> _Bound | None:
         optimizers = _optimizers(phases)
@@ -157,15 +154,15 @@ class Runner:
         state = self._state(optimizers)
         key = (  # all that a graph freezes
             phases,
-            len(state),
+            tuple((tensor.shape, tensor.stride(), tensor.dtype) for tensor in state),
             trees.structure(batch._tensors()),
             tuple((tensor.shape, tensor.dtype) for tensor in inputs),
-            tuple((p.requires_grad, p.stride(), p.dtype) for p in self._parameters),
+            tuple(p.requires_grad for p in self._parameters),
             tuple(_settings(group) for group in _groups(optimizers)),
             self._numbers(),
         )
         graph = self._graphs.get(key) or self._compile(key, phases, batch, state, inputs)
-        return None if graph is None else _Bound(graph, state, optimizers)
+        return None if graph is None else _Bound(graph, graph.function.bind(state), optimizers)
 
     def _numbers(self) -> Hashable:
         """Return what a graph freezes of the attributes of the config, the layers and the owner."""
@@ -176,7 +173,8 @@ class Runner:
 
     def _run_compiled(self, bound: _Bound, inputs: list[Tensor]) -> Unread:
         graph, rates = bound.graph, _rates(bound.optimizers, inputs[0].device)
-        metrics, *gradients = graph.function(*bound.state, *inputs, rates)
+        with torch.no_grad():
+            metrics, *gradients = bound.run(*inputs, rates)
         for parameter, gradient in zip(graph.trained, gradients, strict=True):
             parameter.grad = gradient
         for optimizer in bound.optimizers:
@@ -202,8 +200,7 @@ class Runner:
     ) -> _Graph | None:
         """Return the graph for ``phases``, or ``None`` if this step has to run eagerly."""
         # Compiling may reorder the exchanges between ranks, so either all of them do it or none.
-        can_compile = torch.device(batch.device).type != "cpu" or _has_compiler()
-        if not all(self.ranks.gather(can_compile)):
+        if not all(self.ranks.gather(compiling.is_possible(batch.device))):
             self._failed = True
             return None
         try:
@@ -225,7 +222,7 @@ class Runner:
         optimizers = _optimizers(phases)
         changed_at_once = self._step == self._latest[0] + 1 and self._numbers() != self._latest[1]
         if changed_at_once or len(self._graphs) >= _MAX_GRAPHS:
-            raise tracing.NotTraceable(
+            raise NotTraceable(
                 "its attributes, settings or batch size keep changing. Keep a value that changes "
                 "in a module's buffer, and change that in place."
             )
@@ -247,18 +244,18 @@ class Runner:
             fields: Any = optree.tree_unflatten(structure, tensors[:-1])
             traced = type(batch)(**fields | {"device": batch.device})
             numbers = self._numbers()
-            metrics = self._run_phases(phases, traced, step_optimizer)
+            with self._products(batch.device):
+                metrics = run_phases(phases, traced, step_optimizer)
             if numbers != self._numbers():
-                raise tracing.NotTraceable("a loss or a network changes one of its own attributes")
+                raise NotTraceable("a loss or a network changes one of its own attributes")
             if any(a is not b for a, b in zip(state, self._state(optimizers), strict=True)):
-                raise tracing.NotTraceable("a module replaces a buffer instead of changing it")
+                raise NotTraceable("a module replaces a buffer instead of changing it")
             gradients = {p: p.grad for o in optimizers for p in o.params if p.grad is not None}
             names[:], trained[:] = metrics, gradients
             return [_stack(metrics, batch.device), *gradients.values()]
 
-        # Copies, since the tracer would take one tensor in two fields for one input.
-        examples = [tensor.clone() for tensor in (*inputs, _rates(optimizers, inputs[0].device))]
-        function = tracing.compile_function(
+        examples = [*inputs, _rates(optimizers, inputs[0].device)]
+        function = compiling.compile_function(
             update, state, examples, self.has_user_code(), may_replay=self.ranks.size == 1
         )
         self._latest = self._step, self._numbers()
@@ -285,14 +282,14 @@ def _tensor_of(values: tuple[float, ...], device: torch.device) -> Tensor:
 def _check_optimizers(optimizers: Sequence[OptimizerWrapper]) -> None:
     for optimizer in optimizers:
         if optimizer.lr_scheduler and optimizers.count(optimizer) > 1:
-            raise tracing.NotTraceable("an optimiser with a schedule steps twice in it")
+            raise NotTraceable("an optimiser with a schedule steps twice in it")
         optim = optimizer.optim
         if (
             type(optimizer) is not OptimizerWrapper
             or type(optim) not in update_rules.RULES
             or not is_unaltered(optim)
         ):
-            raise tracing.NotTraceable("only plain Adam, AdamW, SGD and RMSprop can be compiled")
+            raise NotTraceable("only plain Adam, AdamW, SGD and RMSprop can be compiled")
 
 
 def _stack(metrics: dict[str, Tensor], device: str) -> Tensor:
@@ -303,13 +300,3 @@ def _stack(metrics: dict[str, Tensor], device: str) -> Tensor:
 def _settings(values: dict[Any, Any]) -> Hashable:
     """Return the plain values that a graph would freeze. A learning rate is an input instead."""
     return tuple(v for k, v in values.items() if isinstance(v, _PLAIN) and k != "lr")
-
-
-@cache  # so that the notice comes once
-def _has_compiler() -> bool:
-    default = {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
-    compiler = os.environ.get("CXX", default)
-    if shutil.which(compiler) is None:
-        warn(f"No C++ compiler ({compiler}) was found, so d3rl runs eagerly. Install it for speed.")
-        return False
-    return True

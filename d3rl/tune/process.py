@@ -43,7 +43,8 @@ class Worker:
                 env=os.environ | limits,
             )
         # One pickler for all jobs sends an object once, however many of them refer to it.
-        self._pickler = pickle.Pickler(self._process.stdin)
+        pipe: Any = self._process.stdin
+        self._pickler = pickle.Pickler(pipe)
 
     def can_run(self, job: Job) -> bool:
         """Whether the process is alive, and is that of the job's team."""

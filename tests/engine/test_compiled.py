@@ -11,7 +11,7 @@ import torch
 
 import d3rl
 from d3rl.engine import run as runs
-from d3rl.engine.backends import tracing
+from d3rl.engine.backends import compiling
 from d3rl.models import DefaultEncoderFactory, IQNQFunctionFactory, VectorEncoderFactory
 from d3rl.optimizers import AdamFactory, OptimizerFactory, RMSpropFactory, WarmupSchedulerFactory
 from tests.helpers import (
@@ -72,13 +72,13 @@ DEVICES = [
 
 @pytest.fixture
 def compilations(monkeypatch):
-    done, compile_function = [], tracing.compile_function
+    done, compile_function = [], compiling.compile_function
 
     def counted(*args, **kwargs):
         done.append(compile_function(*args, **kwargs))
         return done[-1]
 
-    monkeypatch.setattr(tracing, "compile_function", counted)
+    monkeypatch.setattr(compiling, "compile_function", counted)
     return done
 
 

@@ -1,0 +1,201 @@
+"""Writes torch's operations as assignments and products. The rest are left to torch.
+
+A rule gets the builder, the operation's result and its arguments. It may decline by returning
+``False`` before it has added anything.
+"""
+
+import re
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import optree
+import torch
+from torch import Tensor
+
+from d3rl.engine.backends.native.builder import GraphBuilder, reduced_shape
+from d3rl.engine.backends.native.formulas import FORMULAS
+from d3rl.engine.backends.native.graph import Reduction
+from d3rl.engine.backends.native.source import TYPES
+
+# The result itself shows all that these arguments say.
+_ABOUT_RESULT = {"size", "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+_UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_MOST_CHOICES = 64  # to take one of so many numbers, it is faster to look at all than to call torch
+_HAS_MATRIX_UNIT = sys.platform == "darwin"  # which only Apple's own library can use
+
+
+def lower(builder: GraphBuilder, func: Any, named: dict[str, Any], result: Any) -> bool:
+    """Add the operation ``func(**named)`` to ``builder``, or return ``False`` if there is no rule."""
+    name = func.overloadpacket.__name__.removesuffix("_")
+    if func.namespace != "aten" or any(argument.is_out for argument in func._schema.arguments):
+        return False
+    if name in _UNINITIALISED:
+        return True
+    tensors = [x for x in optree.tree_leaves([result, named]) if isinstance(x, Tensor)]
+    if not all(tensor.dtype in TYPES and tensor.numel() for tensor in tensors):
+        return False
+    arguments = {key: value for key, value in named.items() if key not in _ABOUT_RESULT}
+    if rule := _RULES.get(name):
+        return rule(builder, result, *arguments.values()) is not False
+    if not (formula := FORMULAS.get(name)):
+        return False
+    used = {*re.findall(r"\w+", formula)}
+    defaults = {argument.name: argument.default_value for argument in func._schema.arguments}
+    if any(arguments[key] != defaults[key] for key in arguments.keys() - used - {"self"}):
+        return False
+    builder.assign(result, formula, **{key: x for key, x in arguments.items() if key in used})
+    return True
+
+
+def _clamp(g: GraphBuilder, out: Tensor, x: Tensor, low: Any, high: Any) -> None:
+    raised = "x" if low is None else "maximum(x, low)"
+    limits = {name: at for name, at in (("low", low), ("high", high)) if at is not None}
+    g.assign(out, raised if high is None else f"minimum({raised}, high)", x=x, **limits)
+
+
+def _pow(g: GraphBuilder, out: Tensor, x: Any, exponent: Any) -> Any:
+    if not isinstance(exponent, Tensor) and exponent in (1, 2, 3):
+        return g.assign(out, " * ".join("x" * int(exponent)), x=x)
+    return out.is_floating_point() and g.assign(out, "pow(x, y)", x=x, y=exponent)
+
+
+def _each_lerp(
+    g: GraphBuilder, _: None, targets: list[Tensor], sources: list[Tensor], weight: Any
+) -> Any:
+    if isinstance(weight, list):
+        return False
+    for target, source in zip(targets, sources, strict=True):
+        g.assign(target, FORMULAS["lerp"], self=target, end=source, weight=weight)
+    return True
+
+
+def _cat(g: GraphBuilder, out: Tensor, parts: list[Tensor], dim: int) -> None:
+    for place, part in zip(out.split([p.shape[dim] for p in parts], dim), parts, strict=True):
+        g.assign(place, "part", part=part)
+
+
+def _stack(g: GraphBuilder, out: Tensor, parts: list[Tensor], dim: int) -> None:
+    _cat(g, out, [part.unsqueeze(dim) for part in parts], dim)
+
+
+def _put_back(take: Any, g: GraphBuilder, out: Tensor, grad: Tensor, _: Any, *where: int) -> None:
+    """The gradient of ``take(x, *where)``."""
+    g.assign(take(g.assign(out, "0"), *where), "grad", grad=grad)
+
+
+# Reductions
+
+
+def _reduce(kind: Reduction, g: GraphBuilder, out: Tensor, x: Tensor, *over: Any) -> None:
+    g.reduce(out, kind, (over and over[0]) or (), "x", x=x)
+
+
+def _mean(g: GraphBuilder, out: Tensor, x: Tensor, dims: Any = None, _: bool = False) -> None:
+    g.reduce(out, "sum", dims or (), "x * share", x=x, share=out.numel() / x.numel())
+
+
+def _reduced(g: GraphBuilder, kind: Reduction, x: Tensor, dims: Sequence[int]) -> Tensor:
+    return g.reduce(g.scratch(reduced_shape(x.shape, dims), x.dtype), kind, dims, "x", x=x)
+
+
+def _log_sum_exp(g: GraphBuilder, out: Tensor, x: Tensor, dims: Any, _: bool = False) -> Any:
+    if not x.is_floating_point():
+        return False
+    top, total = _reduced(g, "max", x, dims), g.scratch(reduced_shape(x.shape, dims), x.dtype)
+    g.assign(top, "abs(top) == T(INFINITY) ? T(0) : top", top=top)
+    g.reduce(total, "sum", dims, "exp(x - top)", x=x, top=top)
+    return g.assign(out.view_as(top), "log(total) + top", total=total, top=top)
+
+
+def _log_softmax(g: GraphBuilder, out: Tensor, x: Tensor, dim: int, _: bool) -> None:
+    top = _reduced(g, "max", x, [dim])
+    total = g.reduce(g.scratch(top.shape, x.dtype), "sum", [dim], "exp(x - top)", x=x, top=top)
+    g.assign(out, "x - top - rest", x=x, top=top, rest=g.assign(total, "log(x)", x=total))
+
+
+def _log_softmax_backward(
+    g: GraphBuilder, out: Tensor, grad: Tensor, logs: Tensor, dim: int, _: Any
+) -> None:
+    total = _reduced(g, "sum", grad, [dim])
+    g.assign(out, "grad - exp(logs) * total", grad=grad, logs=logs, total=total)
+
+
+# Choosing along a dimension. These compare an index with each place, so none can stray in memory.
+
+
+def _places(x: Tensor, dim: int) -> Tensor:
+    return torch.arange(x.shape[dim]).view(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
+
+
+def _picks_one(x: Tensor, dim: int, index: Tensor) -> bool:
+    is_short = x.dim() > 0 and x.shape[dim] <= _MOST_CHOICES
+    return is_short and list(index.shape) == reduced_shape(x.shape, [dim])
+
+
+def _argmax(g: GraphBuilder, out: Tensor, x: Tensor, dim: int | None, _: bool) -> Any:
+    if dim is None or not x.is_floating_point() or not _picks_one(x, dim, out.unsqueeze(dim)):
+        return False
+    found = {"x": x, "top": _reduced(g, "max", x, [dim]), "i": _places(x, dim), "n": x.shape[dim]}
+    return g.reduce(out, "min", [dim], "(x == top) | (x != x) ? i : n", **found)
+
+
+def _gather(g: GraphBuilder, out: Tensor, x: Tensor, dim: int, index: Tensor, _: bool) -> Any:
+    return _picks_one(x, dim, index) and g.reduce(
+        out, "sum", [dim], "i == index ? x : T(0)", x=x, i=_places(x, dim), index=index
+    )
+
+
+def _scatter_add(
+    g: GraphBuilder, out: Tensor, x: Tensor, dim: int, index: Tensor, added: Tensor
+) -> Any:
+    if not _picks_one(x, dim, index) or added.shape != index.shape:
+        return False
+    operands = {"x": x, "i": _places(x, dim), "index": index, "added": added}
+    return g.assign(out, "x + (i == index ? added : T(0))", **operands)
+
+
+# Matrix multiplications
+
+
+def _product(g: GraphBuilder, out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Any:
+    """With a side of 1, a product is a plain loop, which fuses with its neighbours."""
+    if not out.is_contiguous() or out.dtype != torch.float32:
+        return False
+    a, b, out = (x[None] if x.dim() == 2 else x for x in (a, b, out))
+    if 1 in (*a.shape[1:], b.shape[2]):
+        g.reduce(out, "sum", [2], "a * b", a=a[..., None], b=b[:, None])
+        return bias is None or g.assign(out, "x + bias", x=out, bias=bias)
+    if _HAS_MATRIX_UNIT or (bias is not None and bias.expand_as(out).stride(2) != 1):
+        return False
+    return g.multiply(out, a, b, bias)
+
+
+def _product_and_bias(
+    g: GraphBuilder, out: Tensor, bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float
+) -> Any:
+    return beta == alpha == 1 and out is not bias and _product(g, out, a, b, bias)
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    "clamp": _clamp,
+    "pow": _pow,
+    "_foreach_lerp": _each_lerp,
+    "cat": _cat,
+    "stack": _stack,
+    "slice_backward": partial(_put_back, torch.ops.aten.slice),
+    "select_backward": partial(_put_back, torch.select),
+    "sum": partial(_reduce, "sum"),
+    "amax": partial(_reduce, "max"),
+    "amin": partial(_reduce, "min"),
+    "mean": _mean,
+    "logsumexp": _log_sum_exp,
+    "_log_softmax": _log_softmax,
+    "_log_softmax_backward_data": _log_softmax_backward,
+    "argmax": _argmax,
+    "gather": _gather,
+    "scatter_add": _scatter_add,
+    **dict.fromkeys(("mm", "bmm"), _product),
+    **dict.fromkeys(("addmm", "baddbmm"), _product_and_bias),
+}
