@@ -29,7 +29,7 @@ EXTRAS = {
     "serve": ["flask>=3.1", "waitress>=3.0.1"],
     "tensorboard": ["tensorboard>=2.16"],
     "video": VIDEO,
-    "wandb": ["wandb>=0.19"],
+    "wandb": ["wandb>=0.19.10"],
 }
 TEST = [
     *(

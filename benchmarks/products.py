@@ -28,11 +28,8 @@ class Products(TorchDispatchMode):
             a, b = map(self._like, args[_MATRICES[op] :], "ab")
             product = torch.mm if a.dim() == 2 else torch.bmm
             self._calls.append(partial(product, a, b, out=self._like(result, "out")))
-        elif op.__name__ == "product":  # d3rl's call of oneDNN, which takes one matrix at a time
-            a, b = map(self._like, args[:2], "ab")
-            pairs = zip(a, b, strict=True) if a.dim() == 3 else [(a, b)]
-            linear = torch.ops.mkldnn._linear_pointwise.default
-            self._calls += [partial(linear, x, w.mT, None, "none", [], "") for x, w in pairs]
+        elif op.__name__ == "_linear_pointwise":  # oneDNN's product
+            self._calls.append(partial(func, *map(self._like, args[:2], "ab"), None, *args[3:]))
         elif "convolution" in op.__name__ or "scaled_dot_product" in op.__name__:
             kept = [x.detach() if torch.is_tensor(x) else x for x in args]
             self._calls.append(partial(func, *kept, **(kwargs or {})))

@@ -30,7 +30,7 @@ from d3rl.core.files import write_bytes
 from d3rl.core.notices import warn
 from d3rl.core.overrides import is_built_in
 from d3rl.core.randomness import RandomStreams
-from d3rl.core.ranks import Ranks
+from d3rl.core.ranks import Ranks, own_device
 from d3rl.core.rules import ACTION_COUNT
 from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.action_parts import ActionParts
@@ -47,14 +47,15 @@ from d3rl.dataset.schema import Schema
 from d3rl.dataset.spaces import env_categories, env_shapes, one_copy, several_parts
 from d3rl.engine import BaseLearner, model_file, parallel
 from d3rl.engine.batches import TorchBatch
-from d3rl.engine.control import EarlyStopping
+from d3rl.engine.control import EarlyStopping, Interrupts
 from d3rl.engine.feed import Feed
 from d3rl.engine.impl import ImplBase
 from d3rl.engine.learner import is_compiled
-from d3rl.engine.loop import Loop
+from d3rl.engine.loop import Events, Loop, alone
 from d3rl.engine.options import Callback, RunOptions
 from d3rl.engine.readings import Metrics
 from d3rl.engine.run import Run
+from d3rl.engine.runner import Shortcuts
 from d3rl.engine.state import TrainingState
 from d3rl.engine.steps import Steps, learn, offline_steps
 from d3rl.logging import LOG, FileAdapterFactory, LoggerAdapterFactory
@@ -90,7 +91,8 @@ class LearnableBase(Generic[Impl, Config]):
     def __init__(
         self, config: Config, device: DeviceArg, enable_ddp: bool, impl: Impl | None = None
     ) -> None:
-        self._device, self._enable_ddp, self._impl = device_name(device), enable_ddp, impl
+        self._device = own_device(device) if enable_ddp else device_name(device)
+        self._enable_ddp, self._impl = enable_ddp, impl
         ranks = Ranks.of_process_group(self._device) if enable_ddp else Ranks()
         self.model_settings = Settings(config, ranks.leads)
         self.engine_state = TrainingState(RandomStreams(self._device, rank=ranks.rank), ranks)
@@ -177,7 +179,7 @@ class LearnableBase(Generic[Impl, Config]):
         early_stopping: EarlyStopping | None = None,
     ) -> Iterator[tuple[int, Metrics]]:
         """Train like ``fit``, as a generator that yields after each epoch."""
-        yield from self._fit(dataset, RunOptions.of(locals()), evaluators or {})
+        yield from alone(self._fit(dataset, RunOptions.of(locals()), evaluators or {}))
 
     def sample_batch(self, dataset: ReplayBufferBase) -> Any:
         """Return what ``update`` takes: ``batch_size`` random rows or windows of raw data."""
@@ -538,8 +540,12 @@ class LearnableBase(Generic[Impl, Config]):
     # The steps of an offline run
 
     def _fit(
-        self, dataset: ReplayBufferBase, options: RunOptions, evaluators: Mapping[str, Any]
-    ) -> Iterator[tuple[int, Metrics]]:
+        self,
+        dataset: ReplayBufferBase,
+        options: RunOptions,
+        evaluators: Mapping[str, Any],
+        interrupts: Interrupts | None = None,
+    ) -> Events:
         if odd := [name for name, score in evaluators.items() if not callable(score)]:
             raise ValueError(f"The evaluator {odd[0]!r} must be a function of (algo, dataset).")
         given, dataset = dataset, self.in_own_encoding(dataset)
@@ -568,7 +574,9 @@ class LearnableBase(Generic[Impl, Config]):
             n_rows = (options.n_steps - run.progress.step) * self.batch_size
             updates = partial(self._updates, dataset, Feed(state.streams, self._device, n_rows))
             steps = offline_steps(updates, run.options, run.progress.step)
-            yield from self._loop(run, steps, evaluators, dataset).epochs()
+            loop = self._loop(run, steps, evaluators, dataset)
+            loop.interrupts = interrupts or loop.interrupts
+            yield from loop.events()
 
     def _set_up(self, dataset: ReplayBufferBase, n_updates: int) -> None:
         self.check_training_data(dataset)  # again, against a checkpoint that was just loaded
@@ -592,7 +600,9 @@ class LearnableBase(Generic[Impl, Config]):
         parts = (run.options, run.recorder, steps, evaluators, dataset, run.rare_metrics)
         return Loop(self, *parts, find_runaway=watch)
 
-    def _updates(self, dataset: ReplayBufferBase, feed: Feed, count: int) -> Steps:
+    def _updates(
+        self, dataset: ReplayBufferBase, feed: Feed, count: int, shortcuts: Shortcuts | None = None
+    ) -> Steps:
         """Make ``count`` updates on batches of ``dataset``, with no other code between them."""
         if overrides.overrides_update(self):
             return overrides.call_update(self, dataset, count)
@@ -607,7 +617,7 @@ class LearnableBase(Generic[Impl, Config]):
             sampler = replace(sampler, row_size=sum(sizes))  # a block holds the encoded rows
         self.model_settings.note_learning()
         batches = feed.batches(sampler, self._tensors, count, self.batch_size)
-        return learn(learner, batches, self.engine_state)
+        return learn(learner, batches, self.engine_state, count, shortcuts)
 
     def _tensors(self, batch: Any) -> TorchBatch:
         if self.required_extra and self.required_extra not in batch.extras:

@@ -1,14 +1,17 @@
 """The parts of an online run that an offline one lacks: its journal, and its evaluation."""
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import lru_cache
 from typing import Any
 
 from d3rl.core.notices import warn
 from d3rl.dataset import ReplayBufferBase
-from d3rl.engine import journal
+from d3rl.engine import BaseLearner, journal
 from d3rl.engine.actor import Actor
 from d3rl.engine.run import Run
+from d3rl.engine.steps import Steps, Updates
 from d3rl.metrics.environment import EndlessEpisodeError, EnvironmentEvaluator
 from d3rl.types import GymEnv
 
@@ -33,6 +36,14 @@ def keep_journal(run: Run, actor: Actor, given: ReplayBufferBase, buffer: Replay
         lacks_steps = step > 0 and not journal.is_holder(given, folder)
         actor.keep_journal(run.recorder.journal, step, lacks_steps)
         journal.note_holder(given, folder)
+
+
+def with_shortcuts(updates: Callable[..., Steps], learner: object, run: Run) -> Updates:
+    """Have ``updates`` check the model's settings only after a logger or a callback has run."""
+    if not isinstance(learner, BaseLearner) or run.options.callback:
+        return updates
+    valid_until = lru_cache(maxsize=1)(lambda _: learner.shortcuts())
+    return lambda count: updates(count, valid_until(run.options.next_log_point(run.progress.step)))
 
 
 class OnlineEvaluator(EnvironmentEvaluator):

@@ -19,6 +19,7 @@ from d3rl.agent.table_inputs import TableReader, are_raw_rows
 from d3rl.constants import ActionSpace, LoggingStrategy
 from d3rl.core import trees
 from d3rl.core.auto import Auto, auto
+from d3rl.core.overrides import is_built_in
 from d3rl.core.randomness import RandomStreams
 from d3rl.core.rules import COUNT, INDEX, check, whole
 from d3rl.dataset import ReplayBufferBase, create_fifo_replay_buffer, raw_inputs
@@ -35,7 +36,7 @@ from d3rl.engine.options import Callback, RunOptions
 from d3rl.engine.policy_impl import QLearningAlgoImplBase
 from d3rl.engine.readings import Metrics
 from d3rl.engine.run import Run
-from d3rl.engine.steps import Rhythm, online_steps
+from d3rl.engine.steps import Rhythm, Updates, online_steps
 from d3rl.functional import if_any_allowed
 from d3rl.logging import FileAdapterFactory, LoggerAdapterFactory
 from d3rl.types import GymEnv, NDArray, Observation, PathLike, TorchObservation
@@ -363,7 +364,9 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             run.begin()
             self.seen_data.add(*state.ranks.gather(fingerprints(buffer.episodes)))
             self.before_first_update(buffer, run.options.show_progress)
-            updates = partial(self._updates, buffer, Feed(state.streams, self._device))
+            updates: Updates = partial(self._updates, buffer, Feed(state.streams, self._device))
+            if explorer is None or is_built_in(explorer):  # a user's own may change the model
+                updates = online.with_shortcuts(updates, self.built_learner, run)
             with actor:
                 steps = online_steps(actor, updates, rhythm, is_ready, run.progress.step)
                 history = list(self._loop(run, steps, evaluators, buffer).epochs())

@@ -18,6 +18,7 @@ from d3rl.agent.explorers import (
     LinearDecayEpsilonGreedy,
     NormalNoise,
 )
+from d3rl.agent.together import fit_together
 from d3rl.agent.transformer.base import TransformerAlgoBase
 from d3rl.agent.transformer.impl import TransformerAlgoImplBase, TransformerConfig
 from d3rl.agent.transformer.inputs import TransformerInput
@@ -179,5 +180,6 @@ __all__ = [
     "XQLConfig",
     "assert_action_space_with_dataset",
     "assert_action_space_with_env",
+    "fit_together",
     "relabel_returns",
 ]

@@ -12,9 +12,9 @@ import numpy as np
 from d3rl import distributed
 from d3rl.cli.dataset_options import dataset_options, parse_assignment
 from d3rl.cli.options import ENV_NAMES, FILE, NEW_FOLDER, SEED, Output, prints_output
-from d3rl.core.devices import check_available, device_name
+from d3rl.core.devices import check_available
 from d3rl.core.notices import warn
-from d3rl.core.ranks import Ranks
+from d3rl.core.ranks import Ranks, own_device
 from d3rl.core.rules import whole
 from d3rl.engine.readings import Metrics
 from d3rl.envs.stateful import needs_target_return
@@ -137,9 +137,7 @@ def _process_group(device: str) -> Iterator[tuple[Ranks, str]]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks(), device
         return
-    if device == "cuda":
-        device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
-    check_available(device_name(device))
+    check_available(device := own_device(device))
     distributed.init_process_group("nccl" if device.startswith("cuda") else "gloo")
     try:
         yield Ranks.of_process_group(device), device

@@ -1,8 +1,14 @@
 """Helpers that name and check torch devices, and that hide the differences between them."""
 
-from typing import TypeAlias
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
+from typing import Any, TypeAlias
 
+import numpy as np
 import torch
+
+from d3rl.core.notices import first_line
+from d3rl.types import NDArray
 
 DeviceArg: TypeAlias = bool | int | str | torch.device | None
 
@@ -28,7 +34,7 @@ def check_available(device: str) -> None:
     try:
         torch.zeros(1, device=device).item()
     except (AssertionError, RuntimeError, ImportError) as error:
-        reason = str(error).partition("\n")[0]
+        reason = first_line(error)
         raise ValueError(f"The device {device} is not available ({reason}). Try 'cpu'.") from error
 
 
@@ -53,3 +59,33 @@ def upload(tensor: torch.Tensor, device: str) -> torch.Tensor:
     if device.startswith("cuda"):
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor if device.startswith("cpu") else tensor.to(device)
+
+
+def constant_like(array: NDArray, like: torch.Tensor) -> torch.Tensor:
+    """Return ``array`` as a tensor with the dtype and the device of ``like``. Do not change it.
+
+    A GPU keeps its copy, since making one has the host wait for all queued work.
+    """
+    # An export passes a subclass, under which no real tensor would be made.
+    if type(like) is not torch.Tensor or not runs_ahead(str(like.device)):
+        return torch.as_tensor(array, dtype=like.dtype, device=like.device)
+    return _kept(np.asarray(array, float).tobytes(), np.shape(array), like.dtype, like.device)
+
+
+@lru_cache(maxsize=1024)
+@torch.inference_mode(False)
+def _kept(
+    content: bytes, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> torch.Tensor:
+    return torch.tensor(np.frombuffer(content).reshape(shape), dtype=dtype, device=device)
+
+
+def exact_convolutions(device: str) -> AbstractContextManager[None]:
+    """Return a context in which cuDNN keeps to float32, and to kernels whose results repeat."""
+    if not device.startswith("cuda"):
+        return nullcontext()
+    cudnn: Any = torch.backends.cudnn
+    context: AbstractContextManager[None] = cudnn.flags(
+        enabled=cudnn.enabled, benchmark=False, deterministic=True, allow_tf32=False
+    )
+    return context

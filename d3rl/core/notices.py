@@ -17,3 +17,8 @@ def warn(message: str | Warning) -> None:
     else:
         place = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "")
         warnings.warn_explicit(message, type(message), *place)
+
+
+def first_line(error: BaseException) -> str:
+    """Return the first line of the error's message, or else the name of its class."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -4,14 +4,18 @@ Every process, or rank, must make the same calls in the same order.
 """
 
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+
+from d3rl.core.devices import DeviceArg, device_name
 
 T = TypeVar("T")
 
@@ -92,6 +96,17 @@ class Ranks:
             tensor.copy_(mean.view_as(tensor))
 
     @contextmanager
+    def waiting_patiently(self) -> Iterator[None]:
+        """Wait for all ranks after the block, for days if need be. NCCL gives up in ten minutes."""
+        group = self.size > 1 and dist.new_group(backend="gloo", timeout=timedelta(days=30))
+        try:
+            yield
+        finally:
+            if group:
+                dist.barrier(group)
+                dist.destroy_process_group(group)
+
+    @contextmanager
     def failing_together(self) -> Iterator[None]:
         """Raise on every rank if the block raises on any rank, so that no rank waits for ever."""
         try:
@@ -102,3 +117,10 @@ class Ranks:
         for rank, problem in enumerate(self.gather("")):
             if problem:
                 raise ValueError(f"Rank {rank} cannot go on: {problem}")
+
+
+def own_device(device: DeviceArg) -> str:
+    """Return the name of a rank's device. A GPU without a number is the one that is its own."""
+    if device is True or str(device) == "cuda":
+        return f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    return device_name(device)

@@ -39,10 +39,12 @@ class Units(nn.Module):
 
     def fit(self, values: Tensor, known: Tensor, rounding: Tensor) -> None:
         """Fit to the ``known`` values. A column that varies within its ``rounding`` is constant."""
+        values, known, rounding = values.cpu(), known.cpu(), rounding.cpu()  # MPS has no float64
         count = known.sum(0, dtype=torch.float64)
-        self.mean.copy_((known * values).sum(0, dtype=torch.float64) / count)
-        std = ((known * (values - self.mean)).double().square().sum(0) / count).sqrt()
-        self.std.copy_(std * (std > rounding))
+        mean = ((known * values).sum(0, dtype=torch.float64) / count).float()
+        std = ((known * (values - mean)).double().square().sum(0) / count).sqrt()
+        self.mean.copy_(mean)
+        self.std.copy_((std * (std > rounding)).float())
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / torch.where(self.std > 0, self.std, 1)

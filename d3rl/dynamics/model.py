@@ -122,8 +122,8 @@ class Dynamics:
         rows, shape = rows_of(dataset, self._device)
         self.check_shapes(shape, rows.inputs.shape[1] - state_size(shape))
         outcomes, terminals, uncertainties = self._outcomes(rows.inputs, self._mean)
-        moved = rows.known[:, 0] > 0
-        errors, changes = (outcomes - rows.targets).double(), rows.targets.double()
+        moved = rows.known[:, 0].cpu() > 0
+        errors, changes = (outcomes - rows.targets).cpu().double(), rows.targets.cpu().double()
         scores = {
             "observation_rmse": errors[moved, :-1].square().mean().sqrt(),
             "unchanged_rmse": changes[moved, :-1].square().mean().sqrt(),

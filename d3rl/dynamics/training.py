@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from d3rl.core.devices import upload
 from d3rl.core.randomness import RandomStreams
 from d3rl.dataset.samplers.base import Sampler
 from d3rl.dynamics.ensemble import Ensemble
@@ -47,7 +48,7 @@ class Resamples(Sampler[Rows]):
         return np.take_along_axis(self._resamples, picks, axis=1)
 
     def gather(self, drawn: NDArray) -> Rows:
-        return self._rows.at(torch.from_numpy(drawn))
+        return self._rows.at(upload(torch.from_numpy(drawn), str(self._rows.inputs.device)))
 
 
 class BestMembers(nn.Module):

@@ -1,6 +1,6 @@
 """Batches as scaled tensors on a device."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
@@ -56,12 +56,14 @@ class TorchBatch:
             if ours is not None and theirs[name] is not None:
                 trees.apply(Tensor.copy_, ours, theirs[name])
 
-    def _split(self, size: int) -> Iterator["TorchBatch"]:
-        """Yield consecutive batches of ``size`` rows, as views of this one."""
-        tensors, kind = self._tensors(), cast(Any, type(self))
-        structure = trees.structure(tensors)
-        for parts in zip(*(tensor.split(size) for tensor in trees.leaves(tensors)), strict=True):
-            yield kind(**cast(Any, structure.unflatten(parts)), device=self.device)
+    def _part(self, rows: slice) -> "TorchBatch":
+        """Return some rows, as views of this batch."""
+        tensors = trees.apply(lambda tensor: tensor[rows], self._tensors())
+        return cast(TorchBatch, cast(Any, type(self))(**tensors, device=self.device))
+
+    def _inputs(self) -> list[Tensor]:
+        """Return the tensors as a compiled graph takes them."""
+        return [tensor.contiguous() for tensor in trees.leaves(self._tensors())]
 
     def _tensors(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in ("device", "numpy_batch")}

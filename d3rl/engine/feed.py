@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from d3rl.core import devices, trees
@@ -12,6 +13,38 @@ from d3rl.engine.batches import TorchBatch
 
 # The most observed values in a block of batches. On a CPU, the block has to stay in the cache.
 _BLOCK_VALUES, _BLOCK_VALUES_ON_GPU = 1 << 17, 1 << 23
+
+
+class Batches:
+    """``count`` batches of ``size`` rows, which lie end to end in ``rows``.
+
+    ``on_use`` is called once for each batch that is taken.
+    """
+
+    def __init__(
+        self, rows: TorchBatch, size: int, count: int = 1, on_use: Callable[[], Any] = lambda: None
+    ) -> None:
+        self._rows, self._size, self._count, self._on_use = rows, size, count, on_use
+        self._n_taken = 0
+
+    def __len__(self) -> int:
+        """The number of batches that are left."""
+        return self._count - self._n_taken
+
+    def part(self, first: int, count: int) -> TorchBatch:
+        """Return ``count`` of the batches that are left, from number ``first`` on, as one."""
+        if count == self._count:
+            return self._rows
+        start = (self._n_taken + first) * self._size
+        return self._rows._part(slice(start, start + count * self._size))
+
+    def take(self, count: int) -> TorchBatch:
+        """Remove the next ``count`` batches, and return them as one."""
+        taken = self.part(0, count)
+        self._n_taken += count
+        for _ in range(count):
+            self._on_use()
+        return taken
 
 
 class Feed:
@@ -27,8 +60,8 @@ class Feed:
 
     def batches(
         self, sampler: Sampler[Any], to_tensors: Callable[[Any], TorchBatch], count: int, size: int
-    ) -> Iterator[TorchBatch]:
-        """Yield ``count`` batches of ``size`` rows. Nothing may change the data meanwhile."""
+    ) -> Iterator[Batches]:
+        """Yield ``count`` batches of ``size`` rows in all. The data must not change."""
         if sampler.row_size and count > 1:
             yield from self._in_blocks(sampler, to_tensors, count, size)
             return
@@ -37,11 +70,11 @@ class Feed:
         for _ in range(count):
             with seeded("batches"):
                 batch = to_tensors(sampler.sample(size))
-            yield batch
+            yield Batches(batch, size)
 
     def _in_blocks(
         self, sampler: Sampler[Any], to_tensors: Callable[[Any], TorchBatch], count: int, size: int
-    ) -> Iterator[TorchBatch]:
+    ) -> Iterator[Batches]:
         per_block = max(self._room // (size * (sampler.row_size or 1)), 1)
         if isinstance(sampler, StoreSampler):
             resident = {"observations": self._resident.of(sampler.rows)}
@@ -52,6 +85,6 @@ class Feed:
             for _ in range(min(per_block, count - first)):
                 with ahead.numpy("batches"):
                     drawn.append(sampler.draw(size))
-            for batch in to_tensors(sampler.gather(trees.concatenate(drawn)))._split(size):
-                self._streams.next_seed("batches")  # a checkpoint counts only the batches used
-                yield batch
+            rows = to_tensors(sampler.gather(trees.concatenate(drawn)))
+            # A checkpoint counts only the batches that were used.
+            yield Batches(rows, size, len(drawn), partial(self._streams.next_seed, "batches"))

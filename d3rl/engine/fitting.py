@@ -55,7 +55,7 @@ class Fitting:
 
         def updates(count: int) -> Steps:
             batches = feed.batches(self.sampler, self._as_batch, count, self.batch_size)
-            return learn(learner, batches, state)
+            return learn(learner, batches, state, count)
 
         def is_done() -> bool:
             return next(rule, StopIteration) is StopIteration

@@ -7,7 +7,10 @@ from typing import Any, ClassVar, Generic, TypeVar
 from torch import nn
 
 from d3rl.core.auto import Auto
-from d3rl.core.overrides import is_built_in_method
+from d3rl.core.overrides import is_built_in_method, is_stock
+from d3rl.core.randomness import RandomStreams
+from d3rl.engine.block import Block
+from d3rl.engine.feed import Batches
 from d3rl.engine.impl import ImplBase
 from d3rl.engine.modules import Modules, Stateful
 from d3rl.engine.plan import Plan
@@ -109,6 +112,15 @@ class BaseLearner(ImplBase, ABC, Generic[Config]):
         metrics = self.runner.launch(batch, grad_step, shortcuts)
         metrics.known.update(self.after_update(batch, grad_step))
         return metrics
+
+    def block(
+        self, batches: Batches, grad_step: int, streams: RandomStreams, shortcuts: Shortcuts | None
+    ) -> Block | None:
+        """Prepare some updates as a block, unless other code has to run between them."""
+        is_plain = is_stock(self, BaseLearner, "before_update", "after_update")  # type: ignore[type-abstract]
+        if shortcuts is None or not is_plain or self.runner.ranks.size > 1:
+            return None
+        return self.runner.block(batches, grad_step, streams, shortcuts)
 
     def inner_update(self, batch: Any, grad_step: int) -> Metrics:
         return self.launch(batch, grad_step).read()

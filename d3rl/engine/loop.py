@@ -2,15 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from tqdm import tqdm
 
 from d3rl.constants import LoggingStrategy
+from d3rl.core import devices
 from d3rl.core.notices import warn
+from d3rl.engine.block import Block
 from d3rl.engine.control import (
     Goal,
     Interrupts,
@@ -23,7 +26,11 @@ from d3rl.engine.options import Callback, RunOptions
 from d3rl.engine.readings import Metrics, Unread, read_all
 from d3rl.engine.recorder import Averages, Recorder
 from d3rl.engine.state import Trainee
+from d3rl.engine.steps import Steps
 from d3rl.logging import LOG
+
+Epoch = tuple[int, Metrics]
+Events = Generator[Epoch | Block, None, None]
 
 _STEPS_BETWEEN_BAR_LABELS = 100
 _UPDATES_TO_SEE_EVERY_METRIC = 32
@@ -39,29 +46,30 @@ class Loop:
     """Takes one item of ``steps`` for each step. After each epoch it evaluates, logs and saves.
 
     Attributes:
-        steps: Does the work of a step when it is advanced, and yields that step's metrics.
+        steps: Yields the metrics of a step that it has made, or a block of steps that is to be run.
         evaluators: Each is called with the trainee and ``dataset``.
         rare_metrics: The names of the metrics that ``steps`` reports only now and then.
         find_runaway: Returns what is wrong with the critics' values, or ``None``.
         should_stop: The rule for stopping, which is asked once after each epoch.
         is_quiet: Whether to leave out the line that each epoch prints.
+        interrupts: The loops of a population share theirs.
     """
 
     trainee: Trainee
     options: RunOptions
     recorder: Recorder
-    steps: Iterator[Metrics | Unread]
+    steps: Steps
     evaluators: Mapping[str, Callable[[Any, Any], float]] = field(default_factory=dict)
     dataset: Any = None
     rare_metrics: Collection[str] = ()
     find_runaway: Callable[[], str | None] = lambda: None
     should_stop: Callable[[], bool] = lambda: False
     is_quiet: bool = False
+    interrupts: Interrupts = field(default_factory=Interrupts)
 
     def __post_init__(self) -> None:
         state = self.trainee.engine_state
         self.progress, self._streams, self._ranks = state.progress, state.streams, state.ranks
-        self._interrupts = Interrupts()
         self._in_epoch, self._unlogged = (
             Averages(self.progress.in_epoch),
             Averages(self.progress.unlogged),
@@ -73,54 +81,64 @@ class Loop:
         self._stopped = False
         self._unread: list[Unread] = []
 
-    def epochs(self) -> Iterator[tuple[int, Metrics]]:
+    def epochs(self) -> Iterator[Epoch]:
+        """Train, and yield each epoch's number and metrics."""
+        return alone(self.events())
+
+    def events(self) -> Events:
+        """Like ``epochs``, but also yield each block, which has to be run before this goes on."""
         self._agree_on_stopping()
         while self.progress.closed_step < self.options.n_steps and not self._stopped:
             epoch = self.progress.closed_step // self.options.n_steps_per_epoch + 1
             # The signal handlers are removed before the yield, where the caller's code runs.
-            with self._interrupts.installed():
+            with self.interrupts.installed():
                 try:
-                    self._train(epoch)
+                    yield from self._train(epoch)
                     metrics = self._close(epoch)
                 except (KeyboardInterrupt, Terminated):
                     self._save_interrupted()
                     raise
             yield epoch, metrics
 
-    def _train(self, epoch: int) -> None:
+    def _train(self, epoch: int) -> Iterator[Block]:
         options, progress = self.options, self.progress
         last = min(epoch * options.n_steps_per_epoch, options.n_steps)
-        n_epochs = math.ceil(options.n_steps / options.n_steps_per_epoch)
+        title = f"Epoch {epoch}/{math.ceil(options.n_steps / options.n_steps_per_epoch)}"
         stepwise = options.logging_strategy == LoggingStrategy.STEPS
-        steps, next_label = range(progress.step + 1, last + 1), 0
-        with tqdm(steps, f"Epoch {epoch}/{n_epochs}", disable=not options.show_progress) as bar:
-            for step in bar:
-                metrics = self._take_step(step)
-                if metrics and step >= next_label:
-                    next_label = step + _STEPS_BETWEEN_BAR_LABELS
+        first, next_label = progress.step, 0
+        with tqdm(desc=title, total=last - first, disable=not options.show_progress) as bar:
+            while progress.step < last:
+                metrics = yield from self._advance()
+                if metrics and progress.step >= next_label:
+                    next_label = progress.step + _STEPS_BETWEEN_BAR_LABELS
                     bar.set_postfix(_losses(metrics), refresh=False)
+                bar.update(progress.step - first - bar.n)
                 if options.callback is not None:
                     self._call(options.callback, epoch)
                     self._agree_on_stopping()
                 if self._stopped:
                     return
-                if stepwise and step % options.logging_steps == 0 and step < last:
-                    self.recorder.write(epoch, step, self._unlogged.pop())
+                if stepwise and progress.step % options.logging_steps == 0 and progress.step < last:
+                    self.recorder.write(epoch, progress.step, self._unlogged.pop())
 
-    def _take_step(self, step: int) -> Metrics:
-        """Return the step's metrics, or none if they stay on the device until a log point."""
-        self._interrupts.in_step = True
-        started = time.perf_counter()
-        metrics = next(self.steps)
-        if isinstance(metrics, Unread):
-            metrics.known["time_step"] = time.perf_counter() - started
-            self._unread.append(metrics)
-            metrics = self._read(step) if step == self.options.next_log_point(step - 1) else {}
-        else:
-            metrics["time_step"] = time.perf_counter() - started
-            self._note(metrics, step)
-        self.progress.step, self.progress.compiled = step, is_compiled(self.trainee.built_learner)
-        self._interrupts.end_step()
+    def _advance(self) -> Generator[Block, None, Metrics]:
+        """Take a step or a block. Return the last metrics, unless they are still on the device."""
+        self.interrupts.in_step, started = True, time.perf_counter()
+        if isinstance(made := next(self.steps), Block):
+            yield made
+        steps: Sequence[Metrics | Unread] = made.finish() if isinstance(made, Block) else [made]
+        seconds = (time.perf_counter() - started) / len(steps)
+        learner, metrics = self.trainee.built_learner, {}
+        for step, each in enumerate(steps, self.progress.step + 1):
+            (each.known if isinstance(each, Unread) else each)["time_step"] = seconds
+            if isinstance(each, Unread) and devices.runs_ahead(learner.device):
+                self._unread.append(each)
+            else:
+                self._note(metrics := each.read() if isinstance(each, Unread) else each, step)
+        if self._unread and step == self.options.next_log_point(step - 1):
+            metrics = self._read(step)
+        self.progress.step, self.progress.compiled = step, is_compiled(learner)
+        self.interrupts.end_step()
         return metrics
 
     def _read(self, last_step: int) -> Metrics:
@@ -149,7 +167,7 @@ class Loop:
         self._call(self.options.epoch_callback, epoch)
         scores = self._evaluate()
 
-        self._interrupts.in_step = True  # the logs, the progress and the files change together
+        self.interrupts.in_step = True  # the logs, the progress and the files change together
         metrics = self._in_epoch.pop() | scores
         self.recorder.write(epoch, step, self._unlogged.pop() | scores)
         if self._ranks.leads and not self.is_quiet:
@@ -162,7 +180,7 @@ class Loop:
         # A resumed run must know of the best score, or a worse model would replace that one.
         if epoch % self.options.save_interval == 0 or is_last or is_best:
             self.recorder.save(step, self.options.keep_last)
-        self._interrupts.end_step()
+        self.interrupts.end_step()
         return metrics
 
     def _evaluate(self) -> Metrics:
@@ -234,7 +252,7 @@ class Loop:
         return NonFiniteLossError(f"Training stopped: {what}. {kept} {advice}")
 
     def _save_interrupted(self) -> None:
-        if self._interrupts.in_step:
+        if self.interrupts.in_step:
             return
         with suppress(NonFiniteLossError):
             if self._unread:
@@ -243,6 +261,16 @@ class Loop:
             self._check_values(self.find_runaway())
             self.recorder.save(self.progress.step, self.options.keep_last)
             LOG.info("Interrupted", checkpoint=str(self.recorder.latest()))
+
+
+def alone(events: Events) -> Iterator[Epoch]:
+    """Run the blocks among ``events``, and yield the epochs."""
+    with closing(events):
+        for event in events:
+            if isinstance(event, Block):
+                event.calls.run(torch.get_num_threads())
+            else:
+                yield event
 
 
 def _losses(metrics: Metrics) -> Metrics:

@@ -90,7 +90,7 @@ class Modules:
         for prefix, module in self.get_torch_modules().items():
             for name, parameter in module.named_parameters():
                 if parameter.requires_grad and parameter.grad is not None:
-                    yield f"{prefix}.{name}", parameter.grad.detach().cpu().numpy()
+                    yield f"{prefix}.{name}", parameter.grad.to("cpu", copy=True).numpy(force=True)
 
     def freeze(self) -> None:
         for module in self.get_torch_modules().values():

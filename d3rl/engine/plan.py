@@ -181,6 +181,10 @@ def minimizers(plan: Plan) -> Iterator[Minimize]:
     return (phase for phase in single_phases(plan) if isinstance(phase, Minimize))
 
 
+def optimizers_of(plan: Plan) -> list[OptimizerWrapper]:
+    return list(dict.fromkeys(phase.optimizer for phase in minimizers(plan)))
+
+
 def once_per_update(
     method: Callable[[Owner, B], Result],
 ) -> Callable[[Owner, B], Result]:

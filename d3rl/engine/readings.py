@@ -24,3 +24,9 @@ def read_all(steps: Sequence[Unread]) -> list[Metrics]:
     """Return the metrics of all ``steps``, with one transfer from the device."""
     values = iter(torch.cat([step.values for step in steps]).tolist())
     return [step.known | {name: next(values) for name in step.names} for step in steps]
+
+
+def stacked(metrics: dict[str, Tensor], device: str) -> Tensor:
+    """Return the values of ``metrics``, which have one element each, as one tensor."""
+    values = [value.reshape(()) for value in metrics.values()]
+    return torch.stack(values) if values else torch.empty(0, device=device)

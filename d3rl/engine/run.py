@@ -16,7 +16,7 @@ from d3rl.logging import LOG
 from d3rl.logging.run_folder import RunFolder, checkpoints, held
 
 # From about this many updates, the time saved on the steps pays for compiling them.
-_UPDATES_WORTH_COMPILING = 30_000
+_WORTH_COMPILING_ON_CPU, _WORTH_COMPILING_ELSEWHERE = 1000, 30_000
 
 
 class Run(ExitStack):
@@ -75,7 +75,9 @@ class Run(ExitStack):
         runner, n_updates = learner.runner, self.updates_by(self.options.n_steps)
         n_left, grad_step = n_updates - self.updates_by(self.progress.step), self._state.grad_step
         if parallel.compile_setting(learner) is None:
-            is_worth_it = self.progress.compiled or n_updates >= _UPDATES_WORTH_COMPILING
+            on_cpu = learner.device.startswith("cpu")
+            fewest = _WORTH_COMPILING_ON_CPU if on_cpu else _WORTH_COMPILING_ELSEWHERE
+            is_worth_it = self.progress.compiled or n_updates >= fewest
             wanted = is_worth_it and runner.is_pure()
             runner.request_compilation(all(self._state.ranks.gather(wanted)))
         if n_left > 0 and (missed := runner.late_losses(grad_step + n_left - 1)):

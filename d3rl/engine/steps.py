@@ -7,36 +7,56 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from d3rl.core import devices
 from d3rl.engine.actor import Actor
-from d3rl.engine.batches import TorchBatch
+from d3rl.engine.block import Block
+from d3rl.engine.feed import Batches
 from d3rl.engine.learner import BaseLearner
 from d3rl.engine.options import RunOptions
 from d3rl.engine.readings import Metrics, Unread
 from d3rl.engine.recorder import Averages
+from d3rl.engine.runner import Shortcuts
 from d3rl.engine.state import TrainingState
 
-Steps = Iterator[Metrics | Unread]
+Steps = Iterator[Metrics | Unread | Block]
 Updates = Callable[[int], Steps]  # makes this many updates, with no other code between them
 
 
-def learn(learner: BaseLearner[Any], batches: Iterator[TorchBatch], state: TrainingState) -> Steps:
-    """Update ``learner`` on each batch, and yield the metrics. On a GPU they stay unread."""
+def learn(
+    learner: BaseLearner[Any],
+    feed: Iterator[Batches],
+    state: TrainingState,
+    count: int,
+    shortcuts: Shortcuts | None = None,
+) -> Steps:
+    """Update ``learner`` on the ``count`` batches of ``feed``.
+
+    Yield blocks of updates where that is possible, and else make each update and yield its metrics.
+    On a GPU those stay unread. ``shortcuts`` are those of earlier updates, if they still hold.
+    """
     learner.set_training(True)
-    streams, shortcuts, started = state.streams, None, time.perf_counter()
+    if shortcuts is None and count > 1:  # one update would not repay the checks
+        shortcuts = learner.shortcuts()
+    streams, started = state.streams, time.perf_counter()
     may_use_numpy = learner.has_hooks or learner.runner.has_user_code()
-    for number, batch in enumerate(batches):
-        sampled = time.perf_counter()
-        if number == 1:  # a single update would not repay the checks
-            shortcuts = learner.shortcuts()
-        numpy_seeded = streams.numpy("own updates") if may_use_numpy else nullcontext()
-        with numpy_seeded, streams.torch("updates"):
-            metrics = learner.launch(batch, state.grad_step, shortcuts)
-        state.grad_step += 1
-        metrics.known["time_sample_batch"] = sampled - started
-        metrics.known["time_algorithm_update"] = time.perf_counter() - sampled
-        yield metrics if devices.runs_ahead(learner.device) else metrics.read()
-        started = time.perf_counter()
+    for batches in feed:
+        while batches:
+            sampled = time.perf_counter()
+            if count > 1 and (block := learner.block(batches, state.grad_step, streams, shortcuts)):
+                state.grad_step += len(block)
+                block.known["time_sample_batch"] = (sampled - started) / len(block)
+                yield block
+            else:
+                numpy_seeded = streams.numpy("own updates") if may_use_numpy else nullcontext()
+                with numpy_seeded, streams.torch("updates"):
+                    metrics = learner.launch(batches.take(1), state.grad_step, shortcuts)
+                state.grad_step += 1
+                metrics.known["time_sample_batch"] = sampled - started
+                metrics.known["time_algorithm_update"] = time.perf_counter() - sampled
+                yield metrics if devices.runs_ahead(learner.device) else metrics.read()
+            started = time.perf_counter()
 
 
 def offline_steps(updates: Updates, options: RunOptions, step: int) -> Steps:
@@ -73,6 +93,14 @@ def online_steps(
         averages = Averages({})
         averages.add(actor.record_step())
         if step > rhythm.start and step % rhythm.interval == 0 and (ready := ready or is_ready()):
-            for metrics in updates(rhythm.n_updates):
-                averages.add(metrics.read() if isinstance(metrics, Unread) else metrics)
+            for made in updates(rhythm.n_updates):
+                for metrics in _metrics_of(made):
+                    averages.add(metrics)
         yield averages.pop()
+
+
+def _metrics_of(made: Metrics | Unread | Block) -> list[Metrics]:
+    if not isinstance(made, Block):
+        return [made.read() if isinstance(made, Unread) else made]
+    made.calls.run(torch.get_num_threads())
+    return [unread.read() for unread in made.finish()]

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from d3rl.core.extras import require
+from d3rl.core.notices import first_line
+from d3rl.core.randomness import RandomStreams
 from d3rl.dataset.table_schema import TableSchema
 
 Inputs = Mapping[str, Tensor]
@@ -79,9 +81,8 @@ def _program(policy: nn.Module, inputs: Inputs) -> torch.export.ExportedProgram:
     try:
         return torch.export.export(policy, tuple(inputs.values()), dynamic_shapes=shapes)
     except (RuntimeError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0]
         raise ValueError(
-            f"The policy cannot be exported. {_ADVICE} torch says: {reason}"
+            f"The policy cannot be exported. {_ADVICE} torch says: {first_line(error)}"
         ) from error
 
 
@@ -89,11 +90,9 @@ def _agree(a: Callable[..., Tensor], b: Callable[..., Tensor], arrays: list[Tens
     """Return whether ``a`` and ``b`` give the same output on ``arrays``, with the same seed."""
     outputs = []
     for function in (a, b):
-        torch.default_generator.manual_seed(0)
-        if arrays[0].is_cuda:
-            torch.cuda.manual_seed(0)
         try:
-            outputs.append(function(*arrays))
+            with RandomStreams(str(arrays[0].device), seed=0).torch("comparison"):
+                outputs.append(function(*arrays))
         except RuntimeError:
             return False
     first, second = outputs

@@ -1,9 +1,12 @@
 """Logging to Weights & Biases."""
 
 from typing import Any
+from weakref import WeakSet
 
 from d3rl.core.extras import require
 from d3rl.logging.adapters import NoopAdapter, finite_gradients
+
+_open: "WeakSet[WanDBAdapter]" = WeakSet()
 
 
 class WanDBAdapter(NoopAdapter):
@@ -19,7 +22,10 @@ class WanDBAdapter(NoopAdapter):
         super().__init__()
         self._wandb = require("wandb", "wandb")
         self._algo, self._n_steps_per_epoch = algo, n_steps_per_epoch
-        self._run = self._wandb.init(project=project, name=experiment_name)
+        # The members of a population log at the same time, and W&B would give them all one run.
+        apart = {"reinit": "create_new"} if _open else {}
+        self._run = self._wandb.init(project=project, name=experiment_name, **apart)
+        _open.add(self)
 
     def write_params(self, params: dict[str, Any]) -> None:
         # A run that W&B resumes, or that the program opened itself, may have settings already.
@@ -36,6 +42,7 @@ class WanDBAdapter(NoopAdapter):
         self._run.log(histograms, step=step, commit=True)
 
     def close(self) -> None:
+        _open.discard(self)
         self._run.finish()
 
 

@@ -32,6 +32,7 @@ _MOST_HELD_BACK = 2048
 _PASSES_AT_ONCE = 1024
 _LEARNING_RATE = 3e-3
 _LASSO = 0.5
+_ROWS_WORTH_COMPILING = 5000
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,8 @@ class RowLearner(BaseLearner[None], Sampler[Any]):
     def fit(self, rule: Iterator[object], n_steps_per_epoch: int) -> None:
         """Train on the engine, for one epoch each time that ``rule`` yields."""
         state = TrainingState(RandomStreams(self.device))
+        is_worth_it = self.device.startswith("cpu") and len(self.pool) >= _ROWS_WORTH_COMPILING
+        self.runner.request_compilation(is_worth_it)
         for _ in Fitting(self, self, self.batch_size, state).epochs(rule, n_steps_per_epoch):
             pass
 

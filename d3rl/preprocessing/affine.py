@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from d3rl.core import trees
+from d3rl.core import devices, trees
 from d3rl.core.notices import warn
 from d3rl.dataset.spaces import Bounds
 from d3rl.preprocessing import statistics
@@ -143,7 +143,7 @@ def _broadcasts(ours: tuple[int, ...], theirs: tuple[int, ...]) -> bool:
 def like(constant: NDArray, x: Any) -> Any:
     """Return ``constant`` as an array or tensor with the dtype and the device of ``x``."""
     if isinstance(x, torch.Tensor):
-        return torch.as_tensor(constant, dtype=x.dtype, device=x.device)
+        return devices.constant_like(constant, x)
     return constant.astype(x.dtype)
 
 

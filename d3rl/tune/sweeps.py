@@ -1,5 +1,6 @@
 """Running a sweep: plan its trials, launch the unfinished ones, and summarise the results."""
 
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import closing
@@ -11,6 +12,7 @@ from d3rl.core.files import write_bytes
 from d3rl.core.rules import COUNT, check, optional
 from d3rl.logging.run_folder import held
 from d3rl.tune import launch, plan
+from d3rl.tune.seeds import populations
 from d3rl.tune.summary import Summary, write_index
 from d3rl.tune.trial import Trial
 from d3rl.types import PathLike
@@ -53,8 +55,10 @@ def sweep(
         write_index(out, planned)
         for trial in pending:
             trial.clear_stale_folder(out)
-        outcomes = launch.on_ray(pending, out, ray) if ray else launch.locally(pending, out, jobs)
-        with closing(outcomes):
+        if together := populations(pending):
+            with closing(_launch(together, out, jobs, ray)) as trained:
+                list(trained)
+        with closing(_launch(pending, out, jobs, ray)) as outcomes:
             for number, (trial, outcome) in enumerate(outcomes if pending else (), 1):
                 trial.keep(out, outcome)
                 if show_progress:
@@ -78,6 +82,12 @@ def dry_run(
     return {trial.name: trial.name in pending for trial in trials}
 
 
+def _launch(
+    work: list[launch.Trial], out: Path, jobs: int | None, ray: str | None
+) -> launch.Outcomes[launch.Trial]:
+    return launch.on_ray(work, out, ray) if ray else launch.locally(work, out, jobs)
+
+
 def _pending(trials: list[Trial], out: Path, ray: str | None) -> list[Trial]:
     """Return the trials to run. Unless they go to Ray, check that this machine has their device.
 
@@ -87,6 +97,8 @@ def _pending(trials: list[Trial], out: Path, ray: str | None) -> list[Trial]:
     unfinished = {trial.path for trial in trials if trial.result(out) is None}
     if unfinished and not ray:
         check_available(device_name(trials[0].device))
+    if unfinished and ray and re.fullmatch(r"cuda:[1-9]\d*", trials[0].device):
+        raise ValueError('Ray gives each trial a GPU of its own choice. Write device = "cuda".')
     rows = {path.parent for path in unfinished}
     return [
         trial

@@ -151,15 +151,27 @@ class Trial(Job):
                 print(*dict.fromkeys(said), sep="\n", file=sys.stderr)
         return outcome | {"warnings": list(dict.fromkeys(said))}
 
-    def _run(self, out: Path) -> Outcome:
-        task, folder = self.task, out / self.path
-        folder.mkdir(parents=True, exist_ok=True)
+    @property
+    def fit_options(self) -> dict[str, Any]:
+        """The arguments of ``fit`` that are the same for all seeds."""
+        steps = {"n_steps": self.task.steps, "n_steps_per_epoch": STEPS_PER_EPOCH}
+        return steps | {"keep_last": 1, "show_progress": False}
+
+    def data(self, folders: list[Path]) -> tuple[ReplayBuffer, ReplayBuffer]:
+        """Return the data to train on and to score on, and note its checksum in ``folders``."""
+        task = self.task
         data = load_for_training(task.source, task.read, only_imitates=True)  # checked by the plan
         if digests_of(data) != (self.data_digest, self.data_checksum):
             raise ValueError(f"{task.source} has changed since the sweep began. Start it again.")
-        write_bytes(folder / _CHECKSUM_FILE, self.data_checksum.encode())
-        train, held_out = (data, data) if task.env else data.split(task.held_out)
-        model, clock = self.recipe.config().create(self.device), _Clock(folder)
+        for folder in folders:
+            folder.mkdir(parents=True, exist_ok=True)
+            write_bytes(folder / _CHECKSUM_FILE, self.data_checksum.encode())
+        return (data, data) if task.env else data.split(task.held_out)
+
+    def _run(self, out: Path) -> Outcome:
+        task, folder = self.task, out / self.path
+        train, held_out = self.data([folder])
+        model, clock = self.recipe.config().create(self.device), Clock(folder)
         if self.relabel:
             critic = self.relabel.config().create(self.device)
             self._fit(critic, train, _critic_folder(folder), clock)
@@ -169,8 +181,8 @@ class Trial(Job):
 
         if task.env:
             randomness.seed(self.seed)  # some policies draw their actions
-            with env_for(task.env, model, data) as env:
-                evaluator = evaluator_for(env, model, data, task.episodes, task.target_return)
+            with env_for(task.env, model, held_out) as env:
+                evaluator = evaluator_for(env, model, held_out, task.episodes, task.target_return)
                 outcome["return"] = evaluator(model)
         else:
             estimate = ope.evaluate(
@@ -189,23 +201,26 @@ class Trial(Job):
             raise ValueError(f"Its score is {outcome['return']}. Try an env or another estimator.")
         return outcome
 
-    def _fit(self, model: Any, data: ReplayBuffer, folder: Path, clock: "_Clock") -> None:
+    def _fit(self, model: Any, data: ReplayBuffer, folder: Path, clock: "Clock") -> None:
         folder.mkdir(exist_ok=True)
-        options = {"resume": folder, "keep_last": 1, "show_progress": False, "seed": self.seed}
-        model.fit(data, self.task.steps, STEPS_PER_EPOCH, epoch_callback=clock.note, **options)
+        own = {"resume": folder, "seed": self.seed, "epoch_callback": clock.note}
+        model.fit(data, **self.fit_options, **own)
 
 
-class _Clock:
-    """Counts a trial's CPU minutes, including the compiler's and those before an interruption."""
+class Clock:
+    """Counts a trial's CPU minutes, including the compiler's and those before an interruption.
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / "minutes.txt"
+    A trial that trains in a population has only its ``share`` of the process's time.
+    """
+
+    def __init__(self, folder: Path, share: float = 1) -> None:
+        self._path, self._share = folder / "minutes.txt", share
         before = float(self._path.read_text()) if self._path.exists() else 0
-        self._offset = before - sum(os.times()[:4]) / 60
+        self._offset = before - share * sum(os.times()[:4]) / 60
 
     @property
     def minutes(self) -> float:
-        return sum(os.times()[:4]) / 60 + self._offset
+        return self._share * sum(os.times()[:4]) / 60 + self._offset
 
     def note(self, *_: object) -> None:
         write_bytes(self._path, str(self.minutes).encode())

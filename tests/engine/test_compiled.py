@@ -84,8 +84,7 @@ def compilations(monkeypatch):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("name", "kind", "settings"), CASES)
-def test_compiled_equals_eager(name, kind, settings, device, compilations, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def test_compiled_equals_eager(name, kind, settings, device, compilations):
     dataset = dataset_for(name, kind=kind)
     eager, compiled = (
         small(name, device=device, compile_graph=c, **STEADY | settings) for c in (False, True)
@@ -180,7 +179,7 @@ def test_the_default_compiles_long_runs_of_built_in_parts():
         next(algo.fitter(dataset_for("bc"), n_steps, 1, **QUIET))
         return algo.compiled
 
-    long = runs._UPDATES_WORTH_COMPILING
+    long = runs._WORTH_COMPILING_ON_CPU
     assert [decision(long - 1), decision(long), decision(long, compile_graph=False)] == [
         False,
         True,

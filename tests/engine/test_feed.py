@@ -53,28 +53,6 @@ PICKERS = [
 STEP_BY_STEP = {"callback": lambda *_: None}
 
 
-@pytest.fixture
-def like_a_gpu(monkeypatch):
-    """All of the CUDA path, with a recording that calls the function again."""
-
-    def record(call, device):
-        outputs = call()
-
-        def again():
-            torch._foreach_copy_(outputs, call())
-            return outputs
-
-        recordings.append(mock.Mock(wraps=again))
-        return recordings[-1]
-
-    recordings = []
-    monkeypatch.setattr(devices, "runs_ahead", lambda device: True)
-    monkeypatch.setattr(devices, "spare_memory", lambda device: 10**9)
-    monkeypatch.setattr(replay, "can_record", lambda tensors: True)
-    monkeypatch.setattr(replay, "record", record)
-    return recordings
-
-
 class HostReads(TorchFunctionMode):
     NAMES = ("item", "tolist", "numpy", "cpu", "__bool__", "__float__", "__int__", "__array__")
     count = 0
@@ -115,9 +93,8 @@ def test_blocks_are_the_batches_of_single_steps(picker, kind, ends, limit, memor
         mock.patch.object(devices, "spare_memory", return_value=memory),
         mock.patch.object(feed, "_BLOCK_VALUES", room),
     ):
-        for found in feed.Feed(streams, "cpu", 1000).batches(
-            transitions(dataset), to_tensors, 5, 3
-        ):
+        blocks = feed.Feed(streams, "cpu", 1000).batches(transitions(dataset), to_tensors, 5, 3)
+        for found in (block.take(1) for block in blocks for _ in range(len(block))):
             with single.numpy("batches"):
                 expected = to_tensors(dataset.sample_transition_batch(3))
             torch.testing.assert_close(found._tensors(), expected._tensors(), rtol=0, atol=0)
@@ -191,7 +168,7 @@ def test_a_compiled_step_is_one_replay_and_follows_its_state(like_a_gpu):
             compiled.fit(dataset, n_steps, **QUIET)
         return Counter(seen)
 
-    outputs = like_a_gpu[-1]()
+    outputs = torch.no_grad()(like_a_gpu[-1])()
     more = around_the_replay(20) - around_the_replay(10)
     assert more == {"randn": 20, "_foreach_copy_": 10, "clone": 10}
 

@@ -293,7 +293,8 @@ small("sac").fit(random_dataset(), 10**4, 7, "run", False, show_progress=False, 
         run.kill()
     assert run.returncode == -signal.SIGKILL
     total = max(int(path.stem[6:]) for path in folder.glob("model_*.d3")) + 14
-    whole, resumed = small("sac", tau=100 / 10**4), small("sac")  # the killed run's choice
+    whole = small("sac", tau=100 / 10**4, compile_graph=True)  # the killed run's choices
+    resumed = small("sac")
     fit(whole, total, 7, seed=3)
     fit(resumed, total, 7, resume=folder)
     assert_same_state(whole, resumed)

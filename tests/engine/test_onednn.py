@@ -17,7 +17,7 @@ class Count(TorchDispatchMode):
     products = 0
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        self.products += func is torch.ops.d3rl.product.default
+        self.products += func is torch.ops.mkldnn._linear_pointwise.default
         return func(*args, **(kwargs or {}))
 
 
@@ -78,25 +78,15 @@ def test_what_it_cannot_do_is_left_to_torch():
     assert count.products == 0
 
 
-@pytest.mark.parametrize(
-    ("name", "compiled"),
-    [
-        ("sac", False),
-        ("edac", False),
-        ("decision_transformer", False),
-        ("bc", True),
-        pytest.param("edac", True, marks=pytest.mark.exhaustive),
-    ],
-)
-def test_training_gives_the_same_weights(name, compiled, monkeypatch):
+@pytest.mark.parametrize("name", ["sac", "edac", "decision_transformer"])
+def test_training_gives_the_same_weights(name, monkeypatch):
     steady = {"learning_rate": 0.01, "optim_factory": AdamFactory(eps=1e-3)}
-    ours, usual = (small(name, compile_graph=c, **steady) for c in (compiled, False))
+    ours, usual = (small(name, **steady) for _ in range(2))
     with torch.profiler.profile() as profile:
         ours.fit(dataset_for(name), 4, seed=0, **QUIET)
     monkeypatch.setattr(onednn, "_suits_this_cpu", lambda: False)
     usual.fit(dataset_for(name), 4, seed=0, **QUIET)
-    assert "d3rl::product" in {event.name for event in profile.events()}
-    assert ours.compiled == compiled
+    assert "mkldnn::_linear_pointwise" in {event.name for event in profile.events()}
     assert_same_state(ours, usual, tolerance=1e-4)
 
 

@@ -12,7 +12,7 @@ import torch
 import d3rl
 from d3rl.agent.compat import overrides
 from d3rl.engine import Learner, Loss, Minimize, Track
-from d3rl.engine.backends import tracing
+from d3rl.engine.backends import compiling
 from tests.conftest import ROOT
 from tests.helpers import QUIET, assert_same_state, needs_torchscript, random_dataset
 
@@ -209,18 +209,14 @@ def test_an_attribute_that_a_hook_replaces_is_not_frozen_and_costs_one_compilati
             wanted = self.wanted["x"] if isinstance(self.wanted, dict) else self.wanted
             return Loss((self.number.value - wanted).square())
 
-    def frozen(function, state, inputs, *_, **__):
-        graph = tracing._trace(function, state, inputs)
-        return torch.no_grad()(graph)
-
     algo = created(Annealed, compile_graph=True)
     with (
-        mock.patch.object(tracing, "compile_function", side_effect=frozen) as compiling,
+        mock.patch.object(compiling, "compile_function", wraps=compiling.compile_function) as calls,
         pytest.warns(UserWarning, match="module's buffer"),
     ):
         algo.fit(random_dataset(), 4, **QUIET)
     assert algo.impl.number.value.item() == 2.125  # 0, 0.5 and 1.25 before
-    assert compiling.call_count == 1
+    assert calls.call_count == 1
 
 
 def test_a_hook_may_predict_and_draw_from_numpy():

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import d3rl
-from d3rl.engine.backends import precision, rewrites, update_rules
+from d3rl.base import LearnableConfig
+from d3rl.engine.backends import precision, update_rules
 from d3rl.optimizers import AdamFactory
 from tests.helpers import QUIET, assert_same_state, dataset_for, small, state_of
 
@@ -18,7 +19,7 @@ def any_cpu(request, monkeypatch):
 
 def test_wide_products_are_rounded_and_narrow_ones_are_not(any_cpu):
     x, bias = torch.full((1, 64), JUST_OVER_ONE), torch.tensor([2.0**-10])
-    with precision.products_in("bf16", "cpu", rows=1):
+    with precision.products_in(LearnableConfig(precision="bf16"), "cpu"):
         found = [
             torch.nn.functional.linear(x, torch.ones(64, 64), bias),
             torch.baddbmm(bias, x[None], torch.ones(1, 64, 64)),
@@ -79,13 +80,6 @@ def test_an_algorithm_that_is_loaded_keeps_its_precision(any_cpu):
     loaded = d3rl.load_learnable(first.log_dir / "model_2.d3")
     loaded.fit(dataset_for("sac"), 4, resume=first.log_dir, show_progress=False)
     assert_same_state(whole, loaded)
-
-
-@pytest.mark.parametrize("stack", [(), (2,)])
-@pytest.mark.parametrize("sides", [(1, 3, 4), (3, 1, 4), (3, 4, 1), (1, 4, 1), (1, 1, 1)])
-def test_a_narrow_product_is_rewritten_as_itself(stack, sides):
-    a, b = torch.randn(*stack, *sides[:2]), torch.randn(*stack, *sides[1:])
-    torch.testing.assert_close(rewrites.FOR_CPU[torch.ops.aten.mm.default](a, b), a @ b)
 
 
 def test_the_emulation_rounds_values_and_gradients_as_torch_does():

@@ -6,6 +6,7 @@ import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
+from d3rl.algos import fit_together
 from d3rl.logging import CombineAdapterFactory, FileAdapterFactory, WanDBAdapterFactory
 from tests.helpers import random_dataset, small
 
@@ -69,6 +70,18 @@ def test_a_run_and_its_resumption_can_be_read_back(tmp_path):
         for name, gradient in algo.impl.modules.get_gradients():
             assert sum(rows[-1][f"gradients/{name}:values"]) == gradient.size
             assert rows[-1][f"gradients/{name}:bins"][-1] == gradient.max()
+
+
+def test_each_member_of_a_population_has_its_own_run(tmp_path):
+    members = [small("bc", compile_graph=True) for _ in range(2)]
+    options = {"logger_adapter": WanDBAdapterFactory(), "with_timestamp": False}
+    histories = fit_together(members, random_dataset(), 4, **options)
+    wandb.teardown()
+    found = {}
+    for written in map(list, map(records, tmp_path.glob("wandb/offline-run-*/*.wandb"))):
+        name = next(r.run for r in written if r.HasField("run")).display_name
+        found[name] = [as_dict(r.history.item)["loss"] for r in written if r.HasField("history")]
+    assert found == {f"BC/member_{i}": [h[0][1]["loss"]] for i, h in enumerate(histories)}
 
 
 def test_without_the_package_the_error_names_the_extra(monkeypatch):

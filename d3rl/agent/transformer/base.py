@@ -26,6 +26,7 @@ from d3rl.dataset.samplers.base import Sampler
 from d3rl.dataset.samplers.steps import windows
 from d3rl.engine.batches import TorchBatch, to_tensors, unscale
 from d3rl.engine.control import EarlyStopping
+from d3rl.engine.loop import alone
 from d3rl.engine.options import Callback, RunOptions
 from d3rl.engine.readings import Metrics
 from d3rl.functional import forbid, if_any_allowed
@@ -81,7 +82,7 @@ class TransformerAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
             scores["environment"] = EnvironmentEvaluator(
                 eval_env, target_return=eval_target_return, action_sampler=eval_action_sampler
             )
-        return list(self._fit(dataset, options, scores))
+        return list(alone(self._fit(dataset, options, scores)))
 
     def predict(self, inpt: TransformerInput, action_mask: NDArray | None = None) -> NDArray:
         """Return the last step's raw action (A,), or for discrete actions its logits (A,).

@@ -182,9 +182,11 @@ class ModelBasedAlgoBase(QLearningAlgoBase[Impl, Config], Generic[Impl, Config])
         # The name keeps the checkpoint of an earlier attempt apart, if anything has changed since.
         inputs = (seed, model.config, checksum(fingerprints(dataset.episodes)))
         name = f"dynamics-{zlib.crc32(repr(inputs).encode()):08x}"
-        folder = state.log_dir / name if state.log_dir and state.ranks.leads else None
-        model.fit(dataset, seed=seed, show_progress=show_progress, resume=folder)
-        ensemble.load_state_dict(model.ensemble.state_dict())
+        with state.ranks.failing_together(), state.ranks.waiting_patiently():
+            if state.ranks.leads:
+                folder = state.log_dir and state.log_dir / name
+                model.fit(dataset, seed=seed, show_progress=show_progress, resume=folder)
+                ensemble.load_state_dict(model.ensemble.state_dict())
         state.ranks.share_tensors(list(ensemble.state_dict().values()))
 
     def _try_rule(self, dataset: ReplayBufferBase) -> None:

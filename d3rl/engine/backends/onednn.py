@@ -1,4 +1,4 @@
-"""Large matrix multiplications by oneDNN, on the CPUs where it beats torch's usual library, MKL.
+"""Eager matrix multiplications by oneDNN, on the CPUs where it beats torch's usual library, MKL.
 
 MKL uses AVX-512 only on Intel's CPUs. On AMD's that have it, oneDNN is up to twice as fast.
 """
@@ -63,9 +63,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(a, b)
-        # Copied out here, so that Inductor can fuse the copy with the operation before it.
-        result: Tensor = torch.ops.d3rl.product.default(a.contiguous(), b, bias)
-        return result
+        return _multiply(a.contiguous(), b, bias)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -95,10 +93,3 @@ def _multiply(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     bias = None if bias is None else bias.contiguous()
     result: Tensor = torch.ops.mkldnn._linear_pointwise.default(a, weight, bias, "none", [], "")
     return result
-
-
-# An operation of our own, since Inductor takes oneDNN's only with weights that never change.
-_library = torch.library.Library("d3rl", "DEF")
-_library.define("product(Tensor a, Tensor b, Tensor? bias) -> Tensor")
-_library.impl("product", _multiply, "CPU")
-_library.impl("product", lambda a, b, bias: a.new_empty(*a.shape[:-1], b.shape[-1]), "Meta")

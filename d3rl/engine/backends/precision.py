@@ -18,26 +18,31 @@ _NARROWEST = 64
 _INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")  # the last is ARM's
 
 
-def products_in(precision: str, device: str, rows: int) -> AbstractContextManager[Any]:
-    """Return the context within which large layers multiply their matrices the fastest way."""
-    if precision == "bf16":
+def products_in(config: Any, device: str, rows: int = 0) -> AbstractContextManager[Any]:
+    """Return the context within which large layers multiply their matrices the fastest way.
+
+    An eager update gives the ``rows`` of its batch. A compiled one has its own float32 kernel.
+    """
+    if getattr(config, "precision", None) == "bf16":
         return _Bfloat16(has_bfloat16(device))
     return onednn.Products() if onednn.is_faster(device, rows) else nullcontext()
 
 
 @cache  # so that the notice comes once
 def has_bfloat16(device: str) -> bool:
-    if torch.device(device).type != "cpu":
-        return True
-    # oneDNN's own answer will not do: it emulates them on any AVX-512, at a quarter of the speed.
-    features = torch.cpu.get_capabilities()
-    if torch.backends.mkldnn.is_available() and any(map(features.get, _INSTRUCTIONS)):
-        return True
-    warn(
-        'This CPU cannot multiply bfloat16, so precision="bf16" rounds as elsewhere, but is no '
-        "faster. Leave it out here."
-    )
-    return False
+    if device.startswith("cpu"):
+        # oneDNN's own answer will not do: it emulates them on any AVX-512, four times slower.
+        has_instructions = any(map(torch.cpu.get_capabilities().get, _INSTRUCTIONS))
+        kind, has_it = "CPU", has_instructions and torch.backends.mkldnn.is_available()
+    else:  # NVIDIA's have them from Ampere on
+        is_old = device.startswith("cuda") and torch.cuda.get_device_capability(device) < (8, 0)
+        kind, has_it = "GPU", not is_old
+    if not has_it:
+        warn(
+            f'This {kind} cannot multiply bfloat16, so precision="bf16" rounds as elsewhere, but '
+            "is no faster. Leave it out here."
+        )
+    return has_it
 
 
 class _Bfloat16(TorchFunctionMode):

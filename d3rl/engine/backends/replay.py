@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from d3rl.core.notices import warn
+from d3rl.core.notices import first_line, warn
 from d3rl.engine.backends.undo import undone
 
 Function = Callable[..., Sequence[Tensor]]
@@ -40,8 +40,7 @@ class Replayed:
             with undone(state):
                 return record(lambda: self._function(*arguments), state[0].device)
         except RuntimeError as error:
-            reason = str(error).strip().partition("\n")[0]
-            warn(f"The update is compiled, but cannot be replayed as a CUDA graph: {reason}")
+            warn(f"The update cannot be replayed as a CUDA graph: {first_line(error)}")
             return None
 
 
@@ -60,9 +59,16 @@ def record(
         with torch.cuda.stream(stream):
             call()  # kernels are loaded and tuned on first use, which cannot be recorded
         torch.cuda.current_stream().wait_stream(stream)
-        # The outer block restores the stream even if the recording fails.
-        with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream):
-            outputs = call()
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        before = generator.clone_state()
+        # By default, a CUDA call in any other thread, such as a data loader's, would spoil it.
+        recording = torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
+        try:
+            with torch.cuda.stream(stream), recording:  # the first restores the stream if it fails
+                outputs = call()
+        except RuntimeError:
+            generator.graphsafe_set_state(before)  # some releases leave it in capture mode
+            raise
 
     def replay() -> Sequence[Tensor]:
         graph.replay()

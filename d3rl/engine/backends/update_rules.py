@@ -38,6 +38,7 @@ def step(optim: Optimizer, rates: Tensor) -> None:
                 elif group["weight_decay"]:
                     grad = grad + group["weight_decay"] * parameter
                 parameter.sub_(RULES[type(optim)](grad, lr, state, group))
+                _flush(state, group)  # this costs nothing in the same loop
 
 
 def is_new(optim: Optimizer) -> bool:
@@ -50,16 +51,18 @@ def is_new(optim: Optimizer) -> bool:
 
 def flush_moments(optim: Optimizer) -> None:
     """Zero tiny moments. Those of a dead unit decay into denormal numbers, which slow a CPU."""
-    if type(optim) in RULES and all(map(_can_spare_them, optim.param_groups)):
-        for moments in optim.state.values():
-            for moment in moments.values():
-                if moment is not None and moment.is_cpu:
-                    moment.copy_(torch.hardshrink(moment, _DEAD))
+    if type(optim) in RULES:
+        for group in optim.param_groups:
+            for parameter in group["params"]:
+                _flush(optim.state.get(parameter, {}), group)
 
 
-def _can_spare_them(group: Group) -> bool:
-    """Whether tiny moments do not matter. They do if eps is as small, or if RMSprop is centred."""
-    return bool(group.get("eps", 1) ** 2 > 1e4 * _DEAD) and not group.get("centered")
+def _flush(state: State, group: Group) -> None:
+    # Tiny moments matter if eps is as small, or if RMSprop is centred.
+    if group.get("eps", 1) ** 2 > 1e4 * _DEAD and not group.get("centered"):
+        for name, moment in state.items():
+            if name != "step" and moment is not None and moment.is_cpu:
+                moment.copy_(torch.hardshrink(moment, _DEAD))
 
 
 def _keeps_state(optim: Optimizer, group: Group) -> bool:

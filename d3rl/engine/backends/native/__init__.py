@@ -7,3 +7,15 @@ or finds it on disk. A ``program`` runs the result, and calls torch for whatever
 Recording takes a fraction of a second, so it is done in every process. The text alone then says
 whether a compiled library can be used again.
 """
+
+from d3rl.engine.backends.native.graph import Graph
+from d3rl.engine.backends.native.library import compiler
+from d3rl.engine.backends.native.program import Program, Series
+from d3rl.engine.backends.native.recording import same, trace
+
+__all__ = ["Series", "build", "compiler", "same", "trace"]
+
+
+def build(graph: Graph, may_replay: bool) -> Program:
+    """Return the program for ``graph``. Only a GPU replays."""
+    return Program(graph)

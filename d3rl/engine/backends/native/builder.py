@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from d3rl.core import trees
 from d3rl.engine.backends.native.graph import (
     Assignment,
     Buffer,
@@ -78,7 +79,8 @@ class GraphBuilder:
         self, out: Tensor, formula: str, operands: dict[str, Any], reduction: Reduction | None
     ) -> None:
         dtypes = [x.dtype for x in (out, *operands.values()) if isinstance(x, Tensor)]
-        dtypes += [torch.float32 for x in operands.values() if isinstance(x, float)]
+        fraction = torch.float64 if out.dtype in (torch.int32, torch.int64) else torch.float32
+        dtypes += [fraction for x in operands.values() if isinstance(x, float)]
         dtypes += [torch.int64 for x in operands.values() if type(x) is int]
         found = {
             name: self.view(x.expand_as(out)).squeezed() if isinstance(x, Tensor) else x
@@ -96,13 +98,18 @@ def reduced_shape(shape: Sequence[int], dims: Sequence[int]) -> list[int]:
     return [1 if i in places else size for i, size in enumerate(shape)]
 
 
+def tensors_in(tree: Any) -> list[Tensor]:
+    """Return the tensors among the leaves of ``tree``."""
+    return [leaf for leaf in trees.leaves(tree) if isinstance(leaf, Tensor)]
+
+
 def shares_memory(tensor: Tensor, others: Sequence[Tensor]) -> bool:
     """Whether ``tensor`` has the same storage as one of ``others``."""
     return _storage(tensor) in map(_storage, others)
 
 
 def _storage(tensor: Tensor) -> StorageWeakRef:
-    is_lazy = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+    is_lazy = tensor.is_conj() or tensor.is_neg()
     if tensor.layout != torch.strided or not tensor.is_cpu or is_lazy:
         raise NotTraceable("it uses a tensor that is sparse, conjugated or on another device")
     return StorageWeakRef(tensor.untyped_storage())

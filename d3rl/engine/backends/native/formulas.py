@@ -41,6 +41,7 @@ FORMULAS = {
     "clamp_min": "maximum(self, min)",
     "clamp_max": "minimum(self, max)",
     "where": "condition ? self : other",
+    "hardshrink": "abs(self) <= lambd ? T(0) : self",
     "masked_fill": "mask ? value : self",
     "logical_and": "(self != 0) & (other != 0)",
     "logical_or": "(self != 0) | (other != 0)",

@@ -4,7 +4,7 @@ torch's views, such as a transpose, need no operation: each operand states its o
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Literal
@@ -150,8 +150,12 @@ Step = Loop | Product | Call
 
 @dataclass(frozen=True)
 class Graph:
-    """The ``operations`` that lead from the ``arguments`` to the ``outputs``."""
+    """The ``operations`` that lead from the ``arguments`` to the ``outputs``.
+
+    The last arguments are noise, one for each of ``draws``.
+    """
 
     arguments: list[Buffer]
+    draws: list[Callable[[], Tensor]]
     operations: list[Operation]
     outputs: list[View]

@@ -19,7 +19,7 @@ _FLAGS = [
     *("-std=c++17", "-O2", "-ftree-vectorize", "-shared", "-fPIC"),
     *("-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-ffp-contract=fast"),
     "-fopenmp" if sys.platform == "linux" else "-fopenmp-simd",  # Apple's clang has no threads
-    "-march=native" if platform.machine() == "x86_64" else "-mcpu=native",
+    "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native",
 ]
 
 

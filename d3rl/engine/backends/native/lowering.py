@@ -10,11 +10,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import optree
 import torch
 from torch import Tensor
 
-from d3rl.engine.backends.native.builder import GraphBuilder, reduced_shape
+from d3rl.engine.backends.native.builder import GraphBuilder, reduced_shape, tensors_in
 from d3rl.engine.backends.native.formulas import FORMULAS
 from d3rl.engine.backends.native.graph import Reduction
 from d3rl.engine.backends.native.source import TYPES
@@ -22,19 +21,25 @@ from d3rl.engine.backends.native.source import TYPES
 # The result itself shows all that these arguments say.
 _ABOUT_RESULT = {"size", "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_CONVERSIONS = {
+    (torch.float32, torch.bfloat16): "to_bfloat16(x)",
+    (torch.bfloat16, torch.float32): "from_bfloat16(x)",
+}
 _MOST_CHOICES = 64  # to take one of so many numbers, it is faster to look at all than to call torch
 _HAS_MATRIX_UNIT = sys.platform == "darwin"  # which only Apple's own library can use
 
 
 def lower(builder: GraphBuilder, func: Any, named: dict[str, Any], result: Any) -> bool:
-    """Add the operation ``func(**named)`` to ``builder``, or return ``False`` if there is no rule."""
+    """Add ``func(**named)`` to ``builder``, or return ``False`` if no rule fits it."""
     name = func.overloadpacket.__name__.removesuffix("_")
     if func.namespace != "aten" or any(argument.is_out for argument in func._schema.arguments):
         return False
     if name in _UNINITIALISED:
         return True
-    tensors = [x for x in optree.tree_leaves([result, named]) if isinstance(x, Tensor)]
-    if not all(tensor.dtype in TYPES and tensor.numel() for tensor in tensors):
+    if name == "_to_copy" and (formula := _CONVERSIONS.get((named["self"].dtype, result.dtype))):
+        builder.assign(_as_bits(result), formula, x=_as_bits(named["self"]))
+        return True
+    if not all(tensor.dtype in TYPES and tensor.numel() for tensor in tensors_in([result, named])):
         return False
     arguments = {key: value for key, value in named.items() if key not in _ABOUT_RESULT}
     if rule := _RULES.get(name):
@@ -47,6 +52,10 @@ def lower(builder: GraphBuilder, func: Any, named: dict[str, Any], result: Any) 
         return False
     builder.assign(result, formula, **{key: x for key, x in arguments.items() if key in used})
     return True
+
+
+def _as_bits(x: Tensor) -> Tensor:
+    return x.view(torch.int16) if x.dtype == torch.bfloat16 else x
 
 
 def _clamp(g: GraphBuilder, out: Tensor, x: Tensor, low: Any, high: Any) -> None:
@@ -62,13 +71,19 @@ def _pow(g: GraphBuilder, out: Tensor, x: Any, exponent: Any) -> Any:
 
 
 def _each_lerp(
-    g: GraphBuilder, _: None, targets: list[Tensor], sources: list[Tensor], weight: Any
+    g: GraphBuilder, out: Any, targets: list[Tensor], sources: list[Tensor], weight: Any
 ) -> Any:
-    if isinstance(weight, list):
+    if out is not None or isinstance(weight, list):
         return False
     for target, source in zip(targets, sources, strict=True):
         g.assign(target, FORMULAS["lerp"], self=target, end=source, weight=weight)
     return True
+
+
+def _each_product(g: GraphBuilder, out: Any, targets: list[Tensor], factor: Any) -> Any:
+    if out is not None or isinstance(factor, list):
+        return False
+    return [g.assign(target, "x * factor", x=target, factor=factor) for target in targets]
 
 
 def _cat(g: GraphBuilder, out: Tensor, parts: list[Tensor], dim: int) -> None:
@@ -94,6 +109,14 @@ def _reduce(kind: Reduction, g: GraphBuilder, out: Tensor, x: Tensor, *over: Any
 
 def _mean(g: GraphBuilder, out: Tensor, x: Tensor, dims: Any = None, _: bool = False) -> None:
     g.reduce(out, "sum", dims or (), "x * share", x=x, share=out.numel() / x.numel())
+
+
+def _norm(g: GraphBuilder, out: Tensor, x: Tensor, order: float, dims: Any = None, *_: Any) -> Any:
+    return order == 2 and g.assign(out, "sqrt(x)", x=g.reduce(out, "sum", dims or (), "x * x", x=x))
+
+
+def _each_norm(g: GraphBuilder, outs: list[Tensor], tensors: list[Tensor], order: float) -> Any:
+    return order == 2 and [_norm(g, out, x, 2) for out, x in zip(outs, tensors, strict=True)]
 
 
 def _reduced(g: GraphBuilder, kind: Reduction, x: Tensor, dims: Sequence[int]) -> Tensor:
@@ -182,6 +205,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "clamp": _clamp,
     "pow": _pow,
     "_foreach_lerp": _each_lerp,
+    "_foreach_mul": _each_product,
     "cat": _cat,
     "stack": _stack,
     "slice_backward": partial(_put_back, torch.ops.aten.slice),
@@ -190,6 +214,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "amax": partial(_reduce, "max"),
     "amin": partial(_reduce, "min"),
     "mean": _mean,
+    "linalg_vector_norm": _norm,
+    "_foreach_norm": _each_norm,
     "logsumexp": _log_sum_exp,
     "_log_softmax": _log_softmax,
     "_log_softmax_backward_data": _log_softmax_backward,

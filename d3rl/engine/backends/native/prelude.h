@@ -6,6 +6,7 @@
 #include <math.h>
 #undef __FAST_MATH__
 #include <stdint.h>
+#include <string.h>
 
 #include <limits>
 
@@ -18,6 +19,20 @@ constexpr T highest = Limits::has_infinity ? Limits::infinity() : Limits::max();
 template <typename T> static inline T maximum(T a, T b) { return (a > b) | (a != a) ? a : b; }
 template <typename T> static inline T minimum(T a, T b) { return (a < b) | (a != a) ? a : b; }
 template <typename T> static inline T sigmoid(T x) { return 1 / (1 + exp(-x)); }
+
+// A bfloat16 is the upper half of a float32, rounded to the nearest even one.
+static inline int16_t to_bfloat16(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, 4);
+    return x != x ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+static inline float from_bfloat16(int32_t half) {
+    const uint32_t bits = uint32_t(half) << 16;
+    float x;
+    memcpy(&x, &bits, 4);
+    return x;
+}
 
 struct Matrices {
     float* data;
@@ -36,3 +51,4 @@ struct Product {
 };
 
 typedef void Multiply(const Product&, int threads);
+typedef void Run(char** buffers, const double* numbers, Multiply, int threads);

@@ -4,8 +4,6 @@
 // registers while it sums over that panel (Goto and van de Geijn, 2008). Each sum runs in the same
 // order for any number of threads, so the result does not depend on that number.
 
-#include <string.h>
-
 #if defined(__AVX512F__)
 constexpr long LANES = 16, MOST_VECTORS = 4;  // 24 of 32 registers hold the tile
 #elif defined(__AVX__)

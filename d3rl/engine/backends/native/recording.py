@@ -9,7 +9,9 @@ import torch
 from torch import Tag, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from d3rl.engine.backends.native.builder import GraphBuilder, shares_memory
+from d3rl.core import trees
+from d3rl.engine.backends.calls import Draw, draw_like
+from d3rl.engine.backends.native.builder import GraphBuilder, shares_memory, tensors_in
 from d3rl.engine.backends.native.graph import Buffer, Call, Graph, Origin
 from d3rl.engine.backends.native.lowering import lower
 from d3rl.engine.backends.untraceable import NotTraceable
@@ -17,24 +19,23 @@ from d3rl.engine.backends.untraceable import NotTraceable
 _aten = torch.ops.aten
 
 
-def record(function: Callable[..., list[Tensor]], arguments: Sequence[Tensor]) -> Graph:
+def trace(function: Callable[..., list[Tensor]], arguments: Sequence[Tensor]) -> Graph:
     """Return the graph of ``function(*arguments)``."""
     builder = GraphBuilder()
     buffers = [builder.declare(tensor, Origin.ARGUMENT) for tensor in arguments]
-    with _Recorder(builder):
-        outputs = function(*arguments)
-    return Graph(buffers, builder.operations, [builder.view(tensor) for tensor in outputs])
-
-
-def tensors_in(tree: Any) -> list[Tensor]:
-    """Return the tensors among the leaves of ``tree``."""
-    return [leaf for leaf in optree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+    with (recorder := _Recorder(builder)):
+        results = function(*arguments)
+    outputs = [builder.view(tensor) for tensor in results]
+    return Graph(
+        [*buffers, *recorder.noise], [*recorder.noise.values()], builder.operations, outputs
+    )
 
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, builder: GraphBuilder) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._builder = builder
+        self._builder, self._draws_within = builder, False
+        self.noise: dict[Buffer, Draw] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -42,6 +43,8 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func is _aten._efficientzerotensor.default:  # these zeros would have no memory
+            func = _aten.zeros.default
         result = func(*args, **kwargs)
         if func is _aten.lift_fresh.default:
             return self._copy_of_constant(result)
@@ -56,13 +59,19 @@ class _Recorder(TorchDispatchMode):
             return result
         if func.overloadpacket is _aten.arange and new:
             return self._copy_of_constant(result)
-
         builder = self._builder
+        # Noise becomes an argument, if drawing it beforehand keeps the order of the draws.
+        if not self._draws_within and (draw := draw_like(func, result)):
+            self.noise[builder.declare(result, Origin.ARGUMENT)] = draw
+            return result
+        self._draws_within |= Tag.nondeterministic_seeded in func.tags
+
         buffers = {tensor: builder.declare(tensor, Origin.SCRATCH) for tensor in new}
         if not lower(builder, func, named, result):
             for buffer in buffers.values():
                 buffer.origin = Origin.RESULT
-            leaves, structure = optree.tree_flatten((args, kwargs))  # type: ignore[arg-type]
+            both: Any = args, kwargs
+            leaves, structure = optree.tree_flatten(both)
             arguments = [builder.view(x) if isinstance(x, Tensor) else x for x in leaves]
             writes = [builder.view(tensor) for tensor in (*new, *changed)]
             has_effects = (
@@ -122,6 +131,6 @@ def _described(graph: Graph) -> list[Any]:
         if isinstance(value, Buffer):
             content = None if value.tensor is None else hash(value.tensor.numpy().tobytes())
             return numbers.setdefault(value, len(numbers)), content
-        return optree.tree_map(plain, vars(value)) if is_dataclass(value) else repr(value)
+        return trees.apply(plain, vars(value)) if is_dataclass(value) else repr(value)
 
     return [plain(graph)]

@@ -12,6 +12,7 @@ from d3rl.engine.backends.native.graph import Assignment, Buffer, Call, Loop, Pr
 TYPES = {
     torch.float32: "float",
     torch.float64: "double",
+    torch.int16: "int16_t",
     torch.int32: "int32_t",
     torch.int64: "int64_t",
     torch.uint8: "uint8_t",
@@ -75,7 +76,7 @@ class Source:
 
 
 class _Kernel:
-    """The function for one loop. It takes its ``numbers``, and a pointer for each of ``pointers``."""
+    """The function for one loop. It takes its ``numbers``, and the views in ``pointers``."""
 
     def __init__(self, loop: Loop, is_needed: Callable[[Buffer], bool]) -> None:
         self.pointers: dict[View, str] = {}
