@@ -59,8 +59,10 @@ class Calls:
     results: list[Tensor] = field(default_factory=list)
 
     def run(self, threads: int) -> None:
-        for k, (function, others) in enumerate(zip(self.functions, self.others, strict=True)):
-            function(*(batch[k] for batch in self.batches), *others)
+        for function, others, *batch in zip(
+            self.functions, self.others, *self.batches, strict=True
+        ):
+            function(*batch, *others)
             self.results.append(function.outputs()[0].clone())
 
 
