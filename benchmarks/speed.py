@@ -5,6 +5,7 @@ over the rounds. A ratio is the median of the rounds' ratios, with the lowest an
 """
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -25,7 +26,7 @@ DATA_TASKS = {
     "scaler": "fit a standard scaler",
 }
 EVALUATORS = ["TDError", "AverageValueEstimation", "ContinuousActionDiff"]
-WHOLE_RUNS = [("DQN", 1), ("DQN", 1000), ("IQL", 200), ("DecisionTransformer", 5), ("DQN", 30_000)]
+ONLINE = [("DQN", "CartPole-v1"), ("SAC", "Pendulum-v1")]
 
 
 class Contender:
@@ -167,11 +168,35 @@ def predict(theirs, ours, options):
 
 
 def online(theirs, ours, options):
-    header("`fit_online`, ms", "d3rlpy", "eager", "compiled", "d3rlpy / eager", "d3rlpy / compiled")
-    for task in [("DQN", "CartPole-v1", 500), ("SAC", "Pendulum-v1", 50)]:
-        modes = [(theirs, False), (ours, False), (ours, True)]
-        slow, *fast = alternate(options.rounds, *((who, "online", *task, c) for who, c in modes))
-        row(" on ".join(task[:2]), *map(amount, (slow, *fast)), *(spread(slow, f) for f in fast))
+    header("`fit_online` of 10,000 steps, s", "d3rlpy", "d3rl", "d3rlpy / d3rl")
+    for task in ONLINE:
+        slow, fast = in_new_processes(options, "online", *task, 10_000)
+        row(" on ".join(task), amount(slow, 1), amount(fast, 1), spread(slow, fast))
+
+
+def populations(theirs, ours, options):
+    on_gpu = options.device.startswith("cuda")
+    size, jax = 32 if on_gpu else 16, options.jax_python and Contender(options, "jax")
+    gains = ("in turn / together", "JAX / together")
+    header(f"A step of {size} members, ms", "In turn", "Together", "`jax.vmap`", "Limit", *gains)
+    for name, width in itertools.product(IN_JAX, (256,) if on_gpu else (64, 256)):
+        task = (name, 40 if width == 256 and not on_gpu else 300, size, width)
+        single, together, mapped, limit = alternate(
+            options.rounds,
+            (ours, "population", *task, False),
+            (ours, "population", *task, True),
+            jax and (jax, "step", *task),
+            (ours, "limit", name, 20, width),
+        )
+        times = (single, together, mapped, [size * each for each in limit])
+        row(
+            f"{name}, {width} wide",
+            *map(amount, times),
+            *(spread(t, together) for t in times[::2]),
+        )
+        ours.ask("forget")
+    if jax:
+        jax.process.communicate()
 
 
 def evaluators(theirs, ours, options):
@@ -183,36 +208,42 @@ def evaluators(theirs, ours, options):
             row(name, str(length), amount(slow, 1), amount(fast, 1), spread(slow, fast))
 
 
-def process_seconds(options, library, *run, is_cold=False):
-    """From the start of the interpreter to the end of ``fit``."""
+def process_seconds(options, library, *task, is_cold=False):
+    """From the start of the interpreter to the end of the task, and torch's import in that."""
     with tempfile.TemporaryDirectory() as folder:
-        # Inductor keeps its compiled headers apart from its cache, but both under TMPDIR.
-        caches = {"TMPDIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder} if is_cold else {}
+        names = ("D3RL_CACHE", "TMPDIR", "TORCHINDUCTOR_CACHE_DIR")  # Inductor uses the last two
         started = time.perf_counter()
-        with Contender(options, library, folder, **caches) as contender:
-            contender.ask("whole_run", *run)
-            return time.perf_counter() - started
+        with Contender(options, library, folder, **dict.fromkeys(names * is_cold, folder)) as new:
+            new.ask(*task)
+            return time.perf_counter() - started, new.ask("torch_import")
+
+
+def in_new_processes(options, *task):
+    """Each library's seconds in each round. d3rl has compiled the task before."""
+    process_seconds(options, "d3rl", *task)
+    rounds = [
+        [process_seconds(options, library, *task)[0] for library in ("d3rlpy", "d3rl")]
+        for _ in range(options.long_rounds)
+    ]
+    return zip(*rounds, strict=True)
 
 
 def start(theirs, ours, options):
-    header("A new process, up to its fifth compiled step, s", "Compiled before")
-    for name in options.algorithms or ["DQN", "IQL", "TD3PlusBC", "SAC"]:
-        times = [process_seconds(options, "d3rl", name, 6, COMPILED) for _ in range(4)][1:]
-        row(name, f"{amount(times, 1)} ({min(times):.1f}-{max(times):.1f})")
+    header(
+        "Up to the fifth compiled step, beyond torch's import, s", "Empty cache", "Compiled before"
+    )
+    for name in options.algorithms or HEADLINE:
+        task = (options, "d3rl", "whole_run", name, 6, COMPILED)
+        runs = [process_seconds(*task, is_cold=not turn) for turn in range(2 + options.rounds)]
+        cold, _, *warm = (whole - torch for whole, torch in runs)
+        row(name, amount([cold], 1), f"{amount(warm, 1)} ({min(warm):.2f}-{max(warm):.2f})")
 
 
 def runs(theirs, ours, options):
-    header("A whole program, with no cache, s", "Steps", "d3rlpy", "d3rl", "d3rlpy / d3rl")
-    for name, n_steps in WHOLE_RUNS:
-        rounds = [
-            [
-                process_seconds(options, library, name, n_steps, {}, is_cold=True)
-                for library in ("d3rlpy", "d3rl")
-            ]
-            for _ in range(options.rounds if n_steps <= 1000 else 1)
-        ]
-        slow, fast = zip(*rounds, strict=True)
-        row(name, f"{n_steps:,}", amount(slow, 1), amount(fast, 1), spread(slow, fast))
+    header("A whole program of 5,000 steps, s", "d3rlpy", "d3rl", "d3rlpy / d3rl")
+    for name in options.algorithms or HEADLINE:
+        slow, fast = in_new_processes(options, "whole_run", name, 5000, {})
+        row(name, amount(slow, 1), amount(fast, 1), spread(slow, fast))
 
 
 def growth(theirs, ours, options):
@@ -231,7 +262,18 @@ def growth(theirs, ours, options):
 
 PARTS = {
     part.__name__: part
-    for part in (data, steps, precision, predict, online, evaluators, start, runs, growth)
+    for part in (
+        steps,
+        populations,
+        start,
+        runs,
+        online,
+        precision,
+        predict,
+        evaluators,
+        data,
+        growth,
+    )
 }
 
 
@@ -242,6 +284,7 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--long-rounds", type=int, default=1, help="for whole programs")
     parser.add_argument("--seconds", type=float, default=0.25, help="of products in each round")
     parser.add_argument("--algorithms", nargs="+", help="such as TD3PlusBC; by default all")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)

@@ -16,8 +16,8 @@ BATCH_SIZE, GAMMA, TAU = 256, 0.99, 0.005
 adam = optax.adam(3e-4)
 
 
-def network(key, n_inputs, n_outputs):
-    shapes = list(pairwise([n_inputs, 256, 256, n_outputs]))
+def network(key, n_inputs, n_outputs, width):
+    shapes = list(pairwise([n_inputs, width, width, n_outputs]))
     return [
         (jax.random.uniform(k, (n, m), minval=-1) / math.sqrt(n), jnp.zeros(m))
         for k, (n, m) in zip(jax.random.split(key, 3), shapes, strict=True)
@@ -106,39 +106,51 @@ def two_td3_plus_bc_steps(data, state, key):
     return state, (critic, actor, later)
 
 
-def initial_state(name):
-    keys = jax.random.split(jax.random.key(0), 4)
-    q = [network(key, N_OBSERVATIONS + N_ACTIONS, 1) for key in keys[:2]]
-    actor = network(keys[2], N_OBSERVATIONS, N_ACTIONS)
+def initial_state(name, width, key):
+    keys = jax.random.split(key, 5)
+    q = [network(key, N_OBSERVATIONS + N_ACTIONS, 1, width) for key in keys[:2]]
+    actor = network(keys[2], N_OBSERVATIONS, N_ACTIONS, width)
     state = {"critic": q, "targ_q": q, "actor": actor, "targ_actor": actor}
     if name == "IQL":
         state = {
-            "critic": {"q": q, "v": network(keys[3], N_OBSERVATIONS, 1)},
+            "critic": {"q": q, "v": network(keys[3], N_OBSERVATIONS, 1, width)},
             "targ_q": q,
             "actor": {"mean": actor, "log_std": jnp.zeros(N_ACTIONS)},
         }
-    return state | {f"{part}_moments": adam.init(state[part]) for part in ("critic", "actor")}
+    moments = {f"{part}_moments": adam.init(state[part]) for part in ("critic", "actor")}
+    return state | moments | {"key": keys[4]}
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def train(name, n_steps, data, state):
     step, count = (iql, n_steps) if name == "IQL" else (two_td3_plus_bc_steps, n_steps // 2)
-    keys = jax.random.split(jax.random.key(state["critic_moments"][0].count), count)
+    keys = jax.random.split(
+        jax.random.fold_in(state["key"], state["critic_moments"][0].count), count
+    )
     return jax.lax.scan(partial(step, data), state, keys)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def train_population(name, n_steps, data, states):
+    return jax.vmap(partial(train, name, n_steps, data))(states)
 
 
 class Worker:
     def __init__(self):
         self.data, self.states = tuple(map(jnp.asarray, logs())), {}
 
-    def step(self, name, n_steps):
+    def step(self, name, n_steps, size=None, width=256):
+        """Seconds per step of one model, or of a population of ``size``."""
+        task, trainer = (name, size, width), train_population if size else train
+
         def run():
-            self.states[name], losses = train(name, n_steps, self.data, self.states[name])
+            self.states[task], losses = trainer(name, n_steps, self.data, self.states[task])
             if not all(jnp.isfinite(loss).all() for loss in losses):
                 raise RuntimeError(f"{name} diverged.")
 
-        if name not in self.states:
-            self.states[name] = initial_state(name)
+        if task not in self.states:
+            start, key = partial(initial_state, name, width), jax.random.key(0)
+            self.states[task] = jax.vmap(start)(jax.random.split(key, size)) if size else start(key)
             run()
         return seconds(run) / n_steps
 

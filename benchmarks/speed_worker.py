@@ -3,6 +3,8 @@
 It runs in d3rlpy's environment too, so it imports nothing of d3rl's unless asked to.
 """
 
+# ruff: noqa: E402
+
 import gc
 import importlib
 import inspect
@@ -10,15 +12,20 @@ import logging
 import math
 import resource
 import sys
+import time
 import tracemalloc
 from dataclasses import fields
 from functools import cache, partial
 from pathlib import Path
 
+started = time.perf_counter()
+import torch
+
+TORCH_IMPORT = time.perf_counter() - started
+
 import gymnasium
 import numpy as np
 import structlog
-import torch
 from products import Products
 from speed_common import N_ACTIONS, N_OBSERVATIONS, N_ROWS, logs, seconds, serve
 
@@ -46,8 +53,8 @@ def dataset(kind, n_rows=N_ROWS, episode_length=1000):
     return lib.dataset.MDPDataset(*arrays, transition_picker=picker)
 
 
-def create(name, **settings):
-    """With default settings, but past any warm-up."""
+def create(name, width=None, **settings):
+    """With default settings, but past any warm-up. ``width`` is that of two hidden layers."""
     if name == "FQE":
         policy = create("IQL")
         policy.build_with_dataset(dataset("CONTINUOUS"))
@@ -57,6 +64,9 @@ def create(name, **settings):
     config = getattr(lib.algos, f"{name}Config")
     names = {entry.name for entry in fields(config)}
     settings = {"observation_scaler": None, "action_scaler": None, "reward_scaler": None} | settings
+    if width:
+        encoder = lib.models.VectorEncoderFactory([width] * 2)
+        settings |= {key: encoder for key in names if key.endswith("encoder_factory")}
     if name == "BC":
         settings["batch_size"] = 256
     if "warmup_steps" in names:
@@ -93,7 +103,8 @@ class Worker:
     def names(self):
         configs = (name for name in lib.algos.__all__ if name.endswith("Config"))
         own = [c for c in configs if "create" in vars(getattr(lib.algos, c)) and "Random" not in c]
-        return [*(name.removesuffix("Config") for name in own if name[:11] != "Transformer"), "FQE"]
+        with_steps = (name for name in own if name[:11] != "Transformer" and "FQI" not in name)
+        return [*(name.removesuffix("Config") for name in with_steps), "FQE"]
 
     def build(self):
         arrays = self.kept.setdefault("arrays", logs())
@@ -135,10 +146,10 @@ class Worker:
                 next(self.kept[key])
         return seconds(self.kept[key].__next__) / n_steps
 
-    def limit(self, name, n_steps):
+    def limit(self, name, n_steps, width=None):
         """Seconds per step of the products alone, and the steps in which its phases repeat."""
         if name not in self.kept:
-            algo = create(name, compile_graph=False)
+            algo = create(name, width, compile_graph=False)
             data, period = data_for(name, algo), self._period(algo)
             algo.fit(data, 0, **QUIET)
             algo.sample_batch(data)  # the first makes the rollouts of a model-based algorithm
@@ -162,15 +173,29 @@ class Worker:
             algo.create_impl((N_OBSERVATIONS,), N_ACTIONS)
         return seconds(partial(self.kept[key].predict, logs(1)[0]), repeats=1000)
 
-    def online(self, name, env_id, n_steps, compiled):
-        """Seconds per env step, each with an update."""
-        if (key := ("online", name, compiled)) not in self.kept:
-            algo, env = create(name, compile_graph=compiled), gymnasium.make(env_id)
-            buffer = lib.dataset.create_fifo_replay_buffer(1_000_000, env=env)
-            explorer = lib.algos.ConstantEpsilonGreedy(0.1) if name == "DQN" else None
-            fit = self.kept[key] = partial(algo.fit_online, env, buffer, explorer, **QUIET)
-            fit(1010, 1010, random_steps=1000, update_start_step=1000)
-        return seconds(partial(self.kept[key], n_steps, n_steps)) / n_steps
+    def population(self, name, n_steps, size, width, is_together):
+        """Seconds for a step of all members, over a call that trains each for ``n_steps``."""
+        if (key := (name, is_together)) not in self.kept:
+            self.kept[key] = [create(name, width, compile_graph=True) for _ in range(size)]
+        members, data, ends = self.kept[key], dataset("CONTINUOUS"), []
+        # The second epoch is timed, which leaves out the checks of the data at the start.
+        options = {"n_steps_per_epoch": n_steps, **QUIET}
+        options["epoch_callback"] = lambda *_: ends.append(time.perf_counter())
+        if is_together:
+            lib.algos.fit_together(members, data, 2 * n_steps, **options)
+            return (ends[size] - ends[0]) / n_steps
+        for algo in members:
+            algo.fit(data, 2 * n_steps, **options)
+        return (sum(ends[1::2]) - sum(ends[::2])) / n_steps
+
+    def online(self, name, env_id, n_steps):
+        """As a short script would, with its files."""
+        algo = getattr(lib.algos, f"{name}Config")().create(device)
+        explorer = lib.algos.ConstantEpsilonGreedy(0.1) if name == "DQN" else None
+        algo.fit_online(gymnasium.make(env_id), None, explorer, n_steps, show_progress=False)
+
+    def torch_import(self):
+        return TORCH_IMPORT
 
     def evaluate(self, name, episode_length):
         data, algo = dataset("CONTINUOUS", 100_000, episode_length), create("IQL")
@@ -178,9 +203,9 @@ class Worker:
         return seconds(partial(getattr(lib.metrics, f"{name}Evaluator")(), algo, data))
 
     def whole_run(self, name, n_steps, settings):
-        """As a short script would, with its files."""
-        algo = create(name, **settings)
-        algo.fit(data_for(name, algo, 100_000), n_steps, min(n_steps, 10_000), show_progress=False)
+        """As a short script would, with its files and its library's default scalers."""
+        algo = getattr(lib.algos, f"{name}Config")(**settings).create(device)
+        algo.fit(data_for(name, algo, 100_000), n_steps, n_steps, show_progress=False)
 
     def long_run(self, name, n_steps, n_epochs):
         """Each epoch's seconds per step, and the megabytes in memory after it."""

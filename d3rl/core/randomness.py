@@ -97,10 +97,7 @@ class RandomStreams:
         """Seed torch's generators of the CPU and the device for ``purpose`` within the block."""
         seed = self.next_seed(purpose)
         with preserved_torch_generators(self._device):
-            torch.default_generator.manual_seed(seed)
-            if self._device.type != "cpu":
-                fresh = torch.Generator(self._device).manual_seed(seed).get_state()
-                torch.get_device_module(self._device).set_rng_state(fresh, self._device)
+            seed_torch(seed, self._device)
             yield
 
     @contextmanager
@@ -117,6 +114,14 @@ class RandomStreams:
         """
         with self.numpy(purpose), self.torch("own sampling"):
             yield
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    """Seed torch's generators of the CPU and of ``device``, and those of no other device."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        fresh = torch.Generator(device).manual_seed(seed).get_state()
+        torch.get_device_module(device).set_rng_state(fresh, device)
 
 
 @contextmanager

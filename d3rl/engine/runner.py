@@ -5,6 +5,7 @@ from functools import partial
 from types import NoneType
 from typing import Any
 
+import torch
 from torch import nn
 from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR
 
@@ -12,7 +13,7 @@ from d3rl.core import configs
 from d3rl.core.devices import exact_convolutions
 from d3rl.core.notices import first_line, warn
 from d3rl.core.overrides import is_built_in
-from d3rl.core.randomness import RandomStreams
+from d3rl.core.randomness import RandomStreams, preserved_torch_generators, seed_torch
 from d3rl.core.ranks import Ranks
 from d3rl.engine.backends import compiling, update_rules
 from d3rl.engine.backends.precision import products_in
@@ -125,14 +126,14 @@ class Runner:
             if not graph or len(graphs) >= graph.function.most_calls:
                 break
             graphs.append(graph)
-            if graph.function.draws:
-                with streams.torch("updates"):
-                    others.append(graph.next_inputs(example.device))
-            else:  # seeding takes longer than all else here
-                streams.next_seed("updates")
-                others.append(graph.next_inputs(example.device))
         if not graphs:
             return None
+        seeds = [streams.next_seed("updates") for _ in graphs]
+        with preserved_torch_generators(device := torch.device(example.device)):
+            for graph, seed in zip(graphs, seeds, strict=True):
+                if graph.function.draws:
+                    seed_torch(seed, device)
+                others.append(graph.next_inputs(example.device))
         self._last_batch = batches.part(len(graphs) - 1, 1)
         return Block(graphs, batches.take(len(graphs))._inputs(), others)
 

@@ -108,6 +108,7 @@ SHAPED = [
     lambda x, y: x @ y[0, :, None] + x[:1] @ y.T @ x[:, :1] + x[:, :1] @ y[:1, :11],
     lambda x, y: F.linear(F.linear(x, y, y[:, 0]).relu(), x.T[:5]).relu_(),
     lambda x, y: torch.baddbmm(y[:2, None, :4], x[:10].view(2, 5, 13), y[:8].view(2, 4, 13).mT),
+    lambda x, y: torch.cat([x, y, x], 1).T @ y[:, :3],
     # These are left to torch, wholly or in part.
     lambda x, y: F.layer_norm(x, [13], y[0]).softmax(1).cumsum(0) * x.sort(1).values,
     lambda x, y: x.div(y, rounding_mode="floor") + F.softplus(x, 2) + F.gelu(y, approximate="tanh"),

@@ -1,11 +1,10 @@
 """torch's elementwise operations as C++, in terms of the names of their arguments.
 
 An argument that a formula leaves out must have its default, or the operation is left to torch.
-``prelude.h`` has the functions that they call. No formula branches around such a call, since the
-compiler could not vectorise that.
+``prelude.h`` has the functions that they call. ``T`` is the type in which a formula is computed.
 """
 
-RELU, RELU_BACKWARD = "maximum(self, T(0))", "self <= threshold ? T(0) : grad_output"
+RELU, RELU_BACKWARD = "maximum(self, T(0))", "where(self <= threshold, T(0), grad_output)"
 
 _NORMAL_CDF = "(1 + erf(self * T(M_SQRT1_2))) / 2"
 _NORMAL_PDF = "exp(-self * self / 2) * T(M_2_SQRTPI * M_SQRT1_2 / 2)"
@@ -34,15 +33,15 @@ FORMULAS = {
     "rsqrt": "1 / sqrt(self)",
     "sgn": "(self > 0) - (self < 0)",
     # As in torch, this gives exactly ``self`` for the weight 0, and ``end`` for 1.
-    "lerp": "(weight < T(0.5) ? self : end) + (end - self) * (weight - (weight >= T(0.5)))",
+    "lerp": "where(weight < T(0.5), self, end) + (end - self) * (weight - (weight >= T(0.5)))",
     # Choices
     "maximum": "maximum(self, other)",
     "minimum": "minimum(self, other)",
     "clamp_min": "maximum(self, min)",
     "clamp_max": "minimum(self, max)",
-    "where": "condition ? self : other",
-    "hardshrink": "abs(self) <= lambd ? T(0) : self",
-    "masked_fill": "mask ? value : self",
+    "where": "where(condition, self, other)",
+    "hardshrink": "where(abs(self) <= lambd, T(0), self)",
+    "masked_fill": "where(mask, value, self)",
     "logical_and": "(self != 0) & (other != 0)",
     "logical_or": "(self != 0) | (other != 0)",
     "logical_not": "self == 0",

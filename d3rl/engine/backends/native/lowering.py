@@ -127,7 +127,7 @@ def _log_sum_exp(g: GraphBuilder, out: Tensor, x: Tensor, dims: Any, _: bool = F
     if not x.is_floating_point():
         return False
     top, total = _reduced(g, "max", x, dims), g.scratch(reduced_shape(x.shape, dims), x.dtype)
-    g.assign(top, "abs(top) == T(INFINITY) ? T(0) : top", top=top)
+    g.assign(top, "where(abs(top) == T(INFINITY), T(0), top)", top=top)
     g.reduce(total, "sum", dims, "exp(x - top)", x=x, top=top)
     return g.assign(out.view_as(top), "log(total) + top", total=total, top=top)
 
@@ -161,12 +161,12 @@ def _argmax(g: GraphBuilder, out: Tensor, x: Tensor, dim: int | None, _: bool) -
     if dim is None or not x.is_floating_point() or not _picks_one(x, dim, out.unsqueeze(dim)):
         return False
     found = {"x": x, "top": _reduced(g, "max", x, [dim]), "i": _places(x, dim), "n": x.shape[dim]}
-    return g.reduce(out, "min", [dim], "(x == top) | (x != x) ? i : n", **found)
+    return g.reduce(out, "min", [dim], "where((x == top) | (x != x), i, n)", **found)
 
 
 def _gather(g: GraphBuilder, out: Tensor, x: Tensor, dim: int, index: Tensor, _: bool) -> Any:
     return _picks_one(x, dim, index) and g.reduce(
-        out, "sum", [dim], "i == index ? x : T(0)", x=x, i=_places(x, dim), index=index
+        out, "sum", [dim], "where(i == index, x, T(0))", x=x, i=_places(x, dim), index=index
     )
 
 
@@ -176,7 +176,7 @@ def _scatter_add(
     if not _picks_one(x, dim, index) or added.shape != index.shape:
         return False
     operands = {"x": x, "i": _places(x, dim), "index": index, "added": added}
-    return g.assign(out, "x + (i == index ? added : T(0))", **operands)
+    return g.assign(out, "x + where(i == index, added, T(0))", **operands)
 
 
 # Matrix multiplications
