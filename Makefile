@@ -8,7 +8,7 @@ CORE_TESTS := $(addprefix tests/,algos cli compat dataset datasets dynamics engi
 	models ope optimizers preprocessing test_api.py test_functional.py test_stored_formats.py)
 
 .PHONY: demo test lint docs test-compiled compare check-writers check-install check-oldest \
-	check-newest check-crashes check-scope-rl benchmark scores
+	check-newest check-crashes check-scope-rl benchmark gpu-bundle check-gpu scores
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -61,6 +61,13 @@ check-crashes: .venv/.dev
 benchmark: .venv/.core .venv-d3rlpy/.ready .venv-jax/.ready
 	$(BIN)/python benchmarks/speed.py --d3rlpy-python .venv-d3rlpy/bin/python \
 		--jax-python .venv-jax/bin/python $(ARGS)
+
+gpu-bundle: .venv/.core
+	$(BIN)/python benchmarks/gpu.py bundle $(ARGS)
+
+# This takes the machine's own Python and torch, and needs no network.
+check-gpu:
+	$(PYTHON) benchmarks/gpu.py run $(ARGS)
 
 scores: .venv/.core
 	$(BIN)/d3rl sweep reproductions/scores/scores.toml $(ARGS)

@@ -114,6 +114,7 @@ nav:
       - serve.md
       - export.md
   - Scaling up:
+      - populations.md
       - sweeps.md
       - distributed.md
       - performance.md

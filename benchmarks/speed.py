@@ -179,13 +179,15 @@ def populations(theirs, ours, options):
     size, jax = 32 if on_gpu else 16, options.jax_python and Contender(options, "jax")
     gains = ("in turn / together", "JAX / together")
     header(f"A step of {size} members, ms", "In turn", "Together", "`jax.vmap`", "Limit", *gains)
-    for name, width in itertools.product(IN_JAX, (256,) if on_gpu else (64, 256)):
+    for name, width in itertools.product(
+        options.algorithms or IN_JAX, (256,) if on_gpu else (64, 256)
+    ):
         task = (name, 40 if width == 256 and not on_gpu else 300, size, width)
         single, together, mapped, limit = alternate(
             options.rounds,
             (ours, "population", *task, False),
             (ours, "population", *task, True),
-            jax and (jax, "step", *task),
+            jax and name in IN_JAX and (jax, "step", *task),
             (ours, "limit", name, 20, width),
         )
         times = (single, together, mapped, [size * each for each in limit])

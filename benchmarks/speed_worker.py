@@ -176,7 +176,8 @@ class Worker:
     def population(self, name, n_steps, size, width, is_together):
         """Seconds for a step of all members, over a call that trains each for ``n_steps``."""
         if (key := (name, is_together)) not in self.kept:
-            self.kept[key] = [create(name, width, compile_graph=True) for _ in range(size)]
+            count = size if is_together or device == "cpu" else 1  # a GPU compiles each for long
+            self.kept[key] = [create(name, width, compile_graph=True) for _ in range(count)]
         members, data, ends = self.kept[key], dataset("CONTINUOUS"), []
         # The second epoch is timed, which leaves out the checks of the data at the start.
         options = {"n_steps_per_epoch": n_steps, **QUIET}
@@ -186,7 +187,7 @@ class Worker:
             return (ends[size] - ends[0]) / n_steps
         for algo in members:
             algo.fit(data, 2 * n_steps, **options)
-        return (sum(ends[1::2]) - sum(ends[::2])) / n_steps
+        return (sum(ends[1::2]) - sum(ends[::2])) / n_steps * size / len(members)
 
     def online(self, name, env_id, n_steps):
         """As a short script would, with its files."""

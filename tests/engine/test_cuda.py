@@ -49,3 +49,11 @@ def test_an_online_run_leaves_the_gpus_generator_alone():
     before, algo = torch.cuda.get_rng_state(), small("dqn", device=True)
     algo.fit_online(CountingEnv(), n_steps=20, seed=0, **QUIET)
     assert algo.grad_step > 0 and torch.equal(torch.cuda.get_rng_state(), before)
+
+
+def test_a_noisy_policy_on_the_last_gpu_is_saved_and_no_generator_changes():
+    algo = small("bcq", device=torch.cuda.device_count() - 1)
+    algo.fit(dataset_for("bcq"), 2, **QUIET)
+    before = torch.cuda.get_rng_state_all()
+    algo.save_policy("policy.pt")
+    assert all(map(torch.equal, before, torch.cuda.get_rng_state_all()))

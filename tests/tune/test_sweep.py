@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import gymnasium
@@ -18,7 +19,7 @@ import d3rl
 from d3rl import tune
 from d3rl.dataset import MDPDataset
 from d3rl.logging.run_folder import held
-from d3rl.tune import launch, plan, settings
+from d3rl.tune import launch, plan, seeds, settings
 from d3rl.tune import trial as trial_module
 from d3rl.tune.summary import Table
 from tests.conftest import ROOT
@@ -470,3 +471,25 @@ def test_a_trial_ends_with_its_sweep(how):
         except ValueError:
             time.sleep(0.1)
     pytest.fail("The trial still holds its folder.")
+
+
+def test_on_a_gpu_the_seeds_of_a_row_train_together_and_end_as_alone(monkeypatch):
+    text = f'algorithms = ["discrete_bc"]\nseeds = [0, 1]\n{POLE}'
+    d3rl.tune.sweep(write(text), "alone", show_progress=False)
+    monkeypatch.setattr(seeds, "devices", SimpleNamespace(runs_ahead=lambda device: True))
+    groups = seeds.populations(plan.read(write(text)).trials)
+    assert [[trial.seed for trial in group.trials] for group in groups] == [[0, 1]]
+    groups[0].run(Path("together").resolve())
+    assert len(list(Path("together").glob("*/discrete_bc-*/seed*/model_4.d3"))) == 2
+    assert not list(Path("together").rglob("result.json"))
+
+    d3rl.tune.sweep(write(text), "together", show_progress=False)
+    models = [sorted(Path(out).rglob("model_4.d3")) for out in ("alone", "together")]
+    assert len(models[0]) == 2 == len(list(Path("together").rglob("result.json")))
+    for pair in zip(*models, strict=True):
+        assert_same_state(*map(d3rl.load_learnable, pair))
+
+
+def test_ray_takes_no_gpu_by_its_number():
+    with pytest.raises(ValueError, match='Write device = "cuda"'):
+        d3rl.tune.dry_run(write(f'device = "cuda:1"\n{ONE}'), "out", ray="127.0.0.1:1")

@@ -20,7 +20,7 @@ TYPES = {
 }
 
 # Less work than this is done before other threads could start.
-_ELEMENTS_FOR_THREADS, _MULTIPLICATIONS_FOR_THREADS = 1 << 15, 1 << 19
+_ELEMENTS_FOR_THREADS, _MULTIPLICATIONS_FOR_THREADS = 1 << 15, 1 << 21
 _SHORTEST_VECTOR = 8
 
 
