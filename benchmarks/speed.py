@@ -151,7 +151,7 @@ def steps_in_a_round(ours, name, options):
 
 def precision(theirs, ours, options):
     header("Compiled step, ms", "float32", "bf16", "float32 / bf16")
-    for name in options.algorithms or ["IQL"]:
+    for name in options.algorithms or ["IQL", "TD3PlusBC", "DQN", "CQL", "DecisionTransformer"]:
         count = steps_in_a_round(ours, name, options)
         kinds = [COMPILED, COMPILED | {"precision": "bf16"}]
         full, half = alternate(options.rounds, *((ours, "step", name, count, k) for k in kinds))
@@ -169,7 +169,7 @@ def predict(theirs, ours, options):
 
 def online(theirs, ours, options):
     header("`fit_online` of 10,000 steps, s", "d3rlpy", "d3rl", "d3rlpy / d3rl")
-    for task in ONLINE:
+    for task in (task for task in ONLINE if task[0] in (options.algorithms or task)):
         slow, fast = in_new_processes(options, "online", *task, 10_000)
         row(" on ".join(task), amount(slow, 1), amount(fast, 1), spread(slow, fast))
 

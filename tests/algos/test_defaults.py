@@ -149,7 +149,7 @@ def test_the_command_line_leaves_the_same_settings_open():
 
 @pytest.mark.parametrize("name", ["discrete_cql", "plas"])
 def test_a_resumed_run_keeps_its_choices_although_it_is_made_longer(name):
-    first, second = small(name, **AUTO), small(name, **AUTO)
+    first, second = (small(name, compile_graph=False, **AUTO) for _ in range(2))
     first.fit(dataset_for(name), 4, show_progress=False)
     second.fit(dataset_for(name), 20_000, resume=first.log_dir, callback=stop, show_progress=False)
     assert second.config.serialize() == first.config.serialize()

@@ -474,7 +474,7 @@ def test_a_trial_ends_with_its_sweep(how):
 
 
 def test_on_a_gpu_the_seeds_of_a_row_train_together_and_end_as_alone(monkeypatch):
-    text = f'algorithms = ["discrete_bc"]\nseeds = [0, 1]\n{POLE}'
+    text = f'algorithms = ["discrete_bc"]\nseeds = [0, 1]\n{POLE}{SMALL}'
     d3rl.tune.sweep(write(text), "alone", show_progress=False)
     monkeypatch.setattr(seeds, "devices", SimpleNamespace(runs_ahead=lambda device: True))
     groups = seeds.populations(plan.read(write(text)).trials)
