@@ -64,6 +64,7 @@ nav:
       - minari.md
       - lerobot.md
       - other-formats.md
+      - regenerated.md
       - action-masks.md
       - transition-data.md
   - Choosing and training:

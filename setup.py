@@ -14,6 +14,7 @@ EXTRAS = {
     "hub": ["huggingface-hub>=1"],
     "mujoco": ["gymnasium[mujoco]"],
     "notebook": ["ipython>=8", "pyvirtualdisplay>=3"],
+    "ogbench": ["ogbench>=1.2"],
     "pandas": ["pandas>=2.1"],
     "plot": ["matplotlib>=3.8"],
     # gym-aloha caps mujoco. Without the caps here, pip would download each newer dm-control first.

@@ -118,6 +118,20 @@ class Parser(argparse.ArgumentParser):
     def error(self, message):
         self.exit(2, f"Error: {' '.join(message.splitlines())}\n")
 
+    @contextmanager
+    def reporting_mistakes(self):
+        """Within the block, a mistake or a warning gets one line."""
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: note(message)
+                yield
+        except (ValueError, OSError, ImportError) as error:
+            self.error(str(error))
+        except d3rl.algos.NonFiniteLossError as error:
+            self.exit(1, f"Error: {error}\n")
+        except KeyboardInterrupt:
+            self.exit(130, "Error: interrupted.\n")
+
 
 class CommandLine(Parser):
     """The options of every script. A script may add its own before it calls ``run``."""
@@ -139,19 +153,10 @@ class CommandLine(Parser):
         options = self.parse_args()
         if not (options.dataset or options.env):
             self.error("Give --env or --dataset.")
-        try:
-            with ExitStack() as cleanup:
-                cleanup.enter_context(warnings.catch_warnings())
-                warnings.showwarning = lambda message, *_: note(message)
-                d3rl.seed(options.seed)
-                dataset = None if self._online else d3rl.datasets.load(options.dataset)
-                yield Run(options, dataset, cleanup)
-        except (ValueError, OSError) as error:
-            self.error(str(error))
-        except d3rl.algos.NonFiniteLossError as error:
-            self.exit(1, f"Error: {error}\n")
-        except KeyboardInterrupt:
-            self.exit(130, "Error: interrupted.\n")
+        with self.reporting_mistakes(), ExitStack() as cleanup:
+            d3rl.seed(options.seed)
+            dataset = None if self._online else d3rl.datasets.load(options.dataset)
+            yield Run(options, dataset, cleanup)
 
 
 def offline(description, n_steps=FULL_LENGTH):

@@ -38,6 +38,7 @@ LOCOMOTION = [
     for task in ("halfcheetah", "hopper", "walker2d")
     for quality in ("medium", "medium-replay", "medium-expert")
 ]
+MAZE2D = [("maze2d", maze) for maze in ("umaze", "medium", "large")]
 ANTMAZE = [("antmaze", maze) for maze in ("umaze", "umaze-diverse")] + [
     ("antmaze", f"{size}-{goals}") for size in ("medium", "large") for goals in ("play", "diverse")
 ]
@@ -189,7 +190,7 @@ def test_every_script_has_a_valid_config_of_its_own_algorithm_for_every_dataset(
 def test_each_dataset_gets_its_own_row_and_any_other_a_note(load, configure, capsys, name):
     script = f"offline/{name}"
     table = load(script)["SETTINGS"]
-    assert table.keys() == {*LOCOMOTION, *(ANTMAZE if name == "rebrac" else [])}
+    assert table.keys() == {*LOCOMOTION, *([*ANTMAZE, *MAZE2D] if name == "rebrac" else [])}
     (columns,) = {tuple(row) for row in table.values()}
     for (task, quality), row in table.items():
         config = configure(script, f"{task}-{quality}-v2")

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from d3rl.datasets.atari import get_atari, get_atari_transitions
     from d3rl.datasets.lerobot_dataset import LeRobotDataset
     from d3rl.datasets.offline_buffer import make_offline_buffer
+    from d3rl.datasets.regenerated import regenerate
     from d3rl.datasets.suites import get_d4rl, get_minari
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "get_pendulum",
     "load",
     "make_offline_buffer",
+    "regenerate",
     "save",
 ]
 
@@ -38,5 +40,6 @@ _HOMES = {
     "get_d4rl": "suites",
     "get_minari": "suites",
     "make_offline_buffer": "offline_buffer",
+    "regenerate": "regenerated",
 }
 __getattr__, __dir__ = on_first_use(__name__, _HOMES)

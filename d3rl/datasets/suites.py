@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 from d3rl.core import trees
 from d3rl.core.notices import warn
@@ -19,6 +20,7 @@ from d3rl.datasets.formats import d4rl, guards
 from d3rl.datasets.formats.interface import Log, Request
 from d3rl.datasets.formats.minari import folder, spaces
 from d3rl.datasets.suites_tasks import TASKS
+from d3rl.envs.maze2d import MAZES, Maze2dEnv
 from d3rl.envs.wrappers import ACHIEVED_GOAL, GoalConcatWrapper
 from d3rl.types import GymEnv
 
@@ -95,19 +97,30 @@ def get_d4rl(
             + (_OTHER_ANTMAZE if name.task == "antmaze" else "")
         )
     else:
-        if not (task and task.env_id):
-            raise _no_env(env_name, name)
-        spec = {"id": task.env_id, "kwargs": task.arguments}
-        advice = "Install and import gymnasium_robotics."
-        env = task.scored(suites_envs.make(spec, advice, render_mode, max_episode_steps))
+        simulator, env, time_limit = _env_for_file(env_name, name, render_mode, max_episode_steps)
         warn(
-            f"The env is {task.env_id}, a newer simulator than the one behind {env_name} and "
+            f"The env is {simulator}, a newer simulator than the one behind {env_name} and "
             "D4RL's reference returns. Scores may differ from the published ones."
         )
-        log = formats.read(
-            path, "d4rl", Request(skip_flawed=skip_flawed), {"time_limit": task.time_limit}
-        )
+        request = Request(skip_flawed=skip_flawed)
+        log = formats.read(path, "d4rl", request, {"time_limit": time_limit})
     return _checked(path, log, env, transition_picker, trajectory_slicer)
+
+
+def _env_for_file(
+    env_name: str, name: d4rl.Name, render_mode: str | None, most_steps: int
+) -> tuple[str, suites_envs.Scored, int | None]:
+    """Return the name of the env for D4RL's own file, that env, and the file's time limit."""
+    if name.task == "maze2d" and name.version == 1 and (maze := MAZES.get(name.quality)):
+        if render_mode:
+            raise ValueError("The env of maze2d cannot render. Leave out render_mode.")
+        env = TimeLimit(Maze2dEnv(name.quality), most_steps)
+        return "d3rl.envs.Maze2dEnv", suites_envs.Scored(env, maze.returns), None
+    if not ((task := TASKS.get(name.task)) and task.env_id):
+        raise _no_env(env_name, name)
+    spec = {"id": task.env_id, "kwargs": task.arguments}
+    made = suites_envs.make(spec, "Install and import gymnasium_robotics.", render_mode, most_steps)
+    return task.env_id, task.scored(made), task.time_limit
 
 
 def _minari_id(name: d4rl.Name) -> str | None:

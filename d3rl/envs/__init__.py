@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from d3rl.envs.aloha import AlohaEnv
     from d3rl.envs.atari import Atari, AtariPreprocessing
     from d3rl.envs.factory import make_env
+    from d3rl.envs.maze2d import Maze2dEnv
     from d3rl.envs.pusht import PushtEnv
     from d3rl.envs.wrappers import ChannelFirst, FrameStack, GoalConcatWrapper
     from d3rl.envs.xarm import SimxarmEnv
@@ -24,6 +25,7 @@ __all__ = [
     "EnvConfig",
     "FrameStack",
     "GoalConcatWrapper",
+    "Maze2dEnv",
     "PushtEnv",
     "SimxarmEnv",
     "check_env_specs",
@@ -41,6 +43,7 @@ _HOMES = {
     "ChannelFirst": "wrappers",
     "FrameStack": "wrappers",
     "GoalConcatWrapper": "wrappers",
+    "Maze2dEnv": "maze2d",
     "PushtEnv": "pusht",
     "SimxarmEnv": "xarm",
     "make_env": "factory",

@@ -1,10 +1,14 @@
-"""IQL, with CORL's settings on antmaze and those for locomotion on other tasks."""
+"""IQL, with CORL's settings on antmaze and maze2d, and those for locomotion on other tasks."""
 
 import common
 
 from d3rl.algos import IQLConfig
 from d3rl.optimizers import AdamFactory, CosineAnnealingLRFactory
-from d3rl.preprocessing import ConstantShiftRewardScaler, ReturnBasedRewardScaler
+from d3rl.preprocessing import (
+    ConstantShiftRewardScaler,
+    ReturnBasedRewardScaler,
+    StandardObservationScaler,
+)
 
 LOCOMOTION = {
     "expectile": 0.7,
@@ -16,12 +20,13 @@ ANTMAZE = {
     "weight_temp": 10.0,
     "reward_scaler": ConstantShiftRewardScaler(shift=-1),
 }
+MAZE2D = {"expectile": 0.7, "weight_temp": 3.0, "observation_scaler": StandardObservationScaler()}
 
 
 def configure(task, n_steps):
     return IQLConfig(
         actor_optim_factory=AdamFactory(lr_scheduler_factory=CosineAnnealingLRFactory(n_steps)),
-        **(ANTMAZE if task.name == "antmaze" else LOCOMOTION),
+        **{"antmaze": ANTMAZE, "maze2d": MAZE2D}.get(task.name, LOCOMOTION),
     )
 
 

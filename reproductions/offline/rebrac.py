@@ -25,6 +25,10 @@ SETTINGS = {
     ("antmaze", "medium-diverse"): {"actor_beta": 0.001, "critic_beta": 0.0},
     ("antmaze", "large-play"): {"actor_beta": 0.002, "critic_beta": 0.001},
     ("antmaze", "large-diverse"): {"actor_beta": 0.002, "critic_beta": 0.002},
+    **{
+        ("maze2d", maze): {"actor_beta": 0.003, "critic_beta": 0.001}
+        for maze in ("umaze", "medium", "large")
+    },
 }
 ANTMAZE = {
     "actor_learning_rate": 3e-4,
@@ -33,13 +37,14 @@ ANTMAZE = {
     "gamma": 0.999,
     "reward_scaler": MultiplyRewardScaler(100),
 }
+MAZE2D = {"actor_learning_rate": 3e-4, "critic_learning_rate": 3e-4, "batch_size": 256}
 
 
 def configure(task, n_steps):
     return ReBRACConfig(
         actor_encoder_factory=VectorEncoderFactory([256, 256, 256]),
         critic_encoder_factory=VectorEncoderFactory([256, 256, 256], use_layer_norm=True),
-        **(ANTMAZE if task.name == "antmaze" else {}),
+        **{"antmaze": ANTMAZE, "maze2d": MAZE2D}.get(task.name, {}),
         **common.listed(SETTINGS, task),
     )
 
