@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from datetime import datetime
@@ -16,7 +17,6 @@ from d3rl.core.notices import warn
 from d3rl.core.overrides import is_built_in_method
 from d3rl.core.randomness import check_seed
 from d3rl.dataset import ReplayBufferBase
-from d3rl.engine.block import Block
 from d3rl.engine.control import Interrupts, NonFiniteLossError
 from d3rl.engine.loop import Epoch
 from d3rl.engine.options import RunOptions
@@ -99,10 +99,10 @@ def _member(
         )
         with closing(events):
             for event in events:
-                if isinstance(event, Block):
-                    yield event
-                else:
+                if isinstance(event, tuple):
                     history.append(event)
+                else:
+                    yield event
     except NonFiniteLossError as error:
         history.error = error
         warn(f"Member {number} has diverged. {error}")
@@ -131,7 +131,8 @@ def _own_options(
             raise ValueError(f"There are {count} members, but {key} has {len(values)} entries.")
 
     experiment = options.get("experiment_name") or type(members[0]).__name__
-    experiment += f"_{datetime.now():%Y%m%d%H%M%S}" * options.get("with_timestamp", True)
+    if options.get("with_timestamp", True):  # two populations may start within one second
+        experiment += f"_{uuid.uuid4().hex[:4]}_{datetime.now():%Y%m%d%H%M%S}"
     common = {"with_timestamp": False}
     return [
         {"seed": seed, "resume": folder, "experiment_name": f"{experiment}/{name}", **common}

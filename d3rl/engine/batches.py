@@ -1,6 +1,6 @@
 """Batches as scaled tensors on a device."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
@@ -60,6 +60,11 @@ class TorchBatch:
         """Return some rows, as views of this batch."""
         tensors = trees.apply(lambda tensor: tensor[rows], self._tensors())
         return cast(TorchBatch, cast(Any, type(self))(**tensors, device=self.device))
+
+    def _layout(self) -> Hashable:
+        """Return a value that is equal for batches with the same fields, shapes and dtypes."""
+        tensors = self._tensors()
+        return trees.structure(tensors), *((x.shape, x.dtype) for x in trees.leaves(tensors))
 
     def _inputs(self) -> list[Tensor]:
         """Return the tensors as a compiled graph takes them."""

@@ -104,6 +104,10 @@ class Interrupts:
             for number in taken:
                 signal.signal(number, usual[number])
 
+    def spread(self, stop: BaseException) -> None:
+        """Have every loop that shares this object raise ``stop`` at the end of its step."""
+        self._stop = stop
+
     def end_step(self) -> None:
         self.in_step = False
         if self._stop is not None:

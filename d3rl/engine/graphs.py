@@ -54,7 +54,7 @@ class Graphs:
     def __init__(self, layers: Sequence[nn.Module], config: Any, owner: Any) -> None:
         self._layers, self._config, self._owner = layers, config, owner
         self._parameters = list(nn.ModuleList(layers).parameters())
-        # A callback may change the numbers in these objects between steps.
+        # A callback may change the numbers in these objects between steps. Dropout has ``p``.
         self._adjustable = [config] * (config is not None) + [
             layer for layer in layers if not is_built_in(layer) or hasattr(layer, "p")
         ]
@@ -72,8 +72,7 @@ class Graphs:
         state = self._state(optimizers)  # gathered anew, since loading replaces these tensors
         key = (  # all that a graph freezes
             phases,
-            trees.structure(batch._tensors()),
-            tuple((tensor.shape, tensor.dtype) for tensor in batch._inputs()),
+            batch._layout(),
             tuple((tensor.shape, tensor.stride(), tensor.dtype) for tensor in state),
             tuple(parameter.requires_grad for parameter in self._parameters),
             tuple(_settings(group) for group in _groups(optimizers)),
@@ -112,12 +111,13 @@ class Graphs:
 
             fields: Any = optree.tree_unflatten(structure, tensors[:-1])
             traced, numbers = type(batch)(**fields | {"device": batch.device}), self._numbers()
+            addresses = [tensor.data_ptr() for tensor in state]
             with products_in(self._config, batch.device):
                 metrics = run_phases(phases, traced, step_optimizer)
             if numbers != self._numbers():
                 raise NotTraceable("a loss or a network changes one of its own attributes")
-            if any(a is not b for a, b in zip(state, self._state(optimizers), strict=True)):
-                raise NotTraceable("a module replaces a buffer instead of changing it")
+            if addresses != [tensor.data_ptr() for tensor in self._state(optimizers)]:
+                raise NotTraceable("a module replaces a tensor instead of changing it in place")
             gradients = {p: p.grad for o in optimizers for p in o.params if p.grad is not None}
             names[:], trained[:] = metrics, gradients
             return [stacked(metrics, batch.device), *gradients.values()]

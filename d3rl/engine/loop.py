@@ -30,7 +30,7 @@ from d3rl.engine.steps import Steps
 from d3rl.logging import LOG
 
 Epoch = tuple[int, Metrics]
-Events = Generator[Epoch | Block, None, None]
+Events = Generator[Epoch | Block | None, None, None]
 
 _STEPS_BETWEEN_BAR_LABELS = 100
 _UPDATES_TO_SEE_EVERY_METRIC = 32
@@ -86,19 +86,28 @@ class Loop:
         return alone(self.events())
 
     def events(self) -> Events:
-        """Like ``epochs``, but also yield each block, which has to be run before this goes on."""
+        """Like ``epochs``, but also yield each block, which has to be run before this goes on.
+
+        It yields ``None`` before and after an epoch's steps, where a population's members meet.
+        """
         self._agree_on_stopping()
         while self.progress.closed_step < self.options.n_steps and not self._stopped:
             epoch = self.progress.closed_step // self.options.n_steps_per_epoch + 1
             # The signal handlers are removed before the yield, where the caller's code runs.
             with self.interrupts.installed():
                 try:
+                    yield from self._pause()
                     yield from self._train(epoch)
+                    yield from self._pause()
                     metrics = self._close(epoch)
                 except (KeyboardInterrupt, Terminated):
                     self._save_interrupted()
                     raise
             yield epoch, metrics
+
+    def _pause(self) -> Iterator[None]:
+        yield None
+        self.interrupts.end_step()
 
     def _train(self, epoch: int) -> Iterator[Block]:
         options, progress = self.options, self.progress
@@ -269,7 +278,7 @@ def alone(events: Events) -> Iterator[Epoch]:
         for event in events:
             if isinstance(event, Block):
                 event.calls.run(torch.get_num_threads())
-            else:
+            elif event:
                 yield event
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from inspect import GEN_CLOSED, GEN_SUSPENDED, getgeneratorstate
 
 import torch
 
@@ -12,36 +13,37 @@ from d3rl.engine.backends.mapping import Mapper
 from d3rl.engine.block import Block
 from d3rl.engine.control import Interrupts, Terminated
 
-Member = Generator[Block, None, None]
+# A member yields its blocks, and ``None`` where it waits for the others.
+Member = Generator[Block | None, None, None]
 
 
 def run_together(members: Sequence[Callable[[Interrupts], Member]]) -> Generator[None, None, None]:
     """Run each member up to its next block, then all those blocks at once, and yield.
 
-    A member that makes no blocks trains to its end when its turn comes. After Ctrl-C or SIGTERM,
-    every member that has started writes a checkpoint.
+    The members meet before and after each epoch's steps. So while one is evaluated, or calls its
+    epoch callback, no other is training. After Ctrl-C or SIGTERM, each writes a checkpoint.
     """
     interrupts = Interrupts()
     with interrupts.installed(), ExitStack() as stack:
         running = [stack.enter_context(closing(start(interrupts))) for start in members]
-        team, waiting = stack.enter_context(closing(_Team(len(members)))), dict[Member, None]()
+        team, training = stack.enter_context(closing(_Team(len(members)))), list[Member]()
         try:
-            while running:
-                for member in running:
-                    interrupts.in_step = member in waiting  # one that starts may take long
-                    waiting.pop(member, None)
+            while running := [m for m in running if getgeneratorstate(m) != GEN_CLOSED]:
+                had_blocks, training = training, []
+                for member in had_blocks or running:
+                    interrupts.in_step = bool(had_blocks)  # a block is not over until it is counted
                     if block := next(member, None):
                         team.add(block.calls)
-                        waiting[member] = None
+                        training.append(member)
                 interrupts.in_step = True
                 team.finish()
-                running = list(waiting)
                 yield
-        except (KeyboardInterrupt, Terminated):
+        except (KeyboardInterrupt, Terminated) as stop:
             if not interrupts.in_step:  # else this is a second Ctrl-C, which does not wait
+                interrupts.spread(stop)
                 interrupts.in_step = True
                 team.finish()
-                for member in waiting:
+                for member in (m for m in running if getgeneratorstate(m) == GEN_SUSPENDED):
                     with suppress(KeyboardInterrupt, Terminated):
                         next(member, None)
             raise

@@ -1,6 +1,6 @@
 """Running a plan: eagerly, or as one compiled graph for each set of phases that are due."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from types import NoneType
 from typing import Any
@@ -29,8 +29,9 @@ from d3rl.preprocessing import Scaler
 _CHANGE_ONLY_RATES = (NoneType, LambdaLR, CosineAnnealingLR)  # OneCycleLR moves the betas too
 
 
-# The graph of each set of phases. It stays valid while nothing but the plan changes the model.
-Shortcuts = dict[Plan, Graph]
+# The graph of each set of phases, by the layout of the batch, which a user's buffer may change.
+# They stay valid while nothing but the plan changes the model.
+Shortcuts = dict[Hashable, dict[Plan, Graph]]
 
 
 class Runner:
@@ -102,7 +103,8 @@ class Runner:
     def launch(self, batch: TorchBatch, step: int, shortcuts: Shortcuts | None) -> Unread:
         """Run the phases that are due on update ``step``, without waiting for the device."""
         self._last_batch, phases = batch, self._due(step)
-        if graph := self._graph(phases, batch, step, {} if shortcuts is None else shortcuts):
+        known = {} if shortcuts is None else shortcuts.setdefault(batch._layout(), {})
+        if graph := self._graph(phases, batch, step, known):
             graph.function(*batch._inputs(), *graph.next_inputs(batch.device))
             graph.show_gradients()
             return Unread(graph.metric_names, graph.function.outputs()[0].clone(), {})
@@ -121,8 +123,9 @@ class Runner:
         Return ``None`` if update ``step`` has to be launched by itself.
         """
         graphs, others, example = list[Graph](), [], batches.part(0, 1)
+        known = shortcuts.setdefault(example._layout(), {})
         for later in range(step, step + len(batches)):
-            graph = self._graph(self._due(later), example, later, shortcuts)
+            graph = self._graph(self._due(later), example, later, known)
             if not graph or len(graphs) >= graph.function.most_calls:
                 break
             graphs.append(graph)
@@ -141,17 +144,17 @@ class Runner:
         return tuple(phase for phase in self.plan if phase.is_due(step))
 
     def _graph(
-        self, phases: Plan, batch: TorchBatch, step: int, shortcuts: Shortcuts
+        self, phases: Plan, batch: TorchBatch, step: int, known: dict[Plan, Graph]
     ) -> Graph | None:
         """Return the graph for ``phases``, or ``None`` if this update has to run eagerly."""
         if not (self.compiled and phases):
             return None
-        if phases not in shortcuts:
+        if phases not in known:
             graph = self._graphs.find(phases, batch, partial(self._compile, phases, batch, step))
             if graph is None:
                 return None
-            shortcuts[phases] = graph
-        return shortcuts[phases]
+            known[phases] = graph
+        return known[phases]
 
     def _compile(self, phases: Plan, batch: TorchBatch, step: int) -> Graph | None:
         # Compiling may reorder the exchanges between ranks, so either all of them do it or none.

@@ -13,7 +13,7 @@ from d3rl.logging.run_folder import GRADIENT_HEADER, PARAMS_FILE, RunFolder, cla
 from d3rl.types import PathLike
 
 _UNSAFE_IN_FILE_NAMES = re.compile(r'[\x00-\x1f/\\:*?"<>|%]')
-_TIMESTAMP = re.compile(r"_\d{14}($|/)")
+_TIMESTAMP = re.compile(r"_\d{14}$")
 
 
 class FileAdapter(NoopAdapter):

@@ -65,7 +65,6 @@ def step(optim: Optimizer) -> bool:
             amsgrad=group["amsgrad"],
             maximize=group["maximize"],
         )
-    vars(optim)["_opt_called"] = True  # or a scheduler would warn that it has stepped first
     return True
 
 

@@ -86,6 +86,8 @@ class OptimizerWrapper:
     def tick(self) -> None:
         """Advance the learning rate schedule by one step."""
         if self.lr_scheduler:
+            # The update may have bypassed ``optim.step``, of which the scheduler would warn.
+            vars(self._optim)["_opt_called"] = True
             self.lr_scheduler.step()
 
 

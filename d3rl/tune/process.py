@@ -58,7 +58,7 @@ class Worker:
         with suppress(BrokenPipeError):  # the process has died, and its status says so
             self._pickler.dump(job)
             self._process.stdin.flush()
-        if _DONE not in self._process.stdout:
+        if not any(line == _DONE for line in self._process.stdout):  # this waits for the answer
             self._process.wait()
         if (folder / ERROR_FILE).exists():
             return {"error": (folder / ERROR_FILE).read_text(encoding="utf-8")}
@@ -87,7 +87,7 @@ def main() -> None:
         if job.team is None:
             return
         sys.stdout.flush()
-        os.write(answers, _DONE)
+        os.write(answers, b"\n" + _DONE)  # an import may have printed half a line
 
 
 def _run(job: Job, out: Path) -> None:

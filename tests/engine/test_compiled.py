@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import d3rl
 from d3rl.engine import run as runs
@@ -159,6 +160,10 @@ class AdagradFactory(OptimizerFactory):
         own_encoder(lambda h: h * np.random.rand()),
         own_encoder(lambda h: h - torch.from_numpy(h.detach().numpy().mean(0))),
         own_encoder(lambda h: h * h[0].tolist()[0]),
+        own_encoder(lambda h: h * torch.tensor([h.detach().max()])),
+        own_encoder(lambda h: h * h.new_tensor([[h.detach().max()]])),
+        own_encoder(lambda h: h * torch.Tensor([h.detach().max()])),
+        own_encoder(lambda h: checkpoint(torch.nn.Dropout(), h, use_reentrant=False)),
         {"optim_factory": AdagradFactory()},
     ],
 )
@@ -170,6 +175,78 @@ def test_what_cannot_be_traced_runs_eagerly_and_says_so_once(settings):
     eager = small("bc", compile_graph=False, **settings)
     eager.fit(dataset, 6, seed=0, **QUIET)
     assert_same_state(eager, algo)
+
+
+def assert_trains_as_eagerly(name, dataset, **settings):
+    algos = [small(name, compile_graph=c, **STEADY | settings) for c in (False, True)]
+    for algo in algos:
+        algo.fit(dataset, 12, seed=0, **QUIET)
+    assert_same_state(*algos, tolerance=1e-4)
+    return algos[1]
+
+
+def encoder_of(module_class):
+    @dataclass
+    class Factory(d3rl.models.EncoderFactory):
+        def create(self, observation_shape):
+            return module_class(3, 4)
+
+    return Factory()
+
+
+class Recurrent(torch.nn.LSTM):
+    def forward(self, x):
+        return super().forward(x[None])[0][0]
+
+
+class Gated(torch.nn.Linear):
+    def forward(self, x):
+        with torch.inference_mode():
+            gate = (x[:, :1] > 0).float()
+        return super().forward(x) * gate.clone()
+
+
+class MaxNorm(torch.nn.Linear):
+    def forward(self, x):
+        self.weight.data = torch.renorm(self.weight.data, 2, 0, 0.3)
+        return super().forward(x)
+
+
+class Centred(torch.nn.Linear):
+    def forward(self, x):
+        mean = vars(self).setdefault("mean", torch.zeros(3))
+        return super().forward(x - mean.lerp_(x.mean(0), 0.5))
+
+
+@pytest.mark.parametrize("module", [Recurrent, Gated])
+def test_the_modes_of_autograd_are_followed(module):
+    assert assert_trains_as_eagerly("dqn", dataset_for("dqn"), encoder=encoder_of(module)).compiled
+
+
+@pytest.mark.parametrize("module", [MaxNorm, Centred])
+def test_a_change_that_a_graph_would_miss_or_repeat_is_refused(module):
+    with pytest.warns(UserWarning, match="runs eagerly"):
+        assert_trains_as_eagerly("bc", dataset_for("bc"), encoder=encoder_of(module))
+
+
+def test_batch_norm_compiles_in_a_network_that_only_judges():
+    encoder = VectorEncoderFactory([8], use_batch_norm=True)
+    assert assert_trains_as_eagerly("td3", dataset_for("td3"), encoder=encoder).compiled
+
+
+def test_a_buffer_whose_batches_vary_in_size_gets_a_graph_for_each(compilations):
+    class Uneven(d3rl.dataset.ReplayBuffer):
+        def sample_transition_batch(self, batch_size):
+            return super().sample_transition_batch(batch_size - 3 * np.random.randint(2))
+
+    dataset = Uneven(d3rl.dataset.InfiniteBuffer(), episodes=dataset_for("bc").episodes)
+    assert assert_trains_as_eagerly("bc", dataset).compiled and len(compilations) == 2
+
+
+def test_sgd_with_a_schedule_is_compiled_from_its_first_step(recwarn):
+    optimizer = d3rl.optimizers.SGDFactory(None, WarmupSchedulerFactory(5))
+    assert assert_trains_as_eagerly("bc", dataset_for("bc"), optim_factory=optimizer).compiled
+    assert not recwarn.list
 
 
 def test_the_default_compiles_long_runs_of_built_in_parts():

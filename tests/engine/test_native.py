@@ -222,6 +222,23 @@ def test_what_a_graph_cannot_follow_is_refused(function, reason):
         native.trace(lambda x: [function(x)], [torch.ones(3)])
 
 
+def test_an_index_out_of_range_gives_nan():
+    x, index = torch.ones(3, 2), torch.zeros(3, 1, dtype=torch.long)
+    compiled = native.build(native.trace(lambda x, i: [x.gather(1, i)], [x, index]), False)
+    compiled(x, torch.tensor([[2], [1], [-1]]))
+    assert compiled.outputs()[0].isnan().flatten().tolist() == [True, False, True]
+
+
+def test_a_loop_gives_the_same_bits_on_any_number_of_threads():
+    x, results = torch.randn(100_003), []
+    compiled = native.build(native.trace(lambda x: [x.tanh().exp()], [x]), False)
+    for threads in (3, 1):
+        torch.set_num_threads(threads)
+        compiled(x)
+        results.append(compiled.outputs()[0].clone())
+    assert torch.equal(*results)
+
+
 def instruction_sets():
     cpu = torch.cpu.get_capabilities()
     return [

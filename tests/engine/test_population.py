@@ -94,6 +94,16 @@ def test_each_member_has_its_logs_and_resumes_from_them():
         assert [epoch for epoch, _ in history] == [3]
 
 
+def test_an_epoch_callback_finds_all_members_at_the_end_of_that_epoch(threads):
+    def look(algo, epoch, step):
+        counts = (int(next(iter(m.impl.policy_optim.state.values()))["step"]) for m in members)
+        seen.append({step, *counts, *(member.grad_step for member in members)})
+
+    members, seen = [small("bc", **STEADY), small("bc"), small("bc", batch_size=9000, **STEADY)], []
+    fit_together(members, dataset_for("bc"), 20, n_steps_per_epoch=10, epoch_callback=look, **QUIET)
+    assert seen == [{10}] * 3 + [{20}] * 3
+
+
 def test_one_that_diverges_or_stops_early_stops_no_other(threads):
     def stop_the_last(algo, epoch, step):
         if algo is members[2]:
@@ -114,13 +124,14 @@ def test_one_that_diverges_or_stops_early_stops_no_other(threads):
         fit_together([small("dqn", **DIVERGING)], dataset, 30, **QUIET)
 
 
-@pytest.mark.parametrize("where", ["block", "callback"])
+@pytest.mark.parametrize("where", ["block", "callback", "raised"])
 def test_ctrl_c_saves_every_member_and_the_resume_is_exact(where, threads):
     def interrupt(*_):
         if members[1].grad_step > 6 and not signals:
-            signals.append(signal.raise_signal(signal.SIGINT) if where == "block" else 0)
-            if where == "callback":
-                signal.raise_signal(signal.SIGINT)
+            signals.append(where)
+            if where == "raised":
+                raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
 
     def prepare(series):
         set_up(series)
@@ -131,7 +142,7 @@ def test_ctrl_c_saves_every_member_and_the_resume_is_exact(where, threads):
     dataset, signals, set_up = dataset_for("sac"), [], native.Series.__post_init__
     options = {"seeds": range(3), "n_steps_per_epoch": 10, "logging_steps": 3}
     fit_together(whole, dataset, 30, **options, **QUIET)
-    callback = interrupt if where == "callback" else None
+    callback = None if where == "block" else interrupt
     with (
         mock.patch.object(native.Series, "__post_init__", prepare),
         pytest.raises(KeyboardInterrupt),

@@ -113,6 +113,7 @@ class Call:
         structure: Puts those leaves together again.
         results: For each tensor that it returns, the new buffer, or ``None`` for an argument's.
         has_effects: Whether it must run even if nothing reads what it writes, as a draw must.
+        tracks_gradients: The mode in which it ran. An LSTM returns more tensors if it is on.
     """
 
     function: Any
@@ -121,6 +122,7 @@ class Call:
     results: list[Buffer | None]
     writes: list[View]
     has_effects: bool
+    tracks_gradients: bool
 
     @property
     def reads(self) -> list[View]:

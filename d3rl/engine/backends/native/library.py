@@ -49,7 +49,10 @@ def load(text: str) -> ctypes.CDLL:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_path(path) as temporary:
             command += ["-x", "c++", "-", "-o", str(temporary)]
-            run = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+            # In a session of its own, Ctrl-C does not reach it, and so is no failure to compile.
+            run = subprocess.run(
+                command, input=text, capture_output=True, text=True, start_new_session=True
+            )
             if run.returncode:
                 raise RuntimeError(f"{command[0]} failed: {' '.join(run.stderr.split())[:300]}")
     return ctypes.CDLL(str(path))

@@ -1,12 +1,13 @@
 """Writes torch's operations as assignments and products. The rest are left to torch.
 
-A rule gets the builder, the operation's result and its arguments. It may decline by returning
-``False`` before it has added anything.
+A rule gets the builder, the operation's result and its arguments. It states what it ``_needs``
+before it adds anything.
 """
 
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,15 @@ _MOST_CHOICES = 64  # to take one of so many numbers, it is faster to look at al
 _HAS_MATRIX_UNIT = sys.platform == "darwin"  # which only Apple's own library can use
 
 
+class _Unfit(Exception):
+    """A rule does not cover these arguments."""
+
+
+def _needs(condition: bool) -> None:
+    if not condition:
+        raise _Unfit
+
+
 def lower(builder: GraphBuilder, func: Any, named: dict[str, Any], result: Any) -> bool:
     """Add ``func(**named)`` to ``builder``, or return ``False`` if no rule fits it."""
     name = func.overloadpacket.__name__.removesuffix("_")
@@ -43,7 +53,9 @@ def lower(builder: GraphBuilder, func: Any, named: dict[str, Any], result: Any) 
         return False
     arguments = {key: value for key, value in named.items() if key not in _ABOUT_RESULT}
     if rule := _RULES.get(name):
-        return rule(builder, result, *arguments.values()) is not False
+        with suppress(_Unfit):
+            rule(builder, result, *arguments.values())
+            return True
     if not (formula := FORMULAS.get(name)):
         return False
     used = {*re.findall(r"\w+", formula)}
@@ -64,26 +76,26 @@ def _clamp(g: GraphBuilder, out: Tensor, x: Tensor, low: Any, high: Any) -> None
     g.assign(out, raised if high is None else f"minimum({raised}, high)", x=x, **limits)
 
 
-def _pow(g: GraphBuilder, out: Tensor, x: Any, exponent: Any) -> Any:
+def _pow(g: GraphBuilder, out: Tensor, x: Any, exponent: Any) -> None:
     if not isinstance(exponent, Tensor) and exponent in (1, 2, 3):
-        return g.assign(out, " * ".join("x" * int(exponent)), x=x)
-    return out.is_floating_point() and g.assign(out, "pow(x, y)", x=x, y=exponent)
+        g.assign(out, " * ".join("x" * int(exponent)), x=x)
+    else:
+        _needs(out.is_floating_point())
+        g.assign(out, "pow(x, y)", x=x, y=exponent)
 
 
 def _each_lerp(
     g: GraphBuilder, out: Any, targets: list[Tensor], sources: list[Tensor], weight: Any
-) -> Any:
-    if out is not None or isinstance(weight, list):
-        return False
+) -> None:
+    _needs(out is None and not isinstance(weight, list))  # in place, and with one weight
     for target, source in zip(targets, sources, strict=True):
         g.assign(target, FORMULAS["lerp"], self=target, end=source, weight=weight)
-    return True
 
 
-def _each_product(g: GraphBuilder, out: Any, targets: list[Tensor], factor: Any) -> Any:
-    if out is not None or isinstance(factor, list):
-        return False
-    return [g.assign(target, "x * factor", x=target, factor=factor) for target in targets]
+def _each_product(g: GraphBuilder, out: Any, targets: list[Tensor], factor: Any) -> None:
+    _needs(out is None and not isinstance(factor, list))
+    for target in targets:
+        g.assign(target, "x * factor", x=target, factor=factor)
 
 
 def _cat(g: GraphBuilder, out: Tensor, parts: list[Tensor], dim: int) -> None:
@@ -103,33 +115,36 @@ def _put_back(take: Any, g: GraphBuilder, out: Tensor, grad: Tensor, _: Any, *wh
 # Reductions
 
 
-def _reduce(kind: Reduction, g: GraphBuilder, out: Tensor, x: Tensor, *over: Any) -> None:
-    g.reduce(out, kind, (over and over[0]) or (), "x", x=x)
+def _reduce(
+    kind: Reduction, g: GraphBuilder, out: Tensor, x: Tensor, dims: Any = None, _: bool = False
+) -> None:
+    g.reduce(out, kind, dims or (), "x", x=x)
 
 
 def _mean(g: GraphBuilder, out: Tensor, x: Tensor, dims: Any = None, _: bool = False) -> None:
     g.reduce(out, "sum", dims or (), "x * share", x=x, share=out.numel() / x.numel())
 
 
-def _norm(g: GraphBuilder, out: Tensor, x: Tensor, order: float, dims: Any = None, *_: Any) -> Any:
-    return order == 2 and g.assign(out, "sqrt(x)", x=g.reduce(out, "sum", dims or (), "x * x", x=x))
+def _norm(g: GraphBuilder, out: Tensor, x: Tensor, order: float, dims: Any = None, *_: Any) -> None:
+    _needs(order == 2)
+    g.assign(out, "sqrt(x)", x=g.reduce(out, "sum", dims or (), "x * x", x=x))
 
 
-def _each_norm(g: GraphBuilder, outs: list[Tensor], tensors: list[Tensor], order: float) -> Any:
-    return order == 2 and [_norm(g, out, x, 2) for out, x in zip(outs, tensors, strict=True)]
+def _each_norm(g: GraphBuilder, outs: list[Tensor], tensors: list[Tensor], order: float) -> None:
+    for out, x in zip(outs, tensors, strict=True):
+        _norm(g, out, x, order)
 
 
 def _reduced(g: GraphBuilder, kind: Reduction, x: Tensor, dims: Sequence[int]) -> Tensor:
     return g.reduce(g.scratch(reduced_shape(x.shape, dims), x.dtype), kind, dims, "x", x=x)
 
 
-def _log_sum_exp(g: GraphBuilder, out: Tensor, x: Tensor, dims: Any, _: bool = False) -> Any:
-    if not x.is_floating_point():
-        return False
+def _log_sum_exp(g: GraphBuilder, out: Tensor, x: Tensor, dims: Any, _: bool) -> None:
+    _needs(x.is_floating_point())
     top, total = _reduced(g, "max", x, dims), g.scratch(reduced_shape(x.shape, dims), x.dtype)
     g.assign(top, "where(abs(top) == T(INFINITY), T(0), top)", top=top)
     g.reduce(total, "sum", dims, "exp(x - top)", x=x, top=top)
-    return g.assign(out.view_as(top), "log(total) + top", total=total, top=top)
+    g.assign(out.view_as(top), "log(total) + top", total=total, top=top)
 
 
 def _log_softmax(g: GraphBuilder, out: Tensor, x: Tensor, dim: int, _: bool) -> None:
@@ -146,62 +161,62 @@ def _log_softmax_backward(
 
 
 # Choosing along a dimension. These compare an index with each place, so none can stray in memory.
+# One that is out of range gives NaN, which stops the run.
+
+_CHOSEN = "where(i == index, chosen, where((index < 0) | (index >= n), T(NAN), T(0)))"
 
 
-def _places(x: Tensor, dim: int) -> Tensor:
-    return torch.arange(x.shape[dim]).view(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
+def _places(x: Tensor, dim: int, index: Tensor) -> dict[str, Any]:
+    """Return the operands ``i``, which counts along ``dim``, and ``n``, which is its length."""
+    _needs(x.is_floating_point() and x.dim() > 0 and x.shape[dim] <= _MOST_CHOICES)
+    _needs(list(index.shape) == reduced_shape(x.shape, [dim]))  # it picks one of each row
+    counter = torch.arange(x.shape[dim]).view(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
+    return {"i": counter, "n": x.shape[dim]}
 
 
-def _picks_one(x: Tensor, dim: int, index: Tensor) -> bool:
-    is_short = x.dim() > 0 and x.shape[dim] <= _MOST_CHOICES
-    return is_short and list(index.shape) == reduced_shape(x.shape, [dim])
+def _argmax(g: GraphBuilder, out: Tensor, x: Tensor, dim: Any, _: bool) -> None:
+    _needs(dim is not None)
+    places = _places(x, dim, out.view(reduced_shape(x.shape, [dim])))
+    top = _reduced(g, "max", x, [dim])
+    g.reduce(out, "min", [dim], "where((x == top) | (x != x), i, n)", x=x, top=top, **places)
 
 
-def _argmax(g: GraphBuilder, out: Tensor, x: Tensor, dim: int | None, _: bool) -> Any:
-    if dim is None or not x.is_floating_point() or not _picks_one(x, dim, out.unsqueeze(dim)):
-        return False
-    found = {"x": x, "top": _reduced(g, "max", x, [dim]), "i": _places(x, dim), "n": x.shape[dim]}
-    return g.reduce(out, "min", [dim], "where((x == top) | (x != x), i, n)", **found)
-
-
-def _gather(g: GraphBuilder, out: Tensor, x: Tensor, dim: int, index: Tensor, _: bool) -> Any:
-    return _picks_one(x, dim, index) and g.reduce(
-        out, "sum", [dim], "where(i == index, x, T(0))", x=x, i=_places(x, dim), index=index
-    )
+def _gather(g: GraphBuilder, out: Tensor, x: Tensor, dim: int, index: Tensor, _: bool) -> None:
+    g.reduce(out, "sum", [dim], _CHOSEN, chosen=x, index=index, **_places(x, dim, index))
 
 
 def _scatter_add(
     g: GraphBuilder, out: Tensor, x: Tensor, dim: int, index: Tensor, added: Tensor
-) -> Any:
-    if not _picks_one(x, dim, index) or added.shape != index.shape:
-        return False
-    operands = {"x": x, "i": _places(x, dim), "index": index, "added": added}
-    return g.assign(out, "x + where(i == index, added, T(0))", **operands)
+) -> None:
+    _needs(added.shape == index.shape)
+    g.assign(out, f"x + {_CHOSEN}", x=x, chosen=added, index=index, **_places(x, dim, index))
 
 
 # Matrix multiplications
 
 
-def _product(g: GraphBuilder, out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Any:
-    """With a side of 1, a product is a plain loop, which fuses with its neighbours."""
-    if not out.is_contiguous() or out.dtype != torch.float32:
-        return False
+def _product(
+    g: GraphBuilder, out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None
+) -> None:
+    _needs(out.is_contiguous() and out.dtype == torch.float32)
     a, b, out = (x[None] if x.dim() == 2 else x for x in (a, b, out))
-    if 1 in (*a.shape[1:], b.shape[2]):
+    if 1 in (*a.shape[1:], b.shape[2]):  # this is a plain loop, which fuses with its neighbours
         g.reduce(out, "sum", [2], "a * b", a=a[..., None], b=b[:, None])
-        return bias is None or g.assign(out, "x + bias", x=out, bias=bias)
-    if _HAS_MATRIX_UNIT or (bias is not None and bias.expand_as(out).stride(2) != 1):
-        return False
-    return g.multiply(out, a, b, bias)
+        if bias is not None:
+            g.assign(out, "x + bias", x=out, bias=bias)
+    else:
+        _needs(not _HAS_MATRIX_UNIT and (bias is None or bias.expand_as(out).stride(2) == 1))
+        g.multiply(out, a, b, bias)
 
 
 def _product_and_bias(
     g: GraphBuilder, out: Tensor, bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float
-) -> Any:
-    return beta == alpha == 1 and out is not bias and _product(g, out, a, b, bias)
+) -> None:
+    _needs(beta == alpha == 1 and out is not bias)
+    _product(g, out, a, b, bias)
 
 
-_RULES: dict[str, Callable[..., Any]] = {
+_RULES: dict[str, Callable[..., None]] = {
     "clamp": _clamp,
     "pow": _pow,
     "_foreach_lerp": _each_lerp,

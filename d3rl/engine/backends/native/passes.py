@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import cast
 
 from d3rl.engine.backends.native.formulas import RELU, RELU_BACKWARD
 from d3rl.engine.backends.native.graph import (
@@ -44,34 +45,37 @@ def _needed(graph: Graph) -> list[Operation]:
 def _with_activations_in_products(
     operations: list[Operation], outputs: set[Buffer]
 ) -> list[Operation]:
-    """Move a ReLU, or its gradient, into the product that comes right before it in the memory."""
+    """Move each ReLU, and each ReLU's gradient, into the product that makes its input."""
     last, kept = last_uses(operations), list[Operation]()
     writers: dict[Buffer, int] = {}  # the place of the last step that has changed a buffer
     users: dict[Buffer, int] = {}
+
+    def takes_over(out: View, source: View, gate: View | None, number: int) -> bool:
+        place = writers.get(source.buffer, -1)
+        if place != users.get(source.buffer) or not isinstance(product := kept[place], Product):
+            return False  # another step has seen the plain product, or there is none
+        is_last_reader = last[source.buffer] == number and source.buffer not in outputs
+        can_write_early = out == source or (is_last_reader and out.buffer not in users)
+        is_gate_ready = gate is None or writers.get(gate.buffer, -1) < place
+        return product.out.fills_buffer and not product.gate and can_write_early and is_gate_ready
+
     for number, operation in enumerate(operations):
-        if isinstance(operation, Assignment) and (found := _activation(operation)):
-            (source, gate), out = found, operation.out
-            place = writers.get(source.buffer, -1)
-            is_only_reader = last[source.buffer] == number and source.buffer not in outputs
-            if (
-                place == users.get(source.buffer)
-                and isinstance(product := kept[place], Product)
-                and product.out.fills_buffer
-                and not product.gate
-                and (out == source or (is_only_reader and out.buffer not in users))
-                and (gate is None or writers.get(gate.buffer, -1) < place)
-            ):
-                operation = kept[place] = replace(
-                    product,
-                    out=replace(product.out, buffer=out.buffer),
-                    relu=product.relu or gate is None,
-                    gate=gate and replace(product.out, buffer=gate.buffer),
-                )
-                _note(operation, place, writers, users)
-                continue
-        _note(operation, len(kept), writers, users)
-        kept.append(operation)
+        found = isinstance(operation, Assignment) and _activation(operation)
+        if found and takes_over(operation.writes[0], *found, number):
+            place = writers[found[0].buffer]
+            kept[place] = _activated(cast(Product, kept[place]), operation.writes[0], gate=found[1])
+        else:
+            place = len(kept)
+            kept.append(operation)
+        _note(kept[place], place, writers, users)
     return kept
+
+
+def _activated(product: Product, out: View, gate: View | None) -> Product:
+    moved = replace(product, out=replace(product.out, buffer=out.buffer))
+    if gate is None:
+        return replace(moved, relu=True)
+    return replace(moved, gate=replace(product.out, buffer=gate.buffer))
 
 
 def _activation(assignment: Assignment) -> tuple[View, View | None] | None:

@@ -53,6 +53,7 @@ class Program:
         steps, outputs = passes.steps_of(graph), [view.buffer for view in graph.outputs]
         last_uses: dict[Buffer, float] = {**passes.last_uses(steps)}
         buffers = [*dict.fromkeys([*graph.arguments, *last_uses, *outputs])]
+        # What is needed after the last step counts as used for ever.
         last_uses |= {b: math.inf for b in buffers if b.outlives_update or b in outputs}
         self._slots = {buffer: slot for slot, buffer in enumerate(buffers)}
         self.source = Source(steps, self._slots, last_uses)
@@ -80,7 +81,6 @@ class Program:
         self._n_state = len(state)
         self._take(0, state)
 
-    @torch.no_grad()
     def __call__(self, *inputs: Tensor) -> None:
         self._take(self._n_state, inputs)
         for stage in self._stages:
@@ -124,13 +124,15 @@ class Program:
     def _calling(self, call: Call, finished: list[int]) -> Callable[[], None]:
         """Return a function that frees the slots ``finished``, and then makes the ``call``."""
         arguments = self._getter(call.arguments)
-        slots = [self._slots[buffer] if buffer else None for buffer in call.results]
+        slots = [self._slots.get(buffer) if buffer else None for buffer in call.results]
 
         def run() -> None:
             for unused in finished:
                 self._tensors[unused] = None
             args, kwargs = call.structure.unflatten(arguments())
-            for slot, tensor in zip(slots, tensors_in(call.function(*args, **kwargs)), strict=True):
+            with torch.set_grad_enabled(call.tracks_gradients):
+                results = tensors_in(call.function(*args, **kwargs))
+            for slot, tensor in zip(slots, results, strict=True):
                 if slot is not None:
                     self._place(slot, tensor)
 

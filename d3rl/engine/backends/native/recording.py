@@ -25,16 +25,16 @@ def trace(function: Callable[..., list[Tensor]], arguments: Sequence[Tensor]) ->
     buffers = [builder.declare(tensor, Origin.ARGUMENT) for tensor in arguments]
     with (recorder := _Recorder(builder)):
         results = function(*arguments)
-    outputs = [builder.view(tensor) for tensor in results]
-    return Graph(
-        [*buffers, *recorder.noise], [*recorder.noise.values()], builder.operations, outputs
-    )
+    recorder.check_generator()
+    outputs, noise = [builder.view(tensor) for tensor in results], recorder.noise
+    return Graph([*buffers, *noise], [*noise.values()], builder.operations, outputs)
 
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, builder: GraphBuilder) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._builder, self._draws_within = builder, False
+        self._generator = torch.get_rng_state()
         self.noise: dict[Buffer, Draw] = {}
 
     @classmethod
@@ -43,23 +43,37 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if Tag.inplace_view in func.tags or func.namespace == "profiler":
+            return func(*args, **kwargs)
         if func is _aten._efficientzerotensor.default:  # these zeros would have no memory
             func = _aten.zeros.default
-        result = func(*args, **kwargs)
-        if func is _aten.lift_fresh.default:
-            return self._copy_of_constant(result)
-        if func.is_view or Tag.inplace_view in func.tags or func.namespace == "profiler":
-            return result
-        given, returned = tensors_in((args, kwargs)), tensors_in(result)
+        if func is _aten.lift_fresh.default or func.overloadpacket is _aten.arange:
+            # Each update gets a copy of such a constant, which it may change in place.
+            func, args, kwargs = _aten.clone.default, (func(*args, **kwargs),), {}
+        if Tag.nondeterministic_seeded not in func.tags:
+            return self._record(func, args, kwargs)
+        self.check_generator()
+        result = self._record(func, args, kwargs)
+        self._generator = torch.get_rng_state()
+        return result
+
+    def check_generator(self) -> None:
+        """Refuse if anything but the recorded draws has changed the random number generator."""
+        if not torch.equal(self._generator, torch.get_rng_state()):
+            raise NotTraceable("it seeds or restores the random number generator")
+
+    def _record(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        builder, named = self._builder, _by_name(func, args, kwargs)
+        given, written = tensors_in((args, kwargs)), _written(func, named)
         _check(func, given)
-        named = _by_name(func, args, kwargs)
-        changed = _changed(func, named)
+        if any(builder.view(tensor).buffer.origin == Origin.CONSTANT for tensor in written):
+            raise NotTraceable("it changes a tensor that is neither a parameter nor a buffer")
+        result = func(*args, **kwargs)
+
+        returned = tensors_in(result)
         new = [tensor for tensor in returned if not shares_memory(tensor, given)]
-        if returned and not new and not changed:  # a view that does not say so
+        if returned and not (new or written or _is_foreign(func)):  # a view
             return result
-        if func.overloadpacket is _aten.arange and new:
-            return self._copy_of_constant(result)
-        builder = self._builder
         # Noise becomes an argument, if drawing it beforehand keeps the order of the draws.
         if not self._draws_within and (draw := draw_like(func, result)):
             self.noise[builder.declare(result, Origin.ARGUMENT)] = draw
@@ -70,22 +84,24 @@ class _Recorder(TorchDispatchMode):
         if not lower(builder, func, named, result):
             for buffer in buffers.values():
                 buffer.origin = Origin.RESULT
-            both: Any = args, kwargs
-            leaves, structure = optree.tree_flatten(both)
-            arguments = [builder.view(x) if isinstance(x, Tensor) else x for x in leaves]
-            writes = [builder.view(tensor) for tensor in (*new, *changed)]
-            has_effects = (
-                Tag.nondeterministic_seeded in func.tags or not writes or _is_foreign(func)
-            )
-            results = [buffers.get(tensor) for tensor in returned]
-            builder.operations.append(
-                Call(func, arguments, structure, results, writes, has_effects)
-            )
+            changed = [*new, *written, *_written_in_secret(func, named)]
+            self._leave_to_torch(func, (args, kwargs), [*map(buffers.get, returned)], changed)
         return result
 
-    def _copy_of_constant(self, constant: Tensor) -> Tensor:
-        """Each update starts from the same values, even if it changes them in place."""
-        return self.__torch_dispatch__(_aten.clone.default, (), (constant,))  # type: ignore[no-any-return]
+    def _leave_to_torch(
+        self, func: Any, given: Any, results: list[Buffer | None], changed: list[Tensor]
+    ) -> None:
+        builder, (leaves, structure) = self._builder, optree.tree_flatten(given)
+        call = Call(
+            func,
+            [builder.view(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves],
+            structure,
+            results,
+            [builder.view(tensor) for tensor in changed],
+            Tag.nondeterministic_seeded in func.tags or not changed or _is_foreign(func),
+            torch.is_grad_enabled(),
+        )
+        builder.operations.append(call)
 
 
 def _check(func: Any, given: list[Tensor]) -> None:
@@ -102,16 +118,15 @@ def _by_name(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str
     return defaults | dict(zip(defaults, args, strict=False)) | kwargs
 
 
-def _changed(func: Any, named: dict[str, Any]) -> list[Tensor]:
-    """Return the arguments that the operation may write to."""
-    return tensors_in(
-        [
-            named[argument.name]
-            for argument in func._schema.arguments
-            # Batch norm does not declare that it changes its statistics.
-            if argument.is_write or argument.name.startswith("running_") or _is_foreign(func)
-        ]
-    )
+def _written(func: Any, named: dict[str, Any]) -> list[Tensor]:
+    """Return the arguments that the operation declares that it changes."""
+    return tensors_in([named[each.name] for each in func._schema.arguments if each.is_write])
+
+
+def _written_in_secret(func: Any, named: dict[str, Any]) -> list[Tensor]:
+    """Return the arguments that it may change besides, as batch norm does its statistics."""
+    is_foreign = _is_foreign(func)
+    return tensors_in([x for name, x in named.items() if is_foreign or name.startswith("running_")])
 
 
 def _is_foreign(func: Any) -> bool:

@@ -92,24 +92,30 @@ class _Kernel:
             if is_needed(view.buffer):
                 self._body.append(f"{self._element(view)} = {self._values[view]};")
 
-        *outer, inner = (
-            f"for (long i{d} = 0; i{d} < {n}; i{d}++)" for d, n in enumerate(self._sizes)
-        )
-        pragmas = [f"#pragma omp simd {' '.join(self._clauses)}"]
-        is_apart = all(self._strides[view][0] for view in loop.writes)
-        if is_apart and math.prod(self._sizes) >= _ELEMENTS_FOR_THREADS:
-            pragma = "#pragma omp parallel for{} num_threads(threads)"
-            outer, pragmas = (
-                ([pragma.format(""), *outer], pragmas) if outer else ([], [pragma.format(" simd")])
-            )
-        if any(
-            a.reduction in ("max", "min") and not self._strides[a.out][-1] for a in loop.assignments
-        ):
-            pragmas = []
+        *outer, inner = (self._for(dim) for dim in range(len(self._sizes)))
+        threaded, vectorised = self._pragmas(loop, is_nested=bool(outer))
         pointers = (f"{TYPES[v.dtype]}* __restrict {name}" for v, name in self.pointers.items())
         parameters = ", ".join(["int threads", "const double* numbers", *pointers])
-        innermost = [*self._before, *pragmas, inner + " {", *self._body, "}", *self._after]
-        self.text = "\n".join([f"({parameters}) {{", *self._first, *outer, "{", *innermost, "}}"])
+        innermost = [*self._before, vectorised, inner + " {", *self._body, "}", *self._after]
+        self.text = "\n".join(
+            [f"({parameters}) {{", *self._first, threaded, *outer, "{", *innermost, "}}"]
+        )
+
+    def _pragmas(self, loop: Loop, is_nested: bool) -> tuple[str, str]:
+        """Return the lines that go before the outer loops, and before the innermost one."""
+        reductions = {a.reduction for a in loop.assignments if not self._strides[a.out][-1]}
+        # OpenMP's own max and min would drop a NaN, so such a loop stays scalar.
+        simd = "" if reductions & {"max", "min"} else f"#pragma omp simd {' '.join(self._clauses)}"
+        is_apart = all(self._strides[view][0] for view in loop.writes)  # no two threads share a sum
+        if not is_apart or math.prod(self._sizes) < _ELEMENTS_FOR_THREADS:
+            return "", simd
+        if is_nested:
+            return "#pragma omp parallel for num_threads(threads)", simd
+        # With fixed chunks, the same elements fall outside the vectors for any number of threads.
+        return "", "#pragma omp parallel for simd schedule(static, 16384) num_threads(threads)"
+
+    def _for(self, dim: int) -> str:
+        return f"for (long i{dim} = 0; i{dim} < {self._sizes[dim]}; i{dim}++)"
 
     def _add(self, assignment: Assignment) -> None:
         kind, out = TYPES[assignment.dtype], assignment.out
@@ -131,8 +137,8 @@ class _Kernel:
         )
         step = "{0} += {1};" if reduction == "sum" else f"{{0}} = {reduction}imum({{0}}, {{1}});"
         kept = [d for d, stride in enumerate(self._strides[out]) if stride]
-        loops = "".join(f"for (long i{d} = 0; i{d} < {self._sizes[d]}; i{d}++) " for d in kept)
-        self._first.append(f"{loops}{element} = {start};")
+        loops = " ".join(map(self._for, kept))
+        self._first.append(f"{loops} {element} = {start};")
         if self._strides[out][-1]:
             self._body.append(step.format(element, value))
         else:  # the innermost loop gathers its part in a register
