@@ -296,6 +296,7 @@ def main():
     with Contender(options, "d3rlpy") as theirs, Contender(options, "d3rl") as ours:
         for name in options.only:
             PARTS[name](theirs, ours, options)
+            ours.ask("forget")  # or a later part would time a kept run, whose epochs differ
 
 
 if __name__ == "__main__":
