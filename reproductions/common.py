@@ -30,6 +30,7 @@ ENVS = {
     "walker2d": "Walker2d-v5",
     "ant": "Ant-v5",
     "antmaze": None,
+    "maze2d": None,
     "cartpole": "CartPole-v1",
     "pendulum": "Pendulum-v1",
 }
