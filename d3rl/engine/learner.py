@@ -117,8 +117,9 @@ class BaseLearner(ImplBase, ABC, Generic[Config]):
         self, batches: Batches, grad_step: int, streams: RandomStreams, shortcuts: Shortcuts | None
     ) -> Block | None:
         """Prepare some updates as a block, unless other code has to run between them."""
-        is_plain = is_stock(self, BaseLearner, "before_update", "after_update")  # type: ignore[type-abstract]
-        if shortcuts is None or not is_plain or self.runner.ranks.size > 1:
+        if shortcuts is None or self.runner.ranks.size > 1:
+            return None
+        if not is_stock(self, BaseLearner, "before_update", "after_update"):  # type: ignore[type-abstract]
             return None
         return self.runner.block(batches, grad_step, streams, shortcuts)
 

@@ -70,6 +70,6 @@ def step(optim: Optimizer) -> bool:
 
 def _new_state(optim: Optimizer, parameter: Tensor) -> dict[str, Tensor]:
     moments = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * optim.param_groups[0]["amsgrad"]]
-    state = {"step": parameter.new_zeros((), dtype=torch.float32)}
-    optim.state[parameter] = state = state | {name: torch.zeros_like(parameter) for name in moments}
+    state = optim.state[parameter] = {"step": parameter.new_zeros((), dtype=torch.float32)}
+    state.update({name: torch.zeros_like(parameter) for name in moments})
     return state

@@ -4,13 +4,15 @@ torch's views, such as a transpose, need no operation: each operand states its o
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
+
+from d3rl.engine.backends.calls import Draw
 
 Reduction = Literal["sum", "max", "min"]
 
@@ -56,7 +58,8 @@ class View:
     @property
     def fills_buffer(self) -> bool:
         """Whether the view is all of its buffer, in the order of the memory."""
-        shape, strides = self.squeezed().shape, self.squeezed().strides
+        squeezed = self.squeezed()
+        shape, strides = squeezed.shape, squeezed.strides
         is_contiguous = strides == tuple(math.prod(shape[i + 1 :]) for i in range(len(shape)))
         return is_contiguous and math.prod(shape) * self.dtype.itemsize == self.buffer.n_bytes
 
@@ -86,7 +89,7 @@ class Assignment:
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """``out = a @ b + bias`` on stacks of matrices. ``product.cpp`` explains the last two."""
+    """``out = a @ b + bias`` on stacks of matrices. ``prelude.h`` explains the last two."""
 
     out: View
     a: View
@@ -158,6 +161,6 @@ class Graph:
     """
 
     arguments: list[Buffer]
-    draws: list[Callable[[], Tensor]]
+    draws: list[Draw]
     operations: list[Operation]
     outputs: list[View]

@@ -92,7 +92,7 @@ static void pack(Vector* panel, long vectors, Matrices b, long k, long n) {
     }
 }
 
-// R rows of `p`, from `first` on. The sums start from `p.bias`.
+// R rows of `p`, from `first` on.
 template <long R, long V>
 static inline void tile(const Product& p, const Vector* panel, long first) {
     Vector sums[R][V] = {};
