@@ -17,6 +17,7 @@ EXTRAS = {
     "ogbench": ["ogbench>=1.2"],
     "pandas": ["pandas>=2.1"],
     "plot": ["matplotlib>=3.8"],
+    "pretrained": ["transformers>=5,<6"],
     # gym-aloha caps mujoco. Without the caps here, pip would download each newer dm-control first.
     "robots": [
         *VIDEO,

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import d3rl
+from d3rl.agent.goals.learner import GoalConfig
 from d3rl.core import configs, trees
 from d3rl.dataset import Episode, MDPDataset
 from d3rl.dynamics import DynamicsConfig
@@ -19,7 +20,13 @@ ALGORITHMS = {
     for name, config in configs.members(d3rl.base.LearnableConfig).items()
     # Fitted Q-iteration has no networks, losses or updates. test_fqi.py has its contract.
     if config.__module__.startswith("d3rl.") and not name.endswith("fqi")
+    if not issubclass(config, GoalConfig)  # and tests/algos/goals has theirs
 } | {"discrete_fqe": d3rl.ope.FQEConfig}
+GOAL_REACHERS = {
+    name: config
+    for name, config in configs.members(d3rl.base.LearnableConfig).items()
+    if issubclass(config, GoalConfig)
+}
 MODELS = ALGORITHMS | {"chunked_fql": d3rl.algos.FQLConfig}  # a config may create another class
 LEARNERS = [name for name in MODELS if "random" not in name]
 MODEL_BASED = [n for n, c in ALGORITHMS.items() if hasattr(c, "rollout_length")]

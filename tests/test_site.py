@@ -9,7 +9,7 @@ import pytest
 
 import d3rl
 from tests.conftest import ROOT
-from tests.helpers import ALGORITHMS
+from tests.helpers import ALGORITHMS, GOAL_REACHERS
 
 DOCS = ROOT / "docs"
 ALGORITHM_PAGES = [*DOCS.glob("algorithms/*.md"), DOCS / "flow-bc.md", DOCS / "transformers.md"]
@@ -22,10 +22,13 @@ def hook():
     return SimpleNamespace(**runpy.run_path(str(DOCS / "hook.py")))
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+PAGED = ALGORITHMS | GOAL_REACHERS
+
+
+@pytest.mark.parametrize("name", PAGED)
 def test_an_algorithm_page_names_the_config(name):
     pages = [DOCS / "evaluators.md"] if name.endswith("fqe") else ALGORITHM_PAGES
-    assert any(re.search(rf"\b{ALGORITHMS[name].__name__}\b", p.read_text()) for p in pages)
+    assert any(re.search(rf"\b{PAGED[name].__name__}\b", p.read_text()) for p in pages)
 
 
 def test_the_table_of_algorithms_links_to_every_algorithm_page():

@@ -8,6 +8,7 @@ import numpy as np
 
 from d3rl.agent import action_spaces
 from d3rl.agent.settings import Settings
+from d3rl.agent.vision.shared import pretrained_factory
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.notices import warn
@@ -26,9 +27,9 @@ from d3rl.dataset.table_schema import check_same, schema_of
 from d3rl.engine import journal
 from d3rl.engine.impl import ImplBase
 from d3rl.engine.state import Progress
+from d3rl.models.torch.backbone import is_colour_image
 from d3rl.models.torch.distributions import BOUND_TOLERANCE
 from d3rl.preprocessing import MinMaxActionScaler
-from d3rl.preprocessing.one_hot import raw_shape
 from d3rl.types import GymEnv, NDArray, Shape
 
 _NOTABLE_SHARE, _NARROW_SHARE = 0.05, 0.8
@@ -42,6 +43,9 @@ class Model(Protocol):
 
     @property
     def impl(self) -> ImplBase | None: ...
+
+    @property
+    def observation_shape(self) -> Shape | None: ...
 
     @property
     def needs_rewards(self) -> bool | None: ...
@@ -164,8 +168,7 @@ def _check_rewards(algo: Model, dataset: ReplayBufferBase) -> None:
 def _check_shapes(algo: Model, observation_shape: Shape, action_size: int, source: str) -> None:
     if (impl := algo.impl) is None:
         return
-    scaler = algo.model_settings.config.observation_scaler
-    built = trees.as_shape(raw_shape(scaler, impl.observation_shape))
+    built = trees.as_shape(algo.observation_shape)
     advice = f"The model was built for observations of shape {built}. Create a new model."
     check_agreement(advice, **{"model": built, source: observation_shape})
     may_lack_some = source == "dataset" and algo.get_action_type() == ActionSpace.DISCRETE
@@ -179,7 +182,11 @@ def _check_shapes(algo: Model, observation_shape: Shape, action_size: int, sourc
 
 def _check_logged_cameras(algo: Model, dataset: ReplayBufferBase) -> None:
     for episode in islice(dataset.episodes, 1):  # a user's own buffer may list none
-        check_levels(observation_columns(episode), algo.data_schema.cameras, "dataset")
+        check_levels(observed := observation_columns(episode), algo.data_schema.cameras, "dataset")
+        if pretrained_factory(algo.model_settings.config):  # it takes every colour image for one
+            parts = dict(trees.named_leaves(observed, "observations"))
+            colours = tuple(name for name, x in parts.items() if is_colour_image(x.shape[1:]))
+            check_levels(parts, colours, "dataset")
 
 
 def _check_cameras(env: GymEnv, cameras: tuple[str, ...]) -> None:

@@ -12,15 +12,18 @@ from torch import Tensor
 
 from d3rl import export
 from d3rl.agent.config import LearnableConfig
+from d3rl.agent.vision.shared import Sight, Vision
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.notices import warn
 from d3rl.dataset import TrajectoryMiniBatch, TransitionMiniBatch, raw_inputs
 from d3rl.dataset.action_parts import as_indices
 from d3rl.dataset.cameras import check_levels, with_levels
+from d3rl.dataset.goal_parts import goal_of, state_of
 from d3rl.dataset.masks import ACTION_MASK, FOR_DISCRETE_ONLY, as_mask, check_allowed
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.dataset.samplers.chunks import CHUNK, ChunkMiniBatch
+from d3rl.dataset.samplers.goals import GoalMiniBatch
 from d3rl.dataset.samplers.steps import POLICY_ACTIONS
 from d3rl.dataset.schema import Schema
 from d3rl.engine import batches
@@ -36,7 +39,8 @@ class Interface:
     """Checks and scales what goes into the networks ``impl``, and unscales what comes out.
 
     Training, prediction and export all go through it. Its state is saved with the model: the
-    scalers in ``config``, and the ``schema``. ``name`` is the algorithm's, for messages.
+    scalers in ``config``, the ``schema``, and any pretrained ``vision``. ``name`` is the
+    algorithm's, for messages.
     """
 
     name: str
@@ -44,11 +48,20 @@ class Interface:
     config: LearnableConfig
     schema: Schema
     impl: ImplBase
+    vision: Vision | None
 
     @property
     def observation_shape(self) -> Shape:
-        """The shape of one raw observation. The networks' is wider if it is one-hot encoded."""
-        return raw_shape(self.one_hot, self.impl.observation_shape)
+        """The shape of one raw observation. The networks may get flags or features instead."""
+        return raw_shape(
+            self.one_hot, self.vision.shape if self.vision else self.impl.observation_shape
+        )
+
+    @property
+    def observation_map(self) -> Any:
+        """What transforms tensors of raw observations into the networks' inputs, if anything."""
+        scaler = self.config.observation_scaler or None
+        return Sight(self.vision, scaler) if self.vision else scaler
 
     @property
     def one_hot(self) -> OneHotObservationScaler | None:
@@ -67,7 +80,7 @@ class Interface:
 
     def observations(self, x: Observation) -> Any:
         """Return raw observations (B, ...) as checked and scaled tensors."""
-        return to_tensors(self.checked(x), self.impl.device, self.config.observation_scaler)
+        return to_tensors(self.checked(x), self.impl.device, self.observation_map)
 
     def actions(self, action: NDArray, count: int, discrete: bool) -> Tensor:
         """Return ``count`` raw actions as checked tensors: indices, or scaled (B, A)."""
@@ -109,10 +122,12 @@ class Interface:
             self._note_masks(trees.take(batch.action_masks, real), batch.actions[real])
             return batches.TorchTrajectoryMiniBatch.from_batch(batch, device, *self._scalers)
         if not torch.is_tensor(trees.leaves(batch.observations)[0]):  # a GPU would have to wait
-            check_levels(batch.observations, self.schema.cameras, "batch")
+            check_levels(batch.observations, () if self.vision else self.schema.cameras, "batch")
+        if isinstance(batch, GoalMiniBatch):
+            return self._goals(batch)
         if isinstance(batch, ChunkMiniBatch):
             x, actions, masks = to_tensors(tuple(vars(batch).values()), device)
-            x = by_step(scale, c.observation_scaler, x)
+            x = by_step(scale, self.observation_map, x)
             return batches.TorchChunks(x, by_step(scale, c.action_scaler, actions), masks, device)
         return self._transitions(batch, returns_memo)
 
@@ -149,7 +164,9 @@ class Interface:
         facts = table.names() | {"encoding": table.to_json()} if table else {}
         notes = {key: json.dumps(values) for key, values in facts.items()}
         columns = table if is_possible and raw_columns is not False else None
-        export.save(fname, policy, inputs, self.impl.modules.get_torch_modules(), notes, columns)
+        networks = self.impl.modules.get_torch_modules()
+        networks |= {"vision": self.vision} if self.vision else {}
+        export.save(fname, policy, inputs, networks, notes, columns)
 
     def require_learning_with_masks(self) -> None:
         """Raise unless the networks can be trained on batches with action masks."""
@@ -163,7 +180,25 @@ class Interface:
 
     @property
     def _scalers(self) -> tuple[Any, Any, Any]:
-        return self.config.observation_scaler, self.config.action_scaler, self.config.reward_map
+        return self.observation_map, self.config.action_scaler, self.config.reward_map
+
+    def _goals(self, batch: GoalMiniBatch) -> batches.TorchGoals:
+        device, scaler = self.impl.device, self.observation_map
+
+        def part(of: Callable[[Any], Any], x: Any) -> Any:
+            return None if x is None else of(to_tensors(x, device, scaler))
+
+        return batches.TorchGoals(
+            observations=part(state_of, batch.observations),
+            actions=to_tensors(batch.actions, device, self.config.action_scaler),
+            next_observations=part(state_of, batch.next_observations),
+            actor_goals=part(goal_of, batch.actor_goals),
+            value_goals=part(goal_of, batch.value_goals),
+            reached=to_tensors(batch.reached, device),
+            subgoals=part(goal_of, batch.subgoals),
+            waypoints=part(state_of, batch.waypoints),
+            device=device,
+        )
 
     def _transitions(self, batch: TransitionMiniBatch, memo: EpisodeMemo | None) -> TorchMiniBatch:
         if batch.action_masks is None and ACTION_MASK in batch.extras:

@@ -2,10 +2,8 @@
 
 import io
 import json
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -13,7 +11,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 import torch
 
-from d3rl.agent import checks, files, scaling
+from d3rl.agent import checks, feeding, files, scaling
 from d3rl.agent.compat import overrides
 from d3rl.agent.config import SCALERS, Config, LearnableConfig
 from d3rl.agent.divergence import ValueWatch
@@ -22,6 +20,8 @@ from d3rl.agent.interface import Interface
 from d3rl.agent.settings import Settings
 from d3rl.agent.table_actor import TableActor
 from d3rl.agent.table_inputs import TableReader
+from d3rl.agent.vision.cache import FeatureCache
+from d3rl.agent.vision.shared import Vision, pretrained_factory
 from d3rl.constants import ActionSpace, LoggingStrategy
 from d3rl.core import configs, trees
 from d3rl.core.bounds import parse_json
@@ -41,7 +41,7 @@ from d3rl.dataset.fingerprints import fingerprints, landmarks
 from d3rl.dataset.mask_checks import check_action_masks
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.dataset.pickers import gathers_batches
-from d3rl.dataset.samplers.base import FunctionSampler, Sampler, StoreSampler
+from d3rl.dataset.samplers.base import Sampler
 from d3rl.dataset.samplers.steps import transitions
 from d3rl.dataset.schema import Schema
 from d3rl.dataset.spaces import env_categories, env_shapes, one_copy, several_parts
@@ -52,6 +52,7 @@ from d3rl.engine.feed import Feed
 from d3rl.engine.impl import ImplBase
 from d3rl.engine.learner import is_compiled
 from d3rl.engine.loop import Events, Loop, alone
+from d3rl.engine.modules import Checkpointer
 from d3rl.engine.options import Callback, RunOptions
 from d3rl.engine.readings import Metrics
 from d3rl.engine.run import Run
@@ -60,7 +61,7 @@ from d3rl.engine.state import TrainingState
 from d3rl.engine.steps import Steps, learn, offline_steps
 from d3rl.logging import LOG, FileAdapterFactory, LoggerAdapterFactory
 from d3rl.metrics import EvaluatorProtocol
-from d3rl.models import budget
+from d3rl.models import budget, pretrained
 from d3rl.preprocessing import ActionScaler, ObservationScaler, RewardScaler, Scaler
 from d3rl.preprocessing.one_hot import network_shape
 from d3rl.types import GymEnv, NDArray, PathLike, Shape
@@ -98,12 +99,12 @@ class LearnableBase(Generic[Impl, Config]):
         self.engine_state = TrainingState(RandomStreams(self._device, rank=ranks.rank), ranks)
         self.data_schema, self.seen_data = Schema(), Experience()
         self._config, self._returns_memo = self.model_settings.config, EpisodeMemo()
+        self._vision: Vision | None = None
         self._loaded_at: int | None = None  # the grad_step at which a file was last loaded
         if impl is not None:  # nothing is known of what these networks have learned
             self.model_settings.is_built = True
             self.model_settings.note_learning()
-        if config.action_scaler and self._is_discrete:
-            raise ValueError("Discrete actions cannot be scaled. Remove the action_scaler.")
+        self._check_action_scaler()
 
     # Training
 
@@ -195,7 +196,10 @@ class LearnableBase(Generic[Impl, Config]):
         if not self.model_settings.has_learned and state.progress.is_online is None:
             checks.check_action_range(self, [batch.actions])
             self.seen_data.add(self.seen_data.episodes_at_build)
-        with state.streams.torch("updates"):
+        tuning = self._vision and self._vision.learning(
+            batch.observations, vars(tensors)["observations"]
+        )
+        with state.streams.torch("updates"), tuning or nullcontext():
             metrics = self.built_learner.update(tensors, state.grad_step)
         state.grad_step += 1
         self.model_settings.note_learning()
@@ -275,10 +279,16 @@ class LearnableBase(Generic[Impl, Config]):
         if self._is_discrete:
             ACTION_COUNT.check("The number of actions", action_size)
         self._discard_networks()
+        self._build_vision(observation_shape)
         shape = network_shape(self.observation_scaler, trees.as_shape(observation_shape))
-        with self.engine_state.streams.use("weights"), self._limited():
-            self.inner_create_impl(shape, int(action_size))
+        shared = pretrained.sharing(self._vision.backbone if self._vision else None)
+        with self.engine_state.streams.use("weights"), self._limited(), shared:
+            self.inner_create_impl(
+                self._vision.feature_shape if self._vision else shape, int(action_size)
+            )
         self.model_settings.is_built = True
+        if self._fine_tunes and isinstance(self._impl, BaseLearner):
+            self._impl.runner.keep_eager()  # a compiled update gives its inputs no gradients
         if self._config.precision != "float32" and not isinstance(self._impl, BaseLearner):
             raise ValueError("precision has no effect on an inner_update of your own. Remove it.")
 
@@ -315,8 +325,7 @@ class LearnableBase(Generic[Impl, Config]):
         header, content = self.checkpoint_state(), io.BytesIO()
         del header["modules"]
         tensors = {name: header.pop(name) for name in [*header] if torch.is_tensor(header[name])}
-        checkpointer = self.built_learner.modules.create_checkpointer(self._device)
-        checkpointer.save(content, json.dumps(header), tensors)
+        self.checkpointer().save(content, json.dumps(header), tensors)
         write_bytes(fname, content.getvalue())
 
     def load_model(self, fname: PathLike) -> None:
@@ -345,13 +354,21 @@ class LearnableBase(Generic[Impl, Config]):
             "config": configs.to_choice(self._config),
         }
 
+    def checkpointer(self) -> Checkpointer:
+        """Return what saves and loads all networks and optimisers."""
+        modules = self.built_learner.modules.create_checkpointer(self._device).modules
+        return Checkpointer(
+            {**modules, **(self._vision.parts if self._vision else {})}, self._device
+        )
+
     def checkpoint_state(self) -> dict[str, Any]:
         """Return the model's whole state, as a tree of tensors and JSON values."""
-        modules = self.built_learner.modules.create_checkpointer(self._device).state_dict()
         state = self.describe_params() | {
             "has_learned": self.model_settings.has_learned,
-            "modules": modules,
+            "modules": self.checkpointer().state_dict(),
         }
+        if self._vision:
+            state["backbone"] = self._vision.backbone.description
         for part in (self.engine_state, self.data_schema, self.seen_data):
             state |= part.state_dict()
         return state
@@ -371,8 +388,11 @@ class LearnableBase(Generic[Impl, Config]):
                 self.engine_state.streams.seed = 0  # loading draws nothing from the caller
                 settings.overwrite(**scalers)  # they decide the width of the networks
                 with self._limited(saved["modules"]):
+                    self._build_vision(saved["observation_shape"], saved.get("backbone"))
                     self.create_impl(saved["observation_shape"], saved["action_size"])
         self.built_learner.take_state(saved, self._config)
+        if self._vision:
+            Checkpointer(self._vision.parts, self._device).load_state_dict(saved["modules"])
         settings.overwrite(**scalers)
         settings.has_learned = False
         if saved.get("has_learned", True):
@@ -469,7 +489,9 @@ class LearnableBase(Generic[Impl, Config]):
     def data_interface(self) -> Interface:
         """The way between raw values and the tensors of the built networks."""
         name, kind = type(self).__name__, self.get_action_type()
-        return Interface(name, kind, self._config, self.data_schema, self.built_learner)
+        return Interface(
+            name, kind, self._config, self.data_schema, self.built_learner, self._vision
+        )
 
     @property
     def needs_rewards(self) -> bool | None:
@@ -554,6 +576,8 @@ class LearnableBase(Generic[Impl, Config]):
         with state.ranks.failing_together():
             self.check_training_data(dataset)
 
+        features = cache(lambda: self._cached_features(dataset, options.show_progress))
+
         def prepare() -> None:
             if state.ranks.leads:
                 if run.progress.step == 0:
@@ -562,6 +586,10 @@ class LearnableBase(Generic[Impl, Config]):
             self._set_up(dataset, options.n_steps)
             for evaluator in evaluators.values():
                 getattr(evaluator, "check_algo", lambda _: None)(self)
+            if self._vision and self.model_settings.may_choose_scalers:
+                with RandomStreams("cpu", seed=0).use("example"):
+                    sampler = features().serve(self.sampler_for(dataset))
+                    self._vision.fit(sampler.sample(self.batch_size).observations)
 
         with Run(self, options) as run:
             run.start(prepare)
@@ -572,7 +600,8 @@ class LearnableBase(Generic[Impl, Config]):
                 self.seen_data.add_series(*state.ranks.gather(np.array(marks, np.int64)))
             self.before_first_update(dataset, run.options.show_progress)
             n_rows = (options.n_steps - run.progress.step) * self.batch_size
-            updates = partial(self._updates, dataset, Feed(state.streams, self._device, n_rows))
+            feed = Feed(state.streams, self._device, n_rows)
+            updates = partial(self._updates, dataset, feed, features=features())
             steps = offline_steps(updates, run.options, run.progress.step)
             loop = self._loop(run, steps, evaluators, dataset)
             loop.interrupts = interrupts or loop.interrupts
@@ -601,23 +630,32 @@ class LearnableBase(Generic[Impl, Config]):
         return Loop(self, *parts, find_runaway=watch)
 
     def _updates(
-        self, dataset: ReplayBufferBase, feed: Feed, count: int, shortcuts: Shortcuts | None = None
+        self,
+        dataset: ReplayBufferBase,
+        feed: Feed,
+        count: int,
+        shortcuts: Shortcuts | None = None,
+        features: FeatureCache | None = None,
     ) -> Steps:
         """Make ``count`` updates on batches of ``dataset``, with no other code between them."""
-        if overrides.overrides_update(self):
+        if overrides.overrides_update(self) or self._fine_tunes:
             return overrides.call_update(self, dataset, count)
         learner: Any = self.built_learner
-        sampler, scalers = self.sampler_for(dataset), (getattr(self, name) for name in SCALERS)
-        if not all(is_built_in(p) for scaler in scalers if scaler for p in configs.parts(scaler)):
-            sampler = FunctionSampler(sampler.sample)  # a user's scaler gets single batches
-        elif isinstance(sampler, StoreSampler) and sampler.row_size and is_built_in(learner):
-            sampler = replace(sampler, columns={"extras": {}})  # no built-in loss reads them
-        if isinstance(sampler, StoreSampler) and sampler.row_size and self.data_interface.one_hot:
-            sizes = map(math.prod, trees.flatten_shape(learner.observation_shape)[0])
-            sampler = replace(sampler, row_size=sum(sizes))  # a block holds the encoded rows
+        sampler = (features or FeatureCache()).serve(self.sampler_for(dataset))
+        sampler = feeding.for_updates(sampler, self.data_interface)
         self.model_settings.note_learning()
         batches = feed.batches(sampler, self._tensors, count, self.batch_size)
         return learn(learner, batches, self.engine_state, count, shortcuts)
+
+    @property
+    def _fine_tunes(self) -> bool:
+        return self._vision is not None and self._vision.optim is not None
+
+    def _cached_features(self, dataset: ReplayBufferBase, show_progress: bool) -> FeatureCache:
+        features = FeatureCache()
+        if self._vision and not self._fine_tunes and not overrides.overrides_update(self):
+            features.fill(self._vision.backbone, self.sampler_for(dataset), show_progress)
+        return features
 
     def _tensors(self, batch: Any) -> TorchBatch:
         if self.required_extra and self.required_extra not in batch.extras:
@@ -656,6 +694,19 @@ class LearnableBase(Generic[Impl, Config]):
         self.create_impl(shape, action_size)
         self.data_schema.action_parts = parts
 
+    def _build_vision(self, observation_shape: Shape, description: Any = None) -> None:
+        """Load the pretrained model, or build it by its ``description`` for a file to fill."""
+        shape = network_shape(self.observation_scaler, trees.as_shape(observation_shape))
+        if not (factory := pretrained_factory(self._config)):
+            self._vision = None
+        elif self._vision is None or self._vision.shape != shape:
+            with RandomStreams("cpu", seed=0).torch("weights"):
+                self._vision = Vision(factory, shape, self._device, description)
+
+    def _check_action_scaler(self) -> None:
+        if self._config.action_scaler and self._is_discrete:
+            raise ValueError("Discrete actions cannot be scaled. Remove the action_scaler.")
+
     def _discard_networks(self) -> None:
         if self._impl is None:
             return
@@ -663,7 +714,8 @@ class LearnableBase(Generic[Impl, Config]):
         if settings.has_learned:
             LOG.warning("The trained networks are replaced by new ones")
         settings.choices.forget()
-        self._impl, settings.has_learned, self._loaded_at = None, False, None
+        self._impl = self._vision = self._loaded_at = None
+        settings.has_learned = False
         self.engine_state = TrainingState(state.streams, state.ranks, log_dir=state.log_dir)
         self.data_schema, self.seen_data = Schema(), Experience()
 

@@ -153,7 +153,8 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         )
 
         def policy(*arrays: torch.Tensor) -> torch.Tensor:
-            x = scale(self.observation_scaler, structure.unflatten(arrays[: structure.num_leaves]))
+            raw = structure.unflatten(arrays[: structure.num_leaves])
+            x = scale(self.data_interface.observation_map, raw)
             if not mask:
                 return self._exported_actions(x)
             allowed = arrays[-1] > 0
@@ -425,6 +426,8 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         return interface.raw_actions(with_mask(choose, allowed)(observations)).cpu().numpy()
 
     def _note_copy(self, algo: "QLearningAlgoBase[Any, Any]", scalers: dict[str, Any]) -> None:
+        if self._vision and algo._vision:  # the copied weights were trained on its features
+            self._vision.load_state_dict(algo._vision.state_dict())
         self.model_settings.overwrite(**scalers)
         self.model_settings.note_learning()
         ours, theirs = self.seen_data, algo.seen_data

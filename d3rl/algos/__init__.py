@@ -46,6 +46,11 @@ from d3rl.algos.dqn import DQN, DoubleDQN, DoubleDQNConfig, DQNConfig
 from d3rl.algos.fitted_q.fqi import FQI, DiscreteFQI, DiscreteFQIConfig, FQIConfig
 from d3rl.algos.flow_bc import FlowBC, FlowBCConfig
 from d3rl.algos.fql import FQL, ChunkedFQL, FQLConfig
+from d3rl.algos.goals.crl import CRL, CRLConfig
+from d3rl.algos.goals.gcbc import GCBC, GCBCConfig
+from d3rl.algos.goals.gciql import GCIQL, GCIQLConfig
+from d3rl.algos.goals.gcivl import GCIVL, GCIVLConfig
+from d3rl.algos.goals.hiql import HIQL, HIQLConfig
 from d3rl.algos.iql import IQL, IQLConfig
 from d3rl.algos.model_based.combo import COMBO, COMBOConfig
 from d3rl.algos.model_based.mopo import MOPO, MOPOConfig
@@ -86,12 +91,17 @@ __all__ = [
     "BEAR",
     "COMBO",
     "CQL",
+    "CRL",
     "CRR",
     "DDPG",
     "DQN",
     "EDAC",
     "FQI",
     "FQL",
+    "GCBC",
+    "GCIQL",
+    "GCIVL",
+    "HIQL",
     "IQL",
     "MOPO",
     "NFQ",
@@ -109,6 +119,7 @@ __all__ = [
     "BEARConfig",
     "COMBOConfig",
     "CQLConfig",
+    "CRLConfig",
     "CRRConfig",
     "CalQL",
     "CalQLConfig",
@@ -143,7 +154,11 @@ __all__ = [
     "FQLConfig",
     "FlowBC",
     "FlowBCConfig",
+    "GCBCConfig",
+    "GCIQLConfig",
+    "GCIVLConfig",
     "GreedyTransformerActionSampler",
+    "HIQLConfig",
     "IQLConfig",
     "IdentityTransformerActionSampler",
     "LinearDecayEpsilonGreedy",

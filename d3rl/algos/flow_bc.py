@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -111,11 +111,10 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
     def _fit_trend(self, dataset: ReplayBufferBase) -> None:
         if not self._config.detrend or self.model_settings.has_learned:
             return  # a trained flow is only right for the trend that it was trained with
+        interface = replace(self.data_interface, vision=None)  # the trend ignores the images
         with RandomStreams(self._device, seed=0).numpy("trend"):
             count = math.ceil(_ROWS_FOR_THE_TREND / self.batch_size)
-            batches: Any = (
-                self.data_interface.tensors(self.sample_batch(dataset)) for _ in range(count)
-            )
+            batches: Any = (interface.tensors(self.sample_batch(dataset)) for _ in range(count))
             pairs = [(states(b.observations), b.actions.flatten(1)) for b in batches]
         x, chunks = map(torch.cat, zip(*pairs, strict=True))
         self.built_learner.trend.fit(x, chunks, min(len(x), dataset.transition_count))

@@ -69,7 +69,7 @@ class PRDC(QLearningAlgoBase[PRDCImpl, PRDCConfig]):
     def take_dataset(self, dataset: ReplayBufferBase) -> None:
         """Also make the dataset's transitions the points among which neighbours are found."""
         super().take_dataset(dataset)
-        self.built_learner.nearest = NearestActions(dataset, self._config, self._config.beta)
+        self.built_learner.nearest = NearestActions(dataset, self.data_interface, self._config.beta)
 
     def prepare_online(self, env: GymEnv, buffer: ReplayBufferBase) -> None:
         """Keep the neighbours of the last ``fit``, or without one take those in ``buffer``."""

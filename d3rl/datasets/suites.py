@@ -13,6 +13,7 @@ from d3rl.core import trees
 from d3rl.core.notices import warn
 from d3rl.core.rules import COUNT, FINITE, check
 from d3rl.dataset import ReplayBuffer, TrajectorySlicerProtocol, TransitionPickerProtocol
+from d3rl.dataset.goal_parts import ACHIEVED_GOAL
 from d3rl.dataset.store import ColumnStore
 from d3rl.datasets import formats, suites_envs
 from d3rl.datasets.files import as_dataset
@@ -21,7 +22,7 @@ from d3rl.datasets.formats.interface import Log, Request
 from d3rl.datasets.formats.minari import folder, spaces
 from d3rl.datasets.suites_tasks import TASKS
 from d3rl.envs.maze2d import MAZES, Maze2dEnv
-from d3rl.envs.wrappers import ACHIEVED_GOAL, GoalConcatWrapper
+from d3rl.envs.wrappers import GoalConcatWrapper
 from d3rl.types import GymEnv
 
 _LOCOMOTION = ("hopper", "halfcheetah", "walker2d", "ant")

@@ -70,6 +70,10 @@ class TorchBatch:
         """Return the tensors as a compiled graph takes them."""
         return [tensor.contiguous() for tensor in trees.leaves(self._tensors())]
 
+    def _learned(self) -> list[Tensor]:
+        """Return the features among the observations whose encoder is being fine-tuned."""
+        return [x for x in trees.leaves(vars(self).get("observations")) if x.requires_grad]
+
     def _tensors(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in ("device", "numpy_batch")}
 
@@ -214,6 +218,32 @@ class TorchChunks(TorchBatch):
     actions: Tensor
     masks: Tensor
     device: str
+
+
+@dataclass(frozen=True)
+class TorchGoals(TorchBatch):
+    """A ``GoalMiniBatch`` on a device, scaled. States and goals have only their own parts."""
+
+    observations: TorchObservation
+    actions: Tensor
+    next_observations: TorchObservation
+    actor_goals: TorchObservation
+    value_goals: Any
+    reached: Any
+    subgoals: Any
+    waypoints: Any
+    device: str
+
+    @property
+    def rewards(self) -> Tensor:
+        """(B, 1): 0 at the value goal, and -1 elsewhere."""
+        rewards: Tensor = self.reached - 1
+        return rewards
+
+    def discounts(self, gamma: float) -> Tensor:
+        """Return the weight of the next state's value, (B, 1): 0 at the value goal."""
+        discounts: Tensor = gamma * (1 - self.reached)
+        return discounts
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from d3rl.core import devices, trees
 from d3rl.core.randomness import RandomStreams
-from d3rl.dataset.samplers.base import Sampler, StoreSampler
+from d3rl.dataset.samplers.base import ColumnSampler, Sampler
 from d3rl.engine.backends.device_columns import ResidentObservations
 from d3rl.engine.batches import TorchBatch
 
@@ -76,8 +76,8 @@ class Feed:
         self, sampler: Sampler[Any], to_tensors: Callable[[Any], TorchBatch], count: int, size: int
     ) -> Iterator[Batches]:
         per_block = max(self._room // (size * (sampler.row_size or 1)), 1)
-        if isinstance(sampler, StoreSampler):
-            resident = {"observations": self._resident.of(sampler.rows)}
+        if isinstance(sampler, ColumnSampler):
+            resident = {"observations": self._resident.of(sampler.observations, sampler.row_count)}
             sampler = replace(sampler, columns={**sampler.columns, **resident})
         ahead = self._streams.copy()
         for first in range(0, count, per_block):

@@ -13,6 +13,7 @@ from d3rl.engine.batches import TorchRows
 from d3rl.engine.feed import Feed
 from d3rl.engine.learner import BaseLearner
 from d3rl.engine.loop import Loop
+from d3rl.engine.modules import Checkpointer
 from d3rl.engine.options import RunOptions
 from d3rl.engine.readings import Metrics
 from d3rl.engine.run import Run
@@ -79,10 +80,11 @@ class Fitting:
     def save(self, fname: PathLike) -> None:
         model_file.write(fname, self.checkpoint_state())
 
+    def checkpointer(self) -> Checkpointer:
+        return self.built_learner.modules.create_checkpointer(self.built_learner.device)
+
     def checkpoint_state(self) -> dict[str, Any]:
-        modules = self.built_learner.modules.create_checkpointer(
-            self.built_learner.device
-        ).state_dict()
+        modules = self.checkpointer().state_dict()
         return self.settings | self.engine_state.state_dict() | {"modules": modules}
 
     def load_checkpoint_state(self, saved: dict[str, Any]) -> None:

@@ -34,7 +34,7 @@ def follow_leader(trainee: Trainee) -> None:
         raise ValueError("All ranks must have the same compile_graph.")
     if not state.averages_gradients:
         state.averages_gradients = True
-        _average_gradients(trainee.built_learner, ranks)
+        _average_gradients(trainee, ranks)
 
 
 def compile_setting(impl: ImplBase) -> bool | None:
@@ -60,10 +60,10 @@ def _on_host(value: Any) -> Any:
     return value.cpu() if torch.is_tensor(value) else value
 
 
-def _average_gradients(impl: ImplBase, ranks: Ranks) -> None:
-    if isinstance(impl, BaseLearner):
+def _average_gradients(trainee: Trainee, ranks: Ranks) -> None:
+    if isinstance(impl := trainee.built_learner, BaseLearner):
         impl.runner.ranks = ranks
-    for part in vars(impl.modules).values():
+    for part in trainee.checkpointer().modules.values():
         if isinstance(part, OptimizerWrapper):
             part.ranks = ranks
         elif isinstance(part, Optimizer):

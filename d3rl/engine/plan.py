@@ -64,6 +64,9 @@ class Minimize(Phase):
 
     Only that optimiser's parameters get gradients. A ``judge``, such as the critics that score
     an actor, is in evaluation mode meanwhile.
+
+    A pretrained encoder that is fine-tuned learns from the loss too, unless the loss has a judge or
+    trains a single number. It would then learn to fool the judge, or to break a constraint.
     """
 
     loss: Callable[[Any], Loss]
@@ -90,7 +93,8 @@ class Minimize(Phase):
         for parameter in self.optimizer.params:
             parameter.grad = None
         if trained := [p for p in self.optimizer.params if p.requires_grad]:
-            loss.value.backward(inputs=trained)
+            teaches_encoder = self.judge is None and sum(map(Tensor.numel, trained)) > 1
+            loss.value.backward(inputs=[*trained, *(batch._learned() if teaches_encoder else ())])
             if all(parameter.grad is None for parameter in trained):
                 raise ValueError(f"{self.metric} depends on no network that its optimiser trains.")
             step_optimizer(self.optimizer)

@@ -58,6 +58,10 @@ class Runner:
     def request_compilation(self, wanted: bool) -> None:
         self._wanted = wanted
 
+    def keep_eager(self) -> None:
+        """Never compile, whatever is requested."""
+        self._failed = True
+
     def take_up_choices(self) -> None:
         """Follow the schedules and learning rates that have been chosen since the plan was made."""
         self.plan = with_choices(self._declared, self._config)

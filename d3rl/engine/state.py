@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from d3rl.core.randomness import RandomStreams
 from d3rl.core.ranks import Ranks
 from d3rl.engine.impl import ImplBase
+from d3rl.engine.modules import Checkpointer
 from d3rl.types import PathLike
 
 Totals = dict[str, list[float]]  # a sum and a count for each metric
@@ -64,6 +65,9 @@ class Trainee(Protocol):
 
     def save(self, fname: PathLike) -> None:
         """Write a checkpoint, which holds at least the ``checkpoint_state``."""
+
+    def checkpointer(self) -> Checkpointer:
+        """Return what saves and loads all networks and optimisers."""
 
     def checkpoint_state(self) -> dict[str, Any]: ...
 

@@ -71,6 +71,7 @@ class EnvAdapter:
     Attributes:
         n_copies: The number of copies.
         sights: The current observation and action mask of each copy whose episode is running.
+        goals: The ``info["goal"]`` with which each copy's latest episode began, or ``None``.
     """
 
     def __init__(self, env: GymEnv) -> None:
@@ -90,6 +91,7 @@ class EnvAdapter:
         elif self._discrete:
             self._parts = space_parts(self._env.action_space)
         self.sights: dict[int, Sight] = {}
+        self.goals: dict[int, Any] = {}
         self._masked: bool | None = None  # whether the env gives masks; set by the first reset
         self._mask_size = 0
 
@@ -103,9 +105,9 @@ class EnvAdapter:
         if (shape := getattr(algo, "observation_shape", None)) is not None:
             self._check_observations(trees.as_shape(shape))
 
-    def reset(self, seed: int | None = None) -> None:
+    def reset(self, seed: int | None = None, options: Any = None) -> None:
         """Start an episode in each copy, with the seeds ``seed``, ``seed + 1`` and so on."""
-        self._begin(self._copies.reset(seed))
+        self._begin(self._copies.reset(seed, options))
 
     def restart(self) -> None:
         """Start a new episode in each copy whose episode has ended.
@@ -211,6 +213,7 @@ class EnvAdapter:
             if self._masked is None:
                 self._masked = _entry(info, ACTION_MASK) is not None
             self.sights[copy] = Sight(self._copy(observation), self._mask_in(info, over=False))
+            self.goals[copy] = _entry(info, "goal")
 
     def _outcome(self, step: Step) -> Outcome:
         observation, reward, terminated, truncated, info = step

@@ -33,9 +33,9 @@ class OneCopy:
     def __init__(self, env: Any) -> None:
         self._env = env
 
-    def reset(self, seed: int | None) -> Starts:
+    def reset(self, seed: int | None, options: Any = None) -> Starts:
         """Reset all copies, with the seeds ``seed``, ``seed + 1`` and so on."""
-        return {0: checked_reset(self._env, seed=seed)}
+        return {0: checked_reset(self._env, seed=seed, options=options)}
 
     def restart(self, ended: Sequence[int]) -> Starts:
         """Reset the copies in ``ended``, unless the env resets them automatically."""
@@ -62,12 +62,12 @@ class VectorCopies:
         )
         self._shown: Any = None  # the observations after the latest step
 
-    def reset(self, seed: int | None) -> Starts:
+    def reset(self, seed: int | None, options: Any = None) -> Starts:
         seed = None if seed is None else int(seed)
-        observations, infos = checked_reset(self._env, seed=seed)
+        observations, infos = checked_reset(self._env, seed=seed, options=options)
         if self._keeps_autoresets:
             self._use_up_autoresets(infos)
-            observations, infos = self._env.reset(seed=seed)
+            observations, infos = checked_reset(self._env, seed=seed, options=options)
         self._resetting.clear()
         return {copy: _start(observations, infos, copy) for copy in range(self.count)}
 

@@ -9,7 +9,7 @@ from d3rl.core import trees
 from d3rl.core.rules import COUNT, INDEX, check, optional
 from d3rl.dataset.masks import with_mask
 from d3rl.dataset.spaces import is_a, is_vector, one_copy
-from d3rl.envs import stateful
+from d3rl.envs import goals, stateful
 from d3rl.envs.adapter import EnvAdapter
 from d3rl.types import GymEnv, NDArray
 
@@ -88,6 +88,8 @@ def _acting(policy: Any, adapter: EnvAdapter) -> stateful.Act:
         policy = policy.as_stateful_wrapper()
     if stateful.is_wrapper(policy):
         return stateful.by_copy(policy, adapter)
+    if goals.takes_goals(policy):
+        return goals.towards_goals(policy, adapter)
     if hasattr(policy, "predict"):
         return lambda copies: adapter.ask(policy.predict, [*copies])
     if not callable(policy):

@@ -10,16 +10,16 @@ from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
 from d3rl.core.rules import MULTIPLE, check
+from d3rl.dataset.goal_parts import ACHIEVED_GOAL
 from d3rl.envs.legacy_gym import ForwardingWrapper, as_gymnasium
 from d3rl.types import GymEnv, NDArray
-
-ACHIEVED_GOAL = "achieved_goal"
 
 
 class ChannelFirst(ForwardingWrapper, TransformObservation[Any, Any, Any]):
     """Puts the channel axis of image observations first.
 
-    An image (H, W, C) becomes (C, H, W), and an image (H, W) becomes (1, H, W).
+    An image (H, W, C) becomes (C, H, W), and an image (H, W) becomes (1, H, W). So does an image
+    that ``reset`` gives as ``info["goal"]``.
     """
 
     def __init__(self, env: GymEnv) -> None:
@@ -32,6 +32,13 @@ class ChannelFirst(ForwardingWrapper, TransformObservation[Any, Any, Any]):
             )
         low, high = _channel_first(space.low), _channel_first(space.high)
         super().__init__(inner, _channel_first, spaces.Box(low, high, dtype=low.dtype.type))
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        """Start an episode. It takes ``seed`` and ``options``."""
+        image, info = super().reset(**kwargs)
+        if np.shape(info.get("goal", ())) == self.env.observation_space.shape:
+            info = info | {"goal": _channel_first(info["goal"])}
+        return image, info
 
 
 class FrameStack(ForwardingWrapper, FrameStackObservation[Any, Any, Any]):

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from d3rl.core.randomness import RandomStreams
 from d3rl.core.rules import COUNT, FINITE, FRACTION, INDEX, check, optional
 from d3rl.dataset import ReplayBufferBase
-from d3rl.envs import stateful
+from d3rl.envs import goals, stateful
 from d3rl.envs.adapter import EnvAdapter
 from d3rl.envs.video import Camera
 from d3rl.metrics.evaluation import Evaluation
-from d3rl.types import GymEnv, PathLike
+from d3rl.types import GymEnv, NDArray, PathLike
 
 
 @dataclass
@@ -35,6 +36,9 @@ class EnvironmentEvaluator:
     If the env gives ``info["action_mask"]``, all actions obey it. If it gives
     ``info["is_success"]`` or ``info["success"]``, a run that has this evaluator under the key NAME
     also logs ``NAME_success_rate``.
+
+    A goal-conditioned model gets the env's goal. If the env has fixed tasks, as OGBench's do, they
+    share the episodes evenly, and a run also logs ``NAME_task_1_success_rate`` and so on.
 
     Args:
         env: A single env or a vector env.
@@ -89,6 +93,8 @@ class EnvironmentEvaluator:
             return self._play(stateful.by_copy(algo.as_stateful_wrapper(*aim), self._adapter))
         if _is_wrapped(algo):
             return self._play(stateful.by_copy(algo, self._adapter))
+        if goals.takes_goals(algo):
+            return self._reach_goals(algo)
         return self._play(lambda copies: self._adapter.ask(algo.predict, [*copies]))
 
     def check_algo(self, algo: Any) -> None:
@@ -100,6 +106,10 @@ class EnvironmentEvaluator:
         if self._camera is not None:
             self._adapter.reset(self._seed)
             self._camera.picture()
+        if goals.takes_goals(algo):
+            with RandomStreams("cpu", seed=0).numpy("env"):
+                self._adapter.reset(self._seed)
+            goals.goal_in(self._adapter, 0)
 
     def _check_model(self, algo: Any) -> None:
         if stateful.needs_target_return(algo) != (self._target_return is not None):
@@ -108,22 +118,38 @@ class EnvironmentEvaluator:
             raise ValueError(f"{type(algo).__name__} must choose every action. Leave epsilon 0.")
         self._adapter.check_policy(algo.algo if _is_wrapped(algo) else algo)
 
-    def _play(self, act: stateful.Act) -> Evaluation:
-        """Play all trials, in rounds of one episode for each copy of the env.
+    def _reach_goals(self, algo: Any) -> Evaluation:
+        act, ids = goals.towards_goals(algo, self._adapter), goals.task_ids(self.env)
+        tasks = np.sort(np.resize(ids, self._n_trials)) if ids else None
+        if self._seed is None:
+            return self._play(act, tasks)
+        # OGBench draws from NumPy's global generator, and takes random actions in its reset.
+        self._adapter.seed_random_actions(self._seed)
+        with RandomStreams("cpu", self._seed % 2**32).numpy("env"):
+            return self._play(act, tasks)
+
+    def _play(self, act: stateful.Act, tasks: NDArray | None = None) -> Evaluation:
+        """Play all trials, in rounds of one episode of the same task for each copy of the env.
 
         Taking the first ``n_trials`` episodes that end would favour short episodes.
         """
         if self._seed is not None and self._epsilon:
             self._adapter.seed_random_actions(self._seed)
         trials = [_Trial() for _ in range(self._n_trials)]
-        width = min(self._adapter.n_copies, self._n_trials)
-        for first in range(0, len(trials), width):
-            self._adapter.reset(None if self._seed is None else self._seed + first)
+        first = 0
+        while first < len(trials):
+            stop, options = first + self._adapter.n_copies, None
+            if tasks is not None:
+                stop = min(stop, int(tasks.searchsorted(tasks[first], side="right")))
+                options = {"task_id": int(tasks[first])}
+            self._adapter.reset(None if self._seed is None else self._seed + first, options)
             with self._camera.filming() if self._camera and not first else nullcontext() as shoot:
-                self._play_round(act, dict(enumerate(trials[first : first + width])), shoot)
+                self._play_round(act, dict(enumerate(trials[first:stop])), shoot)
+            first = stop
         successes = np.array([trial.success for trial in trials]) if self._tells_success else None
-        evaluation = Evaluation([np.array(trial.rewards) for trial in trials], successes)
-        self.side_scores = {"success_rate": evaluation.success_rate}
+        evaluation = Evaluation([np.array(trial.rewards) for trial in trials], successes, tasks)
+        by_task = {f"task_{k}_success_rate": v for k, v in evaluation.success_by_task.items()}
+        self.side_scores = {"success_rate": evaluation.success_rate, **by_task}
         return evaluation
 
     def _play_round(

@@ -15,10 +15,12 @@ class Evaluation:
         rewards: One array (T,) for each episode, with the reward of each step.
         successes: Whether the env reported success at any step of each episode, (N,). It is
             ``None`` if the env has never reported either success or failure.
+        tasks: The task of each episode, (N,), if a goal-conditioned model ran in an env with tasks.
     """
 
     rewards: list[NDArray]
     successes: NDArray | None
+    tasks: NDArray | None = None
 
     @property
     def returns(self) -> NDArray:
@@ -39,3 +41,11 @@ class Evaluation:
     def success_rate(self) -> float | None:
         """The fraction of successful episodes, or ``None`` if the env does not report success."""
         return None if self.successes is None else float(self.successes.mean())
+
+    @property
+    def success_by_task(self) -> dict[int, float]:
+        """The success rate of each task, by its id. It is empty if there are no tasks."""
+        if self.successes is None or self.tasks is None:
+            return {}
+        successes, tasks = self.successes, self.tasks
+        return {task: float(successes[tasks == task].mean()) for task in sorted({*tasks.tolist()})}

@@ -10,6 +10,7 @@ from d3rl.models.encoders import (
     VectorEncoderFactory,
     register_encoder_factory,
 )
+from d3rl.models.pretrained import PretrainedEncoderFactory
 from d3rl.models.q_functions import (
     IQNQFunctionFactory,
     MeanQFunctionFactory,
@@ -26,6 +27,7 @@ __all__ = [
     "MLPEncoderFactory",
     "MeanQFunctionFactory",
     "PixelEncoderFactory",
+    "PretrainedEncoderFactory",
     "QFunctionFactory",
     "QRQFunctionFactory",
     "SimBaEncoderFactory",

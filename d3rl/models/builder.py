@@ -2,10 +2,11 @@
 
 import copy
 import math
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from d3rl.models.budget import repeated
 from d3rl.models.encoders import EncoderFactory
@@ -13,6 +14,7 @@ from d3rl.models.q_functions import QFunctionFactory
 from d3rl.models.torch.critics import Critics, Multiplier, ValueFunction
 from d3rl.models.torch.distributions import Gaussian, SquashedGaussian
 from d3rl.models.torch.encoders import feature_size
+from d3rl.models.torch.goals import Ensemble, JointNetwork, JointPolicy
 from d3rl.models.torch.policies import (
     CategoricalPolicy,
     Decoder,
@@ -197,6 +199,25 @@ class NetworkBuilder:
     def value(self, encoder: EncoderFactory) -> ValueFunction:
         """Return a state-value function, for which ``value(x)`` is V(s), (B, 1)."""
         return ValueFunction(*self.encoder(encoder)).to(self.device)
+
+    def joint(self, encoder: EncoderFactory, inputs: Shape, size: int = 1) -> JointNetwork:
+        """Return a network of several arguments, whose shapes are the tuple ``inputs``.
+
+        With the shapes of a state and a goal, ``network(x, goals)`` is (B, ``size``).
+        """
+        body = replace(self, observation_shape=inputs).encoder(encoder)
+        return JointNetwork(*body, size).to(self.device)
+
+    def twins(self, encoder: EncoderFactory, inputs: Shape, size: int = 1) -> Ensemble:
+        """Return two ``joint`` networks as one, whose outputs are (2, B, ``size``)."""
+        return Ensemble(self.joint(encoder, inputs, size) for _ in range(2))
+
+    def joint_policy(
+        self, encoder: EncoderFactory, inputs: Shape, size: int, kind: Callable[[Tensor], Any]
+    ) -> JointPolicy:
+        """Return a ``joint`` network that gives the distribution ``kind(outputs)``."""
+        body = replace(self, observation_shape=inputs).encoder(encoder)
+        return JointPolicy(*body, size, kind).to(self.device)
 
     def multiplier(self, initial: float) -> Multiplier:
         """Return a learnable positive number, such as a temperature, that starts at ``initial``.

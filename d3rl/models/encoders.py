@@ -99,7 +99,9 @@ def register_encoder_factory(cls: type[EncoderFactory]) -> None:
 
 
 @dataclass
-class _BuiltInFactory(EncoderFactory):
+class BuiltInFactory(EncoderFactory):
+    """The base of d3rl's own factories, which make both kinds of encoder in one method."""
+
     def create(self, observation_shape: Shape) -> Encoder:
         return self._create(trees.as_shape(observation_shape), ActionInput())
 
@@ -119,7 +121,7 @@ class _BuiltInFactory(EncoderFactory):
 
 
 @dataclass
-class VectorEncoderFactory(_BuiltInFactory, type_name="vector"):
+class VectorEncoderFactory(BuiltInFactory, type_name="vector"):
     """Makes an MLP. Observations with several axes or parts are flattened and concatenated."""
 
     hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [256, 256])
@@ -136,7 +138,7 @@ class VectorEncoderFactory(_BuiltInFactory, type_name="vector"):
 
 
 @dataclass
-class _ImageFactory(_BuiltInFactory):
+class _ImageFactory(BuiltInFactory):
     """Makes a CNN. In a tuple or dict, each image gets its own, and an MLP combines the parts."""
 
     @abstractmethod
@@ -151,7 +153,7 @@ class _ImageFactory(_BuiltInFactory):
 
     def _pixel_encoder(self, shape: tuple[int, ...], action: ActionInput) -> PixelEncoder:
         channels, height, width = shape
-        _check_channel_first(shape)
+        check_channel_first(shape)
         filters, features = self._architecture(min(height, width))
         if not _fits(filters, min(height, width)):
             raise ValueError(f"Images of shape {shape} are too small for the filters {filters}.")
@@ -204,7 +206,7 @@ class DefaultEncoderFactory(_ImageFactory, type_name="default"):
 
 
 @dataclass
-class MLPEncoderFactory(_BuiltInFactory, type_name="mlp"):
+class MLPEncoderFactory(BuiltInFactory, type_name="mlp"):
     """Makes an MLP for any observation. Each image first goes through the default CNN.
 
     Args:
@@ -228,7 +230,7 @@ class MLPEncoderFactory(_BuiltInFactory, type_name="mlp"):
 
 
 @dataclass
-class CameraEncoderFactory(_BuiltInFactory, type_name="camera"):
+class CameraEncoderFactory(BuiltInFactory, type_name="camera"):
     """Makes an encoder for any number of camera images (C, H, W) and state vectors.
 
     A CNN finds keypoints in each image, and an MLP combines the keypoints with the states.
@@ -253,14 +255,14 @@ class CameraEncoderFactory(_BuiltInFactory, type_name="camera"):
         return VectorEncoder(self._style.dense(width, self.hidden_units), action, parts)
 
     def _camera(self, shape: tuple[int, ...]) -> nn.Module:
-        _check_channel_first(shape)
+        check_channel_first(shape)
         # Keypoints need a feature map of some size, so a small image is halved fewer times.
         depth = max(min(shape[1:]) // _SMALLEST_MAP, 2).bit_length() - 1
         return camera_encoder(shape[0], self.channels[:depth], self.keypoints, self.shift)
 
 
 @dataclass
-class SimBaEncoderFactory(_BuiltInFactory, type_name="simba"):
+class SimBaEncoderFactory(BuiltInFactory, type_name="simba"):
     """Makes an MLP of residual blocks with layer norm (Lee et al., 2024, "SimBa")."""
 
     feature_size: Size = 256
@@ -290,7 +292,8 @@ def _joined(
     return VectorEncoder(layers, action, parts if has_images else ())
 
 
-def _check_channel_first(shape: tuple[int, ...]) -> None:
+def check_channel_first(shape: tuple[int, ...]) -> None:
+    """Raise if an image of ``shape`` seems to be (H, W, C)."""
     if shape[2] <= 4 < min(shape[:2]):
         raise ValueError(
             f"Images of shape {shape} look channel-last. Make them (C, H, W) with "

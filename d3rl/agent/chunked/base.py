@@ -134,6 +134,7 @@ class ChunkedAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
     def _chunk(self, x: Any) -> Tensor:
         histories = x if self._history_axis else trees.take(x, np.s_[:, None])
-        chunk = self.built_learner.predict_chunk(by_step(scale, self.observation_scaler, histories))
+        scaled = by_step(scale, self.data_interface.observation_map, histories)
+        chunk = self.built_learner.predict_chunk(scaled)
         actions: Tensor = by_step(unscale, self.action_scaler, chunk)
         return actions

@@ -195,7 +195,7 @@ class TransformerAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         super().prepare_offline(dataset)
 
     def _predict(self, *steps: Any) -> torch.Tensor:
-        window = as_window(self._config, self._config.context_size, *steps)
+        window = as_window(self.data_interface, self._config.context_size, *steps)
         return unscale(self.action_scaler, self.built_learner.predict(window)[None])[0]
 
     def _tensors(self, batch: TrajectoryMiniBatch) -> TorchBatch:

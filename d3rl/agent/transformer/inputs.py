@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from d3rl.agent.config import LearnableConfig
+from d3rl.agent.interface import Interface
 from d3rl.core import trees
 from d3rl.engine.batches import scale
 from d3rl.types import NDArray, Observation, TorchObservation
@@ -52,7 +52,7 @@ class TorchTransformerInput:
 
 
 def as_window(
-    config: LearnableConfig,
+    interface: Interface,
     size: int,
     observations: TorchObservation,
     actions: Tensor,
@@ -65,8 +65,9 @@ def as_window(
     def fit(steps: Tensor) -> Tensor:
         return torch.cat([steps.new_zeros(size, *steps.shape[1:]), steps])[-size:]
 
+    config = interface.config
     fields = (
-        scale(config.observation_scaler, trees.apply(fit, observations)),
+        scale(interface.observation_map, trees.apply(fit, observations)),
         scale(config.action_scaler, fit(actions)),
         scale(config.reward_map, fit(rewards)),
         scale(config.reward_map, fit(returns_to_go)),

@@ -1,4 +1,4 @@
-"""The interface of a sampler, and the two samplers from which the others are made."""
+"""The interface of a sampler, and the samplers from which the others are made."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -7,7 +7,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from d3rl.core import trees
 from d3rl.dataset.buffers import ColumnBuffer
+from d3rl.dataset.mixed import MixedReplayBuffer
+from d3rl.dataset.replay_buffer_base import ReplayBufferBase
 from d3rl.dataset.store import Selection
 from d3rl.types import NDArray
 
@@ -38,28 +41,47 @@ class Sampler(ABC, Generic[Batch]):
 
 
 @dataclass
-class StoreSampler(Sampler[Batch]):
-    """Draws the transitions of ``buffer`` uniformly, and makes a batch of them with ``build``.
+class ColumnSampler(Sampler[Batch]):
+    """A sampler that reads the columns of ``buffer``'s store.
 
     ``columns`` are read in place of the store's own columns of the same names.
     """
 
     buffer: ColumnBuffer
-    build: Callable[[Selection], Batch]
-    row_size: int | None = None
-    columns: Mapping[str, Any] = field(default_factory=dict)
+    row_size: int | None = field(default=None, kw_only=True)
+    columns: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
     @property
     def rows(self) -> Any:
         """The store's rows, with their ``columns``."""
         return self.buffer.store and self.buffer.store.rows
 
+    @property
+    def row_count(self) -> int:
+        """The number of rows in use. The columns may have room for more."""
+        return int(self.rows.stop - self.rows.base)
+
+    @property
+    def observations(self) -> Any:
+        """The columns from which observations are read."""
+        return self.columns.get("observations", self.rows.columns["observations"])
+
+    def reading(self, steps: Selection) -> Selection:
+        """Return ``steps`` with this sampler's ``columns``."""
+        return replace(steps, columns={**steps.columns, **self.columns}) if self.columns else steps
+
+
+@dataclass
+class StoreSampler(ColumnSampler[Batch]):
+    """Draws the transitions of ``buffer`` uniformly, and makes a batch of them with ``build``."""
+
+    build: Callable[[Selection], Batch]
+
     def draw(self, size: int) -> NDArray:
         return np.random.randint(self.buffer.transition_count, size=size)
 
     def gather(self, drawn: NDArray) -> Batch:
-        steps = self.buffer.select(drawn)
-        return self.build(replace(steps, columns={**steps.columns, **self.columns}))
+        return self.build(self.reading(self.buffer.select(drawn)))
 
 
 @dataclass
@@ -73,3 +95,17 @@ class FunctionSampler(Sampler[Batch]):
 
     def gather(self, drawn: Batch) -> Batch:
         return drawn
+
+
+def mixed(
+    dataset: MixedReplayBuffer,
+    sampler: Callable[[ReplayBufferBase], Sampler[Batch]],
+    join: Callable[[Batch, Batch], Batch],
+) -> Sampler[Batch]:
+    """Return the sampler that takes each of two buffers' shares from its own ``sampler``."""
+    return FunctionSampler(lambda size: dataset._mix(size, lambda d, n: sampler(d).sample(n), join))
+
+
+def joined(a: Any, b: Any) -> Any:
+    """Return the rows of two batches whose fields are all trees of arrays."""
+    return type(a)(**trees.concatenate([vars(a), vars(b)]))

@@ -22,7 +22,7 @@ from d3rl.dataset.pickers import (
 )
 from d3rl.dataset.replay_buffer import ReplayBuffer
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase
-from d3rl.dataset.samplers.base import Batch, FunctionSampler, Sampler, StoreSampler
+from d3rl.dataset.samplers.base import Batch, FunctionSampler, Sampler, StoreSampler, joined, mixed
 from d3rl.dataset.store import Selection
 from d3rl.types import NDArray, Observation
 
@@ -45,7 +45,7 @@ class ChunkMiniBatch:
 def chunks(dataset: ReplayBufferBase, history: int, length: int) -> Sampler[ChunkMiniBatch]:
     """Return the sampler of the last ``history`` observations and the next ``length`` actions."""
     if isinstance(dataset, MixedReplayBuffer):
-        return _mixed(dataset, partial(chunks, history=history, length=length), _joined)
+        return mixed(dataset, partial(chunks, history=history, length=length), joined)
     picker = dataset.transition_picker
     if is_stock(dataset.buffer, ColumnBuffer, "__getitem__") and gathers_batches(picker):
         build = partial(_gathered, picker, history, length)
@@ -63,7 +63,7 @@ def chunk_transitions(
     """
     if isinstance(dataset, MixedReplayBuffer):
         sampler = partial(chunk_transitions, length=length, gamma=gamma)
-        return _mixed(dataset, sampler, join_transitions)
+        return mixed(dataset, sampler, join_transitions)
     picker, stack = dataset.transition_picker, TransitionMiniBatch.from_transitions
     if not gathers_batches(picker):
         return _row_by_row(dataset, partial(_chained, picker, length=length, gamma=gamma), stack)
@@ -71,14 +71,6 @@ def chunk_transitions(
     if is_stock(dataset.buffer, ColumnBuffer, "__getitem__"):
         return StoreSampler(_even_buffer(dataset), span.gather)
     return _row_by_row(dataset, span, stack)
-
-
-def _mixed(
-    dataset: MixedReplayBuffer,
-    sampler: Callable[[ReplayBufferBase], Sampler[Batch]],
-    join: Callable[[Batch, Batch], Batch],
-) -> Sampler[Batch]:
-    return FunctionSampler(lambda size: dataset._mix(size, lambda d, n: sampler(d).sample(n), join))
 
 
 def _row_by_row(
@@ -162,7 +154,3 @@ def _picked(
     observations = trees.stack([picked_step(picker, episode, t).observation for t in past.tolist()])
     actions = np.stack([picked_step(picker, episode, t).action for t in future.tolist()])
     return observations, actions, masks
-
-
-def _joined(a: ChunkMiniBatch, b: ChunkMiniBatch) -> ChunkMiniBatch:
-    return ChunkMiniBatch(**trees.concatenate([vars(a), vars(b)]))

@@ -39,12 +39,11 @@ class ResidentObservations:
         self._observations: Any = None
         self._version: list[Any] = []
 
-    def of(self, rows: Any) -> Any:
-        """Return the columns to read in place of the observations of a store's ``rows``.
+    def of(self, columns: Any, count: int) -> Any:
+        """Return the columns to read in place of a store's observations, of ``count`` rows.
 
         They are copied again if the store has grown, or if a sample of its rows has changed.
         """
-        columns, count = rows.columns["observations"], rows.stop - rows.base
         arrays = trees.leaves(columns)
         if self._n_rows < count or not all(isinstance(array, np.ndarray) for array in arrays):
             return columns

@@ -57,3 +57,10 @@ def camera_encoder(inputs: int, channels: Sequence[int], keypoints: int, shift: 
         layers += [nn.Conv2d(inputs, width, 3, stride, 1), nn.GroupNorm(groups, width), nn.ReLU()]
         inputs = width
     return nn.Sequential(*layers, nn.Conv2d(inputs, keypoints, 1), SpatialSoftmax())
+
+
+class CellProjection(nn.Linear):
+    """Applies one linear layer in each cell of feature maps: (B, C, H, W) -> (B, H * W, size)."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return super().forward(maps.flatten(2).mT)

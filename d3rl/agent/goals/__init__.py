@@ -1,0 +1,1 @@
+"""Policies that reach whatever goal they are given."""

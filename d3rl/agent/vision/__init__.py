@@ -1,0 +1,1 @@
+"""A pretrained vision model in front of all of a model's networks."""

@@ -1,0 +1,162 @@
+"""The one copy of a pretrained model, which turns the cameras of each observation into features."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from d3rl.agent.config import LearnableConfig
+from d3rl.core import configs, trees
+from d3rl.engine.batches import scale, to_tensors
+from d3rl.engine.modules import Stateful
+from d3rl.models import PretrainedEncoderFactory
+from d3rl.models.torch.backbone import COLOURS, Backbone, is_colour_image
+from d3rl.optimizers import AdamFactory
+from d3rl.preprocessing import Scaler
+from d3rl.types import Shape
+
+FRAMES_AT_ONCE = 16  # this bounds the memory for activations, whatever the batch size
+
+
+def pretrained_factory(config: LearnableConfig) -> PretrainedEncoderFactory | None:
+    """Return the factory that describes the pretrained model of ``config``, if it has one."""
+    found = [part for part in configs.parts(config) if isinstance(part, PretrainedEncoderFactory)]
+    for name in ("name", "frozen", "learning_rate", "image_size", "grid"):
+        if len(values := {getattr(factory, name) for factory in found}) > 1:
+            raise ValueError(
+                f"All networks share one pretrained model, but their factories differ in {name}: "
+                f"{sorted(map(str, values))}. Give them the same."
+            )
+    return next(iter(found), None)
+
+
+class Camera(nn.Module):
+    """Standardises one camera's features, since frames of one scene differ little from the mean."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("spread", torch.ones(()))
+
+    def fit(self, features: Tensor) -> None:
+        self.mean.copy_(features.mean(0))
+        spread = (features - self.mean).square().mean().sqrt()
+        self.spread.copy_(spread.where(spread > 1e-3 * self.mean.abs().mean(), 1.0))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.spread
+
+
+class Vision(nn.Module):
+    """The ``backbone`` for observations of ``shape``, with its optimiser if it is fine-tuned.
+
+    Its methods take trees in which a camera is images (..., 3, H, W), or their cached features.
+    ``stored`` is the backbone's description in a saved model. Without it, the weights are loaded.
+    """
+
+    def __init__(
+        self, factory: PretrainedEncoderFactory, shape: Shape, device: str, stored: Any = None
+    ) -> None:
+        super().__init__()
+        self.shape, self._device = shape, device
+        self.backbone = Backbone.described_by(stored) if stored else factory.load(shape)
+        self.backbone.requires_grad_(not factory.frozen)
+        parts, self._structure = trees.flatten_shape(shape)
+        self._images = {i: part for i, part in enumerate(parts) if is_colour_image(part)}
+        self.cameras = nn.ModuleDict(
+            {str(i): Camera(self.backbone.feature_shape(part)) for i, part in self._images.items()}
+        )
+        self.to(device)
+        layers = list(self.backbone.named_modules())
+        self.optim = (
+            None if factory.frozen else AdamFactory().create(layers, factory.learning_rate, False)
+        )
+
+    @property
+    def feature_shape(self) -> Shape:
+        """The shape of one observation as the networks get it."""
+        encoded = self.backbone.feature_shape
+        return trees.as_shape(
+            trees.map_shape(
+                lambda part: encoded(part) if is_colour_image(part) else part, self.shape
+            )
+        )
+
+    @property
+    def parts(self) -> dict[str, Stateful]:
+        """What is saved with the model, by name."""
+        return {"vision": self, **({"vision_optim": self.optim} if self.optim else {})}
+
+    def encode(self, x: Any, scaler: Scaler | None) -> Any:
+        """Return ``x`` with standardised features for its cameras, and the rest scaled."""
+        parts = trees.leaves(x)
+        scaled = [*parts]
+        if scaler and len(self._images) < len(parts):
+            for (
+                i,
+                shape,
+            ) in self._images.items():  # the scaler expects images there, so give it none
+                scaled[i] = parts[i].new_zeros((0, *shape))
+            scaled = trees.leaves(scale(scaler, self._structure.unflatten(scaled)))
+        for i in self._images:
+            scaled[i] = self.cameras[str(i)](self._features(i, parts[i]))
+        return self._structure.unflatten(scaled)
+
+    def fit(self, x: Any) -> None:
+        """Fit the standardisation to a sample of raw observations."""
+        parts = trees.leaves(to_tensors(x, self._device))
+        for i in self._images:
+            camera: Any = self.cameras[str(i)]
+            camera.fit(self._features(i, parts[i]).flatten(0, -4))
+
+    @contextmanager
+    def learning(self, raw: Any, encoded: Any) -> Iterator[None]:
+        """Fine-tune the backbone by the gradients that the block leaves on ``encoded``.
+
+        ``encoded`` are the features of the observations ``raw``. They are computed again, a few
+        frames at a time, since the activations of a whole batch would take many gigabytes.
+        """
+        if self.optim is None:
+            yield
+            return
+        features = {i: trees.leaves(encoded)[i].requires_grad_() for i in self._images}
+        yield
+        self.backbone.zero_grad()
+        for i, shape in self._images.items():
+            if (gradient := features[i].grad) is None:
+                continue
+            frames = to_tensors(trees.leaves(raw)[i], self._device).reshape(-1, COLOURS, *shape[1:])
+            gradient = gradient / self.cameras[str(i)].get_buffer("spread")
+            gradient = gradient.reshape(len(frames), -1, *gradient.shape[-2:])
+            for some, theirs in zip(
+                *(x.split(FRAMES_AT_ONCE) for x in (frames, gradient)), strict=True
+            ):
+                self.backbone(some).backward(theirs)
+        self.optim.step()
+
+    @torch.no_grad()
+    def _features(self, i: int, part: Tensor) -> Tensor:
+        if tuple(part.shape[-3:]) != self._images[i]:
+            return part  # it comes from the cache
+        images = part.flatten(0, -4)
+        is_exporting = torch.jit.is_tracing() or torch.compiler.is_exporting()  # type: ignore[attr-defined, no-untyped-call]
+        batches = [images] if is_exporting else images.split(FRAMES_AT_ONCE)
+        features = torch.cat([self.backbone(some) for some in batches])
+        return features.reshape(*part.shape[:-3], *features.shape[1:])
+
+
+@dataclass(frozen=True)
+class Sight:
+    """``Vision`` together with the scaler of the other arrays, in the place of that scaler."""
+
+    vision: Vision
+    scaler: Scaler | None
+
+    def transform(self, x: Any) -> Any:
+        return self.vision.encode(x, self.scaler)
