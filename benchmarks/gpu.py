@@ -21,6 +21,8 @@ ROOT = Path(__file__).resolve().parent.parent
 BUNDLE = ROOT / "build" / "gpu"
 FOR_TESTS = ["hypothesis", "pytest", "pytest-xdist"]
 FOR_D3RLPY = ["colorama", "dataclasses-json", "gym-notices", "gymnasium==1.0.0", "scikit-learn"]
+# Only these, since other test files import packages that the bundle lacks.
+CUDA_TESTS = [f"tests/engine/test_{name}.py" for name in ("compiled", "cuda", "population")]
 PLATFORMS = [f"--platform=manylinux{v}_x86_64" for v in ("2014", "_2_17", "_2_27", "_2_28")]
 
 
@@ -73,7 +75,7 @@ def run(options):
         speed = ["benchmarks/speed.py", f"--d3rlpy-python={rival}", f"--device={options.device}"]
         speed += ["--rounds=3", f"--threads={cores}"]
         stages = [
-            ["-m", "pytest", "-q", f"-n{cores}", "-m", "cuda and not exhaustive", "tests/engine"],
+            ["-m", "pytest", "-q", f"-n{cores}", "-m", "cuda and not exhaustive", *CUDA_TESTS],
             [*speed, "--only=steps", "--algorithms", "IQL", "TD3PlusBC"],
             [*speed, "--only=populations", "--algorithms=IQL"],
         ]

@@ -4,6 +4,7 @@ Each folder of scripts has a link to this file, so that ``import common`` works 
 """
 
 import argparse
+import json
 import re
 import runpy
 import sys
@@ -11,6 +12,7 @@ import warnings
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean, stdev
 
 import gymnasium
 import numpy as np
@@ -182,6 +184,37 @@ def finetuning(description):
 
 def note(message):
     print(f"Note: {message}", file=sys.stderr)
+
+
+class Results:
+    """The finished runs of a table, each in a JSON file. ``label`` tells what they share."""
+
+    def __init__(self, out, table, label):
+        self.label, self._folder = label, out / label
+        self._runs = Path("d3rlpy_logs", table, label)
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def complete(self, row, seed, result_of):
+        """Unless the run has a result, keep ``result_of(folder)``, which resumes from there."""
+        if not (path := self._folder / f"{row}-{seed}.json").exists():
+            (folder := self._runs / path.stem).mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(result_of(folder)) + "\n")
+
+    def of(self, row):
+        """The results of all the row's seeds, those of earlier commands too."""
+        paths = sorted(self._folder.glob(f"{row}-[0-9]*.json"), key=lambda p: (len(p.name), p.name))
+        return [json.loads(path.read_text()) for path in paths]
+
+    def show(self, header, rows):
+        lines = [header, ["---"] * len(header), *rows]
+        print(self.label.replace("-", " "), end="\n\n")
+        print("\n".join(f"| {' | '.join(map(str, line))} |" for line in lines))
+
+
+def summary(scores, digits=1):
+    """Two cells of a table: the mean with the seeds' deviation, and each seed's score."""
+    spread = f" ± {stdev(scores):.{digits}f}" if scores[1:] else ""
+    return f"{fmean(scores):.{digits}f}{spread}", ", ".join(f"{x:.{digits}f}" for x in scores)
 
 
 class Run:

@@ -5,9 +5,8 @@ published ones. The same command goes on after an interruption.
 """
 
 import itertools
-import json
+from functools import partial
 from pathlib import Path
-from statistics import fmean, stdev
 
 import common
 
@@ -34,12 +33,11 @@ def data_of(maze, options):
     return dataset, env, dataset.dataset_info.metadata["regenerated"]["fingerprint"]
 
 
-def result_of(algorithm, maze, seed, folder, options):
+def result_of(algorithm, maze, seed, options, folder):
     """Train from the latest checkpoint in ``folder``, and score the last policy."""
     dataset, env, fingerprint = data_of(maze, options)
     config = common.offline_settings(algorithm)(common.Task("maze2d", maze), options.n_steps)
     algo = config.with_d3rlpy_defaults().create(options.device)
-    folder.mkdir(parents=True, exist_ok=True)
     algo.fit(dataset, options.n_steps, EPOCH, seed=seed, resume=folder, keep_last=1)
     mean = d3rl.metrics.EnvironmentEvaluator(env, options.n_trials, seed=0)(algo)
     return {"return": mean, "score": 100 * env.get_normalized_score(mean)} | fingerprint
@@ -52,19 +50,12 @@ def label_of(options):
     return f"{data}{rows}-{options.n_steps}-updates-{options.n_trials}-episodes"
 
 
-def table(folder):
-    lines = ["| Maze | Algorithm | Published | d3rl | Each seed | Ends per million rows |"]
-    lines.append("|---" * 6 + "|")
+def rows(results):
     for maze, algorithm in itertools.product(MAZES, PUBLISHED):
-        files = sorted(folder.glob(f"{maze}-{algorithm}-*.json"))
-        if results := [json.loads(path.read_text()) for path in files]:
-            scores = [result["score"] for result in results]
-            ours = f"{fmean(scores):.1f}" + (f" ± {stdev(scores):.1f}" if scores[1:] else "")
+        if runs := results.of(f"{maze}-{algorithm}"):
             theirs = "{:.1f} ± {:.1f}".format(*PUBLISHED[algorithm][maze])
-            each = ", ".join(f"{score:.1f}" for score in scores)
-            ends = results[0].get("ends per million rows", "")
-            lines.append(f"| {maze} | {algorithm} | {theirs} | {ours} | {each} | {ends} |")
-    return "\n".join(lines)
+            ours = common.summary([run["score"] for run in runs])
+            yield maze, algorithm, theirs, *ours, runs[0].get("ends per million rows", "")
 
 
 def main():
@@ -81,19 +72,16 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("maze2d_results"), help="for the scores")
     options = parser.parse_args()
 
-    label = label_of(options)
-    (results := options.out / label).mkdir(parents=True, exist_ok=True)
     with parser.reporting_mistakes():
+        results = common.Results(options.out, "maze2d", label_of(options))
         for seed, maze, algorithm in itertools.product(
             options.seeds, options.mazes, options.algorithms
         ):
-            name = f"{maze}-{algorithm}-{seed}"
-            if not (path := results / f"{name}.json").exists():
-                folder = Path("d3rlpy_logs", "maze2d", label, name)
-                path.write_text(
-                    json.dumps(result_of(algorithm, maze, seed, folder, options)) + "\n"
-                )
-    print(f"{label.replace('-', ' ')}\n\n{table(results)}")
+            results.complete(
+                f"{maze}-{algorithm}", seed, partial(result_of, algorithm, maze, seed, options)
+            )
+    header = ["Maze", "Algorithm", "Published", "d3rl", "Each seed", "Ends per million rows"]
+    results.show(header, rows(results))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,9 @@ _FEWEST_UPDATES_PER_SYNC, _LARGEST_TAU = 20, 0.05
 # than this, Q lags behind its targets, and the lag decides which action looks best.
 _SUM_OF_RATES, _LARGEST_RATE = 0.6, 1e-3
 
+# Averaged weights forget within about a fiftieth of the run, so they do not lag far behind.
+_AVERAGES_PER_RUN, _SLOWEST_AVERAGE = 50, 1e-4
+
 
 def sync_interval(longest: int) -> Any:
     """Return the default of ``target_update_interval``, which is at most d3rlpy's ``longest``."""
@@ -28,6 +31,11 @@ def sync_interval(longest: int) -> Any:
 def sync_rate() -> Any:
     """Return the default of ``tau``, which is at least d3rlpy's."""
     return auto(0.005, partial(_per_update, "tau", _SYNCS_PER_RUN, _LARGEST_TAU))
+
+
+def averaging_rate() -> Any:
+    """Return the default of a ``tau`` that averages a policy's weights. 1 keeps the latest."""
+    return auto(1.0, _averaging_rate)
 
 
 def learning_rate(lowest: float) -> Any:
@@ -66,6 +74,10 @@ def _per_update(name: str, total: float, most: float, n_updates: int, config: An
     """Return ``total / n_updates``, kept between the fallback of ``name`` and ``most``."""
     least = getattr(config, name).fallback
     return float(min(max(total / n_updates, least), most)) if n_updates else None
+
+
+def _averaging_rate(n_updates: int, config: Any) -> float | None:
+    return min(max(_AVERAGES_PER_RUN / n_updates, _SLOWEST_AVERAGE), 1.0) if n_updates else None
 
 
 def _warm_up(share: float, n_updates: int, config: Any) -> int | None:

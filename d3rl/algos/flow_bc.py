@@ -7,17 +7,20 @@ from functools import partial
 from typing import Annotated, Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from d3rl.agent import DeviceArg
 from d3rl.agent.chunked.base import ChunkedAlgoBase, ChunkedConfig, ChunkLearner
+from d3rl.algos import defaults
 from d3rl.algos.settings import adam
 from d3rl.core import trees
+from d3rl.core.auto import Auto
 from d3rl.core.randomness import RandomStreams
-from d3rl.core.rules import Multiple, NonNegative
+from d3rl.core.rules import Fraction, Multiple, NonNegative, one_of
 from d3rl.dataset import ReplayBufferBase
 from d3rl.engine import Builder, Loss, Minimize, Plan
 from d3rl.engine.batches import TorchChunks
+from d3rl.engine.plan import Average
 from d3rl.functional import Velocity, flow_matching_errors, follow_flow
 from d3rl.models import CameraEncoderFactory, EncoderFactory
 from d3rl.models.encoders import WIDTHS
@@ -38,11 +41,14 @@ class FlowBCConfig(ChunkedConfig, type_name="flow_bc"):
 
     Args:
         encoder_factory: The encoder that is applied to each observation of the history.
-        hidden_units: The widths of the hidden layers of the velocity field's MLP.
+        hidden_units: The widths of the velocity field's blocks or layers.
         flow_steps: The number of Euler steps from noise to a chunk.
         detrend: Whether the flow learns the standardised residual of a linear regression of the
-            chunk on the observations other than images. ``fit`` or ``build_with_dataset`` fits that
-            regression, the trend, once.
+            chunk on the latest observation without its images. ``fit`` or ``build_with_dataset``
+            fits that regression, the trend, once.
+        network: ``"residual"``, which is the default, or a plain ``"mlp"``.
+        tau: The policy acts with a running average of the weights, which each update moves by this
+            fraction. By default it is 50 divided by the run's length.
     """
 
     learning_rate: NonNegative = 3e-4
@@ -51,6 +57,8 @@ class FlowBCConfig(ChunkedConfig, type_name="flow_bc"):
     hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [512] * 3)
     flow_steps: Multiple = 10
     detrend: bool = True
+    network: Annotated[str, one_of("residual", "mlp")] = defaults.replacing("mlp", by="residual")
+    tau: Fraction = defaults.averaging_rate()
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "FlowBC":
         return FlowBC(self, device, enable_ddp)
@@ -64,30 +72,44 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
         encoder, width = make.encoder(c.encoder_factory)
         self.encoder = encoder.to(self.device)
         size = c.chunk_size * self.action_size
-        self.flow = VelocityField(c.history_size * width, size, c.hidden_units).to(self.device)
+        residual = c.network == "residual"
+        self.flow = VelocityField(c.history_size * width, size, c.hidden_units, residual).to(
+            self.device
+        )
+        self.targ_encoder, self.targ_flow = make.target(self.encoder), make.target(self.flow)
         inputs = c.history_size * state_size(self.observation_shape)
         self.trend = Trend(inputs, size).to(self.device)
         self.optim = make.optimizer(c.optim_factory, c.learning_rate, self.encoder, self.flow)
-        return [Minimize(self.loss, self.optim)]
+        return [
+            Minimize(self.loss, self.optim),
+            Average(self.targ_encoder, self.encoder, c.tau),
+            Average(self.targ_flow, self.flow, c.tau),
+        ]
 
-    def features(self, histories: TorchObservation) -> Tensor:
+    def take_state(self, saved: dict[str, Any], config: object) -> None:
+        """A file without averaged weights gets its latest ones in their place."""
+        modules = saved["modules"]
+        latest = {f"targ_{name}": modules[name] for name in modules.keys() & {"encoder", "flow"}}
+        super().take_state(saved | {"modules": latest | modules}, config)
+
+    def features(self, encoder: nn.Module, histories: TorchObservation) -> Tensor:
         """Encode each observation of ``histories`` (B, H, ...), and join them as (B, H * F)."""
-        each: Tensor = self.encoder(trees.apply(lambda part: part.flatten(0, 1), histories))
+        each: Tensor = encoder(trees.apply(lambda part: part.flatten(0, 1), histories))
         return torch.unflatten(each, 0, (-1, self.config.history_size)).flatten(1)
 
     def loss(self, b: TorchChunks) -> Loss:
         """Return the flow matching error, in which the steps after an episode's end count as 0."""
-        velocity: Velocity = partial(self.flow, self.features(b.observations))
+        velocity: Velocity = partial(self.flow, self.features(self.encoder, b.observations))
         residuals = self.trend.remove(states(b.observations), b.actions.flatten(1))
         errors = flow_matching_errors(velocity, residuals).view_as(b.actions)
         return Loss((b.masks[..., None] * errors).mean())
 
     def inner_predict_chunk(self, histories: TorchObservation) -> Tensor:
         """Return chunks (B, chunk_size, A), sampled by following the flow from new noise."""
-        c, features = self.config, self.features(histories)
+        c, features = self.config, self.features(self.targ_encoder, histories)
         size = c.chunk_size * self.action_size
         noise = torch.randn((features.shape[0], size), device=features.device)
-        residuals = follow_flow(partial(self.flow, features), noise, c.flow_steps)
+        residuals = follow_flow(partial(self.targ_flow, features), noise, c.flow_steps)
         chunk = self.trend.restore(states(histories), residuals)
         return torch.unflatten(chunk.clamp(-1.0, 1.0), 1, (c.chunk_size, self.action_size))
 
@@ -96,6 +118,18 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
     """Behaviour cloning by flow matching; see ``FlowBCConfig``."""
 
     learner_class = FlowBCImpl
+
+    def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
+        if isinstance(self._config.network, Auto):  # the networks cannot wait for fit to choose
+            self.model_settings.choose(network="residual")
+        super().inner_create_impl(observation_shape, action_size)
+
+    def load_checkpoint_state(self, saved: dict[str, Any]) -> None:
+        """Unless the user has set ``network``, it follows the file, also in a built model."""
+        stored = saved.get("config", {}).get("params", {}).get("network", "mlp")
+        if "network" in self.model_settings.choices and stored != self._config.network:
+            self._discard_networks()
+        super().load_checkpoint_state(saved)
 
     def build_with_dataset(self, dataset: ReplayBufferBase) -> None:
         """Build new networks, fit the scalers, and then fit the trend to the scaled data."""
@@ -117,7 +151,15 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
             batches: Any = (interface.tensors(self.sample_batch(dataset)) for _ in range(count))
             pairs = [(states(b.observations), b.actions.flatten(1)) for b in batches]
         x, chunks = map(torch.cat, zip(*pairs, strict=True))
-        self.built_learner.trend.fit(x, chunks, min(len(x), dataset.transition_count))
+        # Earlier observations would make the trend extrapolate the motion. A policy that starts
+        # from that copies its own last steps, and heeds the scene less.
+        is_latest = torch.arange(length := self._config.history_size) == length - 1
+        flags = trees.map_shape(
+            lambda shape: is_latest.view(1, -1, *[1] * len(shape)).expand(-1, -1, *shape),
+            self.built_learner.observation_shape,
+        )
+        used = states(flags)[0].to(x.device)
+        self.built_learner.trend.fit(x, chunks, used, min(len(x), dataset.transition_count))
 
 
 def states(histories: TorchObservation) -> Tensor:

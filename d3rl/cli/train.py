@@ -11,13 +11,14 @@ import numpy as np
 
 from d3rl import distributed
 from d3rl.cli.dataset_options import dataset_options, parse_assignment
-from d3rl.cli.options import ENV_NAMES, FILE, NEW_FOLDER, SEED, Output, prints_output
+from d3rl.cli.options import ENV_NAMES, FILE, NEW_FILE, NEW_FOLDER, SEED, Output, prints_output
 from d3rl.core.devices import check_available
 from d3rl.core.notices import warn
 from d3rl.core.ranks import Ranks, own_device
 from d3rl.core.rules import whole
 from d3rl.engine.readings import Metrics
 from d3rl.envs.stateful import needs_target_return
+from d3rl.export import check_format
 from d3rl.logging import FileAdapterFactory
 from d3rl.logging.run_folder import FINAL_FILE, RunFolder, checkpoints, held
 from d3rl.metrics import EnvironmentEvaluator
@@ -26,7 +27,18 @@ from d3rl.tune.data import load_for_training
 from d3rl.tune.environment import env_for, evaluator_for
 from d3rl.tune.trial import STEPS_PER_EPOCH
 
-_FILE_OPTIONS = ("env", "steps", "seed", "out", "device", "episodes", "target_return", "held_out")
+_FILE_OPTIONS = (
+    "env",
+    "steps",
+    "seed",
+    "out",
+    "device",
+    "episodes",
+    "target_return",
+    "held_out",
+    "encoder",
+    "export",
+)
 
 
 def _read_config(context: click.Context, _: click.Parameter, path: Path | None) -> dict[str, Any]:
@@ -54,6 +66,12 @@ def _read_config(context: click.Context, _: click.Parameter, path: Path | None) 
     callback=_read_config,
     help="A TOML, YAML or JSON file of settings and options.",
 )
+@click.option(
+    "--encoder",
+    metavar="MODEL",
+    help="A pretrained vision model for the cameras: a Hugging Face id, or a folder.",
+)
+@click.option("--export", type=NEW_FILE, help="Also write the policy as .onnx, .pt or .pt2.")
 @click.option("--resume", is_flag=True, help="Continue from the latest checkpoint in --out.")
 @click.option("--device", default="cpu", help="A torch device.")
 @click.option("--episodes", type=click.IntRange(1), default=10, help="Episodes in each evaluation.")
@@ -77,6 +95,8 @@ def train(
     out: Path | None,
     assignments: tuple[str, ...],
     config: dict[str, Any],
+    encoder: str | None,
+    export: Path | None,
     resume: bool,
     device: str,
     episodes: int,
@@ -86,7 +106,12 @@ def train(
 ) -> Output | None:
     """Train ALGO, such as iql or discrete_cql, on DATASET: a path, a hub id or cartpole."""
     tables = [config, *(dict([parse_assignment(text, "--set")]) for text in assignments)]
+    tables.insert(0, _with_encoder(algo, encoder) if encoder else {})
     recipe = settings.make_config(algo, (s for table in tables for s in settings.flatten(table)))
+    if export:
+        check_format(export)
+        if not export.parent.is_dir() and export.parent != out:
+            raise ValueError(f"Cannot write {export}: create the folder {export.parent} first.")
     only_imitates = recipe.create().needs_rewards is False
     if resume and out is None:
         raise ValueError("--resume needs --out, the folder of the run.")
@@ -121,11 +146,22 @@ def train(
     model.save(path := RunFolder(model.log_dir).own_path(FINAL_FILE))
 
     result = {"model": str(path), "steps": model.grad_step}
+    if export:
+        model.save_policy(export)
+        result["policy"] = str(export)
     if data.dataset_info.has_rewards:
         result["logged_return"] = float(np.mean([e.compute_return() for e in data.episodes]))
     if evaluator:
         result |= _scores(evaluator, model, history[-1][1] if history else None)
     return Output(result, "\n".join(map(_line, result.items())))
+
+
+def _with_encoder(algo: str, name: str) -> dict[str, Any]:
+    """Return the settings with which each of the algorithm's networks uses the model ``name``."""
+    fields = [f for f in vars(settings.make_config(algo, [])) if f.endswith("encoder_factory")]
+    if not fields:
+        raise ValueError(f"{algo} has no encoder. Leave --encoder out.")
+    return {field: {"type": "pretrained", "name": name} for field in fields}
 
 
 @contextmanager

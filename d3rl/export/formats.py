@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from d3rl.core.extras import require
 from d3rl.core.notices import first_line
 from d3rl.core.randomness import RandomStreams
 from d3rl.dataset.table_schema import TableSchema
@@ -24,11 +23,6 @@ _ADVICE = "A network must not branch on values in Python, and must write x.shape
 
 def as_torchscript(policy: nn.Module, inputs: Inputs, notes: dict[str, str]) -> bytes:
     """Return a .pt file of the traced policy, after checking the trace on other inputs."""
-    if not hasattr(torch.jit, "trace"):
-        raise ValueError(
-            f"torch {torch.__version__} has no TorchScript any more. End the name in .pt2 or .onnx,"
-            " or install torch 2.13 to write a .pt file."
-        )
     arrays, content = tuple(inputs.values()), io.BytesIO()
     traced = torch.jit.trace(policy, arrays, check_trace=False)
     # A trace silently fixes each branch and batch size that Python code saw, so try others.
@@ -53,7 +47,6 @@ def as_onnx(
 
     With a ``table``, the file takes that table's raw columns and gives its labels.
     """
-    require("onnxscript", "export")
     program, names = _program(policy, inputs), list(inputs)
     options: Any = {"opset_version": _OPSET_WITH_TEXT if table else None, "verbose": False}
     model = torch.onnx.export(program, input_names=names, output_names=["output_0"], **options)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from d3rl.core import trees
+from d3rl.core.extras import require
 from d3rl.core.files import atomic_path
 from d3rl.core.randomness import preserved_torch_generators
 from d3rl.dataset.table_schema import TableSchema
@@ -43,6 +44,22 @@ def example(shape: Shape, device: str) -> Any:
     )
 
 
+def check_format(path: PathLike) -> str:
+    """Return the suffix of ``path``. Raise unless it names a format that can be written here."""
+    if (suffix := Path(path).suffix.lower()) not in FORMATS:
+        raise ValueError(
+            f"Cannot export to {path}. End the name in .onnx, .pt (TorchScript) or .pt2."
+        )
+    if suffix == ".onnx":
+        require("onnxscript", "export")
+    if suffix == ".pt" and not hasattr(torch.jit, "trace"):
+        raise ValueError(
+            f"torch {torch.__version__} has no TorchScript any more. End the name in .pt2 or .onnx,"
+            " or install torch 2.13 to write a .pt file."
+        )
+    return suffix
+
+
 def save(
     path: PathLike,
     function: Callable[..., Tensor],
@@ -63,12 +80,7 @@ def save(
         notes: Text to store in the file, by key.
         table: For an ONNX file, the encoding whose raw columns replace the first input.
     """
-    suffix = Path(path).suffix.lower()
-    if suffix not in FORMATS:
-        raise ValueError(
-            f"Cannot export to {path}. End the name in .onnx, .pt (TorchScript) or .pt2."
-        )
-    arrays = tuple(inputs.values())
+    suffix, arrays = check_format(path), tuple(inputs.values())
     with atomic_path(path) as temporary, preserved_torch_generators(arrays[0].device):
         policy = Policy(function, _used(function, arrays, networks)).eval()
         with _exporting(networks):

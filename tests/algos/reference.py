@@ -111,7 +111,14 @@ def flow_bc(c, b, old, new, noise):
     start, t = noise.normal(*chunk.shape), noise.uniform(count, 1)
     point, angles = (1 - t) * start + t * chunk, t * np.pi * np.array([1, 2, 4, 8])
     hidden = linear("flow", 0, np.hstack([features, point, np.sin(angles), np.cos(angles)]))
-    errors = linear("flow", 2, hidden * special.ndtr(hidden)) - (chunk - start)
+    if c.network == "mlp":
+        hidden = hidden * special.ndtr(hidden)
+    else:
+        normal = (hidden - hidden.mean(1)[:, None]) / np.sqrt(hidden.var(1)[:, None] + 1e-5)
+        gain, shift = (old["flow"][f"_layers.1._layers.0.{key}"] for key in ("weight", "bias"))
+        inner = linear("flow", "1._layers.1", gain * normal + shift)
+        hidden = hidden + linear("flow", "1._layers.3", inner * special.ndtr(inner))
+    errors = linear("flow", 2, hidden) - (chunk - start)
     return {"loss": (b.masks[..., None] * errors.reshape(b.actions.shape) ** 2).mean()}
 
 

@@ -101,6 +101,9 @@ SHAPED = [
     lambda x, y: (x[:, :, None] * y[:, None, :3]).sum((0, 2)) + x.T.logsumexp(1),
     lambda x, y: x.log_softmax(1) + y.log_softmax(0),
     lambda x, y: x.gather(1, y.argmax(1, keepdim=True)) + x.gather(0, y.argmax(0)[None]),
+    lambda x, y: F.layer_norm(x, [13], y[0], y[1]) + F.layer_norm(y[None], [13], x[0], x[1], 0.1),
+    lambda x, y: F.layer_norm(x.T, [11], y.detach()[:, 0], y.detach()[:, 1]),
+    lambda x, y: F.layer_norm(x.detach(), [13], y[0], y[1]),
     lambda x, y: x.round().argmax(1),  # the first of several
     lambda x, y: torch.linalg.vector_norm(x, dim=1) + torch.linalg.vector_norm(y),
     lambda x, y: (x.double() / 3).exp() + (10 * y).long() / torch.arange(1, 14),

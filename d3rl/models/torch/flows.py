@@ -7,6 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from d3rl.models.torch.layers import ResidualBlock
+
 _FREQUENCIES = 4
 _ROWS_PER_INPUT = 10
 _RIDGE = 1e-4
@@ -14,13 +16,26 @@ _SMALLEST_SPREAD = 0.01
 
 
 class VelocityField(nn.Module):
-    """An MLP from features (B, F), points (B, K) and times (B, 1) to velocities (B, K)."""
+    """A network from features (B, F), points (B, K) and times (B, 1) to velocities (B, K).
 
-    def __init__(self, feature_size: int, size: int, hidden_units: Sequence[int]) -> None:
+    Each of ``hidden_units`` is the width of a layer, or with ``residual`` that of a block. The
+    blocks add to a stream that is as wide as the first.
+    """
+
+    def __init__(
+        self, feature_size: int, size: int, hidden_units: Sequence[int], residual: bool
+    ) -> None:
         super().__init__()
         widths = [feature_size + size + 2 * _FREQUENCIES, *hidden_units]
-        layers = (layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.GELU()))
-        self._layers = nn.Sequential(*layers, nn.Linear(widths[-1], size))
+        layers: list[nn.Module]
+        if residual and hidden_units:
+            width = hidden_units[0]
+            blocks = (ResidualBlock(width, units, nn.GELU) for units in hidden_units)
+            layers = [nn.Linear(widths[0], width), *blocks]
+        else:
+            width = widths[-1]
+            layers = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.GELU())]
+        self._layers = nn.Sequential(*layers, nn.Linear(width, size))
 
     def forward(self, features: Tensor, x: Tensor, t: Tensor) -> Tensor:
         angles = t * (math.pi * 2.0 ** torch.arange(_FREQUENCIES, device=t.device))
@@ -44,17 +59,19 @@ class Trend(nn.Module):
         self.register_buffer("weight", torch.zeros(inputs + 1, size))
         self.register_buffer("spread", torch.ones(size))
 
-    def fit(self, x: Tensor, targets: Tensor, distinct: int) -> None:
+    def fit(self, x: Tensor, targets: Tensor, used: Tensor, distinct: int) -> None:
         """Fit the regression by least squares, with a small ridge penalty.
 
-        ``distinct`` is the number of different rows in ``x``. If there are too few for the number
-        of inputs, only the mean of the targets is fitted.
+        Only the inputs that are true in ``used`` (F,) get a weight. ``distinct`` is the number of
+        different rows in ``x``. If there are too few for those inputs, only the mean is fitted.
         """
-        used = x.shape[1] if distinct >= _ROWS_PER_INPUT * x.shape[1] else 0
-        rows = _with_ones(x[:, :used]).double()
+        used = used & (distinct >= _ROWS_PER_INPUT * used.sum())
+        rows = _with_ones(x[:, used]).double()
         gram = rows.T @ rows
         ridge = torch.diag(_RIDGE * gram.diag() + _RIDGE)
-        self.weight[-1 - used :] = torch.linalg.solve(gram + ridge, rows.T @ targets.double())
+        solution = torch.linalg.solve(gram + ridge, rows.T @ targets.double()).float()
+        self.weight.zero_()
+        self.weight[:-1][used], self.weight[-1] = solution[:-1], solution[-1]
         self.spread.copy_((targets - self(x)).square().mean(0).sqrt().clamp(min=_SMALLEST_SPREAD))
 
     def forward(self, x: Tensor) -> Tensor:

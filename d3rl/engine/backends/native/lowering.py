@@ -160,6 +160,39 @@ def _log_softmax_backward(
     g.assign(out, "grad - exp(logs) * total", grad=grad, logs=logs, total=total)
 
 
+def _layer_norm(
+    g: GraphBuilder, outs: Any, x: Tensor, shape: Any, weight: Any, bias: Any, eps: float
+) -> None:
+    _needs(len(shape) == 1 and weight is not None and bias is not None)
+    out, mean, scale = outs
+    _mean(g, mean, x, [-1])
+    g.reduce(scale, "sum", [-1], "(x - mean) * (x - mean)", x=x, mean=mean)
+    g.assign(scale, "1 / sqrt(squares * share + eps)", squares=scale, share=1 / shape[0], eps=eps)
+    parts = {"x": x, "mean": mean, "scale": scale, "weight": weight, "bias": bias}
+    g.assign(out, "(x - mean) * scale * weight + bias", **parts)
+
+
+def _layer_norm_backward(
+    g: GraphBuilder, outs: Any, grad: Tensor, x: Tensor, shape: Any, *saved: Any
+) -> None:
+    (of_x, of_weight, of_bias), (mean, scale, weight, bias, _) = outs, saved
+    _needs(len(shape) == 1 and x.dim() > 1 and weight is not None and bias is not None)
+    normal, rows = "((x - mean) * scale)", range(x.dim() - 1)
+    parts = {"grad": grad, "x": x, "mean": mean, "scale": scale}
+    if of_x is not None:
+        shift, slope = (g.scratch(mean.shape, x.dtype) for _ in range(2))
+        g.reduce(shift, "sum", [-1], "grad * weight", grad=grad, weight=weight)
+        g.reduce(slope, "sum", [-1], f"grad * weight * {normal}", weight=weight, **parts)
+        formula = f"scale * (grad * weight - (shift + slope * {normal}) * share)"
+        g.assign(
+            of_x, formula, weight=weight, shift=shift, slope=slope, share=1 / shape[0], **parts
+        )
+    if of_weight is not None:
+        g.reduce(of_weight, "sum", rows, f"grad * {normal}", **parts)
+    if of_bias is not None:
+        g.reduce(of_bias, "sum", rows, "grad", grad=grad)
+
+
 # Choosing along a dimension. These compare an index with each place, so none can stray in memory.
 # One that is out of range gives NaN, which stops the run.
 
@@ -234,6 +267,8 @@ _RULES: dict[str, Callable[..., None]] = {
     "logsumexp": _log_sum_exp,
     "_log_softmax": _log_softmax,
     "_log_softmax_backward_data": _log_softmax_backward,
+    "native_layer_norm": _layer_norm,
+    "native_layer_norm_backward": _layer_norm_backward,
     "argmax": _argmax,
     "gather": _gather,
     "scatter_add": _scatter_add,
