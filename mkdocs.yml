@@ -76,6 +76,8 @@ nav:
       - envs.md
       - fine-tuning.md
       - robots.md
+      - cameras.md
+      - goals.md
   - Algorithms:
       - Imitation:
           - algorithms/bc.md
@@ -101,6 +103,12 @@ nav:
           - algorithms/cal-ql.md
           - algorithms/sac-n.md
           - algorithms/model-based.md
+      - Reaching goals:
+          - algorithms/gcbc.md
+          - algorithms/gcivl.md
+          - algorithms/gciql.md
+          - algorithms/crl.md
+          - algorithms/hiql.md
       - Online:
           - algorithms/rlpd.md
           - algorithms/sac.md

@@ -201,4 +201,12 @@ def assert_close(actual, expected, **tolerances):
     np.testing.assert_allclose(actual, expected, **tolerances)
 
 
+def download_or_skip(model):
+    """Return the real pretrained ``model``, unless the hub is out of reach."""
+    try:
+        return pytest.importorskip("transformers").AutoModel.from_pretrained(model).eval()
+    except OSError:
+        pytest.skip(f"{model} cannot be downloaded")
+
+
 needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="no TorchScript")

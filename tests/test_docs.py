@@ -9,6 +9,7 @@ import pytest
 
 from d3rl.core import limits
 from tests.conftest import ROOT
+from tests.helpers import download_or_skip
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh|toml|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -20,6 +21,8 @@ WITH_EXAMPLES = [p for p in PAGES if BLOCK.search(p.read_text()) and p.name != "
 def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     monkeypatch.setattr(limits, "MAX_LAYER_WEIGHTS", limits.MAX_LAYER_WEIGHTS)  # a page raises it
+    for model in re.findall(r"--encoder (\w+/\S+)", page.read_text()):
+        download_or_skip(model)
     scope, targets = {"__name__": "example"}, (ROOT / "Makefile").read_text()
     for language, text in BLOCK.findall(page.read_text()):
         if name := re.match(r"# (\w+\.\w+)\n", text):  # a file for a later command

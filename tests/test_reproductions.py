@@ -29,7 +29,7 @@ FOLDER = ROOT / "reproductions"
 SCRIPTS = sorted(
     f"{path.parent.name}/{path.stem}"
     for path in FOLDER.glob("*/*.py")
-    if path.stem != "common" and path.parent.name not in ("robots", "scores")
+    if path.stem != "common" and path.parent.name not in ("goals", "robots", "scores")
 )
 # The scripts whose settings come from a function of the task and the run's length.
 CONFIGURED = [s for s in SCRIPTS if "def configure(" in (FOLDER / f"{s}.py").read_text()]
@@ -131,7 +131,7 @@ def test_every_algorithm_that_learns_has_a_script():
     assert learners <= {script.partition("/")[2] for script in SCRIPTS}
 
 
-@pytest.mark.parametrize("folder", ["offline", "online", "finetuning", "scores"])
+@pytest.mark.parametrize("folder", ["offline", "online", "finetuning", "goals", "robots", "scores"])
 def test_each_folder_links_to_the_one_helper(folder):
     assert (FOLDER / folder / "common.py").resolve() == FOLDER / "common.py"
 

@@ -1,5 +1,6 @@
 """PushT from end to end: record demonstrations as a LeRobot dataset with video, train FlowBC on
-them from state and from pixels, and run it in the simulator. What is in --out is not done again.
+them from state, from pixels and from a pretrained encoder's features, and run it in the simulator.
+What is in --out is not done again.
 """
 
 import argparse
@@ -44,15 +45,15 @@ def record(path, n_episodes):
     )
 
 
-def train(buffer, n_steps, folder, args):
+def train(buffer, n_steps, folder, args, **settings):
     """A run that was stopped goes on from its last checkpoint."""
     schedule = d3rl.optimizers.CosineAnnealingLRFactory(n_steps)
     algo = d3rl.algos.FlowBCConfig(
-        batch_size=64 if buffer.image_keys else 256,
         learning_rate=2e-3,
         optim_factory=d3rl.optimizers.AdamFactory(lr_scheduler_factory=schedule),
         hidden_units=[256] * 3,
         chunk_size=8,
+        **settings,
     ).create(args.device)
     folder.mkdir(exist_ok=True)
     algo.fit(buffer, n_steps, n_steps_per_epoch=1000, seed=args.seed, resume=folder, keep_last=1)
@@ -97,6 +98,8 @@ def main(arguments=None):
     parser.add_argument("--episodes", type=int, default=300, help="demonstrations")
     parser.add_argument("--state-steps", type=int, default=12_000, help="0 leaves that policy out")
     parser.add_argument("--pixel-steps", type=int, default=8000, help="0 leaves that policy out")
+    parser.add_argument("--pretrained-steps", type=int, default=30_000, help="0 leaves it out too")
+    parser.add_argument("--encoder", default="facebook/dinov2-small", help="a hub id or a folder")
     parser.add_argument("--trials", type=int, default=50, help="episodes for each score, 2 or more")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cpu")
@@ -114,11 +117,19 @@ def main(arguments=None):
         ("demonstrator", demonstrator),
     ):
         score(name, OneByOne(act), env, args)
-    for name, n_steps in (("state", args.state_steps), ("pixels", args.pixel_steps)):
+    # Each of DINOv2's 7 x 7 patches keeps its own features, and the frames are hardly enlarged.
+    frozen = d3rl.models.PretrainedEncoderFactory(
+        args.encoder, image_size=98, grid=7, hidden_units=[256]
+    )
+    for name, n_steps, settings in (
+        ("state", args.state_steps, {}),
+        ("pixels", args.pixel_steps, {"batch_size": 64}),
+        ("pretrained", args.pretrained_steps, {"batch_size": 128, "encoder_factory": frozen}),
+    ):
         if n_steps:
-            config = d3rl.envs.EnvConfig("pusht", from_pixels=name == "pixels", dataset=dataset)
+            config = d3rl.envs.EnvConfig("pusht", from_pixels=name != "state", dataset=dataset)
             buffer = d3rl.datasets.make_offline_buffer(config)
-            policy = train(buffer, n_steps, args.out / name, args)
+            policy = train(buffer, n_steps, args.out / name, args, **settings)
             env = d3rl.envs.make_env(config, transform=buffer.transform)
             score(f"FlowBC from {name}", policy, env, args, video=args.out / f"{name}.mp4")
 

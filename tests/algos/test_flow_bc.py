@@ -16,7 +16,7 @@ from d3rl.models import CameraEncoderFactory
 from d3rl.models.torch.cameras import RandomShift, SpatialSoftmax
 from d3rl.preprocessing import AutoObservationScaler, MinMaxActionScaler
 from tests.export.test_save_policy import opened
-from tests.helpers import QUIET, CountingEnv, dataset_for, greedy_actions, small
+from tests.helpers import QUIET, CountingEnv, dataset_for, greedy_actions, random_dataset, small
 
 
 def test_it_takes_both_modes_where_bc_takes_the_middle():
@@ -214,3 +214,42 @@ def test_the_auto_scaler_treats_each_kind_of_part_its_own_way():
     scaled = {key: part.ravel().tolist() for key, part in loaded.transform_numpy(x).items()}
     assert scaled["camera"] == [-1, 1] and scaled["state"] == [-1, -1, 1, 1]
     assert scaled["depth"] == pytest.approx(np.array([-1, -1, -1, 3]) / np.sqrt(3))
+
+
+def test_the_trend_does_not_extrapolate_the_motion():
+    rng = np.random.default_rng(0)
+    places = np.cumsum(np.repeat(rng.normal(size=(40, 1)), 10, 1), 1) + rng.normal(size=(40, 1))
+    seen = {"a": places.reshape(-1, 1), "b": rng.normal(size=(400, 2))}
+    dataset = d3rl.dataset.MDPDataset(seen, 2 * seen["a"], np.zeros(400), np.arange(400) % 10 == 9)
+    algo = small("flow_bc", history_size=2)
+    algo.build_with_dataset(dataset)
+    assert algo.impl.trend.weight[:-1].any(1).tolist() == [False, True, False, False, True, True]
+
+
+def test_it_acts_with_the_averaged_weights_and_the_latest_statistics():
+    encoder = d3rl.models.VectorEncoderFactory([8], use_batch_norm=True)
+    dataset, algo = random_dataset(), small("flow_bc", encoder=encoder, learning_rate=0.01)
+    algo.fit(dataset, 100, **QUIET)
+    impl, x = algo.impl, dataset.episodes[0].observations
+    assert algo.config.tau == 0.5
+    torch.testing.assert_close([*impl.targ_encoder.buffers()], [*impl.encoder.buffers()])
+    before = greedy_actions(algo, x)
+    for weights in (*impl.flow.parameters(), *impl.encoder.parameters()):
+        weights.data += 1
+    np.testing.assert_array_equal(greedy_actions(algo, x), before)
+
+
+def test_a_built_model_takes_the_weights_of_a_plain_mlp_unless_it_was_told_otherwise():
+    dataset, (plain, built) = (
+        random_dataset(),
+        (small("flow_bc", network=n) for n in ("mlp", "auto")),
+    )
+    plain.fit(dataset, 2, **QUIET)
+    plain.save_model("m.pt")
+    built.build_with_dataset(dataset)
+    assert built.config.network == "residual"
+    built.load_model("m.pt")
+    x = dataset.episodes[0].observations
+    np.testing.assert_array_equal(greedy_actions(built, x), greedy_actions(plain, x))
+    with pytest.raises(ValueError, match="The networks differ"):
+        small("flow_bc", network="residual").load_model("m.pt")

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import safetensors.torch
 import torch
 
 import d3rl
@@ -17,11 +18,13 @@ from d3rl.models import PretrainedEncoderFactory
 from d3rl.models.torch.backbone import Backbone
 from d3rl.preprocessing import PixelObservationScaler, StandardObservationScaler
 from tests.algos.goals import helpers as goal_helpers
+from tests.conftest import ROOT
 from tests.helpers import (
     GOAL_REACHERS,
     LEARNERS,
     MODEL_BASED,
     QUIET,
+    download_or_skip,
     greedy_actions,
     is_discrete,
     small,
@@ -101,10 +104,7 @@ def test_features_are_the_models_own_on_its_own_normalisation(kind):
     ("name", "width"), [("facebook/dinov2-small", 384), ("microsoft/resnet-50", 2048)]
 )
 def test_real_weights_give_the_features_that_transformers_gives(name, width):
-    try:
-        model = transformers.AutoModel.from_pretrained(name).eval()
-    except OSError:
-        pytest.skip(f"{name} cannot be downloaded")
+    model = download_or_skip(name)
     image = torch.linspace(1, 255, 3 * 224 * 224).reshape(1, 3, 224, 224).round()
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     with torch.no_grad():
@@ -285,6 +285,39 @@ def test_a_file_cannot_choose_code_to_run(tiny):
     model_file.write("m.d3", state)
     config = d3rl.load_learnable("m.d3")._vision.backbone.model.config
     assert "absent" not in str(vars(config))
+
+
+def test_a_model_whose_file_lacks_weights_is_refused(tiny):
+    weights = safetensors.torch.load_file("tiny/model.safetensors")
+    del weights["embedder.embedder.convolution.weight"]
+    safetensors.torch.save_file(weights, "tiny/model.safetensors", {"format": "pt"})
+    with pytest.raises(ValueError, match="lack some weights, such as embedder"):
+        tiny().load((3, 8, 8))
+
+
+def test_a_stored_model_opens():
+    folder = ROOT / "tests" / "files" / "v2"
+    x = camera_data().episodes[0].observations
+    expected = json.loads((folder / "pretrained_hiql.json").read_text())
+    found = d3rl.load_learnable(folder / "pretrained_hiql.d3").predict(
+        (x, d3rl.core.trees.apply(np.flipud, x))
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_one_command_gives_an_exported_camera_policy(tiny, command, mistake):
+    camera_data().dump("data.h5")
+    line = "train iql data.h5 --encoder tiny --steps 2 --set batch_size=4 --out run --export"
+    assert "End the name in" in mistake(f"{line} policy.txt")
+    assert "create the folder absent" in mistake(f"{line} absent/policy.pt2")
+    assert not Path("run").exists()
+    assert command(f"{line} run/policy.pt2")[0] == 0
+    x, model = camera_data().episodes[0].observations, d3rl.load_learnable("run/model.d3")
+    found = torch.export.load("run/policy.pt2").module()(
+        *(torch.tensor(part).float() for part in x.values())
+    )
+    np.testing.assert_allclose(found, model.predict(x), atol=1e-5)
+    assert model.config.value_encoder_factory == PretrainedEncoderFactory("tiny")
 
 
 def test_mistakes_are_named_before_any_frame_is_encoded(tiny, frames_seen):

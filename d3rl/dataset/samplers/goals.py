@@ -68,7 +68,9 @@ class _Steps(NamedTuple):
     step: NDArray
 
 
-_Read = Callable[[_Steps, str], Any]  # gives the "observations" or the "actions" at some steps
+# Takes the positions of B episodes, and returns a function that gives the "observations" or the
+# "actions" at one step of each.
+_Open = Callable[[NDArray], Callable[[str, NDArray], Any]]
 
 
 def goals(dataset: ReplayBufferBase, rule: Hindsight) -> Sampler[GoalMiniBatch]:
@@ -82,8 +84,13 @@ def goals(dataset: ReplayBufferBase, rule: Hindsight) -> Sampler[GoalMiniBatch]:
         return _FromColumns(buffer, rule, picker.n_frames, row_size=row_size)
     episodes = dataset.episodes
     relabel = _Relabelling(np.array([episode.size() - 1 for episode in episodes]), rule)
-    read = partial(_picked, picker, episodes)
-    return FunctionSampler(lambda size: relabel(np.random.random((size, _NUMBERS_PER_ROW)), read))
+
+    def open_episodes(positions: NDArray) -> Callable[[str, NDArray], Any]:
+        return partial(_picked, picker, [episodes[i] for i in positions.tolist()])
+
+    return FunctionSampler(
+        lambda size: relabel(np.random.random((size, _NUMBERS_PER_ROW)), open_episodes)
+    )
 
 
 @dataclass
@@ -100,21 +107,21 @@ class _FromColumns(ColumnSampler[GoalMiniBatch]):
         return np.random.random((size, _NUMBERS_PER_ROW))
 
     def gather(self, drawn: NDArray) -> GoalMiniBatch:
-        return self._relabel(drawn, self._read)
+        return self._relabel(drawn, self._open)
 
-    def _read(self, steps: _Steps, name: str) -> Any:
+    def _open(self, positions: NDArray) -> Callable[[str, NDArray], Any]:
         chosen = self.reading(
-            self._store.select(steps.episode + self._store.spans.first, steps.step)
+            self._store.select(positions + self._store.spans.first, 0 * positions)
         )
-        if name == "actions":
-            return chosen.take(name, steps.step)
-        return chosen.frames(steps.step, self.n_frames)
+        return lambda name, steps: (
+            chosen.take(name, steps) if name == "actions" else chosen.frames(steps, self.n_frames)
+        )
 
 
 def _picked(
-    picker: TransitionPickerProtocol, episodes: Sequence[EpisodeBase], steps: _Steps, name: str
+    picker: TransitionPickerProtocol, episodes: list[EpisodeBase], name: str, steps: NDArray
 ) -> Any:
-    rows = (picked_step(picker, episodes[e], t) for e, t in np.column_stack(steps).tolist())
+    rows = map(partial(picked_step, picker), episodes, steps.tolist())
     return trees.stack([getattr(row, name.removesuffix("s")) for row in rows])
 
 
@@ -129,12 +136,13 @@ class _Relabelling:
             )
         self._counts, self._ends, self._rule = counts, np.cumsum(counts), rule
 
-    def __call__(self, numbers: NDArray, read: _Read) -> GoalMiniBatch:
+    def __call__(self, numbers: NDArray, open_episodes: _Open) -> GoalMiniBatch:
         rule, now = self._rule, self._anywhere(numbers[:, 0])
-        last = self._counts[now.episode] - 1
+        last, read = self._counts[now.episode] - 1, open_episodes(now.episode)
 
-        def seen(steps: _Steps) -> Any:
-            return read(steps, "observations")
+        def seen(step: NDArray, episode: NDArray = now.episode) -> Any:
+            reader = read if episode is now.episode else open_episodes(episode)
+            return as_float32(reader("observations", step))
 
         def uniformly_later(u: NDArray) -> NDArray:
             first = np.minimum(now.step + 1, last)
@@ -147,21 +155,21 @@ class _Relabelling:
 
         aims, is_random = self._goals(now, rule.actor_mix, numbers[:, 2], uniformly_later)
         batch = {
-            "observations": seen(now),
-            "actions": read(now, "actions"),
-            "next_observations": seen(now._replace(step=now.step + 1)),
-            "actor_goals": seen(aims),
+            "observations": seen(now.step),
+            "actions": as_float32(read("actions", now.step)),
+            "next_observations": seen(now.step + 1),
+            "actor_goals": seen(aims.step, aims.episode),
         }
         if rule.value_mix is not None:
             goal, _ = self._goals(now, rule.value_mix, numbers[:, 1], geometrically_later)
             reached = (goal.episode == now.episode) & (goal.step == now.step)
-            batch |= {"value_goals": seen(goal), "reached": reached[:, None]}
+            batch["value_goals"] = seen(goal.step, goal.episode)
+            batch["reached"] = as_float32(reached[:, None])
         if rule.subgoal_steps is not None:
             ahead = np.minimum(now.step + rule.subgoal_steps, last)
-            on_the_way = np.where(is_random, ahead, np.minimum(ahead, aims.step))
-            batch["subgoals"] = seen(now._replace(step=ahead))
-            batch["waypoints"] = seen(now._replace(step=on_the_way))
-        return GoalMiniBatch(**as_float32(batch))
+            batch["subgoals"] = seen(ahead)
+            batch["waypoints"] = seen(np.where(is_random, ahead, np.minimum(ahead, aims.step)))
+        return GoalMiniBatch(**batch)
 
     def _goals(
         self, now: _Steps, mix: Sequence[float], u: NDArray, later: Callable[[NDArray], NDArray]
@@ -170,14 +178,15 @@ class _Relabelling:
 
         ``u`` falls into the share of one kind of goal, and its place there chooses the goal.
         """
-        current, future, random = np.divide(mix, sum(mix))
-        is_random = u >= 1 - random
-        index = later(_place_in_share(u, current, future)).astype(int)
-        goal = _Steps(now.episode.copy(), np.where(u < current, now.step, index))
+        current, future, random = (chance / sum(mix) for chance in mix)
+        step = np.where(
+            u < current, now.step, later(_place_in_share(u, current, future)).astype(int)
+        )
+        episode, is_random = now.episode, u >= 1 - random
         if random:
-            anywhere = self._anywhere(_place_in_share(u[is_random], 1 - random, random))
-            goal.episode[is_random], goal.step[is_random] = anywhere
-        return goal, is_random
+            episode, rows = episode.copy(), np.flatnonzero(is_random)
+            episode[rows], step[rows] = self._anywhere(_place_in_share(u[rows], 1 - random, random))
+        return _Steps(episode, step), is_random
 
     def _anywhere(self, u: NDArray) -> _Steps:
         numbers = (u * self._ends[-1]).astype(int)

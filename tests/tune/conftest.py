@@ -1,1 +1,0 @@
-from tests.cli.conftest import command, mistake  # noqa: F401
