@@ -209,9 +209,18 @@ def flow_matching_errors(velocity: Velocity, targets: Tensor) -> Tensor:
     return (velocity(torch.lerp(noise, targets, t), t) - (targets - noise)).square()
 
 
-def follow_flow(velocity: Velocity, noise: Tensor, steps: int) -> Tensor:
-    """Return where the flow carries ``noise`` (B, K) from t = 0 to 1, by Euler's method."""
+def follow_flow(velocity: Velocity, noise: Tensor, steps: int, fresh: float = 0.0) -> Tensor:
+    """Return where the flow carries ``noise`` (B, K) from t = 0 to 1, by Euler's method.
+
+    A point at time t is t parts of a target and 1 - t parts of noise. After each step, the share
+    ``fresh`` of that noise's variance is drawn anew.
+    """
     x = noise
     for step in range(steps):
-        x = x + velocity(x, torch.full_like(x[:, :1], step / steps)) / steps
+        v, t = velocity(x, torch.full_like(x[:, :1], step / steps)), (step + 1) / steps
+        x = x + v / steps
+        if fresh:
+            noise = x - t * v
+            renewed = math.sqrt(1 - fresh) * noise + math.sqrt(fresh) * torch.randn_like(x)
+            x = x + (1 - t) * (renewed - noise)
     return x

@@ -5,7 +5,7 @@ from math import exp, log, sqrt
 import pytest
 import torch
 
-from d3rl.functional import advantage_weights, alignment, gumbel_loss, huber
+from d3rl.functional import advantage_weights, alignment, follow_flow, gumbel_loss, huber
 
 
 def test_huber_is_linear_past_delta():
@@ -47,3 +47,18 @@ def test_alignment_sums_the_cosines_of_the_pairs():
     found.backward()
     assert found.item() == pytest.approx((sqrt(2) - 1) / 2)
     assert vectors.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("fresh", [0.36, 1])
+def test_fresh_noise_replaces_its_share_of_what_is_left_of_the_noise(fresh):
+    points = []
+
+    def towards_three(x, t):
+        points.append(x)
+        return (3 - x) / (1 - t)
+
+    start = torch.full((20_000, 1), 2.0)
+    assert torch.allclose(follow_flow(towards_three, start, 2, fresh), torch.tensor(3.0))
+    # Halfway, a point is half the target and half the noise.
+    assert points[1].mean().item() == pytest.approx(1.5 + (1 - fresh) ** 0.5, abs=0.01)
+    assert points[1].std().item() == pytest.approx(fresh**0.5 / 2, abs=0.01)

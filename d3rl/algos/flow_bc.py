@@ -24,11 +24,12 @@ from d3rl.engine.plan import Average
 from d3rl.functional import Velocity, flow_matching_errors, follow_flow
 from d3rl.models import CameraEncoderFactory, EncoderFactory
 from d3rl.models.encoders import WIDTHS
-from d3rl.models.torch.flows import Trend, VelocityField
+from d3rl.models.torch.flows import Components, ModulatedField, Trend, VelocityField
 from d3rl.optimizers import OptimizerFactory
 from d3rl.types import Shape, TorchObservation
 
 _ROWS_FOR_THE_TREND = 4096
+_FIELDS = {"film": ModulatedField, "mlp": VelocityField}
 
 
 @dataclass
@@ -46,9 +47,13 @@ class FlowBCConfig(ChunkedConfig, type_name="flow_bc"):
         detrend: Whether the flow learns the standardised residual of a linear regression of the
             chunk on the latest observation without its images. ``fit`` or ``build_with_dataset``
             fits that regression, the trend, once.
-        network: ``"residual"``, which is the default, or a plain ``"mlp"``.
+        network: ``"film"``, the default, has residual blocks, which are scaled and shifted by the
+            encoder's features and by the states' principal components. ``"mlp"`` is a plain MLP of
+            the features. It is faster, but generalises worse from few episodes.
         tau: The policy acts with a running average of the weights, which each update moves by this
             fraction. By default it is 50 divided by the run's length.
+        fresh_noise: The share of the remaining noise's variance that is drawn anew after each step
+            of the flow. 0 follows the flow exactly, and 1 favours the likeliest chunks.
     """
 
     learning_rate: NonNegative = 3e-4
@@ -57,8 +62,9 @@ class FlowBCConfig(ChunkedConfig, type_name="flow_bc"):
     hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [512] * 3)
     flow_steps: Multiple = 10
     detrend: bool = True
-    network: Annotated[str, one_of("residual", "mlp")] = defaults.replacing("mlp", by="residual")
+    network: Annotated[str, one_of(*_FIELDS)] = defaults.replacing("mlp", by="film")
     tau: Fraction = defaults.averaging_rate()
+    fresh_noise: Fraction = 0.0
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "FlowBC":
         return FlowBC(self, device, enable_ddp)
@@ -70,14 +76,14 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
     def build(self, make: Builder) -> Plan:
         c = self.config
         encoder, width = make.encoder(c.encoder_factory)
-        self.encoder = encoder.to(self.device)
-        size = c.chunk_size * self.action_size
-        residual = c.network == "residual"
-        self.flow = VelocityField(c.history_size * width, size, c.hidden_units, residual).to(
-            self.device
-        )
-        self.targ_encoder, self.targ_flow = make.target(self.encoder), make.target(self.flow)
+        self.encoder, self.components = encoder.to(self.device), None
+        size, conditions = c.chunk_size * self.action_size, c.history_size * width
         inputs = c.history_size * state_size(self.observation_shape)
+        if c.network == "film" and inputs:
+            self.components = Components(inputs).to(self.device)
+            conditions += self.components.size
+        self.flow = _FIELDS[c.network](conditions, size, c.hidden_units).to(self.device)
+        self.targ_encoder, self.targ_flow = make.target(self.encoder), make.target(self.flow)
         self.trend = Trend(inputs, size).to(self.device)
         self.optim = make.optimizer(c.optim_factory, c.learning_rate, self.encoder, self.flow)
         return [
@@ -86,32 +92,52 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
             Average(self.targ_flow, self.flow, c.tau),
         ]
 
-    def take_state(self, saved: dict[str, Any], config: object) -> None:
-        """A file without averaged weights gets its latest ones in their place."""
-        modules = saved["modules"]
-        latest = {f"targ_{name}": modules[name] for name in modules.keys() & {"encoder", "flow"}}
-        super().take_state(saved | {"modules": latest | modules}, config)
+    def conditions(self, encoder: nn.Module, histories: TorchObservation) -> Tensor:
+        """Return what the flow is told of ``histories`` (B, H, ...), as (B, F).
 
-    def features(self, encoder: nn.Module, histories: TorchObservation) -> Tensor:
-        """Encode each observation of ``histories`` (B, H, ...), and join them as (B, H * F)."""
+        That is each observation's features, and any principal components of the states.
+        """
         each: Tensor = encoder(trees.apply(lambda part: part.flatten(0, 1), histories))
-        return torch.unflatten(each, 0, (-1, self.config.history_size)).flatten(1)
+        features = torch.unflatten(each, 0, (-1, self.config.history_size)).flatten(1)
+        if self.components is None:
+            return features
+        return torch.cat([features, self.components(states(histories))], dim=1)
 
     def loss(self, b: TorchChunks) -> Loss:
         """Return the flow matching error, in which the steps after an episode's end count as 0."""
-        velocity: Velocity = partial(self.flow, self.features(self.encoder, b.observations))
+        velocity: Velocity = partial(self.flow, self.conditions(self.encoder, b.observations))
         residuals = self.trend.remove(states(b.observations), b.actions.flatten(1))
         errors = flow_matching_errors(velocity, residuals).view_as(b.actions)
         return Loss((b.masks[..., None] * errors).mean())
 
     def inner_predict_chunk(self, histories: TorchObservation) -> Tensor:
         """Return chunks (B, chunk_size, A), sampled by following the flow from new noise."""
-        c, features = self.config, self.features(self.targ_encoder, histories)
-        size = c.chunk_size * self.action_size
-        noise = torch.randn((features.shape[0], size), device=features.device)
-        residuals = follow_flow(partial(self.targ_flow, features), noise, c.flow_steps)
+        c, given = self.config, self.conditions(self.targ_encoder, histories)
+        noise = torch.randn((given.shape[0], c.chunk_size * self.action_size), device=given.device)
+        residuals = follow_flow(partial(self.targ_flow, given), noise, c.flow_steps, c.fresh_noise)
         chunk = self.trend.restore(states(histories), residuals)
         return torch.unflatten(chunk.clamp(-1.0, 1.0), 1, (c.chunk_size, self.action_size))
+
+    def fit_linear_parts(self, x: Tensor, chunks: Tensor, distinct: int) -> None:
+        """Fit the components and the trend to states (N, H * S) and their chunks (N, L * A)."""
+        if self.components is not None:
+            self.components.fit(x)
+        if not self.config.detrend:
+            return
+        # Earlier observations would make the trend extrapolate the motion. A policy that starts
+        # from that copies its own last steps, and heeds the scene less.
+        is_latest = torch.arange(length := self.config.history_size, device=x.device) == length - 1
+        flags = trees.map_shape(
+            lambda shape: is_latest.view(1, -1, *[1] * len(shape)).expand(-1, -1, *shape),
+            self.observation_shape,
+        )
+        self.trend.fit(x, chunks, states(flags)[0], distinct)
+
+    def take_state(self, saved: dict[str, Any], config: object) -> None:
+        """A file without averaged weights gets its latest ones in their place."""
+        modules = saved["modules"]
+        latest = {f"targ_{name}": modules[name] for name in modules.keys() & {"encoder", "flow"}}
+        super().take_state(saved | {"modules": latest | modules}, config)
 
 
 class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
@@ -121,7 +147,7 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
 
     def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
         if isinstance(self._config.network, Auto):  # the networks cannot wait for fit to choose
-            self.model_settings.choose(network="residual")
+            self.model_settings.choose(network="film")
         super().inner_create_impl(observation_shape, action_size)
 
     def load_checkpoint_state(self, saved: dict[str, Any]) -> None:
@@ -136,30 +162,22 @@ class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
         super().build_with_dataset(dataset)
         if dataset.transition_count:
             self.fit_open_scalers(dataset)
-            self._fit_trend(dataset)
+            self._fit_linear_parts(dataset)
 
     def prepare_offline(self, dataset: ReplayBufferBase) -> None:
         super().prepare_offline(dataset)
-        self._fit_trend(dataset)
+        self._fit_linear_parts(dataset)
 
-    def _fit_trend(self, dataset: ReplayBufferBase) -> None:
-        if not self._config.detrend or self.model_settings.has_learned:
-            return  # a trained flow is only right for the trend that it was trained with
-        interface = replace(self.data_interface, vision=None)  # the trend ignores the images
-        with RandomStreams(self._device, seed=0).numpy("trend"):
+    def _fit_linear_parts(self, dataset: ReplayBufferBase) -> None:
+        if self.model_settings.has_learned:
+            return  # a trained flow is only right for those that it was trained with
+        interface = replace(self.data_interface, vision=None)  # they ignore the images
+        with RandomStreams(self._device, seed=0).use("trend"):
             count = math.ceil(_ROWS_FOR_THE_TREND / self.batch_size)
             batches: Any = (interface.tensors(self.sample_batch(dataset)) for _ in range(count))
             pairs = [(states(b.observations), b.actions.flatten(1)) for b in batches]
-        x, chunks = map(torch.cat, zip(*pairs, strict=True))
-        # Earlier observations would make the trend extrapolate the motion. A policy that starts
-        # from that copies its own last steps, and heeds the scene less.
-        is_latest = torch.arange(length := self._config.history_size) == length - 1
-        flags = trees.map_shape(
-            lambda shape: is_latest.view(1, -1, *[1] * len(shape)).expand(-1, -1, *shape),
-            self.built_learner.observation_shape,
-        )
-        used = states(flags)[0].to(x.device)
-        self.built_learner.trend.fit(x, chunks, used, min(len(x), dataset.transition_count))
+            x, chunks = map(torch.cat, zip(*pairs, strict=True))
+            self.built_learner.fit_linear_parts(x, chunks, min(len(x), dataset.transition_count))
 
 
 def states(histories: TorchObservation) -> Tensor:

@@ -92,9 +92,11 @@ def configure(n_steps):
     return d3rl.algos.FlowBCConfig(
         learning_rate=2e-3,
         optim_factory=d3rl.optimizers.AdamFactory(lr_scheduler_factory=schedule),
+        encoder_factory=d3rl.models.VectorEncoderFactory([]),  # the keypoints as they are
         hidden_units=[256] * 3,
         chunk_size=CHUNK,
         history_size=HISTORY,
+        fresh_noise=1.0,
     )
 
 
@@ -127,7 +129,7 @@ def main():
     )
     parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--n-steps", type=common.count, default=100_000)
+    parser.add_argument("--n-steps", type=common.count, default=12_000)
     parser.add_argument("--n-trials", type=common.count, default=50)
     parser.add_argument("--first-start", type=int, default=FIRST_TEST_START, help="others to tune")
     parser.add_argument("--out", type=Path, default=Path("pusht_results"), help="for the scores")

@@ -101,24 +101,33 @@ def multiplier(weights):
 
 
 def flow_bc(c, b, old, new, noise):
-    def linear(network, layer, x):
-        return x @ old[network][f"_layers.{layer}.weight"].T + old[network][f"_layers.{layer}.bias"]
+    def linear(layer, x, network="flow"):
+        return x @ old[network][f"{layer}.weight"].T + old[network][f"{layer}.bias"]
+
+    def gelu(x):
+        return x * special.ndtr(x)
 
     count, chunk = len(b.actions), b.actions.reshape(len(b.actions), -1)
     known = np.hstack([b.observations.reshape(count, -1), np.ones((count, 1))])
     chunk = (chunk - known @ old["trend"]["weight"]) / old["trend"]["spread"]
-    features = np.maximum(linear("encoder", 0, b.observations), 0).reshape(count, -1)
+    features = np.maximum(linear("_layers.0", b.observations, "encoder"), 0).reshape(count, -1)
     start, t = noise.normal(*chunk.shape), noise.uniform(count, 1)
     point, angles = (1 - t) * start + t * chunk, t * np.pi * np.array([1, 2, 4, 8])
-    hidden = linear("flow", 0, np.hstack([features, point, np.sin(angles), np.cos(angles)]))
+    waves = np.hstack([np.sin(angles), np.cos(angles)])
     if c.network == "mlp":
-        hidden = hidden * special.ndtr(hidden)
+        hidden = linear("_layers.0", np.hstack([features, point, waves]))
+        velocity = linear("_layers.2", gelu(hidden))
     else:
+        components = (known[:, :-1] - old["components"]["mean"]) @ old["components"]["weight"]
+        hidden, given = linear("_first", point), np.hstack([features, components, waves])
         normal = (hidden - hidden.mean(1)[:, None]) / np.sqrt(hidden.var(1)[:, None] + 1e-5)
-        gain, shift = (old["flow"][f"_layers.1._layers.0.{key}"] for key in ("weight", "bias"))
-        inner = linear("flow", "1._layers.1", gain * normal + shift)
-        hidden = hidden + linear("flow", "1._layers.3", inner * special.ndtr(inner))
-    errors = linear("flow", 2, hidden) - (chunk - start)
+        normal = (
+            normal * old["flow"]["_blocks.0._norm.weight"] + old["flow"]["_blocks.0._norm.bias"]
+        )
+        inner = normal * (1 + linear("_blocks.0._scale", given)) + linear("_blocks.0._shift", given)
+        change = linear("_blocks.0._layers.2", gelu(linear("_blocks.0._layers.0", inner)))
+        velocity = linear("_last", hidden + change)
+    errors = velocity - (chunk - start)
     return {"loss": (b.masks[..., None] * errors.reshape(b.actions.shape) ** 2).mean()}
 
 
@@ -581,7 +590,7 @@ def resting(c):
         learners = {"policy", "targ_policy", "q_funcs", "targ_q_funcs"}
         return learners if warming else {"vae_encoder", "vae_decoder"}
     if name == "flow_bc":
-        return {"trend"}
+        return {"trend", "components"}
     if name in ("mopo", "combo"):
         return {"dynamics", "past_policies"}
     if name == "rlpd" and c.utd_ratio > 1:

@@ -14,6 +14,7 @@ from d3rl.dataset import BasicTransitionPicker, MDPDataset, MixedReplayBuffer
 from d3rl.dataset.samplers.chunks import ChunkMiniBatch, chunks
 from d3rl.models import CameraEncoderFactory
 from d3rl.models.torch.cameras import RandomShift, SpatialSoftmax
+from d3rl.models.torch.flows import Components
 from d3rl.preprocessing import AutoObservationScaler, MinMaxActionScaler
 from tests.export.test_save_policy import opened
 from tests.helpers import QUIET, CountingEnv, dataset_for, greedy_actions, random_dataset, small
@@ -247,9 +248,23 @@ def test_a_built_model_takes_the_weights_of_a_plain_mlp_unless_it_was_told_other
     plain.fit(dataset, 2, **QUIET)
     plain.save_model("m.pt")
     built.build_with_dataset(dataset)
-    assert built.config.network == "residual"
+    assert built.config.network == "film"
     built.load_model("m.pt")
     x = dataset.episodes[0].observations
     np.testing.assert_array_equal(greedy_actions(built, x), greedy_actions(plain, x))
-    with pytest.raises(ValueError, match="The networks differ"):
-        small("flow_bc", network="residual").load_model("m.pt")
+    with pytest.raises(ValueError, match="The saved model has no components"):
+        small("flow_bc", network="film").load_model("m.pt")
+
+
+def test_components_even_out_the_variances_but_leave_noise_small():
+    x = (
+        5
+        + torch.randn(4000, 3)
+        * torch.tensor([3, 0.6, 0.01])
+        @ torch.linalg.qr(torch.randn(3, 3))[0]
+    )
+    components, variances = Components(3), np.array([9, 0.36, 1e-4])
+    components.fit(x)
+    expected = np.diag(variances / (variances + 0.1 * variances.mean()))
+    np.testing.assert_allclose(components(x).T.cov(), expected, atol=0.02)
+    assert components(x).mean(0).abs().max() < 1e-3

@@ -1,4 +1,4 @@
-"""FlowBC's velocity field, and the linear trend that is removed from its targets."""
+"""FlowBC's velocity fields, and the linear maps that it fits to its inputs and its targets."""
 
 import math
 from collections.abc import Sequence
@@ -7,40 +7,93 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from d3rl.models.torch.layers import ResidualBlock
-
 _FREQUENCIES = 4
 _ROWS_PER_INPUT = 10
 _RIDGE = 1e-4
 _SMALLEST_SPREAD = 0.01
+_MOST_COMPONENTS, _VARIANCE_FLOOR = 64, 0.1
 
 
 class VelocityField(nn.Module):
-    """A network from features (B, F), points (B, K) and times (B, 1) to velocities (B, K).
+    """An MLP from features (B, F), points (B, K) and times (B, 1) to velocities (B, K)."""
 
-    Each of ``hidden_units`` is the width of a layer, or with ``residual`` that of a block. The
-    blocks add to a stream that is as wide as the first.
-    """
-
-    def __init__(
-        self, feature_size: int, size: int, hidden_units: Sequence[int], residual: bool
-    ) -> None:
+    def __init__(self, feature_size: int, size: int, hidden_units: Sequence[int]) -> None:
         super().__init__()
         widths = [feature_size + size + 2 * _FREQUENCIES, *hidden_units]
-        layers: list[nn.Module]
-        if residual and hidden_units:
-            width = hidden_units[0]
-            blocks = (ResidualBlock(width, units, nn.GELU) for units in hidden_units)
-            layers = [nn.Linear(widths[0], width), *blocks]
-        else:
-            width = widths[-1]
-            layers = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.GELU())]
-        self._layers = nn.Sequential(*layers, nn.Linear(width, size))
+        layers = (layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.GELU()))
+        self._layers = nn.Sequential(*layers, nn.Linear(widths[-1], size))
 
     def forward(self, features: Tensor, x: Tensor, t: Tensor) -> Tensor:
-        angles = t * (math.pi * 2.0 ** torch.arange(_FREQUENCIES, device=t.device))
-        velocity: Tensor = self._layers(torch.cat([features, x, angles.sin(), angles.cos()], dim=1))
+        velocity: Tensor = self._layers(torch.cat([features, x, _waves(t)], dim=1))
         return velocity
+
+
+class ModulatedField(nn.Module):
+    """The same map by residual blocks, which the features and the time scale and shift (FiLM).
+
+    Each of ``hidden_units`` is the width of a block, and the first is also that of their sum.
+    """
+
+    def __init__(self, feature_size: int, size: int, hidden_units: Sequence[int]) -> None:
+        super().__init__()
+        width, conditions = next(iter(hidden_units), size), feature_size + 2 * _FREQUENCIES
+        self._first = nn.Linear(size, width)
+        self._blocks = nn.ModuleList(_Block(conditions, width, units) for units in hidden_units)
+        self._last = nn.Linear(width, size)
+
+    def forward(self, features: Tensor, x: Tensor, t: Tensor) -> Tensor:
+        conditions, hidden = torch.cat([features, _waves(t)], dim=1), self._first(x)
+        for block in self._blocks:
+            hidden = hidden + block(hidden, conditions)
+        velocity: Tensor = self._last(hidden)
+        return velocity
+
+
+class _Block(nn.Module):
+    def __init__(self, conditions: int, width: int, units: int) -> None:
+        super().__init__()
+        self._norm = nn.LayerNorm(width)
+        self._scale, self._shift = nn.Linear(conditions, width), nn.Linear(conditions, width)
+        self._layers = nn.Sequential(nn.Linear(width, units), nn.GELU(), nn.Linear(units, width))
+
+    def forward(self, hidden: Tensor, conditions: Tensor) -> Tensor:
+        modulated = self._norm(hidden) * (1 + self._scale(conditions)) + self._shift(conditions)
+        change: Tensor = self._layers(modulated)
+        return change
+
+
+def _waves(t: Tensor) -> Tensor:
+    angles = t * (math.pi * 2.0 ** torch.arange(_FREQUENCIES, device=t.device))
+    return torch.cat([angles.sin(), angles.cos()], dim=1)
+
+
+class Components(nn.Module):
+    """Maps inputs (B, F) to their leading principal components (B, ``size``), of like variance.
+
+    Keypoints of one object move together, so its position would drown what tells them apart, such
+    as its angle. Until ``fit`` is called, the components are 0.
+    """
+
+    mean: Tensor
+    weight: Tensor
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.size = min(inputs, _MOST_COMPONENTS)
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("weight", torch.zeros(inputs, self.size))
+
+    def fit(self, x: Tensor) -> None:
+        self.mean.copy_(x.mean(0))
+        centred = (x - self.mean) / math.sqrt(len(x))
+        if not centred.any():
+            return
+        _, spreads, directions = torch.svd_lowrank(centred, min(self.size, len(x)))
+        floor = _VARIANCE_FLOOR * centred.square().sum(0).mean()  # so that noise is not magnified
+        self.weight[:, : len(spreads)] = directions / (spreads.square() + floor).sqrt()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) @ self.weight
 
 
 class Trend(nn.Module):

@@ -89,14 +89,12 @@ class LayerStyle:
 class ResidualBlock(nn.Module):
     """The residual block of the SimBa architecture: x + MLP(LayerNorm(x))."""
 
-    def __init__(
-        self, width: int, hidden_size: int, activation: Callable[[], nn.Module] = nn.ReLU
-    ) -> None:
+    def __init__(self, width: int, hidden_size: int) -> None:
         super().__init__()
         self._layers = nn.Sequential(
             nn.LayerNorm(width),
             nn.Linear(width, hidden_size),
-            activation(),
+            nn.ReLU(),
             nn.Linear(hidden_size, width),
         )
 
