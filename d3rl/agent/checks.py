@@ -183,10 +183,22 @@ def _check_shapes(algo: Model, observation_shape: Shape, action_size: int, sourc
 def _check_logged_cameras(algo: Model, dataset: ReplayBufferBase) -> None:
     for episode in islice(dataset.episodes, 1):  # a user's own buffer may list none
         check_levels(observed := observation_columns(episode), algo.data_schema.cameras, "dataset")
-        if pretrained_factory(algo.model_settings.config):  # it takes every colour image for one
-            parts = dict(trees.named_leaves(observed, "observations"))
-            colours = tuple(name for name, x in parts.items() if is_colour_image(x.shape[1:]))
-            check_levels(parts, colours, "dataset")
+        if pretrained_factory(algo.model_settings.config):
+            _check_colour_images(observed, algo.shapes_for(dataset)[0])
+
+
+def _check_colour_images(observed: Any, shape: Shape) -> None:
+    """Raise unless all that a pretrained encoder would take for a camera is one."""
+    parts = trees.named_leaves(observed, "observations")
+    pairs = zip(parts, trees.flatten_shape(shape)[0], strict=False)  # a picker may add parts
+    cameras = dict(part for part, picked in pairs if is_colour_image(picked))
+    for name, column in cameras.items():
+        if len(column.shape) == 4 and column.shape[1] == 1:
+            raise ValueError(
+                f"The stacked frames of {name} would be taken for a colour image. "
+                "Stack a number of frames that 3 does not divide."
+            )
+    check_levels(cameras, tuple(cameras), "dataset")
 
 
 def _check_cameras(env: GymEnv, cameras: tuple[str, ...]) -> None:

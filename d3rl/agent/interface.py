@@ -76,7 +76,11 @@ class Interface:
         arrays = raw_inputs.observations(x, self.observation_shape, leading_axes)
         if self.one_hot:
             self.one_hot.check(arrays)
-        return with_levels(arrays, self.schema.cameras)
+        return (
+            self.vision.with_levels(arrays)
+            if self.vision
+            else with_levels(arrays, self.schema.cameras)
+        )
 
     def observations(self, x: Observation) -> Any:
         """Return raw observations (B, ...) as checked and scaled tensors."""
@@ -122,7 +126,7 @@ class Interface:
             self._note_masks(trees.take(batch.action_masks, real), batch.actions[real])
             return batches.TorchTrajectoryMiniBatch.from_batch(batch, device, *self._scalers)
         if not torch.is_tensor(trees.leaves(batch.observations)[0]):  # a GPU would have to wait
-            check_levels(batch.observations, () if self.vision else self.schema.cameras, "batch")
+            self._check_levels(batch.observations)
         if isinstance(batch, GoalMiniBatch):
             return self._goals(batch)
         if isinstance(batch, ChunkMiniBatch):
@@ -181,6 +185,12 @@ class Interface:
     @property
     def _scalers(self) -> tuple[Any, Any, Any]:
         return self.observation_map, self.config.action_scaler, self.config.reward_map
+
+    def _check_levels(self, x: Any) -> None:
+        if self.vision:
+            check_levels(cameras := self.vision.raw_cameras(x), tuple(cameras), "batch")
+        else:
+            check_levels(x, self.schema.cameras, "batch")
 
     def _goals(self, batch: GoalMiniBatch) -> batches.TorchGoals:
         device, scaler = self.impl.device, self.observation_map

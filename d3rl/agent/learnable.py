@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 import torch
 
-from d3rl.agent import checks, feeding, files, scaling
+from d3rl.agent import checkpoints, checks, feeding, files, scaling
 from d3rl.agent.compat import overrides
 from d3rl.agent.config import SCALERS, Config, LearnableConfig
 from d3rl.agent.divergence import ValueWatch
@@ -88,6 +88,7 @@ class LearnableBase(Generic[Impl, Config]):
     action_type: ClassVar[ActionSpace]
     required_extra: ClassVar[str | None] = None  # a column that only its own sampler adds
     encodes_categories: ClassVar[bool] = True  # whether Discrete observations become one-hot
+    structural_setting: ClassVar[str | None] = None  # an open one that decides what is built
 
     def __init__(
         self, config: Config, device: DeviceArg, enable_ddp: bool, impl: Impl | None = None
@@ -363,45 +364,11 @@ class LearnableBase(Generic[Impl, Config]):
 
     def checkpoint_state(self) -> dict[str, Any]:
         """Return the model's whole state, as a tree of tensors and JSON values."""
-        state = self.describe_params() | {
-            "has_learned": self.model_settings.has_learned,
-            "modules": self.checkpointer().state_dict(),
-        }
-        if self._vision:
-            state["backbone"] = self._vision.backbone.description
-        for part in (self.engine_state, self.data_schema, self.seen_data):
-            state |= part.state_dict()
-        return state
+        return checkpoints.state_of(self)
 
     def load_checkpoint_state(self, saved: dict[str, Any]) -> None:
-        """The inverse of ``checkpoint_state``. d3rlpy's files have only a part of those entries."""
-        settings, stored = (
-            self.model_settings,
-            saved["config"]["params"] if "config" in saved else None,
-        )
-        scalers = settings.scaling_for_file(stored)
-        self._suit_networks_to(scalers.get("observation_scaler", self.observation_scaler))
-        if stored is not None:
-            settings.choices.choose(**settings.choices.stored_values(stored))
-            self._take_up_choices()
-            if self._impl is None:
-                self.engine_state.streams.seed = 0  # loading draws nothing from the caller
-                settings.overwrite(**scalers)  # they decide the width of the networks
-                with self._limited(saved["modules"]):
-                    self._build_vision(saved["observation_shape"], saved.get("backbone"))
-                    self.create_impl(saved["observation_shape"], saved["action_size"])
-        self.built_learner.take_state(saved, self._config)
-        if self._vision:
-            Checkpointer(self._vision.parts, self._device).load_state_dict(saved["modules"])
-        settings.overwrite(**scalers)
-        settings.has_learned = False
-        if saved.get("has_learned", True):
-            settings.note_learning()
-        self.seen_data.load_state_dict(saved)
-        if "run" in saved:
-            self.data_schema.load_state_dict(saved)
-            self.engine_state.load_state_dict(saved)
-        self._loaded_at = self.grad_step
+        """The inverse of ``checkpoint_state``."""
+        checkpoints.load_into(self, saved)
 
     def setting_differences(self, saved: dict[str, Any]) -> Iterable[str]:
         """Describe each setting in which the state ``saved`` differs from this model."""

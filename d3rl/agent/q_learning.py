@@ -19,6 +19,7 @@ from d3rl.agent.table_inputs import TableReader, are_raw_rows
 from d3rl.constants import ActionSpace, LoggingStrategy
 from d3rl.core import trees
 from d3rl.core.auto import Auto, auto
+from d3rl.core.notices import warn
 from d3rl.core.overrides import is_built_in
 from d3rl.core.randomness import RandomStreams
 from d3rl.core.rules import COUNT, INDEX, check, whole
@@ -168,6 +169,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         scalers = self.model_settings.scaling_for_copy(
             algo.model_settings, "observation_scaler", "action_scaler"
         )
+        self._check_vision(algo)
         self.built_learner.copy_policy_from(algo.built_learner)
         self._note_copy(algo, scalers)
 
@@ -180,6 +182,7 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         scalers = self.model_settings.scaling_for_copy(
             algo.model_settings, "observation_scaler", "action_scaler", "reward_unit"
         )
+        self._check_vision(algo)
         self.built_learner.copy_q_function_from(algo.built_learner)
         self._note_copy(algo, scalers)
 
@@ -190,6 +193,8 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     def reset_optimizer_states(self) -> None:
         """Forget the optimisers' moments, as is usual before fine-tuning."""
         self.built_learner.reset_optimizer_states()
+        if self._vision and self._vision.optim:
+            self._vision.optim.optim.state.clear()
 
     # Learning in an env
 
@@ -424,6 +429,15 @@ class QLearningAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         observations = (interface := self.data_interface).observations(x)
         allowed = interface.mask(mask, trees.row_count(observations))
         return interface.raw_actions(with_mask(choose, allowed)(observations)).cpu().numpy()
+
+    def _check_vision(self, source: "QLearningAlgoBase[Any, Any]") -> None:
+        if not (self._vision and source._vision):
+            return  # if only one has it, the networks' shapes differ
+        ours, theirs = self._vision.state_dict(), source._vision.state_dict()
+        self._vision.check(source._vision.backbone.description, theirs)
+        is_same = all(torch.equal(ours[key].cpu(), theirs[key].cpu()) for key in ours)
+        if self.model_settings.has_learned and not is_same:
+            warn("The pretrained encoder is replaced by the one that the copied weights need.")
 
     def _note_copy(self, algo: "QLearningAlgoBase[Any, Any]", scalers: dict[str, Any]) -> None:
         if self._vision and algo._vision:  # the copied weights were trained on its features

@@ -19,8 +19,8 @@ from d3rl.core.randomness import RandomStreams
 from d3rl.core.rules import Fraction, Multiple, NonNegative, one_of
 from d3rl.dataset import ReplayBufferBase
 from d3rl.engine import Builder, Loss, Minimize, Plan
+from d3rl.engine.averaging import Average, Tally
 from d3rl.engine.batches import TorchChunks
-from d3rl.engine.plan import Average
 from d3rl.functional import Velocity, flow_matching_errors, follow_flow
 from d3rl.models import CameraEncoderFactory, EncoderFactory
 from d3rl.models.encoders import WIDTHS
@@ -84,12 +84,13 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
             conditions += self.components.size
         self.flow = _FIELDS[c.network](conditions, size, c.hidden_units).to(self.device)
         self.targ_encoder, self.targ_flow = make.target(self.encoder), make.target(self.flow)
-        self.trend = Trend(inputs, size).to(self.device)
+        self.trend, self.tally = Trend(inputs, size).to(self.device), Tally().to(self.device)
         self.optim = make.optimizer(c.optim_factory, c.learning_rate, self.encoder, self.flow)
         return [
             Minimize(self.loss, self.optim),
-            Average(self.targ_encoder, self.encoder, c.tau),
-            Average(self.targ_flow, self.flow, c.tau),
+            Average(
+                (self.targ_encoder, self.targ_flow), (self.encoder, self.flow), c.tau, self.tally
+            ),
         ]
 
     def conditions(self, encoder: nn.Module, histories: TorchObservation) -> Tensor:
@@ -137,25 +138,19 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
         """A file without averaged weights gets its latest ones in their place."""
         modules = saved["modules"]
         latest = {f"targ_{name}": modules[name] for name in modules.keys() & {"encoder", "flow"}}
+        latest["tally"] = Tally().state_dict()
         super().take_state(saved | {"modules": latest | modules}, config)
 
 
 class FlowBC(ChunkedAlgoBase[FlowBCImpl, FlowBCConfig]):
     """Behaviour cloning by flow matching; see ``FlowBCConfig``."""
 
-    learner_class = FlowBCImpl
+    learner_class, structural_setting = FlowBCImpl, "network"
 
     def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
         if isinstance(self._config.network, Auto):  # the networks cannot wait for fit to choose
             self.model_settings.choose(network="film")
         super().inner_create_impl(observation_shape, action_size)
-
-    def load_checkpoint_state(self, saved: dict[str, Any]) -> None:
-        """Unless the user has set ``network``, it follows the file, also in a built model."""
-        stored = saved.get("config", {}).get("params", {}).get("network", "mlp")
-        if "network" in self.model_settings.choices and stored != self._config.network:
-            self._discard_networks()
-        super().load_checkpoint_state(saved)
 
     def build_with_dataset(self, dataset: ReplayBufferBase) -> None:
         """Build new networks, fit the scalers, and then fit the trend to the scaled data."""

@@ -115,18 +115,6 @@ class Track(Phase):
 
 
 @dataclass(frozen=True, eq=False)
-class Average(Track):
-    """A ``Track`` for a target that never runs in training, so it also needs the buffers copied."""
-
-    def run(self, batch: TorchBatch, step_optimizer: StepOptimizer) -> dict[str, Tensor]:
-        for ours, theirs in zip(self.target.buffers(), self.source.buffers(), strict=True):
-            ours.copy_(theirs)
-        if next(self.source.parameters(), None) is None:
-            return {}
-        return super().run(batch, step_optimizer)
-
-
-@dataclass(frozen=True, eq=False)
 class Clamp(Phase):
     """Keeps the parameters of ``module`` within [``low``, ``high``]."""
 

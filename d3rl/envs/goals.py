@@ -4,9 +4,12 @@ Gymnasium's goal envs show the goal in each observation. OGBench's give it once,
 ``info["goal"]`` of ``reset``, and have a few fixed tasks.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from d3rl.core import trees
+from d3rl.core.randomness import RandomStreams
 from d3rl.dataset.goal_parts import DESIRED_GOAL, names_its_goal
 from d3rl.dataset.spaces import is_vector
 from d3rl.envs.adapter import EnvAdapter
@@ -24,7 +27,19 @@ def task_ids(env: GymEnv) -> range:
     inner: Any = getattr(env, "unwrapped", env)
     if is_vector(env):
         inner = inner.get_attr("unwrapped")[0] if hasattr(inner, "envs") else None
-    return range(1, 1 + getattr(inner, "num_tasks", 0))
+    is_fixed = getattr(inner, "_reward_task_id", None) is not None  # one of its single-task envs
+    return range(1, 1 + (0 if is_fixed else getattr(inner, "num_tasks", 0)))
+
+
+@contextmanager
+def seeded(adapter: EnvAdapter, seed: int | None) -> Iterator[None]:
+    """Within the block, seed what OGBench draws from: NumPy's generator, and its action space."""
+    if seed is None:
+        yield
+        return
+    adapter.seed_random_actions(seed)
+    with RandomStreams("cpu", seed % 2**32).numpy("env"):
+        yield
 
 
 def towards_goals(policy: Any, adapter: EnvAdapter) -> Act:

@@ -52,8 +52,17 @@ def rollout(
     act = _random(env, adapter) if policy is None else _acting(policy, adapter)
     if seed is not None:
         adapter.seed_random_actions(seed := int(seed))
-    adapter.reset(seed)
+    with goals.seeded(adapter, seed if goals.takes_goals(policy) else None):
+        adapter.reset(seed)
+        copies = _steps(adapter, act, n_steps)
+    if not is_vector(env):
+        return copies[0]
+    stacked: Rollout = trees.apply(lambda *parts: np.stack(parts, axis=1), *copies)
+    return stacked
 
+
+def _steps(adapter: EnvAdapter, act: stateful.Act, n_steps: int) -> list[Rollout]:
+    """Return the next ``n_steps`` of each copy."""
     steps: list[list[tuple[Any, ...]]] = [[] for _ in range(adapter.n_copies)]
     rewards: dict[int, float | None] = {}
     while unfinished := [copy for copy, taken in enumerate(steps) if len(taken) < n_steps]:
@@ -65,12 +74,7 @@ def rollout(
             observation, action = sights[copy].observation, deepcopy(actions[copy])
             steps[copy].append((observation, action, outcome.reward, *ends))
             rewards[copy] = None if outcome.over else outcome.reward
-
-    copies = [Rollout(*map(trees.stack, map(list, zip(*taken, strict=True)))) for taken in steps]
-    if not is_vector(env):
-        return copies[0]
-    stacked: Rollout = trees.apply(lambda *parts: np.stack(parts, axis=1), *copies)
-    return stacked
+    return [Rollout(*map(trees.stack, map(list, zip(*taken, strict=True)))) for taken in steps]
 
 
 def _random(env: GymEnv, adapter: EnvAdapter) -> stateful.Act:

@@ -8,6 +8,7 @@ import numpy as np
 
 from d3rl.dataset import EpisodeBase, ReplayBufferBase
 from d3rl.dataset.schema import model_schema
+from d3rl.envs.goals import takes_goals
 from d3rl.envs.stateful import needs_target_return
 from d3rl.metrics.chunks import Chunk, chunks, copied_groups
 from d3rl.types import NDArray
@@ -46,6 +47,11 @@ class DatasetEvaluator(ABC):
             raise ValueError(
                 f"{self._name} scores single steps, but a transformer acts on whole histories. "
                 "Use EnvironmentEvaluator(env, target_return=...)."
+            )
+        if takes_goals(algo):
+            raise ValueError(
+                f"{self._name} scores logged steps, which have no goals for {type(algo).__name__}. "
+                "Use EnvironmentEvaluator(env)."
             )
         if (size := getattr(getattr(algo, "config", None), "history_size", 1)) > 1:
             raise ValueError(

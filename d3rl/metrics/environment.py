@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from d3rl.core.randomness import RandomStreams
 from d3rl.core.rules import COUNT, FINITE, FRACTION, INDEX, check, optional
 from d3rl.dataset import ReplayBufferBase
 from d3rl.envs import goals, stateful
@@ -107,9 +106,9 @@ class EnvironmentEvaluator:
             self._adapter.reset(self._seed)
             self._camera.picture()
         if goals.takes_goals(algo):
-            with RandomStreams("cpu", seed=0).numpy("env"):
+            with goals.seeded(self._adapter, self._seed or 0):
                 self._adapter.reset(self._seed)
-            goals.goal_in(self._adapter, 0)
+            goals.towards_goals(algo, self._adapter)({0: None})
 
     def _check_model(self, algo: Any) -> None:
         if stateful.needs_target_return(algo) != (self._target_return is not None):
@@ -120,12 +119,9 @@ class EnvironmentEvaluator:
 
     def _reach_goals(self, algo: Any) -> Evaluation:
         act, ids = goals.towards_goals(algo, self._adapter), goals.task_ids(self.env)
-        tasks = np.sort(np.resize(ids, self._n_trials)) if ids else None
-        if self._seed is None:
-            return self._play(act, tasks)
-        # OGBench draws from NumPy's global generator, and takes random actions in its reset.
-        self._adapter.seed_random_actions(self._seed)
-        with RandomStreams("cpu", self._seed % 2**32).numpy("env"):
+        # With too few episodes for all tasks, the env draws them.
+        tasks = np.sort(np.resize(ids, self._n_trials)) if 0 < len(ids) <= self._n_trials else None
+        with goals.seeded(self._adapter, self._seed):
             return self._play(act, tasks)
 
     def _play(self, act: stateful.Act, tasks: NDArray | None = None) -> Evaluation:

@@ -19,6 +19,7 @@ from d3rl.core.devices import device_name
 from d3rl.core.limits import MAX_TRIALS
 from d3rl.core.rules import check
 from d3rl.dataset import ReplayBuffer
+from d3rl.envs.goals import takes_goals
 from d3rl.envs.stateful import needs_target_return
 from d3rl.ope import logs
 from d3rl.tune import settings
@@ -170,6 +171,8 @@ def _check(
     if task.env is not None:
         if is_first:
             env_for(task.env, model, data).close()
+    elif takes_goals(model):
+        raise ValueError("A goal-conditioned model cannot be scored from logs. Name an env.")
     elif is_first:
         logs.check_dataset(data.split(task.held_out)[1])
 

@@ -141,6 +141,8 @@ def disturbed(name, dataset, **settings):
         algo.fit(dataset, 0, **QUIET)
     else:
         algo.build_with_dataset(dataset)
+    if name == "flow_bc":  # past the warm-up of its average
+        algo.impl.tally.count += 100
     for network in algo.impl.modules.get_torch_modules().values():
         for parameter in network.parameters():
             parameter.data += 0.2 * torch.randn_like(parameter)

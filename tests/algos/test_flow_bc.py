@@ -252,7 +252,7 @@ def test_a_built_model_takes_the_weights_of_a_plain_mlp_unless_it_was_told_other
     built.load_model("m.pt")
     x = dataset.episodes[0].observations
     np.testing.assert_array_equal(greedy_actions(built, x), greedy_actions(plain, x))
-    with pytest.raises(ValueError, match="The saved model has no components"):
+    with pytest.raises(ValueError, match="The file has network=.mlp., but"):
         small("flow_bc", network="film").load_model("m.pt")
 
 
@@ -268,3 +268,26 @@ def test_components_even_out_the_variances_but_leave_noise_small():
     expected = np.diag(variances / (variances + 0.1 * variances.mean()))
     np.testing.assert_allclose(components(x).T.cov(), expected, atol=0.02)
     assert components(x).mean(0).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    "other", [("bc", {}), ("flow_bc", {"network": "mlp", "hidden_units": [7]})]
+)
+def test_a_file_that_does_not_fit_leaves_the_model_as_it_was(other):
+    dataset, algo, wrong = random_dataset(), small("flow_bc"), small(other[0], **other[1])
+    for each in (algo, wrong):
+        each.fit(dataset, 2, **QUIET)
+    wrong.save("wrong.d3")
+    before = greedy_actions(algo, x := dataset.episodes[0].observations)
+    with pytest.raises(ValueError, match="networks differ|another algorithm"):
+        algo.load_model("wrong.d3")
+    np.testing.assert_array_equal(greedy_actions(algo, x), before)
+
+
+def test_the_average_forgets_the_first_weights_however_slow_it_is():
+    algo = small("flow_bc", tau=1e-6, learning_rate=0)
+    algo.build_with_dataset(dataset := random_dataset())
+    for weights in algo.impl.targ_flow.parameters():
+        weights.data += 100
+    algo.fit(dataset, 2, **QUIET)
+    torch.testing.assert_close(algo.impl.targ_flow.state_dict(), algo.impl.flow.state_dict())

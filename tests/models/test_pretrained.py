@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -339,3 +340,45 @@ def test_mistakes_are_named_before_any_frame_is_encoded(tiny, frames_seen):
     with pytest.raises(ValueError, match="Cannot load the vision model tiny"):
         small("bc", encoder=tiny()).fit(camera_data(), 1, **QUIET)
     assert not frames_seen
+
+
+def test_weights_go_only_to_a_model_that_sees_as_theirs_did(tiny):
+    (source := small("bc", encoder=tiny(image_size=32))).fit(data := camera_data(), 2, **QUIET)
+    source.save("m.d3")
+    (built := small("bc", encoder=tiny())).build_with_dataset(data)
+    before, unbuilt = everything(built), small("bc", encoder=tiny(image_size=64))
+    for take in (built.load_model, unbuilt.load_model, lambda _: built.copy_policy_from(source)):
+        with pytest.raises(ValueError, match=r"trained with \[32, 32\]"):
+            take("m.d3")
+    torch.testing.assert_close(everything(built), before)
+
+
+def test_fine_tuning_starts_from_a_frozen_model_and_copying_back_warns(tiny):
+    data, (frozen, tuned) = (
+        camera_data(),
+        (small("td3", encoder=tiny(frozen=f)) for f in (True, False)),
+    )
+    frozen.fit(data, 2, **QUIET)
+    frozen.save("m.d3")
+    tuned.load_model("m.d3")
+    x = data.episodes[0].observations
+    np.testing.assert_array_equal(tuned.predict(x), frozen.predict(x))
+    tuned.fit(data, 2, **QUIET)
+    with pytest.warns(UserWarning, match="pretrained encoder is replaced"):
+        frozen.copy_q_function_from(tuned)
+
+
+def test_images_within_0_and_1_are_restored_in_predict_and_refused_in_an_update(tiny):
+    (algo := small("bc", encoder=tiny())).fit(data := camera_data(with_state=False), 2, **QUIET)
+    x, batch = data.episodes[0].observations, algo.sample_batch(data)
+    np.testing.assert_array_equal(algo.predict(x / 255), algo.predict(x))
+    with pytest.raises(ValueError, match=r"within \[0, 1\]"):
+        algo.update(replace(batch, observations=batch.observations / 255))
+
+
+def test_three_stacked_depth_images_do_not_pass_for_a_colour_one(tiny):
+    images = camera_data().episodes[0].observations["camera"]
+    rows = {"camera": images, "depth": images[:, :1]}, np.ones(10) / 2, np.ones(10), np.ones(10)
+    data = MDPDataset(*rows, transition_picker=FrameStackTransitionPicker(3))
+    with pytest.raises(ValueError, match="stacked frames of observations..depth.. would be taken"):
+        small("bc", encoder=tiny()).fit(data, 1, **QUIET)

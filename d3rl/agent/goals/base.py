@@ -17,7 +17,7 @@ from d3rl.dataset.samplers.base import Sampler
 from d3rl.dataset.samplers.goals import GoalMiniBatch, goals
 from d3rl.dataset.spaces import env_actions
 from d3rl.engine.batches import TorchBatch, scale
-from d3rl.types import GymEnv, NDArray, PathLike, TorchObservation
+from d3rl.types import GymEnv, NDArray, PathLike, Shape, TorchObservation
 
 Impl = TypeVar("Impl", bound=GoalLearner[Any])
 
@@ -31,7 +31,7 @@ class GoalAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     ``desired_goal``.
     """
 
-    takes_goals = True
+    takes_goals, structural_setting = True, "actions"
 
     def predict(self, x: Any) -> NDArray:
         """Return the best actions, (B, A) or (B,), for ``x = (observations, goals)``."""
@@ -66,6 +66,10 @@ class GoalAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     def get_action_type(self) -> ActionSpace:
         actions = self._config.actions
         return ActionSpace.BOTH if isinstance(actions, Auto) else ActionSpace[actions.upper()]
+
+    def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
+        self._take_actions(ActionSpace.CONTINUOUS)  # unless the data or the user has said otherwise
+        super().inner_create_impl(observation_shape, action_size)
 
     def sampler_for(self, dataset: ReplayBufferBase) -> Sampler[GoalMiniBatch]:
         return goals(dataset, self._config.hindsight)

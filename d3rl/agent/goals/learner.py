@@ -31,6 +31,10 @@ _CHANCES = Rule(
 GoalMix = Annotated[Sequence[float], _CHANCES]
 
 
+def _left_to_the_data(n_updates: int, config: Any) -> None:
+    """A setting with a rule, even one that decides nothing, is taken over from a loaded file."""
+
+
 def wide_mlp(use_layer_norm: bool) -> EncoderFactory:
     """Return a dataclass field whose default is OGBench's MLP."""
     return field(
@@ -53,9 +57,8 @@ class GoalConfig(LearnableConfig):
     optim_factory: OptimizerFactory = field(default_factory=AdamFactory)
     actor_encoder_factory: EncoderFactory = wide_mlp(use_layer_norm=False)
     actor_goals: GoalMix = field(default_factory=lambda: [0.0, 1.0, 0.0])
-    # Having a rule, even one that decides nothing, makes load_model take over the stored value.
     actions: Annotated[str, one_of("continuous", "discrete")] = field(
-        default=auto("continuous", lambda *_: None), kw_only=True
+        default=auto("continuous", _left_to_the_data), kw_only=True
     )
 
     @property

@@ -1,6 +1,6 @@
 """The one copy of a pretrained model, which turns the cameras of each observation into features."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from d3rl.agent.config import LearnableConfig
 from d3rl.core import configs, trees
+from d3rl.dataset.cameras import with_levels
 from d3rl.engine.batches import scale, to_tensors
-from d3rl.engine.modules import Stateful
+from d3rl.engine.modules import Stateful, check_same_weights
 from d3rl.models import PretrainedEncoderFactory
 from d3rl.models.torch.backbone import COLOURS, Backbone, is_colour_image
 from d3rl.optimizers import AdamFactory
@@ -31,6 +32,16 @@ def pretrained_factory(config: LearnableConfig) -> PretrainedEncoderFactory | No
                 f"{sorted(map(str, values))}. Give them the same."
             )
     return next(iter(found), None)
+
+
+def _check_same_view(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
+    """Raise if two descriptions of a backbone would give other features for the same weights."""
+    for key in ours.keys() & {"size", "grid", "mean", "std"}:
+        if theirs[key] != ours[key]:
+            raise ValueError(
+                f"The pretrained encoder's {key} is {ours[key]} here, but those weights were "
+                f"trained with {theirs[key]}. Use the same name, image_size and grid."
+            )
 
 
 class Camera(nn.Module):
@@ -67,6 +78,11 @@ class Vision(nn.Module):
         self.shape, self._device = shape, device
         self.backbone = Backbone.described_by(stored) if stored else factory.load(shape)
         self.backbone.requires_grad_(not factory.frozen)
+        side = factory.image_size
+        _check_same_view(
+            self.backbone.description,
+            {"grid": factory.grid} | ({"size": [side, side]} if side else {}),
+        )
         parts, self._structure = trees.flatten_shape(shape)
         self._images = {i: part for i, part in enumerate(parts) if is_colour_image(part)}
         self.cameras = nn.ModuleDict(
@@ -92,6 +108,30 @@ class Vision(nn.Module):
     def parts(self) -> dict[str, Stateful]:
         """What is saved with the model, by name."""
         return {"vision": self, **({"vision_optim": self.optim} if self.optim else {})}
+
+    def check(self, description: Any, weights: Mapping[str, Any]) -> None:
+        """Raise unless the ``weights`` of a backbone with that ``description`` can be loaded."""
+        if description is None:
+            raise ValueError("Those weights were trained without a pretrained encoder.")
+        _check_same_view(description, self.backbone.description)
+        check_same_weights(self.state_dict(), weights, "vision")
+
+    def load(self, modules: Mapping[str, Any]) -> None:
+        """Load the stored ``parts``. Fine-tuning may start from a model that was frozen."""
+        for name in self.parts.keys() & modules.keys():
+            self.parts[name].load_state_dict(modules[name])
+
+    def raw_cameras(self, x: Any) -> dict[str, Any]:
+        """Return the images in ``x`` by their names, unless they are features already."""
+        parts = trees.named_leaves(x, "observations")
+        return dict(
+            parts[i] for i, shape in self._images.items() if parts[i][1].shape[-3:] == shape
+        )
+
+    def with_levels(self, x: Any) -> Any:
+        """Return raw arrays, in which each camera that lay within [0, 1] goes from 0 to 255."""
+        named = dict(trees.named_leaves(x, "observations"))
+        return self._structure.unflatten(with_levels(named, tuple(self.raw_cameras(x))).values())
 
     def encode(self, x: Any, scaler: Scaler | None) -> Any:
         """Return ``x`` with standardised features for its cameras, and the rest scaled."""

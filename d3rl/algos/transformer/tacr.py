@@ -86,7 +86,8 @@ class TACRImpl(TransformerLearner[TACRConfig]):
     def actor_loss(self, w: Windows) -> Loss:
         """Return the squared error against the logged actions, minus the weighted value."""
         actions = self.outputs(w)
-        q = self.q_funcs(_rows(w.observations), _rows(actions)).amin(0)
+        seen = trees.apply(Tensor.detach, w.observations)  # an encoder must not learn to fool Q
+        q = self.q_funcs(_rows(seen), _rows(actions)).amin(0)
         imitation = masked_mean((actions - w.actions).square().sum(2), w.masks)
         return Loss(imitation - self.config.alpha * relative_value(q, w.masks.view_as(q)))
 

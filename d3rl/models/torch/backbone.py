@@ -40,6 +40,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.model, self.description = model, dict(description)
         self._size, self._grid = tuple(description["size"]), int(description["grid"])
+        self._patch_size = description["architecture"].get("patch_size", 1)
         # A ViT takes other sizes than that of its pretraining only on request.
         asks = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if asks else {}
@@ -109,7 +110,8 @@ class Backbone(nn.Module):
         hidden: Tensor = self.model(pixel_values=pixels, **self._options).last_hidden_state
         if hidden.dim() == 4:
             return hidden
-        side = math.isqrt(int(hidden.shape[1]))  # a few other tokens may come before the patches
+        # A few other tokens may come before the patches, and some models merge their patches.
+        side = min(math.isqrt(int(hidden.shape[1])), self._size[0] // self._patch_size)
         return torch.unflatten(hidden[:, -side * side :].mT, 2, (side, side))
 
 

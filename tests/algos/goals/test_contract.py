@@ -1,5 +1,7 @@
 """What every goal-conditioned algorithm must do."""
 
+import pickle
+
 import gymnasium
 import numpy as np
 import onnxruntime
@@ -157,3 +159,37 @@ def test_what_it_cannot_do_is_refused(walker):
         d3rl.ope.evaluate(walker, random_walks())
     with pytest.raises(ValueError, match="discrete"):
         walker.fit(random_walks(discrete=True), 1, **QUIET)
+
+
+def test_the_kind_of_action_follows_a_loaded_file_or_is_refused():
+    algo, x = trained("gcbc", random_walks(discrete=True), 2), (np.ones((4, 1)), np.zeros((4, 1)))
+    algo.save("m.d3")
+    built = small("gcbc", hidden=(32,))
+    built.create_impl((1,), 2)
+    with pytest.raises(ValueError, match="discrete"):
+        built.fit(random_walks(discrete=True), 1, **QUIET)
+    built.load_model("m.d3")
+    for copy in (built, pickle.loads(pickle.dumps(algo))):
+        np.testing.assert_array_equal(copy.predict(x), algo.predict(x))
+    with pytest.raises(ValueError, match="The file has actions='discrete'"):
+        small("gcbc", hidden=(32,), actions="continuous").load_model("m.d3")
+
+
+def test_evaluators_that_cannot_work_are_refused_before_training():
+    class OtherGoal(Corridor):
+        def reset(self, **options):
+            return super().reset(**options)[0], {"goal": np.zeros(5)}
+
+    for evaluator, message in [
+        (EnvironmentEvaluator(OtherGoal()), "The goals do not fit"),
+        (d3rl.metrics.ContinuousActionDiffEvaluator(), "have no goals"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            (algo := small("gcbc")).fit(random_walks(), 5, evaluators={"e": evaluator}, **QUIET)
+        assert algo.grad_step == 0
+
+
+def test_a_rollout_repeats_and_few_episodes_leave_the_tasks_to_the_env(walker):
+    first, second = (d3rl.envs.rollout(Corridor(), walker, 9, seed=0) for _ in range(2))
+    np.testing.assert_array_equal(first.observations, second.observations)
+    assert EnvironmentEvaluator(Corridor(), 2).run(walker).tasks is None
