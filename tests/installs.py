@@ -15,11 +15,12 @@ from d3rl import __version__
 
 ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-TRAIN = "train discrete_cql cartpole --steps 500 --out run --json"
+TRAIN = "train discrete_cql cartpole --steps 500 --set compile_graph=true --out run --json"
 
 
 def run(*command, folder):
-    return subprocess.check_output(command, cwd=folder, env=ENVIRONMENT, text=True)
+    environment = ENVIRONMENT | {"D3RL_CACHE": str(folder / "cache")}
+    return subprocess.check_output(command, cwd=folder, env=environment, text=True)
 
 
 def check(source, folder, torch):
@@ -29,6 +30,7 @@ def check(source, folder, torch):
     assert any(folder.glob("lib/*/site-packages/d3rl/py.typed"))
     assert __version__ in run(d3rl, "--version", folder=folder)
     assert json.loads(run(d3rl, *TRAIN.split(), folder=folder))["steps"] == 500
+    assert any(folder.glob("cache/compiled/*.so"))  # it needs the C++ files
     run(d3rl, "report", "run", folder=folder)  # it needs the page's templates
     assert (folder / "report.html").exists()
 
