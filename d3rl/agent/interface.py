@@ -12,7 +12,7 @@ from torch import Tensor
 
 from d3rl import export
 from d3rl.agent.config import LearnableConfig
-from d3rl.agent.vision.shared import Sight, Vision
+from d3rl.agent.vision.shared import Vision, VisionMap
 from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.notices import warn
@@ -61,7 +61,7 @@ class Interface:
     def observation_map(self) -> Any:
         """What transforms tensors of raw observations into the networks' inputs, if anything."""
         scaler = self.config.observation_scaler or None
-        return Sight(self.vision, scaler) if self.vision else scaler
+        return VisionMap(self.vision, scaler) if self.vision else scaler
 
     @property
     def one_hot(self) -> OneHotObservationScaler | None:

@@ -197,10 +197,8 @@ class LearnableBase(Generic[Impl, Config]):
         if not self.model_settings.has_learned and state.progress.is_online is None:
             checks.check_action_range(self, [batch.actions])
             self.seen_data.add(self.seen_data.episodes_at_build)
-        tuning = self._vision and self._vision.learning(
-            batch.observations, vars(tensors)["observations"]
-        )
-        with state.streams.torch("updates"), tuning or nullcontext():
+        tuning = self._vision.learning(batch, tensors) if self._vision else nullcontext()
+        with state.streams.torch("updates"), tuning:
             metrics = self.built_learner.update(tensors, state.grad_step)
         state.grad_step += 1
         self.model_settings.note_learning()
@@ -358,9 +356,8 @@ class LearnableBase(Generic[Impl, Config]):
     def checkpointer(self) -> Checkpointer:
         """Return what saves and loads all networks and optimisers."""
         modules = self.built_learner.modules.create_checkpointer(self._device).modules
-        return Checkpointer(
-            {**modules, **(self._vision.parts if self._vision else {})}, self._device
-        )
+        shared = self._vision.parts if self._vision else {}
+        return Checkpointer({**modules, **shared}, self._device)
 
     def checkpoint_state(self) -> dict[str, Any]:
         """Return the model's whole state, as a tree of tensors and JSON values."""
@@ -556,7 +553,7 @@ class LearnableBase(Generic[Impl, Config]):
             if self._vision and self.model_settings.may_choose_scalers:
                 with RandomStreams("cpu", seed=0).use("example"):
                     sampler = features().serve(self.sampler_for(dataset))
-                    self._vision.fit(sampler.sample(self.batch_size).observations)
+                    self._vision.fit(sampler.sample(max(self.batch_size, 64)).observations)
 
         with Run(self, options) as run:
             run.start(prepare)

@@ -78,31 +78,24 @@ class Vision(nn.Module):
         self.shape, self._device = shape, device
         self.backbone = Backbone.described_by(stored) if stored else factory.load(shape)
         self.backbone.requires_grad_(not factory.frozen)
-        side = factory.image_size
-        _check_same_view(
-            self.backbone.description,
-            {"grid": factory.grid} | ({"size": [side, side]} if side else {}),
-        )
+        size = {"size": [factory.image_size] * 2} if factory.image_size else {}
+        _check_same_view(self.backbone.description, {"grid": factory.grid, **size})
         parts, self._structure = trees.flatten_shape(shape)
         self._images = {i: part for i, part in enumerate(parts) if is_colour_image(part)}
         self.cameras = nn.ModuleDict(
             {str(i): Camera(self.backbone.feature_shape(part)) for i, part in self._images.items()}
         )
         self.to(device)
-        layers = list(self.backbone.named_modules())
-        self.optim = (
-            None if factory.frozen else AdamFactory().create(layers, factory.learning_rate, False)
-        )
+        layers, rate = list(self.backbone.named_modules()), factory.learning_rate
+        self.optim = None if factory.frozen else AdamFactory().create(layers, rate, False)
 
     @property
     def feature_shape(self) -> Shape:
         """The shape of one observation as the networks get it."""
-        encoded = self.backbone.feature_shape
-        return trees.as_shape(
-            trees.map_shape(
-                lambda part: encoded(part) if is_colour_image(part) else part, self.shape
-            )
-        )
+        parts = trees.flatten_shape(self.shape)[0]
+        for i, image in self._images.items():
+            parts[i] = self.backbone.feature_shape(image)
+        return trees.as_shape(self._structure.unflatten(parts))
 
     @property
     def parts(self) -> dict[str, Stateful]:
@@ -138,10 +131,7 @@ class Vision(nn.Module):
         parts = trees.leaves(x)
         scaled = [*parts]
         if scaler and len(self._images) < len(parts):
-            for (
-                i,
-                shape,
-            ) in self._images.items():  # the scaler expects images there, so give it none
+            for i, shape in self._images.items():  # the scaler gets an empty batch of images
                 scaled[i] = parts[i].new_zeros((0, *shape))
             scaled = trees.leaves(scale(scaler, self._structure.unflatten(scaled)))
         for i in self._images:
@@ -157,27 +147,27 @@ class Vision(nn.Module):
 
     @contextmanager
     def learning(self, raw: Any, encoded: Any) -> Iterator[None]:
-        """Fine-tune the backbone by the gradients that the block leaves on ``encoded``.
+        """Fine-tune the backbone by the gradients that the block leaves on a batch's features.
 
-        ``encoded`` are the features of the observations ``raw``. They are computed again, a few
-        frames at a time, since the activations of a whole batch would take many gigabytes.
+        ``encoded`` is the batch ``raw`` as tensors. Its observations' features are computed again,
+        a few frames at a time, since the activations of a whole batch would take many gigabytes.
         """
         if self.optim is None:
             yield
             return
-        features = {i: trees.leaves(encoded)[i].requires_grad_() for i in self._images}
+        features = {i: trees.leaves(encoded.observations)[i].requires_grad_() for i in self._images}
         yield
         self.backbone.zero_grad()
         for i, shape in self._images.items():
             if (gradient := features[i].grad) is None:
                 continue
-            frames = to_tensors(trees.leaves(raw)[i], self._device).reshape(-1, COLOURS, *shape[1:])
+            images = trees.leaves(raw.observations)[i]
+            frames = to_tensors(images, self._device).reshape(-1, COLOURS, *shape[1:])
             gradient = gradient / self.cameras[str(i)].get_buffer("spread")
             gradient = gradient.reshape(len(frames), -1, *gradient.shape[-2:])
-            for some, theirs in zip(
-                *(x.split(FRAMES_AT_ONCE) for x in (frames, gradient)), strict=True
-            ):
-                self.backbone(some).backward(theirs)
+            for first in range(0, len(frames), FRAMES_AT_ONCE):
+                some = slice(first, first + FRAMES_AT_ONCE)
+                self.backbone(frames[some]).backward(gradient[some])
         self.optim.step()
 
     @torch.no_grad()
@@ -192,7 +182,7 @@ class Vision(nn.Module):
 
 
 @dataclass(frozen=True)
-class Sight:
+class VisionMap:
     """``Vision`` together with the scaler of the other arrays, in the place of that scaler."""
 
     vision: Vision

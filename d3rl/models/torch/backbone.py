@@ -17,7 +17,7 @@ from d3rl.core.notices import first_line
 COLOURS = 3
 _TOP_LEVEL = 255
 # These would let a file choose code to run, or describe only where the model once came from.
-_UNTRUSTED = ("_", "attn_", "experts_", "auto_map", "quantization", "transformers_version")
+_UNTRUSTED = ("_", "attn_impl", "experts_impl", "auto_map", "quantization", "transformers_version")
 
 
 def is_colour_image(shape: tuple[int, ...]) -> bool:
