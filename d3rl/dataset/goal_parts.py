@@ -16,6 +16,11 @@ def names_its_goal(observation: Any) -> bool:
     return isinstance(observation, Mapping) and ACHIEVED_GOAL in observation
 
 
+def shows_desired_goal(observation: Any) -> bool:
+    """Return whether ``observation`` also has the goal that is being pursued."""
+    return names_its_goal(observation) and DESIRED_GOAL in observation
+
+
 def state_of(observation: Any) -> Any:
     """Return ``observation`` without the goal that was pursued when it was logged."""
     if not names_its_goal(observation):

@@ -10,7 +10,7 @@ from typing import Any
 
 from d3rl.core import trees
 from d3rl.core.randomness import RandomStreams
-from d3rl.dataset.goal_parts import DESIRED_GOAL, names_its_goal
+from d3rl.dataset.goal_parts import DESIRED_GOAL, shows_desired_goal
 from d3rl.dataset.spaces import is_vector
 from d3rl.envs.adapter import EnvAdapter
 from d3rl.envs.stateful import Act
@@ -55,7 +55,7 @@ def towards_goals(policy: Any, adapter: EnvAdapter) -> Act:
 def goal_in(adapter: EnvAdapter, copy: int) -> Any:
     """Return the goal of the episode that is running in ``copy``."""
     observation = adapter.sights[copy].observation
-    if names_its_goal(observation) and DESIRED_GOAL in observation:
+    if shows_desired_goal(observation):
         return observation[DESIRED_GOAL]
     if (goal := adapter.goals[copy]) is None:
         raise ValueError(

@@ -1,6 +1,6 @@
 """The base of models that act on an observation and a goal."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -12,7 +12,7 @@ from d3rl.constants import ActionSpace
 from d3rl.core import trees
 from d3rl.core.auto import Auto
 from d3rl.dataset import ReplayBufferBase
-from d3rl.dataset.goal_parts import DESIRED_GOAL, goal_of, names_its_goal, reaching, state_of
+from d3rl.dataset.goal_parts import DESIRED_GOAL, goal_of, reaching, shows_desired_goal, state_of
 from d3rl.dataset.samplers.base import Sampler
 from d3rl.dataset.samplers.goals import GoalMiniBatch, goals
 from d3rl.dataset.spaces import env_actions
@@ -115,7 +115,7 @@ class GoalAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
 
     def _policy(self, x: Any) -> Any:
         interface = self.data_interface
-        if isinstance(x, Mapping) and names_its_goal(x) and DESIRED_GOAL in x:
+        if shows_desired_goal(x):
             x = x, x[DESIRED_GOAL]
         if not isinstance(x, tuple | list) or len(x) != 2:
             raise ValueError(f"{type(self).__name__} acts on a pair: pass (observations, goals).")

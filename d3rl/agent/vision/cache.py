@@ -17,7 +17,7 @@ from d3rl.core import trees
 from d3rl.core.files import cache_folder, write_bytes
 from d3rl.dataset.samplers.base import ColumnSampler, Sampler
 from d3rl.engine.batches import to_tensors
-from d3rl.models.torch.backbone import COLOURS, Backbone
+from d3rl.models.torch.backbone import Backbone, is_colour_image
 from d3rl.types import NDArray
 
 _FRAMES_BETWEEN_SAVES = 32 * FRAMES_AT_ONCE
@@ -35,7 +35,7 @@ class FeatureCache:
         self._images, self._count = sampler.observations, sampler.row_count
 
         def encoded(column: Any) -> Any:
-            is_camera = len(column.shape) == 4 and column.shape[1] % COLOURS == 0
+            is_camera = is_colour_image(column.shape[1:])
             return _features(backbone, column, self._count, show_progress) if is_camera else column
 
         self._features = trees.apply(encoded, self._images)
