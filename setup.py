@@ -64,6 +64,7 @@ DEV = [
     "scipy-stubs",
     "types-tqdm",
     "uv>=0.8",
+    "zarr>=2.18",
 ]
 
 setup(

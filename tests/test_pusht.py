@@ -66,6 +66,21 @@ def test_the_env_shows_what_the_human_logs_show(human):
 
 
 @needs("pusht")
+def test_the_authors_zarr_gives_what_its_arrays_give(human):
+    zarr, rng = pytest.importorskip("zarr", minversion="3"), np.random.default_rng(0)
+    shapes = {"state": [5], "keypoint": [9, 2], "action": [2], "img": [4, 4, 3]}
+    arrays = {name: rng.random((40, *shape), np.float32) for name, shape in shapes.items()}
+    np.savez("demos.npz", **arrays, episode_ends=[15, 40])
+    group = zarr.open_group("demos.zarr", mode="w", zarr_format=2)
+    for name, array in arrays.items():
+        group.create_array(f"data/{name}", data=array)
+    group.create_array("meta/episode_ends", data=np.array([15, 40]))
+    found, expected = (human["demonstrations"](f"demos.{kind}")[0] for kind in ("zarr", "npz"))
+    assert [len(actions) for _, actions in found] == [15, 25]
+    np.testing.assert_equal(found, expected)
+
+
+@needs("pusht")
 @pytest.mark.parametrize("source", ["demos.npz", "demos"])
 def test_the_human_table_trains_scores_and_keeps_its_results(human, source, monkeypatch, capsys):
     rng, ends = np.random.default_rng(0), np.arange(40) % 20 == 19
