@@ -86,6 +86,7 @@ class LearnableBase(Generic[Impl, Config]):
 
     learner_class: ClassVar[type[BaseLearner[Any]]]
     action_type: ClassVar[ActionSpace]
+    batch_type: ClassVar[type] = object  # the class of batch, if only its own sampler makes it
     required_extra: ClassVar[str | None] = None  # a column that only its own sampler adds
     encodes_categories: ClassVar[bool] = True  # whether Discrete observations become one-hot
     structural_setting: ClassVar[str | None] = None  # an open one that decides what is built
@@ -622,7 +623,8 @@ class LearnableBase(Generic[Impl, Config]):
         return features
 
     def _tensors(self, batch: Any) -> TorchBatch:
-        if self.required_extra and self.required_extra not in batch.extras:
+        extra = self.required_extra
+        if not isinstance(batch, self.batch_type) or (extra and extra not in batch.extras):
             raise ValueError(f"{type(self).__name__} learns from what its sample_batch gives.")
         memo = self._returns_memo if self.need_returns_to_go else None
         return self.data_interface.tensors(batch, memo)

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate
 from typing import Any, cast
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch import Tensor
 from d3rl.core import trees
 from d3rl.core.devices import upload
 from d3rl.dataset import TrajectoryMiniBatch, TransitionMiniBatch
+from d3rl.dataset.flat_steps import Steps
 from d3rl.dataset.masks import or_anything
 from d3rl.dataset.memo import EpisodeMemo
 from d3rl.preprocessing import ActionScaler, ObservationScaler, RewardScaler, Scaler
@@ -300,8 +300,7 @@ def returns_to_go(
         return np.ravel(rewards if scaler is None else scaler.transform_numpy(rewards))
 
     def tail_sums(rewards: NDArray) -> NDArray:
-        sums = accumulate(scaled(rewards)[::-1].tolist(), lambda later, now: now + gamma * later)
-        return np.array(list(sums))[::-1, None]
+        return Steps(np.array([len(rewards)])).tail_sums(scaled(rewards), gamma)[:, None]
 
     settings = (gamma, id(scaler), repr(getattr(scaler, "__dict__", None)))
     known = memo.look_up(

@@ -21,7 +21,7 @@ from d3rl.dataset import ReplayBufferBase
 from d3rl.dataset.samplers.base import Sampler
 from d3rl.dataset.samplers.chunks import ChunkMiniBatch, chunks
 from d3rl.engine import BaseLearner
-from d3rl.engine.batches import TorchBatch, scale, to_tensors, unscale
+from d3rl.engine.batches import scale, to_tensors, unscale
 from d3rl.types import NDArray, Observation, PathLike, TorchObservation
 
 
@@ -61,7 +61,7 @@ Impl = TypeVar("Impl", bound=ChunkLearner[Any])
 class ChunkedAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     """A model that takes raw observations (B, ...), or (B, H, ...) if it keeps a history."""
 
-    action_type = ActionSpace.CONTINUOUS
+    action_type, batch_type = ActionSpace.CONTINUOUS, ChunkMiniBatch
 
     def predict_chunk(self, x: Observation) -> NDArray:
         """Draw the next L raw actions, (B, L, A). A history has its oldest observation first."""
@@ -117,11 +117,6 @@ class ChunkedAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     @property
     def _history_axis(self) -> tuple[int, ...]:
         return () if self._config.history_size == 1 else (self._config.history_size,)
-
-    def _tensors(self, batch: ChunkMiniBatch) -> TorchBatch:
-        if not isinstance(batch, ChunkMiniBatch):
-            raise ValueError(f"{type(self).__name__} learns from what its sample_batch gives.")
-        return super()._tensors(batch)
 
     def _given(self, x: Observation) -> Any:
         arrays = self.data_interface.checked(x, 1 + len(self._history_axis))

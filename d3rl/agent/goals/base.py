@@ -16,7 +16,7 @@ from d3rl.dataset.goal_parts import DESIRED_GOAL, goal_of, reaching, shows_desir
 from d3rl.dataset.samplers.base import Sampler
 from d3rl.dataset.samplers.goals import GoalMiniBatch, goals
 from d3rl.dataset.spaces import env_actions
-from d3rl.engine.batches import TorchBatch, scale
+from d3rl.engine.batches import scale
 from d3rl.types import GymEnv, NDArray, PathLike, Shape, TorchObservation
 
 Impl = TypeVar("Impl", bound=GoalLearner[Any])
@@ -31,7 +31,7 @@ class GoalAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
     ``desired_goal``.
     """
 
-    takes_goals, structural_setting = True, "actions"
+    takes_goals, batch_type, structural_setting = True, GoalMiniBatch, "actions"
 
     def predict(self, x: Any) -> NDArray:
         """Return the best actions, (B, A) or (B,), for ``x = (observations, goals)``."""
@@ -107,11 +107,6 @@ class GoalAlgoBase(LearnableBase[Impl, Config], Generic[Impl, Config]):
         if isinstance(self._config.actions, Auto):
             self.model_settings.choose(actions=space.name.lower())
         self._check_action_scaler()
-
-    def _tensors(self, batch: GoalMiniBatch) -> TorchBatch:
-        if not isinstance(batch, GoalMiniBatch):
-            raise ValueError(f"{type(self).__name__} learns from what its sample_batch gives.")
-        return super()._tensors(batch)
 
     def _policy(self, x: Any) -> Any:
         interface = self.data_interface

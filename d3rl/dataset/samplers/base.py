@@ -1,5 +1,6 @@
 """The interface of a sampler, and the samplers from which the others are made."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -95,6 +96,11 @@ class FunctionSampler(Sampler[Batch]):
 
     def gather(self, drawn: Batch) -> Batch:
         return drawn
+
+
+def observation_size(dataset: ReplayBufferBase, n_frames: int) -> int:
+    """Return the number of values in a stack of ``n_frames`` of the dataset's observations."""
+    return n_frames * sum(map(math.prod, dataset.dataset_info.observation_signature.shape))
 
 
 def mixed(

@@ -19,7 +19,14 @@ from d3rl.dataset.mixed import MixedReplayBuffer
 from d3rl.dataset.pickers import TransitionPickerProtocol, WindowPicker, picked_step
 from d3rl.dataset.replay_buffer import columns_behind
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase
-from d3rl.dataset.samplers.base import ColumnSampler, FunctionSampler, Sampler, joined, mixed
+from d3rl.dataset.samplers.base import (
+    ColumnSampler,
+    FunctionSampler,
+    Sampler,
+    joined,
+    mixed,
+    observation_size,
+)
 from d3rl.types import NDArray, Observation
 
 _NUMBERS_PER_ROW = 3  # they choose the row, its value goal and its actor goal
@@ -79,8 +86,7 @@ def goals(dataset: ReplayBufferBase, rule: Hindsight) -> Sampler[GoalMiniBatch]:
         return mixed(dataset, partial(goals, rule=rule), joined)
     buffer, picker = columns_behind(dataset, "sample_transition"), dataset.transition_picker
     if buffer is not None and is_stock(picker, WindowPicker, "__call__", "gather"):
-        shapes = dataset.dataset_info.observation_signature.shape
-        row_size = picker.n_frames * sum(map(math.prod, shapes))
+        row_size = observation_size(dataset, picker.n_frames)
         return _FromColumns(buffer, rule, picker.n_frames, row_size=row_size)
     episodes = dataset.episodes
     relabel = _Relabelling(np.array([episode.size() - 1 for episode in episodes]), rule)

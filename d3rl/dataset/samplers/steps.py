@@ -1,6 +1,5 @@
 """The samplers of single transitions, and of windows of steps."""
 
-import math
 from functools import partial
 
 from d3rl.core.overrides import is_stock
@@ -9,7 +8,7 @@ from d3rl.dataset.masks import ACTION_MASK
 from d3rl.dataset.pickers import WindowPicker
 from d3rl.dataset.replay_buffer import columns_behind
 from d3rl.dataset.replay_buffer_base import ReplayBufferBase
-from d3rl.dataset.samplers.base import FunctionSampler, Sampler, StoreSampler
+from d3rl.dataset.samplers.base import FunctionSampler, Sampler, StoreSampler, observation_size
 from d3rl.dataset.slicers import WindowSlicer
 
 # An extra column (B, A) or (B,) with what another policy does in each next state.
@@ -24,8 +23,7 @@ def transitions(dataset: ReplayBufferBase) -> Sampler[TransitionMiniBatch]:
     sampler = StoreSampler(buffer, picker.gather)
     # With action masks a row depends on its batch, within which the loss weights are normalised.
     if ACTION_MASK not in sampler.rows.columns["extras"]:
-        shapes = dataset.dataset_info.observation_signature.shape
-        sampler.row_size = picker.n_frames * sum(map(math.prod, shapes))
+        sampler.row_size = observation_size(dataset, picker.n_frames)
     return sampler
 
 
