@@ -77,6 +77,17 @@ def test_version_1_models_remember_their_cameras_and_masks():
         d3rl.load_learnable(FILES / "v1/masked_dqn.d3").predict([[0.0]])
 
 
+def test_a_built_model_takes_the_networks_that_a_version_1_camera_policy_has():
+    camera = d3rl.models.CameraEncoderFactory([2], keypoints=1, hidden_units=[2])
+    flow = d3rl.algos.FlowBCConfig(chunk_size=2, hidden_units=[4], encoder_factory=camera).create()
+    flow.create_impl({"observation.image": (3, 4, 4), "observation.state": (1,)}, 1)
+    flow.load_model(FILES / "v1/flow_bc.d3")
+    torch.manual_seed(0)
+    seen = {"observation.image": np.full((1, 3, 4, 4), 100), "observation.state": [[20.0]]}
+    assert flow.predict_chunk(seen).ravel() == pytest.approx([21.6577, 19.955], abs=2e-4)
+    assert (flow.config.encoder_factory.norm, flow.config.noise_draws) == ("group", 1)
+
+
 def test_a_version_1_run_resumes():
     shutil.copytree(FILES / "v1/run", "run")
     dataset = d3rl.datasets.load(FILES / "v1/dataset.h5")

@@ -52,19 +52,27 @@ def load_into(algo: Any, saved: dict[str, Any]) -> None:
 
 
 def _follow_structure(algo: Any, saved: dict[str, Any]) -> None:
-    """Drop the networks if d3rl chose another ``structural_setting`` for them than the file has."""
-    config, choices, name = algo.config, algo.model_settings.choices, algo.structural_setting
-    if name is None or saved["config"]["type"] != config.get_type():
-        return
+    """Take over the settings that decide which networks ``saved`` has, and drop any other ones."""
+    settings, stored = algo.model_settings, saved["config"]
+    changes = settings.encoders_for_file(stored["params"]) | _structural_change(algo, stored)
+    if changes and algo.impl is not None:
+        left_open = {key: AUTO for key in vars(algo.config) if key in settings.choices}
+        load_into(replace(algo.config, **left_open).create(), saved)  # a failure loses nothing
+        algo._impl = None
+    settings.overwrite(**changes)
+
+
+def _structural_change(algo: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the ``structural_setting`` of the config ``stored``, if d3rl chose another here."""
+    config, name = algo.config, algo.structural_setting
+    if name is None or stored["type"] != config.get_type():
+        return {}
     ours = getattr(config, name)
-    theirs = saved["config"]["params"].get(name, getattr(type(config), name).fallback)
+    theirs = stored["params"].get(name, getattr(type(config), name).fallback)
     if isinstance(ours, Auto) or ours == theirs:
-        return
-    if name not in choices:
+        return {}
+    if name not in algo.model_settings.choices:
         raise ValueError(
             f"The file has {name}={theirs!r}, but this model has {ours!r}. Leave it out."
         )
-    left_open = {key: AUTO for key in vars(config) if key in choices}
-    load_into(replace(config, **left_open).create(), saved)  # if this fails, nothing is lost
-    choices.choose(**{name: theirs})
-    algo._impl = None
+    return {name: theirs}

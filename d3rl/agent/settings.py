@@ -9,6 +9,7 @@ from d3rl.core import configs
 from d3rl.core.auto import AUTO, Auto, Choices
 from d3rl.core.notices import warn
 from d3rl.logging import LOG
+from d3rl.models import CameraEncoderFactory
 from d3rl.preprocessing import Scaler
 
 
@@ -80,6 +81,8 @@ class Settings(Generic[Config]):
         ours = configs.to_choice(self.config)
         if ours["type"] != theirs["type"]:
             return [f"the algorithm is {ours['type']} here and {theirs['type']} there"]
+        for name, factory in self.encoders_for_file(theirs["params"]).items():
+            ours["params"][name] = configs.to_choice(factory)
         unfitted = [name for name in SCALERS if is_unfitted(getattr(self.config, name))]
         # What the user has left to d3rl is taken from the other side, so it cannot differ.
         skipped = {"compile_graph", *self.choices.undecided, *(n for n in RAW if n in self.choices)}
@@ -91,6 +94,16 @@ class Settings(Generic[Config]):
                 value, theirs["params"][name], name in unfitted, name
             )
         ]
+
+    def encoders_for_file(self, stored: dict[str, Any]) -> dict[str, CameraEncoderFactory]:
+        """Return the factories that must change here for weights whose config was ``stored``."""
+        needed = {
+            name: ours.for_weights_of(stored[name]["params"])
+            for name, ours in vars(self.config).items()
+            if isinstance(ours, CameraEncoderFactory)
+            and stored.get(name, {}).get("type") == ours.get_type()
+        }
+        return {name: new for name, new in needed.items() if new != getattr(self.config, name)}
 
     def scaling_for_file(self, stored: dict[str, Any] | None) -> dict[str, Any]:
         """Return the settings that must change here for weights whose config was ``stored``."""

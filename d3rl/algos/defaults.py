@@ -5,6 +5,7 @@ The first run that makes updates applies the rules, and the model stores the res
 explains the rules.
 """
 
+import math
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,10 @@ _SUM_OF_RATES, _LARGEST_RATE = 0.6, 1e-3
 # Averaged weights forget within about a fiftieth of the run, so they do not lag far behind.
 _AVERAGES_PER_RUN, _SLOWEST_AVERAGE = 50, 1e-4
 
+# Cameras force small batches, whose gradients the flow's noise then swamps. Further draws of that
+# noise cost no pass through the encoder.
+_DRAWS_PER_UPDATE, _MOST_DRAWS_PER_ROW = 256, 8
+
 
 def sync_interval(longest: int) -> Any:
     """Return the default of ``target_update_interval``, which is at most d3rlpy's ``longest``."""
@@ -36,6 +41,11 @@ def sync_rate() -> Any:
 def averaging_rate() -> Any:
     """Return the default of a ``tau`` that averages a policy's weights. 1 keeps the latest."""
     return auto(1.0, _averaging_rate)
+
+
+def noise_draws() -> Any:
+    """Return the default of ``noise_draws``, which makes up for a small batch."""
+    return auto(1, _noise_draws)
 
 
 def learning_rate(lowest: float) -> Any:
@@ -78,6 +88,11 @@ def _per_update(name: str, total: float, most: float, n_updates: int, config: An
 
 def _averaging_rate(n_updates: int, config: Any) -> float | None:
     return min(max(_AVERAGES_PER_RUN / n_updates, _SLOWEST_AVERAGE), 1.0) if n_updates else None
+
+
+def _noise_draws(n_updates: int, config: Any) -> int | None:
+    draws = min(math.ceil(_DRAWS_PER_UPDATE / config.batch_size), _MOST_DRAWS_PER_ROW)
+    return int(draws) if n_updates else None
 
 
 def _warm_up(share: float, n_updates: int, config: Any) -> int | None:

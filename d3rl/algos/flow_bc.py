@@ -24,6 +24,7 @@ from d3rl.engine.batches import TorchChunks
 from d3rl.functional import Velocity, flow_matching_errors, follow_flow
 from d3rl.models import CameraEncoderFactory, EncoderFactory
 from d3rl.models.encoders import WIDTHS
+from d3rl.models.torch.encoders import repeat_rows
 from d3rl.models.torch.flows import Components, ModulatedField, Trend, VelocityField
 from d3rl.optimizers import OptimizerFactory
 from d3rl.types import Shape, TorchObservation
@@ -54,6 +55,8 @@ class FlowBCConfig(ChunkedConfig, type_name="flow_bc"):
             fraction. By default it is 50 divided by the run's length.
         fresh_noise: The share of the remaining noise's variance that is drawn anew after each step
             of the flow. 0 follows the flow exactly, and 1 favours the likeliest chunks.
+        noise_draws: The number of draws of z and t for each row of a batch, which share one pass
+            through the encoder. By default it is 256 divided by ``batch_size``, and at most 8.
     """
 
     learning_rate: NonNegative = 3e-4
@@ -65,6 +68,7 @@ class FlowBCConfig(ChunkedConfig, type_name="flow_bc"):
     network: Annotated[str, one_of(*_FIELDS)] = defaults.replacing("mlp", by="film")
     tau: Fraction = defaults.averaging_rate()
     fresh_noise: Fraction = 0.0
+    noise_draws: Multiple = defaults.noise_draws()
 
     def create(self, device: DeviceArg = False, enable_ddp: bool = False) -> "FlowBC":
         return FlowBC(self, device, enable_ddp)
@@ -106,10 +110,12 @@ class FlowBCImpl(ChunkLearner[FlowBCConfig]):
 
     def loss(self, b: TorchChunks) -> Loss:
         """Return the flow matching error, in which the steps after an episode's end count as 0."""
-        velocity: Velocity = partial(self.flow, self.conditions(self.encoder, b.observations))
+        given, draws = self.conditions(self.encoder, b.observations), self.config.noise_draws
+        velocity: Velocity = partial(self.flow, repeat_rows(given, draws))
         residuals = self.trend.remove(states(b.observations), b.actions.flatten(1))
-        errors = flow_matching_errors(velocity, residuals).view_as(b.actions)
-        return Loss((b.masks[..., None] * errors).mean())
+        errors = flow_matching_errors(velocity, repeat_rows(residuals, draws))
+        masks = repeat_rows(b.masks, draws)[..., None]
+        return Loss((masks * errors.view(len(masks), -1, self.action_size)).mean())
 
     def inner_predict_chunk(self, histories: TorchObservation) -> Tensor:
         """Return chunks (B, chunk_size, A), sampled by following the flow from new noise."""

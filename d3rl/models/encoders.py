@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -22,7 +22,7 @@ from d3rl.core.rules import (
     optional,
 )
 from d3rl.models.budget import repeated
-from d3rl.models.torch.cameras import camera_encoder
+from d3rl.models.torch.cameras import NORMS, camera_encoder
 from d3rl.models.torch.encoders import (
     ActionInput,
     Encoder,
@@ -240,6 +240,8 @@ class CameraEncoderFactory(BuiltInFactory, type_name="camera"):
         keypoints: The number of points that the CNN learns to locate (Finn et al., 2016).
         shift: In training, each image moves at random by up to this many pixels.
         hidden_units: The widths of the MLP.
+        norm: ``"instance"`` standardises each feature map on its own, and ``"group"`` a quarter of
+            them together. A model that loads weights takes the one that they were trained with.
     """
 
     channels: Annotated[Sequence[int], _SOME_WIDTHS] = field(default_factory=lambda: [16, 32, 64])
@@ -247,6 +249,11 @@ class CameraEncoderFactory(BuiltInFactory, type_name="camera"):
     shift: MultipleOrZero = 4
     hidden_units: Annotated[Sequence[int], WIDTHS] = field(default_factory=lambda: [256])
     activation: Activation = "relu"
+    norm: Annotated[str, one_of(*NORMS)] = "instance"
+
+    def for_weights_of(self, stored: Mapping[str, Any]) -> "CameraEncoderFactory":
+        """Return this factory with the ``norm`` of one that was saved as the params ``stored``."""
+        return replace(self, norm=stored.get("norm", "group"))  # version 1 had no other
 
     def _create(self, shape: Shape, action: ActionInput) -> StagedEncoder:
         shapes = trees.flatten_shape(shape)[0]
@@ -258,7 +265,8 @@ class CameraEncoderFactory(BuiltInFactory, type_name="camera"):
         check_channel_first(shape)
         # Keypoints need a feature map of some size, so a small image is halved fewer times.
         depth = max(min(shape[1:]) // _SMALLEST_MAP, 2).bit_length() - 1
-        return camera_encoder(shape[0], self.channels[:depth], self.keypoints, self.shift)
+        channels = self.channels[:depth]
+        return camera_encoder(shape[0], channels, self.keypoints, self.shift, self.norm)
 
 
 @dataclass

@@ -97,7 +97,7 @@ def main(arguments=None):
     parser.add_argument("--out", type=Path, default=Path("d3rlpy_logs/pusht"))
     parser.add_argument("--episodes", type=int, default=300, help="demonstrations")
     parser.add_argument("--state-steps", type=int, default=12_000, help="0 leaves that policy out")
-    parser.add_argument("--pixel-steps", type=int, default=8000, help="0 leaves that policy out")
+    parser.add_argument("--pixel-steps", type=int, default=15_000, help="0 leaves that policy out")
     parser.add_argument("--pretrained-steps", type=int, default=30_000, help="0 leaves it out too")
     parser.add_argument("--encoder", default="facebook/dinov2-small", help="a hub id or a folder")
     parser.add_argument("--trials", type=int, default=50, help="episodes for each score, 2 or more")
@@ -123,7 +123,7 @@ def main(arguments=None):
     )
     for name, n_steps, settings in (
         ("state", args.state_steps, {}),
-        ("pixels", args.pixel_steps, {"batch_size": 64}),
+        ("pixels", args.pixel_steps, {"batch_size": 32}),
         ("pretrained", args.pretrained_steps, {"batch_size": 128, "encoder_factory": frozen}),
     ):
         if n_steps:

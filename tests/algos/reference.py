@@ -107,10 +107,13 @@ def flow_bc(c, b, old, new, noise):
     def gelu(x):
         return x * special.ndtr(x)
 
-    count, chunk = len(b.actions), b.actions.reshape(len(b.actions), -1)
-    known = np.hstack([b.observations.reshape(count, -1), np.ones((count, 1))])
+    seen, actions, masks = (
+        x.repeat(c.noise_draws, 0) for x in (b.observations, b.actions, b.masks)
+    )
+    count, chunk = len(actions), actions.reshape(len(actions), -1)
+    known = np.hstack([seen.reshape(count, -1), np.ones((count, 1))])
     chunk = (chunk - known @ old["trend"]["weight"]) / old["trend"]["spread"]
-    features = np.maximum(linear("_layers.0", b.observations, "encoder"), 0).reshape(count, -1)
+    features = np.maximum(linear("_layers.0", seen, "encoder"), 0).reshape(count, -1)
     start, t = noise.normal(*chunk.shape), noise.uniform(count, 1)
     point, angles = (1 - t) * start + t * chunk, t * np.pi * np.array([1, 2, 4, 8])
     waves = np.hstack([np.sin(angles), np.cos(angles)])
@@ -128,7 +131,7 @@ def flow_bc(c, b, old, new, noise):
         change = linear("_blocks.0._layers.2", gelu(linear("_blocks.0._layers.0", inner)))
         velocity = linear("_last", hidden + change)
     errors = velocity - (chunk - start)
-    return {"loss": (b.masks[..., None] * errors.reshape(b.actions.shape) ** 2).mean()}
+    return {"loss": (masks[..., None] * errors.reshape(actions.shape) ** 2).mean()}
 
 
 def bc(c, b, old, new, noise):

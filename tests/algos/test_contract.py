@@ -54,7 +54,7 @@ ONLINE = [name for name in MODELS if name not in [*TRANSFORMERS, *FQES, "prdc", 
 
 every_algorithm = pytest.mark.parametrize("name", MODELS)
 VARIANTS = [
-    ("flow_bc", {"history_size": 2}),
+    ("flow_bc", {"history_size": 2, "noise_draws": 3}),
     ("flow_bc", {"network": "mlp"}),
     ("bc", {"policy_type": "stochastic"}),
     ("bc", {"policy_type": "stochastic", "maximum_likelihood": True}),

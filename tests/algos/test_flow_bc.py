@@ -1,5 +1,6 @@
 """FlowBC's particulars, its chunks, its wrapper, and the encoder and scaler that it brings."""
 
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -13,7 +14,7 @@ from d3rl.algos import StatefulChunkWrapper
 from d3rl.dataset import BasicTransitionPicker, MDPDataset, MixedReplayBuffer
 from d3rl.dataset.samplers.chunks import ChunkMiniBatch, chunks
 from d3rl.models import CameraEncoderFactory
-from d3rl.models.torch.cameras import RandomShift, SpatialSoftmax
+from d3rl.models.torch.cameras import InstanceNorm, RandomShift, SpatialSoftmax
 from d3rl.models.torch.flows import Components
 from d3rl.preprocessing import AutoObservationScaler, MinMaxActionScaler
 from tests.export.test_save_policy import opened
@@ -191,6 +192,40 @@ def test_keypoints_are_where_the_maps_peak():
     maps = torch.zeros(1, 2, 3, 5)
     maps[0, 0, 0, 3] = maps[0, 1, 1, 0] = 50
     assert SpatialSoftmax()(maps)[0].tolist() == pytest.approx([0.5, -1, -1, 0], abs=1e-6)
+
+
+def test_a_small_object_stands_out_alike_on_any_plain_background():
+    spot = torch.zeros(1, 1, 5, 5)
+    spot[..., 1, 2] = 1
+    maps = InstanceNorm(2)(torch.cat([spot + 50, 3 * spot - 7], dim=1)).detach()
+    expected = np.where(spot, np.sqrt(24), -1 / np.sqrt(24)).repeat(2, axis=1)
+    np.testing.assert_allclose(maps, expected, rtol=1e-3)
+    assert InstanceNorm(2)(torch.ones(1, 2, 1, 1)).tolist() == [[[[0]], [[0]]]]
+
+
+def test_a_run_with_group_norm_resumes_with_it_under_the_default_factory():
+    def trained(n_steps, folder, **settings):
+        Path(folder).mkdir(exist_ok=True)
+        encoder = CameraEncoderFactory([8], hidden_units=[8], **settings)
+        algo = small("flow_bc", encoder=encoder, tau=0.5)
+        algo.fit(dataset, n_steps, seed=0, resume=folder, show_progress=False)
+        assert encoder.norm == settings.get("norm", "instance")
+        return algo
+
+    dataset = dataset_for("flow_bc", kind="dict")
+    x, whole = dataset.episodes[0].observations, trained(3, "whole", norm="group")
+    trained(1, "parts", norm="group")
+    trained(2, "parts")
+    resumed = trained(3, "parts")
+    assert resumed.config.encoder_factory.norm == "group"
+    np.testing.assert_array_equal(greedy_actions(resumed, x), greedy_actions(whole, x))
+
+
+@pytest.mark.parametrize(("batch_size", "draws"), [(4, 8), (64, 4), (100, 3), (256, 1), (999, 1)])
+def test_small_batches_get_more_draws_of_noise(batch_size, draws):
+    algo = small("flow_bc", batch_size=batch_size)
+    algo.fit(random_dataset(), 1, **QUIET)
+    assert algo.config.noise_draws == draws
 
 
 def test_each_camera_and_the_state_reach_the_features():

@@ -1,6 +1,6 @@
 """An encoder for a robot's camera: random shifts, a small CNN and a spatial softmax."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -43,18 +43,40 @@ class SpatialSoftmax(nn.Module):
         return torch.cat([attention.sum(2) @ x, attention.sum(3) @ y], dim=1)
 
 
-def camera_encoder(inputs: int, channels: Sequence[int], keypoints: int, shift: int) -> nn.Module:
+class InstanceNorm(nn.GroupNorm):
+    """Standardises each feature map of (B, C, H, W) on its own, and then scales and shifts it.
+
+    That takes out a plain background, so that a small object stands out from the first update on.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, channels)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        # Unlike torch's modules, this function also takes a single map of one pixel.
+        return torch.group_norm(maps, self.num_groups, self.weight, self.bias, self.eps)
+
+
+def _group_norm(channels: int) -> nn.Module:
+    return nn.GroupNorm(_GROUPS if channels % _GROUPS == 0 else 1, channels)
+
+
+# Unlike batch normalisation, these treat a single frame in a rollout as they treat a batch.
+NORMS: dict[str, Callable[[int], nn.Module]] = {"instance": InstanceNorm, "group": _group_norm}
+
+
+def camera_encoder(
+    inputs: int, channels: Sequence[int], keypoints: int, shift: int, norm: str
+) -> nn.Module:
     """Return a CNN from images (B, ``inputs``, H, W) to positions (B, 2 * ``keypoints``).
 
-    Each entry of ``channels`` adds a convolution that halves the height and the width. It uses
-    group normalisation, which, unlike batch normalisation, treats a single frame in a rollout just
-    as it treats a training batch.
+    Each entry of ``channels`` adds a convolution that halves the height and the width. ``norm`` is
+    a key of ``NORMS``.
     """
     layers: list[nn.Module] = [RandomShift(shift)]
-    strided = [(width, 2) for width in channels]
+    strided, bias = [(width, 2) for width in channels], norm != "instance"  # which would undo it
     for width, stride in [*strided, (channels[-1], 1)]:
-        groups = _GROUPS if width % _GROUPS == 0 else 1
-        layers += [nn.Conv2d(inputs, width, 3, stride, 1), nn.GroupNorm(groups, width), nn.ReLU()]
+        layers += [nn.Conv2d(inputs, width, 3, stride, 1, bias=bias), NORMS[norm](width), nn.ReLU()]
         inputs = width
     return nn.Sequential(*layers, nn.Conv2d(inputs, keypoints, 1), SpatialSoftmax())
 

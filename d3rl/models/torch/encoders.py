@@ -148,7 +148,7 @@ def flat(x: Any) -> Tensor:
     return rows[0] if len(rows) == 1 else torch.cat(rows, dim=1)
 
 
-def _repeat_rows(x: Tensor, times: int) -> Tensor:
+def repeat_rows(x: Tensor, times: int) -> Tensor:
     """Repeat each row, with its copies next to it: (B, ...) -> (B * times, ...)."""
     return x.unsqueeze(1).expand(-1, times, *x.shape[1:]).flatten(0, 1)
 
@@ -161,7 +161,7 @@ def pair_up(encoder: object, x: TorchObservation, actions: Tensor) -> tuple[Any,
     """
     if actions.dim() == 2 or isinstance(encoder, StagedEncoder):
         return x, actions
-    return trees.apply(lambda part: _repeat_rows(part, actions.shape[1]), x), actions.flatten(0, 1)
+    return trees.apply(lambda part: repeat_rows(part, actions.shape[1]), x), actions.flatten(0, 1)
 
 
 def in_states(encoder: nn.Module, x: TorchObservation) -> Callable[[Tensor], Tensor]:
