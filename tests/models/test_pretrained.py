@@ -116,6 +116,17 @@ def test_real_weights_give_the_features_that_transformers_gives(name, width):
     torch.testing.assert_close(found.flatten(1), expected, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["facebook/dinov2-small", "microsoft/resnet-50"])
+def test_real_weights_are_fine_tuned_down_to_the_first_layer(name):
+    first = next(p for p in download_or_skip(name).parameters() if p.dim() == 4)
+    encoder = PretrainedEncoderFactory(name, frozen=False, image_size=56, grid=2)
+    algo = small("bc", encoder=encoder, batch_size=2)
+    algo.fit(camera_data(), 1, **QUIET)
+    tuned = next(p for p in algo._vision.backbone.parameters() if p.dim() == 4)
+    # Adam's first step moves a weight by its learning rate.
+    assert (tuned - first).abs().max().item() == pytest.approx(1e-5, rel=0.02)
+
+
 def test_iql_holds_one_copy_and_encodes_each_frame_once(tiny, frames_seen):
     data, algo = camera_data(), small("iql", encoder=tiny())
     algo.fit(data, 30, **QUIET)
@@ -336,6 +347,9 @@ def test_mistakes_are_named_before_any_frame_is_encoded(tiny, frames_seen):
     config = d3rl.algos.IQLConfig(actor_encoder_factory=tiny(), critic_encoder_factory=tiny(grid=1))
     with pytest.raises(ValueError, match="their factories differ in grid"):
         config.create().fit(camera_data(), 1, **QUIET)
+    for cnn in (d3rl.models.CameraEncoderFactory(), d3rl.models.PixelEncoderFactory()):
+        with pytest.raises(ValueError, match=f"{type(cnn).__name__} needs pixels"):
+            replace(config, critic_encoder_factory=cnn).create().fit(camera_data(), 1, **QUIET)
     Path("tiny", "model.safetensors").unlink()
     with pytest.raises(ValueError, match="Cannot load the vision model tiny"):
         small("bc", encoder=tiny()).fit(camera_data(), 1, **QUIET)

@@ -13,18 +13,25 @@ from d3rl.core import configs, trees
 from d3rl.dataset.cameras import with_levels
 from d3rl.engine.batches import scale, to_tensors
 from d3rl.engine.modules import Stateful, check_same_weights
-from d3rl.models import PretrainedEncoderFactory
+from d3rl.models import CameraEncoderFactory, PixelEncoderFactory, PretrainedEncoderFactory
 from d3rl.models.torch.backbone import COLOURS, Backbone, is_colour_image
 from d3rl.optimizers import AdamFactory
 from d3rl.preprocessing import Scaler
 from d3rl.types import Shape
 
 FRAMES_AT_ONCE = 16  # this bounds the memory for activations, whatever the batch size
+_NEED_PIXELS = (CameraEncoderFactory, PixelEncoderFactory)
 
 
 def pretrained_factory(config: LearnableConfig) -> PretrainedEncoderFactory | None:
     """Return the factory that describes the pretrained model of ``config``, if it has one."""
-    found = [part for part in configs.parts(config) if isinstance(part, PretrainedEncoderFactory)]
+    parts = list(configs.parts(config))
+    found = [part for part in parts if isinstance(part, PretrainedEncoderFactory)]
+    if found and (cnns := [part for part in parts if isinstance(part, _NEED_PIXELS)]):
+        raise ValueError(
+            f"{type(cnns[0]).__name__} needs pixels, but all networks get the pretrained model's "
+            "features in their place. Give that network the PretrainedEncoderFactory too."
+        )
     for name in ("name", "frozen", "learning_rate", "image_size", "grid"):
         if len(values := {getattr(factory, name) for factory in found}) > 1:
             raise ValueError(
