@@ -86,7 +86,7 @@ class LearnableBase(Generic[Impl, Config]):
 
     learner_class: ClassVar[type[BaseLearner[Any]]]
     action_type: ClassVar[ActionSpace]
-    batch_type: ClassVar[type] = object  # the class of batch, if only its own sampler makes it
+    batch_type: ClassVar[type[Any]] = object  # a class of batch that only its own sampler makes
     required_extra: ClassVar[str | None] = None  # a column that only its own sampler adds
     encodes_categories: ClassVar[bool] = True  # whether Discrete observations become one-hot
     structural_setting: ClassVar[str | None] = None  # an open one that decides what is built
