@@ -97,13 +97,13 @@ class Settings(Generic[Config]):
 
     def encoders_for_file(self, stored: dict[str, Any]) -> dict[str, CameraEncoderFactory]:
         """Return the factories that must change here for weights whose config was ``stored``."""
-        needed = {
-            name: ours.for_weights_of(stored[name]["params"])
+        return {
+            name: needed
             for name, ours in vars(self.config).items()
             if isinstance(ours, CameraEncoderFactory)
             and stored.get(name, {}).get("type") == ours.get_type()
+            and (needed := ours.for_weights_of(stored[name]["params"])) != ours
         }
-        return {name: new for name, new in needed.items() if new != getattr(self.config, name)}
 
     def scaling_for_file(self, stored: dict[str, Any] | None) -> dict[str, Any]:
         """Return the settings that must change here for weights whose config was ``stored``."""

@@ -74,7 +74,8 @@ def camera_encoder(
     a key of ``NORMS``.
     """
     layers: list[nn.Module] = [RandomShift(shift)]
-    strided, bias = [(width, 2) for width in channels], norm != "instance"  # which would undo it
+    strided = [(width, 2) for width in channels]
+    bias = norm != "instance"  # instance norm would subtract a convolution's bias again
     for width, stride in [*strided, (channels[-1], 1)]:
         layers += [nn.Conv2d(inputs, width, 3, stride, 1, bias=bias), NORMS[norm](width), nn.ReLU()]
         inputs = width
